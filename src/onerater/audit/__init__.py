@@ -1,0 +1,1 @@
+"""Invariants, findings and explanations."""

@@ -1,0 +1,1 @@
+"""Our own invoices: the sweep, numbering, tax and documents."""

@@ -1,0 +1,1 @@
+"""Pure arithmetic: money, periods and price models."""

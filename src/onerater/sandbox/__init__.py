@@ -1,0 +1,1 @@
+"""A Stripe simulator and the demo. No billing code imports this."""

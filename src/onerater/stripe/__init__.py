@@ -1,0 +1,1 @@
+"""Everything that talks to Stripe; the only importer of its SDK."""

@@ -1,0 +1,1 @@
+"""Usage events, from arrival to priced measurements."""
