@@ -1,0 +1,64 @@
+"""Everything a document states. Amounts are in major units, signed as the books hold them."""
+
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+DocumentKind = Literal["invoice", "credit_note"]
+TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Party:
+    """The seller or the buyer, as they were on the day of issue."""
+
+    id: str | None = None
+    name: str
+    street: str | None = None
+    city: str | None = None
+    postcode: str | None = None
+    country: str | None = None  # ISO 3166-1 alpha-2
+    vat_id: str | None = None
+    email: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DocumentLine:
+    """One net charge. `amount` is authoritative: tiered usage has no single unit price."""
+
+    description: str
+    quantity: Decimal
+    unit_price: Decimal | None = None
+    amount: Decimal
+    first_day: date | None = None
+    last_day: date | None = None  # Inclusive, unlike the end of a billing period.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """An issued invoice or credit note. A credit note's totals are negative."""
+
+    kind: DocumentKind
+    number: str
+    issue_date: date
+    due_date: date | None = None
+    currency: str
+    seller: Party
+    buyer: Party
+    iban: str | None = None
+    bic: str | None = None
+    tax_category: TaxCategory
+    tax_percent: Decimal  # 19 means 19%.
+    exemption_reason: str | None = None
+    po_number: str | None = None
+    note: str | None = None
+    reference: str | None = None  # ISO 11649 creditor reference ("RF...").
+    lines: tuple[DocumentLine, ...]
+    subtotal: Decimal
+    tax: Decimal
+    total: Decimal
+    credit_applied: Decimal = Decimal(0)
+    amount_due: Decimal
+    credited_invoice_number: str | None = None
+    credited_invoice_date: date | None = None
