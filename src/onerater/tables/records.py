@@ -1,0 +1,129 @@
+"""Bytes to numbered rows of cells, before any column has a meaning."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import BinaryIO
+
+from onerater.errors import InvalidInputError, TooLargeError
+
+SEPARATORS = ",;\t|"
+HEAD_LINES_MAX = 100
+LINE_CHARACTERS_MAX = 100_000
+
+Record = tuple[int, list[str]]
+"""A row's first line in the file, counted from 1, and its cells without their padding."""
+
+
+class RecordFile:
+    """A seekable file that can be read from the top any number of times."""
+
+    def __init__(self, file: BinaryIO, encoding: str = "utf-8-sig") -> None:
+        self._file = file
+        self._encoding = encoding
+        self._start = file.tell()
+
+    def head(self) -> dict[str, list[Record]]:
+        """The first lines, each split on its own, under every separator the file might use."""
+        with closing(self._lines()) as lines:
+            head = list(islice(lines, HEAD_LINES_MAX))
+        if not any(line.strip() for line in head):
+            raise InvalidInputError("The file is empty. Export it again.")
+        declared = re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)
+        return {
+            separator: [
+                (number, cells)
+                for number, line in enumerate(head, 1)
+                if any(cells := _split(line, separator)) and not (declared and number == 1)
+            ]
+            for separator in (declared[1] if declared else SEPARATORS)
+        }
+
+    def records(self, separator: str, after_line: int = 0) -> Generator[Record, None, None]:
+        """Every row below `after_line` that holds anything."""
+        line = after_line + 1
+        with closing(self._lines()) as lines:
+            reader = csv.reader(
+                islice(lines, after_line, None),
+                delimiter=separator,
+                skipinitialspace=True,
+                strict=True,
+            )
+            try:
+                for padded in reader:
+                    cells = list(map(str.strip, padded))
+                    if any(cells):
+                        yield line, cells
+                    line = after_line + reader.line_num + 1
+            except csv.Error as error:
+                raise InvalidInputError(
+                    f"Line {line}: a quote is not closed, or has text after it. Put the whole"
+                    ' cell in quotes and double any quote inside it: "12"" disc".'
+                ) from error
+
+    def _lines(self) -> Generator[str, None, None]:
+        with self._from_the_top() as text:
+            number = 0
+            while line := text.readline(LINE_CHARACTERS_MAX):
+                number += 1
+                if len(line) == LINE_CHARACTERS_MAX:
+                    raise TooLargeError(
+                        f"Line {number} reaches the limit of {LINE_CHARACTERS_MAX:,} characters."
+                        " Check that the file is CSV."
+                    )
+                if "\0" in line:
+                    raise InvalidInputError(
+                        f'Line {number} holds a NUL character. Save the file as "CSV UTF-8".'
+                    )
+                if not line.isascii():
+                    # Files joined end to end carry byte-order marks in the middle.
+                    line = unicodedata.normalize("NFC", line.removeprefix("\ufeff"))
+                yield line
+
+    @contextmanager
+    def _from_the_top(self) -> Iterator[io.TextIOWrapper]:
+        # Restoring the position lets a column be scanned while the rows are being read.
+        position = self._file.tell()
+        self._file.seek(self._start)
+        text = io.TextIOWrapper(self._file, encoding=self._encoding, newline="")
+        try:
+            yield text
+        except UnicodeError as error:
+            raise EncodingError(
+                f"The file is not {self._encoding.removesuffix('-sig').upper()} text."
+                ' Open it in a spreadsheet and save it as "CSV UTF-8".'
+            ) from error
+        finally:
+            if not self._file.closed:
+                text.detach()
+                self._file.seek(position)
+
+
+class EncodingError(InvalidInputError):
+    """The bytes are not text in the expected encoding."""
+
+
+def column_key(name: str) -> str:
+    """What is left of a column's name without letter case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def without_trailing_blanks(cells: list[str]) -> list[str]:
+    width = max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+    return cells[:width]
+
+
+def too_many_cells(line: int, cell: str, separator: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"Line {line} has too many cells: {cell[:60]!r} is under no column name."
+        f" Put quotes around any cell that contains {separator!r}, or name the column."
+    )
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
