@@ -1,0 +1,230 @@
+"""The catalog: who sells, what is metered, and what each plan costs."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from stdnum import bic, iban, vatin
+from stdnum.exceptions import ValidationError as IdentifierError
+
+from onerater.errors import InvalidInputError
+from onerater.rating.fields import FrozenModel, Number, lower_case
+from onerater.rating.money import places
+from onerater.rating.prices import UsagePrice
+
+TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
+Aggregation = Literal["sum", "count", "unique", "peak", "latest", "average"]
+Interval = Literal["month", "quarter", "year"]
+
+_MONTHS: dict[Interval, int] = {"month": 1, "quarter": 3, "year": 12}
+# By name, and by the code that EN 16931 gives each.
+_TAX_CATEGORIES: dict[str, TaxCategory] = {
+    "standard": "standard",
+    "s": "standard",
+    "reversecharge": "reverse_charge",
+    "ae": "reverse_charge",
+    "exempt": "exempt",
+    "e": "exempt",
+    "outofscope": "out_of_scope",
+    "o": "out_of_scope",
+}
+# Regions that CLDR lists beside the countries of ISO 3166.
+_NOT_COUNTRIES = {
+    "AC",
+    "CP",
+    "CQ",
+    "DG",
+    "EA",
+    "EU",
+    "EZ",
+    "IC",
+    "QO",
+    "TA",
+    "UN",
+    "XA",
+    "XB",
+    "ZZ",
+}
+
+
+def tax_category(text: str) -> TaxCategory:
+    try:
+        return _TAX_CATEGORIES[re.sub(r"[\s_-]", "", text).lower()]
+    except KeyError:
+        raise InvalidInputError(
+            f"{text[:40]!r} is not a tax category: "
+            "use standard, reverse_charge, exempt or out_of_scope."
+        ) from None
+
+
+def check_country(text: str) -> str:
+    code = text.strip().upper()
+    if code not in _countries():
+        raise InvalidInputError(
+            f"{text[:40]!r} is not a country: use a two-letter ISO 3166 code such as DE or GB."
+        )
+    return code
+
+
+@cache
+def _countries() -> set[str]:
+    from babel import Locale  # Slow to import, and most commands never need it.
+
+    return {code for code in Locale("en").territories if code.isalpha()} - _NOT_COUNTRIES
+
+
+def _currency(text: str) -> str:
+    places(text)
+    return text.upper()
+
+
+def _checked_by(check: Callable[[str], str]) -> BeforeValidator:
+    """Lets Pydantic put the key in front of the check's own message."""
+
+    def validate(value: object) -> object:
+        try:
+            return check(value.strip()) if isinstance(value, str) else value
+        except InvalidInputError as error:
+            raise ValueError(str(error)) from None
+        except IdentifierError as error:
+            raise ValueError(f"{error} Copy it again, with its country letters.") from None
+
+    return BeforeValidator(validate)
+
+
+def _printable(text: str) -> str:
+    # Neither PostgreSQL nor an invoice's XML can hold these.
+    if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", text):
+        raise ValueError("remove the control characters")
+    return text
+
+
+_Text = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_printable)]
+_Id = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
+_Days = Annotated[int, Field(strict=True, ge=0, le=3650)]
+_Interval = Annotated[Interval, BeforeValidator(lower_case)]
+
+
+class Seller(FrozenModel):
+    """The address and bank account are optional, as Stripe's invoices carry neither."""
+
+    name: _Text
+    street: _Text | None = None
+    city: _Text | None = None
+    postcode: _Text | None = None
+    country: Annotated[str, _checked_by(check_country)]
+    vat_id: Annotated[str, _checked_by(vatin.validate)] | None = None
+    iban: Annotated[str, _checked_by(iban.validate)] | None = None
+    bic: Annotated[str, _checked_by(bic.validate)] | None = None
+    email: _Text | None = None
+    # No default: a rate is never guessed, not even zero.
+    tax_percent: Annotated[Number, Field(le=100)]
+    tax_category: Annotated[TaxCategory, _checked_by(tax_category)] = "standard"
+    tax_exemption_reason: _Text | None = None
+    payment_terms_days: _Days = 14
+    # Counted from the due date.
+    reminder_days: tuple[_Days, ...] = (3, 10, 20)
+
+    @field_validator("email")
+    @classmethod
+    def _is_one_address(cls, email: str | None) -> str | None:
+        if email is not None and not re.fullmatch(r"[^@\s,;<>]+@[^@\s,;<>]+", email):
+            raise ValueError("write one address, as in billing@example.com")
+        return email
+
+    @field_validator("reminder_days")
+    @classmethod
+    def _are_in_order(cls, days: tuple[int, ...]) -> tuple[int, ...]:
+        if list(days) != sorted(set(days)):
+            raise ValueError("list the days after the due date in rising order, as in [3, 10, 20]")
+        return days
+
+    @model_validator(mode="after")
+    def _explains_its_exemption(self) -> Self:
+        if self.tax_category == "exempt" and self.tax_exemption_reason is None:
+            raise ValueError("add tax_exemption_reason; an exempt invoice must state one")
+        return self
+
+
+class Meter(FrozenModel):
+    aggregation: Annotated[Aggregation, BeforeValidator(lower_case)]
+    name: _Text | None = None
+    unit: _Text | None = None
+    # Stripe's metered prices that stand for this meter: where one is used, we do not rate it.
+    stripe_prices: tuple[_Id, ...] = ()
+
+    @property
+    def is_level(self) -> bool:
+        """A level's reading holds until the next, across periods; other meters restart at zero."""
+        return self.aggregation in ("peak", "latest", "average")
+
+
+class Plan(FrozenModel):
+    name: _Text | None = None
+    currency: Annotated[str, _checked_by(_currency)]
+    interval: _Interval
+    usage_interval: _Interval | None = None
+    # Used only when we hold the subscription. Without one, we raise no seat line.
+    seat_price: Number | None = None
+    trial_days: _Days = 0
+    stripe_prices: tuple[_Id, ...] = ()
+    discountable: bool = False
+    usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+
+    @property
+    def months(self) -> int:
+        return _MONTHS[self.interval]
+
+    @property
+    def usage_months(self) -> int:
+        return _MONTHS[self.usage_interval or self.interval]
+
+    @property
+    def can_be_held(self) -> bool:
+        """Whether there is anything to bill when the subscription is ours, not Stripe's."""
+        return self.seat_price is not None or bool(self.usage)
+
+    @model_validator(mode="after")
+    def _is_billable(self) -> Self:
+        if self.usage_months > self.months:
+            raise ValueError("usage_interval must not be longer than interval")
+        if not self.can_be_held and not self.stripe_prices:
+            raise ValueError("nothing is priced; add seat_price, usage or stripe_prices")
+        return self
+
+
+class Catalog(FrozenModel):
+    seller: Seller
+    meters: dict[_Id, Meter] = Field(default_factory=dict)
+    plans: dict[_Id, Plan] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _plans_price_known_meters(self) -> Self:
+        for plan_id, plan in self.plans.items():
+            for meter_id in plan.usage:
+                if meter_id not in self.meters:
+                    raise ValueError(
+                        f"plans.{plan_id}.usage.{meter_id}: there is no such meter; "
+                        f"correct the name or add [meters.{meter_id}]"
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _a_stripe_price_has_one_meaning(self) -> Self:
+        first_named: dict[str, str] = {}
+        for key, price in self._stripe_prices():
+            if price in first_named:
+                raise ValueError(
+                    f"{key}.stripe_prices: {price} is already named by {first_named[price]}; "
+                    "name each Stripe price once"
+                )
+            first_named[price] = key
+        return self
+
+    def _stripe_prices(self) -> Iterator[tuple[str, str]]:
+        for meter_id, meter in self.meters.items():
+            yield from ((f"meters.{meter_id}", price) for price in meter.stripe_prices)
+        for plan_id, plan in self.plans.items():
+            yield from ((f"plans.{plan_id}", price) for price in plan.stripe_prices)

@@ -1,0 +1,33 @@
+"""Reads a catalog file."""
+
+import tomllib
+from decimal import Decimal, InvalidOperation
+
+from pydantic import ValidationError
+
+from onerater.catalog.model import Catalog
+from onerater.errors import InvalidInputError, TooLargeError
+from onerater.rating.fields import invalid_input
+
+CATALOG_BYTES_MAX = 1_000_000
+# The TOML parser's memory grows with the square of a dotted key's depth.
+_DOTS_PER_LINE_MAX = 500
+
+
+def read_catalog(data: bytes) -> Catalog:
+    if len(data) > CATALOG_BYTES_MAX:
+        raise TooLargeError(f"The catalog is larger than the limit of {CATALOG_BYTES_MAX:,} bytes.")
+    if any(line.count(b".") > _DOTS_PER_LINE_MAX for line in data.split(b"\n")):
+        raise TooLargeError(f"A line of the catalog has over {_DOTS_PER_LINE_MAX} dots: split it.")
+    try:
+        document = tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
+    except UnicodeDecodeError:
+        raise InvalidInputError("The catalog is not UTF-8 text: save it as UTF-8.") from None
+    except (RecursionError, InvalidOperation):
+        raise InvalidInputError("The catalog nests too deeply or has an absurd number.") from None
+    except ValueError as error:
+        raise InvalidInputError(f"The catalog is not valid TOML: {error}") from None
+    try:
+        return Catalog.model_validate(document)
+    except ValidationError as error:
+        raise invalid_input("The catalog", error) from None

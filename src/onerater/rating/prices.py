@@ -1,0 +1,168 @@
+"""Usage prices. Each shows its arithmetic as steps, and its amount is their exact sum."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from decimal import Decimal, localcontext
+from itertools import pairwise
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from onerater.rating.fields import FrozenModel, Number, invalid_input, lower_case
+from onerater.rating.money import EXACT, format_quantity
+
+_ZERO = Decimal(0)
+_TIERS_MAX = 100
+
+
+class Step(NamedTuple):
+    """amount = quantity x unit_price + flat. A package step counts packages, not units."""
+
+    label: str
+    quantity: Decimal
+    unit_price: Decimal
+    flat: Decimal
+    amount: Decimal
+
+
+def _step(label: str, quantity: Decimal, unit_price: Decimal, flat: Decimal = _ZERO) -> Step:
+    return Step(label, quantity, unit_price, flat, quantity * unit_price + flat)
+
+
+class _Price(FrozenModel):
+    included: Number = _ZERO
+
+    def amount(self, quantity: Decimal) -> Decimal:
+        """Unrounded: the caller rounds once, for the whole period."""
+        with localcontext(EXACT):
+            return sum((step.amount for step in self.steps(quantity)), _ZERO)
+
+    def steps(self, quantity: Decimal) -> list[Step]:
+        """The allowance comes off first. With nothing left, not even a flat fee is due."""
+        steps = []
+        with localcontext(EXACT):
+            if quantity > 0 and self.included:
+                steps.append(_step("Included", min(quantity, self.included), _ZERO))
+            if quantity > self.included:
+                steps.extend(self._billable_steps(quantity - self.included))
+        return steps
+
+    @abstractmethod
+    def _billable_steps(self, quantity: Decimal) -> Iterator[Step]: ...
+
+
+class UnitPrice(_Price):
+    model: Literal["unit"] = "unit"
+    price: Number
+
+    def _billable_steps(self, quantity: Decimal) -> Iterator[Step]:
+        yield _step("Units", quantity, self.price)
+
+
+class PackagePrice(_Price):
+    """A started package is charged in full."""
+
+    model: Literal["package"] = "package"
+    size: Annotated[Number, Field(gt=0)]
+    price: Number
+
+    def _billable_steps(self, quantity: Decimal) -> Iterator[Step]:
+        full, rest = divmod(quantity, self.size)
+        label = f"Packages of {format_quantity(self.size)}"
+        yield _step(label, full + 1 if rest else full, self.price)
+
+
+class Tier(FrozenModel):
+    """`up_to` is inclusive and counts from the end of the allowance. The last tier has none."""
+
+    up_to: Annotated[Number, Field(gt=0)] | None = None
+    price: Number = _ZERO
+    flat: Number = _ZERO
+
+    @model_validator(mode="after")
+    def _is_not_free_by_omission(self) -> Self:
+        if not self.model_fields_set & {"price", "flat"}:
+            raise ValueError('add a price or a flat fee; a free tier has price = "0"')
+        return self
+
+
+class _TieredPrice(_Price):
+    tiers: tuple[Tier, ...] = Field(max_length=_TIERS_MAX)
+
+    @field_validator("tiers")
+    @classmethod
+    def _cover_every_quantity_once(cls, tiers: tuple[Tier, ...]) -> tuple[Tier, ...]:
+        if not tiers or tiers[-1].up_to is not None:
+            raise ValueError("end with a tier that has no up_to, so that any quantity has a price")
+        limits = [tier.up_to for tier in tiers if tier.up_to is not None]
+        if len(limits) != len(tiers) - 1:
+            raise ValueError("give every tier but the last an up_to")
+        if any(lower >= upper for lower, upper in pairwise(limits)):
+            raise ValueError("each up_to must be greater than the one before")
+        return tiers
+
+    def _tiers_reached(self, quantity: Decimal) -> Iterator[tuple[str, Decimal, Tier]]:
+        """Each tier that the quantity enters, with its label and the units that fall in it."""
+        floor = _ZERO
+        for tier in self.tiers:
+            label = _tier_label(floor, tier.up_to)
+            if tier.up_to is None or quantity <= tier.up_to:
+                yield label, quantity - floor, tier
+                return
+            yield label, tier.up_to - floor, tier
+            floor = tier.up_to
+
+
+def _tier_label(floor: Decimal, up_to: Decimal | None) -> str:
+    if up_to is None:
+        return f"Over {format_quantity(floor)}" if floor else "Units"
+    opening = f"Over {format_quantity(floor)}, up" if floor else "Up"
+    return f"{opening} to {format_quantity(up_to)}"
+
+
+class GraduatedPrice(_TieredPrice):
+    """Each unit costs the price of the tier it falls in."""
+
+    model: Literal["graduated"] = "graduated"
+
+    def _billable_steps(self, quantity: Decimal) -> Iterator[Step]:
+        for label, units, tier in self._tiers_reached(quantity):
+            yield _step(label, units, tier.price, tier.flat)
+
+
+class VolumePrice(_TieredPrice):
+    """Every unit costs the price of the tier that the total falls in."""
+
+    model: Literal["volume"] = "volume"
+
+    def _billable_steps(self, quantity: Decimal) -> Iterator[Step]:
+        *_, (label, _units, tier) = self._tiers_reached(quantity)
+        yield _step(label, quantity, tier.price, tier.flat)
+
+
+def _with_model_in_lower_case(data: object) -> object:
+    if isinstance(data, Mapping) and "model" in data:
+        return {**data, "model": lower_case(data["model"])}
+    return data
+
+
+UsagePrice = Annotated[
+    UnitPrice | GraduatedPrice | VolumePrice | PackagePrice,
+    Field(discriminator="model"),
+    BeforeValidator(_with_model_in_lower_case),
+]
+_USAGE_PRICE: TypeAdapter[UsagePrice] = TypeAdapter(UsagePrice)
+
+
+def parse_usage_price(mapping: Mapping[str, Any]) -> UsagePrice:
+    try:
+        return _USAGE_PRICE.validate_python(mapping)
+    except ValidationError as error:
+        raise invalid_input("The price", error) from None
