@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Annotated, Literal, Self
 
+import stdnum.bic
+import stdnum.iban
+import stdnum.vatin
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
-from stdnum import bic, iban, vatin
 from stdnum.exceptions import ValidationError as IdentifierError
 
 from onerater.errors import InvalidInputError
@@ -30,23 +32,8 @@ _TAX_CATEGORIES: dict[str, TaxCategory] = {
     "outofscope": "out_of_scope",
     "o": "out_of_scope",
 }
-# Regions that CLDR lists beside the countries of ISO 3166.
-_NOT_COUNTRIES = {
-    "AC",
-    "CP",
-    "CQ",
-    "DG",
-    "EA",
-    "EU",
-    "EZ",
-    "IC",
-    "QO",
-    "TA",
-    "UN",
-    "XA",
-    "XB",
-    "ZZ",
-}
+# Codes that CLDR lists beside countries and territories.
+_NOT_COUNTRIES = {"EU", "EZ", "QO", "UN", "XA", "XB", "ZZ"}
 
 
 def tax_category(text: str) -> TaxCategory:
@@ -72,7 +59,7 @@ def check_country(text: str) -> str:
 def _countries() -> set[str]:
     from babel import Locale  # Slow to import, and most commands never need it.
 
-    return {code for code in Locale("en").territories if code.isalpha()} - _NOT_COUNTRIES
+    return {code for code in map(str, Locale("en").territories) if code.isalpha()} - _NOT_COUNTRIES
 
 
 def _currency(text: str) -> str:
@@ -115,9 +102,9 @@ class Seller(FrozenModel):
     city: _Text | None = None
     postcode: _Text | None = None
     country: Annotated[str, _checked_by(check_country)]
-    vat_id: Annotated[str, _checked_by(vatin.validate)] | None = None
-    iban: Annotated[str, _checked_by(iban.validate)] | None = None
-    bic: Annotated[str, _checked_by(bic.validate)] | None = None
+    vat_id: Annotated[str, _checked_by(stdnum.vatin.validate)] | None = None
+    iban: Annotated[str, _checked_by(stdnum.iban.validate)] | None = None
+    bic: Annotated[str, _checked_by(stdnum.bic.validate)] | None = None
     email: _Text | None = None
     # No default: a rate is never guessed, not even zero.
     tax_percent: Annotated[Number, Field(le=100)]
