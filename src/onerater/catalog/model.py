@@ -92,6 +92,7 @@ _Text = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_prin
 _Id = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 _Days = Annotated[int, Field(strict=True, ge=0, le=3650)]
 _Interval = Annotated[Interval, BeforeValidator(lower_case)]
+_TaxCategory = Annotated[TaxCategory, _checked_by(tax_category)]
 
 
 class Seller(FrozenModel):
@@ -108,7 +109,7 @@ class Seller(FrozenModel):
     email: _Text | None = None
     # No default: a rate is never guessed, not even zero.
     tax_percent: Annotated[Number, Field(le=100)]
-    tax_category: Annotated[TaxCategory, _checked_by(tax_category)] = "standard"
+    tax_category: _TaxCategory = "standard"
     tax_exemption_reason: _Text | None = None
     payment_terms_days: _Days = 14
     # Counted from the due date.
