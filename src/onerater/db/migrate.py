@@ -1,5 +1,6 @@
 """Applies the numbered SQL files in `migrations`, each once, inside the schema `onerater`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import psycopg
@@ -64,8 +65,7 @@ def connect_directly(url: str) -> Connection:
         parameters = conninfo_to_dict(url)
     except psycopg.ProgrammingError:
         parameters = None
-    # A password with a bare @ spills into the host name, which connection errors quote.
-    if parameters is None or _has_stray_at_sign(str(parameters.get("host", ""))):
+    if parameters is None or _password_spilled(parameters):
         raise InvalidInputError(
             "ONERATER_DATABASE_URL is not a PostgreSQL URL: write it as "
             "postgresql://user:password@host:5432/database, with the password percent-encoded."
@@ -86,8 +86,10 @@ def connect_directly(url: str) -> Connection:
     return connection
 
 
-def _has_stray_at_sign(host: str) -> bool:
-    return "@" in host and not host.startswith("/")
+def _password_spilled(parameters: Mapping[str, object]) -> bool:
+    """A bare @ or / moves part of a password into fields that connection errors quote."""
+    host, database = str(parameters.get("host", "")), str(parameters.get("dbname", ""))
+    return ("@" in host and not host.startswith("/")) or "@" in database
 
 
 def _applied(connection: Connection) -> set[str]:
