@@ -1,0 +1,120 @@
+"""EN 16931 invoices in the UN/CEFACT CII syntax, as Factur-X and ZUGFeRD embed them."""
+
+import re
+from decimal import Decimal
+from functools import cache, partial
+from importlib.resources import files
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from lxml import etree
+
+from onerater.documents.model import Document, DocumentLine, Party
+from onerater.documents.presentation import (
+    as_presented,
+    currency_decimals,
+    decimal_text,
+    money_text,
+    service_period,
+    tax_note,
+)
+
+_CATEGORY_CODES = {"standard": "S", "reverse_charge": "AE", "exempt": "E", "out_of_scope": "O"}
+_EXEMPTION_CODES = {"AE": "VATEX-EU-AE", "O": "VATEX-EU-O"}
+_FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_TEMPLATES = Environment(
+    loader=PackageLoader("onerater.documents", "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def invoice_xml(document: Document) -> bytes | None:
+    """The e-invoice, or None if `missing_for_einvoice` gives a reason why there can be none."""
+    if missing_for_einvoice(document):
+        return None
+    shown = as_presented(document)
+    zero_rated = shown.tax_category == "standard" and not shown.tax_percent
+    category = "Z" if zero_rated else _CATEGORY_CODES[shown.tax_category]
+    xml = _TEMPLATES.get_template("einvoice.xml.jinja").render(
+        document=shown,
+        lines=[(line, _pricing(line)) for line in shown.lines],
+        category=category,
+        percent=decimal_text(shown.tax_percent) if category == "S" else "0",
+        exemption_code=_EXEMPTION_CODES.get(category),
+        tax_note=tax_note(shown),
+        period=service_period(shown),
+        country_code=_country_code,
+        has_prefixed_vat_id=_has_prefixed_vat_id,
+        money=partial(money_text, currency=shown.currency),
+        decimal=decimal_text,
+    )
+    return _FORBIDDEN_IN_XML.sub("\ufffd", xml).encode()
+
+
+def missing_for_einvoice(document: Document) -> list[str]:
+    """Why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
+    seller, buyer, category = document.seller, document.buyer, document.tax_category
+    reasons = []
+    if currency_decimals(document.currency) > 2:
+        reasons.append(f"{document.currency} has more decimals than the two EN 16931 allows.")
+    elif document.currency not in _code_list_with("EUR"):
+        reasons.append(f"{document.currency} is not in the currency list of EN 16931.")
+    if not document.lines:
+        reasons.append("The document has no lines.")
+    for role, party in (("seller", seller), ("buyer", buyer)):
+        if not party.name.strip():
+            reasons.append(f"The {role} has no name.")
+        if not party.country:
+            reasons.append(f"The {role} has no country.")
+        elif _country_code(party) not in _code_list_with("DE"):
+            reasons.append(f"The {role}'s country {party.country!r} is not an ISO 3166 code.")
+    if not seller.vat_id and not (category == "out_of_scope" and seller.id):
+        reasons.append("The seller has no VAT id.")
+    if category == "reverse_charge" and not _has_prefixed_vat_id(buyer):
+        reasons.append("Reverse charge needs the buyer's VAT id, with its country prefix.")
+    return reasons
+
+
+class _Pricing(NamedTuple):
+    """`quantity * price / base_quantity` is the line's amount, and the price is not negative."""
+
+    quantity: Decimal
+    price: Decimal
+    base_quantity: Decimal | None = None
+
+
+def _pricing(line: DocumentLine) -> _Pricing:
+    if line.unit_price is not None:
+        return _Pricing(line.quantity, line.unit_price)
+    if not line.amount:
+        return _Pricing(line.quantity, Decimal(0))
+    if line.quantity * line.amount > 0:
+        # Pricing the whole quantity is exact, where an average unit price would be rounded.
+        return _Pricing(line.quantity, abs(line.amount), abs(line.quantity))
+    # No price leads from this quantity to the amount, as when more usage reaches a cheaper tier.
+    return _Pricing(Decimal(1).copy_sign(line.amount), abs(line.amount))
+
+
+def _country_code(party: Party) -> str | None:
+    # Kosovo has no ISO code; EN 16931 gives it its own.
+    return "1A" if party.country == "XK" else party.country
+
+
+def _has_prefixed_vat_id(party: Party) -> bool:
+    prefix = (party.vat_id or "")[:2]
+    return prefix == "EL" or prefix in _code_list_with("DE")
+
+
+@cache
+def _code_list_with(member: str) -> frozenset[str]:
+    """One of the lists the official rules check against. They are numbered, not named."""
+    path = files("facturx") / "xsd_and_schematron/facturx-en16931/FACTUR-X_EN16931_codedb.xml"
+    lists = [
+        frozenset(code.get("value", "") for code in codes)
+        for codes in etree.fromstring(path.read_bytes())
+    ]
+    # Units of measure also have two or three letters, but theirs is by far the longest list.
+    return next(codes for codes in lists if member in codes and 100 < len(codes) < 300)

@@ -1,0 +1,103 @@
+"""What the page and the XML must agree on: signs, prices, periods and the wording of tax."""
+
+from dataclasses import replace
+from datetime import date
+from decimal import ROUND_HALF_UP, Decimal
+
+from iso4217 import Currency
+
+from onerater.documents.model import Document, DocumentLine
+from onerater.errors import InvalidInputError
+
+_DEFAULT_TAX_NOTES = {
+    "reverse_charge": "Reverse charge: the customer accounts for the VAT.",
+    "exempt": "Exempt from VAT.",
+    "out_of_scope": "Not subject to VAT.",
+}
+
+
+def as_presented(document: Document) -> Document:
+    """The document as its reader sees it: a credit note's amounts are turned positive."""
+    _refuse_unless_it_adds_up(document)
+    lines = tuple(_presented_line(line, document) for line in document.lines)
+    if document.kind == "invoice":
+        return replace(document, lines=lines)
+    # A credit note states its whole amount; how that is settled is a matter for the books.
+    return replace(
+        document,
+        lines=lines,
+        subtotal=-document.subtotal,
+        tax=-document.tax,
+        total=-document.total,
+        credit_applied=Decimal(0),
+        amount_due=-document.total,
+    )
+
+
+def _presented_line(line: DocumentLine, document: Document) -> DocumentLine:
+    is_credit_note = document.kind == "credit_note"
+    amount = -line.amount if is_credit_note else line.amount
+    unit_price = _price_that_explains(line, currency_decimals(document.currency))
+    quantity = line.quantity
+    if amount and (is_credit_note or unit_price is not None):
+        # EN 16931 has no negative prices, so the quantity carries the sign.
+        quantity = quantity.copy_sign(amount)
+    return replace(line, quantity=quantity, unit_price=unit_price, amount=amount)
+
+
+def _price_that_explains(line: DocumentLine, decimals: int) -> Decimal | None:
+    """A price is stated only if a reader who multiplies it by the quantity gets the amount."""
+    if line.unit_price is None:
+        return None
+    product = (line.quantity * line.unit_price).quantize(Decimal(10) ** -decimals, ROUND_HALF_UP)
+    return abs(line.unit_price) if abs(product) == abs(line.amount) else None
+
+
+def _refuse_unless_it_adds_up(document: Document) -> None:
+    sums = [
+        ("subtotal", document.subtotal, sum(line.amount for line in document.lines)),
+        ("total", document.total, document.subtotal + document.tax),
+    ]
+    if document.tax_category != "standard" or not document.tax_percent:
+        sums.append(("tax", document.tax, 0))
+    if document.kind == "invoice":
+        sums.append(("amount due", document.amount_due, document.total - document.credit_applied))
+    for name, stated, expected in sums:
+        if stated != expected:
+            raise InvalidInputError(
+                f"{document.number} does not add up: its {name} is {stated}, not {expected}. "
+                "Run `onerater audit` to check the books."
+            )
+
+
+def service_period(document: Document) -> tuple[date, date] | None:
+    """The first and last day that any line covers."""
+    days = [day for line in document.lines for day in (line.first_day, line.last_day) if day]
+    return (min(days), max(days)) if days else None
+
+
+def tax_note(document: Document) -> str | None:
+    """Why no tax is charged."""
+    default = _DEFAULT_TAX_NOTES.get(document.tax_category)
+    reason = (document.exemption_reason or "").strip()
+    if default is None or not reason:
+        return default
+    if document.tax_category == "reverse_charge" and "reverse charge" not in reason.lower():
+        # The VAT Directive (Article 226) requires these very words.
+        return f"Reverse charge: {reason}"
+    return reason
+
+
+def money_text(amount: Decimal, currency: str, *, separator: str = "") -> str:
+    """The currency's decimals, and more only where a price is finer than its smallest coin."""
+    return decimal_text(amount, currency_decimals(currency), separator=separator)
+
+
+def decimal_text(number: Decimal, decimals_min: int = 0, *, separator: str = "") -> str:
+    """Every significant digit, with no exponent and no negative zero."""
+    whole, _, fraction = format(number, f"z{separator}f").partition(".")
+    return f"{whole}.{fraction.rstrip('0').ljust(decimals_min, '0')}".removesuffix(".")
+
+
+def currency_decimals(currency: str) -> int:
+    return int(Currency(currency).exponent or 0)

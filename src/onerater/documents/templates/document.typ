@@ -1,0 +1,140 @@
+// Every value arrives as a JSON string, which Typst never reads as markup.
+#let data = json(bytes(sys.inputs.document))
+
+#let ink = rgb("#16202e")
+#let muted = rgb("#5d6878")
+#let accent = rgb("#1f4b8f")
+#let tint = rgb("#f3f6fa")
+#let hairline = 0.5pt + rgb("#dce2ea")
+
+#let caption(body) = text(size: 7pt, weight: 600, tracking: 0.06em, fill: muted, upper(body))
+
+// A word wider than its column may break anywhere, instead of running over its neighbour.
+#let wrapped(words) = if words.contains(regex("\S{14}")) {
+  layout(column => words
+    .split(" ")
+    .map(word => if measure(word).width > column.width { word.clusters().join(box()) } else { word })
+    .join(" "))
+} else { words }
+
+#let party(label, who) = {
+  set block(spacing: 0.62em)
+  block(below: 0.95em, caption(label))
+  block(text(size: 10pt, weight: 600, wrapped(who.name)))
+  for row in who.address { block(wrapped(row)) }
+  v(0.35em)
+  for row in who.contact { block(text(fill: muted, wrapped(row))) }
+}
+
+#let labelled(rows, label-width) = grid(
+  columns: (label-width, 1fr),
+  row-gutter: 0.8em,
+  ..rows.map(((label, value)) => (text(fill: muted, label), wrapped(value))).flatten(),
+)
+
+#let (year, month, day) = data.issued
+#set document(
+  title: data.title + " " + data.number,
+  author: data.seller.name,
+  date: datetime(year: year, month: month, day: day),
+)
+#set text(font: "Noto Sans", size: 9pt, fill: ink, lang: "en", number-width: "tabular")
+#set par(leading: 0.62em)
+#set page(
+  paper: "a4",
+  margin: (x: 20mm, top: 20mm, bottom: 24mm),
+  background: place(top, rect(width: 100%, height: 2.5mm, fill: accent)),
+  footer: context {
+    set text(size: 7.5pt, fill: muted)
+    grid(
+      columns: (1fr, auto),
+      stroke: (top: hairline),
+      inset: (top: 8pt),
+      [#data.title #data.number · #data.headline.label #data.headline.amount],
+      [Page #counter(page).display() of #counter(page).final().first()],
+    )
+  },
+)
+
+#grid(
+  columns: (1fr, 1fr),
+  column-gutter: 10mm,
+  {
+    block(below: 1.1em, text(size: 24pt, weight: 700, tracking: -0.02em, data.title))
+    text(size: 11pt, fill: muted, wrapped(data.number))
+  },
+  align(right, {
+    block(below: 0.95em, caption(data.headline.label))
+    block(below: 0.95em, text(size: 17pt, weight: 700, fill: accent, data.headline.amount))
+    text(fill: muted, data.headline.detail)
+  }),
+)
+
+#v(6mm)
+#grid(
+  columns: (1fr, 1fr),
+  column-gutter: 10mm,
+  party(data.buyer_label, data.buyer), party("From", data.seller),
+)
+
+#v(4mm)
+#block(width: 100%, fill: tint, radius: 4pt, inset: 12pt, labelled(data.facts, 28mm))
+
+#v(3mm)
+#table(
+  columns: (auto, 1fr, auto, auto, auto),
+  align: (left, left, right, right, right),
+  inset: (column, _) => (left: (0pt, 8pt, 16pt, 16pt, 16pt).at(column), y: 7pt),
+  stroke: (_, row) => (bottom: if row == 0 { 0.8pt + ink } else { hairline }),
+  table.header(
+    ..("#", "Description", "Quantity", "Unit price", "Net " + data.currency).map(caption),
+  ),
+  ..data
+    .lines
+    .enumerate(start: 1)
+    .map(((position, line)) => (
+      text(fill: muted, str(position)),
+      // Only a description that might not fit on one page may be split across two.
+      table.cell(breakable: line.description.len() > 400 or line.description.split("\n").len() > 8, {
+        block(below: 0.62em, wrapped(line.description))
+        if line.period != "" { block(above: 0.62em, text(size: 7.5pt, fill: muted, line.period)) }
+      }),
+      line.quantity,
+      line.unit_price,
+      line.amount,
+    ))
+    .flatten(),
+)
+
+#block(width: 100%, breakable: false, align(right, grid(
+  columns: (42mm, auto),
+  align: (left, right),
+  inset: (y: 4pt),
+  ..data.totals.slice(0, -1).map(((label, amount)) => (text(fill: muted, label), amount)).flatten(),
+  grid.cell(colspan: 2, inset: 2pt, none),
+  grid.hline(stroke: 0.8pt + ink),
+  ..data.totals.last().map(cell => grid.cell(inset: (top: 8pt), text(size: 11pt, weight: 700, cell))),
+)))
+
+#v(3mm)
+#for (label, note) in data.notes {
+  block(sticky: true, above: 1.6em, below: 0.8em, caption(label))
+  block(wrapped(note))
+}
+
+#if data.payment.len() > 0 {
+  block(width: 100%, above: 7mm, breakable: false, stroke: hairline, radius: 4pt, inset: 12pt, grid(
+    columns: (1fr, auto),
+    column-gutter: 6mm,
+    {
+      block(below: 1.2em, text(size: 10pt, weight: 600, fill: accent)[Pay by bank transfer])
+      labelled(data.payment, 28mm)
+      text(size: 7.5pt, fill: muted)[Please quote the reference, so that we can match your payment.]
+    },
+    if data.payment_code != none {
+      set align(center)
+      block(below: 2pt, image(bytes(data.payment_code), format: "svg", width: 33mm))
+      text(size: 7pt, fill: muted)[Scan with your banking app]
+    },
+  ))
+}
