@@ -56,7 +56,7 @@ def create_database(postgres_url):
         @contextmanager
         def create(template=TEMPLATE):
             name = f"test_{next(_database_numbers)}"
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
             try:
                 yield _url_of(postgres_url, name)
             finally:

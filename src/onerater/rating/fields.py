@@ -27,6 +27,7 @@ _REMEDIES = {
     "decimal_parsing": _NUMBER_REMEDY,
     "decimal_type": _NUMBER_REMEDY,
     "string_type": "put the text in quotes",
+    "string_too_short": "is empty; fill it in or remove the key",
     "tuple_type": "write a list in square brackets",
     "dict_type": "write a table of keys and values",
     "model_type": "write a table of keys and values",
