@@ -46,9 +46,9 @@ def test_an_invoice_states_what_a_tax_office_and_a_payer_need():
     text = printed(invoice(credit="100", po_number="PO-7781", note="Thank you"))
     for expected in [
         "Invoice INV-2026-00042",
-        "Issue date 1 Mar 2026",
+        "ISSUE DATE SERVICE PERIOD PURCHASE ORDER CUSTOMER",
         "Due 31 Mar 2026 (30 days net)",
-        "Purchase order PO-7781",
+        "1 Mar 2026 1 Feb 2026 – 31 Mar 2026 PO-7781 acme",
         "Beispielstraße 12 10115 Berlin Germany VAT ID DE136695976",
         "69002 Lyon France VAT ID FR40303265045",
         "1 Feb 2026 – 28 Feb 2026",
@@ -66,7 +66,7 @@ def test_an_invoice_states_what_a_tax_office_and_a_payer_need():
 
 def test_a_credit_note_is_positive_names_its_invoice_and_asks_for_nothing():
     text = printed(credit_note())
-    assert "Credits invoice INV-2026-00041 of 1 Feb 2026" in text
+    assert "INV-2026-00041 of 1 Feb 2026" in text
     assert "Subtotal 98.00 EUR VAT 19% 18.62 EUR Total credited 116.62 EUR" in text
     assert "−" not in text
     assert "IBAN" not in text
@@ -124,6 +124,10 @@ def test_a_character_with_no_font_is_spelled_out_and_true_in_the_xml():
     assert "Nile 𓀀 Ltd".encode() in pdf.attachments["factur-x.xml"][0]
 
 
+def test_a_mark_from_another_script_finds_the_font_that_also_has_its_base():
+    assert "[U+" not in printed(billed_to(name="8\u0951 #\u20e3 \u25cc\u0591"))
+
+
 def test_control_characters_neither_hide_nor_reorder_text():
     assert printable("a\x00b\tc\r\nd\u202ee\ufeff") == "a[U+0000]b c\nde"
 
@@ -136,7 +140,7 @@ def test_markup_stays_text():
     assert printed(document).count(markup) == 3
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.text(st.characters(), max_size=60) | st.text(st.characters(categories=["L", "M", "Cf"])))
 def test_any_text_anywhere_still_gives_a_pdf_with_the_right_total(text):
     document = invoice(

@@ -12,12 +12,12 @@ from lxml import etree
 from onerater.documents.model import Document, DocumentLine, Party
 from onerater.documents.presentation import (
     as_presented,
-    currency_decimals,
     decimal_text,
     money_text,
     service_period,
     tax_note,
 )
+from onerater.rating.money import places
 
 _CATEGORY_CODES = {"standard": "S", "reverse_charge": "AE", "exempt": "E", "out_of_scope": "O"}
 _EXEMPTION_CODES = {"AE": "VATEX-EU-AE", "O": "VATEX-EU-O"}
@@ -58,7 +58,7 @@ def missing_for_einvoice(document: Document) -> list[str]:
     """Why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
     seller, buyer, category = document.seller, document.buyer, document.tax_category
     reasons = []
-    if currency_decimals(document.currency) > 2:
+    if places(document.currency) > 2:
         reasons.append(f"{document.currency} has more decimals than the two EN 16931 allows.")
     elif document.currency not in _code_list_with("EUR"):
         reasons.append(f"{document.currency} is not in the currency list of EN 16931.")
@@ -93,7 +93,7 @@ def _pricing(line: DocumentLine) -> _Pricing:
         return _Pricing(line.quantity, Decimal(0))
     if line.quantity * line.amount > 0:
         # Pricing the whole quantity is exact, where an average unit price would be rounded.
-        return _Pricing(line.quantity, abs(line.amount), abs(line.quantity))
+        return _Pricing(line.quantity, abs(line.amount), line.quantity.copy_abs())
     # No price leads from this quantity to the amount, as when more usage reaches a cheaper tier.
     return _Pricing(Decimal(1).copy_sign(line.amount), abs(line.amount))
 

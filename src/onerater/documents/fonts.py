@@ -8,14 +8,27 @@ from importlib.resources import files
 from pathlib import Path
 
 import regex  # type: ignore[import-untyped]
+import typst
 from fontTools.ttLib import TTFont  # type: ignore[import-untyped]
 
-FONT_FOLDERS = [Path(str(files(name))) for name in ("manimgx_fonts", "noto_cjk_sans_jp_regular")]
+_FOLDERS = [Path(str(files(name))) for name in ("manimgx_fonts", "noto_cjk_sans_jp_regular")]
 
 # Joiners shape Persian and emoji. Other invisible characters could only reorder or hide text.
 _JOINERS = "\u200c\u200d"
 _INVISIBLE = regex.compile(rf"(?![{_JOINERS}])\p{{Default_Ignorable_Code_Point}}")
 _GRAPHEME = regex.compile(r"\X")
+
+
+@cache
+def typst_fonts() -> typst.Fonts:
+    return typst.Fonts(
+        include_system_fonts=False, include_embedded_fonts=False, font_paths=_FOLDERS
+    )
+
+
+def font_families() -> list[str]:
+    """All are named, because Typst's own fallback looks only at a grapheme's first character."""
+    return sorted(typst_fonts().families(), key=lambda family: (family != "Noto Sans", family))
 
 
 def printable(text: str) -> str:
@@ -44,7 +57,7 @@ def _in_one_font(text: str) -> bool:
 @cache
 def _characters_by_font() -> list[frozenset[int]]:
     found = []
-    for path in (path for folder in FONT_FOLDERS for path in folder.glob("*.[ot]tf")):
+    for path in (path for folder in _FOLDERS for path in folder.glob("*.[ot]tf")):
         with TTFont(path, lazy=True) as font:
             # Some fonts map control characters to a blank glyph.
             found.append(frozenset(code for code in font.getBestCmap() if code >= ord(" ")))

@@ -71,7 +71,7 @@ def _facts(document: Document) -> Rows:
     period = service_period(document)
     credited = document.credited_invoice_number
     if credited and document.credited_invoice_date:
-        credited += f" of {_day(document.credited_invoice_date)}"
+        credited += f"\nof {_day(document.credited_invoice_date)}"
     return _filled(
         [
             ("Issue date", _day(document.issue_date)),

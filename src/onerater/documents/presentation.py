@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 from datetime import date
-from decimal import ROUND_HALF_UP, Decimal
-
-from iso4217 import Currency
+from decimal import Decimal
 
 from onerater.documents.model import Document, DocumentLine
 from onerater.errors import InvalidInputError
+from onerater.rating.money import EXACT, places, round_money
 
 _DEFAULT_TAX_NOTES = {
     "reverse_charge": "Reverse charge: the customer accounts for the VAT.",
@@ -37,7 +36,7 @@ def as_presented(document: Document) -> Document:
 def _presented_line(line: DocumentLine, document: Document) -> DocumentLine:
     is_credit_note = document.kind == "credit_note"
     amount = -line.amount if is_credit_note else line.amount
-    unit_price = _price_that_explains(line, currency_decimals(document.currency))
+    unit_price = _price_that_explains(line, document.currency)
     quantity = line.quantity
     if amount and (is_credit_note or unit_price is not None):
         # EN 16931 has no negative prices, so the quantity carries the sign.
@@ -45,12 +44,12 @@ def _presented_line(line: DocumentLine, document: Document) -> DocumentLine:
     return replace(line, quantity=quantity, unit_price=unit_price, amount=amount)
 
 
-def _price_that_explains(line: DocumentLine, decimals: int) -> Decimal | None:
+def _price_that_explains(line: DocumentLine, currency: str) -> Decimal | None:
     """A price is stated only if a reader who multiplies it by the quantity gets the amount."""
     if line.unit_price is None:
         return None
-    product = (line.quantity * line.unit_price).quantize(Decimal(10) ** -decimals, ROUND_HALF_UP)
-    return abs(line.unit_price) if abs(product) == abs(line.amount) else None
+    product = round_money(EXACT.multiply(line.quantity, line.unit_price), currency)
+    return line.unit_price.copy_abs() if abs(product) == abs(line.amount) else None
 
 
 def _refuse_unless_it_adds_up(document: Document) -> None:
@@ -90,14 +89,10 @@ def tax_note(document: Document) -> str | None:
 
 def money_text(amount: Decimal, currency: str, *, separator: str = "") -> str:
     """The currency's decimals, and more only where a price is finer than its smallest coin."""
-    return decimal_text(amount, currency_decimals(currency), separator=separator)
+    return decimal_text(amount, places(currency), separator=separator)
 
 
 def decimal_text(number: Decimal, decimals_min: int = 0, *, separator: str = "") -> str:
     """Every significant digit, with no exponent and no negative zero."""
     whole, _, fraction = format(number, f"z{separator}f").partition(".")
     return f"{whole}.{fraction.rstrip('0').ljust(decimals_min, '0')}".removesuffix(".")
-
-
-def currency_decimals(currency: str) -> int:
-    return int(Currency(currency).exponent or 0)

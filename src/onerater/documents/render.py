@@ -9,7 +9,7 @@ import typst
 from facturx import generate_from_binary  # type: ignore[import-untyped]
 
 from onerater.documents.einvoice import invoice_xml
-from onerater.documents.fonts import FONT_FOLDERS, printable
+from onerater.documents.fonts import font_families, printable, typst_fonts
 from onerater.documents.model import Document
 from onerater.documents.page import page_content, title
 
@@ -24,7 +24,7 @@ def render_pdf(document: Document) -> bytes:
 
     The bytes differ from call to call, so keep the copy that was issued.
     """
-    inputs = {"document": json.dumps(page_content(document))}
+    inputs = {"document": json.dumps(page_content(document)), "fonts": json.dumps(font_families())}
     with _compiler_lock:
         pdf = _compiler().compile(
             format="pdf", sys_inputs=inputs, pdf_standards="a-3b", pdf_tags=False
@@ -49,7 +49,4 @@ def render_pdf(document: Document) -> bytes:
 
 @cache
 def _compiler() -> typst.Compiler:
-    fonts = typst.Fonts(
-        include_system_fonts=False, include_embedded_fonts=False, font_paths=FONT_FOLDERS
-    )
-    return typst.Compiler(_TEMPLATE, font_paths=fonts)
+    return typst.Compiler(_TEMPLATE, font_paths=typst_fonts())

@@ -1,5 +1,6 @@
 // Every value arrives as a JSON string, which Typst never reads as markup.
 #let data = json(bytes(sys.inputs.document))
+#let fonts = json(bytes(sys.inputs.fonts))
 
 #let ink = rgb("#16202e")
 #let muted = rgb("#5d6878")
@@ -10,12 +11,18 @@
 #let caption(body) = text(size: 7pt, weight: 600, tracking: 0.06em, fill: muted, upper(body))
 
 // A word wider than its column may break anywhere, instead of running over its neighbour.
-#let wrapped(words) = if words.contains(regex("\S{14}")) {
+#let fitted(words) = if words.contains(regex("\S{14}")) {
   layout(column => words
     .split(" ")
     .map(word => if measure(word).width > column.width { word.clusters().join(box()) } else { word })
     .join(" "))
 } else { words }
+
+// Text that starts in a right-to-left script keeps its numbers and punctuation in that order.
+#let right-to-left = regex("^\P{L}*[\p{Arabic}\p{Hebrew}]")
+#let wrapped(words) = if words.contains(right-to-left) {
+  align(left, text(dir: rtl, fitted(words)))
+} else { fitted(words) }
 
 #let party(label, who) = {
   set block(spacing: 0.62em)
@@ -26,8 +33,8 @@
   for row in who.contact { block(text(fill: muted, wrapped(row))) }
 }
 
-#let labelled(rows, label-width) = grid(
-  columns: (label-width, 1fr),
+#let labelled(rows) = grid(
+  columns: (28mm, 1fr),
   row-gutter: 0.8em,
   ..rows.map(((label, value)) => (text(fill: muted, label), wrapped(value))).flatten(),
 )
@@ -38,7 +45,7 @@
   author: data.seller.name,
   date: datetime(year: year, month: month, day: day),
 )
-#set text(font: "Noto Sans", size: 9pt, fill: ink, lang: "en", number-width: "tabular")
+#set text(font: fonts, size: 9pt, fill: ink, lang: "en", number-width: "tabular")
 #set par(leading: 0.62em)
 #set page(
   paper: "a4",
@@ -78,7 +85,13 @@
 )
 
 #v(4mm)
-#block(width: 100%, fill: tint, radius: 4pt, inset: 12pt, labelled(data.facts, 28mm))
+#block(width: 100%, fill: tint, radius: 4pt, inset: 12pt, grid(
+  columns: (22mm, 44mm) + (1fr,) * (data.facts.len() - 2),
+  column-gutter: 4mm,
+  row-gutter: 0.8em,
+  ..data.facts.map(((label, _)) => caption(label)),
+  ..data.facts.map(((_, value)) => wrapped(value)),
+))
 
 #v(3mm)
 #table(
@@ -128,7 +141,7 @@
     column-gutter: 6mm,
     {
       block(below: 1.2em, text(size: 10pt, weight: 600, fill: accent)[Pay by bank transfer])
-      labelled(data.payment, 28mm)
+      labelled(data.payment)
       text(size: 7.5pt, fill: muted)[Please quote the reference, so that we can match your payment.]
     },
     if data.payment_code != none {
