@@ -112,16 +112,33 @@ def column_key(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def without_trailing_blanks(cells: list[str]) -> list[str]:
-    width = max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
-    return cells[:width]
+class Shape:
+    """Fits rows to a header, and refuses those whose cells have slipped out of their columns."""
 
+    def __init__(self, header: list[str], separator: str) -> None:
+        self._separator = separator
+        self._width = len(header)
+        self._unnamed = [at for at, name in enumerate(header) if not name]
+        self._cells_max: int | None = None
 
-def too_many_cells(line: int, cell: str, separator: str) -> InvalidInputError:
-    return InvalidInputError(
-        f"Line {line} has too many cells: {cell[:60]!r} is under no column name."
-        f" Put quotes around any cell that contains {separator!r}, or name the column."
-    )
+    def fit(self, line: int, cells: list[str]) -> list[str]:
+        width = self._width
+        if self._cells_max is None:
+            # Some programs end every row but the header with a separator.
+            self._cells_max = max(width, len(cells))
+        if len(cells) == width and not self._unnamed:
+            return cells
+        cells = cells + [""] * (width - len(cells))
+        if (
+            len(cells) > self._cells_max
+            or any(cells[width:])
+            or any(cells[at] for at in self._unnamed)
+        ):
+            raise InvalidInputError(
+                f"Line {line} has too many cells. Put quotes around any cell that contains"
+                f" {self._separator!r}, and give every column a name."
+            )
+        return cells[:width]
 
 
 def _split(line: str, separator: str) -> list[str]:

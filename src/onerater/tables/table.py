@@ -12,12 +12,7 @@ from typing import BinaryIO, NamedTuple
 from onerater.errors import InvalidInputError
 from onerater.tables.dates import DateOrder, DateReader
 from onerater.tables.numbers import DecimalMark, NumberReader
-from onerater.tables.records import (
-    RecordFile,
-    column_key,
-    too_many_cells,
-    without_trailing_blanks,
-)
+from onerater.tables.records import RecordFile, Shape, column_key
 
 _MISSPELLING_LIKENESS_MIN = 0.75
 
@@ -66,7 +61,6 @@ class Table:
         self._keys = [column_key(cell) for cell in header]
         self._blank = dict.fromkeys(names.values(), "")
         self._positions = {names[key]: at for at, key in enumerate(self._keys) if key in names}
-        self._unnamed = [at for at, cell in enumerate(header) if not cell]
         self.columns = tuple(self._positions)
         self.unknown_columns = tuple(
             cell for cell in header if cell and column_key(cell) not in names
@@ -74,14 +68,13 @@ class Table:
         self._check_header(required)
 
     def __iter__(self) -> Iterator[Row]:
-        width, positions = len(self._keys), tuple(self._positions.items())
+        shape, positions = Shape(self._header, self.separator), tuple(self._positions.items())
         probe = positions[0][1]
         # Looking at one cell keeps the check for a repeated header cheap.
         header_cells = {*self._keys, *map(str.casefold, (*self._header, *self.columns))}
         with closing(self._file.records(self.separator, self.header_line)) as records:
             for line, cells in records:
-                if len(cells) != width or self._unnamed:
-                    cells = self._fit(line, cells)
+                cells = shape.fit(line, cells)
                 if cells[probe].casefold() in header_cells and self._repeats_header(line, cells):
                     continue
                 named = self._blank.copy()
@@ -104,14 +97,6 @@ class Table:
 
     def _values(self, columns: Sequence[str]) -> Iterator[tuple[int, str]]:
         return ((line, cells[column]) for line, cells in self for column in columns)
-
-    def _fit(self, line: int, cells: list[str]) -> list[str]:
-        width = len(self._keys)
-        cells += [""] * (width - len(cells))
-        for at in (*self._unnamed, *range(width, len(cells))):
-            if cells[at]:
-                raise too_many_cells(line, cells[at], self.separator)
-        return cells[:width]
 
     def _repeats_header(self, line: int, cells: list[str]) -> bool:
         keys = [column_key(cell) for cell in cells]
@@ -157,4 +142,4 @@ def _find_header(file: RecordFile, names: dict[str, str]) -> tuple[str, int, lis
         raise InvalidInputError(
             f"No header was found. Add a row of column names: {', '.join(names.values())}."
         )
-    return best[3], -best[1], without_trailing_blanks(best[4])
+    return best[3], -best[1], best[4]

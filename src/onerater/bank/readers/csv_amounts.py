@@ -1,0 +1,95 @@
+"""The money in a CSV row, however its bank shows the direction."""
+
+from decimal import Decimal
+from functools import cached_property
+
+from onerater.bank.readers.csv_layout import Layout
+from onerater.bank.readers.csv_mapping import MINOR_DIGITS, CsvMapping
+from onerater.errors import InvalidInputError
+from onerater.tables import NumberReader
+from onerater.tables.records import Record
+
+_AMOUNT_MAX = Decimal(10) ** 15
+
+
+class Amounts:
+    def __init__(self, layout: Layout, mapping: CsvMapping, rows: list[Record]) -> None:
+        self._mapping = mapping
+        self._rows = rows
+        columns = (mapping.amount_column, mapping.credit_column, mapping.debit_column)
+        self._positions = [layout.position(column) for column in columns if column is not None]
+        self._direction_at, self._balance_at = (
+            None if column is None else layout.position(column)
+            for column in (mapping.direction_column, mapping.balance_column)
+        )
+        self._signs = {value.casefold(): 1 for value in mapping.credit_values}
+        self._signs |= {value.casefold(): -1 for value in mapping.debit_values}
+        evidence = [at for at in (*self._positions, self._balance_at) if at is not None]
+        self._numbers = NumberReader(
+            lambda: ((line, cells[at]) for line, cells in rows for at in evidence),
+            mapping.decimal_mark,
+        )
+
+    def written(self, cells: list[str]) -> list[str]:
+        """The row's amount cells that are not blank."""
+        return [cells[at] for at in self._positions if at < len(cells) and cells[at].strip("-")]
+
+    def amount(self, line: int, cells: list[str], currency: str) -> Decimal:
+        """Signed, with money in positive."""
+        amount = self._signed(line, cells)
+        if abs(amount) >= _AMOUNT_MAX or amount != round(amount, MINOR_DIGITS[currency]):
+            raise InvalidInputError(
+                f"Line {line}: {amount} is not an amount of {currency}."
+                " Check the mapping's amount column and decimal mark."
+            )
+        return amount
+
+    def balance(self, line: int, cells: list[str]) -> Decimal | None:
+        if self._balance_at is None or not cells[self._balance_at]:
+            return None
+        return self._number(line, cells[self._balance_at])
+
+    def _signed(self, line: int, cells: list[str]) -> Decimal:
+        if self._mapping.amount_column is None:
+            credit, debit = (self._number(line, cells[at]) for at in self._positions)
+            if credit and debit:
+                raise InvalidInputError(
+                    f"Line {line} has both a debit and a credit. Check the row and the mapping."
+                )
+            return credit or (debit if self._debits_are_negative else -debit)
+        amount = self._number(line, cells[self._positions[0]])
+        if self._direction_at is None:
+            return amount
+        sign = self._signs.get(cells[self._direction_at].casefold())
+        if sign is None or (sign > 0 > amount):
+            raise InvalidInputError(
+                f"Line {line}: {cells[self._direction_at][:60]!r} does not say which way {amount}"
+                " went. Check the mapping's credit_values and debit_values."
+            )
+        return abs(amount) * sign
+
+    def _number(self, line: int, text: str) -> Decimal:
+        if not text.strip("-"):
+            return Decimal(0)
+        if text[-2:].upper() == "CR":
+            return self._numbers.read(text[:-2].strip(), line)
+        if text[-2:].upper() == "DR" and not text[-3:-2].isalpha():
+            return -abs(self._numbers.read(text[:-2].strip(), line))
+        return self._numbers.read(text, line)
+
+    @cached_property
+    def _debits_are_negative(self) -> bool:
+        if self._mapping.debits_are_negative is not None:
+            return self._mapping.debits_are_negative
+        at = self._positions[1]
+        lines = {
+            debit < 0: line
+            for line, cells in self._rows
+            if (debit := self._number(line, cells[at]))
+        }
+        if len(lines) > 1:
+            raise InvalidInputError(
+                f"The debit is negative on line {lines[True]} and positive on line {lines[False]}."
+                " Set debits_are_negative in the mapping to say which one is money out."
+            )
+        return True in lines

@@ -1,0 +1,178 @@
+"""A bank's CSV, read with a mapping."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import pairwise
+
+from onerater.bank.readers.csv_amounts import Amounts
+from onerater.bank.readers.csv_layout import Layout, find_layout
+from onerater.bank.readers.csv_mapping import MINOR_DIGITS, CsvMapping
+from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
+from onerater.errors import InvalidInputError
+from onerater.tables import DateReader
+from onerater.tables.dates import looks_like_date
+from onerater.tables.numbers import looks_like_number
+from onerater.tables.records import EncodingError, Record
+
+_BALANCE_LABEL = re.compile(
+    r"(opening|closing|beginning|ending|starting) balance( as of [\d/.-]+)?"
+    r"|balance (brought|carried) forward|(anfangs|end|schluss|begin|eind)saldo"
+    r"|(ancien|nouveau) solde|solde (initial|final)",
+    re.IGNORECASE,
+)
+_SUMMARY_LABEL = re.compile(
+    r"((sub|grand )?total\w*|totaal|sum|summe|gesamt\w*|saldo|solde|balance|kontostand)"
+    r"( (debits?|credits?|amount|vom|am|per|au))?[\d\W]*",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[^\W\d]{4}")
+_SOME_DATE = re.compile(r"\d[-./]\d\d?[-./]\d")
+
+_Balanced = tuple[Entry, Decimal | None]
+
+
+def read_csv(data: bytes, mapping: CsvMapping) -> list[Statement]:
+    """One statement for each currency in the file."""
+    names = [column for column in mapping.columns() if isinstance(column, str)]
+    try:
+        reader = _Reader(find_layout(data, mapping.encoding, names), mapping)
+    except EncodingError as error:
+        raise EncodingError(
+            f"The file is not {mapping.encoding} text. Set the mapping's encoding;"
+            " many banks use cp1252."
+        ) from error
+    by_currency: dict[str | None, list[_Balanced]] = defaultdict(list)
+    for entry, balance in reader.entries():
+        by_currency[entry.currency].append((entry, balance))
+    statements: list[Statement] = []
+    for currency, rows in (by_currency or {mapping.currency: []}).items():
+        opening, closing = _opening_and_closing(rows)
+        statements.append(
+            Statement(
+                format="csv",
+                account=mapping.account,
+                currency=currency,
+                opening=opening,
+                closing=closing,
+                entries=tuple(entry for entry, _ in rows),
+                not_booked=0 if statements else reader.not_booked,
+            )
+        )
+    return statements
+
+
+class _Reader:
+    def __init__(self, layout: Layout, mapping: CsvMapping) -> None:
+        self._mapping = mapping
+        self._at = {column: layout.position(column) for column in mapping.columns()}
+        self._date_at = self._at[mapping.date_column]
+        self._booked = {"", *map(str.casefold, mapping.booked_values)}
+        self._pending = set(map(str.casefold, mapping.pending_values))
+        self._rows: list[Record] = []
+        self._continuations: dict[int, list[str]] = defaultdict(list)
+        self._amounts = Amounts(layout, mapping, self._rows)
+        self.not_booked = 0
+        self._check_nothing_is_above(layout)
+        self._sort_out(layout)
+
+    def entries(self) -> Iterator[_Balanced]:
+        mapping = self._mapping
+        dates = DateReader(
+            lambda: ((line, cells[self._date_at]) for line, cells in self._rows), mapping.date_order
+        )
+        for line, cells in self._rows:
+            currency = compact(self._cell(cells, mapping.currency_column)) or mapping.currency or ""
+            if currency not in MINOR_DIGITS:
+                raise InvalidInputError(
+                    f"Line {line}: {currency[:60]!r} is not a currency code like EUR."
+                    " Check the mapping's currency column."
+                )
+            reference = unless_placeholder(self._cell(cells, mapping.reference_column))
+            entry = Entry(
+                booking_date=dates.read_day(cells[self._date_at], line),
+                amount=self._amounts.amount(line, cells, currency),
+                currency=currency,
+                counterparty=joined(self._cell(cells, mapping.counterparty_column)),
+                counterparty_iban=compact(self._cell(cells, mapping.counterparty_iban_column)),
+                text=joined(self._text(cells), *self._continuations.get(line, ())),
+                references=(reference,) if reference else (),
+                bank_reference=unless_placeholder(self._cell(cells, mapping.bank_reference_column)),
+            )
+            yield entry, self._amounts.balance(line, cells)
+
+    def _sort_out(self, layout: Layout) -> None:
+        """Keep the booked rows. A row that may be money is never passed over in silence."""
+        continued = None
+        for line, cells in layout.rows():
+            has_amount = bool(self._amounts.written(cells))
+            if not has_amount and not cells[self._date_at] and continued and self._text(cells):
+                self._continuations[continued].append(self._text(cells))
+                continue
+            continued = None
+            if self._is_summary(cells, has_amount):
+                continue
+            status = self._cell(cells, self._mapping.status_column).casefold()
+            if status in self._pending or cells[self._date_at].casefold() in self._pending:
+                self.not_booked += 1
+            elif has_amount and status in self._booked:
+                self._rows.append((line, cells))
+                continued = line
+            elif has_amount:
+                raise InvalidInputError(
+                    f"Line {line}: the status {status[:60]!r} is unknown."
+                    " Add it to the mapping's booked_values or pending_values."
+                )
+            elif looks_like_date(cells[self._date_at]) or (
+                self._rows and any(map(_SOME_DATE.search, cells))
+            ):
+                raise InvalidInputError(
+                    f"Line {line} has a date but no amount. Correct or remove it, or check the"
+                    " mapping's amount columns."
+                )
+
+    def _is_summary(self, cells: list[str], has_amount: bool) -> bool:
+        if has_amount and looks_like_date(cells[self._date_at]):
+            # A payer may write "closing balance" too, but a payment's row says more than that.
+            words = [cell for cell in cells if _WORD.search(cell)]
+            return len(words) == 1 and bool(_BALANCE_LABEL.fullmatch(words[0]))
+        return any(
+            _SUMMARY_LABEL.fullmatch(cell) or _BALANCE_LABEL.fullmatch(cell) for cell in cells
+        )
+
+    def _check_nothing_is_above(self, layout: Layout) -> None:
+        for line, cells in layout.above:
+            if (
+                len(cells) >= layout.width
+                and looks_like_date(cells[self._date_at])
+                and any(map(looks_like_number, self._amounts.written(cells)))
+            ):
+                raise InvalidInputError(
+                    f"Line {line} looks like an entry but is above the header on line"
+                    f" {layout.header_line}. Move the header to the top."
+                )
+
+    def _text(self, cells: list[str]) -> str:
+        return joined(*(cells[self._at[column]] for column in self._mapping.text_columns))
+
+    def _cell(self, cells: list[str], column: str | int | None) -> str:
+        return "" if column is None else cells[self._at[column]]
+
+
+def _opening_and_closing(rows: list[_Balanced]) -> tuple[Decimal | None, Decimal | None]:
+    """From the running balance, whichever way round the bank lists its rows."""
+    if len(rows) < 2:
+        # An opening balance worked out from the only row would check nothing.
+        return None, rows[0][1] if rows else None
+
+    def fit(ordered: list[_Balanced]) -> tuple[int, bool]:
+        steps = sum(
+            before is not None and before + entry.amount == after
+            for (_, before), (entry, after) in pairwise(ordered)
+        )
+        return steps, ordered[0][0].booking_date <= ordered[-1][0].booking_date
+
+    oldest_first = max(rows, rows[::-1], key=fit)
+    first, after_first = oldest_first[0]
+    return None if after_first is None else after_first - first.amount, oldest_first[-1][1]

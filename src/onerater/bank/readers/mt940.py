@@ -1,0 +1,165 @@
+"""SWIFT MT940.
+
+The mt-940 library reads each :61: line. The file is divided into fields here, as the library
+gives a statement's closing :86: to its last entry and takes a wrapped time of day for a tag.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import charset_normalizer
+import mt940
+
+from onerater.bank.readers.mt940_text import describe
+from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
+from onerater.errors import InvalidInputError
+
+_TAG = re.compile(r"(?:.{0,300}\{4:)?\s{0,9}:(\d\d|NS)[A-Z]?:")
+_BALANCE = re.compile(r"([CD]) ?\d{6} ?([A-Z]{3})? ?(\d{1,18}(?:[,.]\d{0,9})?)(?![\d,.])", re.I)
+_AMOUNT_WITH_POINT = re.compile(r"^([\d ]{6,10}R?[CD][A-Z]?\d+)\.", re.IGNORECASE)
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_TAGS_BETWEEN_BALANCES = {"60", "61", "62", "86", "NS"}
+
+# This variant takes references of any length.
+_STATEMENT_LINE = mt940.tags.StatementGLS()
+_CONTEXT = mt940.models.Transactions(options=mt940.Options.all())
+
+
+@dataclass
+class _Field:
+    tag: str
+    line: int
+    lines: list[str]
+
+
+@dataclass
+class _Page:
+    account: str
+    identifier: str
+    opening: _Field
+    movements: list[tuple[_Field, list[_Field]]] = field(default_factory=list)
+
+
+def read_mt940(data: bytes) -> Iterator[Statement]:
+    # MT940 declares no encoding, and banks send all three.
+    text = str(
+        charset_normalizer.from_bytes(
+            data, cp_isolation=["utf_8", "cp1252", "latin_1"], threshold=100
+        ).best()
+    )
+    heading = {"20": "", "25": "", "28": ""}
+    page, pages = None, 0
+    for each in _fields(text):
+        if each.tag in heading:
+            heading[each.tag] = next(filter(str.strip, each.lines), "")
+        elif each.tag == "60" and page is None:
+            page = _Page(heading["25"], joined(heading["20"], heading["28"]), each)
+        elif page is None:
+            if each.tag in ("61", "62"):
+                raise InvalidInputError(
+                    f"Line {each.line}: no opening balance (:60F:) comes before it."
+                    " Download the whole MT940 statement; an MT942 interim report is not read."
+                )
+        elif each.tag == "60":
+            break
+        elif each.tag == "61":
+            page.movements.append((each, []))
+        elif each.tag == "62":
+            yield _statement(page, each)
+            page, pages = None, pages + 1
+        elif page.movements:
+            page.movements[-1][1].append(each)
+    if page is not None or not pages:
+        raise InvalidInputError(
+            f"The statement at line {page.opening.line if page else 1} has no closing balance"
+            " (:62F:), so it may be cut short. Download it again."
+        )
+
+
+def _fields(text: str) -> list[_Field]:
+    fields = [_Field("", 0, [])]
+    between_balances = False
+    for number, line in enumerate(re.split(r"\r*\n|\r", _CONTROL_CHARACTERS.sub("", text)), 1):
+        match = _TAG.match(line) if not between_balances or line.lstrip()[:1] == ":" else None
+        if match and (not between_balances or match[1] in _TAGS_BETWEEN_BALANCES):
+            fields.append(_Field(match[1], number, [line[match.end() :]]))
+            between_balances = match[1] == "60" or (between_balances and match[1] != "62")
+        elif line.strip():
+            fields[-1].lines.append(line)
+    return fields
+
+
+def _statement(page: _Page, closing_field: _Field) -> Statement:
+    currency, opening = _balance(page.opening)
+    closing_currency, closing = _balance(closing_field)
+    currency = currency or closing_currency
+    # Some banks write the currency after the account number.
+    account = compact(page.account).removesuffix(currency).strip("/")
+    if not account or not currency:
+        raise _damaged(page.opening, "a balance with a currency, below an account (:25:)")
+    return Statement(
+        format="mt940",
+        account=account,
+        currency=currency,
+        opening=opening,
+        closing=closing,
+        entries=tuple(_entry(movement, notes, currency) for movement, notes in page.movements),
+        identifier=page.identifier,
+    )
+
+
+def _balance(balance: _Field) -> tuple[str, Decimal]:
+    match = _BALANCE.match(balance.lines[0].strip())
+    if match is None:
+        raise _damaged(balance, "a balance")
+    amount = Decimal(match[3].replace(",", "."))
+    return (match[2] or "").upper(), -amount if match[1].upper() == "D" else amount
+
+
+def _entry(movement: _Field, notes: list[_Field], currency: str) -> Entry:
+    parsed = _parse(movement)
+    day = parsed.get("entry_date") or parsed["date"]
+    description = describe([note.lines for note in notes], parsed["extra_details"] or "")
+    own_reference = unless_placeholder(parsed["customer_reference"] or "")
+    if own_reference.rstrip("+") in ("EREF", "KREF", "MARF", "PREF"):
+        own_reference = ""  # It only points to a code word in :86:.
+    return Entry(
+        booking_date=date(day.year, day.month, day.day),
+        amount=parsed["amount"].amount,
+        currency=currency,
+        counterparty=joined(description.counterparty),
+        counterparty_iban=description.iban,
+        text=joined(description.remittance, description.notes, own_reference),
+        remittance=joined(description.remittance),
+        references=description.references,
+        end_to_end_id=unless_placeholder(description.end_to_end_id),
+        bank_reference=unless_placeholder(parsed["bank_reference"] or ""),
+        is_reversal=parsed["status"].upper().startswith("R"),
+        is_return=description.is_return or parsed["id"] == "NRTI",
+    )
+
+
+def _parse(movement: _Field) -> dict[str, Any]:
+    first = _AMOUNT_WITH_POINT.sub(r"\1,", movement.lines[0].strip())
+    match = _STATEMENT_LINE.re.match(f"{first}\n{joined(*movement.lines[1:])}".strip())
+    # Without a type code after it, the amount may have been matched only in part.
+    if match is None or (match["id"] is None and match["customer_reference"]):
+        raise _damaged(movement, "an entry")
+    try:
+        parts = mt940.processors.date_fixup_pre_processor(
+            _CONTEXT, _STATEMENT_LINE, match.groupdict()
+        )
+        return _STATEMENT_LINE(_CONTEXT, parts)
+    except (ValueError, ArithmeticError) as error:
+        raise _damaged(movement, "an entry") from error
+
+
+def _damaged(damaged: _Field, expected: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"Line {damaged.line}: {damaged.lines[0][:60]!r} is not {expected}."
+        " Download the statement again."
+    )

@@ -1,0 +1,102 @@
+"""What every bank format is read into."""
+
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+from onerater.errors import TooLargeError
+
+FILE_BYTES_MAX = 50_000_000
+
+_PLACEHOLDERS = {"NOTPROVIDED", "NOT PROVIDED", "NONREF", "NOREF", "N/A", "-"}
+
+
+class Identity(NamedTuple):
+    fingerprint: str
+    occurrence: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One booking. Text that the bank does not give is ""."""
+
+    booking_date: date
+    amount: Decimal
+    """Money in is positive. A reversal has the sign of the way its own money moved."""
+    currency: str
+    counterparty: str = ""
+    counterparty_iban: str = ""
+    text: str = ""
+    """Everything written about the payment, by the payer or by the bank."""
+    remittance: str = ""
+    """The payer's part of `text`, where the format tells the two apart."""
+    references: tuple[str, ...] = ()
+    """Structured creditor references and invoice numbers."""
+    end_to_end_id: str = ""
+    bank_reference: str = ""
+    is_reversal: bool = False
+    """The bank undoes an earlier booking."""
+    is_return: bool = False
+    """A payment came back: ours if the amount is positive, a customer's if it is negative."""
+    details: tuple["Entry", ...] = ()
+    """The parts of a batch, only if they are in the entry's currency and add up to it."""
+    fingerprint: str = ""
+    occurrence: int = 1
+    """With `fingerprint`, the entry's identity across files; `identity.py` gives the rules."""
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.fingerprint, self.occurrence)
+
+    @property
+    def payments(self) -> tuple["Entry", ...]:
+        """What to match against invoices: the parts of a batch, or else the entry itself."""
+        return self.details or (self,)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Statement:
+    """The booked entries of one account, in the file's order."""
+
+    format: str
+    """camt.052, camt.053, camt.054, mt940 or csv."""
+    account: str
+    currency: str | None
+    opening: Decimal | None
+    closing: Decimal | None
+    entries: tuple[Entry, ...]
+    identifier: str = ""
+    """The bank's name or number for the statement."""
+    not_booked: int = 0
+    """How many pending or cancelled entries were left out."""
+
+    @property
+    def unexplained(self) -> Decimal | None:
+        """Closing less opening less the entries in that currency; None without both balances."""
+        if self.opening is None or self.closing is None:
+            return None
+        moved = sum(entry.amount for entry in self.entries if entry.currency == self.currency)
+        return self.closing - self.opening - moved
+
+
+def check_size(data: bytes) -> None:
+    if len(data) > FILE_BYTES_MAX:
+        raise TooLargeError(
+            f"The file is over the limit of {FILE_BYTES_MAX // 1_000_000} MB."
+            " Export a shorter period."
+        )
+
+
+def joined(*texts: str) -> str:
+    """The texts on one line, with single spaces."""
+    return " ".join(" ".join(texts).split())
+
+
+def compact(identifier: str) -> str:
+    """An account number or code in capitals and without spaces."""
+    return "".join(identifier.split()).upper()
+
+
+def unless_placeholder(reference: str) -> str:
+    return "" if reference.strip().upper() in _PLACEHOLDERS else reference.strip()
