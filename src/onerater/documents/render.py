@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import typst
-from facturx import generate_from_binary  # type: ignore[import-untyped]
+from facturx import generate_from_binary
 
 from onerater.documents.einvoice import invoice_xml
 from onerater.documents.fonts import font_families, printable, typst_fonts
