@@ -1,0 +1,27 @@
+"""The endpoints, a module for each group. Handlers refuse first and change things afterwards."""
+
+from . import (
+    account,
+    catalog,
+    checkout,
+    credits,
+    customers,
+    invoice_items,
+    invoices,
+    subscription_updates,
+    subscriptions,
+    test_clocks,
+)
+
+__all__ = [
+    "account",
+    "catalog",
+    "checkout",
+    "credits",
+    "customers",
+    "invoice_items",
+    "invoices",
+    "subscription_updates",
+    "subscriptions",
+    "test_clocks",
+]

@@ -1,0 +1,229 @@
+"""An invoice's life from draft to paid, and what that does to its subscription's status."""
+
+from copy import copy
+from functools import partial
+
+from . import payments
+from .records import Invoice, Plain, Subscription
+from .timeline import DAY, HOUR
+from .totals import invoice_total
+from .world import World
+
+UNDELIVERED_DRAFT_SECONDS = 72 * HOUR
+MINIMUM_CHARGES = {"gbp": 30}
+MINIMUM_CHARGE_DEFAULT = 50
+FINALIZATION_ERROR = {
+    "type": "invalid_request_error",
+    "code": "customer_tax_location_invalid",
+    "message": "The customer's location isn't recognized, so tax cannot be calculated.",
+}
+
+
+def announce_draft(world: World, invoice: Invoice) -> None:
+    """Send `invoice.created`; the draft's hour starts once every endpoint has accepted it."""
+    world.emit("invoice.created", invoice, on_accepted=partial(_start_hour, world, invoice))
+    if invoice.webhooks_delivered_at is None:
+        schedule_finalization(world, invoice)
+
+
+def _start_hour(world: World, invoice: Invoice) -> None:
+    invoice.webhooks_delivered_at = invoice.timeline.now
+    schedule_finalization(world, invoice)
+
+
+def schedule_finalization(world: World, invoice: Invoice) -> None:
+    if invoice.status == "draft" and invoice.auto_advance:
+        due = _finalization_time(world, invoice)
+        invoice.timeline.schedule(due, _finalize_if_due, world, invoice)
+
+
+def _finalization_time(world: World, invoice: Invoice) -> int:
+    if invoice.finalizes_at is not None:
+        return invoice.finalizes_at
+    if invoice.webhooks_delivered_at is None:
+        return invoice.created + UNDELIVERED_DRAFT_SECONDS
+    return invoice.webhooks_delivered_at + world.quirks.draft_seconds
+
+
+def _finalize_if_due(world: World, invoice: Invoice) -> None:
+    waiting = invoice.status == "draft" and invoice.auto_advance and not invoice.deleted
+    due = waiting and _finalization_time(world, invoice) <= invoice.timeline.now
+    if due and not revises_paid_invoice(world, invoice) and finalize(world, invoice):
+        collect(world, invoice)
+
+
+def revises_paid_invoice(world: World, invoice: Invoice) -> bool:
+    source = invoice["from_invoice"]
+    return bool(source) and world.get(Invoice, source["invoice"]).status == "paid"
+
+
+def finalize(world: World, invoice: Invoice, *, announce: bool = False) -> bool:
+    """Open the invoice, and settle it if nothing is to be charged. False if that fails.
+
+    With `announce`, nobody has heard of it yet, and its `invoice.created` shows it final.
+    """
+    if not world.failing_finalization.isdisjoint((invoice.id, invoice.customer.id)):
+        if announce:
+            announce_draft(world, invoice)
+        invoice.update(last_finalization_error=FINALIZATION_ERROR)
+        world.emit("invoice.finalization_failed", invoice)
+        return False
+    if invoice["last_finalization_error"]:
+        invoice.update(last_finalization_error=None)
+    if invoice["from_invoice"]:
+        void(world, world.get(Invoice, invoice["from_invoice"]["invoice"]))
+    customer, now = invoice.customer, invoice.timeline.now
+    customer.invoice_count += 1
+    invoice.number = f"{customer.id[-8:].upper()}-{customer.invoice_count:04}"
+    invoice.finalized_at = now
+    _apply_balance(world, invoice)
+    _set_status(world, invoice, "open")
+    if invoice.amount_due:
+        invoice.payment = payments.request_payment(world, invoice)
+    if not invoice.charges_card:
+        invoice.due_date = invoice.due_date or now + (invoice.days_until_due or 0) * DAY
+        invoice.timeline.schedule(invoice.due_date, _mark_overdue, world, invoice)
+    if announce:
+        announce_draft(world, invoice)
+    world.emit("invoice.finalized", invoice)
+    if not invoice.amount_due:
+        mark_paid(world, invoice)
+    return True
+
+
+def _apply_balance(world: World, invoice: Invoice) -> None:
+    """A credit, or a sum too small to charge, is carried in the customer's balance."""
+    customer = invoice.customer
+    owed = invoice_total(world.quirks, invoice) + customer.balance
+    chargeable = owed >= MINIMUM_CHARGES.get(invoice.currency, MINIMUM_CHARGE_DEFAULT)
+    invoice.starting_balance = customer.balance
+    invoice.amount_due = owed if chargeable else 0
+    invoice.ending_balance = customer.balance = owed - invoice.amount_due
+
+
+def schedule_charge(world: World, invoice: Invoice, at: int) -> None:
+    if invoice.status == "open" and invoice.auto_advance and invoice.charges_card:
+        invoice.next_payment_attempt = at
+        invoice.timeline.schedule(at, _collect_if_due, world, invoice, at)
+
+
+def _collect_if_due(world: World, invoice: Invoice, at: int) -> None:
+    if invoice.next_payment_attempt == at:
+        collect(world, invoice)
+
+
+def collect(world: World, invoice: Invoice) -> None:
+    """Stripe's own attempt to be paid, with its retries."""
+    subscription = invoice.subscription
+    invoice.next_payment_attempt = None
+    if invoice.status != "open" or not invoice.charges_card:
+        return
+    if subscription and subscription.status == "unpaid":
+        return
+    if pay(world, invoice, payments.card_for(world, invoice)):
+        return
+    first_invoice = subscription is not None and subscription.status == "incomplete"
+    waits = () if first_invoice else world.quirks.payment_retry_days
+    exhausted = invoice.attempt_count > len(waits)
+    if exhausted:
+        invoice.auto_advance = False
+    else:
+        retry_at = invoice.timeline.now + waits[invoice.attempt_count - 1] * DAY
+        schedule_charge(world, invoice, retry_at)
+    world.emit("invoice.payment_failed", invoice)
+    _fall_behind(world, invoice, world.quirks.after_failed_payments if exhausted else "past_due")
+
+
+def pay(world: World, invoice: Invoice, card: Plain | None) -> bool:
+    invoice.attempt_count += 1
+    paid = card is not None and payments.charge_card(world, invoice, card)
+    invoice.customer.delinquent = not paid
+    if paid:
+        invoice.amount_paid = invoice.amount_due
+        mark_paid(world, invoice)
+    return paid
+
+
+def mark_paid(world: World, invoice: Invoice) -> None:
+    invoice.paid_at = invoice.timeline.now
+    _close(world, invoice, "paid", "invoice.paid")
+    if not invoice["amount_paid_off_stripe"]:
+        world.emit("invoice.payment_succeeded", invoice)
+
+
+def void(world: World, invoice: Invoice) -> None:
+    if invoice.status == "void":
+        return
+    invoice.voided_at = invoice.timeline.now
+    invoice.customer.balance += invoice.starting_balance - (invoice.ending_balance or 0)
+    _close(world, invoice, "void", "invoice.voided")
+
+
+def mark_uncollectible(world: World, invoice: Invoice) -> None:
+    invoice.marked_uncollectible_at = invoice.timeline.now
+    _close(world, invoice, "uncollectible", "invoice.marked_uncollectible")
+
+
+def _close(world: World, invoice: Invoice, status: str, event_type: str) -> None:
+    _set_status(world, invoice, status)
+    stop_advancing(invoice)
+    if status != "uncollectible":
+        payments.cancel_payment(invoice)
+    world.emit(event_type, invoice)
+    subscription = invoice.subscription
+    if subscription is None or subscription.latest_invoice != invoice.id:
+        return
+    if subscription.status == "incomplete" and status == "void":
+        subscription.ended_at = invoice.timeline.now
+        set_subscription_status(world, subscription, "incomplete_expired")
+    elif subscription.status in ("incomplete", "past_due", "unpaid"):
+        set_subscription_status(world, subscription, "active")
+
+
+def stop_advancing(invoice: Invoice) -> None:
+    invoice.auto_advance = False
+    invoice.finalizes_at = invoice.next_payment_attempt = None
+
+
+def _set_status(world: World, invoice: Invoice, status: str) -> None:
+    world.refile(invoice, invoice.status, status)
+    invoice.status = status
+
+
+def _mark_overdue(world: World, invoice: Invoice) -> None:
+    if invoice.status == "open":
+        _fall_behind(world, invoice, "past_due")
+
+
+def _fall_behind(world: World, invoice: Invoice, status: str) -> None:
+    subscription = invoice.subscription
+    if subscription is None or invoice.billing_reason == "manual":
+        return
+    if subscription.status not in ("active", "past_due"):
+        return
+    if status == "canceled":
+        close_subscription(world, subscription, invoice.timeline.now, "payment_failed")
+    else:
+        set_subscription_status(world, subscription, status)
+
+
+def set_subscription_status(world: World, subscription: Subscription, status: str) -> None:
+    if subscription.status != status:
+        previous = copy(subscription)
+        subscription.status = status
+        world.emit("customer.subscription.updated", subscription, previous)
+
+
+def close_subscription(world: World, subscription: Subscription, at: int, reason: str) -> None:
+    """End a subscription. Its open and draft invoices are left where they stand."""
+    subscription.status = "canceled"
+    subscription.canceled_at = subscription.canceled_at or at
+    subscription.ended_at = at
+    details = {"comment": None, "feedback": None} | (subscription["cancellation_details"] or {})
+    subscription.update(cancellation_details=details | {"reason": reason})
+    world.emit("customer.subscription.deleted", subscription)
+    for invoice in world.filed("invoice", subscription.id):
+        if invoice.auto_advance and not invoice.deleted:
+            previous = copy(invoice)
+            stop_advancing(invoice)
+            world.emit("invoice.updated", invoice, previous)

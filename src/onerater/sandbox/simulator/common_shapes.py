@@ -1,0 +1,40 @@
+"""The pieces that many of Stripe's objects share."""
+
+from .records import Json, Plain, Record
+
+EMBEDDED_LINES_MAX = 10
+
+
+def envelope(record: Record) -> Json:
+    return {"id": record.id, "object": record.kind, "created": record.created, "livemode": False}
+
+
+def listing(data: list[Json], url: str, has_more: bool = False) -> Json:
+    return {"object": "list", "data": data, "has_more": has_more, "url": url}
+
+
+def plain_shape(record: Record) -> Json:
+    shape = envelope(record) | record.fields
+    if lines := shape.get("lines"):
+        url = f"/v1/{record.kind}s/{record.id}/lines"
+        shape["lines"] = listing(lines[:EMBEDDED_LINES_MAX], url, len(lines) > EMBEDDED_LINES_MAX)
+    elif lines is not None:
+        shape["lines"] = listing([], f"/v1/{record.kind}s/{record.id}/lines")
+    return shape
+
+
+def plan_shape(price: Plain) -> Json | None:
+    """The older name for a recurring price, which Stripe still sends beside it."""
+    if price["recurring"] is None:
+        return None
+    shared = ("active", "billing_scheme", "currency", "metadata", "nickname", "product")
+    return {
+        **envelope(price),
+        **{name: price[name] for name in shared},
+        **price["recurring"],
+        "object": "plan",
+        "amount": price["unit_amount"],
+        "amount_decimal": price["unit_amount_decimal"],
+        "tiers_mode": None,
+        "transform_usage": None,
+    }

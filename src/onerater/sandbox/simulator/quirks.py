@@ -1,0 +1,30 @@
+"""Account settings, and what Stripe's documentation leaves open. See docs/simulator.md."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quirks:
+    item_metadata_on_lines: bool = True
+    revision_keeps_item_ids: bool = False
+    invoice_created_when_paused: bool = True
+    empty_final_invoice: bool = False
+    final_invoice_is_draft: bool = True
+    final_invoice_reason: str = "subscription_cycle"
+    leftover_items_billed: bool = False
+    add_lines_atomic: bool = False
+    refused_add_lines_keeps_earlier: bool = False
+    not_editable_code_on_items: bool = True
+    uncollectible_can_be_voided: bool = True
+    unpaid_invoices_stay_draft: bool = True
+    round_lines_up: bool = False
+
+    draft_delay_seconds: int = 0
+    draft_seconds: int = 3600
+    charge_delay_seconds: int = 3600
+    first_webhook_retry_seconds: int = 300
+    upcoming_days: int = 7
+    payment_retry_days: tuple[int, ...] = (3, 5, 7)
+    after_failed_payments: Literal["unpaid", "canceled", "past_due"] = "unpaid"
+    automatic_tax_percent: int = 20

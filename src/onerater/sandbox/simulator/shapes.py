@@ -1,0 +1,194 @@
+"""Records as Stripe shows them, in the current API version or one from before Basil."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from . import invoice_shapes
+from .common_shapes import envelope, listing, plain_shape, plan_shape
+from .records import (
+    Customer,
+    Discount,
+    Event,
+    Invoice,
+    InvoiceItem,
+    Json,
+    Record,
+    Subscription,
+    SubscriptionItem,
+)
+from .world import World
+
+CURRENT_VERSION = "2026-12-16.endive"
+BASIL_DATE = "2025-03-31"
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+
+# Stripe names these in a reply by id, and gives the object on request.
+EXPANDABLE = frozenset(
+    """charge coupon customer default_payment_method default_source default_tax_rates discounts
+    invoice invoice_item items latest_charge latest_invoice latest_revision lines payment_intent
+    payment_method payments pending_setup_intent price product refund refunds schedule
+    setup_intent subscription tax_rate tax_rates test_clock""".split()  # noqa: SIM905
+)
+
+
+def render(world: World, record: Record, version: str = CURRENT_VERSION) -> Json:
+    legacy = version < BASIL_DATE
+    match record:
+        case Invoice():
+            return invoice_shapes.invoice_shape(world, record, legacy)
+        case InvoiceItem():
+            return invoice_shapes.item_shape(record, legacy)
+        case Subscription():
+            return _subscription_shape(record, legacy)
+        case Customer():
+            return _customer_shape(record)
+        case Discount():
+            source = {"type": "coupon", "coupon": record.coupon.id}
+            dates = {"start": record.created, "end": record.end}
+            return {"id": record.id, "object": "discount", "source": source} | dates | record.fields
+        case Event():
+            return event_shape(world, record, CURRENT_VERSION)
+    return plain_shape(record)
+
+
+def event_shape(world: World, event: Event, version: str) -> Json:
+    current = render(world, event.snapshot, version)
+    data = {"object": current}
+    if event.previous is not None:
+        previous = render(world, event.previous, version)
+        data["previous_attributes"] = {
+            name: value for name, value in previous.items() if current.get(name) != value
+        }
+    return envelope(event) | {
+        "api_version": version,
+        "data": data,
+        "pending_webhooks": event.unaccepted,
+        "request": event.request,
+        "type": event.type,
+    }
+
+
+def expand(world: World, value: object, path: Sequence[str], version: str) -> object:
+    """A copy of `value` with the ids along `path` replaced by their objects."""
+    if isinstance(value, list):
+        return [expand(world, element, path, version) for element in value]
+    if isinstance(value, str) and value in world.records:
+        record = world.records[value]
+        value = deleted_shape(record) if record.deleted else render(world, record, version)
+    if not path or not isinstance(value, dict):
+        return value
+    name = path[0]
+    if name == "payments" and value.get("object") == "invoice" and name not in value:
+        payments = [plain_shape(payment) for payment in world.filed("invoice_payment", value["id"])]
+        value = value | {name: listing(payments, "/v1/invoices/payments")}
+    if name not in value:
+        return value
+    return value | {name: expand(world, value[name], path[1:], version)}
+
+
+def deleted_shape(record: Record) -> Json:
+    return {"id": record.id, "object": record.kind, "deleted": True}
+
+
+def _customer_shape(customer: Customer) -> Json:
+    return {
+        **envelope(customer),
+        **dict.fromkeys(("address", "default_source", "description", "discount", "email")),
+        **dict.fromkeys(("name", "phone", "shipping")),
+        "balance": customer.balance,
+        "currency": customer.currency,
+        "delinquent": customer.delinquent,
+        "invoice_prefix": customer.id[-8:].upper(),
+        "invoice_settings": {
+            "custom_fields": None,
+            "default_payment_method": customer.default_payment_method,
+            "footer": None,
+            "rendering_options": None,
+        },
+        "metadata": {},
+        "next_invoice_sequence": customer.invoice_count + 1,
+        "preferred_locales": [],
+        "tax_exempt": "none",
+        "test_clock": customer.timeline.test_clock,
+        **customer.fields,
+    }
+
+
+_SUBSCRIPTION_CONSTANTS: Json = {
+    **dict.fromkeys(("application", "application_fee_percent", "billing_cycle_anchor_config")),
+    **dict.fromkeys(("billing_thresholds", "customer_account", "default_source", "description")),
+    **dict.fromkeys(("next_pending_invoice_item_invoice", "on_behalf_of", "pending_setup_intent")),
+    **dict.fromkeys(("pending_invoice_item_interval", "pending_update", "schedule")),
+    "transfer_data": None,
+    "cancellation_details": {"comment": None, "feedback": None, "reason": None},
+    "invoice_settings": {"account_tax_ids": None, "issuer": {"type": "self"}},
+    "metadata": {},
+    "payment_settings": {
+        "payment_method_options": None,
+        "payment_method_types": None,
+        "save_default_payment_method": "off",
+    },
+}
+
+
+def _subscription_shape(subscription: Subscription, legacy: bool) -> Json:
+    period = {
+        "current_period_start": subscription.period_start,
+        "current_period_end": subscription.period_end,
+    }
+    items = [
+        _subscription_item_shape(subscription, item, legacy) | ({} if legacy else period)
+        for item in subscription.items
+    ]
+    only_item = items[0] if len(items) == 1 else {}
+    url = f"/v1/subscription_items?subscription={subscription.id}"
+    mode = subscription.billing_mode
+    billing_mode = {
+        "type": mode,
+        "flexible": {"proration_discounts": "included"} if mode == "flexible" else None,
+        "updated_at": subscription.created,
+    }
+    return {
+        **envelope(subscription),
+        **_SUBSCRIPTION_CONSTANTS,
+        **invoice_shapes.collection_shape(subscription),
+        **(period | {"discount": None} if legacy else {"billing_mode": billing_mode}),
+        "billing_cycle_anchor": subscription.anchor,
+        "cancel_at": subscription.cancel_at,
+        "cancel_at_period_end": subscription.cancel_at_period_end,
+        "canceled_at": subscription.canceled_at,
+        "days_until_due": subscription.days_until_due,
+        "ended_at": subscription.ended_at,
+        "items": listing(items, url) | {"total_count": len(items)},
+        "latest_invoice": subscription.latest_invoice,
+        "pause_collection": subscription.pause_collection,
+        "plan": only_item.get("plan"),
+        "quantity": only_item.get("quantity"),
+        "start_date": subscription.start_date,
+        "trial_end": subscription.trial_end,
+        "trial_settings": {
+            "end_behavior": {"missing_payment_method": subscription.without_card_after_trial}
+        },
+        "trial_start": subscription.trial_start,
+        **subscription.fields,
+    }
+
+
+def _subscription_item_shape(
+    subscription: Subscription, item: SubscriptionItem, legacy: bool
+) -> Json:
+    return {
+        "id": item.id,
+        "object": "subscription_item",
+        "billing_thresholds": None,
+        "created": item.created,
+        "metadata": item.metadata,
+        "plan": plan_shape(item.price),
+        "price": plain_shape(item.price),
+        "subscription": subscription.id,
+        "tax_rates": [plain_shape(rate) for rate in item.tax_rates],
+        **({} if legacy else {"discounts": []}),
+        **({} if item.metered else {"quantity": item.quantity}),
+    }

@@ -1,0 +1,89 @@
+"""What Stripe charges and credits for a subscription's items."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from .records import Line, Subscription, SubscriptionItem
+from .timeline import cycle_containing
+from .totals import line_amount, nearest
+from .world import World
+
+
+def charge_lines(world: World, subscription: Subscription, start: int, end: int) -> list[Line]:
+    """Licensed items, in advance. Each item remembers its line, for later credits."""
+    licensed = [item for item in subscription.items if not item.metered]
+    return [charge_line(world, subscription, item, start, end) for item in licensed]
+
+
+def charge_line(
+    world: World, subscription: Subscription, item: SubscriptionItem, start: int, end: int
+) -> Line:
+    line = _line(world, subscription, item, item.quantity, start, end)
+    if subscription.status == "trialing":
+        line.amount, line.description = 0, f"Free trial for {line.description}"
+    elif (cycle := cycle_containing(subscription.anchor, item.interval, start)) != (start, end):
+        line.amount = nearest(Decimal(line.amount * (end - start)) / (cycle[1] - cycle[0]))
+        _make_proration(line, f"Remaining time on {line.description}")
+    item.billed = line
+    return line
+
+
+def credit_line(world: World, item: SubscriptionItem, start: int) -> Line | None:
+    """The unused part of what was really billed for an item."""
+    billed = item.billed
+    if billed is None or not billed.amount or start >= billed.end:
+        return None
+    start = max(start, billed.start)
+    unused = nearest(Decimal(billed.amount * (billed.end - start)) / (billed.end - billed.start))
+    item.billed = replace(billed, amount=billed.amount - unused, end=start)
+    credited = {"invoice": billed.invoice_id, "invoice_line_items": [billed.id]}
+    line = replace(billed, id=world.new_id("il"), amount=-unused, start=start, item_id=None)
+    line.credited = credited if billed.invoice_id else None
+    name = _product_name(world, item)
+    _make_proration(line, f"Unused time on {line.quantity} × {name}")
+    return line
+
+
+def metered_lines(world: World, subscription: Subscription, end: int) -> list[Line]:
+    """Metered items, in arrears, for the period that is ending."""
+    usage = 0 if subscription.status == "trialing" else subscription.metered_usage
+    subscription.metered_usage = 0
+    metered = [item for item in subscription.items if item.metered]
+    start = subscription.period_start
+    return [_line(world, subscription, item, usage, start, end) for item in metered]
+
+
+def _line(
+    world: World,
+    subscription: Subscription,
+    item: SubscriptionItem,
+    quantity: int,
+    start: int,
+    end: int,
+) -> Line:
+    unit_amount = Decimal(item.price["unit_amount_decimal"])
+    return Line(
+        id=world.new_id("il"),
+        amount=line_amount(world.quirks, unit_amount * quantity),
+        start=start,
+        end=end,
+        description=f"{quantity} × {_product_name(world, item)}",
+        metadata=subscription["metadata"] or {},
+        price=item.price,
+        unit_amount=unit_amount,
+        quantity=Decimal(quantity),
+        tax_rates=item.tax_rates,
+        subscription_id=subscription.id,
+        subscription_item_id=item.id,
+    )
+
+
+def _product_name(world: World, item: SubscriptionItem) -> str:
+    return str(world.records[item.price["product"]]["name"])
+
+
+def _make_proration(line: Line, description: str) -> None:
+    line.proration, line.discountable, line.unit_amount, line.metadata = True, False, None, {}
+    line.description = f"{description} after {datetime.fromtimestamp(line.start, UTC):%d %b %Y}"
