@@ -14,7 +14,7 @@ DecimalMark = Literal[".", ","]
 
 _CURRENCY_CODES = "|".join(sorted({currency.code for currency in Currency}))
 _CURRENCY = re.compile(rf"[A-Z]{{0,2}}\$|[€£¥₹₩₪₺₽₴₦฿]|{_CURRENCY_CODES}|[Kk]r\.?|Fr\.|zł|Kč|Ft")
-_PUNCTUATION = str.maketrans({"−": "-", "–": "-", "’": "'"})
+_PUNCTUATION = str.maketrans({"−": "-", "–": "-", "’": "'", "．": ".", "，": ",", "－": "-"})
 _AROUND_DIGITS = re.compile(r"(\D*?)([.,]?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d\d?)?)(\D*)")
 _SIGNS = {"#": "", "+#": "", "#+": "", "-#": "-", "#-": "-", "(#)": "-"}
 _PLAIN = re.compile(r"-?[0-9]{1,30}(\.(?:[0-9]{1,2}|[0-9]{4,30}))?")

@@ -14,6 +14,7 @@ from onerater.errors import InvalidInputError, TooLargeError
 SEPARATORS = ",;\t|"
 HEAD_LINES_MAX = 100
 LINE_CHARACTERS_MAX = 100_000
+COLUMNS_MAX = 500
 
 Record = tuple[int, list[str]]
 """A row's first line in the file, counted from 1, and its cells without their padding."""
@@ -82,6 +83,7 @@ class RecordFile:
                 if not line.isascii():
                     # Files joined end to end carry byte-order marks in the middle.
                     line = unicodedata.normalize("NFC", line.removeprefix("\ufeff"))
+                    line = line.replace("\N{NO-BREAK SPACE}", " ")
                 yield line
 
     @contextmanager
@@ -143,4 +145,5 @@ class Shape:
 
 def _split(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+    # Rows wider than this no longer fit their header, and are refused for that.
+    return [cell.strip() for cell in cells[:COLUMNS_MAX]]

@@ -4,8 +4,9 @@ from decimal import Decimal
 from functools import cached_property
 
 from onerater.bank.readers.csv_layout import Layout
-from onerater.bank.readers.csv_mapping import MINOR_DIGITS, CsvMapping
+from onerater.bank.readers.csv_mapping import CsvMapping
 from onerater.errors import InvalidInputError
+from onerater.rating.money import round_money
 from onerater.tables import NumberReader
 from onerater.tables.records import Record
 
@@ -37,7 +38,7 @@ class Amounts:
     def amount(self, line: int, cells: list[str], currency: str) -> Decimal:
         """Signed, with money in positive."""
         amount = self._signed(line, cells)
-        if abs(amount) >= _AMOUNT_MAX or amount != round(amount, MINOR_DIGITS[currency]):
+        if abs(amount) >= _AMOUNT_MAX or amount != round_money(amount, currency):
             raise InvalidInputError(
                 f"Line {line}: {amount} is not an amount of {currency}."
                 " Check the mapping's amount column and decimal mark."

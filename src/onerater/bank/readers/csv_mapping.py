@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 
 from iso4217 import Currency
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     StrictInt,
+    StringConstraints,
     field_validator,
     model_validator,
 )
@@ -21,7 +21,7 @@ Column = Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(min_length=1)]
 
 Encoding = Literal["utf-8", "cp1252", "latin-1", "cp1250", "cp1251", "iso-8859-2", "utf-16"]
 
-MINOR_DIGITS = {currency.code: currency.exponent or 0 for currency in Currency}
+CURRENCIES = frozenset(currency.code for currency in Currency if currency.exponent is not None)
 
 CREDIT_VALUES = ("C", "CR", "CRDT", "Credit", "In", "H", "Haben", "Bij", "+")
 DEBIT_VALUES = ("D", "DR", "DB", "DBIT", "Debit", "Out", "S", "Soll", "Af", "Debet", "-")
@@ -44,7 +44,7 @@ class CsvMapping(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    account: Annotated[str, AfterValidator(compact), Field(min_length=1, max_length=100)]
+    account: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
     currency: str | None = None
     currency_column: Column | None = None
     encoding: Encoding = "utf-8"
@@ -82,7 +82,7 @@ class CsvMapping(BaseModel):
     @field_validator("currency")
     @classmethod
     def _is_a_currency(cls, code: str | None) -> str | None:
-        if code is not None and compact(code) not in MINOR_DIGITS:
+        if code is not None and compact(code) not in CURRENCIES:
             raise ValueError(f"{code!r} is not an ISO 4217 code like EUR")
         return code and compact(code)
 

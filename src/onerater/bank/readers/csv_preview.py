@@ -11,8 +11,8 @@ from onerater.bank.readers.csv_layout import find_layout
 from onerater.bank.readers.csv_mapping import (
     BOOKED_VALUES,
     CREDIT_VALUES,
+    CURRENCIES,
     DEBIT_VALUES,
-    MINOR_DIGITS,
     PENDING_VALUES,
     Encoding,
 )
@@ -97,13 +97,14 @@ class _Study:
                 found["amount_column"] = self._take(("^$",), looks_like_number)
             else:
                 found |= {"debit_column": debit, "credit_column": credit}
-        if found["amount_column"] is not None:
+        amount = found["amount_column"]
+        if amount is not None and not any("-" in text for text in self._values(amount)):
             found["direction_column"] = self._take(("",), _one_of(*CREDIT_VALUES, *DEBIT_VALUES))
         return found | {
             "status_column": self._take(
                 ("^(status|state|info)$",), _one_of(*BOOKED_VALUES, *PENDING_VALUES)
             ),
-            "currency_column": self._take(_CURRENCY, MINOR_DIGITS.__contains__),
+            "currency_column": self._take(_CURRENCY, CURRENCIES.__contains__),
             "counterparty_iban_column": self._take(_COUNTERPARTY_IBAN, bool, may_be_empty=True),
             "counterparty_column": self._take(_COUNTERPARTY, bool, may_be_empty=True),
             "reference_column": self._take(_REFERENCE, bool, may_be_empty=True),
@@ -125,7 +126,7 @@ class _Study:
 
         money = ("amount_column", "debit_column", "credit_column", "balance_column")
         headings = " ".join(names[positions[field]] for field in money if field in positions)
-        codes = MINOR_DIGITS.keys() & re.findall(r"\b[A-Z]{3}\b", headings.replace("€", " EUR "))
+        codes = set(re.findall(r"\b[A-Z]{3}\b", headings.replace("€", " EUR "))) & CURRENCIES
         styles: dict[str, str | None] = {}
         if len(codes) == 1:
             styles["currency"] = codes.pop()
@@ -155,7 +156,7 @@ class _Study:
         return None
 
     def _values(self, at: int) -> list[str]:
-        return [cells[at] for _, cells in self._rows if cells[at]]
+        return [cells[at] for _, cells in self._rows if cells[at].strip("-")]
 
 
 def _one_of(*values: str) -> Callable[[str], bool]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from onerater.bank.readers.csv_amounts import Amounts
 from onerater.bank.readers.csv_layout import Layout, find_layout
-from onerater.bank.readers.csv_mapping import MINOR_DIGITS, CsvMapping
+from onerater.bank.readers.csv_mapping import CURRENCIES, CsvMapping
 from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
 from onerater.errors import InvalidInputError
 from onerater.tables import DateReader
@@ -28,7 +28,8 @@ _SUMMARY_LABEL = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[^\W\d]{4}")
-_SOME_DATE = re.compile(r"\d[-./]\d\d?[-./]\d")
+# A row written with another separator lands in one cell.
+_SOME_ENTRY = re.compile(r"\d[-./]\d\d?[-./]\d{1,4}\"?[,;\t|]|[,;\t|]\"?\d{1,4}[-./]\d\d?[-./]\d")
 
 _Balanced = tuple[Entry, Decimal | None]
 
@@ -84,7 +85,7 @@ class _Reader:
         )
         for line, cells in self._rows:
             currency = compact(self._cell(cells, mapping.currency_column)) or mapping.currency or ""
-            if currency not in MINOR_DIGITS:
+            if currency not in CURRENCIES:
                 raise InvalidInputError(
                     f"Line {line}: {currency[:60]!r} is not a currency code like EUR."
                     " Check the mapping's currency column."
@@ -104,33 +105,38 @@ class _Reader:
 
     def _sort_out(self, layout: Layout) -> None:
         """Keep the booked rows. A row that may be money is never passed over in silence."""
-        continued = None
+        next_line = None
         for line, cells in layout.rows():
             has_amount = bool(self._amounts.written(cells))
-            if not has_amount and not cells[self._date_at] and continued and self._text(cells):
-                self._continuations[continued].append(self._text(cells))
-                continue
-            continued = None
             if self._is_summary(cells, has_amount):
+                continue
+            # A footer must not join the last entry's text: it would change the entry's identity.
+            if line == next_line and self._is_only_text(cells):
+                self._continuations[self._rows[-1][0]].append(self._text(cells))
+                next_line = line + 1
                 continue
             status = self._cell(cells, self._mapping.status_column).casefold()
             if status in self._pending or cells[self._date_at].casefold() in self._pending:
                 self.not_booked += 1
             elif has_amount and status in self._booked:
                 self._rows.append((line, cells))
-                continued = line
+                next_line = line + 1
             elif has_amount:
                 raise InvalidInputError(
                     f"Line {line}: the status {status[:60]!r} is unknown."
                     " Add it to the mapping's booked_values or pending_values."
                 )
-            elif looks_like_date(cells[self._date_at]) or (
-                self._rows and any(map(_SOME_DATE.search, cells))
-            ):
+            elif looks_like_date(cells[self._date_at]) or _SOME_ENTRY.search(" ".join(cells)):
                 raise InvalidInputError(
                     f"Line {line} has a date but no amount. Correct or remove it, or check the"
                     " mapping's amount columns."
                 )
+
+    def _is_only_text(self, cells: list[str]) -> bool:
+        texts = {self._at[column] for column in self._mapping.text_columns}
+        filled = {at for at, cell in enumerate(cells) if cell}
+        mapped = filled.intersection(self._at.values())
+        return bool(mapped) and mapped <= texts and not _SOME_ENTRY.search(" ".join(cells))
 
     def _is_summary(self, cells: list[str], has_amount: bool) -> bool:
         if has_amount and looks_like_date(cells[self._date_at]):

@@ -17,6 +17,8 @@ What cannot be told from the files:
   count as one. A file with the whole day adds the second.
 - An entry comes out as new if the bank changes its booking date, text or reference, if the same
   days are imported in another format, or if a CSV mapping's account or text columns are changed.
+  It then shares `Identity.booking` with its twin, which is reason to warn but not to drop it.
+- In CSV only the mapped columns count, so map those that name the payer.
 - A batch that one file books as a sum and another as separate entries is counted in both.
 """
 
@@ -25,7 +27,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from onerater.bank.readers.statement import Entry, Identity, Statement
+from onerater.bank.readers.statement import Entry, Identity, Statement, compact
 
 _BARE = "~"
 """Marks content that names nobody, as when camt.053 leaves a batch's details to camt.054."""
@@ -110,7 +112,9 @@ def _numbered(entry: Entry, fingerprint: str, count: Counter[str]) -> Entry:
 
 
 def _fingerprint(account: str, entry: Entry) -> str:
-    booking = _digest(account, entry.booking_date.isoformat(), _amount(entry), entry.currency)
+    booking = _digest(
+        compact(account), entry.booking_date.isoformat(), _amount(entry), entry.currency
+    )
     if entry.details:
         content = _digest(*sorted(map(_part, entry.details)))
     else:

@@ -83,7 +83,9 @@ def read_mt940(data: bytes) -> Iterator[Statement]:
 def _fields(text: str) -> list[_Field]:
     fields = [_Field("", 0, [])]
     between_balances = False
-    for number, line in enumerate(re.split(r"\r*\n|\r", _CONTROL_CHARACTERS.sub("", text)), 1):
+    # Older German software ends lines with @@.
+    line_end = "@@" if "@@:60" in text else r"\r{0,2}\n|\r"
+    for number, line in enumerate(re.split(line_end, _CONTROL_CHARACTERS.sub("", text)), 1):
         match = _TAG.match(line) if not between_balances or line.lstrip()[:1] == ":" else None
         if match and (not between_balances or match[1] in _TAGS_BETWEEN_BALANCES):
             fields.append(_Field(match[1], number, [line[match.end() :]]))

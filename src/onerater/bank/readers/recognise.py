@@ -12,7 +12,7 @@ from onerater.bank.readers.statement import Statement, check_size
 from onerater.errors import InvalidInputError
 
 _XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?\s*<")
-_MT940 = re.compile(rb"[\r\n]:(25P?:|60[FM]?:[CD]|61:\d{6})")
+_MT940 = re.compile(rb"([\r\n] {0,9}|@@):(25P?:|60[FM]?:[CD]|61:\d{6})")
 _HEAD_BYTES = 20_000
 _NOT_STATEMENTS = {
     b"PK\x03\x04": "a ZIP archive or a workbook. Unpack the archive, or save the sheet as CSV",

@@ -16,6 +16,11 @@ class Identity(NamedTuple):
     fingerprint: str
     occurrence: int
 
+    @property
+    def booking(self) -> str:
+        """Equal for entries with the same account, booking date, amount and currency."""
+        return self.fingerprint.partition(".")[0]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
