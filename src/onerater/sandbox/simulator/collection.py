@@ -57,14 +57,9 @@ def revises_paid_invoice(world: World, invoice: Invoice) -> bool:
     return bool(source) and world.get(Invoice, source["invoice"]).status == "paid"
 
 
-def finalize(world: World, invoice: Invoice, *, announce: bool = False) -> bool:
-    """Open the invoice, and settle it if nothing is to be charged. False if that fails.
-
-    With `announce`, nobody has heard of it yet, and its `invoice.created` shows it final.
-    """
+def finalize(world: World, invoice: Invoice) -> bool:
+    """Open the invoice, and settle it if nothing is to be charged. False if that fails."""
     if not world.failing_finalization.isdisjoint((invoice.id, invoice.customer.id)):
-        if announce:
-            announce_draft(world, invoice)
         invoice.update(last_finalization_error=FINALIZATION_ERROR)
         world.emit("invoice.finalization_failed", invoice)
         return False
@@ -83,8 +78,6 @@ def finalize(world: World, invoice: Invoice, *, announce: bool = False) -> bool:
     if not invoice.charges_card:
         invoice.due_date = invoice.due_date or now + (invoice.days_until_due or 0) * DAY
         invoice.timeline.schedule(invoice.due_date, _mark_overdue, world, invoice)
-    if announce:
-        announce_draft(world, invoice)
     world.emit("invoice.finalized", invoice)
     if not invoice.amount_due:
         mark_paid(world, invoice)

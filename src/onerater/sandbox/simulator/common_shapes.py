@@ -15,11 +15,9 @@ def listing(data: list[Json], url: str, has_more: bool = False) -> Json:
 
 def plain_shape(record: Record) -> Json:
     shape = envelope(record) | record.fields
-    if lines := shape.get("lines"):
+    if (lines := shape.get("lines")) is not None:
         url = f"/v1/{record.kind}s/{record.id}/lines"
         shape["lines"] = listing(lines[:EMBEDDED_LINES_MAX], url, len(lines) > EMBEDDED_LINES_MAX)
-    elif lines is not None:
-        shape["lines"] = listing([], f"/v1/{record.kind}s/{record.id}/lines")
     return shape
 
 

@@ -30,7 +30,7 @@ def new_draft(
         period_end=now,
         starting_balance=customer.balance,
         subscription=subscription,
-        subscription_metadata=subscription and (subscription["metadata"] or {}),
+        subscription_metadata=(subscription["metadata"] or {}) if subscription else None,
     )
 
 

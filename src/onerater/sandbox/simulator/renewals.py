@@ -149,8 +149,10 @@ def release(world: World, invoice: Invoice, *, at_once: bool, charge: bool = Tru
     if subscription.pause_collection:
         _release_paused(world, invoice, subscription.pause_collection["behavior"])
     elif at_once and invoice.charges_card:
-        if collection.finalize(world, invoice, announce=True) and charge:
+        if collection.finalize(world, invoice) and charge:
             collection.collect(world, invoice)
+        # As from Stripe, this `invoice.created` can show the invoice already paid.
+        collection.announce_draft(world, invoice)
     else:
         if subscription.status == "unpaid" and world.quirks.unpaid_invoices_stay_draft:
             invoice.auto_advance = False

@@ -54,7 +54,9 @@ def route(name: str, parameters: str = "") -> Callable[[H], H]:
     def register(handler: H) -> H:
         method, path = name.split()
         pattern = re.compile(re.sub(r"\{\w+\}", "([^/]+)", path))
-        schema = parse_schema(f"{parameters} expand[]")
+        # A deletion that answers with a bare id has nothing to expand.
+        expandable = method != "DELETE" or parameters
+        schema = parse_schema(f"{parameters} expand[]" if expandable else "")
         group = ROUTES.setdefault((method, *path.split("/")[1:3]), [])
         group.append(Route(name, pattern, schema, handler))
         return handler

@@ -26,10 +26,11 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 
 # Stripe names these in a reply by id, and gives the object on request.
 EXPANDABLE = frozenset(
-    """charge coupon customer default_payment_method default_source default_tax_rates discounts
-    invoice invoice_item items latest_charge latest_invoice latest_revision lines payment_intent
-    payment_method payments pending_setup_intent price product refund refunds schedule
-    setup_intent subscription tax_rate tax_rates test_clock""".split()  # noqa: SIM905
+    """charge confirmation_secret coupon customer default_payment_method default_source
+    default_tax_rates discounts invoice invoice_item items latest_charge latest_invoice
+    latest_revision lines payment_intent payment_method payments pending_setup_intent price
+    product refund refunds schedule setup_intent subscription tax_rate tax_rates
+    test_clock""".split()  # noqa: SIM905
 )
 
 
@@ -80,12 +81,20 @@ def expand(world: World, value: object, path: Sequence[str], version: str) -> ob
     if not path or not isinstance(value, dict):
         return value
     name = path[0]
-    if name == "payments" and value.get("object") == "invoice" and name not in value:
-        payments = [plain_shape(payment) for payment in world.filed("invoice_payment", value["id"])]
-        value = value | {name: listing(payments, "/v1/invoices/payments")}
+    if value.get("object") == "invoice" and name in ("payments", "confirmation_secret"):
+        value = {name: _shown_on_request(world, value["id"])[name]} | value
     if name not in value:
         return value
     return value | {name: expand(world, value[name], path[1:], version)}
+
+
+def _shown_on_request(world: World, invoice_id: str) -> Json:
+    payments = [plain_shape(payment) for payment in world.filed("invoice_payment", invoice_id)]
+    secret = {"client_secret": f"{invoice_id}_secret", "type": "payment_intent"}
+    return {
+        "payments": listing(payments, "/v1/invoices/payments"),
+        "confirmation_secret": secret if payments else None,
+    }
 
 
 def deleted_shape(record: Record) -> Json:

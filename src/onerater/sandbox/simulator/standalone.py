@@ -17,13 +17,19 @@ def serve(
     *,
     seed: int = 0,
     quirks: Quirks | None = None,
+    remote_webhooks: bool = False,
     stop: threading.Event | None = None,
 ) -> None:
     """Print the settings for reaching a new simulator, and run it until interrupted or stopped."""
     stop = stop or threading.Event()
     start = datetime.fromtimestamp(time.time(), UTC)
     with Simulator(
-        start, seed, quirks=quirks, port=port, signature_clock=time.time, remote_webhooks=True
+        start,
+        seed,
+        quirks=quirks,
+        port=port,
+        signature_clock=time.time,
+        remote_webhooks=remote_webhooks,
     ) as simulator:
         if webhook_url:
             simulator.add_endpoint(webhook_url)

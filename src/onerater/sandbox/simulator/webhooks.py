@@ -139,8 +139,8 @@ class Webhooks:
 
     def _send(self, endpoint: Plain, body: bytes) -> int:
         signature = self.sign(body, self.secrets.get(endpoint.id) or secret_of(endpoint))
-        if receiver := self.receivers.get(endpoint.id):
-            return int(receiver(body, signature))
+        if endpoint.id in self.receivers:
+            return int(self.receivers[endpoint.id](body, signature))
         url = endpoint["url"]
         if not self._remote and urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"):
             return NO_ANSWER

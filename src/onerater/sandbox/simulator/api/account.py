@@ -45,7 +45,7 @@ deletable("/v1/webhook_endpoints", "webhook_endpoint")
 @route("POST /v1/webhook_endpoints", "url! enabled_events![] api_version description metadata")
 def create_endpoint(call: Call) -> Json:
     _check_url(call.params["url"])
-    defaults = {"api_version": None, "application": None, "description": None, "metadata": {}}
+    defaults: Json = {"api_version": None, "application": None, "description": None, "metadata": {}}
     endpoint = call.world.add_plain("webhook_endpoint", "we", defaults | {"status": "enabled"})
     set_fields(endpoint, call.params, call.params)
     return plain_shape(endpoint) | {"secret": secret_of(endpoint)}

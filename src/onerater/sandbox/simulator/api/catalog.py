@@ -27,7 +27,7 @@ def delete_product(call: Call) -> Json:
 
 
 def _add_product(world: World, params: Json) -> Plain:
-    defaults = {"active": True, "description": None, "metadata": {}, "tax_code": None}
+    defaults: Json = {"active": True, "description": None, "metadata": {}, "tax_code": None}
     return world.add_plain("product", "prod", defaults | pick(params, params))
 
 
@@ -50,7 +50,7 @@ def create_price(call: Call) -> Plain:
     amount = Decimal(*amounts.values())
     recurring = params.get("recurring")
     if recurring:
-        defaults = {"interval_count": 1, "meter": None, "usage_type": "licensed"}
+        defaults: Json = {"interval_count": 1, "meter": None, "usage_type": "licensed"}
         recurring = defaults | {"trial_period_days": None} | pick(recurring, recurring)
         if not 1 <= recurring["interval_count"] <= 156:
             raise Refusal("Invalid interval_count.", param="recurring[interval_count]")
@@ -97,7 +97,7 @@ def create_coupon(call: Call) -> Plain:
     if params.get("duration") == "repeating" and "duration_in_months" not in params:
         raise missing_parameter("duration_in_months")
     unset = dict.fromkeys(("amount_off", "currency", "duration_in_months", "name", "percent_off"))
-    defaults = {**unset, "duration": "once", "metadata": {}, "valid": True}
+    defaults: Json = {**unset, "duration": "once", "metadata": {}, "valid": True}
     return call.world.add_plain("coupon", "coupon", defaults | params)
 
 
@@ -116,5 +116,5 @@ def create_tax_rate(call: Call) -> Plain:
     if not 0 <= params["percentage"] <= 100:
         raise Refusal("Invalid percentage: must be between 0 and 100.", param="percentage")
     unset = dict.fromkeys(("country", "description", "jurisdiction", "state", "tax_type"))
-    defaults = {"active": True, "effective_percentage": params["percentage"], "metadata": {}}
+    defaults: Json = {"active": True, "effective_percentage": params["percentage"], "metadata": {}}
     return call.world.add_plain("tax_rate", "txr", unset | defaults | params)

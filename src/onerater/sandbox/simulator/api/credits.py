@@ -138,7 +138,9 @@ def _credits(world: World, invoice: Invoice, params: Json) -> list[PricedLine]:
         if source is None:
             raise Refusal("No such invoice line item.", code="resource_missing", param="lines")
         whole = source.line
-        amount = entry.get("amount") or nearest(whole.amount * quantity / (whole.quantity or 1))
+        amount = entry.get("amount") or nearest(
+            whole.amount * quantity / (whole.quantity or Decimal(1))
+        )
         left = whole.amount - sum(part for line_id, part in credited if line_id == whole.id)
         if not 0 < amount <= left:
             raise Refusal(f"The credit for {whole.id} must be between 1 and {left}.", param="lines")

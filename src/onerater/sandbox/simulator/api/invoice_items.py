@@ -27,7 +27,7 @@ from .invoices import require_draft
 LINES_PER_CALL_MAX = 50
 AMOUNT_MAX = 99_999_999_999
 LINE_PARAMETERS = """amount description discountable metadata period{start! end!} pricing{price}
-    price_data{currency! product tax_behavior unit_amount unit_amount_decimal} quantity
+    price_data{currency! product! tax_behavior unit_amount unit_amount_decimal} quantity
     quantity_decimal tax_rates[]"""
 ITEM_PARAMETERS = f"{LINE_PARAMETERS} tax_behavior tax_code unit_amount_decimal"
 
