@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from stdnum.exceptions import ValidationError as IdentifierError
 
 from onerater.errors import InvalidInputError
+from onerater.inputs import checked_by
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.money import places
 from onerater.rating.prices import UsagePrice
@@ -67,18 +68,20 @@ def _currency(text: str) -> str:
     return text.upper()
 
 
-def _checked_by(check: Callable[[str], str]) -> BeforeValidator:
-    """Lets Pydantic put the key in front of the check's own message."""
-
-    def validate(value: object) -> object:
+def _identifier(validate: Callable[[str], str]) -> BeforeValidator:
+    def check(text: str) -> str:
         try:
-            return check(value.strip()) if isinstance(value, str) else value
-        except InvalidInputError as error:
-            raise ValueError(str(error)) from None
+            return validate(text)
         except IdentifierError as error:
-            raise ValueError(f"{error} Copy it again, with its country letters.") from None
+            raise InvalidInputError(f"{error} Copy it again, with its country letters.") from None
 
-    return BeforeValidator(validate)
+    return checked_by(check)
+
+
+def _one_address(email: str) -> str:
+    if not re.fullmatch(r"[^@\s,;<>]+@[^@\s,;<>]+", email):
+        raise ValueError("write one address, as in billing@example.com")
+    return email
 
 
 def _printable(text: str) -> str:
@@ -92,7 +95,8 @@ _Text = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_prin
 _Id = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 _Days = Annotated[int, Field(strict=True, ge=0, le=3650)]
 _Interval = Annotated[Interval, BeforeValidator(lower_case)]
-_TaxCategory = Annotated[TaxCategory, _checked_by(tax_category)]
+Email = Annotated[_Text, AfterValidator(_one_address)]
+TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
 
 
 class Seller(FrozenModel):
@@ -102,25 +106,18 @@ class Seller(FrozenModel):
     street: _Text | None = None
     city: _Text | None = None
     postcode: _Text | None = None
-    country: Annotated[str, _checked_by(check_country)]
-    vat_id: Annotated[str, _checked_by(stdnum.vatin.validate)] | None = None
-    iban: Annotated[str, _checked_by(stdnum.iban.validate)] | None = None
-    bic: Annotated[str, _checked_by(stdnum.bic.validate)] | None = None
-    email: _Text | None = None
+    country: Annotated[str, checked_by(check_country)]
+    vat_id: Annotated[str, _identifier(stdnum.vatin.validate)] | None = None
+    iban: Annotated[str, _identifier(stdnum.iban.validate)] | None = None
+    bic: Annotated[str, _identifier(stdnum.bic.validate)] | None = None
+    email: Email | None = None
     # No default: a rate is never guessed, not even zero.
     tax_percent: Annotated[Number, Field(le=100)]
-    tax_category: _TaxCategory = "standard"
+    tax_category: TaxCategoryText = "standard"
     tax_exemption_reason: _Text | None = None
     payment_terms_days: _Days = 14
     # Counted from the due date.
     reminder_days: tuple[_Days, ...] = (3, 10, 20)
-
-    @field_validator("email")
-    @classmethod
-    def _is_one_address(cls, email: str | None) -> str | None:
-        if email is not None and not re.fullmatch(r"[^@\s,;<>]+@[^@\s,;<>]+", email):
-            raise ValueError("write one address, as in billing@example.com")
-        return email
 
     @field_validator("reminder_days")
     @classmethod
@@ -151,7 +148,7 @@ class Meter(FrozenModel):
 
 class Plan(FrozenModel):
     name: _Text | None = None
-    currency: Annotated[str, _checked_by(_currency)]
+    currency: Annotated[str, checked_by(_currency)]
     interval: _Interval
     usage_interval: _Interval | None = None
     # Used only when we hold the subscription. Without one, we raise no seat line.

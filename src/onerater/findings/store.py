@@ -1,0 +1,65 @@
+"""Opening and clearing findings, inside the caller's transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from onerater.db.bulk import as_json, text_array
+from onerater.db.pool import Connection
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    # With the kind, it names one cause: usually the id of the thing at fault.
+    subject: str
+    cause: str
+    # The command or API call that settles it.
+    remedy: str
+    customer: str | None = None
+    subscription: str | None = None
+    amount: Decimal | None = None
+    currency: str | None = None
+
+
+_OPEN = """
+    INSERT INTO findings (kind, subject, cause, remedy, customer, subscription, amount, currency,
+                          opened_at)
+    SELECT DISTINCT ON (kind, subject) *, %s FROM json_to_recordset(%s) AS f (
+        kind text, subject text, cause text, remedy text, customer text, subscription text,
+        amount numeric, currency text)
+    ORDER BY kind, subject
+    ON CONFLICT (kind, subject) WHERE cleared_at IS NULL DO UPDATE
+    SET cause = excluded.cause, remedy = excluded.remedy, amount = excluded.amount,
+        dismissed_at = CASE WHEN findings.amount IS NOT DISTINCT FROM excluded.amount
+                            THEN findings.dismissed_at END
+    WHERE (findings.cause, findings.remedy, findings.amount)
+          IS DISTINCT FROM (excluded.cause, excluded.remedy, excluded.amount)
+"""
+
+
+def open_findings(connection: Connection, now: datetime, findings: Sequence[Finding]) -> None:
+    """Opens each finding, or brings its wording up to date if it is open already."""
+    if findings:
+        connection.execute(_OPEN, [now, as_json(findings)])
+
+
+def clear_finding(connection: Connection, now: datetime, kind: str, subject: str) -> None:
+    connection.execute(
+        "UPDATE findings SET cleared_at = %s"
+        " WHERE kind = %s AND subject = %s AND cleared_at IS NULL",
+        [now, kind, subject],
+    )
+
+
+def replace_findings(
+    connection: Connection, now: datetime, kind: str, findings: Sequence[Finding]
+) -> None:
+    """Makes `findings` the whole of what is open for `kind`, so the rest clear themselves."""
+    open_findings(connection, now, findings)
+    connection.execute(
+        "UPDATE findings SET cleared_at = %s WHERE kind = %s AND cleared_at IS NULL"
+        " AND subject NOT IN (SELECT unnest(%s::text[]))",
+        [now, kind, text_array(finding.subject for finding in findings)],
+    )

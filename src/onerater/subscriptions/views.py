@@ -1,0 +1,129 @@
+"""Subscriptions as users see them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import NotFoundError
+from onerater.paging import Page, contains_pattern
+from onerater.subscriptions.model import load_subscriptions
+
+
+class TermView(BaseModel):
+    starts_at: datetime
+    plan: str | None
+    seats: int
+
+
+class OwnershipView(BaseModel):
+    rater: Literal["onerater", "stripe", "elsewhere"]
+    starts_at: datetime
+    ends_at: datetime | None
+    stripe_sub_id: str | None
+
+
+class SubscriptionView(BaseModel):
+    id: str
+    customer: str
+    rater: Literal["onerater", "stripe"] = Field(description="Who prices the seats today.")
+    status: str
+    plan: str | None
+    seats: int
+    currency: str
+    timezone: str
+    stripe_sub_id: str | None
+    started_at: datetime
+    trial_end: datetime | None
+    ends_at: datetime | None
+    billed_through: datetime
+    current_period_end: datetime
+    usage_from: datetime
+    set_aside: Literal["held", "behind", "failed"] | None
+    set_aside_reason: str | None
+    po_number: str | None
+    scheduled: TermView | None = Field(description="A change that has not taken effect yet.")
+    terms: list[TermView]
+    ownerships: list[OwnershipView]
+
+
+_COPIED = set(SubscriptionView.model_fields) - {
+    "rater",
+    "plan",
+    "seats",
+    "scheduled",
+    "terms",
+    "ownerships",
+}
+
+
+def get_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
+    with engine.db.connection() as connection:
+        if found := view_subscriptions(connection, [subscription_id], engine.now()):
+            return found[0]
+    raise NotFoundError(f"There is no subscription {subscription_id!r}.")
+
+
+def list_subscriptions(
+    engine: Engine,
+    *,
+    customer: str | None = None,
+    rater: Literal["onerater", "stripe"] | None = None,
+    status: str | None = None,
+    set_aside: bool = False,
+    search: str | None = None,
+    after: str | None = None,
+    limit: int = 100,
+) -> Page[SubscriptionView]:
+    filters = {
+        "id > %s": after,
+        "customer = %s": customer,
+        "(stripe_sub_id IS NULL) = (%s = 'onerater')": rater,
+        "status = %s": status,
+        "set_aside IS NOT NULL AND %s": set_aside,
+        "concat_ws(' ', id, customer, stripe_sub_id) ILIKE %s": search and contains_pattern(search),
+    }
+    chosen = {condition: value for condition, value in filters.items() if value}
+    with engine.db.connection() as connection:
+        rows = connection.execute(
+            f"SELECT id FROM subscriptions WHERE {' AND '.join(chosen) or 'true'}"
+            " ORDER BY id LIMIT %s",
+            [*chosen.values(), limit + 1],
+        ).fetchall()
+        items = view_subscriptions(connection, [row.id for row in rows[:limit]], engine.now())
+    return Page[SubscriptionView](items=items, next=items[-1].id if len(rows) > limit else None)
+
+
+def view_subscriptions(
+    connection: Connection, ids: Sequence[str], now: datetime
+) -> list[SubscriptionView]:
+    ownerships = defaultdict(list)
+    for row in connection.execute(
+        "SELECT * FROM ownerships WHERE subscription = ANY(%s::text[]) ORDER BY starts_at, id",
+        [text_array(ids)],
+    ):
+        ownerships[row.subscription].append(OwnershipView(**row._asdict()))
+    views = []
+    for subscription in load_subscriptions(connection, ids):
+        current = subscription.term_at(now)
+        terms = [
+            TermView(starts_at=term.starts_at, plan=term.plan, seats=term.seats)
+            for term in subscription.terms
+        ]
+        views.append(
+            SubscriptionView(
+                **{name: getattr(subscription, name) for name in _COPIED},
+                rater="stripe" if subscription.stripe_sub_id else "onerater",
+                plan=current.plan,
+                seats=current.seats,
+                scheduled=None if subscription.terms[-1] is current else terms[-1],
+                terms=terms,
+                ownerships=ownerships[subscription.id],
+            )
+        )
+    return views
