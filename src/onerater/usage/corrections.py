@@ -1,0 +1,90 @@
+"""Voiding and replacing events. The originals stay, and the next rating bills the difference."""
+
+from collections.abc import Mapping, Sequence
+
+from psycopg.rows import args_row
+
+from onerater.activity import record_activity
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError, NotFoundError
+from onerater.usage.events import FUTURE_MAX, Event, read_event
+from onerater.usage.ingest import check_batch_size, zone_reader
+from onerater.usage.routing import route_events
+from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
+
+_LATEST = f"""
+    SELECT DISTINCT ON (e.id) {EVENT_COLUMNS},
+           EXISTS (SELECT FROM event_voids v WHERE v.event = e.seq)
+    FROM events e WHERE e.customer = %s AND e.id = ANY(%s::text[])
+    ORDER BY e.id, e.revision DESC
+"""
+
+
+def void_events(engine: Engine, customer: str, event_ids: Sequence[str], reason: str) -> int:
+    """Returns how many were voided now; one that was void already is left so."""
+    check_batch_size(len(event_ids))
+    with engine.db.transaction() as connection:
+        latest = _lock_latest(connection, customer, event_ids, reason)
+        live = [event for event, is_void in latest if not is_void]
+        void_revisions(connection, live, reason, engine.actor, engine.now())
+        if live:
+            subject, ids = f"customer:{customer}", [event.id for event in live]
+            record_activity(connection, engine, "events voided", subject, ids=ids, reason=reason)
+    return len(live)
+
+
+def replace_event(
+    engine: Engine, customer: str, event_id: str, changes: Mapping[str, object], reason: str
+) -> bool:
+    """`changes` may hold value, time, meter and subscription. False if they change nothing."""
+    if changes.keys() & {"id", "customer"}:
+        raise InvalidInputError("An event keeps its id and customer; void it and send a new one.")
+    with engine.db.transaction() as connection:
+        [(old, is_void)] = _lock_latest(connection, customer, [event_id], reason)
+        book, now = load_price_book(connection), engine.now()
+        fields = {
+            "id": old.id,
+            "customer": old.customer,
+            "meter": old.meter,
+            "time": old.time,
+            "value": old.value if old.label is None else old.label,
+            "subscription": old.addressed_to,
+            **changes,
+        }
+        new = read_event(fields, book.meters, now + FUTURE_MAX, zone_reader(connection))
+        if new.has_content_of(old) and not is_void:
+            return False
+        new.revision = old.revision + 1
+        route_events(connection, book, [new])
+        # A subscription added since must not make the event ambiguous and so take it off the bill.
+        stays_put = (new.meter, new.time, new.addressed_to) == (
+            old.meter,
+            old.time,
+            old.addressed_to,
+        )
+        if stays_put and old.subscription and not is_void:
+            new.subscription = old.subscription
+        void_revisions(connection, [] if is_void else [old], reason, engine.actor, now)
+        store_events(connection, [new], now)
+        subject = f"customer:{customer}"
+        record_activity(connection, engine, "event replaced", subject, id=event_id, reason=reason)
+    return True
+
+
+def _lock_latest(
+    connection: Connection, customer: str, event_ids: Sequence[str], reason: str
+) -> list[tuple[Event, bool]]:
+    if not reason.strip():
+        raise InvalidInputError("A correction needs a reason.")
+    lock_revisions(connection)
+    cursor = connection.cursor(row_factory=args_row(lambda *row: (Event(*row[:-1]), row[-1])))
+    latest = cursor.execute(_LATEST, [customer, text_array(event_ids)]).fetchall()
+    if missing := sorted(set(event_ids) - {event.id for event, _ in latest}):
+        raise NotFoundError(
+            f"Customer {customer!r} has no event {', '.join(map(repr, missing[:5]))}; "
+            "nothing was changed."
+        )
+    return latest

@@ -1,0 +1,146 @@
+"""Taking in usage events: durable before the reply, and counted once however often sent."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import cache
+
+import psycopg
+from psycopg.rows import args_row
+from pydantic import BaseModel
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import as_json
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError, TooLargeError, UnavailableError
+from onerater.inputs import ID_LENGTH_MAX
+from onerater.usage.events import FUTURE_MAX, Event, read_event
+from onerater.usage.routing import route_events
+from onerater.usage.store import EVENT_COLUMNS, hold_watermark, store_events
+
+BATCH_SIZE_MAX = 10_000
+_ATTEMPTS_MAX = 20
+
+_Key = tuple[str, str]
+
+
+class Rejection(BaseModel):
+    index: int
+    id: str | None
+    reason: str
+
+
+class Receipt(BaseModel):
+    """Each event is counted under exactly one heading."""
+
+    accepted: int = 0
+    duplicate: int = 0
+    parked: int = 0
+    rejected: list[Rejection] = []
+
+
+def record_events(engine: Engine, events: Sequence[object]) -> Receipt:
+    """Each event is a dict with id, customer, meter, time, value and perhaps subscription."""
+    check_batch_size(len(events))
+    return record_batches(engine, [events])[0]
+
+
+def check_batch_size(size: int) -> None:
+    if size > BATCH_SIZE_MAX:
+        raise TooLargeError(f"A batch holds at most {BATCH_SIZE_MAX} events; this has {size}.")
+
+
+def record_batches(engine: Engine, batches: Sequence[Sequence[object]]) -> list[Receipt]:
+    """Several senders' batches under one commit, with a receipt for each."""
+    with engine.db.connection() as connection:
+        return record_batches_on(connection, batches, engine.now())
+
+
+def record_batches_on(
+    connection: Connection, batches: Sequence[Sequence[object]], now: datetime
+) -> list[Receipt]:
+    # Most batches repeat nothing, so stored ids are looked up only once the key has refused one.
+    for attempt in range(_ATTEMPTS_MAX):
+        try:
+            with connection.transaction():
+                return _record(connection, batches, now, expect_repeats=attempt > 0)
+        except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected):
+            continue
+    raise UnavailableError("Other senders kept writing the same events; send the batch again.")
+
+
+def zone_reader(connection: Connection) -> Callable[[str], str]:
+    @cache
+    def zone_of(customer: str) -> str:
+        query = "SELECT timezone FROM customers WHERE id = %s"
+        row = connection.execute(query, [customer]).fetchone()
+        return str(row.timezone) if row else "UTC"
+
+    return zone_of
+
+
+def _record(
+    connection: Connection,
+    batches: Sequence[Sequence[object]],
+    now: datetime,
+    *,
+    expect_repeats: bool,
+) -> list[Receipt]:
+    hold_watermark(connection)
+    book, latest, zone_of = load_price_book(connection), now + FUTURE_MAX, zone_reader(connection)
+    rejections: list[list[Rejection]] = [[] for _ in batches]
+    read: list[tuple[int, int, Event]] = []
+    for sender, batch in enumerate(batches):
+        for index, fields in enumerate(batch):
+            try:
+                read.append((sender, index, read_event(fields, book.meters, latest, zone_of)))
+            except InvalidInputError as error:
+                rejection = Rejection(index=index, id=_id_of(fields), reason=str(error))
+                rejections[sender].append(rejection)
+
+    known = _as_first_sent(connection, [event for *_, event in read]) if expect_repeats else {}
+    fresh: list[list[Event]] = [[] for _ in batches]
+    duplicates = [0] * len(batches)
+    for sender, index, event in read:
+        first = known.setdefault((event.customer, event.id), event)
+        if first is event:
+            fresh[sender].append(event)
+        elif first.has_content_of(event):
+            duplicates[sender] += 1
+        else:
+            reason = "this id was already used, with other content; to change it, replace the event"
+            rejections[sender].append(Rejection(index=index, id=event.id, reason=reason))
+
+    events = [event for batch in fresh for event in batch]
+    route_events(connection, book, events)
+    store_events(connection, events, now)
+    receipts = []
+    for stored, duplicate, rejected in zip(fresh, duplicates, rejections, strict=True):
+        parked = [event.subscription for event in stored].count(None)
+        rejected.sort(key=lambda rejection: rejection.index)
+        receipts.append(
+            Receipt(
+                accepted=len(stored) - parked, duplicate=duplicate, parked=parked, rejected=rejected
+            )
+        )
+    return receipts
+
+
+def _as_first_sent(connection: Connection, events: Sequence[Event]) -> dict[_Key, Event]:
+    """Revision 0, so that resending an event that was since corrected is still a duplicate."""
+    stored = connection.cursor(row_factory=args_row(Event)).execute(
+        f"""
+        SELECT {EVENT_COLUMNS} FROM json_to_recordset(%s) AS k (customer text, id text), LATERAL (
+            SELECT * FROM events e
+            WHERE (e.customer, e.id, e.revision) = (k.customer, k.id, 0) OFFSET 0) e
+        """,
+        [as_json({"customer": event.customer, "id": event.id} for event in events)],
+    )
+    return {(event.customer, event.id): event for event in stored}
+
+
+def _id_of(fields: object) -> str | None:
+    value = fields.get("id") if isinstance(fields, dict) else None
+    if not isinstance(value, str | int):
+        return None
+    return str(value)[:ID_LENGTH_MAX].encode(errors="replace").decode()

@@ -1,0 +1,75 @@
+"""A measurement: one priced quantity of one meter in one period, as it is stored."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from decimal import Decimal
+from operator import attrgetter
+from uuid import UUID
+
+from psycopg.rows import args_row
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.bulk import copy_rows, text_array
+from onerater.db.pool import Connection
+
+
+@dataclass(slots=True)
+class Measurement:
+    """The schema explains each column."""
+
+    id: UUID
+    subscription: str
+    meter: str
+    period_start: datetime
+    period_end: datetime
+    part: int
+    quantity: Decimal
+    amount: Decimal
+    already_credited: Decimal
+    currency: str
+    plan: str | None
+    catalog_version: int | None
+    negotiated_price: int | None
+    watermark: int | None
+    rated_at: datetime
+    replaces: UUID | None = None
+    stripe_item_id: str | None = None
+    invoiced_on: int | None = None
+
+    @property
+    def line_amount(self) -> Decimal:
+        return self.amount + self.already_credited
+
+    def description(self, book: PriceBook) -> str:
+        meter = book.meters.get(self.meter)
+        name = meter.name if meter and meter.name else self.meter
+        if self.part == 1 or self.replaces:
+            return name
+        return f"{name} ({'correction' if self.quantity <= 0 else 'late usage'})"
+
+
+_NAMES = [column.name for column in fields(Measurement)]
+MEASUREMENT_COLUMNS = ", ".join(_NAMES)
+_as_row = attrgetter(*_NAMES)
+
+
+def store_measurements(connection: Connection, measurements: Sequence[Measurement]) -> None:
+    rows = [_as_row(measurement) for measurement in measurements]
+    copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, rows)
+
+
+def uninvoiced_measurements(
+    connection: Connection, subscription_ids: Iterable[str]
+) -> list[Measurement]:
+    """Oldest first. On a subscription that Stripe holds, some may be in an open hand-over."""
+    return (
+        connection.cursor(row_factory=args_row(Measurement))
+        .execute(
+            f"SELECT {MEASUREMENT_COLUMNS} FROM measurements"
+            " WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL"
+            " ORDER BY period_start, meter, part",
+            [text_array(subscription_ids)],
+        )
+        .fetchall()
+    )

@@ -1,0 +1,254 @@
+"""Cumulative rating: the price of all usage now known, less what was measured before.
+
+`measure` only reads, so a preview and the real thing share it; `store_rating` writes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+from uuid import uuid4
+
+from psycopg.rows import args_row
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.bulk import as_json, text_array
+from onerater.db.pool import Connection
+from onerater.rating.money import round_for_stripe, round_money
+from onerater.subscriptions.model import Subscription
+from onerater.usage.measurements import Measurement, store_measurements
+from onerater.usage.periods import UsagePeriod, store_periods
+from onerater.usage.pricing import MeterPrice, meters_ever_priced, price_period
+from onerater.usage.quantities import Window, read_quantities
+
+_ZERO = Decimal(0)
+
+
+@dataclass
+class Rating:
+    closing: Sequence[UsagePeriod]
+    # Periods closed earlier that had to be looked at again.
+    reopened: Sequence[UsagePeriod]
+    measurements: list[Measurement] = field(default_factory=list)
+    # Subscriptions that may hold events for a meter that the period turned out not to price.
+    to_reroute: set[str] = field(default_factory=set)
+
+
+class _Measured(NamedTuple):
+    """What the earlier measurements of one meter and period add up to."""
+
+    parts: int = 0
+    quantity: Decimal = _ZERO
+    amount: Decimal = _ZERO
+    credit_left: Decimal = _ZERO
+    price: tuple[object, ...] = ()
+
+
+_NOTHING_MEASURED = _Measured()
+
+# Every period from the earliest late event onwards, since a late level reading carries forward.
+_PERIODS_TO_REOPEN = """
+    WITH late AS MATERIALIZED (
+        SELECT s.id, least(
+            (SELECT min(e.time) FROM events e
+             WHERE e.subscription = s.id AND e.seq > s.seen AND e.seq <= s.watermark),
+            (SELECT min(v.time) FROM event_voids v
+             WHERE v.subscription = s.id AND v.seq > s.seen AND v.seq <= s.watermark)) AS time,
+            s.closed_through
+        FROM json_to_recordset(%(marks)s)
+            AS s (id text, seen bigint, watermark bigint, closed_through timestamptz))
+    SELECT p.subscription, p.period_start, p.period_end, p.full_seconds, p.is_trial
+    FROM late, LATERAL (
+        SELECT * FROM usage_periods p
+        WHERE p.subscription = late.id AND p.period_end > late.time OFFSET 0) p
+    WHERE late.time < late.closed_through
+    UNION
+    SELECT subscription, period_start, period_end, full_seconds, is_trial FROM usage_periods
+    WHERE subscription = ANY(%(ids)s::text[]) AND NOT is_rated
+    ORDER BY 1, 2
+"""
+
+_MEASURED = """
+    SELECT m.subscription, m.period_start, m.meter, max(m.part) AS parts,
+           sum(m.quantity) FILTER (WHERE counts) AS quantity,
+           sum(m.amount) FILTER (WHERE counts) AS amount,
+           coalesce(sum(credited) FILTER (WHERE counts), 0)
+               - sum(m.already_credited) FILTER (WHERE counts) AS credit_left,
+           (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
+           (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
+           (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price
+    FROM json_to_recordset(%s) AS p (subscription text, start timestamptz)
+    JOIN measurements m ON m.subscription = p.subscription AND m.period_start = p.start,
+    LATERAL (SELECT
+        NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id) AS counts,
+        (SELECT -sum(c.amount) FROM invoice_lines l
+         JOIN invoice_lines c ON (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position)
+         JOIN invoices note ON note.id = c.invoice AND note.status <> 'void'
+         WHERE l.measurement = m.id) AS credited) facts
+    GROUP BY 1, 2, 3
+"""
+
+
+def measure(
+    connection: Connection,
+    book: PriceBook,
+    subscriptions: Sequence[Subscription],
+    closing: Sequence[UsagePeriod],
+    watermark: int,
+    now: datetime,
+) -> Rating:
+    """Rates the periods in `closing`, and any closed before that are unrated or have late usage."""
+    by_id = {subscription.id: subscription for subscription in subscriptions}
+    rating = Rating(closing, _periods_to_reopen(connection, subscriptions, closing, watermark))
+    measured = _measured_before(connection, rating.reopened)
+    windows: list[Window] = []
+    terms: list[tuple[MeterPrice | None, _Measured]] = []
+    for period in (*rating.reopened, *closing):
+        subscription = by_id[period.subscription]
+        pricing = price_period(subscription, book, period.start, period.end)
+        period.is_rated = period.is_trial or pricing.hold is None
+        if period.is_trial or not period.is_rated:
+            continue
+        if len(pricing.prices) < len(meters_ever_priced(subscription, book)):
+            rating.to_reroute.add(subscription.id)
+        earlier = measured.get((period.subscription, period.start), {})
+        for meter in sorted((pricing.prices.keys() | earlier.keys()) - pricing.rated_by_stripe):
+            windows.append(
+                Window(
+                    book.meters[meter].aggregation,
+                    subscription.id,
+                    meter,
+                    period.start,
+                    period.end,
+                    period.full_seconds,
+                    subscription.usage_watermark,
+                )
+            )
+            terms.append((pricing.prices.get(meter), earlier.get(meter, _NOTHING_MEASURED)))
+    quantities = read_quantities(connection, windows)
+    for window, (price, before), quantity in zip(windows, terms, quantities, strict=True):
+        subscription = by_id[window.subscription]
+        if measurement := _difference(subscription, window, price, before, quantity, now):
+            rating.measurements.append(measurement)
+    return rating
+
+
+def store_rating(
+    connection: Connection, subscriptions: Sequence[Subscription], rating: Rating
+) -> None:
+    """For callers that have nothing else to save on the subscriptions' rows."""
+    store_rated_periods(connection, rating)
+    store_measurements(connection, rating.measurements)
+    connection.execute(
+        """
+        UPDATE subscriptions s SET usage_closed_through = n.through, usage_watermark = n.watermark
+        FROM json_to_recordset(%s) AS n (id text, through timestamptz, watermark bigint)
+        WHERE s.id = n.id AND s.id = ANY(%s::text[])
+        """,
+        [
+            as_json(
+                {"id": s.id, "through": s.usage_closed_through, "watermark": s.usage_watermark}
+                for s in subscriptions
+            ),
+            text_array(s.id for s in subscriptions),
+        ],
+    )
+
+
+def store_rated_periods(connection: Connection, rating: Rating) -> None:
+    """The caller saves the measurements and the subscriptions' progress in this transaction."""
+    store_periods(connection, rating.closing)
+    if rating.reopened:
+        connection.execute(
+            """
+            UPDATE usage_periods p SET is_rated = n.is_rated
+            FROM json_to_recordset(%s) AS n (subscription text, start timestamptz, is_rated boolean)
+            WHERE p.subscription = n.subscription AND p.period_start = n.start
+              AND p.is_rated <> n.is_rated
+            """,
+            [as_json(rating.reopened)],
+        )
+    if rating.to_reroute:
+        connection.execute(
+            "INSERT INTO routing_changes (subscription) SELECT unnest(%s::text[])",
+            [text_array(rating.to_reroute)],
+        )
+
+
+def _periods_to_reopen(
+    connection: Connection,
+    subscriptions: Sequence[Subscription],
+    closing: Sequence[UsagePeriod],
+    watermark: int,
+) -> list[UsagePeriod]:
+    """Also moves each subscription's watermark, in memory."""
+    stored_through = {period.subscription: period.start for period in reversed(closing)}
+    marks = []
+    for subscription in subscriptions:
+        seen = subscription.usage_watermark
+        # Another rater may have used a later watermark while we waited for the row.
+        subscription.usage_watermark = max(seen, watermark)
+        closed_through = stored_through.get(subscription.id, subscription.usage_closed_through)
+        if closed_through > subscription.usage_from and watermark > seen:
+            marks.append(
+                {
+                    "id": subscription.id,
+                    "seen": seen,
+                    "watermark": watermark,
+                    "closed_through": closed_through,
+                }
+            )
+    parameters = {"marks": as_json(marks), "ids": text_array(s.id for s in subscriptions)}
+    cursor = connection.cursor(row_factory=args_row(UsagePeriod))
+    return cursor.execute(_PERIODS_TO_REOPEN, parameters).fetchall()
+
+
+def _measured_before(
+    connection: Connection, periods: Sequence[UsagePeriod]
+) -> dict[tuple[str, datetime], dict[str, _Measured]]:
+    measured: dict[tuple[str, datetime], dict[str, _Measured]] = {}
+    for row in connection.execute(_MEASURED, [as_json(periods)]) if periods else ():
+        price = (row.plan, row.catalog_version, row.negotiated_price)
+        measured.setdefault((row.subscription, row.period_start), {})[row.meter] = _Measured(
+            row.parts, row.quantity, row.amount, max(row.credit_left, _ZERO), price
+        )
+    return measured
+
+
+def _difference(
+    subscription: Subscription,
+    window: Window,
+    price: MeterPrice | None,
+    before: _Measured,
+    quantity: Decimal,
+    now: datetime,
+) -> Measurement | None:
+    plan, version, negotiated = source = price[1:] if price else (None, None, None)
+    quantity = quantity if price else _ZERO
+    if quantity == before.quantity and (not before.parts or source == before.price):
+        return None
+    rounded = round_for_stripe if subscription.stripe_sub_id else round_money
+    amount = rounded(price.price.amount(quantity) if price else _ZERO, subscription.currency)
+    if before.parts:
+        # Parts rated before a move to Stripe may be finer than Stripe's step.
+        amount = rounded(amount - before.amount, subscription.currency)
+    if quantity == before.quantity and not amount:
+        return None
+    return Measurement(
+        uuid4(),
+        subscription.id,
+        window.meter,
+        window.start,
+        window.end,
+        before.parts + 1,
+        quantity - before.quantity,
+        amount,
+        min(-amount, before.credit_left) if amount < 0 else _ZERO,
+        subscription.currency,
+        plan,
+        version,
+        negotiated,
+        window.watermark,
+        now,
+    )

@@ -1,0 +1,160 @@
+"""Moving events on and off the parked list as subscriptions begin, change and end."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from psycopg.rows import args_row
+
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.db.bulk import as_json, text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError
+from onerater.subscriptions.model import Subscription, load_subscriptions
+from onerater.usage.events import Event, read_value
+from onerater.usage.pricing import meters_ever_priced
+from onerater.usage.routing import closed_periods, route_events, takes_meter
+from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
+from onerater.usage.watermark import read_watermark
+
+_CHANGES_PER_PASS = 2_000
+_EVENTS_PER_PASS = 5_000
+
+_STRANDED = f"""
+    SELECT {EVENT_COLUMNS}
+    FROM json_to_recordset(%s) AS gap (subscription text, meter text, start timestamptz,
+                                       until timestamptz),
+    LATERAL (SELECT * FROM events_seen(gap.subscription, gap.meter, 9223372036854775807) e
+             WHERE e.time >= gap.start AND e.time < coalesce(gap.until, 'infinity') OFFSET 0) e
+    LIMIT {_EVENTS_PER_PASS}
+"""
+
+_PARKED = f"""
+    SELECT {EVENT_COLUMNS}, p.reason FROM (
+        SELECT * FROM parked_events
+        WHERE customer = ANY(%s::text[]) AND (customer, id) > (%s, %s)
+        ORDER BY customer, id LIMIT {_EVENTS_PER_PASS}) p,
+    LATERAL (SELECT * FROM events e
+             WHERE (e.customer, e.id, e.revision) = (p.customer, p.id, p.revision) OFFSET 0) e
+    ORDER BY p.customer, p.id
+"""
+
+
+def note_routing_change(connection: Connection, subscription_ids: Sequence[str]) -> None:
+    """Call it with any new subscription or change of plan; a new end is noted by the schema."""
+    connection.execute(
+        "INSERT INTO routing_changes (subscription) SELECT unnest(%s::text[])",
+        [text_array(subscription_ids)],
+    )
+
+
+def reroute_events(engine: Engine) -> None:
+    """Works through the noted changes. A crash repeats work and loses none."""
+    with engine.db.connection() as connection:
+        while changes := connection.execute(
+            "SELECT id, subscription FROM routing_changes ORDER BY id LIMIT %s", [_CHANGES_PER_PASS]
+        ).fetchall():
+            # Waits for senders that routed their events before the change.
+            read_watermark(connection)
+            book = load_price_book(connection)
+            subscriptions = load_subscriptions(connection, {row.subscription for row in changes})
+            _park_stranded(connection, engine, book, subscriptions)
+            _take_up_parked(connection, engine, book, {s.customer for s in subscriptions})
+            connection.execute(
+                "DELETE FROM routing_changes WHERE id = ANY(%s)", [[row.id for row in changes]]
+            )
+
+
+def _park_stranded(
+    connection: Connection, engine: Engine, book: PriceBook, subscriptions: Sequence[Subscription]
+) -> None:
+    gaps = [gap for s in subscriptions for gap in _gaps_in_cover(connection, book, s)]
+    while gaps:
+        with connection.transaction():
+            lock_revisions(connection)
+            cursor = connection.cursor(row_factory=args_row(Event))
+            stranded = cursor.execute(_STRANDED, [as_json(gaps)]).fetchall()
+            moved = _move(connection, engine, book, stranded, "outside its subscription")
+        if len(stranded) < _EVENTS_PER_PASS or not moved:
+            return
+
+
+def _gaps_in_cover(
+    connection: Connection, book: PriceBook, subscription: Subscription
+) -> list[dict[str, object]]:
+    """The times at which the subscription may hold events that it will never bill."""
+    plans = [term.plan for term in subscription.terms if term.plan]
+    gaps: list[tuple[str, object, object]] = []
+    if subscription.ends_at:
+        gaps += [(meter, subscription.ends_at, None) for meter in book.meters]
+    if doubtful := [
+        meter
+        for meter in meters_ever_priced(subscription, book)
+        if not all(meter in book.meters_always_priced[plan] for plan in plans)
+    ]:
+        gaps += [
+            (meter, period.start, period.end)
+            for period in closed_periods(connection, subscription.id)
+            for meter in doubtful
+            if not takes_meter(subscription, book, period, meter)
+        ]
+    return [
+        {"subscription": subscription.id, "meter": meter, "start": start, "until": until}
+        for meter, start, until in gaps
+    ]
+
+
+def _take_up_parked(
+    connection: Connection, engine: Engine, book: PriceBook, customers: set[str]
+) -> None:
+    after = ("", "")
+    while True:
+        with connection.transaction():
+            lock_revisions(connection)
+            cursor = connection.cursor(row_factory=args_row(Event))
+            parked = cursor.execute(_PARKED, [text_array(customers), *after]).fetchall()
+            _move(connection, engine, book, parked, "taken up by a subscription")
+        if len(parked) < _EVENTS_PER_PASS:
+            return
+        after = (parked[-1].customer, parked[-1].id)
+
+
+def _move(
+    connection: Connection, engine: Engine, book: PriceBook, events: Sequence[Event], reason: str
+) -> int:
+    """Routes the events afresh, and gives a new revision to those that now belong elsewhere."""
+    if not events:
+        return 0
+    successors = [replace(event, revision=event.revision + 1) for event in events]
+    route_events(connection, book, successors)
+    for successor in successors:
+        _fit_value_to_meter(successor, book)
+    pairs = list(zip(events, successors, strict=True))
+    moved = [(old, new) for old, new in pairs if old.subscription != new.subscription]
+    void_revisions(connection, [old for old, _ in moved], reason, "system", engine.now())
+    store_events(connection, [new for _, new in moved], engine.now())
+    if reworded := [
+        new
+        for old, new in pairs
+        if old.subscription is new.subscription is None and old.parked_because != new.parked_because
+    ]:
+        connection.execute(
+            """
+            UPDATE parked_events p SET reason = n.parked_because
+            FROM json_to_recordset(%s) AS n (customer text, id text, parked_because text)
+            WHERE (p.customer, p.id) = (n.customer, n.id)
+            """,
+            [as_json(reworded)],
+        )
+    return len(moved)
+
+
+def _fit_value_to_meter(event: Event, book: PriceBook) -> None:
+    """An event that came before its meter did was stored as text, unchecked."""
+    if event.subscription is None:
+        return
+    try:
+        sent = event.value if event.label is None else event.label
+        event.value, event.label = read_value(sent, book.meters[event.meter])
+    except InvalidInputError as error:
+        event.subscription, event.parked_because = None, str(error)

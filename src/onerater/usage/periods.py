@@ -1,0 +1,57 @@
+"""Closing usage periods. Rating them is a separate step, which may have to wait."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.bulk import copy_rows
+from onerater.db.pool import Connection
+from onerater.rating.periods import Period
+from onerater.subscriptions.calendar import INSTANT, is_in_trial, usage_period_at
+from onerater.subscriptions.model import Subscription
+
+
+@dataclass(slots=True)
+class UsagePeriod:
+    subscription: str
+    start: datetime
+    end: datetime
+    full_seconds: Decimal
+    is_trial: bool
+    is_rated: bool = False
+
+
+def close_period(
+    subscription: Subscription, end: datetime, whole: Period, *, is_trial: bool
+) -> UsagePeriod:
+    """Ends the running period at `end`, in memory. `whole` is what it was meant to span."""
+    start, subscription.usage_closed_through = subscription.usage_closed_through, end
+    full_seconds = Decimal((whole.end - whole.start) // INSTANT).scaleb(-6)
+    return UsagePeriod(subscription.id, start, end, full_seconds, is_trial)
+
+
+def close_periods_through(
+    subscription: Subscription, book: PriceBook, instant: datetime
+) -> list[UsagePeriod]:
+    """Closes, in memory, each period that has ended by `instant`; a cancellation ends one early."""
+    closed = []
+    while (start := subscription.usage_closed_through) < instant:
+        whole = usage_period_at(subscription, book, start)
+        end = min(whole.end, subscription.ends_at or whole.end)
+        if not start < end <= instant:
+            break
+        is_trial = is_in_trial(subscription, start)
+        closed.append(close_period(subscription, end, whole, is_trial=is_trial))
+    return closed
+
+
+def store_periods(connection: Connection, periods: Sequence[UsagePeriod]) -> None:
+    """The caller saves `usage_closed_through` in the same transaction."""
+    copy_rows(
+        connection,
+        "usage_periods",
+        "subscription, period_start, period_end, full_seconds, is_trial, is_rated",
+        [(p.subscription, p.start, p.end, p.full_seconds, p.is_trial, p.is_rated) for p in periods],
+    )

@@ -1,0 +1,106 @@
+"""Which subscription takes an event."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from psycopg.rows import tuple_row
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.rating.periods import Period
+from onerater.subscriptions.calendar import usage_period_at
+from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.usage.events import Event
+from onerater.usage.pricing import price_period
+
+
+class _Candidate(NamedTuple):
+    id: str
+    started_at: datetime
+    ends_at: datetime | None
+    plans: list[str | None]
+
+
+_CANDIDATES = """
+    SELECT s.customer, s.id, s.started_at, s.ends_at, t.plan
+    FROM subscriptions s, LATERAL (SELECT plan FROM terms WHERE subscription = s.id OFFSET 0) t
+    WHERE s.customer = ANY(%s::text[])
+"""
+
+
+def route_events(connection: Connection, book: PriceBook, events: Sequence[Event]) -> None:
+    """Gives each event either its subscription or the reason why it is parked."""
+    candidates: dict[str, dict[str, _Candidate]] = {}
+    customers = text_array({event.customer for event in events})
+    cursor = connection.cursor(row_factory=tuple_row, binary=True)
+    for customer, name, start, end, plan in cursor.execute(_CANDIDATES, [customers]).fetchall():
+        known = candidates.setdefault(customer, {})
+        known.setdefault(name, _Candidate(name, start, end, [])).plans.append(plan)
+    coverage = _Coverage(connection, book)
+    for event in events:
+        own = candidates.get(event.customer, {})
+        takers = [
+            candidate.id
+            for candidate in own.values()
+            if event.addressed_to in (None, candidate.id) and coverage.takes(candidate, event)
+        ]
+        if len(takers) == 1:
+            event.subscription, event.parked_because = takers[0], None
+        else:
+            event.subscription, event.parked_because = None, _reason(event, book, own, takers)
+
+
+def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
+    pricing = price_period(subscription, book, period.start, period.end)
+    # A held period keeps its events: they wait for its price to be known.
+    return meter in pricing.prices or meter in pricing.rated_by_stripe or pricing.hold is not None
+
+
+def closed_periods(connection: Connection, subscription_id: str) -> list[Period]:
+    rows = connection.execute(
+        "SELECT period_start, period_end FROM usage_periods WHERE subscription = %s ORDER BY 1",
+        [subscription_id],
+    )
+    return [Period(*row) for row in rows]
+
+
+class _Coverage:
+    """Reads a subscription's history only when its plans disagree about the meter."""
+
+    def __init__(self, connection: Connection, book: PriceBook) -> None:
+        self._connection, self._book = connection, book
+        self._histories: dict[str, tuple[Subscription, list[Period]]] = {}
+
+    def takes(self, candidate: _Candidate, event: Event) -> bool:
+        name, started_at, ends_at, plans = candidate
+        if event.time < started_at or (ends_at is not None and event.time >= ends_at):
+            return False
+        always, ever = self._book.meters_always_priced, self._book.meters_ever_priced
+        for plan in plans:
+            if event.meter not in always.get(plan or "", ()):
+                break
+        else:
+            return True
+        if not any(event.meter in ever.get(plan or "", ()) for plan in plans):
+            return False
+        if name not in self._histories:
+            subscription = load_subscription(self._connection, name)
+            self._histories[name] = subscription, closed_periods(self._connection, name)
+        subscription, closed = self._histories[name]
+        period = next((p for p in closed if p.start <= event.time < p.end), None)
+        period = period or usage_period_at(subscription, self._book, event.time)
+        return takes_meter(subscription, self._book, period, event.meter)
+
+
+def _reason(event: Event, book: PriceBook, own: dict[str, _Candidate], takers: list[str]) -> str:
+    if event.meter not in book.meters:
+        return "the catalog has no such meter"
+    if not own:
+        return "the customer has no subscription"
+    if takers:
+        return "several of the customer's subscriptions price the meter, and the event names none"
+    if event.addressed_to is not None and event.addressed_to not in own:
+        return "the customer has no subscription of the name given"
+    return "no subscription of the customer prices the meter at that time"

@@ -1,0 +1,84 @@
+"""Usage that is on no invoice yet, priced as it would be today; for either rater."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.rating.money import format_money, format_quantity
+from onerater.subscriptions.calendar import usage_period_at
+from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measuring import measure
+from onerater.usage.periods import close_periods_through
+from onerater.usage.watermark import latest_seq
+
+
+class UnbilledUsage(BaseModel):
+    meter: str
+    description: str
+    period_start: datetime
+    period_end: datetime
+    quantity: str = Field(description="An average assumes that the last reading holds to the end.")
+    amount: str
+    state: Literal["running", "waiting", "handed_over"]
+
+
+class UsageSoFar(BaseModel):
+    subscription: str
+    currency: str
+    amount: str = Field(description="Net of tax.")
+    lines: list[UnbilledUsage]
+
+
+def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
+    now = engine.now()
+    with engine.db.transaction() as connection:
+        # One snapshot, so that a sweep committing meanwhile is seen whole or not at all.
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        subscription = load_subscription(connection, subscription_id)
+        measurements = unbilled_measurements(connection, [subscription], now)
+        book = load_price_book(connection)
+    currency = subscription.currency
+    return UsageSoFar(
+        subscription=subscription_id,
+        currency=currency,
+        amount=format_money(sum((m.line_amount for m in measurements), Decimal(0)), currency),
+        lines=[
+            UnbilledUsage(
+                meter=m.meter,
+                description=m.description(book),
+                period_start=m.period_start,
+                period_end=m.period_end,
+                quantity=format_quantity(m.quantity),
+                amount=format_money(m.line_amount, currency),
+                state=(
+                    "handed_over"
+                    if m.stripe_item_id
+                    else "running"
+                    if m.period_end > now
+                    else "waiting"
+                ),
+            )
+            for m in measurements
+        ],
+    )
+
+
+def unbilled_measurements(
+    connection: Connection, subscriptions: Sequence[Subscription], now: datetime
+) -> list[Measurement]:
+    """Those stored, and those that closing the running period would add. Nothing is written."""
+    book, closing = load_price_book(connection), []
+    for subscription in subscriptions:
+        instant = max(now, subscription.usage_closed_through)
+        end = usage_period_at(subscription, book, instant).end
+        closing += close_periods_through(subscription, book, end)
+    stored = uninvoiced_measurements(connection, [s.id for s in subscriptions])
+    rating = measure(connection, book, subscriptions, closing, latest_seq(connection), now)
+    return [*stored, *rating.measurements]

@@ -1,0 +1,86 @@
+"""Reading and writing event rows."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from onerater.db.bulk import as_json, copy_rows
+from onerater.db.pool import Connection
+from onerater.usage.events import Event
+
+# In the order of Event's fields.
+EVENT_COLUMNS = (
+    "e.customer, e.id, e.meter, e.time, e.value, e.label, e.addressed_to, e.revision,"
+    " e.subscription"
+)
+
+
+def store_events(connection: Connection, events: Sequence[Event], now: datetime) -> None:
+    """The events must have been routed, in this transaction, after `hold_watermark`."""
+    received_at = now.isoformat()
+    rows = [
+        (
+            e.customer,
+            e.id,
+            e.revision,
+            e.meter,
+            e.time,
+            e.value,
+            e.label,
+            e.addressed_to,
+            e.subscription,
+            received_at,
+        )
+        for e in events
+    ]
+    # Writers that take their keys in the same order cannot deadlock.
+    rows.sort()
+    copy_rows(
+        connection,
+        "events",
+        "customer, id, revision, meter, time, value, label, addressed_to, subscription,"
+        " received_at",
+        rows,
+    )
+    copy_rows(
+        connection,
+        "parked_events",
+        "customer, id, revision, meter, time, reason",
+        [
+            (e.customer, e.id, e.revision, e.meter, e.time, e.parked_because)
+            for e in events
+            if e.subscription is None
+        ],
+    )
+
+
+def hold_watermark(connection: Connection) -> None:
+    """Taken before routing, so whoever reads a later watermark also sees where the events went."""
+    connection.execute("SELECT hold_watermark()")
+
+
+def void_revisions(
+    connection: Connection, events: Sequence[Event], reason: str, actor: str, now: datetime
+) -> None:
+    """Takes these revisions out of all later ratings, and off the parked list."""
+    if not events:
+        return
+    connection.execute(
+        """
+        WITH named AS (
+            SELECT e.* FROM json_to_recordset(%s) AS k (customer text, id text, revision integer),
+            LATERAL (SELECT * FROM events e WHERE (e.customer, e.id, e.revision)
+                     = (k.customer, k.id, k.revision) OFFSET 0) e
+        ), unparked AS (
+            DELETE FROM parked_events p USING named n WHERE (p.customer, p.id) = (n.customer, n.id)
+        )
+        INSERT INTO event_voids (event, subscription, time, reason, actor, voided_at)
+        SELECT seq, subscription, time, %s, %s, %s FROM named ORDER BY seq
+        """,
+        [as_json(events), reason, actor, now],
+    )
+
+
+def lock_revisions(connection: Connection) -> None:
+    """Corrections and rerouting are rare, so they simply take turns."""
+    connection.execute("SELECT pg_advisory_xact_lock(1869505906, 2)")
+    hold_watermark(connection)
