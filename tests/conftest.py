@@ -14,6 +14,7 @@ from onerater.db import embedded
 from onerater.db.migrate import migrate
 from onerater.engine import Engine
 from onerater.settings import Settings
+from tests.books import Books
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
@@ -81,6 +82,11 @@ def engine(database_url, clock, tmp_path):
     engine = Engine.open(Settings(database_url=database_url, home=tmp_path / "home"), clock)
     yield engine
     engine.close()
+
+
+@pytest.fixture
+def books(engine):
+    return Books(engine)
 
 
 @pytest.fixture(scope="session")

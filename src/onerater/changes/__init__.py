@@ -1,0 +1,1 @@
+"""What a person may change about a subscription, each with its preview."""

@@ -1,0 +1,86 @@
+"""Ending a subscription that we hold. The sweep raises its final invoice."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from onerater.activity import record_activity
+from onerater.catalog.pricebook import PriceBook
+from onerater.changes.applying import Outcome, apply_change
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import RefusedError
+from onerater.inputs import Input, Text
+from onerater.invoicing.preview import LOOK_AHEAD_MAX
+from onerater.rating.periods import format_time, parse_time
+from onerater.subscriptions.calendar import next_seat_boundary
+from onerater.subscriptions.model import Subscription
+
+
+class Cancellation(Input):
+    when: Text = Field(default="period_end", description="period_end, now, or a date or time.")
+    credit_unused: bool = Field(default=False, description="Give back the seats' unused time.")
+
+
+def cancel_subscription(
+    engine: Engine, subscription_id: str, request: Cancellation, *, preview: bool = False
+) -> Outcome:
+    def change(
+        connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
+    ) -> datetime:
+        end = _end_asked_for(subscription, book, request.when, now)
+        connection.execute(
+            "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s",
+            [end, request.credit_unused, subscription.id],
+        )
+        connection.execute(
+            "DELETE FROM terms WHERE subscription = %s AND starts_at >= %s AND NOT is_settled",
+            [subscription.id, end],
+        )
+        subject = f"subscription:{subscription.id}"
+        record_activity(connection, engine, "canceled", subject, ends_at=end, **dict(request))
+        return end
+
+    return apply_change(engine, subscription_id, change, preview=preview)
+
+
+def resume_subscription(engine: Engine, subscription_id: str, *, preview: bool = False) -> Outcome:
+    """Takes back a cancellation whose final invoice has not been raised."""
+
+    def change(
+        connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
+    ) -> datetime:
+        if subscription.ends_at is None:
+            raise RefusedError(f"{subscription.id!r} is not set to end.")
+        connection.execute(
+            "UPDATE subscriptions SET ends_at = NULL, credit_unused_seats = false WHERE id = %s",
+            [subscription.id],
+        )
+        record_activity(connection, engine, "resumed", f"subscription:{subscription.id}")
+        return subscription.billed_through
+
+    return apply_change(engine, subscription_id, change, preview=preview)
+
+
+def _end_asked_for(
+    subscription: Subscription, book: PriceBook, when: str, now: datetime
+) -> datetime:
+    if when == "period_end":
+        return next_seat_boundary(subscription, book, now)
+    # Usage that starts only later is no obstacle; usage periods already closed are.
+    is_closed = subscription.usage_closed_through > subscription.usage_from
+    earliest = max(
+        subscription.usage_closed_through if is_closed else subscription.started_at,
+        *(term.starts_at for term in subscription.terms if term.is_settled),
+    )
+    if when == "now":
+        return max(now, earliest)
+    end = parse_time(when, subscription.timezone)
+    if end < earliest:
+        raise RefusedError(
+            f"{subscription.id!r} is settled up to {format_time(earliest)}: end it then or later, "
+            "and raise a credit note for anything before."
+        )
+    if end > now + LOOK_AHEAD_MAX:
+        raise RefusedError("An end can be set at most five years ahead.")
+    return end

@@ -1,0 +1,92 @@
+"""One-off charges: on a subscription's next invoice, or on an invoice of their own."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import Field
+
+from onerater.activity import record_activity
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.applying import Outcome, apply_change
+from onerater.changes.terms import invoice_at_once
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.inputs import Id, Input, Text
+from onerater.invoicing.drafts import Draft, charge_line, total_up
+from onerater.invoicing.issuing import issue
+from onerater.invoicing.preview import InvoicePreview, as_previews
+from onerater.invoicing.tax import tax_for
+from onerater.invoicing.views import InvoiceView, view_invoices
+from onerater.subscriptions.calendar import INSTANT, usage_period_at
+from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.model import Subscription
+
+_Positive = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=6)]
+
+
+class Charge(Input):
+    description: Text
+    unit_price: _Positive = Field(description="Net of tax.")
+    quantity: _Positive = Decimal(1)
+
+
+class SubscriptionCharge(Charge):
+    invoice_now: bool = Field(default=False, description="Do not wait for the next invoice.")
+
+
+class OneOffInvoice(Input):
+    customer: Id
+    currency: Annotated[str, Field(pattern="^[A-Za-z]{3}$")]
+    lines: Annotated[list[Charge], Field(min_length=1, max_length=1_000)]
+    po_number: Text | None = None
+    note: Text | None = None
+
+
+def add_charge(
+    engine: Engine, subscription_id: str, charge: SubscriptionCharge, *, preview: bool = False
+) -> Outcome:
+    def change(
+        connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
+    ) -> datetime:
+        connection.execute(
+            "INSERT INTO charges (subscription, description, quantity, unit_price, created_at)"
+            " VALUES (%s, %s, %s, %s, %s)",
+            [subscription.id, charge.description, charge.quantity, charge.unit_price, now],
+        )
+        subject = f"subscription:{subscription.id}"
+        record_activity(connection, engine, "charge added", subject, **dict(charge))
+        if charge.invoice_now:
+            return invoice_at_once(connection, subscription, now)
+        return usage_period_at(subscription, book, now - INSTANT).end
+
+    return apply_change(engine, subscription_id, change, preview=preview)
+
+
+def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView:
+    with engine.db.transaction() as connection:
+        book = load_price_book(connection)
+        draft = _one_off_draft(connection, book, request, engine.now())
+        issue(connection, engine, book, [draft])
+        record_activity(connection, engine, "one-off invoice issued", f"invoice:{draft.number}")
+        return view_invoices(connection, [draft.id])[0]
+
+
+def preview_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoicePreview:
+    with engine.db.connection() as connection:
+        draft = _one_off_draft(connection, load_price_book(connection), request, engine.now())
+        return as_previews(connection, [draft], {})[0]
+
+
+def _one_off_draft(
+    connection: Connection, book: PriceBook, request: OneOffInvoice, now: datetime
+) -> Draft:
+    customer, currency = load_customer(connection, request.customer), request.currency.upper()
+    lines = [
+        charge_line(charge.description, charge.quantity, charge.unit_price, currency)
+        for charge in request.lines
+    ]
+    tax = tax_for(book.seller, customer)
+    draft = total_up(customer, None, currency, now, lines, tax, request.po_number)
+    draft.note = request.note
+    return draft

@@ -1,0 +1,32 @@
+"""Keeping a subscription out of the sweep while a person looks at it."""
+
+from onerater.activity import record_activity
+from onerater.engine import Engine
+from onerater.errors import RefusedError
+from onerater.invoicing.set_aside import set_aside
+from onerater.subscriptions.model import lock_subscription
+from onerater.subscriptions.views import SubscriptionView, get_subscription
+
+
+def hold_subscription(engine: Engine, subscription_id: str, reason: str) -> SubscriptionView:
+    """Nothing is lost: once released, every boundary that it missed is billed."""
+    with engine.db.transaction() as connection:
+        if lock_subscription(connection, subscription_id).stripe_sub_id:
+            raise RefusedError(f"Stripe bills {subscription_id!r}; pause its collection in Stripe.")
+        set_aside(connection, [subscription_id], "held", reason)
+        subject = f"subscription:{subscription_id}"
+        record_activity(connection, engine, "held", subject, reason=reason)
+    return get_subscription(engine, subscription_id)
+
+
+def release_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
+    """Also lets the worker bill it however far behind it is."""
+    with engine.db.transaction() as connection:
+        lock_subscription(connection, subscription_id)
+        connection.execute(
+            "UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,"
+            " may_back_bill = true WHERE id = %s",
+            [subscription_id],
+        )
+        record_activity(connection, engine, "released", f"subscription:{subscription_id}")
+    return get_subscription(engine, subscription_id)

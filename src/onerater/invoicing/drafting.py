@@ -1,0 +1,162 @@
+"""Works out what subscriptions owe at each boundary. It only reads, so previews share it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.invoicing.drafts import Draft, Line, LineKey, charge_line, total_up, usage_line
+from onerater.invoicing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
+from onerater.invoicing.tax import tax_for
+from onerater.rating.periods import Period
+from onerater.subscriptions.calendar import is_in_trial, next_due
+from onerater.subscriptions.customers import load_customers
+from onerater.subscriptions.model import Subscription
+from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measuring import Rating, measure
+from onerater.usage.periods import UsagePeriod, close_periods_through
+
+
+@dataclass
+class Run:
+    """The subscriptions have been advanced in memory, past every draft here."""
+
+    subscriptions: Sequence[Subscription]
+    drafts: list[Draft]
+    rating: Rating
+    # Measured before this run, but on no invoice until now.
+    carried_over: list[Measurement]
+    settled_terms: list[tuple[str, int]]
+
+
+@dataclass(slots=True)
+class _Bill:
+    subscription: Subscription
+    boundary: datetime
+    lines: list[Line] = field(default_factory=list)
+    periods: list[UsagePeriod] = field(default_factory=list)
+
+
+def draft_run(
+    connection: Connection,
+    book: PriceBook,
+    subscriptions: Sequence[Subscription],
+    *,
+    until: datetime,
+    watermark: int,
+    now: datetime,
+    boundaries_max: int,
+) -> Run:
+    """One draft for each boundary up to `until`; an ended subscription gets one for late usage."""
+    ids = [subscription.id for subscription in subscriptions]
+    unsettled = [(s.id, term) for s in subscriptions for term in s.terms if not term.is_settled]
+    adjustable = {name for name, _ in unsettled} | {s.id for s in subscriptions if s.ends_at}
+    billed, charges = _latest_seat_lines(connection, adjustable), _waiting_charges(connection, ids)
+    bills: list[_Bill] = []
+    for s in subscriptions:
+        if s.status == "canceled":
+            bills.append(_Bill(s, now))
+        else:
+            bills += _walk(s, book, until, boundaries_max, billed.get(s.id), charges[s.id])
+
+    closing = [period for bill in bills for period in bill.periods]
+    carried_over = uninvoiced_measurements(connection, ids)
+    rating = measure(connection, book, subscriptions, closing, watermark, now)
+    first_bill = {bill.subscription.id: bill for bill in reversed(bills)}
+    closed_by = {(p.subscription, p.start): bill for bill in bills for p in bill.periods}
+    for measurement in (*carried_over, *rating.measurements):
+        name = measurement.subscription
+        bill = closed_by.get((name, measurement.period_start)) or first_bill[name]
+        bill.lines.append(usage_line(measurement, book))
+
+    customers = load_customers(connection, {s.customer for s in subscriptions})
+    drafts = []
+    for bill in sorted(bills, key=lambda bill: bill.boundary):
+        if bill.lines:
+            s = bill.subscription
+            customer = customers[s.customer]
+            tax = tax_for(book.seller, customer)
+            drafts.append(
+                total_up(customer, s.id, s.currency, bill.boundary, bill.lines, tax, s.po_number)
+            )
+    settled = [(name, term.id) for name, term in unsettled if term.is_settled]
+    return Run(subscriptions, drafts, rating, carried_over, settled)
+
+
+def _walk(
+    subscription: Subscription,
+    book: PriceBook,
+    until: datetime,
+    boundaries_max: int,
+    billed: BilledSeats | None,
+    charges: list[Any],
+) -> list[_Bill]:
+    assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
+    bills: list[_Bill] = []
+    while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
+        bill = _Bill(subscription, boundary, settle_changes(subscription, book, boundary, billed))
+        bills.append(bill)
+        bill.periods = close_periods_through(subscription, book, boundary)
+        is_last = subscription.ends_at is not None and boundary >= subscription.ends_at
+        if is_last:
+            bill.lines += credit_after_end(subscription, book, boundary, billed)
+        elif subscription.billed_through <= boundary:
+            start = subscription.billed_through
+            if (line := bill_next_period(subscription, book)) and line.key:
+                bill.lines.insert(0, line)
+                billed = BilledSeats(line.key, Period(start, subscription.billed_through))
+        while charges and (is_last or charges[0].created_at <= boundary):
+            charge = charges.pop(0)
+            bill.lines.append(
+                charge_line(
+                    charge.description,
+                    charge.quantity,
+                    charge.unit_price,
+                    subscription.currency,
+                    charge.id,
+                )
+            )
+        if subscription.invoice_at and (is_last or subscription.invoice_at <= boundary):
+            subscription.invoice_at = None
+        if is_last:
+            subscription.status = "canceled"
+            break
+        subscription.status = "trialing" if is_in_trial(subscription, boundary) else "active"
+        subscription.current_period_end = next_due(subscription, book)
+        assert subscription.current_period_end > boundary, "each boundary moves time on"
+    return bills
+
+
+def _latest_seat_lines(connection: Connection, ids: set[str]) -> dict[str, BilledSeats]:
+    if not ids:
+        return {}
+    rows = connection.execute(
+        """
+        SELECT l.* FROM unnest(%s::text[]) AS s (id), LATERAL (
+            SELECT subscription, invoice, position, period_start, period_end FROM invoice_lines
+            WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
+            ORDER BY period_start DESC LIMIT 1) l
+        """,
+        [text_array(ids)],
+    )
+    return {
+        row.subscription: BilledSeats(
+            LineKey(row.invoice, row.position), Period(row.period_start, row.period_end)
+        )
+        for row in rows
+    }
+
+
+def _waiting_charges(connection: Connection, ids: Sequence[str]) -> dict[str, list[Any]]:
+    charges = defaultdict(list)
+    for row in connection.execute(
+        "SELECT * FROM charges WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL"
+        " ORDER BY created_at, id",
+        [text_array(ids)],
+    ):
+        charges[row.subscription].append(row)
+    return charges

@@ -1,0 +1,29 @@
+"""The queries that select the sweep's work.
+
+Each carries the guard, `stripe_sub_id IS NULL`. The sweep never sees a subscription that Stripe
+holds, so nothing afterwards has to remember to skip one.
+"""
+
+_OURS = "stripe_sub_id IS NULL AND set_aside IS NULL"
+_CHOSEN = "(%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))"
+
+DUE = f"""
+    SELECT id FROM subscriptions
+    WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
+      AND {_OURS} AND {_CHOSEN}
+    ORDER BY current_period_end
+"""
+
+ENDED_WITH_USAGE_TO_BILL = f"""
+    SELECT id FROM subscriptions s
+    WHERE status = 'canceled' AND id > %(after)s AND {_OURS} AND {_CHOSEN} AND (
+        SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
+        UNION ALL
+        SELECT true FROM event_voids v WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+        UNION ALL
+        SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+        UNION ALL
+        SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
+        LIMIT 1)
+    ORDER BY id
+"""

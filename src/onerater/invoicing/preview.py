@@ -1,0 +1,159 @@
+"""What the sweep would issue, worked out by the sweep's own code and then not stored."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from pydantic import Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError, OneraterError, RefusedError
+from onerater.invoicing import due
+from onerater.invoicing.drafting import draft_run
+from onerater.invoicing.drafts import Draft
+from onerater.invoicing.issuing import spend_credit
+from onerater.invoicing.set_aside import SetAside, list_set_aside
+from onerater.invoicing.sweep import SweepResult, Tally, take_in_waiting_events
+from onerater.invoicing.views import Amounts, line_view
+from onerater.rating.money import format_money
+from onerater.receivables.ledger import credit_balances
+from onerater.subscriptions.model import load_subscription, load_subscriptions
+from onerater.usage.watermark import latest_seq
+
+LOOK_AHEAD_MAX = timedelta(days=5 * 366)
+_BATCH_SIZE = 500
+# A century of months: the look-ahead and the earliest start allowed keep every run below it.
+_BOUNDARIES_MAX = 1_300
+
+_Credit = dict[tuple[str, str], Decimal]
+
+
+class InvoicePreview(Amounts):
+    due_at: datetime = Field(description="The boundary at which the sweep will raise it.")
+
+
+def preview_run(
+    engine: Engine,
+    until: datetime | None = None,
+    *,
+    on_drafted: Callable[[Sequence[InvoicePreview]], None] = lambda previews: None,
+) -> SweepResult:
+    """A dry run of an explicit sweep. The invoices go to `on_drafted`, a batch at a time."""
+    until = until or engine.now()
+    if until > engine.now() + LOOK_AHEAD_MAX:
+        raise InvalidInputError("A dry run looks at most five years ahead.")
+    take_in_waiting_events(engine)
+    tally, credit, failed = Tally(), _Credit(), list[SetAside]()
+    with engine.db.connection() as connection:
+        for ids in _batches_due(connection, until):
+            drafts = _draft_around_failures(connection, engine, ids, until, failed)
+            tally.add(drafts)
+            on_drafted(as_previews(connection, drafts, credit))
+        held = [s for s in list_set_aside(connection, until, None) if s.why == "held"]
+    return tally.result(until, held + failed)
+
+
+def preview_next_invoice(engine: Engine, subscription_id: str) -> InvoicePreview | None:
+    """With the usage known so far. None if the next boundary has nothing to bill."""
+    take_in_waiting_events(engine)
+    with engine.db.connection() as connection:
+        subscription = load_subscription(connection, subscription_id)
+        if subscription.stripe_sub_id or subscription.status == "moving":
+            raise RefusedError(
+                f"Stripe prices the seats of {subscription_id!r}: see its upcoming invoice in "
+                "Stripe's dashboard. Our part is its usage so far."
+            )
+        until = subscription.current_period_end
+        previews = preview_subscriptions(connection, engine, [subscription_id], until)
+    return previews[0] if previews else None
+
+
+def preview_subscriptions(
+    connection: Connection, engine: Engine, ids: Sequence[str], until: datetime
+) -> list[InvoicePreview]:
+    """The subscriptions must be ours, and either ended or due by `until`."""
+    return as_previews(connection, _draft(connection, engine, ids, until), {})
+
+
+def as_previews(
+    connection: Connection, drafts: Sequence[Draft], credit: _Credit
+) -> list[InvoicePreview]:
+    """`credit` carries what earlier previews of the same run have left of customers' credit."""
+    stored = credit_balances(connection, {draft.customer.id for draft in drafts}, lock=False)
+    for account, balance in stored.items():
+        credit.setdefault(account, balance)
+    return [
+        InvoicePreview(
+            kind=draft.kind,
+            customer=draft.customer.id,
+            customer_name=draft.customer.name or draft.customer.id,
+            subscription=draft.subscription,
+            currency=draft.currency,
+            due_at=draft.due_at,
+            subtotal=format_money(draft.subtotal, draft.currency),
+            tax=format_money(draft.tax, draft.currency),
+            total=format_money(draft.total, draft.currency),
+            amount_due=format_money(max(draft.total, Decimal(0)) - spent, draft.currency),
+            lines=[
+                line_view(line, position, "onerater", draft.currency)
+                for position, line in enumerate(draft.lines, 1)
+            ],
+        )
+        for draft, spent in zip(drafts, spend_credit(drafts, credit), strict=True)
+    ]
+
+
+def _batches_due(connection: Connection, until: datetime) -> Iterator[list[str]]:
+    parameters = {"until": until, "only": None, "after": ""}
+    # An explicit sweep takes these up again before it selects its work.
+    retried = """
+        SELECT id FROM subscriptions WHERE set_aside IN ('behind', 'failed')
+          AND status <> 'moving' AND current_period_end <= %(until)s AND stripe_sub_id IS NULL
+    """
+    for query in (retried, due.DUE, due.ENDED_WITH_USAGE_TO_BILL):
+        rows = connection.execute(query, parameters, prepare=False)
+        while batch := rows.fetchmany(_BATCH_SIZE):
+            yield [row.id for row in batch]
+
+
+def _draft_around_failures(
+    connection: Connection,
+    engine: Engine,
+    ids: Sequence[str],
+    until: datetime,
+    failed: list[SetAside],
+) -> list[Draft]:
+    try:
+        return _draft(connection, engine, ids, until)
+    except OneraterError as error:
+        if len(ids) == 1:
+            failed.append(SetAside(subscription=ids[0], why="failed", reason=str(error)))
+            return []
+    halves = (ids[: len(ids) // 2], ids[len(ids) // 2 :])
+    return [
+        draft
+        for half in halves
+        for draft in _draft_around_failures(connection, engine, half, until, failed)
+    ]
+
+
+def _draft(
+    connection: Connection, engine: Engine, ids: Sequence[str], until: datetime
+) -> list[Draft]:
+    # Nothing is locked, so a row may have been billed or handed to Stripe since it was selected.
+    subscriptions = [
+        s
+        for s in load_subscriptions(connection, ids)
+        if s.stripe_sub_id is None and (s.status == "canceled" or s.current_period_end <= until)
+    ]
+    return draft_run(
+        connection,
+        load_price_book(connection),
+        subscriptions,
+        until=until,
+        watermark=latest_seq(connection),
+        now=engine.now(),
+        boundaries_max=_BOUNDARIES_MAX,
+    ).drafts

@@ -1,0 +1,176 @@
+"""The sweep: raises every invoice of ours. Any number of sweeps may run at once."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+
+import psycopg
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError, OneraterError
+from onerater.invoicing import due
+from onerater.invoicing.drafting import draft_run
+from onerater.invoicing.drafts import Draft
+from onerater.invoicing.runs import store_run
+from onerater.invoicing.set_aside import (
+    SetAside,
+    list_set_aside,
+    retry_set_aside,
+    set_aside,
+    without_those_far_behind,
+)
+from onerater.rating.money import format_money
+from onerater.rating.periods import format_time
+from onerater.subscriptions.model import load_subscriptions
+from onerater.usage.inbox import drain_inbox
+from onerater.usage.parking import reroute_events
+from onerater.usage.watermark import read_watermark
+
+_BATCH_SIZE = 500
+# Bounds a transaction; a subscription that is further behind is simply selected again.
+_BOUNDARIES_PER_BATCH = 12
+
+_log = logging.getLogger(__name__)
+
+
+class SweepResult(BaseModel):
+    until: datetime
+    invoices: int
+    credit_notes: int
+    totals: dict[str, str] = Field(description="By currency, with tax, net of credit notes.")
+    set_aside: list[SetAside] = Field(description="Due, but not billed.")
+
+
+@dataclass
+class Tally:
+    invoices: int = 0
+    credit_notes: int = 0
+    totals: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+
+    def add(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self.invoices += draft.kind == "invoice"
+            self.credit_notes += draft.kind == "credit_note"
+            self.totals[draft.currency] += draft.total
+
+    def result(self, until: datetime, aside: list[SetAside]) -> SweepResult:
+        return SweepResult(
+            until=until,
+            invoices=self.invoices,
+            credit_notes=self.credit_notes,
+            totals={code: format_money(sum_, code) for code, sum_ in sorted(self.totals.items())},
+            set_aside=aside,
+        )
+
+
+def sweep(
+    engine: Engine,
+    until: datetime | None = None,
+    *,
+    only: Sequence[str] | None = None,
+    unattended: bool = False,
+    on_issued: Callable[[Sequence[Draft]], None] = lambda drafts: None,
+) -> SweepResult:
+    """Bills every boundary up to and including `until`, which defaults to now.
+
+    An unattended sweep sets aside a never-billed subscription that is more than a period behind.
+    """
+    until = until or engine.now()
+    if until > engine.now():
+        raise InvalidInputError(
+            f"{format_time(until)} is in the future; only a dry run may look ahead."
+        )
+    take_in_waiting_events(engine)
+    tally = Tally()
+
+    def issued(drafts: Sequence[Draft]) -> None:
+        tally.add(drafts)
+        on_issued(drafts)
+
+    with engine.db.connection() as connection:
+        retry_set_aside(connection, until, only, include_behind=not unattended)
+        run = _Sweep(connection, engine, until, unattended, issued)
+        while run.bill_batch(due.DUE, only, skip_locked=True):
+            pass
+        # A person who asked expects everything billed, so wait for rows that others hold.
+        while not unattended and run.bill_batch(due.DUE, only, skip_locked=False):
+            pass
+        after = ""
+        while ids := run.bill_batch(due.ENDED_WITH_USAGE_TO_BILL, only, unattended, after):
+            after = ids[-1]
+        return tally.result(until, list_set_aside(connection, until, only))
+
+
+def take_in_waiting_events(engine: Engine) -> None:
+    drain_inbox(engine)
+    reroute_events(engine)
+
+
+@dataclass
+class _Sweep:
+    connection: Connection
+    engine: Engine
+    until: datetime
+    unattended: bool
+    on_issued: Callable[[Sequence[Draft]], None]
+
+    def bill_batch(
+        self, query: str, only: Sequence[str] | None, skip_locked: bool, after: str = ""
+    ) -> list[str]:
+        """Returns the ids it selected. A failing batch is halved until the culprit is alone."""
+        connection, ids = self.connection, []
+        watermark = read_watermark(connection)
+        try:
+            with connection.transaction():
+                rows = connection.execute(
+                    f"{query} LIMIT {_BATCH_SIZE} FOR NO KEY UPDATE"
+                    f"{' SKIP LOCKED' if skip_locked else ''}",
+                    {"until": self.until, "only": only and text_array(only), "after": after},
+                    prepare=False,
+                )
+                ids = [row.id for row in rows]
+                drafts = self._bill(ids, watermark) if ids else []
+        except psycopg.errors.DeadlockDetected:
+            return self.bill_batch(query, only, skip_locked, after)
+        except Exception as error:
+            # A lost connection or a full disk is no subscription's fault.
+            if not ids or isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+                raise
+            if len(ids) == 1:
+                self._set_aside_failed(ids[0], error)
+            else:
+                for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
+                    self.bill_batch(query, half, skip_locked, after)
+            return ids
+        self.on_issued(drafts)
+        return ids
+
+    def _bill(self, ids: Sequence[str], watermark: int) -> Sequence[Draft]:
+        connection, now = self.connection, self.engine.now()
+        book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
+        if self.unattended:
+            subscriptions = without_those_far_behind(connection, book, subscriptions, now)
+        run = draft_run(
+            connection,
+            book,
+            subscriptions,
+            until=self.until,
+            watermark=watermark,
+            now=now,
+            boundaries_max=_BOUNDARIES_PER_BATCH,
+        )
+        store_run(connection, self.engine, book, run)
+        return run.drafts
+
+    def _set_aside_failed(self, subscription_id: str, error: Exception) -> None:
+        is_expected = isinstance(error, OneraterError)
+        _log.error("Could not bill %r", subscription_id, exc_info=None if is_expected else error)
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        set_aside(self.connection, [subscription_id], "failed", reason)

@@ -1,0 +1,197 @@
+"""Invoices and credit notes of both issuers, as users see them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import NotFoundError
+from onerater.inputs import Input, Text
+from onerater.paging import PAGE_SIZE_MAX, Page, contains_pattern
+from onerater.rating.money import format_money, format_quantity
+
+Rater = Literal["onerater", "stripe"]
+Status = Literal["open", "paid", "void", "uncollectible"]
+
+
+class LineView(BaseModel):
+    position: int
+    kind: Literal["subscription", "usage", "adjustment"]
+    rater: Rater
+    meter: str | None
+    description: str
+    quantity: str
+    unit_price: str | None
+    amount: str
+    period_start: datetime | None
+    period_end: datetime | None
+
+
+class Amounts(BaseModel):
+    """What an issued document and a preview share. A credit note's amounts are negative."""
+
+    kind: Literal["invoice", "credit_note"]
+    customer: str
+    customer_name: str
+    subscription: str | None
+    currency: str
+    subtotal: str
+    tax: str
+    total: str
+    amount_due: str
+    lines: list[LineView]
+
+
+class InvoiceView(Amounts):
+    number: str
+    issuer: Rater
+    status: Status
+    reference: str | None
+    issued_at: datetime
+    due_date: date | None
+    discount: str = Field(description="Taken off by Stripe, between subtotal and total.")
+    tax_category: str | None
+    tax_percent: str | None
+    po_number: str | None
+    note: str | None
+    credits: str | None = Field(description="The number of the invoice that this one credits.")
+    disputed_at: datetime | None
+    stripe_id: str | None
+    stripe_url: str | None
+
+
+class InvoiceFilter(Input):
+    customer: Text | None = None
+    subscription: Text | None = None
+    issuer: Rater | None = None
+    status: Status | None = None
+    kind: Literal["invoice", "credit_note"] | None = None
+    overdue: bool = False
+    disputed: bool = False
+    issued_from: date | None = None
+    issued_before: date | None = None
+    search: Text | None = Field(
+        default=None, description="Part of a number or of a customer's id or name."
+    )
+    newest_first: bool = False
+
+
+def line_view(line: Any, position: int, rater: Rater, currency: str) -> LineView:
+    """`line` is a stored row or a draft's line."""
+    price = line.unit_price
+    return LineView(
+        position=position,
+        kind=line.kind,
+        rater=rater,
+        meter=line.meter,
+        description=line.description,
+        quantity=str(line.quantity)
+        if type(line.quantity) is int
+        else format_quantity(line.quantity),
+        unit_price=None if price is None else f"{price:f}",
+        amount=format_money(line.amount, currency),
+        period_start=line.period_start,
+        period_end=line.period_end,
+    )
+
+
+def find_invoice(connection: Connection, number: str, *, lock: bool = False) -> Any:
+    """The stored row, by number or by Stripe's id. Where both issuers used a number, ours wins."""
+    row = connection.execute(
+        "SELECT * FROM invoices WHERE number = %(number)s OR stripe_id = %(number)s"
+        f" ORDER BY issuer LIMIT 1 {'FOR NO KEY UPDATE' if lock else ''}",
+        {"number": number},
+    ).fetchone()
+    if row is None:
+        raise NotFoundError(f"There is no invoice {number!r}.")
+    return row
+
+
+def get_invoice(engine: Engine, number: str) -> InvoiceView:
+    with engine.db.connection() as connection:
+        return view_invoices(connection, [find_invoice(connection, number).id])[0]
+
+
+def list_invoices(
+    engine: Engine,
+    which: InvoiceFilter | None = None,
+    *,
+    after: str | None = None,
+    limit: int = 100,
+) -> Page[InvoiceView]:
+    """Oldest first, unless the filter says otherwise."""
+    which = which or InvoiceFilter()
+    beyond, order = ("<", "DESC") if which.newest_first else (">", "ASC")
+    filters = {
+        "customer = %(customer)s": which.customer,
+        # Only the customer is indexed, which keeps the sweep's writes down.
+        "subscription = %(subscription)s AND customer ="
+        " (SELECT customer FROM subscriptions WHERE id = %(subscription)s)": which.subscription,
+        "issuer = %(issuer)s": which.issuer,
+        "status = %(status)s": which.status,
+        "kind = %(kind)s": which.kind,
+        "status = 'open' AND due_date < %(today)s": which.overdue,
+        "disputed_at IS NOT NULL": which.disputed,
+        "issued_at >= %(issued_from)s": which.issued_from,
+        "issued_at < %(issued_before)s": which.issued_before,
+        "(number ILIKE %(search)s OR customer ILIKE %(search)s"
+        " OR buyer ->> 'name' ILIKE %(search)s)": which.search,
+        f"(issued_at, id) {beyond} (%(after_time)s, %(after_id)s)": after,
+    }
+    conditions = " AND ".join(condition for condition, value in filters.items() if value)
+    with engine.db.connection() as connection:
+        last = find_invoice(connection, after) if after else None
+        rows = connection.execute(
+            f"SELECT id FROM invoices WHERE {conditions or 'true'}"
+            f" ORDER BY issued_at {order}, id {order} LIMIT %(limit)s + 1",
+            dict(which)
+            | {"search": which.search and contains_pattern(which.search), "limit": limit}
+            | {"today": engine.now().date()}
+            | ({"after_time": last.issued_at, "after_id": last.id} if last else {}),
+        ).fetchall()
+        items = view_invoices(connection, [row.id for row in rows[:limit]])
+    following = (items[-1].stripe_id or items[-1].number) if len(rows) > limit else None
+    return Page[InvoiceView](items=items, next=following)
+
+
+def all_invoices(engine: Engine, which: InvoiceFilter | None = None) -> Iterator[InvoiceView]:
+    """Every page in turn, so memory stays flat."""
+    page = list_invoices(engine, which, limit=PAGE_SIZE_MAX)
+    yield from page.items
+    while page.next:
+        page = list_invoices(engine, which, after=page.next, limit=PAGE_SIZE_MAX)
+        yield from page.items
+
+
+def view_invoices(connection: Connection, ids: Sequence[int]) -> list[InvoiceView]:
+    """In the order of `ids`."""
+    lines = defaultdict(list)
+    for line in connection.execute(
+        "SELECT invoice, position, kind, rater, meter, description, quantity, unit_price, amount,"
+        " period_start, period_end FROM invoice_lines WHERE invoice = ANY(%s::bigint[])"
+        " ORDER BY invoice, position",
+        [list(ids)],
+    ):
+        lines[line.invoice].append(line)
+    rows = connection.execute(
+        "SELECT i.*, (SELECT number FROM invoices c WHERE c.id = i.credits) AS credited_number"
+        " FROM invoices i WHERE id = ANY(%s::bigint[])",
+        [list(ids)],
+    )
+    views = {row.id: _invoice_view(row, lines[row.id]) for row in rows}
+    return [views[invoice_id] for invoice_id in ids]
+
+
+def _invoice_view(row: Any, lines: Sequence[Any]) -> InvoiceView:
+    fields = row._asdict()
+    for name in ("subtotal", "discount", "tax", "total", "amount_due"):
+        fields[name] = format_money(fields[name], row.currency)
+    fields["tax_percent"] = None if row.tax_percent is None else format_quantity(row.tax_percent)
+    fields["customer_name"] = row.buyer.get("name", row.customer)
+    fields["credits"] = row.credited_number
+    fields["lines"] = [line_view(line, line.position, line.rater, row.currency) for line in lines]
+    return InvoiceView(**fields)

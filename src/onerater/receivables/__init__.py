@@ -1,0 +1,1 @@
+"""What customers owe once invoiced: payments, credits and write-offs."""
