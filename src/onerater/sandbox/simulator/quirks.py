@@ -20,6 +20,7 @@ class Quirks:
     unpaid_invoices_stay_draft: bool = True
     round_lines_up: bool = False
 
+    account_api_version: str | None = None
     draft_delay_seconds: int = 0
     draft_seconds: int = 3600
     charge_delay_seconds: int = 3600

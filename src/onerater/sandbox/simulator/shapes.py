@@ -50,11 +50,42 @@ def render(world: World, record: Record, version: str = CURRENT_VERSION) -> Json
             dates = {"start": record.created, "end": record.end}
             return {"id": record.id, "object": "discount", "source": source} | dates | record.fields
         case Event():
-            return event_shape(world, record, CURRENT_VERSION)
-    return plain_shape(record)
+            return event_shape(world, record, None)
+    shape = plain_shape(record)
+    if legacy and record.kind == "credit_note":
+        return _legacy_credit_note(shape)
+    if legacy and record.kind == "charge":
+        shape["invoice"] = world.filed("invoice_payment", record["payment_intent"])[0]["invoice"]
+    return shape
 
 
-def event_shape(world: World, event: Event, version: str) -> Json:
+def _legacy_credit_note(note: Json) -> Json:
+    def tax_amounts(taxes: list[Json]) -> list[Json]:
+        return [
+            {
+                "amount": tax["amount"],
+                "inclusive": tax["tax_behavior"] == "inclusive",
+                "tax_rate": tax["tax_rate_details"]["tax_rate"],
+            }
+            for tax in taxes
+        ]
+
+    lines = [dict(line) for line in note["lines"]["data"]]
+    for line in lines:
+        line["tax_amounts"] = tax_amounts(line.pop("taxes"))
+        included = sum(tax["amount"] for tax in line["tax_amounts"] if tax["inclusive"])
+        line |= {
+            "amount_excluding_tax": line["amount"] - included,
+            "unit_amount_excluding_tax": None,
+        }
+    note["lines"]["data"] = lines
+    note["refund"] = next((refund["refund"] for refund in note.pop("refunds")), None)
+    note["tax_amounts"] = tax_amounts(note.pop("total_taxes"))
+    return note
+
+
+def event_shape(world: World, event: Event, version: str | None) -> Json:
+    version = version or world.quirks.account_api_version or CURRENT_VERSION
     current = render(world, event.snapshot, version)
     data = {"object": current}
     if event.previous is not None:

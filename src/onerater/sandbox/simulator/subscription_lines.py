@@ -75,6 +75,7 @@ def _line(
         unit_amount=unit_amount,
         quantity=Decimal(quantity),
         tax_rates=item.tax_rates,
+        tax_behavior=item.price["tax_behavior"],
         subscription_id=subscription.id,
         subscription_item_id=item.id,
     )

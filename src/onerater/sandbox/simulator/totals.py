@@ -70,9 +70,8 @@ def _spread_discounts(settings: Collectable, lines: Sequence[Line]) -> list[dict
 
 def _taxes(quirks: Quirks, settings: Collectable, line: Line, amount: int) -> list[Tax]:
     if settings.automatic_tax:
-        behavior = line.tax_behavior or (line.price["tax_behavior"] if line.price else None)
         percent = Decimal(quirks.automatic_tax_percent)
-        rates = [(AUTOMATIC_TAX_RATE_ID, behavior == "inclusive", percent)]
+        rates = [(AUTOMATIC_TAX_RATE_ID, line.tax_behavior == "inclusive", percent)]
     else:
         own_or_default = line.tax_rates or settings.default_tax_rates
         rates = [(rate.id, rate["inclusive"], rate["percentage"]) for rate in own_or_default]

@@ -11,7 +11,7 @@ import httpx
 from msgspec.structs import replace
 
 from .records import Event, Plain
-from .shapes import CURRENT_VERSION, encode, event_shape
+from .shapes import encode, event_shape
 from .timeline import HOUR
 from .world import World
 
@@ -40,9 +40,8 @@ class Delivery:
 
     @property
     def body(self) -> bytes:
-        version = self.endpoint["api_version"] or CURRENT_VERSION
         with self.world.lock:
-            return encode(event_shape(self.world, self.event, version))
+            return encode(event_shape(self.world, self.event, self.endpoint["api_version"]))
 
 
 class Webhooks:

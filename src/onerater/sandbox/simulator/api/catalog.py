@@ -7,6 +7,8 @@ from ..records import Json, Plain
 from ..routing import Call, deletable, listable, pick, retrievable, route, updatable
 from ..world import World
 
+INTERVAL_COUNTS = range(1, 157)
+
 retrievable("/v1/products", "product")
 listable("/v1/products", "product", others="active created")
 updatable("/v1/products", "product", "active description metadata name tax_code")
@@ -52,7 +54,7 @@ def create_price(call: Call) -> Plain:
     if recurring:
         defaults: Json = {"interval_count": 1, "meter": None, "usage_type": "licensed"}
         recurring = defaults | {"trial_period_days": None} | pick(recurring, recurring)
-        if not 1 <= recurring["interval_count"] <= 156:
+        if recurring["interval_count"] not in INTERVAL_COUNTS:
             raise Refusal("Invalid interval_count.", param="recurring[interval_count]")
     if params.get("product"):
         product = world.plain("product", params["product"])

@@ -102,6 +102,7 @@ def _set_amount(world: World, line: Line, params: Json) -> None:
         raise Refusal("Pass one unit amount, and one quantity that is not negative.")
     if price_id:
         line.price = world.plain("price", price_id)
+        line.tax_behavior = line.price["tax_behavior"]
         unit_amounts = {"price": line.price["unit_amount_decimal"]}
     if not quantities and not unit_amounts:
         return
