@@ -16,6 +16,8 @@ from onerater.engine import Engine
 from onerater.settings import Settings
 from tests.books import Books
 
+pytest_plugins = ["tests.frames"]
+
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
 

@@ -25,4 +25,4 @@ def open_database(settings: Settings) -> Database:
                     "take a backup, then run onerater migrate."
                 )
             apply_pending(connection)
-    return Database(url)
+    return Database(url, connect=lambda: connect_directly(database_url(settings)))

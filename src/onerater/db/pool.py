@@ -1,47 +1,105 @@
 """A pool of connections that see our schema, work in UTC and return named rows."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import select
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 from psycopg.rows import namedtuple_row
-from psycopg_pool import ConnectionPool
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from onerater.errors import UnavailableError
 
 Connection = psycopg.Connection[Any]
 
 # The guards rely on READ COMMITTED, whatever default the application gave a shared database.
 # JIT compilation costs more than it saves on queries as short as ours.
-_SESSION = """
+SESSION = """
     SET search_path = onerater; SET timezone = 'UTC'; SET jit = off;
     SET default_transaction_isolation = 'read committed'
 """
+_WAIT_SECONDS_MAX = 30
+_PROBE_AFTER_SECONDS = 1
 
 
 def _configure(connection: Connection) -> None:
-    connection.execute(_SESSION)
+    connection.row_factory = namedtuple_row
+    connection.execute(SESSION)
+
+
+def has_hung_up(connection: Connection) -> bool:
+    """A server says nothing to an idle connection but goodbye, so this needs no round trip."""
+    if connection.closed:
+        return True
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
 
 
 class Database:
-    def __init__(self, url: str, *, connections_max: int = 20) -> None:
+    """`connect` makes one connection, or says why it cannot. It may restart an embedded server."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        connections_max: int = 20,
+        connect: Callable[[], Connection] | None = None,
+    ) -> None:
         self.url = url
+        self._connect = connect or (lambda: psycopg.connect(url, autocommit=True))
+        self._lent: set[Connection] = set()
         self._pool: ConnectionPool[Connection] = ConnectionPool(
             url,
             min_size=1,
             max_size=connections_max,
-            kwargs={"autocommit": True, "row_factory": namedtuple_row},
+            kwargs={"autocommit": True},
             configure=_configure,
+            # Giving up early keeps the pool from backing off for minutes; the next caller retries.
+            reconnect_timeout=_PROBE_AFTER_SECONDS,
             open=True,
         )
 
-    def connection(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
         """An autocommit connection; group writes with `connection.transaction()`."""
-        return self._pool.connection()
+        connection = self._borrow()
+        self._lent.add(connection)
+        try:
+            with connection:
+                yield connection
+        finally:
+            self._lent.discard(connection)
+            self._pool.putconn(connection)
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         with self.connection() as connection, connection.transaction():
             yield connection
 
+    def connect_apart(self) -> Connection:
+        """A connection outside the pool, for locks that must last. The caller closes it."""
+        connection = self._connect()
+        _configure(connection)
+        return connection
+
     def close(self) -> None:
         self._pool.close()
+
+    def _borrow(self) -> Connection:
+        deadline = time.monotonic() + _WAIT_SECONDS_MAX
+        while time.monotonic() < deadline:
+            try:
+                connection = self._pool.getconn(timeout=_PROBE_AFTER_SECONDS)
+            except PoolTimeout:
+                # A pool with room that gives nothing has lost its server: fail now, with the cause.
+                if len(self._lent) < self._pool.max_size:
+                    self._connect().close()
+                continue
+            if not has_hung_up(connection):
+                return connection
+            connection.close()
+            self._pool.putconn(connection)
+        raise UnavailableError("Every database connection is busy; try again.")

@@ -1,0 +1,3 @@
+from onerater.cli import main
+
+main()

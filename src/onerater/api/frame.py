@@ -1,0 +1,160 @@
+"""What a route file needs. Every route under /v1 is made with `new_router`, and so gets a body
+limit, exact JSON numbers, decoded ids, problem documents and Idempotency-Key.
+"""
+
+import hashlib
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from dataclasses import dataclass
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, Any, TypeVar
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.dependencies.models import Dependant
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
+
+from onerater.api.bodies import BODY_BYTES_MAX, check_storable, chunks_within, decode_json
+from onerater.api.idempotency import Attempt
+from onerater.api.problems import problem_response
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError
+from onerater.paging import PAGE_SIZE_MAX
+
+WRITES = frozenset(("POST", "PUT", "PATCH", "DELETE"))
+_CHUNK_BYTES = 1 << 20
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+
+def new_router(topic: str) -> APIRouter:
+    """Its paths are under /v1, and so behind a key."""
+    return APIRouter(prefix="/v1", tags=[topic], route_class=_Route)
+
+
+@dataclass(frozen=True)
+class _Rules:
+    body_bytes_max: int = BODY_BYTES_MAX
+    is_repeatable: bool = False
+
+
+def accepts(body_bytes_max: int, *, is_repeatable: bool = False) -> Callable[[Endpoint], Endpoint]:
+    """Put it below the route's decorator. A repeatable route ignores repeats by itself, so a
+    retry may run it again after a crash.
+    """
+
+    def mark(endpoint: Endpoint) -> Endpoint:
+        vars(endpoint)["rules"] = _Rules(body_bytes_max, is_repeatable)
+        return endpoint
+
+    return mark
+
+
+def file_body(media_type: str = "application/octet-stream") -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes an `Upload`."""
+    content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def _acting_engine(request: Request) -> Engine:
+    engine: Engine = request.app.state.engine
+    return engine.acting_as(f"key:{request.scope['caller'].name}")
+
+
+async def _upload(request: Request) -> IO[bytes]:
+    assert isinstance(request, _SpooledRequest)
+    request.file.seek(0)
+    return request.file
+
+
+Acting = Annotated[Engine, Depends(_acting_engine)]
+# The request's whole body, as a file.
+Upload = Annotated[IO[bytes], Depends(_upload)]
+Preview = Annotated[bool, Query(description="Show what would happen, and change nothing.")]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=PAGE_SIZE_MAX)]
+
+
+class _SpooledRequest(Request):
+    def __init__(self, request: Request, file: IO[bytes], *, is_json: bool) -> None:
+        scope = request.scope
+        scope["path_params"] = {
+            name: unquote(value, errors="surrogateescape") if isinstance(value, str) else value
+            for name, value in request.path_params.items()
+        }
+        # curl calls everything a form unless told otherwise.
+        if is_json:
+            scope["headers"] = [(b"content-type", b"application/json"), *scope["headers"]]
+        super().__init__(scope, request.receive)
+        self.file = file
+
+    async def stream(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+        self.file.seek(0)
+        while chunk := self.file.read(_CHUNK_BYTES):
+            yield chunk
+        yield b""
+
+    async def json(self) -> Any:
+        document = decode_json(await self.body())
+        check_storable(document)
+        return document
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> _Handler:
+        run = super().get_route_handler()
+        rules: _Rules = getattr(self.endpoint, "rules", _Rules())
+        known = set(_query_names(self.dependant))
+        body = self.body_field and self.body_field.field_info
+        is_json = getattr(body, "media_type", None) == "application/json"
+
+        async def answer(request: Request) -> Response:
+            try:
+                return await run(request)
+            except Exception as error:
+                return problem_response(error)
+
+        async def handle(received: Request) -> Response:
+            scope = received.scope
+            with SpooledTemporaryFile(BODY_BYTES_MAX) as file:
+                request = _SpooledRequest(received, file, is_json=is_json)
+                _check_address(request, known)
+                digest = hashlib.sha256(
+                    repr((request.method, scope["path"], scope["query_string"])).encode()
+                )
+                async for chunk in chunks_within(rules.body_bytes_max, scope, received.receive):
+                    file.write(chunk)
+                    digest.update(chunk)
+                key = request.headers.get("idempotency-key")
+                if key is None or request.method not in WRITES:
+                    return await answer(request)
+                attempt = Attempt(scope["caller"].scope, key, digest.digest(), rules.is_repeatable)
+                replies = request.app.state.replies
+                response: Response = await replies.once(attempt, lambda: answer(request))
+                return response
+
+        return handle
+
+
+def _check_address(request: Request, known: set[str]) -> None:
+    check_storable(
+        [request.path_params, [value for _, value in request.query_params.multi_items()]]
+    )
+    # A misspelt ?preview=true must not make the change for real.
+    if unknown := sorted(request.query_params.keys() - known):
+        raise InvalidInputError(
+            f"Unknown query parameter {unknown[0]!r:.60}; "
+            f"this route takes {', '.join(sorted(known)) or 'none'}."
+        )
+
+
+def _query_names(dependant: Dependant) -> Iterator[str]:
+    for field in dependant.query_params:
+        model = field.field_info.annotation
+        if isinstance(model, type) and issubclass(model, BaseModel):
+            yield from (info.alias or name for name, info in model.model_fields.items())
+        else:
+            yield field.alias
+    for dependency in dependant.dependencies:
+        yield from _query_names(dependency)

@@ -1,0 +1,111 @@
+"""The short path for usage events: no router, no models, and one commit for many senders."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import psycopg
+from starlette.types import Receive, Scope, Send
+
+from onerater.api.bodies import chunks_within, decode_json
+from onerater.api.metrics import Metrics
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError, UnavailableError
+from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt, check_batch_size, record_batches
+
+EVENTS_PATH = "/v1/events"
+EVENTS_BYTES_MAX = 10_000_000
+
+# While one writer waits for PostgreSQL, the other prepares its rows.
+_WRITERS = 2
+# Bounds memory when senders outrun the database.
+_EVENTS_WAITING_MAX = 200_000
+
+
+class _Waiting(NamedTuple):
+    events: Sequence[object]
+    receipt: asyncio.Future[Receipt]
+
+
+class Intake:
+    """Whatever arrives during one commit goes into the next. Nobody waits on a timer."""
+
+    def __init__(self, engine: Engine, metrics: Metrics) -> None:
+        self._engine, self._metrics = engine, metrics
+        self._queue: deque[_Waiting] = deque()
+        self._events_waiting = 0
+        self._writers: set[asyncio.Task[None]] = set()
+        self._threads = ThreadPoolExecutor(_WRITERS, "intake")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["query_string"]:
+            raise InvalidInputError(f"{EVENTS_PATH} takes no query parameters.")
+        chunks = [chunk async for chunk in chunks_within(EVENTS_BYTES_MAX, scope, receive)]
+        status, body = await self.answer(b"".join(chunks))
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def answer(self, body: bytes) -> tuple[int, bytes]:
+        """The reply's status and body, once the events have committed."""
+        if self._events_waiting > _EVENTS_WAITING_MAX:
+            raise UnavailableError("Too many events are waiting to be stored; send these again.")
+        document = decode_json(body)
+        events = document if isinstance(document, list) else [document]
+        check_batch_size(len(events))
+        waiting = _Waiting(events, asyncio.get_running_loop().create_future())
+        self._queue.append(waiting)
+        self._events_waiting += len(events)
+        if len(self._writers) < _WRITERS:
+            self._writers.add(asyncio.create_task(self._write_until_idle()))
+        receipt = await waiting.receipt
+        return 422 if receipt.rejected else 200, receipt.model_dump_json().encode()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
+    async def _write_until_idle(self) -> None:
+        try:
+            while self._queue:
+                group = self._take_group()
+                outcomes = await asyncio.get_running_loop().run_in_executor(
+                    self._threads, self._record, [waiting.events for waiting in group]
+                )
+                for (_, receipt), outcome in zip(group, outcomes, strict=True):
+                    if receipt.cancelled():
+                        continue
+                    if isinstance(outcome, Exception):
+                        receipt.set_exception(outcome)
+                    else:
+                        receipt.set_result(outcome)
+        finally:
+            # At once, not in a callback: a sender arriving in between would find no writer.
+            self._writers.discard(asyncio.current_task())
+
+    def _take_group(self) -> list[_Waiting]:
+        group, size = [], 0
+        while self._queue and size + len(self._queue[0].events) <= BATCH_SIZE_MAX:
+            group.append(self._queue.popleft())
+            size += len(group[-1].events)
+        self._events_waiting -= size
+        return group
+
+    def _record(self, batches: Sequence[Sequence[object]]) -> Sequence[Receipt | Exception]:
+        """A group that fails is halved until the sender at fault is alone."""
+        try:
+            receipts = record_batches(self._engine, batches)
+        except Exception as error:
+            if len(batches) == 1 or self._is_outage(error):
+                return [error] * len(batches)
+            half = len(batches) // 2
+            return [*self._record(batches[:half]), *self._record(batches[half:])]
+        self._metrics.count_events(receipts)
+        return receipts
+
+    @staticmethod
+    def _is_outage(error: Exception) -> bool:
+        if isinstance(error, psycopg.errors.ProgramLimitExceeded):
+            return False
+        return isinstance(error, psycopg.OperationalError | UnavailableError)

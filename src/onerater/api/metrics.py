@@ -1,0 +1,74 @@
+"""Prometheus metrics: this process's traffic, and the state of the books at each scrape."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from onerater.engine import Engine
+from onerater.usage.ingest import Receipt
+
+# Name, meaning, and a query whose last column is the value and whose others are labels.
+_GAUGES = (
+    (
+        "open_findings",
+        "Findings that need a person.",
+        "SELECT count(*) FROM findings WHERE cleared_at IS NULL AND dismissed_at IS NULL",
+    ),
+    ("parked_events", "Events that no subscription takes.", "SELECT count(*) FROM parked_events"),
+    (
+        "inbox_events",
+        "Events from applications' transactions that wait to be taken in.",
+        "SELECT count(*) FROM event_inbox WHERE rejection IS NULL",
+    ),
+    (
+        "sweep_lag_seconds",
+        "How long the oldest boundary that we have not billed has been due.",
+        "SELECT greatest(0, extract(epoch FROM %(now)s - min(current_period_end)))"
+        " FROM subscriptions WHERE status IN ('trialing', 'active')"
+        " AND stripe_sub_id IS NULL AND set_aside IS NULL",
+    ),
+)
+
+
+class Metrics:
+    def __init__(self, engine: Engine) -> None:
+        self.registry = CollectorRegistry()
+        self.registry.register(_Books(engine))
+        ProcessCollector(registry=self.registry)
+        requests = Histogram(
+            "onerater_http_request_seconds",
+            "Time taken to answer requests.",
+            ["route", "status"],
+            registry=self.registry,
+            buckets=(0.01, 0.05, 0.2, 1, 5, 30),
+        )
+        self._requests = cache(requests.labels)
+        self._events = Counter(
+            "onerater_events", "Events received over HTTP.", ["outcome"], registry=self.registry
+        )
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests(route, status).observe(seconds)
+
+    def count_events(self, receipts: Sequence[Receipt]) -> None:
+        for outcome in ("accepted", "duplicate", "parked"):
+            self._events.labels(outcome).inc(sum(getattr(r, outcome) for r in receipts))
+        self._events.labels("rejected").inc(sum(len(r.rejected) for r in receipts))
+
+
+class _Books(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        with self._engine.db.connection() as connection:
+            for name, meaning, query in _GAUGES:
+                rows = connection.execute(query, {"now": self._engine.now()})
+                labels = [column.name for column in rows.description or ()][:-1]
+                gauge = GaugeMetricFamily(f"onerater_{name}", meaning, labels=labels)
+                for *values, value in rows:
+                    gauge.add_metric(values, float(value))
+                yield gauge

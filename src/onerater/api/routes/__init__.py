@@ -1,0 +1,15 @@
+"""One file to a topic, each with a `router`."""
+
+from importlib import import_module
+
+from fastapi import APIRouter
+
+_FILES = [
+    "health",
+    "events",
+    "customers",
+]
+
+
+def routers() -> list[APIRouter]:
+    return [import_module(f"{__name__}.{name}").router for name in _FILES]

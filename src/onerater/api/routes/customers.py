@@ -1,0 +1,46 @@
+"""Customers and their negotiated prices. An id in a path is percent-encoded."""
+
+from onerater.api.frame import Acting, After, Limit, new_router
+from onerater.changes import prices
+from onerater.changes.prices import NegotiatedPriceView, PriceAgreement
+from onerater.paging import Page
+from onerater.subscriptions import customers
+from onerater.subscriptions.customers import Customer, CustomerDetails
+
+router = new_router("customers")
+
+
+@router.post("/customers", status_code=201)
+def create_customer(engine: Acting, customer: Customer) -> Customer:
+    return customers.create_customer(engine, customer)
+
+
+@router.get("/customers")
+def list_customers(
+    engine: Acting, search: str | None = None, after: After = None, limit: Limit = 100
+) -> Page[Customer]:
+    """`search` looks in the id, name and email."""
+    return customers.list_customers(engine, search=search, after=after, limit=limit)
+
+
+@router.get("/customers/{id}")
+def get_customer(engine: Acting, id: str) -> Customer:
+    return customers.get_customer(engine, id)
+
+
+@router.patch("/customers/{id}")
+def update_customer(engine: Acting, id: str, changes: CustomerDetails) -> Customer:
+    """Changes the fields that are sent; null clears one. Issued invoices keep the old details."""
+    return customers.update_customer(engine, id, changes.model_dump(exclude_unset=True))
+
+
+@router.get("/customers/{id}/prices")
+def list_negotiated_prices(engine: Acting, id: str) -> list[NegotiatedPriceView]:
+    return prices.list_negotiated_prices(engine, id)
+
+
+@router.post("/customers/{id}/prices", status_code=201)
+def negotiate_price(
+    engine: Acting, id: str, agreement: PriceAgreement
+) -> list[NegotiatedPriceView]:
+    return prices.negotiate_price(engine, id, agreement)

@@ -1,0 +1,48 @@
+"""Sending usage. Only requests with an Idempotency-Key come this way; the gate takes the rest."""
+
+from fastapi import Request, Response
+
+from onerater.api.frame import accepts, new_router
+from onerater.api.intake import EVENTS_BYTES_MAX
+from onerater.inputs import ID_LENGTH_MAX
+from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt
+
+router = new_router("usage")
+
+_ID = {"type": ["string", "integer"], "minLength": 1, "maxLength": ID_LENGTH_MAX}
+_EVENT = {
+    "title": "Event",
+    "type": "object",
+    "required": ["id", "customer", "meter", "time"],
+    "additionalProperties": False,
+    "properties": {
+        "id": _ID | {"description": "Unique for this customer, for ever."},
+        "customer": _ID,
+        "meter": _ID,
+        "time": {"type": ["string", "number"], "description": "RFC 3339, or seconds since 1970."},
+        "value": {
+            "type": ["number", "string", "null"],
+            "description": "A number or decimal string; any string for unique; absent for count.",
+        },
+        "subscription": _ID
+        | {
+            "type": ["string", "integer", "null"],
+            "description": "Needed only where two of the customer's subscriptions price the meter.",
+        },
+    },
+}
+_SCHEMA = {"oneOf": [_EVENT, {"type": "array", "items": _EVENT, "maxItems": BATCH_SIZE_MAX}]}
+_BODY = {"required": True, "content": {"application/json": {"schema": _SCHEMA}}}
+
+
+@router.post(
+    "/events",
+    response_model=Receipt,
+    responses={422: {"model": Receipt, "description": "Some were rejected; the rest are stored."}},
+    openapi_extra={"requestBody": _BODY},
+)
+@accepts(EVENTS_BYTES_MAX, is_repeatable=True)
+async def send_events(request: Request) -> Response:
+    """Takes one event or an array. The reply comes after commit, and resending is always safe."""
+    status, body = await request.app.state.intake.answer(await request.body())
+    return Response(body, status, media_type="application/json")

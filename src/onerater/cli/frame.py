@@ -1,0 +1,119 @@
+"""What a command file needs: registration, the engine, common options and exit codes."""
+
+import getpass
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import psycopg
+import typer
+
+from onerater.cli.output import warn
+from onerater.clock import Clock
+from onerater.engine import Engine
+from onerater.errors import OneraterError, RefusedError
+from onerater.settings import Settings
+
+EXIT_FINDINGS = 1
+EXIT_WRONG_USE = 2
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Preview = Annotated[
+    bool, typer.Option("--preview", "--dry-run", help="Show what would happen; change nothing.")
+]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+REGISTERED: dict[str, Callable[..., Any]] = {}
+
+
+def command(path: str) -> Callable[[Function], Function]:
+    """Registers `sweep` or `invoices list`. The file also needs its line in listing.py."""
+
+    def register(function: Function) -> Function:
+        REGISTERED[path] = function
+        return function
+
+    return register
+
+
+@dataclass
+class _Invocation:
+    settings: Settings
+    clock: Clock | None
+    closing: ExitStack
+    engine: Engine | None = None
+
+
+_current: ContextVar[_Invocation] = ContextVar("invocation")
+
+
+def current_settings() -> Settings:
+    return _current.get().settings
+
+
+def open_engine() -> Engine:
+    """Opened once, and closed when the command ends."""
+    current = _current.get()
+    if current.engine is None:
+        engine = Engine.open(current.settings, current.clock)
+        current.closing.callback(engine.close)
+        current.engine = engine.acting_as(f"cli:{_user_name()}")
+    return current.engine
+
+
+def exit_with_findings() -> NoReturn:
+    raise typer.Exit(EXIT_FINDINGS)
+
+
+def given(**options: object) -> dict[str, Any]:
+    """The options that were typed, so that a model's own defaults apply to the others."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def read_file(path: Path, bytes_max: int) -> bytes:
+    """Stops one byte past the limit, which is enough for the reader to refuse it."""
+    with path.open("rb") as file:
+        return file.read(bytes_max + 1)
+
+
+@contextmanager
+def invocation(settings: Settings | None, clock: Clock | None) -> Iterator[None]:
+    """Turns expected failures into a line on standard error and an exit code."""
+    # The pool's own warnings would only repeat the error that follows.
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+    try:
+        with ExitStack() as closing:
+            _current.set(_Invocation(settings or Settings.from_environment(), clock, closing))
+            yield
+            sys.stdout.flush()
+    except RefusedError as error:
+        _fail(str(error), EXIT_FINDINGS)
+    except OneraterError as error:
+        _fail(str(error), EXIT_WRONG_USE)
+    except psycopg.OperationalError as error:
+        cause = str(error).partition("\n")[0]
+        _fail(f"The database failed ({cause}). What was committed stays.", EXIT_WRONG_USE)
+    except UnicodeEncodeError:
+        _fail("Some text is not valid in this encoding; use a UTF-8 locale.", EXIT_WRONG_USE)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.", EXIT_WRONG_USE)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    warn(f"Error: {message}")
+    raise typer.Exit(code)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return str(os.getuid())

@@ -1,0 +1,80 @@
+"""`onerater serve` and `onerater worker`."""
+
+import logging
+import signal
+import socket
+import threading
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from onerater.cli.frame import command, current_settings, open_engine
+from onerater.errors import UnavailableError
+from onerater.logs import configure_logging
+
+_GRACE_SECONDS = 20
+# Longer than load balancers keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE_SECONDS = 75
+_BACKLOG = 2048
+
+_log = logging.getLogger("onerater.serve")
+
+
+@command("serve")
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    worker: Annotated[bool, typer.Option(help="Also run the background work.")] = True,
+) -> None:
+    """Run the API, the webhook endpoint and the worker: a whole installation."""
+    import uvicorn
+
+    from onerater.api.app import create_app
+    from onerater.worker.running import working
+
+    configure_logging(current_settings())
+    engine = open_engine()
+    config = uvicorn.Config(
+        create_app(engine),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # Uvicorn raises the signal again once it has stopped, which would cut the worker short.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    with _listen(host, port) as listener, working(engine) if worker else nullcontext():
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        _log.info("Listening on %s", url, extra={"fields": {"url": url}})
+        server.run([listener])
+    _log.info("Stopped")
+
+
+@command("worker")
+def run_worker() -> None:
+    """Run the background work alone. Any number of workers may share a database."""
+    from onerater.worker.running import working
+
+    configure_logging(current_settings())
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with working(open_engine()):
+        stop.wait()
+    _log.info("Stopped")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise UnavailableError(
+            f"Cannot listen on {host} port {port} ({error.strerror}); choose another with --port."
+        ) from None

@@ -1,0 +1,31 @@
+"""The background work. Each job runs soon after a worker starts, and then on its schedule.
+
+A job finds what is owed by query, so it may be skipped, repeated or killed at any point.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onerater.api.idempotency import forget_old_replies
+from onerater.engine import Engine
+from onerater.invoicing.sweep import sweep, take_in_waiting_events
+
+
+class Job(NamedTuple):
+    name: str
+    run: Callable[[Engine], object]
+    # It must divide a minute, an hour or a day.
+    every_seconds: int
+    # False lets several workers run it at once. One worker never runs a job twice at once.
+    is_exclusive: bool = True
+
+
+def _sweep_unattended(engine: Engine) -> None:
+    sweep(engine, unattended=True)
+
+
+JOBS = [
+    Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
+    Job("take in events", take_in_waiting_events, every_seconds=3),
+    Job("forget old replies", forget_old_replies, every_seconds=3600),
+]
