@@ -12,7 +12,8 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.drafts import Draft, Line
 from onerater.invoicing.numbering import Number, payment_reference, take_numbers
-from onerater.receivables.ledger import LedgerEntry, credit_balances, post_entries
+from onerater.mail.outbox import queue_issued
+from onerater.receivables.ledger import APPLIED_AT_ISSUE, LedgerEntry, credit_balances, post_entries
 from onerater.subscriptions.customers import buyer_snapshot
 
 _INVOICE_COLUMNS = """
@@ -63,6 +64,7 @@ def issue(
     lines = [_line_row(d, n, line) for d in drafts for n, line in enumerate(d.lines, 1)]
     copy_rows(connection, "invoice_lines", _LINE_COLUMNS, lines)
     _settle_with_credit(connection, engine, drafts)
+    queue_issued(connection, engine, [draft.id for draft in drafts if draft.total])
 
 
 def spend_credit(drafts: Sequence[Draft], credit: dict[tuple[str, str], Decimal]) -> list[Decimal]:
@@ -95,7 +97,9 @@ def _settle_with_credit(connection: Connection, engine: Engine, drafts: Sequence
             )
         elif spent:
             entries.append(LedgerEntry(*owner, "credit_applied", spent, now))
-            entries.append(LedgerEntry(*owner, "credit_applied", -spent, now, draft.id))
+            entries.append(
+                LedgerEntry(*owner, "credit_applied", -spent, now, draft.id, note=APPLIED_AT_ISSUE)
+            )
     post_entries(connection, engine, entries)
 
 

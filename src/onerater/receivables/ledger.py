@@ -9,6 +9,9 @@ from onerater.db.bulk import copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 
+# The note on credit that was spent as its invoice was issued, and so is printed on it.
+APPLIED_AT_ISSUE = "applied at issue"
+
 
 class LedgerEntry(NamedTuple):
     """A positive amount means the customer owes more. Without an invoice it moves their credit."""

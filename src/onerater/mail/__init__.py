@@ -1,0 +1,1 @@
+"""Invoices and reminders by SMTP."""

@@ -1,0 +1,81 @@
+"""Mail that needs a person. Each finding is found afresh, so it clears itself."""
+
+import shlex
+from datetime import datetime
+
+from onerater.db.pool import Connection
+from onerater.findings.store import Finding, replace_findings
+from onerater.mail.outbox import BACKLOG
+
+KINDS = ("mail_no_address", "mail_refused", "mail_unknown", "mail_backlog")
+
+# A mail that the server keeps putting off for a day is as good as refused.
+_STUCK = """
+    SELECT i.customer, c.email, count(*) AS count, min(i.number) AS number,
+           max(m.problem) AS problem
+    FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
+    WHERE m.state = 'waiting' AND (c.email IS NULL OR (m.recipient = c.email
+          AND (m.is_refused OR m.attempted_at > m.queued_at + interval '1 day')))
+    GROUP BY i.customer, c.email
+"""
+
+_UNKNOWN = """
+    SELECT i.number, i.customer, m.recipient, m.problem
+    FROM mails m JOIN invoices i ON i.id = m.invoice
+    WHERE m.state = 'unknown' AND (i.status = 'open' OR i.kind = 'credit_note') AND NOT EXISTS (
+        SELECT FROM mails later WHERE later.invoice = i.id AND later.id > m.id
+                                  AND later.state = 'sent')
+"""
+
+# What was issued before mail was ever on is expected to be unsent; a later gap is not.
+_MISSED = f"""
+    SELECT count(*) AS count, max(i.number) AS number FROM invoices i
+    WHERE {BACKLOG}
+      AND i.id > (SELECT invoice FROM mails WHERE actor = 'system' ORDER BY id LIMIT 1)
+    HAVING count(*) > 0
+"""
+
+
+def refresh_mail_findings(connection: Connection, now: datetime) -> None:
+    found = [*_stuck(connection), *_unknown(connection), *_missed(connection)]
+    for kind in KINDS:
+        replace_findings(connection, now, kind, [f for f in found if f.kind == kind])
+
+
+def _stuck(connection: Connection) -> list[Finding]:
+    findings = []
+    for row in connection.execute(_STUCK):
+        what = row.number + (f" and {row.count - 1} more" if row.count > 1 else "")
+        kind, why = "mail_no_address", "the customer has no email address"
+        if row.email:
+            kind, why = "mail_refused", f"mail to {row.email} is not taken ({row.problem})"
+        remedy = f"onerater customers update {shlex.quote(row.customer)} --email ADDRESS"
+        cause = f"{what} cannot be mailed: {why}."
+        findings.append(Finding(kind, row.customer, cause, remedy, row.customer))
+    return findings
+
+
+def _unknown(connection: Connection) -> list[Finding]:
+    return [
+        Finding(
+            "mail_unknown",
+            row.number,
+            f"The mail of {row.number} to {row.recipient} may or may not have gone: {row.problem}.",
+            f"If the mail server's log lacks it: onerater invoices send {row.number}",
+            row.customer,
+        )
+        for row in connection.execute(_UNKNOWN)
+    ]
+
+
+def _missed(connection: Connection) -> list[Finding]:
+    return [
+        Finding(
+            "mail_backlog",
+            row.number,
+            f"Open invoices were issued while mail was off and have not been sent: {row.count},"
+            f" up to {row.number}.",
+            "onerater mail send-backlog --dry-run, then without --dry-run",
+        )
+        for row in connection.execute(_MISSED)
+    ]

@@ -1,0 +1,95 @@
+"""Which mail is owed. Nothing here talks to a mail server."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+
+PULSE_AGE_MAX = timedelta(minutes=15)
+
+# Ours, and never asked to be mailed. An open invoice is the only kind that anybody still needs.
+BACKLOG = """
+    i.status = 'open' AND i.series IS NOT NULL AND i.catalog_version IS NOT NULL
+    AND NOT EXISTS (SELECT FROM mails m WHERE m.invoice = i.id)
+"""
+
+# A reminder's day that is not later than the invoice's last mail is covered by that mail, and of
+# the days since then only the latest counts: downtime never sends several.
+_QUEUE_REMINDERS = """
+    INSERT INTO mails (invoice, reminder_day, actor, queued_at)
+    SELECT i.id, due.day, 'system', %(now)s FROM invoices i,
+    LATERAL (SELECT max(day) AS day FROM unnest(%(days)s::integer[]) day
+             WHERE i.due_date + day <= %(now)s::date) due,
+    LATERAL (SELECT max(attempted_at) AS at FROM mails m
+             WHERE m.invoice = i.id AND m.state IN ('sent', 'unknown')) last
+    WHERE i.status = 'open' AND i.due_date <= %(now)s::date AND i.disputed_at IS NULL
+      AND i.due_date + due.day > last.at::date AND last.at <= %(now)s - interval '1 day'
+    ORDER BY i.id
+    ON CONFLICT DO NOTHING
+"""
+
+# An invoice that was settled although its mail could not go has reached its reader some other way.
+_CANCEL_NEEDLESS = """
+    UPDATE mails m SET state = 'cancelled' FROM invoices i
+    WHERE m.state = 'waiting' AND i.id = m.invoice AND i.kind = 'invoice' AND CASE
+        WHEN m.reminder_day IS NOT NULL THEN i.status <> 'open' OR i.disputed_at IS NOT NULL
+        ELSE i.status <> 'open'
+             AND (m.is_refused OR (SELECT email IS NULL FROM customers c WHERE c.id = i.customer))
+        END
+"""
+
+
+def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[int | None]) -> None:
+    """Called as documents are issued, which is the only time we can tell whether mail is on.
+
+    It is on if this process has SMTP configured, or a worker that has is running.
+    """
+    connection.execute(
+        """
+        INSERT INTO mails (invoice, actor, queued_at)
+        SELECT unnest(%(ids)s::bigint[]), 'system', %(now)s
+        WHERE %(is_configured)s OR EXISTS (SELECT FROM mail_pulse WHERE seen_at > %(recently)s)
+        """,
+        {
+            "ids": text_array(map(str, invoice_ids)),
+            "now": engine.now(),
+            "is_configured": engine.settings.smtp_url is not None,
+            "recently": engine.now() - PULSE_AGE_MAX,
+        },
+    )
+
+
+def record_pulse(connection: Connection, engine: Engine) -> None:
+    if engine.settings.smtp_url is None:
+        connection.execute("DELETE FROM mail_pulse")
+    else:
+        connection.execute(
+            "INSERT INTO mail_pulse (seen_at) VALUES (%s)"
+            " ON CONFLICT (is_only_row) DO UPDATE SET seen_at = excluded.seen_at",
+            [engine.now()],
+        )
+
+
+def queue_reminders(connection: Connection, now: datetime, days: Sequence[int]) -> None:
+    connection.execute(_QUEUE_REMINDERS, {"now": now, "days": list(days)})
+
+
+def cancel_needless(connection: Connection) -> None:
+    connection.execute(_CANCEL_NEEDLESS)
+
+
+def sendable(connection: Connection, now: datetime, limit: int) -> list[int]:
+    """A mail that met a problem waits for its time, unless the address has changed since."""
+    rows = connection.execute(
+        """
+        SELECT m.id FROM mails m JOIN invoices i ON i.id = m.invoice
+                                 JOIN customers c ON c.id = i.customer
+        WHERE m.state = 'waiting' AND c.email IS NOT NULL
+          AND (m.retry_at IS NULL OR m.retry_at <= %s OR m.recipient <> c.email)
+        ORDER BY m.id LIMIT %s
+        """,
+        [now, limit],
+    )
+    return [row.id for row in rows]

@@ -1,0 +1,196 @@
+"""The worker's pass over the outbox, and what a person can ask of it."""
+
+from collections.abc import Callable, Sequence
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from onerater.activity import record_activity
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import RefusedError, UnavailableError
+from onerater.findings.store import Finding, clear_finding, open_findings, replace_findings
+from onerater.inputs import Input
+from onerater.invoicing.pdfs import refuse_unless_issued_here
+from onerater.invoicing.views import find_invoice
+from onerater.mail import outbox
+from onerater.mail.delivery import deliver, mark_abandoned
+from onerater.mail.findings import KINDS, refresh_mail_findings
+from onerater.mail.smtp import ServerError, open_smtp
+from onerater.rating.money import format_money
+from onerater.subscriptions.customers import load_customer
+
+MAILS_PER_PASS = 500
+BACKLOG_LISTED_MAX = 1000
+# Servers limit how many mails one connection may carry.
+_MAILS_PER_CONNECTION = 50
+_SERVER_FINDING = ("mail_server", "smtp")
+
+
+class MailView(BaseModel):
+    kind: Literal["document", "reminder"]
+    reminder_day: int | None = Field(description="Days after the due date.")
+    state: Literal["waiting", "sending", "sent", "unknown", "cancelled"]
+    recipient: str | None
+    problem: str | None
+    actor: str
+    queued_at: datetime
+    attempted_at: datetime | None
+
+
+class BacklogRequest(Input):
+    issued_from: date | None = None
+    dry_run: bool = False
+
+
+class BacklogInvoice(BaseModel):
+    number: str
+    customer: str
+    email: str | None
+    amount_due: str
+    currency: str
+
+
+class Backlog(BaseModel):
+    count: int
+    invoices: list[BacklogInvoice] = Field(description=f"The first {BACKLOG_LISTED_MAX}.")
+    is_queued: bool
+
+
+def send_due_mail(
+    engine: Engine, *, limit: int = MAILS_PER_PASS, should_stop: Callable[[], bool] = lambda: False
+) -> int:
+    """Sends what is owed and returns how many went. Any number of passes may run at once."""
+    with engine.db.connection() as connection:
+        outbox.record_pulse(connection, engine)
+        if engine.settings.smtp_url is None:
+            for kind in (*KINDS, _SERVER_FINDING[0]):
+                replace_findings(connection, engine.now(), kind, [])
+            return 0
+        mark_abandoned(connection)
+        outbox.cancel_needless(connection)
+        book = load_price_book(connection)
+        if book.version:
+            outbox.queue_reminders(connection, engine.now(), book.seller.reminder_days)
+        mail_ids = outbox.sendable(connection, engine.now(), limit)
+        sent = _send_all(connection, engine, mail_ids, should_stop)
+        refresh_mail_findings(connection, engine.now())
+    return sent
+
+
+def send_invoice(engine: Engine, number: str) -> MailView:
+    """Mails the document now, whether or not it went before. Reminders follow from it."""
+    with engine.db.connection() as connection:
+        invoice = find_invoice(connection, number)
+        refuse_unless_issued_here(invoice)
+        _refuse_unless_on(engine)
+        if load_customer(connection, invoice.customer).email is None:
+            raise RefusedError(
+                f"Customer {invoice.customer!r} has no email address; add one with"
+                " onerater customers update."
+            )
+        mark_abandoned(connection)
+        with open_smtp(engine.settings) as server:
+            mail_id = _queue_again(connection, engine, invoice.id, invoice.number)
+            try:
+                deliver(connection, engine, server, mail_id)
+            finally:
+                refresh_mail_findings(connection, engine.now())
+        [mail] = _views(connection, "id", mail_id)
+    if mail.state == "waiting" and mail.problem:
+        raise UnavailableError(f"{number} was not sent, and will be tried again: {mail.problem}")
+    return mail
+
+
+def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
+    """Puts the open invoices that were issued while mail was off into the outbox."""
+    if not request.dry_run:
+        _refuse_unless_on(engine)
+    which = f"{outbox.BACKLOG} AND i.issued_at >= coalesce(%(since)s::date, '-infinity')"
+    parameters = {"since": request.issued_from, "actor": engine.actor, "now": engine.now()}
+    with engine.db.transaction() as connection:
+        rows = connection.execute(
+            f"""
+            SELECT i.number, i.customer, c.email, i.amount_due, i.currency, count(*) OVER () AS size
+            FROM invoices i JOIN customers c ON c.id = i.customer
+            WHERE {which} ORDER BY i.id LIMIT {BACKLOG_LISTED_MAX}
+            """,
+            parameters,
+        ).fetchall()
+        count = rows[0].size if rows else 0
+        if count and not request.dry_run:
+            count = connection.execute(
+                "INSERT INTO mails (invoice, actor, queued_at) SELECT i.id, %(actor)s, %(now)s"
+                f" FROM invoices i WHERE {which} ORDER BY i.id ON CONFLICT DO NOTHING",
+                parameters,
+            ).rowcount
+            record_activity(connection, engine, "mail backlog queued", "mail", count=count)
+    invoices = [
+        BacklogInvoice(**row._asdict() | {"amount_due": format_money(row.amount_due, row.currency)})
+        for row in rows
+    ]
+    return Backlog(count=count, invoices=invoices, is_queued=not request.dry_run)
+
+
+def mail_history(engine: Engine, number: str) -> list[MailView]:
+    """Oldest first."""
+    with engine.db.connection() as connection:
+        return _views(connection, "invoice", find_invoice(connection, number).id)
+
+
+def _send_all(
+    connection: Connection, engine: Engine, mail_ids: Sequence[int], should_stop: Callable[[], bool]
+) -> int:
+    sent = 0
+    try:
+        for start in range(0, len(mail_ids), _MAILS_PER_CONNECTION):
+            with open_smtp(engine.settings) as server:
+                for mail_id in mail_ids[start : start + _MAILS_PER_CONNECTION]:
+                    if should_stop():
+                        return sent
+                    sent += deliver(connection, engine, server, mail_id)
+    except ServerError as error:
+        remedy = "Mail waits and goes by itself once this is mended; check with: onerater doctor"
+        open_findings(connection, engine.now(), [Finding(*_SERVER_FINDING, str(error), remedy)])
+    else:
+        is_waiting = connection.execute(
+            "SELECT 1 FROM mails WHERE state = 'waiting' AND retry_at IS NOT NULL"
+            " AND NOT is_refused LIMIT 1"
+        ).fetchone()
+        # A pass with nothing to try proves nothing while a mail still waits for its retry.
+        if mail_ids or not is_waiting:
+            clear_finding(connection, engine.now(), *_SERVER_FINDING)
+    return sent
+
+
+def _queue_again(connection: Connection, engine: Engine, invoice_id: int, number: str) -> int:
+    """A mail of this invoice that still waits becomes the one asked for, so only one goes."""
+    with connection.transaction():
+        mail = connection.execute(
+            """
+            INSERT INTO mails (invoice, actor, queued_at) VALUES (%s, %s, %s)
+            ON CONFLICT (invoice) WHERE state IN ('waiting', 'sending') DO UPDATE
+            SET reminder_day = NULL, problem = NULL, retry_at = NULL WHERE mails.state = 'waiting'
+            RETURNING id
+            """,
+            [invoice_id, engine.actor, engine.now()],
+        ).fetchone()
+        if mail is None:
+            raise RefusedError(f"{number} is being mailed at this moment.")
+        record_activity(connection, engine, "invoice mailed", f"invoice:{number}")
+    return int(mail.id)
+
+
+def _views(connection: Connection, column: str, key: int) -> list[MailView]:
+    rows = connection.execute(f"SELECT * FROM mails WHERE {column} = %s ORDER BY id", [key])
+    return [
+        MailView(kind="document" if row.reminder_day is None else "reminder", **row._asdict())
+        for row in rows
+    ]
+
+
+def _refuse_unless_on(engine: Engine) -> None:
+    if engine.settings.smtp_url is None:
+        raise RefusedError("Mail is off: set ONERATER_SMTP_URL and ONERATER_MAIL_FROM.")

@@ -1,0 +1,83 @@
+import io
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from decimal import Decimal
+
+import psycopg
+import pytest
+from pypdf import PdfReader
+
+from onerater.catalog.apply import apply_catalog
+from onerater.catalog.reader import read_catalog
+from onerater.documents import render
+from onerater.errors import UnavailableError
+from onerater.invoicing.pdfs import invoice_document, invoice_pdf
+from onerater.invoicing.views import find_invoice
+from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.subscriptions.customers import update_customer
+from tests.books import plan
+
+FIRST = "INV-000001"
+
+
+def document(books):
+    with books.engine.db.connection() as connection:
+        return invoice_document(connection, find_invoice(connection, FIRST))
+
+
+def post(books, kind, amount, invoice=None):
+    entry = LedgerEntry("acme", "EUR", kind, Decimal(amount), books.engine.now(), invoice)
+    with books.engine.db.transaction() as connection:
+        post_entries(connection, books.engine, [entry])
+
+
+@pytest.fixture
+def issued(books):
+    books.catalog(tax="19")
+    books.customer(name="Acme Ltd", timezone="Asia/Tokyo")
+    books.subscribe()
+    post(books, "payment", "-2.00")
+    books.sweep()
+    return books
+
+
+def test_a_document_shows_everything_as_it_was_at_issue(issued):
+    post(issued, "credit_applied", "-3.00", invoice=1)
+    post(issued, "payment", "-6.90", invoice=1)
+    update_customer(issued.engine, "acme", {"name": "Renamed", "timezone": "UTC"})
+    seller = '[seller]\nname = "Sold"\ncountry = "FR"\ntax_percent = "20"\n'
+    apply_catalog(issued.engine, read_catalog((seller + plan()).encode()))
+    shown = document(issued)
+    assert (shown.seller.name, shown.buyer.name) == ("Example Mail GmbH", "Acme Ltd")
+    assert (shown.credit_applied, shown.amount_due) == (Decimal("2.00"), Decimal("9.90"))
+    [line] = shown.lines
+    assert (line.first_day, line.last_day) == (date(2026, 4, 1), date(2026, 4, 30))
+
+
+def test_everybody_gets_the_same_bytes_and_they_cannot_be_changed(issued):
+    with ThreadPoolExecutor(3) as pool:
+        copies = set(pool.map(lambda _: invoice_pdf(issued.engine, FIRST), range(3)))
+    assert copies == {invoice_pdf(issued.engine, FIRST)}
+    assert FIRST in PdfReader(io.BytesIO(copies.pop())).pages[0].extract_text()
+    for change in ("UPDATE invoice_pdfs SET content = ''", "DELETE FROM invoice_pdfs"):
+        with pytest.raises(psycopg.errors.IntegrityError, match="PDF is final"):
+            issued.sql(change)
+
+
+def test_a_seller_without_address_or_account_still_gets_a_pdf(books):
+    seller = '[seller]\nname = "Bare"\ncountry = "US"\ntax_percent = "0"\n'
+    apply_catalog(books.engine, read_catalog((seller + plan()).encode()))
+    books.subscribe()
+    books.sweep()
+    assert "Bare" in PdfReader(io.BytesIO(invoice_pdf(books.engine, FIRST))).pages[0].extract_text()
+
+
+def test_a_failed_render_is_a_finding_until_one_succeeds(issued, monkeypatch):
+    findings = "SELECT kind, subject FROM findings WHERE cleared_at IS NULL"
+    with monkeypatch.context() as patch:
+        patch.setattr(render, "render_pdf", lambda document: 1 / 0)
+        with pytest.raises(UnavailableError, match="could not be made"):
+            invoice_pdf(issued.engine, FIRST)
+    assert issued.sql(findings) == [("pdf_failed", FIRST)]
+    invoice_pdf(issued.engine, FIRST)
+    assert issued.sql(findings) == []
