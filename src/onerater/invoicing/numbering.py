@@ -45,7 +45,7 @@ def take_numbers(connection: Connection, kind: str, count: int) -> list[Number]:
     """The series stays locked until commit, so a rollback hands the numbers back."""
     if not count:
         return []
-    _lock_series(connection)
+    lock_series(connection)
     [series] = connection.execute(
         "UPDATE number_series SET next = next + %s WHERE kind = %s AND is_current RETURNING *",
         [count, kind],
@@ -65,7 +65,7 @@ def payment_reference(number: str) -> str:
 def start_series(engine: Engine, series: NewSeries) -> list[SeriesView]:
     """Later documents are numbered from `series.next`, for instance to continue an old system's."""
     with engine.db.transaction() as connection:
-        _lock_series(connection)
+        lock_series(connection)
         # Numbers that differ only in case or punctuation would share a payment reference.
         letters = _NOT_ALPHANUMERIC.sub("", series.prefix.upper())
         clash = connection.execute(
@@ -108,6 +108,6 @@ def list_series(engine: Engine) -> list[SeriesView]:
         return [SeriesView(**row._asdict()) for row in rows]
 
 
-def _lock_series(connection: Connection) -> None:
+def lock_series(connection: Connection) -> None:
     # One lock for both kinds, so that no two issuers can take them in opposite orders.
     connection.execute("SELECT pg_advisory_xact_lock(1869505906, 3)")

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Literal
 
 from onerater.errors import InvalidInputError
-from onerater.tables.evidence import Column, Evidence
+from onerater.tables.evidence import AmbiguousError, Column, Evidence
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -78,7 +78,7 @@ class DateReader:
         if order == "ymd":
             return date(_year(parts["first"]), middle, int(parts["year"]))
         if order is None and (first != middle or _may_be_year_first(parts)):
-            raise InvalidInputError(
+            raise AmbiguousError(
                 f"Line {line}: the date {text!r} is ambiguous, as nothing in its column shows which"
                 " number is the day. Set the date order (dmy or mdy), or write it like 2026-01-31."
             )

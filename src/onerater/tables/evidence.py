@@ -12,6 +12,10 @@ Column = Callable[[], Iterable[tuple[int, str]]]
 """Gives a column's lines and values afresh. It is called only if a value needs it."""
 
 
+class AmbiguousError(InvalidInputError):
+    """The column can be read two ways, so the fault is the file's and not one row's."""
+
+
 class Evidence(Generic[Style]):
     """Scans the column at most once, however many values ask and whatever the outcome."""
 
@@ -24,7 +28,7 @@ class Evidence(Generic[Style]):
         """The column's style, or None if no value shows it. Two styles are an error."""
         style, problem = self._outcome
         if problem:
-            raise InvalidInputError(problem)
+            raise AmbiguousError(problem)
         return style
 
     @cached_property

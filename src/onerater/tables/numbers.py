@@ -8,7 +8,7 @@ from typing import Literal
 from iso4217 import Currency
 
 from onerater.errors import InvalidInputError
-from onerater.tables.evidence import Column, Evidence
+from onerater.tables.evidence import AmbiguousError, Column, Evidence
 
 DecimalMark = Literal[".", ","]
 
@@ -55,7 +55,7 @@ class NumberReader:
             return readings.popitem()[1]
         mark = self.decimal_mark() or ("." if self._point_is_usual and "." in text else None)
         if mark is None:
-            raise InvalidInputError(
+            raise AmbiguousError(
                 f"Line {line}: the number {text!r} is ambiguous, as it could be {readings['.']} or"
                 f" {readings[',']}. Set the decimal mark, or write it without thousands separators"
                 " and with other than three decimals."

@@ -16,6 +16,8 @@ from onerater.tables.records import RecordFile, Shape, column_key
 
 _MISSPELLING_LIKENESS_MIN = 0.75
 
+Source = str | os.PathLike[str] | BinaryIO
+
 
 class Row(NamedTuple):
     line: int
@@ -25,7 +27,7 @@ class Row(NamedTuple):
 
 @contextmanager
 def open_table(
-    source: str | os.PathLike[str] | BinaryIO,
+    source: Source,
     required: Sequence[str],
     optional: Sequence[str] = (),
 ) -> Iterator["Table"]:
@@ -34,6 +36,13 @@ def open_table(
     Rows stream in constant memory, so a fault far down is raised when it is reached.
     A file that is passed in is left open.
     """
+    with open_seekable(source) as file:
+        yield Table(RecordFile(file), required, optional)
+
+
+@contextmanager
+def open_seekable(source: Source) -> Iterator[BinaryIO]:
+    """A pipe is copied to a temporary file, so that it can be read more than once."""
     with ExitStack() as stack:
         file: BinaryIO
         if isinstance(source, str | os.PathLike):
@@ -47,7 +56,7 @@ def open_table(
             pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, file)
             file.seek(0)
-        yield Table(RecordFile(file), required, optional)
+        yield file
 
 
 class Table:

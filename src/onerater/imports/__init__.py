@@ -1,0 +1,1 @@
+"""Moving in: subscriptions, usage and open invoices from files."""

@@ -1,0 +1,113 @@
+"""What an import tells its user, and the batch loop that the importers share."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
+from itertools import islice
+from typing import Protocol, TypeVar
+
+import psycopg
+from pydantic import BaseModel, Field
+
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import UnavailableError
+from onerater.rating.periods import format_time
+from onerater.tables import Row
+
+REJECTIONS_LISTED_MAX = 1000
+_ROWS_PER_BATCH = 2000
+
+Item = TypeVar("Item")
+
+Progress = Callable[[int, int], None]
+"""Called with the rows done and the rows in all."""
+
+
+class RejectedRow(BaseModel):
+    line: int
+    id: str | None
+    reason: str
+
+
+class Report(BaseModel):
+    rejected_count: int = 0
+    rejected: list[RejectedRow] = Field(
+        default=[], description=f"The first {REJECTIONS_LISTED_MAX}."
+    )
+    unknown_columns: list[str] = Field(default=[], description="Their cells were not read.")
+
+    def reject(self, line: int, row_id: str | None, reason: object) -> None:
+        self.rejected_count += 1
+        if len(self.rejected) < REJECTIONS_LISTED_MAX:
+            text = str(reason).removeprefix(f"Line {line}: ")
+            self.rejected.append(RejectedRow(line=line, id=row_id or None, reason=text))
+
+
+class RowsReport(Report):
+    """Each row is created, unchanged or rejected."""
+
+    dry_run: bool
+    created: int = 0
+    unchanged: int = 0
+
+
+class BatchImporter(Protocol):
+    def __call__(self, connection: Connection, rows: list[Row]) -> None: ...
+
+
+def import_in_batches(
+    engine: Engine,
+    rows: Iterable[Row],
+    import_batch: BatchImporter,
+    *,
+    dry_run: bool,
+    progress: Callable[[int], None],
+) -> None:
+    """Each batch commits alone. A dry run does the very same work and rolls all of it back."""
+
+    def run(connection: Connection) -> None:
+        done = 0
+        for batch in batched(rows, _ROWS_PER_BATCH):
+            with connection.transaction():
+                import_batch(connection, batch)
+            done += len(batch)
+            progress(done)
+
+    try:
+        with engine.db.connection() as connection:
+            if dry_run:
+                with connection.transaction(force_rollback=True):
+                    run(connection)
+            else:
+                run(connection)
+    except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected):
+        raise UnavailableError(
+            "Someone else wrote the same rows at the same time. Nothing is doubled;"
+            " run the import again to finish it."
+        ) from None
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def differences(given: Mapping[str, object], stored: Mapping[str, object]) -> str:
+    """Empty if every given value is the stored one."""
+    return "; ".join(
+        f"{name} is {_shown(stored[name])}, not {_shown(value)}"
+        for name, value in given.items()
+        if value != stored[name]
+    )
+
+
+def _shown(value: object) -> str:
+    if value is None:
+        return "empty"
+    if isinstance(value, datetime):
+        return format_time(value)
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return repr(value) if isinstance(value, str) else str(value)

@@ -1,0 +1,221 @@
+"""Subscriptions that we are to hold, and their customers, from CSV. No invoice is raised."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from onerater.activity import record_activity
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import OneraterError, RefusedError
+from onerater.imports import cells
+from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
+from onerater.inputs import parse_input
+from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.subscriptions.customers import (
+    Customer,
+    CustomerDetails,
+    insert_customers,
+    load_customers,
+)
+from onerater.subscriptions.model import Subscription
+from onerater.tables import DateOrder, DecimalMark, Row, Table, open_table
+from onerater.tables.table import Source
+from onerater.usage.parking import reroute_events
+
+REQUIRED = ("id", "customer", "plan", "seats", "start")
+# The PO number in a row is the subscription's.
+_CUSTOMER_COLUMNS = tuple(name for name in CustomerDetails.model_fields if name != "po_number")
+OPTIONAL = (*_CUSTOMER_COLUMNS, "billed_through", "usage_from", "trial_days", "po_number")
+
+_TIMES = ("start", "billed_through", "usage_from")
+_COUNTS = ("seats", "trial_days", "payment_terms_days")
+
+# A subscription as it began, which billing and later changes leave alone.
+_Beginning = dict[str, object]
+_BEGINNINGS = """
+    SELECT s.id, s.customer, t.plan, t.seats, s.started_at AS start, s.trial_end, s.usage_from,
+           s.po_number, CASE o.rater WHEN 'elsewhere' THEN o.ends_at END AS billed_through,
+           CASE o.rater WHEN 'stripe' THEN o.rater ELSE 'onerater' END AS rater
+    FROM unnest(%s::text[]) AS wanted (id),
+    LATERAL (SELECT * FROM subscriptions WHERE id = wanted.id OFFSET 0) s
+    LEFT JOIN LATERAL (SELECT * FROM terms WHERE subscription = s.id
+                       ORDER BY starts_at, id LIMIT 1) t ON true
+    LEFT JOIN LATERAL (SELECT * FROM ownerships WHERE subscription = s.id
+                       ORDER BY starts_at, id LIMIT 1) o ON true
+"""
+
+
+class SubscriptionsReport(RowsReport):
+    customers_created: int = 0
+
+
+def import_subscriptions(
+    engine: Engine,
+    source: Source,
+    *,
+    dry_run: bool = False,
+    date_order: DateOrder | None = None,
+    decimal_mark: DecimalMark | None = None,
+    progress: Progress = lambda done, total: None,
+) -> SubscriptionsReport:
+    """Stores the good rows and reports the rest. It can be run again with the same file."""
+    with open_table(source, REQUIRED, OPTIONAL) as table:
+        with engine.db.connection() as connection:
+            book = load_price_book(connection)
+        report = SubscriptionsReport(dry_run=dry_run, unknown_columns=list(table.unknown_columns))
+        reader = _Reader(table, book, date_order, decimal_mark)
+        total = cells.check_file(table, reader.values)
+        importer = _Importer(engine, book, reader, report)
+        import_in_batches(
+            engine, table, importer, dry_run=dry_run, progress=lambda done: progress(done, total)
+        )
+    if not dry_run:
+        reroute_events(engine)
+    return report
+
+
+class _Reader:
+    def __init__(
+        self, table: Table, book: PriceBook, order: DateOrder | None, mark: DecimalMark | None
+    ) -> None:
+        self._plans = book.catalog.plans
+        self._dates = table.dates(*_TIMES, order=order)
+        self._numbers = table.numbers(*_COUNTS, "tax_percent", decimal_mark=mark)
+
+    def values(self, row: Row) -> dict[str, object]:
+        """The cells that hold anything."""
+        values: dict[str, object] = {name: text for name, text in row.cells.items() if text}
+        for name, moment in cells.read_moments(row, self._dates, _TIMES).items():
+            values[name] = moment.isoformat()
+        for name in _COUNTS:
+            if name in values:
+                values[name] = cells.read_count(row, name, self._numbers)
+        if "tax_percent" in values:
+            values["tax_percent"] = cells.read_percent(row, "tax_percent", self._numbers)
+        cells.require(row, REQUIRED)
+        cells.check_ids(row, ("id", "customer"))
+        values["plan"] = cells.catalog_name(row.cells["plan"], self._plans)
+        return values
+
+
+@dataclass
+class _Batch:
+    now: datetime
+    # What is stored, together with what earlier rows of the batch add.
+    customers: dict[str, Customer]
+    beginnings: dict[str, _Beginning]
+    new_customers: list[Customer] = field(default_factory=list)
+    new_subscriptions: list[Subscription] = field(default_factory=list)
+
+
+@dataclass
+class _Importer:
+    engine: Engine
+    book: PriceBook
+    reader: _Reader
+    report: SubscriptionsReport
+    # Customers who are not stored because the row with their details was refused, and its line.
+    undescribed: dict[str, int] = field(default_factory=dict)
+
+    def __call__(self, connection: Connection, rows: list[Row]) -> None:
+        batch = _Batch(
+            self.engine.now(),
+            load_customers(connection, {row.cells["customer"] for row in rows}),
+            _load_beginnings(connection, {row.cells["id"] for row in rows}),
+        )
+        for row in rows:
+            try:
+                self._add(batch, row)
+            except OneraterError as error:
+                self.report.reject(row.line, row.cells["id"], error)
+                if row.cells["customer"] not in batch.customers and _describes_customer(row):
+                    self.undescribed.setdefault(row.cells["customer"], row.line)
+        if not batch.new_subscriptions:
+            return
+        customers = insert_customers(connection, batch.new_customers, batch.now)
+        if customers != len(batch.new_customers):
+            raise RefusedError("Someone created these customers meanwhile; run the import again.")
+        insert_subscriptions(connection, batch.new_subscriptions, batch.now)
+        ids = [subscription.id for subscription in batch.new_subscriptions]
+        record_activity(connection, self.engine, "subscriptions imported", "import", ids=ids)
+        self.report.created += len(ids)
+        self.report.customers_created += customers
+
+    def _add(self, batch: _Batch, row: Row) -> None:
+        values = self.reader.values(row)
+        details = {name: values.pop(name) for name in _CUSTOMER_COLUMNS if name in values}
+        request = parse_input(NewSubscription, values)
+        known = batch.customers.get(request.customer)
+        if known is None and not details and request.customer in self.undescribed:
+            raise RefusedError(
+                f"its customer's details are on line {self.undescribed[request.customer]},"
+                " which was refused."
+            )
+        customer = _customer(request.customer, details, known)
+        subscription = new_subscription(self.book, request, customer.timezone, batch.now)
+        beginning = _beginning(subscription)
+        if stored := batch.beginnings.get(request.id):
+            _refuse_a_difference(request, beginning, stored)
+            self.report.unchanged += 1
+            return
+        if known is None:
+            batch.customers[customer.id] = customer
+            batch.new_customers.append(customer)
+        batch.beginnings[request.id] = beginning
+        batch.new_subscriptions.append(subscription)
+
+
+def _describes_customer(row: Row) -> bool:
+    return any(row.cells[name] for name in _CUSTOMER_COLUMNS)
+
+
+def _customer(customer_id: str, details: dict[str, object], known: Customer | None) -> Customer:
+    """An empty cell says nothing about a customer who exists."""
+    if known is None:
+        return parse_input(Customer, {"id": customer_id, "name": customer_id, **details})
+    if details:
+        given = parse_input(CustomerDetails, details)
+        if difference := differences({n: getattr(given, n) for n in details}, vars(known)):
+            raise RefusedError(
+                f"customer {customer_id!r} exists with other details: {difference}."
+                " Correct the row, or change the customer with onerater customers update."
+            )
+    return known
+
+
+def _beginning(subscription: Subscription) -> _Beginning:
+    term = subscription.terms[0]
+    was_billed = subscription.billed_through > term.anchor
+    return {
+        "rater": "onerater",
+        "customer": subscription.customer,
+        "plan": term.plan,
+        "seats": term.seats,
+        "start": subscription.started_at,
+        "billed_through": subscription.billed_through if was_billed else None,
+        "trial_end": subscription.trial_end,
+        "usage_from": subscription.usage_from,
+        "po_number": subscription.po_number,
+    }
+
+
+def _load_beginnings(connection: Connection, ids: Iterable[str]) -> dict[str, _Beginning]:
+    return {row.id: row._asdict() for row in connection.execute(_BEGINNINGS, [text_array(ids)])}
+
+
+def _refuse_a_difference(request: NewSubscription, given: _Beginning, stored: _Beginning) -> None:
+    # Left empty, these depend on the day of the import or on the catalog of that day.
+    optional = {
+        "usage_from": request.usage_from,
+        "trial_end": request.trial_days,
+        "po_number": request.po_number,
+    }
+    stated = {name: value for name, value in given.items() if optional.get(name, True) is not None}
+    if difference := differences(stated, stored):
+        raise RefusedError(
+            f"subscription {request.id!r} exists and began otherwise: {difference}."
+            " Correct the row, or use onerater subscriptions change."
+        )

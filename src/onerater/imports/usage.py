@@ -1,0 +1,200 @@
+"""Usage events from CSV or JSON Lines, in committed batches."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+
+from onerater.activity import record_activity
+from onerater.catalog.model import Meter
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError, TooLargeError
+from onerater.imports import cells
+from onerater.imports.reports import Progress, Report, batched
+from onerater.rating.periods import format_time, parse_time
+from onerater.tables import DateOrder, DecimalMark, NumberReader, Row, Table, open_table
+from onerater.tables.numbers import looks_like_number
+from onerater.tables.records import LINE_CHARACTERS_MAX
+from onerater.tables.table import Source, open_seekable
+from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
+
+REQUIRED = ("id", "customer", "meter", "time")
+OPTIONAL = ("value", "subscription")
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_UTC_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z")
+# Milliseconds are let through, to be rejected with the reason that the API gives.
+_UNIX_TIME = re.compile(r"[0-9]{10,13}(\.[0-9]+)?")
+_JSON = msgspec.json.Decoder(float_hook=Decimal)
+
+
+class UsageReport(Report):
+    """Each event is counted under exactly one heading, as in the API's reply."""
+
+    accepted: int = 0
+    duplicate: int = 0
+    parked: int = 0
+
+
+class _Entry(NamedTuple):
+    line: int
+    event: Any
+    problem: str | None = None
+
+
+def import_usage(
+    engine: Engine,
+    source: Source,
+    *,
+    date_order: DateOrder | None = None,
+    decimal_mark: DecimalMark | None = None,
+    progress: Progress = lambda done, total: None,
+) -> UsageReport:
+    """After an interruption, run it again: what was stored counts as duplicate."""
+    report = UsageReport()
+    with open_seekable(source) as file, engine.db.connection() as connection:
+        start = file.tell()
+        is_json = _is_json_lines(file.read(4096))
+        file.seek(start)
+        if is_json:
+            total = sum(1 for _ in _json_lines(file))
+            file.seek(start)
+            entries = (_json_entry(*numbered) for numbered in _json_lines(file))
+            _store(connection, engine, entries, report, total, progress)
+        else:
+            with open_table(file, REQUIRED, OPTIONAL) as table:
+                report.unknown_columns = list(table.unknown_columns)
+                meters = load_price_book(connection).meters
+                reader = _CsvReader(table, meters, date_order, decimal_mark)
+                total = cells.check_file(table, reader.event)
+                _store(connection, engine, map(reader.entry, table), report, total, progress)
+        counts = report.model_dump(exclude={"rejected", "unknown_columns"})
+        record_activity(connection, engine, "usage imported", "import", **counts)
+    return report
+
+
+def _store(
+    connection: Connection,
+    engine: Engine,
+    entries: Iterable[_Entry],
+    report: UsageReport,
+    total: int,
+    progress: Progress,
+) -> None:
+    done = 0
+    for batch in batched(entries, BATCH_SIZE_MAX):
+        readable = [entry for entry in batch if entry.problem is None]
+        events = [entry.event for entry in readable]
+        _place_in_zones(connection, events)
+        [receipt] = record_batches_on(connection, [events], engine.now())
+        report.accepted += receipt.accepted
+        report.duplicate += receipt.duplicate
+        report.parked += receipt.parked
+        rejections = [(e.line, e.event.get("id"), e.problem) for e in batch if e.problem]
+        rejections += [(readable[r.index].line, r.id, r.reason) for r in receipt.rejected]
+        for rejection in sorted(rejections):
+            report.reject(*rejection)
+        done += len(batch)
+        progress(done, total)
+
+
+def _place_in_zones(connection: Connection, events: list[Any]) -> None:
+    """One query for the batch, where ingestion would ask once for each customer."""
+    local = [e for e in events if type(e) is dict and isinstance(e.get("time"), date)]
+    if not local:
+        return
+    query = "SELECT id, timezone FROM customers WHERE id = ANY(%s::text[])"
+    zones = dict(connection.execute(query, [text_array({e["customer"] for e in local})]).fetchall())
+    for event in local:
+        text = event["time"].isoformat()
+        try:
+            event["time"] = format_time(parse_time(text, zones.get(event["customer"], "UTC")))
+        except InvalidInputError:
+            event["time"] = text  # Ingestion rejects it, with the reason.
+
+
+class _CsvReader:
+    def __init__(
+        self,
+        table: Table,
+        meters: Mapping[str, Meter],
+        order: DateOrder | None,
+        mark: DecimalMark | None,
+    ) -> None:
+        self._table, self._meters = table, meters
+        self._dates = table.dates("time", order=order)
+        self._numbers = NumberReader(self._numeric_cells, mark, table.separator == ",")
+
+    def entry(self, row: Row) -> _Entry:
+        try:
+            return _Entry(row.line, self.event(row))
+        except InvalidInputError as error:
+            return _Entry(row.line, row.cells, str(error))
+
+    def event(self, row: Row) -> dict[str, object]:
+        line, texts = row
+        cells.check_ids(row, ("id", "customer"))
+        meter, value = cells.catalog_name(texts["meter"], self._meters), texts["value"]
+        return {
+            "id": texts["id"],
+            "customer": texts["customer"],
+            "meter": meter,
+            "time": self._time(texts["time"], line),
+            "value": self._numbers.read(value, line)
+            if self._is_numeric(meter, value)
+            else value or None,
+            "subscription": texts["subscription"] or None,
+        }
+
+    def _time(self, text: str, line: int) -> object:
+        if not text or _UTC_TIME.fullmatch(text):
+            return text or None
+        return Decimal(text) if _UNIX_TIME.fullmatch(text) else self._dates.read(text, line)
+
+    def _is_numeric(self, meter: str, text: str) -> bool:
+        if meter in self._meters:
+            return bool(text) and self._meters[meter].aggregation != "unique"
+        # The event is parked as text, and by then the file's decimal mark is forgotten.
+        return ("," in text or "." in text) and looks_like_number(text)
+
+    def _numeric_cells(self) -> Iterator[tuple[int, str]]:
+        """Labels are left out, so that one like 1,5 settles nothing about the numbers."""
+        for line, texts in self._table:
+            if self._is_numeric(cells.catalog_name(texts["meter"], self._meters), texts["value"]):
+                yield line, texts["value"]
+
+
+def _is_json_lines(head: bytes) -> bool:
+    head = head.removeprefix(_BYTE_ORDER_MARK).lstrip()
+    if re.match(rb"\[\s*[{\]]|\{\s*\n", head):
+        raise InvalidInputError(
+            "The file is JSON, but not JSON Lines. Write one whole event on each line,"
+            " for instance with jq -c '.[]'."
+        )
+    return head.startswith(b"{")
+
+
+def _json_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    number = 0
+    while line := file.readline(LINE_CHARACTERS_MAX):
+        number += 1
+        if len(line) == LINE_CHARACTERS_MAX:
+            raise TooLargeError(
+                f"Line {number} reaches the limit of {LINE_CHARACTERS_MAX:,} characters."
+                " Write one event on each line."
+            )
+        if text := line.removeprefix(_BYTE_ORDER_MARK).strip():
+            yield number, text
+
+
+def _json_entry(line: int, text: bytes) -> _Entry:
+    try:
+        return _Entry(line, _JSON.decode(text))
+    except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
+        return _Entry(line, {}, f"not one JSON object in UTF-8 ({error})")
