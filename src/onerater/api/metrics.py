@@ -30,6 +30,16 @@ _GAUGES = (
         " FROM subscriptions WHERE status IN ('trialing', 'active')"
         " AND stripe_sub_id IS NULL AND set_aside IS NULL",
     ),
+    (
+        "worker_pulse_timestamp_seconds",
+        "When any worker last started a job; 0 if none ever has.",
+        "SELECT coalesce(extract(epoch FROM max(started_at)), 0) FROM job_runs",
+    ),
+    (
+        "job_success_timestamp_seconds",
+        "When each job last succeeded; 0 if it never has.",
+        "SELECT job AS name, coalesce(extract(epoch FROM succeeded_at), 0) FROM job_runs",
+    ),
 )
 
 

@@ -32,8 +32,8 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
         connection.execute("LOCK TABLE catalogs IN EXCLUSIVE MODE")
         book, now = load_price_book(connection), engine.now()
         _refuse_redefinitions(book, catalog)
-        before = dict(_settings_of(book.catalog)) if book.versions else {}
-        after = dict(_settings_of(catalog))
+        before = dict(settings_of(book.catalog)) if book.versions else {}
+        after = dict(settings_of(catalog))
         differences = [
             Difference(key=key, before=before.get(key), after=after.get(key))
             for key in {**after, **before}
@@ -57,6 +57,11 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
     )
 
 
+def current_catalog(engine: Engine) -> Catalog:
+    with engine.db.connection() as connection:
+        return load_price_book(connection).catalog
+
+
 def _refuse_redefinitions(book: PriceBook, catalog: Catalog) -> None:
     """These would change the meaning of periods and events that are already stored."""
     for name, meter in catalog.meters.items():
@@ -78,7 +83,7 @@ def _refuse_redefinitions(book: PriceBook, catalog: Catalog) -> None:
             )
 
 
-def _settings_of(catalog: Catalog) -> Iterator[tuple[str, str]]:
+def settings_of(catalog: Catalog) -> Iterator[tuple[str, str]]:
     def flatten(prefix: str, table: Mapping[str, object]) -> Iterator[tuple[str, str]]:
         for key, value in table.items():
             if isinstance(value, Mapping):

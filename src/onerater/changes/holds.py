@@ -2,26 +2,32 @@
 
 from onerater.activity import record_activity
 from onerater.engine import Engine
-from onerater.errors import RefusedError
+from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoicing.set_aside import set_aside
 from onerater.subscriptions.model import lock_subscription
-from onerater.subscriptions.views import SubscriptionView, get_subscription
+from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 
 
-def hold_subscription(engine: Engine, subscription_id: str, reason: str) -> SubscriptionView:
+def hold_subscription(
+    engine: Engine, subscription_id: str, reason: str, *, preview: bool = False
+) -> SubscriptionView:
     """Nothing is lost: once released, every boundary that it missed is billed."""
-    with engine.db.transaction() as connection:
+    if not reason.strip():
+        raise InvalidInputError("A hold needs a reason.")
+    with engine.db.connection() as connection, connection.transaction(force_rollback=preview):
         if lock_subscription(connection, subscription_id).stripe_sub_id:
             raise RefusedError(f"Stripe bills {subscription_id!r}; pause its collection in Stripe.")
         set_aside(connection, [subscription_id], "held", reason)
         subject = f"subscription:{subscription_id}"
         record_activity(connection, engine, "held", subject, reason=reason)
-    return get_subscription(engine, subscription_id)
+        return view_subscriptions(connection, [subscription_id], engine.now())[0]
 
 
-def release_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
+def release_subscription(
+    engine: Engine, subscription_id: str, *, preview: bool = False
+) -> SubscriptionView:
     """Also lets the worker bill it however far behind it is."""
-    with engine.db.transaction() as connection:
+    with engine.db.connection() as connection, connection.transaction(force_rollback=preview):
         lock_subscription(connection, subscription_id)
         connection.execute(
             "UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,"
@@ -29,4 +35,4 @@ def release_subscription(engine: Engine, subscription_id: str) -> SubscriptionVi
             [subscription_id],
         )
         record_activity(connection, engine, "released", f"subscription:{subscription_id}")
-    return get_subscription(engine, subscription_id)
+        return view_subscriptions(connection, [subscription_id], engine.now())[0]

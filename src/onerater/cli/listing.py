@@ -11,6 +11,17 @@ class Listed(NamedTuple):
 
 
 COMMANDS = [
+    Listed("init", "catalog", "Write a commented catalog to start from."),
+    Listed("catalog", "catalog", "Apply and show meters, plans and prices."),
+    Listed("customers", "customers", "Create and change customers, and agree prices."),
+    Listed("subscriptions", "subscriptions", "Create, change, preview and end subscriptions."),
+    Listed("usage", "usage", "Look at usage events, and correct them."),
+    Listed("sweep", "sweep", "Raise every invoice of ours that is due."),
+    Listed("invoices", "invoices", "List, show and act on invoices."),
+    Listed("numbering", "invoices", "List and start series of invoice numbers."),
+    Listed("activity", "activity", "List who changed what."),
+    Listed("migrate", "database", "Bring the database's schema up to date."),
+    Listed("db", "database", "Reach or stop the embedded PostgreSQL."),
     Listed("serve", "serving", "Run the API, the webhook endpoint and the worker."),
     Listed("worker", "serving", "Run the background work alone."),
     Listed("keys", "keys", "Create, list and revoke API keys."),

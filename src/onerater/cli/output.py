@@ -50,16 +50,19 @@ def warn(text: str) -> None:
     print(_plain_lines(text), file=sys.stderr)
 
 
-def print_json(value: object) -> None:
-    """An iterator is streamed as an array, one item to a line."""
-    if not isinstance(value, Iterator):
-        print(_as_json(value, indent=2))
-        return
-    separator = "[\n"
-    for item in value:
-        sys.stdout.write(separator + _as_json(item))
-        separator = ",\n"
-    print("[]" if separator == "[\n" else "\n]")
+def print_json(value: object, **arrays: Iterator[object]) -> None:
+    """An iterator is streamed as an array. `arrays` are streamed as further keys of an object."""
+    if isinstance(value, Iterator):
+        _stream_array(value)
+    elif arrays:
+        sys.stdout.write(_as_json(value, indent=2).removesuffix("\n}"))
+        for name, items in arrays.items():
+            sys.stdout.write(f',\n  "{name}": ')
+            _stream_array(items)
+        sys.stdout.write("\n}")
+    else:
+        sys.stdout.write(_as_json(value, indent=2))
+    print()
 
 
 def print_table(
@@ -144,6 +147,14 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
     ) as bar:
         task = bar.add_task(plain(description), total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+def _stream_array(items: Iterator[object]) -> None:
+    separator = "[\n"
+    for item in items:
+        sys.stdout.write(separator + _as_json(item))
+        separator = ",\n"
+    sys.stdout.write("[]" if separator == "[\n" else "\n]")
 
 
 def _plain_lines(text: str) -> str:

@@ -7,7 +7,12 @@ from fastapi import APIRouter
 _FILES = [
     "health",
     "events",
+    "catalog",
     "customers",
+    "subscriptions",
+    "usage",
+    "invoices",
+    "activity",
 ]
 
 

@@ -1,0 +1,15 @@
+"""Who changed what."""
+
+from onerater import activity
+from onerater.api.frame import Acting, After, Limit, new_router
+from onerater.paging import Page
+
+router = new_router("activity")
+
+
+@router.get("/activity")
+def list_activity(
+    engine: Acting, subject: str | None = None, after: After = None, limit: Limit = 100
+) -> Page[activity.Activity]:
+    """Newest first. A subject reads `customer:acme` or `subscription:acme-team`."""
+    return activity.list_activity(engine, subject=subject, after=after, limit=limit)

@@ -1,0 +1,122 @@
+"""Subscriptions. Those that Stripe holds are read here, and changed in Stripe."""
+
+from fastapi import Response
+
+from onerater.api.frame import Acting, After, Limit, Preview, new_router
+from onerater.changes import cancellation, charges, holds, terms
+from onerater.changes.applying import Outcome, preview_new_subscription
+from onerater.inputs import Input, Text
+from onerater.invoicing.preview import InvoicePreview, preview_next_invoice
+from onerater.invoicing.views import Rater
+from onerater.paging import Page
+from onerater.subscriptions import creation, views
+from onerater.subscriptions.views import SubscriptionView
+from onerater.usage.so_far import UsageSoFar, usage_so_far
+
+router = new_router("subscriptions")
+
+
+class Hold(Input):
+    reason: Text
+
+
+@router.post(
+    "/subscriptions",
+    status_code=201,
+    responses={200: {"model": Outcome, "description": "A preview, with the first invoices."}},
+    response_model=SubscriptionView,
+)
+def create_subscription(
+    engine: Acting, request: creation.NewSubscription, preview: Preview = False
+) -> SubscriptionView | Response:
+    """Starts one that we hold. The next sweep raises its first invoice."""
+    if preview:
+        outcome = preview_new_subscription(engine, request)
+        return Response(outcome.model_dump_json(), media_type="application/json")
+    return creation.create_subscription(engine, request)
+
+
+@router.get("/subscriptions")
+def list_subscriptions(
+    engine: Acting,
+    customer: str | None = None,
+    rater: Rater | None = None,
+    status: str | None = None,
+    set_aside: bool = False,
+    search: str | None = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Page[SubscriptionView]:
+    return views.list_subscriptions(
+        engine,
+        customer=customer,
+        rater=rater,
+        status=status,
+        set_aside=set_aside,
+        search=search,
+        after=after,
+        limit=limit,
+    )
+
+
+@router.get("/subscriptions/{id}")
+def get_subscription(engine: Acting, id: str) -> SubscriptionView:
+    return views.get_subscription(engine, id)
+
+
+@router.get("/subscriptions/{id}/usage")
+def get_usage_so_far(engine: Acting, id: str) -> UsageSoFar:
+    """Usage that is on no invoice yet, priced; for either rater."""
+    return usage_so_far(engine, id)
+
+
+@router.get("/subscriptions/{id}/next-invoice")
+def get_next_invoice(engine: Acting, id: str) -> InvoicePreview | None:
+    """With the usage known so far. Null if the next boundary has nothing to bill."""
+    return preview_next_invoice(engine, id)
+
+
+@router.post("/subscriptions/{id}/change")
+def change_subscription(
+    engine: Acting, id: str, request: terms.TermsChange, preview: Preview = False
+) -> Outcome:
+    return terms.change_terms(engine, id, request, preview=preview)
+
+
+@router.post("/subscriptions/{id}/cancel")
+def cancel_subscription(
+    engine: Acting,
+    id: str,
+    request: cancellation.Cancellation | None = None,
+    preview: Preview = False,
+) -> Outcome:
+    """At the period's end, unless the body says otherwise."""
+    request = request or cancellation.Cancellation()
+    return cancellation.cancel_subscription(engine, id, request, preview=preview)
+
+
+@router.post("/subscriptions/{id}/resume")
+def resume_subscription(engine: Acting, id: str, preview: Preview = False) -> Outcome:
+    """Takes back a cancellation whose final invoice has not been raised."""
+    return cancellation.resume_subscription(engine, id, preview=preview)
+
+
+@router.post("/subscriptions/{id}/charge")
+def add_charge(
+    engine: Acting, id: str, charge: charges.SubscriptionCharge, preview: Preview = False
+) -> Outcome:
+    return charges.add_charge(engine, id, charge, preview=preview)
+
+
+@router.post("/subscriptions/{id}/hold")
+def hold_subscription(
+    engine: Acting, id: str, hold: Hold, preview: Preview = False
+) -> SubscriptionView:
+    """Keeps it out of the sweep. Once released, every boundary that it missed is billed."""
+    return holds.hold_subscription(engine, id, hold.reason, preview=preview)
+
+
+@router.post("/subscriptions/{id}/release")
+def release_subscription(engine: Acting, id: str, preview: Preview = False) -> SubscriptionView:
+    """Also lets the worker bill it, however far behind it is."""
+    return holds.release_subscription(engine, id, preview=preview)

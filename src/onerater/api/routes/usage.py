@@ -1,0 +1,98 @@
+"""Looking at usage events, and correcting them."""
+
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BaseModel, Field, StrictInt, StringConstraints
+
+from onerater.api.frame import Acting, After, Limit, new_router
+from onerater.inputs import Id, Input, Text
+from onerater.paging import Page
+from onerater.usage import corrections, listing
+
+router = new_router("usage")
+
+# An event's id and label are exactly as they were sent, spaces included.
+_AsSent = Annotated[str, StringConstraints(strip_whitespace=False)]
+
+
+class Voiding(Input):
+    ids: Annotated[list[_AsSent], Field(min_length=1)]
+    reason: Text
+
+
+class Replacement(Input):
+    """Fields that are left out stay as they are."""
+
+    reason: Text
+    value: _AsSent | StrictInt | Decimal | None = None
+    time: Text | None = None
+    meter: Id | None = None
+    subscription: Id | None = None
+
+
+class Discarding(Input):
+    ids: Annotated[list[Annotated[int, Field(ge=1, lt=2**63)]], Field(min_length=1)]
+
+
+class Changed(BaseModel):
+    changed: int = Field(description="How many events this request changed.")
+
+
+@router.get("/customers/{id}/events")
+def list_events(
+    engine: Acting,
+    id: str,
+    event_id: str | None = None,
+    meter: str | None = None,
+    since: str | None = None,
+    before: str | None = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Page[listing.EventRevision]:
+    """Every revision, by event id."""
+    return listing.list_events(
+        engine,
+        id,
+        event_id=event_id,
+        meter=meter,
+        since=since,
+        before=before,
+        after=after,
+        limit=limit,
+    )
+
+
+@router.post("/customers/{id}/events/void")
+def void_events(engine: Acting, id: str, voiding: Voiding) -> Changed:
+    """The originals stay. What was billed for them is credited on the next invoice."""
+    return Changed(changed=corrections.void_events(engine, id, voiding.ids, voiding.reason))
+
+
+@router.post("/customers/{id}/events/{event_id}/replace")
+def replace_event(engine: Acting, id: str, event_id: str, replacement: Replacement) -> Changed:
+    """The original stays. The difference is credited or charged on the next invoice."""
+    changes = replacement.model_dump(exclude_unset=True, exclude={"reason"})
+    is_changed = corrections.replace_event(engine, id, event_id, changes, replacement.reason)
+    return Changed(changed=int(is_changed))
+
+
+@router.get("/usage/parked")
+def list_parked(
+    engine: Acting, customer: str | None = None, after: After = None, limit: Limit = 100
+) -> Page[listing.ParkedEvent]:
+    """Events that no subscription takes yet. They are billed once one does."""
+    return listing.list_parked(engine, customer=customer, after=after, limit=limit)
+
+
+@router.get("/usage/rejected")
+def list_rejected(
+    engine: Acting, after: After = None, limit: Limit = 100
+) -> Page[listing.RejectedEvent]:
+    """Events written in an application's own transaction that turned out to be malformed."""
+    return listing.list_rejected(engine, after=after, limit=limit)
+
+
+@router.post("/usage/rejected/discard")
+def discard_rejected(engine: Acting, discarding: Discarding) -> Changed:
+    return Changed(changed=listing.discard_rejected(engine, discarding.ids))

@@ -1,0 +1,22 @@
+"""`onerater activity`."""
+
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from onerater.activity import list_activity
+from onerater.cli.frame import AsJson, command, open_engine
+from onerater.cli.output import every_item, print_list
+
+
+@command("activity")
+def activity(
+    subject: Annotated[str | None, typer.Option(help="As in customer:acme.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9)] = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List who changed what, newest first."""
+    engine = open_engine()
+    changes = every_item(lambda after: list_activity(engine, subject=subject, after=after))
+    print_list(islice(changes, limit), ["at", "actor", "action", "subject"], as_json)

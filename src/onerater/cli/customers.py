@@ -1,0 +1,150 @@
+"""`onerater customers`."""
+
+import inspect
+import tomllib
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Any
+
+import typer
+
+from onerater.changes.prices import (
+    NegotiatedPriceView,
+    PriceAgreement,
+    list_negotiated_prices,
+    negotiate_price,
+)
+from onerater.cli.frame import AsJson, command, given, open_engine
+from onerater.cli.output import every_item, print_fields, print_json, print_list, print_table, say
+from onerater.errors import InvalidInputError
+from onerater.inputs import parse_input
+from onerater.paging import PAGE_SIZE_MAX
+from onerater.subscriptions import customers
+from onerater.subscriptions.customers import Customer, CustomerDetails
+
+_HELP = {
+    "country": "Two letters, as in DE.",
+    "timezone": "As in Europe/Berlin. UTC by default.",
+    "tax_category": "standard, reverse_charge, exempt or out_of_scope.",
+    "tax_percent": "The seller's by default.",
+    "payment_terms_days": "The seller's by default.",
+}
+
+
+def _with_an_option_for_each_detail(function: Callable[..., None]) -> Callable[..., None]:
+    """Stands in for `**details`, so that the model alone lists a customer's fields."""
+    *named, _ = inspect.signature(function).parameters.values()
+    options = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=typer.Option(None, help=_HELP.get(name)),
+            annotation=str | None,
+        )
+        for name in CustomerDetails.model_fields
+    ]
+    vars(function)["__signature__"] = inspect.Signature([*named, *options])
+    return function
+
+
+@command("customers create")
+@_with_an_option_for_each_detail
+def create(id: str, as_json: AsJson = False, **details: str | None) -> None:
+    """Create a customer."""
+    customer = parse_input(Customer, {"id": id} | {k: v for k, v in details.items() if v})
+    _print_customer(customers.create_customer(open_engine(), customer), as_json)
+
+
+@command("customers update")
+@_with_an_option_for_each_detail
+def update(id: str, as_json: AsJson = False, **details: str | None) -> None:
+    """Change a customer's details; '' clears one. Issued invoices keep the old ones."""
+    changes = {name: value or None for name, value in given(**details).items()}
+    if not changes:
+        raise InvalidInputError("Name a detail to change, as in --email billing@example.com.")
+    _print_customer(customers.update_customer(open_engine(), id, changes), as_json)
+
+
+@command("customers show")
+def show(id: str, as_json: AsJson = False) -> None:
+    """Show a customer, with any negotiated prices."""
+    customer = customers.get_customer(open_engine(), id)
+    prices = list_negotiated_prices(open_engine(), id)
+    if as_json:
+        print_json({**dict(customer), "prices": prices})
+        return
+    _print_customer(customer, as_json)
+    if prices:
+        say()
+        _print_prices(prices)
+
+
+@command("customers list")
+def list_(
+    search: Annotated[str | None, typer.Option(help="Part of an id, name or email.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List customers by id."""
+    engine = open_engine()
+    found = every_item(
+        lambda after: customers.list_customers(
+            engine, search=search, after=after, limit=PAGE_SIZE_MAX
+        )
+    )
+    print_list(found, ["id", "name", "email", "country"], as_json, empty="No customers.")
+
+
+@command("customers price")
+def price(
+    id: str,
+    plan: Annotated[str, typer.Option()],
+    seat_price: str | None = None,
+    meter: str | None = None,
+    usage_price: Annotated[
+        str | None,
+        typer.Option(help='A unit price, or as in the catalog: model="package", size=10, price=1'),
+    ] = None,
+    standard: Annotated[
+        bool, typer.Option("--standard", help="Go back to the catalog's price.")
+    ] = False,
+    effective_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For periods that start then or later.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Agree a price with one customer, for a plan's seats or for one of its meters."""
+    if standard == (seat_price is not None or usage_price is not None):
+        raise InvalidInputError("Give one of --seat-price, --usage-price and --standard.")
+    fields = given(plan=plan, meter=meter, seat_price=seat_price, effective_from=effective_from)
+    if usage_price is not None:
+        fields["usage_price"] = _read_usage_price(usage_price)
+    prices = negotiate_price(open_engine(), id, parse_input(PriceAgreement, fields))
+    if as_json:
+        print_json(prices)
+    else:
+        _print_prices(prices)
+
+
+def _read_usage_price(text: str) -> Any:
+    if "=" not in text:
+        return {"model": "unit", "price": text}
+    try:
+        return tomllib.loads(f"price = {{ {text} }}", parse_float=Decimal)["price"]
+    except (ValueError, ArithmeticError, RecursionError):
+        raise InvalidInputError(
+            'Write --usage-price as 0.01, or as in the catalog: model="unit", price="0.01".'
+        ) from None
+
+
+def _print_customer(customer: Customer, as_json: bool) -> None:
+    (print_json if as_json else print_fields)({"id": customer.id, **dict(customer)})
+
+
+def _print_prices(prices: list[NegotiatedPriceView]) -> None:
+    def describe(price: NegotiatedPriceView) -> object:
+        if price.usage_price:
+            return price.usage_price.model_dump_json(exclude_none=True)
+        return "the catalog's" if price.seat_price is None else price.seat_price
+
+    rows = [(p.plan, p.meter or "(seats)", p.effective_from, describe(p)) for p in prices]
+    print_table(["Plan", "Meter", "From", "Price"], rows)

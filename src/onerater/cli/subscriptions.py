@@ -1,0 +1,208 @@
+"""`onerater subscriptions`."""
+
+from typing import Annotated
+
+import typer
+
+from onerater.changes.applying import Outcome, preview_new_subscription
+from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
+from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.holds import hold_subscription, release_subscription
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.cli.frame import AsJson, Preview, command, given, open_engine
+from onerater.cli.invoices import print_invoice
+from onerater.cli.output import every_item, plain, print_fields, print_json, print_list, say
+from onerater.inputs import parse_input
+from onerater.invoicing.preview import preview_next_invoice
+from onerater.invoicing.views import Rater
+from onerater.paging import PAGE_SIZE_MAX
+from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
+from onerater.usage.so_far import usage_so_far
+
+_InvoiceNow = Annotated[
+    bool, typer.Option("--invoice-now", help="Do not wait for the next invoice.")
+]
+_NOT_APPLIED = "\nThis is a preview; nothing was changed."
+
+
+@command("subscriptions create")
+def create(
+    id: str,
+    customer: Annotated[str, typer.Option()],
+    plan: Annotated[str, typer.Option()],
+    seats: int = 1,
+    start: Annotated[str | None, typer.Option(metavar="TIME", help="Now by default.")] = None,
+    trial_days: Annotated[int | None, typer.Option(help="The plan's by default.")] = None,
+    billed_through: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Seats up to here were billed elsewhere.")
+    ] = None,
+    usage_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Earlier events are never billed.")
+    ] = None,
+    po_number: str | None = None,
+    preview: Preview = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a subscription that we hold. The next sweep raises its first invoice."""
+    fields = given(id=id, customer=customer, plan=plan, seats=seats, start=start)
+    fields |= given(trial_days=trial_days, billed_through=billed_through, usage_from=usage_from)
+    request = parse_input(NewSubscription, fields | given(po_number=po_number))
+    if preview:
+        _print_outcome(preview_new_subscription(open_engine(), request), as_json)
+    else:
+        print_subscription(create_subscription(open_engine(), request), as_json)
+
+
+@command("subscriptions show")
+def show(id: str, as_json: AsJson = False) -> None:
+    """Show a subscription, and which rater owns which time."""
+    subscription = get_subscription(open_engine(), id)
+    print_subscription(subscription, as_json)
+    if not as_json:
+        say()
+        fields = ["rater", "starts_at", "ends_at", "stripe_sub_id"]
+        print_list(subscription.ownerships, fields, as_json=False)
+
+
+@command("subscriptions list")
+def list_(
+    customer: str | None = None,
+    rater: Rater | None = None,
+    status: str | None = None,
+    set_aside: Annotated[
+        bool, typer.Option("--set-aside", help="Only those that the sweep passes over.")
+    ] = False,
+    search: Annotated[str | None, typer.Option(help="Part of an id or customer.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List subscriptions of both raters."""
+    engine = open_engine()
+    which = given(customer=customer, rater=rater, status=status, set_aside=set_aside, search=search)
+    found = every_item(
+        lambda after: list_subscriptions(engine, **which, after=after, limit=PAGE_SIZE_MAX)
+    )
+    fields = ["id", "customer", "rater", "status", "plan", "seats", "billed_through", "set_aside"]
+    print_list(found, fields, as_json, right=["seats"], empty="No subscriptions.")
+
+
+@command("subscriptions usage")
+def usage(id: str, as_json: AsJson = False) -> None:
+    """Show usage that is on no invoice yet, priced."""
+    so_far = usage_so_far(open_engine(), id)
+    if as_json:
+        print_json(so_far)
+        return
+    fields = ["meter", "period_start", "period_end", "state", "quantity", "amount"]
+    print_list(so_far.lines, fields, False, right=fields[-2:], empty="No usage to bill.")
+    say(f"\nSo far: {so_far.amount} {so_far.currency}, before tax.")
+
+
+@command("subscriptions next-invoice")
+def next_invoice(id: str, as_json: AsJson = False) -> None:
+    """Preview the next invoice, with the usage known so far."""
+    if invoice := preview_next_invoice(open_engine(), id):
+        print_invoice(invoice, as_json)
+    elif as_json:
+        print_json(None)
+    else:
+        say("The next boundary has nothing to bill so far.")
+
+
+@command("subscriptions change")
+def change(
+    id: str,
+    plan: str | None = None,
+    seats: int | None = None,
+    when: Annotated[str, typer.Option(help="now (prorated) or period_end.")] = "now",
+    invoice_now: _InvoiceNow = False,
+    preview: Preview = False,
+    as_json: AsJson = False,
+) -> None:
+    """Change the plan, the number of seats, or both."""
+    fields = given(plan=plan, seats=seats, when=when, invoice_now=invoice_now)
+    request = parse_input(TermsChange, fields)
+    _print_outcome(change_terms(open_engine(), id, request, preview=preview), as_json)
+
+
+@command("subscriptions cancel")
+def cancel(
+    id: str,
+    when: Annotated[str, typer.Option(help="period_end, now, or a time.")] = "period_end",
+    credit_unused: Annotated[
+        bool, typer.Option("--credit-unused", help="Give back the seats' unused time.")
+    ] = False,
+    preview: Preview = False,
+    as_json: AsJson = False,
+) -> None:
+    """End a subscription, with a final invoice for its usage."""
+    request = parse_input(Cancellation, given(when=when, credit_unused=credit_unused))
+    _print_outcome(cancel_subscription(open_engine(), id, request, preview=preview), as_json)
+
+
+@command("subscriptions resume")
+def resume(id: str, preview: Preview = False, as_json: AsJson = False) -> None:
+    """Take back a cancellation whose final invoice has not been raised."""
+    _print_outcome(resume_subscription(open_engine(), id, preview=preview), as_json)
+
+
+@command("subscriptions charge")
+def charge(
+    id: str,
+    description: Annotated[str, typer.Option()],
+    unit_price: Annotated[str, typer.Option(help="Net of tax.")],
+    quantity: str = "1",
+    invoice_now: _InvoiceNow = False,
+    preview: Preview = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a one-off charge to the next invoice."""
+    fields = given(description=description, unit_price=unit_price, quantity=quantity)
+    request = parse_input(SubscriptionCharge, fields | {"invoice_now": invoice_now})
+    _print_outcome(add_charge(open_engine(), id, request, preview=preview), as_json)
+
+
+@command("subscriptions hold")
+def hold(
+    id: str,
+    reason: Annotated[str, typer.Option()],
+    preview: Preview = False,
+    as_json: AsJson = False,
+) -> None:
+    """Keep a subscription out of the sweep. Once released, all that it missed is billed."""
+    subscription = hold_subscription(open_engine(), id, reason, preview=preview)
+    print_subscription(subscription, as_json, preview)
+
+
+@command("subscriptions release")
+def release(id: str, preview: Preview = False, as_json: AsJson = False) -> None:
+    """Return a subscription to the sweep, however far behind it is."""
+    print_subscription(release_subscription(open_engine(), id, preview=preview), as_json, preview)
+
+
+def print_subscription(
+    subscription: SubscriptionView, as_json: bool = False, is_preview: bool = False
+) -> None:
+    if as_json:
+        print_json(subscription)
+        return
+    fields = subscription.model_dump(exclude={"terms", "ownerships"})
+    if term := subscription.scheduled:
+        fields["scheduled"] = f"{term.plan} with {term.seats} seats, from {plain(term.starts_at)}"
+    print_fields(fields)
+    if is_preview:
+        say(_NOT_APPLIED)
+
+
+def _print_outcome(outcome: Outcome, as_json: bool) -> None:
+    if as_json:
+        print_json(outcome)
+        return
+    print_subscription(outcome.subscription)
+    if outcome.issued:
+        say(f"\nIssued {plain(outcome.issued)}.")
+    for invoice in outcome.invoices[len(outcome.issued) :]:
+        say()
+        print_invoice(invoice)
+    if not outcome.applied:
+        say(_NOT_APPLIED)

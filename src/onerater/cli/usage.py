@@ -1,0 +1,95 @@
+"""`onerater usage`."""
+
+from typing import Annotated
+
+import typer
+
+from onerater.cli.frame import AsJson, command, given, open_engine
+from onerater.cli.output import every_item, print_json, print_list, say
+from onerater.errors import InvalidInputError
+from onerater.paging import PAGE_SIZE_MAX
+from onerater.usage.corrections import replace_event, void_events
+from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
+
+_Reason = Annotated[str, typer.Option(help="It is kept with the original.")]
+_Time = Annotated[str | None, typer.Option(metavar="TIME")]
+
+
+@command("usage list")
+def list_(
+    customer: str,
+    event_id: Annotated[str | None, typer.Option("--id", help="Only this event.")] = None,
+    meter: str | None = None,
+    since: _Time = None,
+    before: _Time = None,
+    as_json: AsJson = False,
+) -> None:
+    """List a customer's events by id, with every revision."""
+    engine = open_engine()
+    which = given(event_id=event_id, meter=meter, since=since, before=before)
+    events = every_item(
+        lambda after: list_events(engine, customer, **which, after=after, limit=PAGE_SIZE_MAX)
+    )
+    fields = ["id", "revision", "meter", "time", "value", "subscription", "state", "reason"]
+    print_list(events, fields, as_json, right=["revision", "value"], empty="No events.")
+
+
+@command("usage parked")
+def parked(customer: str | None = None, as_json: AsJson = False) -> None:
+    """List events that no subscription takes yet. They are billed once one does."""
+    engine = open_engine()
+    events = every_item(
+        lambda after: list_parked(engine, customer=customer, after=after, limit=PAGE_SIZE_MAX)
+    )
+    fields = ["customer", "id", "meter", "time", "value", "reason"]
+    print_list(events, fields, as_json, right=["value"], empty="Nothing is parked.")
+
+
+@command("usage void")
+def void(customer: str, event_ids: list[str], reason: _Reason, as_json: AsJson = False) -> None:
+    """Take events off the bill. What was billed for them is credited on the next invoice."""
+    _report(void_events(open_engine(), customer, event_ids, reason), "voided", as_json)
+
+
+@command("usage replace")
+def replace(
+    customer: str,
+    event_id: str,
+    reason: _Reason,
+    value: str | None = None,
+    time: _Time = None,
+    meter: str | None = None,
+    subscription: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Correct an event. The difference is credited or charged on the next invoice."""
+    changes = given(value=value, time=time, meter=meter, subscription=subscription)
+    is_changed = replace_event(open_engine(), customer, event_id, changes, reason)
+    _report(int(is_changed), "replaced", as_json)
+
+
+@command("usage rejected")
+def rejected(as_json: AsJson = False) -> None:
+    """List malformed events that an application wrote in its own transaction."""
+    engine = open_engine()
+    events = every_item(lambda after: list_rejected(engine, after=after, limit=PAGE_SIZE_MAX))
+    print_list(events, ["id", "reason", "event"], as_json, empty="Nothing was rejected.")
+
+
+@command("usage discard-rejected")
+def discard(
+    ids: Annotated[list[int] | None, typer.Argument(help="From onerater usage rejected.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Discard all of them.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Discard rejected events, once they have been sent again or are not wanted."""
+    if everything == bool(ids):
+        raise InvalidInputError("Give either ids from onerater usage rejected, or --all.")
+    _report(discard_rejected(open_engine(), ids or None), "discarded", as_json)
+
+
+def _report(count: int, verb: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"changed": count})
+    else:
+        say(f"Events {verb}: {count}.")
