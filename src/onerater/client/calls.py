@@ -1,0 +1,198 @@
+"""The main REST calls. A write carries an Idempotency-Key, so that it can be retried."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from urllib.parse import quote
+
+import msgspec
+
+from onerater.client import replies
+from onerater.client.replies import Customer, Invoice, Outcome, Subscription
+from onerater.client.transport import ApiError, Transport
+from onerater.errors import InvalidInputError
+
+Reply = TypeVar("Reply")
+
+
+class CustomerFields(TypedDict, total=False):
+    name: str
+    email: str | None
+    street: str | None
+    city: str | None
+    postcode: str | None
+    country: str | None
+    timezone: str
+    vat_id: str | None
+    tax_category: Literal["standard", "reverse_charge", "exempt", "out_of_scope"] | None
+    tax_percent: Decimal | str | None
+    tax_exemption_reason: str | None
+    payment_terms_days: int | None
+    po_number: str | None
+
+
+class SubscriptionFields(TypedDict, total=False):
+    seats: int
+    start: datetime | date | str
+    trial_days: int
+    billed_through: datetime | date | str
+    usage_from: datetime | date | str
+    po_number: str
+
+
+class Calls:
+    """Give `idempotency_key` where your own code may repeat a call, as a retried job does."""
+
+    _transport: Transport
+
+    def create_customer(
+        self, id: str, *, idempotency_key: str | None = None, **fields: Unpack[CustomerFields]
+    ) -> Customer:
+        return self._write(Customer, "POST", "/customers", {"id": id, **fields}, idempotency_key)
+
+    def update_customer(
+        self, id: str, *, idempotency_key: str | None = None, **fields: Unpack[CustomerFields]
+    ) -> Customer:
+        return self._write(Customer, "PATCH", _path("customers", id), fields, idempotency_key)
+
+    def get_customer(self, id: str) -> Customer:
+        return self._read(Customer, _path("customers", id))
+
+    def list_customers(self, *, search: str | None = None) -> Iterator[Customer]:
+        return self._every(replies.Page[Customer], "/customers", search=search)
+
+    def create_subscription(
+        self,
+        id: str,
+        *,
+        customer: str,
+        plan: str,
+        idempotency_key: str | None = None,
+        **fields: Unpack[SubscriptionFields],
+    ) -> Subscription:
+        body = {"id": id, "customer": customer, "plan": plan, **fields}
+        return self._write(Subscription, "POST", "/subscriptions", body, idempotency_key)
+
+    def get_subscription(self, id: str) -> Subscription:
+        return self._read(Subscription, _path("subscriptions", id))
+
+    def list_subscriptions(self, *, customer: str | None = None) -> Iterator[Subscription]:
+        return self._every(replies.Page[Subscription], "/subscriptions", customer=customer)
+
+    def change_subscription(
+        self,
+        id: str,
+        *,
+        plan: str | None = None,
+        seats: int | None = None,
+        when: Literal["now", "period_end"] = "now",
+        invoice_now: bool = False,
+        preview: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Outcome:
+        body = {"plan": plan, "seats": seats, "when": when, "invoice_now": invoice_now}
+        return self._change(id, "change", body, preview, idempotency_key)
+
+    def cancel_subscription(
+        self,
+        id: str,
+        *,
+        when: Literal["now", "period_end"] | datetime | date = "period_end",
+        credit_unused: bool = False,
+        preview: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Outcome:
+        body = {"when": when, "credit_unused": credit_unused}
+        return self._change(id, "cancel", body, preview, idempotency_key)
+
+    def add_charge(
+        self,
+        subscription: str,
+        *,
+        description: str,
+        unit_price: Decimal | str,
+        quantity: Decimal | int = 1,
+        invoice_now: bool = False,
+        preview: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Outcome:
+        body = {"description": description, "unit_price": unit_price, "quantity": quantity}
+        body["invoice_now"] = invoice_now
+        return self._change(subscription, "charge", body, preview, idempotency_key)
+
+    def usage_so_far(self, subscription: str) -> replies.UsageSoFar:
+        """Events still in this client's buffer are not in it; `flush()` first."""
+        return self._read(replies.UsageSoFar, _path("subscriptions", subscription) + "/usage")
+
+    def next_invoice(self, subscription: str) -> replies.InvoicePreview | None:
+        content = self._call("GET", _path("subscriptions", subscription) + "/next-invoice")
+        preview: replies.InvoicePreview | None = msgspec.json.decode(
+            content, type=replies.InvoicePreview | None
+        )
+        return preview
+
+    def get_invoice(self, number: str) -> Invoice:
+        return self._read(Invoice, _path("invoices", number))
+
+    def list_invoices(
+        self,
+        *,
+        customer: str | None = None,
+        subscription: str | None = None,
+        status: replies.InvoiceStatus | None = None,
+    ) -> Iterator[Invoice]:
+        """Oldest first, fetched a page at a time."""
+        which = {"customer": customer, "subscription": subscription, "status": status}
+        return self._every(replies.Page[Invoice], "/invoices", **which)
+
+    def invoice_pdf(self, number: str) -> bytes:
+        return self._call("GET", _path("invoices", number) + "/pdf")
+
+    def _change(self, id: str, verb: str, body: object, preview: bool, key: str | None) -> Outcome:
+        path = f"{_path('subscriptions', id)}/{verb}"
+        if preview:
+            # It changes nothing, and must not use up the key of the real change.
+            content = self._call(
+                "POST", path, body=msgspec.json.encode(body), query={"preview": "true"}
+            )
+            return msgspec.json.decode(content, type=Outcome)
+        return self._write(Outcome, "POST", path, body, key)
+
+    def _read(self, reply: type[Reply], path: str, query: Mapping[str, str] | None = None) -> Reply:
+        return msgspec.json.decode(self._call("GET", path, query=query), type=reply)
+
+    def _write(
+        self, reply: type[Reply], method: str, path: str, body: object, key: str | None
+    ) -> Reply:
+        content = self._call(
+            method, path, body=msgspec.json.encode(body), idempotency_key=key or str(uuid.uuid4())
+        )
+        return msgspec.json.decode(content, type=reply)
+
+    def _every(
+        self, reply: type[replies.Page[Reply]], path: str, **filters: str | None
+    ) -> Iterator[Reply]:
+        query = {name: value for name, value in filters.items() if value is not None}
+        # The server reads an empty filter as none, and would list every customer's.
+        if empty := [name for name, value in query.items() if not value and name != "search"]:
+            raise InvalidInputError(f"{empty[0]} is empty.")
+        page = self._read(reply, path, query)
+        yield from page.items
+        while page.next:
+            page = self._read(reply, path, query | {"after": page.next})
+            yield from page.items
+
+    def _call(self, method: str, path: str, **request: Any) -> bytes:
+        response = self._transport.request(method, path, **request)
+        if not response.is_success:
+            raise ApiError(response)
+        return response.content
+
+
+def _path(collection: str, id: str) -> str:
+    if not id:
+        raise InvalidInputError("The id is empty.")
+    # Dots too, or an id of ".." would be a step up the path.
+    return f"/{collection}/{quote(id, safe='').replace('.', '%2E')}"

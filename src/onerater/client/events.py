@@ -1,0 +1,66 @@
+"""One event as JSON, checked as far as it can be without the catalog."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import msgspec
+
+from onerater.errors import InvalidInputError
+
+Value = int | Decimal | float | str | None
+
+_ID_LENGTH_MAX = 200
+_LABEL_LENGTH_MAX = 500
+_VALUE_LIMIT = 10**15
+_TIME_MIN = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def encode_event(
+    id: str, customer: str, meter: str, time: datetime | str, value: Value, subscription: str | None
+) -> bytes:
+    event: dict[str, object] = {
+        "id": _text(id, "id", _ID_LENGTH_MAX),
+        "customer": _text(customer, "customer", _ID_LENGTH_MAX),
+        "meter": _text(meter, "meter", _ID_LENGTH_MAX),
+        "time": _time(time),
+    }
+    if value is not None:
+        event["value"] = _value(value)
+    if subscription is not None:
+        event["subscription"] = _text(subscription, "subscription", _ID_LENGTH_MAX)
+    try:
+        return msgspec.json.encode(event)
+    except UnicodeEncodeError:
+        raise InvalidInputError("An event's text must be valid Unicode.") from None
+
+
+def _text(text: object, name: str, length_max: int) -> str:
+    if not isinstance(text, str) or not 0 < len(text) <= length_max or "\0" in text:
+        raise InvalidInputError(f"{name} must be a str of 1 to {length_max} characters.")
+    return text
+
+
+def _time(time: object) -> datetime:
+    try:
+        instant = datetime.fromisoformat(time) if isinstance(time, str) else time
+    except ValueError:
+        instant = None
+    if not isinstance(instant, datetime) or instant.utcoffset() is None:
+        raise InvalidInputError(
+            f"time {time!r:.60} must be a datetime with a zone, or RFC 3339 text with an offset."
+        )
+    if instant < _TIME_MIN:
+        raise InvalidInputError(f"time {time} is before {_TIME_MIN.year}.")
+    # Unlike astimezone(), this gives a plain datetime for a subclass too.
+    return _TIME_MIN + (instant - _TIME_MIN)
+
+
+def _value(value: object) -> int | str:
+    if isinstance(value, str):
+        return _text(value, "value", _LABEL_LENGTH_MAX)
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise InvalidInputError("value must be a number, or a str for a unique meter.")
+    number = Decimal(str(value) if isinstance(value, float) else value)
+    if not number.is_finite() or not 0 <= number < _VALUE_LIMIT:
+        raise InvalidInputError(f"value {number:.6} must be at least 0 and below 10^15.")
+    return int(value) if isinstance(value, int) else str(number)

@@ -1,0 +1,113 @@
+"""What the REST calls return. Money is `Decimal`, in major units."""
+
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+Item = TypeVar("Item")
+Rater = Literal["onerater", "stripe"]
+InvoiceStatus = Literal["open", "paid", "void", "uncollectible"]
+
+
+class Page(Struct, Generic[Item], frozen=True):
+    items: list[Item]
+    next: str | None
+
+
+class Customer(Struct, frozen=True):
+    id: str
+    name: str
+    email: str | None
+    street: str | None
+    city: str | None
+    postcode: str | None
+    country: str | None
+    timezone: str
+    vat_id: str | None
+    tax_category: str | None
+    tax_percent: Decimal | None
+    tax_exemption_reason: str | None
+    payment_terms_days: int | None
+    po_number: str | None
+    stripe_customer_id: str | None
+
+
+class Subscription(Struct, frozen=True):
+    id: str
+    customer: str
+    rater: Rater
+    status: str
+    plan: str | None
+    seats: int
+    currency: str
+    started_at: datetime
+    trial_end: datetime | None
+    ends_at: datetime | None
+    billed_through: datetime
+    current_period_end: datetime
+    stripe_sub_id: str | None
+
+
+class Line(Struct, frozen=True):
+    kind: Literal["subscription", "usage", "adjustment"]
+    rater: Rater
+    meter: str | None
+    description: str
+    quantity: Decimal
+    unit_price: Decimal | None
+    amount: Decimal
+    period_start: datetime | None
+    period_end: datetime | None
+
+
+class _Amounts(Struct, frozen=True):
+    kind: Literal["invoice", "credit_note"]
+    customer: str
+    subscription: str | None
+    currency: str
+    subtotal: Decimal
+    tax: Decimal
+    total: Decimal
+    amount_due: Decimal
+    lines: list[Line]
+
+
+class Invoice(_Amounts, frozen=True):
+    number: str
+    issuer: Rater
+    status: InvoiceStatus
+    reference: str | None
+    issued_at: datetime
+    due_date: date | None
+    stripe_url: str | None
+
+
+class InvoicePreview(_Amounts, frozen=True):
+    due_at: datetime
+
+
+class Outcome(Struct, frozen=True):
+    """A change, with the invoices up to the one that carries it."""
+
+    applied: bool
+    subscription: Subscription
+    invoices: list[InvoicePreview]
+    issued: list[str]
+
+
+class UsageLine(Struct, frozen=True):
+    meter: str
+    description: str
+    period_start: datetime
+    period_end: datetime
+    quantity: Decimal
+    amount: Decimal
+
+
+class UsageSoFar(Struct, frozen=True):
+    subscription: str
+    currency: str
+    amount: Decimal
+    lines: list[UsageLine]

@@ -1,0 +1,169 @@
+"""Against a scripted server on loopback, which fails in ways that the real one rarely does."""
+
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from onerater.client import (
+    BufferFullError,
+    Client,
+    EventsNotRecordedError,
+    UnreachableError,
+)
+from onerater.errors import RefusedError
+from tests.frames import eventually
+
+EVENT = {"customer": "acme", "meter": "envelopes", "time": "2026-04-03T10:00:00Z", "value": 1}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        events = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server.keys.append(self.headers["Idempotency-Key"])
+        server.is_open.wait()
+        status = server.faults.pop(0) if server.faults else None
+        if status == "hang up":
+            return
+        reply = {"code": "scripted", "detail": f"Scripted {status}."}
+        if status is None:
+            ids = [event["id"] for event in events]
+            server.batches.append(ids)
+            rejected = [{"index": n, "reason": "bad"} for n, id in enumerate(ids) if id == "bad"]
+            reply = {"accepted": len(ids) - len(rejected), "duplicate": 0, "parked": 0}
+            status, reply["rejected"] = 422 if rejected else 200, rejected
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.faults, server.batches, server.keys = [], [], []
+        server.is_open = threading.Event()
+        server.is_open.set()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.is_open.set()
+        server.shutdown()
+
+
+def record(client, *ids):
+    for id in ids:
+        client.record(id=str(id), **EVENT)
+
+
+def received(server):
+    return [id for batch in server.batches for id in batch]
+
+
+def test_events_from_many_threads_arrive_once_in_bounded_batches(server):
+    with (
+        Client(server.url, "key", batch_size=50, buffer_size=120) as client,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        list(pool.map(lambda n: record(client, n), range(1000)))
+    assert sorted(map(int, received(server))) == list(range(1000))
+    assert max(map(len, server.batches)) == 50
+    with pytest.raises(RefusedError, match="closed"):
+        record(client, "late")
+
+
+def test_an_event_is_sent_without_a_flush(server):
+    with Client(server.url, "key", flush_seconds=0.01) as client:
+        record(client, 1)
+        assert eventually(lambda: server.batches) == [["1"]]
+
+
+def test_faults_are_retried_and_a_batch_too_large_is_halved(server):
+    server.faults += [503, "hang up", 429, 413]
+    with pytest.raises(EventsNotRecordedError) as raised, Client(server.url, "key") as client:
+        record(client, 1, 2, "bad")
+    assert server.batches == [["1"], ["2", "bad"]]
+    [failure] = raised.value.failures
+    assert (failure.event, failure.is_rejected) == ({"id": "bad", **EVENT}, True)
+
+
+@pytest.mark.parametrize("status", [401, 200, 302])
+def test_an_answer_that_is_no_receipt_fails_the_events_so_that_they_can_be_resent(server, status):
+    failures = []
+    server.faults.append(status)
+    with Client(server.url, "key", on_failure=failures.append) as client:
+        record(client, 1)
+        client.flush()
+        assert [failure.is_rejected for failure in failures] == [False]
+        client.record(**failures[0].event)
+    assert received(server) == ["1"]
+
+
+def test_close_gives_up_on_an_outage_with_every_event_in_hand(server):
+    server.faults += [503] * 100
+    client = Client(server.url, "key", batch_size=2, retry_seconds=0.05)
+    record(client, *range(9))
+    with pytest.raises(EventsNotRecordedError, match="Scripted 503") as raised:
+        client.close()
+    assert [failure.event["id"] for failure in raised.value.failures] == list("012345678")
+
+
+def test_a_callback_that_fails_loses_nothing(server):
+    client = Client(server.url, "key", on_failure=lambda failure: sys.exit())
+    record(client, "bad")
+    with pytest.raises(EventsNotRecordedError, match="bad"):
+        client.close()
+
+
+def test_a_full_buffer_can_raise_instead_of_blocking(server):
+    server.is_open.clear()
+    with Client(server.url, "key", buffer_size=2, block_when_full=False) as client:
+        record(client, 1, 2)
+        with pytest.raises(BufferFullError):
+            record(client, 3)
+        server.is_open.set()
+    assert received(server) == ["1", "2"]
+
+
+def test_failures_that_nobody_collects_are_bounded_too(server):
+    client = Client(server.url, "key", buffer_size=2)
+    with pytest.raises(BufferFullError, match="flush"):
+        record(client, "bad", "bad", "bad")
+    with pytest.raises(EventsNotRecordedError, match=r"^2 usage"):
+        client.close()
+
+
+def test_a_write_is_retried_under_one_key_which_the_error_gives_back(server):
+    server.faults += ["hang up"] * 100
+    with (
+        Client(server.url, "key", retry_seconds=1) as client,
+        pytest.raises(UnreachableError) as raised,
+    ):
+        client.create_customer("acme")
+    assert set(server.keys) == {raised.value.idempotency_key} != {None}
+
+
+def test_exit_and_fork_lose_and_double_nothing_and_the_server_is_not_imported(server):
+    script = f"""
+import atexit, multiprocessing, sys
+from onerater.client import Client
+assert not {{"psycopg", "pydantic", "fastapi", "onerater.engine"}} & set(sys.modules)
+client = Client({server.url!r}, "key", flush_seconds=0.3)
+record = lambda id: client.record(id=id, **{EVENT})
+atexit.register(record, "at exit")
+record("parent")
+child = multiprocessing.get_context("fork").Process(target=record, args=["child"])
+child.start()
+child.join()
+record("bad")
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=90)
+    assert sorted(received(server)) == ["at exit", "bad", "child", "parent"], ran.stderr
+    assert 'not recorded (bad): {"id":"bad"' in ran.stderr
