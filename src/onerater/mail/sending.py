@@ -1,6 +1,7 @@
 """The worker's pass over the outbox, and what a person can ask of it."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Literal
 
@@ -22,8 +23,11 @@ from onerater.mail.smtp import ServerError, open_smtp
 from onerater.rating.money import format_money
 from onerater.subscriptions.customers import load_customer
 
-MAILS_PER_PASS = 500
 BACKLOG_LISTED_MAX = 1000
+
+_MAILS_PER_PASS = 500
+# Within the time that a stopping worker grants, so that a restart leaves no mail in doubt.
+_PASS_SECONDS_MAX = 12
 # Servers limit how many mails one connection may carry.
 _MAILS_PER_CONNECTION = 50
 _SERVER_FINDING = ("mail_server", "smtp")
@@ -59,10 +63,8 @@ class Backlog(BaseModel):
     is_queued: bool
 
 
-def send_due_mail(
-    engine: Engine, *, limit: int = MAILS_PER_PASS, should_stop: Callable[[], bool] = lambda: False
-) -> int:
-    """Sends what is owed and returns how many went. Any number of passes may run at once."""
+def send_due_mail(engine: Engine) -> int:
+    """One short pass; returns how many mails went. Any number of passes may run at once."""
     with engine.db.connection() as connection:
         outbox.record_pulse(connection, engine)
         if engine.settings.smtp_url is None:
@@ -74,8 +76,8 @@ def send_due_mail(
         book = load_price_book(connection)
         if book.version:
             outbox.queue_reminders(connection, engine.now(), book.seller.reminder_days)
-        mail_ids = outbox.sendable(connection, engine.now(), limit)
-        sent = _send_all(connection, engine, mail_ids, should_stop)
+        mail_ids = outbox.sendable(connection, engine.now(), _MAILS_PER_PASS)
+        sent = _send_all(connection, engine, mail_ids)
         refresh_mail_findings(connection, engine.now())
     return sent
 
@@ -140,17 +142,17 @@ def mail_history(engine: Engine, number: str) -> list[MailView]:
         return _views(connection, "invoice", find_invoice(connection, number).id)
 
 
-def _send_all(
-    connection: Connection, engine: Engine, mail_ids: Sequence[int], should_stop: Callable[[], bool]
-) -> int:
-    sent = 0
+def _send_all(connection: Connection, engine: Engine, mail_ids: Sequence[int]) -> int:
+    sent, deadline = 0, time.monotonic() + _PASS_SECONDS_MAX
     try:
         for start in range(0, len(mail_ids), _MAILS_PER_CONNECTION):
             with open_smtp(engine.settings) as server:
                 for mail_id in mail_ids[start : start + _MAILS_PER_CONNECTION]:
-                    if should_stop():
-                        return sent
                     sent += deliver(connection, engine, server, mail_id)
+                    if time.monotonic() > deadline:
+                        break
+            if time.monotonic() > deadline:
+                break
     except ServerError as error:
         remedy = "Mail waits and goes by itself once this is mended; check with: onerater doctor"
         open_findings(connection, engine.now(), [Finding(*_SERVER_FINDING, str(error), remedy)])

@@ -136,7 +136,8 @@ def _connect(settings: Settings) -> smtplib.SMTP:
             "Write ONERATER_SMTP_URL as smtp://user:password@host:587 or smtps://..., with any"
             " / ? # or @ in the password percent-encoded."
         ) from None
-    name, server = sender(settings)[1].partition("@")[2], None
+    name = sender(settings)[1].partition("@")[2]
+    server: smtplib.SMTP | None = None
     try:
         if url.scheme == "smtps":
             context = ssl.create_default_context()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from onerater.api.idempotency import forget_old_replies
 from onerater.engine import Engine
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
+from onerater.mail.sending import send_due_mail
 
 
 class Job(NamedTuple):
@@ -27,5 +28,6 @@ def _sweep_unattended(engine: Engine) -> None:
 JOBS = [
     Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
     Job("take in events", take_in_waiting_events, every_seconds=3),
+    Job("mail", send_due_mail, every_seconds=15),
     Job("forget old replies", forget_old_replies, every_seconds=3600),
 ]

@@ -12,6 +12,8 @@ _FILES = [
     "subscriptions",
     "usage",
     "invoices",
+    "mail",
+    "imports",
     "activity",
 ]
 

@@ -1,0 +1,37 @@
+"""PDFs, and the mail that carries them."""
+
+from fastapi import Response
+
+from onerater.api.frame import Acting, new_router
+from onerater.invoicing.pdfs import invoice_pdf, pdf_file_name
+from onerater.mail import sending
+from onerater.mail.sending import Backlog, BacklogRequest, MailView
+
+router = new_router("documents and mail")
+
+_PDF = {"content": {"application/pdf": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+@router.get("/invoices/{number}/pdf", response_class=Response, responses={200: _PDF})
+def get_invoice_pdf(engine: Acting, number: str) -> Response:
+    """The same bytes every time. Stripe's invoices and imported ones have none here."""
+    content = invoice_pdf(engine, number)
+    headers = {"Content-Disposition": f'inline; filename="{pdf_file_name(number)}"'}
+    return Response(content, headers=headers, media_type="application/pdf")
+
+
+@router.post("/invoices/{number}/send")
+def send_invoice(engine: Acting, number: str) -> MailView:
+    """Mails the document now, even if it was sent before."""
+    return sending.send_invoice(engine, number)
+
+
+@router.get("/invoices/{number}/mail")
+def list_invoice_mail(engine: Acting, number: str) -> list[MailView]:
+    return sending.mail_history(engine, number)
+
+
+@router.post("/mail/send-backlog")
+def send_backlog(engine: Acting, request: BacklogRequest) -> Backlog:
+    """Has the worker mail the open invoices that were issued while mail was off."""
+    return sending.send_backlog(engine, request)
