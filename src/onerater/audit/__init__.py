@@ -1,1 +1,1 @@
-"""Invariants, findings and explanations."""
+"""Checking the books from the stored facts, with none of the billing code."""

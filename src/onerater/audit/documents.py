@@ -1,0 +1,172 @@
+"""Invoices add up, are numbered without a gap, and carry each measurement once."""
+
+from onerater.audit.queries import Check
+from onerater.audit.remedies import credit
+
+_PLACES = "(%(places)s::jsonb ->> i.currency)::integer"
+_INVOICE = (
+    "i.issuer || ' ' || i.number AS subject, i.customer, i.subscription, i.currency, i.number"
+)
+
+_LINES = Check(
+    "invoice_lines",
+    f"""
+    SELECT {_INVOICE}, abs(i.subtotal - coalesce(l.sum, 0)) AS amount, i.subtotal, i.line_count,
+           coalesce(l.sum, 0) AS sum, coalesce(l.count, 0) AS lines
+    FROM invoices i LEFT JOIN (
+        SELECT invoice, count(*), sum(amount) FROM invoice_lines GROUP BY 1) l ON l.invoice = i.id
+    WHERE i.line_count <> coalesce(l.count, 0)
+       OR (i.issuer = 'onerater' AND i.subtotal <> coalesce(l.sum, 0))
+    """,
+    "{number} was issued with {line_count} lines for {subtotal} {currency}, "
+    "but has {lines} that add up to {sum}.",
+)
+
+_TOTALS = Check(
+    "invoice_total",
+    f"""
+    SELECT {_INVOICE}, abs(i.total - i.subtotal - i.tax) AS amount, i.total, i.subtotal, i.tax
+    FROM invoices i WHERE i.issuer = 'onerater' AND i.total <> i.subtotal + i.tax
+    """,
+    "{number} has a total of {total} {currency}, which is not {subtotal} plus {tax} of tax.",
+)
+
+# The credit notes of one invoice round their tax cumulatively, so each may be a unit off alone.
+# An imported invoice's tax is the earlier system's, and so is that of its credit notes.
+_TAX = Check(
+    "invoice_tax",
+    f"""
+    SELECT {_INVOICE}, abs(i.tax - i.due) AS amount, i.tax, i.due, i.tax_percent
+    FROM (SELECT i.*, round(i.subtotal * coalesce(i.tax_percent, 0) * 0.01, {_PLACES}) AS due
+          FROM invoices i LEFT JOIN invoices credited ON credited.id = i.credits
+          WHERE i.series IS NOT NULL AND (i.credits IS NULL OR credited.series IS NOT NULL)) i
+    WHERE abs(i.tax - i.due) > CASE WHEN i.credits IS NULL THEN 0 ELSE 0.1 ^ {_PLACES} END
+    """,
+    "{number} has {tax} {currency} of tax, but {tax_percent}% of its lines is {due}.",
+)
+
+_OVERCREDITED = Check(
+    "credited_too_much",
+    f"""
+    SELECT {_INVOICE}, c.credited - i.total AS amount, i.total, c.credited
+    FROM invoices i JOIN (
+        SELECT credits, -sum(total) AS credited FROM invoices
+        WHERE credits IS NOT NULL AND issuer = 'onerater' GROUP BY 1) c ON c.credits = i.id
+    WHERE c.credited > i.total
+    """,
+    "{number} was for {total} {currency}, but its credit notes come to {credited}.",
+)
+
+# Each series is closed with its next number, so that a missing last invoice is a gap too.
+_NUMBERS = Check(
+    "number_gap",
+    """
+    SELECT s.id || ' ' || n.sequence AS subject, NULL::text AS customer, NULL::text AS subscription,
+           NULL::numeric AS amount, NULL::text AS currency, s.prefix, n.sequence,
+           coalesce(n.previous + 1, s.first) AS expected
+    FROM (SELECT series, sequence,
+                 lag(sequence) OVER (PARTITION BY series ORDER BY is_end, sequence) AS previous
+          FROM (SELECT series, sequence, false AS is_end FROM invoices WHERE series IS NOT NULL
+                UNION ALL SELECT id, next, true FROM number_series) numbers) n
+    JOIN number_series s ON s.id = n.series
+    WHERE n.sequence <> coalesce(n.previous + 1, s.first)
+    """,
+    "Series {prefix} goes on with number {sequence} where {expected} should come.",
+)
+
+_MEASUREMENT_LINES = Check(
+    "measurement_lines",
+    """
+    SELECT m.id::text AS subject, s.customer, m.subscription, m.currency, m.meter,
+           m.period_start::date AS start, m.amount + m.already_credited AS rated,
+           abs(coalesce(l.sum, 0) - CASE WHEN m.invoiced_on IS NULL THEN 0
+                                         ELSE m.amount + m.already_credited END) AS amount,
+           coalesce(i.number, 'no invoice') AS number, coalesce(l.count, 0) AS lines,
+           coalesce(l.sum, 0) AS sum
+    FROM measurements m JOIN subscriptions s ON s.id = m.subscription
+    LEFT JOIN invoices i ON i.id = m.invoiced_on
+    LEFT JOIN (SELECT measurement, count(*), sum(amount), min(invoice) AS invoice
+               FROM invoice_lines WHERE measurement IS NOT NULL GROUP BY 1) l
+           ON l.measurement = m.id
+    WHERE l.invoice IS DISTINCT FROM m.invoiced_on OR l.count > 1
+       OR (i.issuer = 'onerater' AND (l.sum <> m.amount + m.already_credited
+                                      OR m.stripe_item_id IS NOT NULL))
+    """,
+    "The {meter} of {subscription} from {start} were rated at {rated} {currency} and are marked as "
+    "on {number}. That fits neither the lines that carry them ({lines}, for {sum}) nor one rater.",
+)
+
+_UNMEASURED_LINES = Check(
+    "line_not_measured",
+    """
+    SELECT i.number || ' ' || l.position AS subject, i.customer, i.subscription, i.currency,
+           i.number, l.position, l.amount
+    FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
+    WHERE l.kind = 'usage' AND (i.issuer = 'onerater' OR l.measurement IS NOT NULL)
+      AND NOT EXISTS (SELECT FROM measurements m WHERE m.id = l.measurement)
+    """,
+    "Line {position} of {number} charges {amount} {currency} for usage that was never measured.",
+)
+
+_CREDIT_DEDUCTED = Check(
+    "credit_withheld",
+    """
+    SELECT concat_ws(' ', m.subscription, m.meter, m.period_start) AS subject, s.customer,
+           m.subscription, s.currency, m.meter, m.period_start::date AS start,
+           sum(m.already_credited) - coalesce(sum(c.credited), 0) AS amount
+    FROM measurements m JOIN subscriptions s ON s.id = m.subscription
+    LEFT JOIN (SELECT l.measurement, -sum(c.amount) AS credited FROM invoice_lines c
+               JOIN invoice_lines l
+                 ON (l.invoice, l.position) = (c.adjusts_invoice, c.adjusts_position)
+               WHERE c.adjusts_invoice IS NOT NULL GROUP BY 1) c ON c.measurement = m.id
+    WHERE NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
+      AND m.subscription IN (SELECT subscription FROM measurements WHERE already_credited > 0)
+    GROUP BY m.subscription, m.meter, m.period_start, s.customer, s.currency
+    HAVING sum(m.already_credited) > greatest(sum(c.credited), 0)
+    """,
+    "A correction to the {meter} of {subscription} from {start} kept back {amount} {currency} "
+    "as already credited, but no credit note gave it.",
+)
+
+# The amount is our share of the overlap, or Stripe's if less, net of credit notes on either.
+_STRIPE_OVERLAP = Check(
+    "seats_billed_twice",
+    f"""
+    SELECT * FROM (
+        SELECT i.number || ' ' || theirs.number || ' ' || t.position AS subject, i.customer,
+               l.subscription, i.currency, i.number, theirs.number AS stripe_number,
+               greatest(l.period_start, t.period_start)::date AS start,
+               least(l.period_end, t.period_end)::date AS until,
+               round(extract(epoch FROM least(l.period_end, t.period_end)
+                                        - greatest(l.period_start, t.period_start))
+                     * least(l.amount / extract(epoch FROM l.period_end - l.period_start),
+                             t.amount / extract(epoch FROM t.period_end - t.period_start)),
+                     {_PLACES})
+               + (SELECT coalesce(sum(c.subtotal), 0) FROM invoices c
+                  WHERE c.credits IN (i.id, theirs.id) AND c.status <> 'void') AS amount
+        FROM invoice_lines l JOIN invoice_lines t ON t.subscription = l.subscription
+             AND l.period_start < t.period_end AND t.period_start < l.period_end
+        JOIN invoices i ON i.id = l.invoice JOIN invoices theirs ON theirs.id = t.invoice
+        WHERE l.kind = 'subscription' AND l.rater = 'onerater' AND l.period_start < l.period_end
+          AND t.kind = 'subscription' AND t.rater = 'stripe' AND t.period_start < t.period_end
+          AND theirs.status <> 'void'
+    ) overlap WHERE amount > 0
+    """,
+    "The seats of {subscription} from {start} to {until} are on our {number} "
+    "and on Stripe's {stripe_number}.",
+    lambda row: (
+        f"Credit it in Stripe, or on our invoice: {credit(row.number)} --amount {row.amount:f}"
+    ),
+)
+
+DOCUMENT_CHECKS = (
+    _LINES,
+    _TOTALS,
+    _TAX,
+    _OVERCREDITED,
+    _NUMBERS,
+    _MEASUREMENT_LINES,
+    _UNMEASURED_LINES,
+    _CREDIT_DEDUCTED,
+    _STRIPE_OVERLAP,
+)

@@ -1,0 +1,160 @@
+"""The audit: every invariant, checked from the stored facts in one snapshot."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from onerater.audit.documents import DOCUMENT_CHECKS
+from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
+from onerater.audit.history import BySubscription, read_histories, stream
+from onerater.audit.ledger import LEDGER_CHECKS
+from onerater.audit.ownership import check_ownership
+from onerater.audit.recount import Recounts
+from onerater.audit.remedies import RESTORE
+from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
+from onerater.audit.seats import SEAT_LINES, check_seats
+from onerater.audit.usage import MEASUREMENTS, PERIODS, UsageAudit
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import OneraterError
+from onerater.findings.kinds import AUDIT_PREFIX
+from onerater.findings.listing import FindingFilter, read_findings
+from onerater.findings.refresh import refresh_findings
+from onerater.findings.store import Finding, replace_findings
+from onerater.findings.wording import command, counted
+from onerater.rating.money import places
+
+# Of one kind. Past this, one more finding stands for the rest.
+VIOLATIONS_MAX = 1_000
+_REPORTED_MAX = 100
+_COMPARISON_PREFIX = f"{AUDIT_PREFIX}stripe_"
+
+# Each query reads whole tables to the end, often before a bulk load has been analysed.
+_SNAPSHOT = """
+    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+    SET LOCAL cursor_tuple_fraction = 1; SET LOCAL enable_nestloop = off;
+    SET LOCAL work_mem = '32MB'
+"""
+_CHECKED = """
+    SELECT (SELECT count(*) FROM subscriptions) AS subscriptions,
+           (SELECT count(*) FROM invoices) AS invoices, count(*) AS measurements,
+           (SELECT count(*) FROM subscriptions WHERE status IN ('trialing', 'active')
+              AND stripe_sub_id IS NULL AND current_period_end <= %s) AS unswept,
+           count(*) FILTER (WHERE watermark IS NULL) AS adopted
+    FROM measurements
+"""
+
+
+def audit(engine: Engine) -> AuditReport:
+    """Blocks nobody. What it finds stays in the findings until an audit no longer finds it."""
+    now = engine.now()
+    refresh_findings(engine)
+    events: Counter[str] = Counter()
+    with engine.db.transaction() as connection:
+        connection.execute(_SNAPSHOT)
+        [checked] = connection.execute(_CHECKED, [now])
+        [unattached] = connection.execute(UNATTACHED_COUNTS)
+        events.update(unattached._asdict())
+        found = _by_kind(_violations(connection, events), AUDIT_PREFIX)
+    is_compared, stripe_error = False, None
+    if engine.settings.stripe_api_key:
+        try:
+            found |= _by_kind(_compare_with_stripe(engine), _COMPARISON_PREFIX)
+            is_compared = True
+        except OneraterError as error:
+            stripe_error = str(error)
+    with engine.db.transaction() as connection:
+        _store_findings(connection, engine.now(), found, is_compared=is_compared)
+        violations = read_findings(
+            connection, FindingFilter(is_violation=True), None, _REPORTED_MAX
+        )
+        dismissed = FindingFilter(is_violation=True, dismissed=True)
+        others = FindingFilter(is_violation=False)
+        report = AuditReport(
+            ran_at=now,
+            passed=not violations.items and stripe_error is None,
+            checked=Checked(**checked._asdict()),
+            events=EventCounts(**events),
+            compared_with_stripe=is_compared,
+            stripe_error=stripe_error,
+            violation_count=violations.violations,
+            violations=violations.items,
+            dismissed_violations=read_findings(connection, dismissed, None, 1).violations,
+            waiting_for_a_person=read_findings(connection, others, None, 1).counts,
+        )
+        connection.execute(
+            "INSERT INTO audit_runs (ran_at, passed, report) VALUES (%s, %s, %s)",
+            [now, report.passed, report.model_dump_json()],
+        )
+    return report
+
+
+def audit_daily(engine: Engine) -> None:
+    """For the worker, which may call it as often as it likes."""
+    last = last_audit(engine)
+    if last is None or last.ran_at <= engine.now() - timedelta(days=1):
+        audit(engine)
+
+
+def _violations(connection: Connection, events: Counter[str]) -> Iterator[Finding]:
+    book = load_price_book(connection)
+    seat_lines, periods, measurements = (
+        BySubscription(stream(connection, query)) for query in (SEAT_LINES, PERIODS, MEASUREMENTS)
+    )
+    recounts = Recounts(connection, book)
+    for history in read_histories(connection):
+        name = history.subscription.id
+        yield from check_ownership(history)
+        plans = {term.plan for term in history.terms}
+        if not plans or plans - book.plan_versions.keys() - {None}:
+            cause = f"{name} has no plan, or one that was never in the catalog."
+            yield history.finding("no_terms", "terms", cause, RESTORE)
+            continue
+        yield from check_seats(history, book, seat_lines.take(name))
+        usage = UsageAudit(
+            connection, book, history, periods.take(name), recounts.take(name), events
+        )
+        yield from usage.check(measurements.take(name))
+    currencies = connection.execute(
+        "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
+    )
+    parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
+    for check in (*EVENT_CHECKS, *DOCUMENT_CHECKS, *LEDGER_CHECKS):
+        yield from check.run(connection, parameters)
+
+
+def _compare_with_stripe(engine: Engine) -> list[Finding]:
+    raise OneraterError("The comparison with Stripe is not available.")
+
+
+def _by_kind(findings: Iterable[Finding], prefix: str) -> dict[str, list[Finding]]:
+    kept: dict[str, list[Finding]] = defaultdict(list)
+    counts: Counter[str] = Counter()
+    for finding in findings:
+        kind = prefix + finding.kind.removeprefix("stripe_")
+        counts[kind] += 1
+        if counts[kind] <= VIOLATIONS_MAX:
+            kept[kind].append(replace(finding, kind=kind))
+    for kind, count in counts.items():
+        if (more := count - VIOLATIONS_MAX) > 0:
+            cause = f"The audit found {counted(more, 'more violation')} of this kind."
+            remedy = f"Settle those that are listed, then: {command('audit')}"
+            kept[kind].append(Finding(kind, f"{more} more", cause, remedy))
+    return kept
+
+
+def _store_findings(
+    connection: Connection, now: datetime, found: dict[str, list[Finding]], *, is_compared: bool
+) -> None:
+    connection.execute("SELECT pg_advisory_xact_lock(1869505906, 51)")
+    open_kinds = connection.execute(
+        "SELECT DISTINCT kind FROM findings WHERE cleared_at IS NULL AND starts_with(kind, %s)",
+        [AUDIT_PREFIX],
+    )
+    for kind in sorted(found.keys() | {row.kind for row in open_kinds}):
+        # Only another comparison can say that a difference from Stripe has gone.
+        if is_compared or not kind.startswith(_COMPARISON_PREFIX):
+            replace_findings(connection, now, kind, found.get(kind, []))

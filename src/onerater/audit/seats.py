@@ -1,0 +1,125 @@
+"""At every instant, our lines add up to the seats that were held, once, at the right price."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+from onerater.audit.history import History
+from onerater.audit.ownership import FOR_EVER
+from onerater.audit.remedies import RESTORE, settle_difference
+from onerater.audit.seat_cost import shares_of, shares_of_line, total_cost
+from onerater.catalog.pricebook import PriceBook
+from onerater.findings.store import Finding
+from onerater.findings.wording import span
+from onerater.rating.money import format_quantity
+from onerater.rating.periods import Period, format_time
+
+# Seat lines and their prorations. A credit note that a person raised is a gift, not a proration.
+SEAT_LINES = """
+    SELECT l.subscription, l.kind, l.plan, l.quantity, l.amount, l.period_start, l.period_end,
+           l.catalog_version, l.position, i.number
+    FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
+    WHERE l.rater = 'onerater' AND l.subscription IS NOT NULL AND l.period_start < l.period_end
+      AND (l.kind = 'subscription' OR (l.kind = 'adjustment' AND l.plan IS NOT NULL
+           AND l.meter IS NULL AND i.credits IS NULL AND i.issuer = 'onerater'))
+    ORDER BY l.subscription, l.period_start, l.invoice, l.position
+"""
+
+# From each instant on, by plan: how many more seats are billed than are owed.
+_Changes = dict[datetime, Counter[str]]
+
+
+def check_seats(history: History, book: PriceBook, lines: list[Any]) -> Iterator[Finding]:
+    s = history.subscription
+    if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
+        return
+    for line in lines:
+        right = total_cost(shares_of_line(history, book, line), line.quantity, s.currency)
+        if excess := line.amount - right:
+            yield history.finding(
+                "seat_price",
+                f"{line.number} {line.position}",
+                f"Line {line.position} of {line.number} charges {line.amount:f} {s.currency} for "
+                f"seats that cost {right:f}.",
+                settle_difference(s.id, excess, line.number),
+                abs(excess),
+            )
+    yield from _check_billed_once(history, book, lines)
+    is_swept = s.stripe_sub_id is None and s.status in ("trialing", "active")
+    if is_swept and s.current_period_end > s.billed_through:
+        cause = (
+            f"{s.id} is billed through {format_time(s.billed_through)}, but no sweep will look at "
+            f"it before {format_time(s.current_period_end)}."
+        )
+        yield history.finding("seats_not_billed", "schedule", cause, RESTORE)
+
+
+def _check_billed_once(history: History, book: PriceBook, lines: list[Any]) -> Iterator[Finding]:
+    changes: _Changes = defaultdict(Counter)
+    billed = ((line.plan, line.quantity, line.period_start, line.period_end) for line in lines)
+    for plan, seats, start, end in (*billed, *_seats_owed(history, lines)):
+        if start < end:
+            changes[start][plan] += seats
+            changes[end][plan] -= seats
+    excess: Counter[str] = Counter()
+    for start, end in pairwise(sorted(changes)):
+        excess.update(changes[start])
+        for plan, seats in excess.items():
+            if seats:
+                yield from _miscounted(history, book, lines, plan, seats, Period(start, end))
+
+
+def _seats_owed(
+    history: History, lines: list[Any]
+) -> Iterator[tuple[str, int, datetime, datetime]]:
+    """Negative for what is owed, and positive for what an earlier system has billed."""
+    s, first = history.subscription, history.terms[0]
+    latest = max((line.period_start for line in lines if line.kind == "subscription"), default=None)
+    through = s.billed_through
+    if s.status == "canceled" and s.ends_at and s.stripe_sub_id is None:
+        is_credited = s.credit_unused_seats or latest == s.ends_at
+        through = s.ends_at if is_credited else max(through, s.ends_at)
+    trial_end = first.anchor
+    for ownership in history.ownerships:
+        if ownership.rater == "stripe":
+            trial_end = s.trial_end or ownership.starts_at
+            continue
+        start, end = max(ownership.starts_at, trial_end), ownership.ends_at or through
+        if ownership.rater == "elsewhere":
+            yield first.plan, first.seats, start, end
+            end = min(end, through) if s.status == "canceled" else end
+        # A change is charged for at the next boundary, so the latest ones may still be waiting.
+        due_before = latest or history.ownerships[0].starts_at
+        terms = [t for t in history.terms if t.is_settled or t.starts_at < due_before]
+        for term, following in pairwise([*terms, None]):
+            if term and term.plan:
+                until = following.starts_at if following else FOR_EVER
+                yield term.plan, -term.seats, max(start, term.starts_at), min(end, until)
+
+
+def _miscounted(
+    history: History, book: PriceBook, lines: list[Any], plan: str, excess: int, time: Period
+) -> Iterator[Finding]:
+    s = history.subscription
+    term = next((t for t in reversed(history.terms) if t.plan == plan), None)
+    versions = book.plan_versions.get(plan, [])
+    unpriced = next((v.number for v in versions if v.plan.seat_price is None), None)
+    shares = list(shares_of(history, book, term, time, unpriced)) if term else []
+    # A plan without a seat price gives no line.
+    if shares and all(share.price is None for share in shares):
+        return
+    amount = total_cost(shares, excess, s.currency)
+    numbers = [x.number for x in lines if x.period_start < time.end and time.start < x.period_end]
+    seats = f"{format_quantity(Decimal(abs(excess)))} of its {plan} seats {span(*time)}"
+    if excess > 0:
+        kind = "seats_billed_twice"
+        cause = (
+            f"{s.id} was billed twice, or for time not ours, for {seats} ({', '.join(numbers)})."
+        )
+    else:
+        kind, cause = "seats_not_billed", f"{s.id} was never billed for {seats}."
+    remedy = settle_difference(s.id, amount, numbers[-1] if numbers else None)
+    yield history.finding(kind, f"{plan} {time.start}", cause, remedy, abs(amount))

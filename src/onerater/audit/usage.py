@@ -1,0 +1,203 @@
+"""Usage periods tile, measurements add up to the price of the events, and no event is lost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from onerater.audit.history import History
+from onerater.audit.recount import Recount, Recounts
+from onerater.audit.remedies import RESTORE, settle_difference
+from onerater.audit.usage_prices import PeriodPrices, prices_in, recorded_price
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.pool import Connection
+from onerater.findings.store import Finding
+from onerater.findings.wording import command, counted, span
+from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
+from onerater.rating.periods import format_time
+from onerater.rating.prices import UsagePrice
+
+_ZERO = Decimal(0)
+
+PERIODS = """
+    SELECT subscription, period_start, period_end, full_seconds, is_trial, is_rated
+    FROM usage_periods ORDER BY subscription, period_start
+"""
+MEASUREMENTS = """
+    SELECT m.subscription, m.meter, m.period_start, m.quantity, m.amount, m.plan, m.catalog_version,
+           m.negotiated_price, m.watermark, m.replaces IS NOT NULL AS is_reoffer, i.number,
+           m.id IN (SELECT replaces FROM measurements WHERE replaces IS NOT NULL) AS is_replaced
+    FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
+    ORDER BY m.subscription, m.period_start, m.meter, m.part
+"""
+
+
+def agrees(measured: Decimal, price: Decimal, currency: str, *, on_stripe: bool) -> bool:
+    """`price` is unrounded. Parts rated on both raters may end half of Stripe's step from it."""
+    if measured == round_money(price, currency):
+        return True
+    return on_stripe and 2 * abs(measured - round_for_stripe(price, currency)) <= _step(currency)
+
+
+@cache
+def _step(currency: str) -> Decimal:
+    steps = (Decimal(1).scaleb(-digits) for digits in range(places(currency) + 1))
+    return min(step for step in steps if round_for_stripe(step, currency) == step)
+
+
+@dataclass(slots=True)
+class UsageAudit:
+    """One subscription's usage. Each live event is added to `events` under one heading."""
+
+    connection: Connection
+    book: PriceBook
+    history: History
+    periods: list[Any]
+    recount: Recount
+    events: Counter[str]
+
+    def check(self, measurements: list[Any]) -> Iterator[Finding]:
+        yield from self._check_tiling()
+        parts: dict[tuple[str, datetime], list[Any]] = defaultdict(list)
+        for measurement in measurements:
+            parts[measurement.meter, measurement.period_start].append(measurement)
+        prices = [prices_in(self.history, self.book, period) for period in self.periods]
+        for meter in sorted({meter for meter, _ in (*parts, *self.recount.totals)}):
+            yield from self._place_unclosed(meter)
+            for index, quantity in enumerate(self._quantities(self.recount, meter)):
+                own = parts.get((meter, self.periods[index].period_start), [])
+                yield from self._place_closed(meter, index, prices[index], own)
+                yield from self._check_sum(meter, index, prices[index], own, quantity)
+
+    def _check_tiling(self) -> Iterator[Finding]:
+        s = self.history.subscription
+        ends = (s.usage_from, *(period.period_end for period in self.periods))
+        starts = (*(period.period_start for period in self.periods), s.usage_closed_through)
+        for end, start in zip(ends, starts, strict=True):
+            if end != start:
+                fault = "leave a gap" if end < start else "overlap"
+                cause = f"The usage periods of {s.id} {fault} {span(*sorted((end, start)))}."
+                yield self.history.finding("usage_periods", str(end), cause, RESTORE)
+        is_over = s.status == "canceled" and s.stripe_sub_id is None and s.ends_at
+        if is_over and s.usage_closed_through < s.ends_at:
+            cause = f"{s.id} has ended, but its usage {span(ends[-1], s.ends_at)} was never rated."
+            yield self.history.finding("usage_periods", "end", cause, RESTORE)
+
+    def _place_unclosed(self, meter: str) -> Iterator[Finding]:
+        if row := self.recount.totals.get((meter, None)):
+            self.events["before_billing_began"] += row.early
+            # An event can be both, where a subscription ended before its usage became ours.
+            stranded = min(row.after_end, row.live - row.early)
+            self.events["waiting"] += row.live - row.early - stranded
+            yield from self._strand(meter, stranded, "after its end")
+            yield from self._misrouted(meter, row)
+
+    def _place_closed(
+        self, meter: str, index: int, prices: PeriodPrices, parts: list[Any]
+    ) -> Iterator[Finding]:
+        period = self.periods[index]
+        if (row := self.recount.totals.get((meter, period.period_start))) is None:
+            return
+        yield from self._misrouted(meter, row)
+        if period.is_trial:
+            self.events["free_in_trial"] += row.live
+        elif meter in prices.rated_by_stripe:
+            self.events["rated_by_stripe"] += row.live
+        elif period.is_rated and not (meter in prices.ours or parts or prices.is_unknown):
+            when = f"in the period from {format_time(period.period_start)}, which does not price it"
+            yield from self._strand(meter, row.live, when)
+        else:
+            billed = row.live - row.late
+            if not period.is_rated or any(part.number is None for part in parts):
+                marks = [part.watermark for part in parts if part.number and part.watermark]
+                then = marks and self._recount_at(max(marks)).totals[meter, period.period_start]
+                billed = then.live - then.late if then else 0
+            self.events["billed"] += billed
+            self.events["waiting"] += row.live - billed
+
+    def _strand(self, meter: str, count: int, when: str) -> Iterator[Finding]:
+        s = self.history.subscription
+        self.events["waiting" if s.awaits_rerouting else "lost"] += count
+        if count and not s.awaits_rerouting:
+            cause = f"{s.id} will never bill {counted(count, 'event')} of {meter} {when}."
+            listing = command("usage", "list", "--customer", s.customer)
+            remedy = f"Void or replace them. List them: {listing}"
+            yield self.history.finding("event_lost", f"{meter} {when}", cause, remedy)
+
+    def _misrouted(self, meter: str, row: Any) -> Iterator[Finding]:
+        if row.misrouted:
+            s = self.history.subscription
+            cause = f"{s.id} holds {counted(row.misrouted, 'event')} of another customer's {meter}."
+            yield self.history.finding("event_misrouted", f"{meter} {row[2]}", cause, RESTORE)
+
+    def _check_sum(
+        self, meter: str, index: int, prices: PeriodPrices, parts: list[Any], quantity: Decimal
+    ) -> Iterator[Finding]:
+        period, s = self.periods[index], self.history.subscription
+        last = next((part for part in reversed(parts) if not part.is_reoffer), None)
+        # What a measurement adopted after a restore saw is no longer known.
+        if (last and last.watermark is None) or not (last or period.is_rated):
+            return
+        is_free = period.is_trial or meter in prices.rated_by_stripe
+        candidates = [None if is_free else prices.ours.get(meter)]
+        if self.history.was_ever_stripes and not is_free:
+            # We may hear of a change made in Stripe only after its period was rated.
+            if last:
+                candidates.append(recorded_price(self.book, self.history.negotiated, last))
+            elif prices.is_unknown:
+                return
+        if period.is_rated and self._adds_up(parts, candidates, quantity):
+            return
+        kind = "usage_not_measured"
+        if last:
+            then = self._quantities(self._recount_at(last.watermark), meter)[index]
+            if not self._adds_up(parts, candidates, then):
+                kind, quantity = "usage_price", then
+            elif not period.is_rated:
+                return
+        price = candidates[0]
+        right = round_money(price.amount(quantity) if price else _ZERO, s.currency)
+        measured, amount = _sums(parts)
+        cause = (
+            f"The {meter} of {s.id} {span(period.period_start, period.period_end)} were measured "
+            f"as {format_quantity(measured)} for {round_money(amount, s.currency):f} {s.currency}"
+        ) + (
+            f", but the events come to {format_quantity(quantity)}, which costs {right:f}."
+            if price
+            else ", but they were not ours to charge for."
+        )
+        remedy = settle_difference(s.id, amount - right, last.number if last else None)
+        detail = f"{meter} {period.period_start}"
+        yield self.history.finding(kind, detail, cause, remedy, abs(amount - right))
+
+    def _adds_up(
+        self, parts: list[Any], candidates: list[UsagePrice | None], quantity: Decimal
+    ) -> bool:
+        measured, amount = _sums(parts)
+        currency, on_stripe = self.history.subscription.currency, self.history.was_ever_stripes
+        return any(
+            measured == quantity
+            and agrees(amount, price.amount(quantity), currency, on_stripe=on_stripe)
+            if price
+            else not amount
+            for price in candidates
+        )
+
+    def _quantities(self, recount: Recount, meter: str) -> list[Decimal]:
+        known = self.book.meters.get(meter)
+        return recount.quantities(meter, known.aggregation if known else "sum", self.periods)
+
+    def _recount_at(self, watermark: int) -> Recount:
+        name = self.history.subscription.id
+        return Recounts(self.connection, self.book, name, watermark).take(name)
+
+
+def _sums(parts: list[Any]) -> tuple[Decimal, Decimal]:
+    quantity = amount = _ZERO
+    for part in parts:
+        if not part.is_replaced:
+            quantity, amount = quantity + part.quantity, amount + part.amount
+    return quantity, amount

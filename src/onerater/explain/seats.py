@@ -1,0 +1,119 @@
+"""Lines for seats, whoever priced them, and one-off charges and credits."""
+
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from onerater.audit.seat_cost import Share, shares_of_line, total_cost
+from onerater.explain.working import Setting, Working
+from onerater.findings.wording import counted
+from onerater.rating.money import EXACT, format_quantity, round_money
+
+
+def explain_our_seats(setting: Setting, line: Any) -> Working:
+    history, currency = setting.history, setting.invoice.currency
+    assert history is not None, "a line for seats names its subscription"
+    shares = shares_of_line(history, setting.book, line)
+    working = Working(
+        _why_ours(setting, line),
+        total_cost(shares, line.quantity, currency),
+        "the plan's price and the dates",
+        setting.price_source(line),
+    )
+    seats = counted(int(abs(line.quantity)), "seat")
+    during = setting.during(line.period_start, line.period_end)
+    if line.kind == "subscription":
+        working.summary.append(f"{seats}, charged in advance {during}.")
+    elif line.quantity < 0:
+        working.summary.append(f"{seats} were given back {during}, as that time was not used.")
+    else:
+        working.summary.append(f"After a change, {seats} are charged {during}.")
+    working.summary += _adjusted(setting, line)
+    # Rounded once for the line, so each share is the growth of the rounded total.
+    for index, share in enumerate(shares):
+        amount = total_cost(shares[: index + 1], line.quantity, currency)
+        amount -= total_cost(shares[:index], line.quantity, currency)
+        label = f"Seats {setting.during(*share.used)}"
+        working.steps.append(setting.step(label, amount, _calculation(setting, line, share)))
+    return working
+
+
+def explain_stripes_line(setting: Setting, line: Any) -> Working:
+    rated_by = "Stripe priced this line. We only keep a copy of it."
+    if ownership := _ownership_at(setting, line, "stripe"):
+        rated_by = (
+            f"Stripe priced this line, as it holds the subscription "
+            f"{setting.during(ownership.starts_at, ownership.ends_at)}. "
+            "Our own invoices cannot charge for seats in that time."
+        )
+    elif line.kind == "subscription" and (ours := _ownership_at(setting, line, "onerater")):
+        rated_by = (
+            "Stripe priced this line, although the seats are ours to bill "
+            f"{setting.during(ours.starts_at, ours.ends_at)}."
+        )
+    basis = "The amount is Stripe's own, so it is not recomputed here."
+    if line.rater == "onerater":
+        rated_by = "This line is on Stripe's invoice, and is tied to no measurement of ours."
+    return Working(rated_by, None, basis, summary=_adjusted(setting, line))
+
+
+def explain_one_off(setting: Setting, line: Any) -> Working:
+    rated_by = "A person entered this amount here. It is not part of anything that Stripe bills."
+    summary = _adjusted(setting, line)
+    if setting.invoice.credits and setting.invoice.note:
+        summary.append(f"Reason: {setting.invoice.note}")
+    if setting.invoice.series is None:
+        rated_by = "An earlier billing system priced this line; it was imported."
+    if line.unit_price is None:
+        return Working(rated_by, None, "It has no price to recompute it from.", summary=summary)
+    amount = round_money(EXACT.multiply(line.quantity, line.unit_price), setting.invoice.currency)
+    calculation = f"{format_quantity(line.quantity)} × {setting.exact(line.unit_price)}"
+    steps = [setting.step(line.description, amount, calculation)]
+    return Working(rated_by, amount, "its quantity and price", summary=summary, steps=steps)
+
+
+def _why_ours(setting: Setting, line: Any) -> str:
+    if ownership := _ownership_at(setting, line, "onerater"):
+        return (
+            "We priced these seats, as we hold the subscription "
+            f"{setting.during(ownership.starts_at, ownership.ends_at)}. "
+            "Only one system can hold it at a time, so Stripe has no claim on them."
+        )
+    if _ownership_at(setting, line, "elsewhere"):
+        return (
+            "An earlier billing system charged for this time, and we priced the change made since. "
+            "Stripe did not hold the subscription."
+        )
+    return "We priced these seats, although we did not hold the subscription at that time."
+
+
+def _ownership_at(setting: Setting, line: Any, rater: str) -> Any:
+    if setting.history is None or line.period_start is None:
+        return None
+    for ownership in setting.history.ownerships:
+        has_ended = ownership.ends_at is not None and ownership.ends_at <= line.period_start
+        if ownership.rater == rater and ownership.starts_at <= line.period_start and not has_ended:
+            return ownership
+    return None
+
+
+def _adjusted(setting: Setting, line: Any) -> list[str]:
+    rows = setting.connection.execute(
+        "SELECT number FROM invoices WHERE id = %s", [line.adjusts_invoice]
+    )
+    return [f"It adjusts line {line.adjusts_position} of {number}." for (number,) in rows]
+
+
+def _calculation(setting: Setting, line: Any, share: Share) -> str:
+    text = f"{format_quantity(line.quantity)} × {setting.exact(share.price or Decimal(0))}"
+    if share.used == share.whole:
+        return text
+    used, whole = (_duration(period.end - period.start) for period in (share.used, share.whole))
+    return f"{text} × {used} / {whole}"
+
+
+def _duration(length: timedelta) -> str:
+    rest = length - timedelta(days=length.days)
+    if not rest:
+        return counted(length.days, "day")
+    return f"({counted(length.days, 'day')} {rest})"

@@ -1,0 +1,187 @@
+"""A usage line: its events counted again, priced tier by tier, less what was billed before."""
+
+from datetime import UTC, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from onerater.audit.usage import agrees
+from onerater.audit.usage_prices import recorded_price
+from onerater.explain.events import EVENTS_BEHIND, measurement_of
+from onerater.explain.views import DayOfUsage, Moment, Step, Usage
+from onerater.explain.working import Setting, Working
+from onerater.findings.wording import counted
+from onerater.rating.money import EXACT, format_quantity, round_for_stripe, round_money
+from onerater.rating.prices import UsagePrice
+from onerater.usage.quantities import Window, read_quantities
+
+_ZERO = Decimal(0)
+
+_HOW_COUNTED = {
+    "sum": "the total of {events}",
+    "count": "the number of events",
+    "unique": "the number of different values in {events}",
+    "peak": "the highest level, from {readings}",
+    "latest": "the last level, from {readings}",
+    "average": "the average level over the whole period, weighted by time, from {readings}",
+}
+
+# The parts that came before, each on the invoice that carries it now.
+_EARLIER = """
+    SELECT m.quantity, m.amount, coalesce(again.number, i.number) AS number
+    FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
+    LEFT JOIN measurements r ON r.replaces = m.id
+    LEFT JOIN invoices again ON again.id = r.invoiced_on
+    WHERE m.subscription = %(subscription)s AND m.period_start = %(period_start)s
+      AND m.meter = %(meter)s AND m.part < %(original_part)s AND m.replaces IS NULL
+    ORDER BY m.part
+"""
+_EVENT_COUNTS = f"""
+    SELECT count(*) FILTER (WHERE role = 'counted') AS events,
+           count(*) FILTER (WHERE role = 'counted' AND is_new) AS new_events,
+           count(*) FILTER (WHERE role = 'withdrawn') AS withdrawn_events,
+           min(value) FILTER (WHERE role = 'carried_in') AS carried_in
+    FROM ({EVENTS_BEHIND}) e
+"""
+
+
+def explain_usage(setting: Setting, line: Any) -> Working:
+    measurement = measurement_of(setting.connection, line)
+    if measurement is None or setting.history is None:
+        fault = "No measurement stands behind this line."
+        return Working("We priced this usage.", _ZERO, "the events", fault=fault)
+    working = Working(_why_ours(setting), None, "the events", setting.price_source(measurement))
+    working.timeline = _timeline(setting, measurement)
+    if measurement.watermark is None:
+        working.basis = (
+            "This line was read back from Stripe after a restore, so the events that it counted "
+            "are no longer known."
+        )
+        return working
+    quantity, working.usage = _count_again(setting, measurement)
+    earlier = setting.connection.execute(_EARLIER, measurement._asdict()).fetchall()
+    price = recorded_price(setting.book, setting.history.negotiated, measurement)
+    working.summary = _summary(setting, measurement, working.usage, earlier, price)
+    working.recomputed, working.steps = _price_again(setting, measurement, price, quantity, earlier)
+    added = (quantity if price else _ZERO) - sum(part.quantity for part in earlier)
+    if added != measurement.quantity:
+        working.fault = (
+            f"The events add {format_quantity(added)}, "
+            f"but {format_quantity(measurement.quantity)} was measured."
+        )
+    return working
+
+
+def _why_ours(setting: Setting) -> str:
+    if setting.invoice.issuer == "stripe":
+        return (
+            "We measured and priced this usage, and gave Stripe the finished amount to collect. "
+            "Stripe does not receive these events and has no price for them."
+        )
+    return (
+        "We measured and priced this usage, and it is on our own invoice. "
+        "Stripe does not receive these events and was not given the amount."
+    )
+
+
+def _timeline(setting: Setting, measurement: Any) -> list[Moment]:
+    return [Moment(at=measurement.rated_at, text="Rated")]
+
+
+def _count_again(setting: Setting, measurement: Any) -> tuple[Decimal, Usage]:
+    m, zone = measurement, ZoneInfo(setting.timezone)
+    meter = setting.book.meters[m.meter]
+    whole = Window(
+        meter.aggregation,
+        m.subscription,
+        m.meter,
+        m.period_start,
+        m.period_end,
+        m.full_seconds,
+        m.watermark,
+    )
+    days: dict[Any, Window] = {}
+    start, day = m.period_start, m.period_start.astimezone(zone).date()
+    while start < m.period_end:
+        following = day + timedelta(days=1)
+        end = min(datetime.combine(following, time.min, zone).astimezone(UTC), m.period_end)
+        if start < end:
+            seconds = Decimal((end - start) // timedelta.resolution).scaleb(-6)
+            days[day], start = whole._replace(start=start, end=end, full_seconds=seconds), end
+        day = following
+    quantity, *daily = read_quantities(setting.connection, [whole, *days.values()])
+    parameters = m._asdict() | {"is_level": meter.is_level}
+    [counts] = setting.connection.execute(_EVENT_COUNTS, parameters, prepare=False)
+    return quantity, Usage(
+        meter=m.meter,
+        aggregation=meter.aggregation,
+        unit=meter.unit,
+        timezone=setting.timezone,
+        part=m.original_part,
+        quantity=format_quantity(quantity),
+        daily=[
+            DayOfUsage(date=day, quantity=format_quantity(used))
+            for day, used in zip(days, daily, strict=True)
+        ],
+        **counts._asdict(),
+    )
+
+
+def _summary(
+    setting: Setting, measurement: Any, usage: Usage, earlier: list[Any], price: UsagePrice | None
+) -> list[str]:
+    name = setting.book.meters[usage.meter].name or usage.meter
+    how = _HOW_COUNTED[usage.aggregation].format(
+        events=counted(usage.events, "event"), readings=counted(usage.events, "reading")
+    )
+    during = setting.during(measurement.period_start, measurement.period_end)
+    sentences = [f"Usage of {name} {during} came to {usage.quantity}: {how}."]
+    if usage.carried_in is not None:
+        sentences.append(f"The level was {usage.carried_in} as the period began.")
+    if price is None:
+        sentences.append("The plan does not charge for it in this period.")
+    if earlier:
+        before = format_quantity(sum((part.quantity for part in earlier), _ZERO))
+        sentences.append(
+            f"The period was billed before, on {before}. Since then "
+            f"{counted(usage.new_events, 'event')} arrived and {usage.withdrawn_events:,} "
+            f"{'was' if usage.withdrawn_events == 1 else 'were'} withdrawn. The whole period is "
+            "priced again, and this line is the difference."
+        )
+    if measurement.replaces:
+        sentences.append("It takes the place of the same usage on an invoice that was voided.")
+    return sentences
+
+
+def _price_again(
+    setting: Setting,
+    measurement: Any,
+    price: UsagePrice | None,
+    quantity: Decimal,
+    earlier: list[Any],
+) -> tuple[Decimal, list[Step]]:
+    assert setting.history is not None
+    currency, steps = measurement.currency, []
+    for step in price.steps(quantity) if price else ():
+        calculation = f"{format_quantity(step.quantity)} × {setting.exact(step.unit_price)}"
+        calculation += f" + {setting.exact(step.flat)}" if step.flat else ""
+        steps.append(setting.step(step.label, step.amount, calculation))
+    exact = price.amount(quantity) if price else _ZERO
+    before = sum((part.amount for part in earlier), _ZERO)
+    rounded = (round_for_stripe if setting.invoice.issuer == "stripe" else round_money)(
+        exact, currency
+    )
+    # In a few currencies, the rounding depends on who held the subscription at each rating.
+    on_stripe = setting.history.was_ever_stripes
+    if agrees(before + measurement.amount, exact, currency, on_stripe=on_stripe):
+        rounded = before + measurement.amount
+    if rounded != exact:
+        steps.append(setting.step("Rounding", EXACT.subtract(rounded, exact)))
+    for part in earlier:
+        label = f"Already billed on {part.number}" if part.number else "Billed separately"
+        steps.append(setting.step(label, 0 - part.amount))
+    if measurement.already_credited:
+        steps.append(
+            setting.step("Already refunded by a credit note", measurement.already_credited)
+        )
+    return rounded - before + measurement.already_credited, steps

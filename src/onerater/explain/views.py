@@ -1,0 +1,69 @@
+"""An explanation: sentences that a customer can read, and the figures behind them."""
+
+import datetime as dt
+
+from pydantic import BaseModel, Field
+
+from onerater.invoicing.views import InvoiceView, LineView
+
+
+class PriceSource(BaseModel):
+    plan: str
+    catalog_version: int | None
+    is_negotiated: bool
+    text: str
+
+
+class Step(BaseModel):
+    """One row of the arithmetic. The amounts of a line's steps add up to what it should be."""
+
+    label: str
+    calculation: str = Field(description="Such as `300 x 0.01 + 5.00`; may be empty.")
+    amount: str = Field(description="Exact, so it may have more places than the currency.")
+
+
+class DayOfUsage(BaseModel):
+    date: dt.date
+    quantity: str
+
+
+class Usage(BaseModel):
+    meter: str
+    aggregation: str
+    unit: str | None
+    timezone: str
+    part: int = Field(description="Above 1 for late usage and corrections.")
+    quantity: str = Field(description="For the whole period, as known when the line was rated.")
+    events: int
+    new_events: int = Field(description="Those that no earlier part had seen.")
+    withdrawn_events: int = Field(description="Seen by an earlier part, and voided since.")
+    carried_in: str | None = Field(description="The level that held when the period began.")
+    daily: list[DayOfUsage]
+
+
+class Moment(BaseModel):
+    at: dt.datetime
+    text: str
+
+
+class LineExplanation(BaseModel):
+    number: str
+    customer: str
+    subscription: str | None
+    currency: str
+    line: LineView
+    rated_by: str = Field(description="Who priced the line, and why the other could not.")
+    price: PriceSource | None = None
+    summary: list[str] = []
+    steps: list[Step] = []
+    usage: Usage | None = Field(default=None, description="Set if there are events to download.")
+    timeline: list[Moment] = []
+    recomputed_amount: str | None = None
+    agrees: bool | None = Field(default=None, description="Null where we cannot recompute it.")
+    verdict: str
+
+
+class InvoiceExplanation(BaseModel):
+    invoice: InvoiceView
+    lines: list[LineExplanation]
+    agrees: bool = Field(description="No line that can be recomputed disagrees.")

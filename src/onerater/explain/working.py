@@ -1,0 +1,69 @@
+"""What each kind of line contributes to its explanation, and the wording that they share."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from onerater.audit.history import History
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.pool import Connection
+from onerater.explain.views import Moment, PriceSource, Step, Usage
+from onerater.rating.money import format_money, format_quantity, round_money
+
+
+@dataclass
+class Working:
+    rated_by: str
+    # The amount worked out afresh; or None, and `basis` says why that cannot be done.
+    recomputed: Decimal | None
+    basis: str
+    price: PriceSource | None = None
+    summary: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    usage: Usage | None = None
+    timeline: list[Moment] = field(default_factory=list)
+    # A disagreement that the amount alone would not show.
+    fault: str | None = None
+
+
+class Setting(NamedTuple):
+    """An invoice, and what is needed to explain any of its lines."""
+
+    connection: Connection
+    book: PriceBook
+    invoice: Any
+    history: History | None
+    timezone: str
+
+    def when(self, instant: datetime) -> str:
+        local = instant.astimezone(ZoneInfo(self.timezone))
+        day = f"{local.day} {local:%B %Y}"
+        return day if local.time() == time.min else f"{day} {local:%H:%M}"
+
+    def during(self, start: datetime, end: datetime | None) -> str:
+        return f"from {self.when(start)}" + (f" until {self.when(end)}" if end else " onwards")
+
+    def exact(self, amount: Decimal) -> str:
+        """With the currency's places, or more if it has more."""
+        is_whole = round_money(amount, self.invoice.currency) == amount
+        return format_money(amount, self.invoice.currency) if is_whole else format_quantity(amount)
+
+    def step(self, label: str, amount: Decimal, calculation: str = "") -> Step:
+        return Step(label=label, calculation=calculation, amount=self.exact(amount))
+
+    def price_source(self, priced: Any) -> PriceSource | None:
+        """`priced` is a line or a measurement."""
+        if priced.plan not in self.book.plan_versions:
+            return None
+        name = self.book.plan(priced.plan).name or priced.plan
+        text = f"The list price of the {name} plan, in catalog version {priced.catalog_version}."
+        if priced.negotiated_price is not None:
+            text = f"The price agreed with this customer for the {name} plan."
+        return PriceSource(
+            plan=priced.plan,
+            catalog_version=priced.catalog_version,
+            is_negotiated=priced.negotiated_price is not None,
+            text=text,
+        )

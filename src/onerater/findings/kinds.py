@@ -1,0 +1,10 @@
+"""Which findings mean that the books are wrong, as against waiting for a person."""
+
+# Everything that an audit finds is stored under this prefix, so the next audit can clear it.
+AUDIT_PREFIX = "audit_"
+
+# Opened while recording Stripe's invoices: somebody has been charged a wrong amount.
+_WRONGLY_CHARGED: tuple[str, ...] = ()
+
+_KINDS = ", ".join(f"'{kind}'" for kind in ("", *_WRONGLY_CHARGED))
+IS_VIOLATION = f"(starts_with(kind, '{AUDIT_PREFIX}') OR kind IN ({_KINDS}))"

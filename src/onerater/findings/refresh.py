@@ -1,0 +1,120 @@
+"""Findings that follow from the state of the books, and clear when it changes."""
+
+import json
+from collections.abc import Callable
+
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.findings.store import Finding, replace_findings
+from onerater.findings.wording import command, counted
+from onerater.rating.periods import format_time
+
+# Of one kind. Past this, one more finding stands for the rest.
+FINDINGS_MAX = 200
+_THE_REST = "..."
+
+
+def refresh_findings(engine: Engine) -> None:
+    with engine.db.transaction() as connection:
+        # Taking turns keeps an older reading from undoing a newer one.
+        connection.execute("SELECT pg_advisory_xact_lock(1869505906, 50)")
+        for kind, derive in _DERIVED.items():
+            replace_findings(connection, engine.now(), kind, derive(connection, kind))
+
+
+def _set_aside(connection: Connection, kind: str) -> list[Finding]:
+    rows = connection.execute(
+        "SELECT id, customer, set_aside, set_aside_reason, count(*) OVER () AS total"
+        " FROM subscriptions WHERE set_aside IS NOT NULL"
+        " ORDER BY set_aside = 'held', id LIMIT %s",
+        [FINDINGS_MAX],
+    ).fetchall()
+    findings = []
+    for row in rows:
+        release = command("subscriptions", "release", row.id)
+        state, remedy = {
+            "held": ("is on hold", f"When it may be billed: {release}"),
+            "behind": ("is set aside", f"If every past period is owed: {release}"),
+            "failed": ("could not be billed", f"Mend the cause, then: {release}"),
+        }[row.set_aside]
+        cause = f"Subscription {row.id} {state}: {row.set_aside_reason}"
+        subject = f"{row.set_aside}:{row.id}"
+        findings.append(Finding(kind, subject, cause, remedy, row.customer, row.id))
+    if rows and (more := rows[0].total - len(rows)):
+        cause = f"Also set aside: {counted(more, 'more subscription')}."
+        findings.append(Finding(kind, _THE_REST, cause, command("sweep", "--dry-run")))
+    return findings
+
+
+def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
+    rows = connection.execute(
+        """
+        SELECT customer, meter, reason, count(*) AS events, min(time) AS first, max(time) AS last,
+               sum(count(*)) OVER ()::bigint AS total
+        FROM parked_events GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 LIMIT %s
+        """,
+        [FINDINGS_MAX],
+    ).fetchall()
+    findings = [
+        Finding(
+            kind,
+            json.dumps([row.customer, row.meter, row.reason]),
+            f"{counted(row.events, 'event')} of {row.meter} for {row.customer}, dated "
+            f"{format_time(row.first)} to {format_time(row.last)}, cannot be billed: {row.reason}.",
+            "They are billed once a subscription can take them; otherwise replace or void them. "
+            f"List them: {command('usage', 'parked', '--customer', row.customer)}",
+            row.customer,
+        )
+        for row in rows
+    ]
+    if rows and (more := rows[0].total - sum(row.events for row in rows)):
+        cause = f"Also parked: {counted(more, 'more event')}."
+        findings.append(Finding(kind, _THE_REST, cause, command("usage", "parked")))
+    return findings
+
+
+def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
+    [(count, example)] = connection.execute(
+        "SELECT count(*), min(rejection) FROM event_inbox WHERE rejection IS NOT NULL"
+    )
+    if not count:
+        return []
+    cause = (
+        f"Rejected from the application's own transactions: {counted(count, 'event')}. {example}"
+    )
+    remedy = f"Send them again, corrected, then: {command('usage', 'discard-rejected')}"
+    return [Finding(kind, "inbox", cause, remedy)]
+
+
+def _both_raters(connection: Connection, kind: str) -> list[Finding]:
+    rows = connection.execute(
+        """
+        SELECT customer, min(id) FILTER (WHERE stripe_sub_id IS NULL) AS ours,
+               min(id) FILTER (WHERE stripe_sub_id IS NOT NULL) AS stripes,
+               md5(string_agg(id, ',' ORDER BY id)) AS digest
+        FROM subscriptions
+        WHERE status NOT IN ('canceled', 'moving', 'incomplete', 'incomplete_expired')
+        GROUP BY customer HAVING count(stripe_sub_id) BETWEEN 1 AND count(*) - 1
+        """
+    )
+    return [
+        Finding(
+            kind,
+            # A further subscription is a new question, even if the first pair was intended.
+            f"{row.customer}:{row.digest[:8]}",
+            f"{row.customer} is billed by us for {row.ours} and by Stripe for {row.stripes}.",
+            "If that is intended, dismiss this. If they are the same contract, end one: "
+            + command("subscriptions", "cancel", row.ours),
+            row.customer,
+            row.ours,
+        )
+        for row in rows
+    ]
+
+
+_DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
+    "set_aside": _set_aside,
+    "parked_usage": _parked_usage,
+    "rejected_events": _rejected_events,
+    "both_raters": _both_raters,
+}
