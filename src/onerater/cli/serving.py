@@ -1,8 +1,10 @@
 """`onerater serve` and `onerater worker`."""
 
+import gc
 import logging
 import signal
 import socket
+import sys
 import threading
 from contextlib import nullcontext
 from typing import Annotated
@@ -46,6 +48,7 @@ def serve(
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = uvicorn.Server(config)
+    _tune_for_latency()
     # Uvicorn raises the signal again once it has stopped, which would cut the worker short.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
@@ -68,6 +71,14 @@ def run_worker() -> None:
     with working(open_engine()):
         stop.wait()
     _log.info("Stopped")
+
+
+def _tune_for_latency() -> None:
+    # A full collection would otherwise walk every imported module while requests wait.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # A writer needs the interpreter back after each of its round trips to PostgreSQL.
+    sys.setswitchinterval(0.0005)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -14,8 +14,8 @@ def get_catalog(engine: Acting) -> Catalog:
     return apply.current_catalog(engine)
 
 
-@router.put("/catalog", openapi_extra=file_body("application/toml"))
+@router.put("/catalog", openapi_extra=file_body())
 @accepts(CATALOG_BYTES_MAX)
 def apply_catalog(engine: Acting, file: Upload, preview: Preview = False) -> CatalogChange:
-    """The body is the catalog file. Its prices apply to periods that start from now on."""
+    """The body is the TOML file. Its prices apply to periods that start from now on."""
     return apply.apply_catalog(engine, read_catalog(file.read()), dry_run=preview)
