@@ -154,9 +154,7 @@ _STRIPE_OVERLAP = Check(
     """,
     "The seats of {subscription} from {start} to {until} are on our {number} "
     "and on Stripe's {stripe_number}.",
-    lambda row: (
-        f"Credit it in Stripe, or on our invoice: {credit(row.number)} --amount {row.amount:f}"
-    ),
+    lambda row: f"Credit it in Stripe, or on our invoice: {credit(row.number, row.amount)}",
 )
 
 DOCUMENT_CHECKS = (

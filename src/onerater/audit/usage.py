@@ -123,7 +123,7 @@ class UsageAudit:
         self.events["waiting" if s.awaits_rerouting else "lost"] += count
         if count and not s.awaits_rerouting:
             cause = f"{s.id} will never bill {counted(count, 'event')} of {meter} {when}."
-            listing = command("usage", "list", "--customer", s.customer)
+            listing = command("usage list", s.customer, meter=meter)
             remedy = f"Void or replace them. List them: {listing}"
             yield self.history.finding("event_lost", f"{meter} {when}", cause, remedy)
 
@@ -170,6 +170,9 @@ class UsageAudit:
             else ", but they were not ours to charge for."
         )
         remedy = settle_difference(s.id, amount - right, last.number if last else None)
+        if s.stripe_sub_id and amount != right:
+            verb = "Credit" if amount > right else "Charge"
+            remedy = f"{verb} the difference in Stripe's dashboard, then dismiss this finding."
         detail = f"{meter} {period.period_start}"
         yield self.history.finding(kind, detail, cause, remedy, abs(amount - right))
 

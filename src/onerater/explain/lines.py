@@ -48,7 +48,8 @@ def _setting(engine: Engine, number: str) -> Iterator[Setting]:
     with engine.db.transaction() as connection:
         invoice, history = find_invoice(connection, number), None
         if invoice.subscription is not None:
-            [history] = list(read_histories(connection, invoice.subscription)) or [None]
+            # Read to the end, which closes its cursors.
+            history = next(iter(list(read_histories(connection, invoice.subscription))), None)
         [(zone,)] = connection.execute(
             "SELECT timezone FROM customers WHERE id = %s", [invoice.customer]
         )

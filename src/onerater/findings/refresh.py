@@ -31,7 +31,7 @@ def _set_aside(connection: Connection, kind: str) -> list[Finding]:
     ).fetchall()
     findings = []
     for row in rows:
-        release = command("subscriptions", "release", row.id)
+        release = command("subscriptions release", row.id)
         state, remedy = {
             "held": ("is on hold", f"When it may be billed: {release}"),
             "behind": ("is set aside", f"If every past period is owed: {release}"),
@@ -42,7 +42,7 @@ def _set_aside(connection: Connection, kind: str) -> list[Finding]:
         findings.append(Finding(kind, subject, cause, remedy, row.customer, row.id))
     if rows and (more := rows[0].total - len(rows)):
         cause = f"Also set aside: {counted(more, 'more subscription')}."
-        findings.append(Finding(kind, _THE_REST, cause, command("sweep", "--dry-run")))
+        findings.append(Finding(kind, _THE_REST, cause, command("sweep --dry-run")))
     return findings
 
 
@@ -62,14 +62,14 @@ def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
             f"{counted(row.events, 'event')} of {row.meter} for {row.customer}, dated "
             f"{format_time(row.first)} to {format_time(row.last)}, cannot be billed: {row.reason}.",
             "They are billed once a subscription can take them; otherwise replace or void them. "
-            f"List them: {command('usage', 'parked', '--customer', row.customer)}",
+            f"List them: {command('usage parked', customer=row.customer)}",
             row.customer,
         )
         for row in rows
     ]
     if rows and (more := rows[0].total - sum(row.events for row in rows)):
         cause = f"Also parked: {counted(more, 'more event')}."
-        findings.append(Finding(kind, _THE_REST, cause, command("usage", "parked")))
+        findings.append(Finding(kind, _THE_REST, cause, command("usage parked")))
     return findings
 
 
@@ -82,7 +82,10 @@ def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
     cause = (
         f"Rejected from the application's own transactions: {counted(count, 'event')}. {example}"
     )
-    remedy = f"Send them again, corrected, then: {command('usage', 'discard-rejected')}"
+    remedy = (
+        f"See them with {command('usage rejected')} and send them again, corrected. "
+        f"Then: {command('usage discard-rejected --all')}"
+    )
     return [Finding(kind, "inbox", cause, remedy)]
 
 
@@ -104,7 +107,7 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
             f"{row.customer}:{row.digest[:8]}",
             f"{row.customer} is billed by us for {row.ours} and by Stripe for {row.stripes}.",
             "If that is intended, dismiss this. If they are the same contract, end one: "
-            + command("subscriptions", "cancel", row.ours),
+            + command("subscriptions cancel", row.ours),
             row.customer,
             row.ours,
         )

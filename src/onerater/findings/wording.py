@@ -6,9 +6,16 @@ from datetime import datetime
 from onerater.rating.periods import format_time
 
 
-def command(*words: object) -> str:
+def command(name: str, *arguments: str, **options: object) -> str:
     """A command that can be pasted into a shell, whatever the ids in it hold."""
-    return shlex.join(["onerater", *map(str, words)])
+    flags = [
+        word
+        for key, value in options.items()
+        for word in (f"--{key.replace('_', '-')}", str(value))
+    ]
+    if any(argument.startswith("-") for argument in arguments):
+        return f"onerater {name} {shlex.join([*flags, '--', *arguments])}"
+    return f"onerater {name} {shlex.join([*arguments, *flags])}".rstrip()
 
 
 def span(start: datetime, end: datetime | None) -> str:

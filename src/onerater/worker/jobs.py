@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from onerater.api.idempotency import forget_old_replies
+from onerater.audit.run import audit_daily
 from onerater.engine import Engine
+from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
 from onerater.mail.sending import send_due_mail
 
@@ -29,5 +31,7 @@ JOBS = [
     Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
     Job("take in events", take_in_waiting_events, every_seconds=3),
     Job("mail", send_due_mail, every_seconds=15),
+    Job("refresh findings", refresh_findings, every_seconds=60),
+    Job("audit", audit_daily, every_seconds=3600),
     Job("forget old replies", forget_old_replies, every_seconds=3600),
 ]

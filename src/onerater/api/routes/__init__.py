@@ -14,6 +14,8 @@ _FILES = [
     "invoices",
     "mail",
     "imports",
+    "explain",
+    "audit",
     "activity",
 ]
 
