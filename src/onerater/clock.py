@@ -2,16 +2,27 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Protocol
+from time import sleep
+from typing import Protocol, runtime_checkable
 
 
 class Clock(Protocol):
     def now(self) -> datetime: ...
 
 
+@runtime_checkable
+class SleepingClock(Protocol):
+    """A clock on which time can be waited for. Nothing waits on any other."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+
 class SystemClock:
     def now(self) -> datetime:
         return datetime.now(UTC)
+
+    def sleep(self, seconds: float) -> None:
+        sleep(seconds)
 
 
 @dataclass
