@@ -137,7 +137,11 @@ def _latest_seat_lines(connection: Connection, ids: set[str]) -> dict[str, Bille
     rows = connection.execute(
         """
         SELECT l.* FROM unnest(%s::text[]) AS s (id), LATERAL (
-            SELECT subscription, invoice, position, period_start, period_end FROM invoice_lines
+            SELECT subscription, invoice, position, period_start, period_end,
+                   (SELECT seats_net_billed(seat) FROM invoices note
+                    WHERE note.customer = (SELECT customer FROM invoices WHERE id = seat.invoice)
+                      AND note.credits >= seat.invoice LIMIT 1) AS creditable
+            FROM invoice_lines seat
             WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
             ORDER BY period_start DESC LIMIT 1) l
         """,
@@ -145,7 +149,9 @@ def _latest_seat_lines(connection: Connection, ids: set[str]) -> dict[str, Bille
     )
     return {
         row.subscription: BilledSeats(
-            LineKey(row.invoice, row.position), Period(row.period_start, row.period_end)
+            LineKey(row.invoice, row.position),
+            Period(row.period_start, row.period_end),
+            row.creditable,
         )
         for row in rows
     }

@@ -1,5 +1,6 @@
 """The price of seats. Nothing that talks to Stripe may import this: Stripe prices its own."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -14,11 +15,14 @@ from onerater.subscriptions.calendar import seat_period_at
 from onerater.subscriptions.model import Subscription, Term
 
 
-class BilledSeats(NamedTuple):
+@dataclass(slots=True)
+class BilledSeats:
     """Our latest seat line for a subscription, which is the only one that is ever adjusted."""
 
     key: LineKey
     period: Period
+    # What can still be given back, where a credit note may have given some already.
+    creditable: Decimal | None = None
 
 
 class _SeatPrice(NamedTuple):
@@ -87,6 +91,9 @@ def _adjustment(
     # Seats that were billed before an import have no line of ours to name.
     if billed and billed.period.start <= span.start < billed.period.end:
         line.adjusts = billed.key
+        if billed.creditable is not None:
+            line.amount = max(line.amount, 0 - billed.creditable)
+            billed.creditable += line.amount
     return [line]
 
 

@@ -27,10 +27,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from onerater.bank.readers.statement import Entry, Identity, Statement, compact
+from onerater.bank.readers.statement import BARE, Entry, Identity, Statement, compact
 
-_BARE = "~"
-"""Marks content that names nobody, as when camt.053 leaves a batch's details to camt.054."""
 _POSITION_DIGITS_MAX = 5
 
 
@@ -82,7 +80,7 @@ def find_repeats(entries: Iterable[Entry], stored: Iterable[Identity]) -> dict[I
 def _likenesses(identity: Identity) -> list[tuple[str, str, bool]]:
     """The booking with each other part, and whether the remaining part says anything."""
     booking, content, reference = identity.fingerprint.split(".")
-    by_reference = [(booking, reference, not content.startswith(_BARE))] if reference else []
+    by_reference = [(booking, reference, not identity.is_bare)] if reference else []
     return [*by_reference, (booking, content, bool(reference))]
 
 
@@ -119,7 +117,7 @@ def _fingerprint(account: str, entry: Entry) -> str:
         content = _digest(*sorted(map(_part, entry.details)))
     else:
         named = entry.counterparty or entry.counterparty_iban or entry.references
-        content = ("" if named or entry.remittance else _BARE) + _content(entry)
+        content = ("" if named or entry.remittance else BARE) + _content(entry)
     reference = entry.bank_reference
     is_position = reference.isdigit() and len(reference.lstrip("0")) <= _POSITION_DIGITS_MAX
     return f"{booking}.{content}.{_digest(reference) if reference and not is_position else ''}"

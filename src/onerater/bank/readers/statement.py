@@ -9,6 +9,9 @@ from onerater.errors import TooLargeError
 
 FILE_BYTES_MAX = 50_000_000
 
+BARE = "~"
+"""Marks the content of a fingerprint whose entry names nobody."""
+
 _PLACEHOLDERS = {"NOTPROVIDED", "NOT PROVIDED", "NONREF", "NOREF", "N/A", "-"}
 
 
@@ -20,6 +23,11 @@ class Identity(NamedTuple):
     def booking(self) -> str:
         """Equal for entries with the same account, booking date, amount and currency."""
         return self.fingerprint.partition(".")[0]
+
+    @property
+    def is_bare(self) -> bool:
+        """The entry names nobody, as when camt.053 leaves a batch's details to camt.054."""
+        return self.fingerprint.partition(".")[2].startswith(BARE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,266 @@
+"""Ranked guesses, with reasons, at what an entry that needs a person is for."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import accumulate, combinations
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from onerater.bank.automatic import MANUAL_PAYMENT_DAYS
+from onerater.bank.evidence import (
+    CANDIDATE,
+    certain,
+    find_mentions,
+    find_originals,
+    payer_text,
+    unlinked_payments,
+)
+from onerater.bank.matching import Match
+from onerater.bank.mentions import Candidate, Mention, Strength
+from onerater.bank.payers import Clue, find_payers
+from onerater.bank.states import load_entry
+from onerater.bank.views import WAITING
+from onerater.db.bulk import as_json, text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.rating.money import format_money
+from onerater.receivables.allocating import Share
+
+SUGGESTIONS_MAX = 5
+_SCORE_MIN = 15
+_INVOICES_PER_CUSTOMER_MAX = 24
+_COMBINED_MAX = 3
+# A shortfall of up to this share looks like a bank's fee or a cash discount.
+_NEAR_SHARE = Decimal("0.03")
+_MENTIONS = {
+    Strength.CERTAIN: (70, "the text names {}"),
+    Strength.DOUBTFUL: (35, "the text seems to name {}"),
+    Strength.FAINT: (14, "the text has the digits of {}"),
+}
+
+Kind = Literal["invoices", "credit", "link", "reversal", "refund"]
+
+
+class SuggestedInvoice(BaseModel):
+    number: str
+    unpaid: str
+
+
+class Suggestion(BaseModel):
+    kind: Kind
+    score: int = Field(description="Higher is likelier; it is not a probability.")
+    reasons: list[str]
+    customer: str | None
+    invoices: list[SuggestedInvoice]
+    match: Match = Field(description="Accept the suggestion by matching the entry with this.")
+
+
+@dataclass
+class _Known:
+    """What was looked up for a whole page of entries."""
+
+    open_by_customer: dict[str, list[Candidate]]
+    open_by_amount: dict[tuple[Decimal, str], list[Candidate]]
+    by_hand: dict[str, list[Any]]
+
+
+def suggest(engine: Engine, entry_id: int) -> list[Suggestion]:
+    """The likeliest first; none for an entry that is matched or ignored."""
+    with engine.db.connection() as connection:
+        load_entry(connection, entry_id)
+    return suggest_for_each(engine, [entry_id])[entry_id]
+
+
+def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list[Suggestion]]:
+    suggestions: dict[int, list[Suggestion]] = {entry_id: [] for entry_id in entry_ids}
+    with engine.db.connection() as connection:
+        entries = connection.execute(
+            f"SELECT * FROM bank_entries WHERE id = ANY(%s::bigint[]) AND {WAITING}",
+            [list(entry_ids)],
+        ).fetchall()
+        mentions, payers = find_mentions(connection, entries), find_payers(connection, entries)
+        known = _look_up(connection, entries, mentions, payers)
+        for entry, mentioned, clues in zip(entries, mentions, payers, strict=True):
+            found = list(_links(entry, mentioned, clues, known))
+            if entry.amount > 0:
+                found += _for_money_in(entry, mentioned, clues, known)
+            else:
+                found += _for_money_out(connection, entry, mentioned, clues)
+            found.sort(key=lambda suggestion: -suggestion.score)
+            likely = [suggestion for suggestion in found if suggestion.score >= _SCORE_MIN]
+            suggestions[entry.id] = likely[:SUGGESTIONS_MAX]
+    return suggestions
+
+
+def _look_up(
+    connection: Connection,
+    entries: list[Any],
+    mentions: list[list[Mention]],
+    payers: list[dict[str, list[Clue]]],
+) -> _Known:
+    customers = {customer for clues in payers for customer in clues} | {
+        mention.invoice.customer
+        for each in mentions
+        for mention in each
+        if mention.strength > Strength.FAINT
+    }
+    amounts = {(entry.amount, entry.currency) for entry in entries}
+    by_customer, by_amount = defaultdict(list), defaultdict(list)
+    for row in connection.execute(
+        f"""
+        SELECT {CANDIDATE} FROM unnest(%s::text[]) AS wanted, LATERAL (
+            SELECT * FROM (SELECT * FROM invoices WHERE customer = wanted OFFSET 0) own
+            WHERE issuer = 'onerater' AND status IN ('open', 'uncollectible')
+            ORDER BY status, id LIMIT %s) i
+        """,
+        [text_array(customers), _INVOICES_PER_CUSTOMER_MAX],
+    ):
+        by_customer[row.customer].append(Candidate(*row))
+    for row in connection.execute(
+        f"""
+        SELECT {CANDIDATE} FROM json_to_recordset(%s) AS w (amount numeric, currency text),
+        LATERAL (
+            SELECT * FROM (
+                SELECT * FROM invoices WHERE amount_due = w.amount AND amount_due <> 0
+                    AND currency = w.currency AND issuer = 'onerater' OFFSET 0) equal
+            LIMIT %s) i
+        """,
+        [as_json({"amount": a, "currency": c} for a, c in amounts), SUGGESTIONS_MAX + 1],
+    ):
+        by_amount[row.due, row.currency].append(Candidate(*row))
+    same_amount = connection.execute(
+        "SELECT e.customer FROM payments p JOIN ledger_entries e ON e.payment = p.id"
+        " WHERE p.source = 'manual' AND p.amount = ANY(%s::numeric[])",
+        [[amount for amount, _ in amounts]],
+    )
+    by_hand = unlinked_payments(connection, (row.customer for row in same_amount))
+    return _Known(by_customer, by_amount, by_hand)
+
+
+def _links(
+    entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
+) -> Iterator[Suggestion]:
+    """Each outranks a second payment on the same evidence, as that would count the money twice."""
+    for customer, payments in known.by_hand.items():
+        for payment in payments:
+            if (payment.amount, payment.currency) != (entry.amount, entry.currency):
+                continue
+            clues = [_mention_clue(m) for m in mentions if m.invoice.customer == customer]
+            clues += payers.get(customer, [])
+            if clues or abs(payment.date - entry.date).days <= MANUAL_PAYMENT_DAYS:
+                reason = (
+                    f"payment {payment.id} of this amount was recorded by hand ({payment.date})"
+                )
+                clues.insert(0, Clue(45, reason))
+                yield _suggestion("link", clues, customer, Match(payment=payment.id))
+
+
+def _for_money_in(
+    entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
+) -> Iterator[Suggestion]:
+    mentioned = {mention.invoice.id: mention for mention in mentions}
+    same_amount = known.open_by_amount.get((entry.amount, entry.currency), [])
+    customers = {*payers, *(m.invoice.customer for m in mentions if m.strength > Strength.FAINT)}
+    owed = {name: _payable(entry, known.open_by_customer.get(name, [])) for name in customers}
+    named = _payable(entry, [m.invoice for m in mentions if m.strength > Strength.FAINT])
+    singles = _payable(entry, [mention.invoice for mention in mentions])
+    # An amount that many invoices share says nothing by itself.
+    singles += same_amount if len(same_amount) <= SUGGESTIONS_MAX else []
+    singles += [invoice for name in sorted(owed) for invoice in owed[name]]
+    groups = [[invoice] for invoice in singles] + ([named] if named else [])
+    groups += [group for name in sorted(owed) for group in _adding_up(owed[name], entry.amount)]
+    text = payer_text(entry)
+    for group in {frozenset(each.id for each in group): group for group in groups}.values():
+        customer = group[0].customer
+        clues = [_mention_clue(mentioned[each.id]) for each in group if each.id in mentioned]
+        if not clues and len(group) == 1 and text.has_digits_near(group[0].number):
+            clues.append(Clue(14, f"a number in the text is one slip from {group[0].number}"))
+        clues += [*payers.get(customer, []), *_amount_clues(entry, group)]
+        if len(clues) > 1 or group[0] in named or group[0] in same_amount or customer in payers:
+            match = Match(
+                invoices=[Share(invoice=each.number) for each in group], customer=customer
+            )
+            yield _suggestion("invoices", clues, customer, match, group)
+    for customer in sorted(customers):
+        if not owed[customer]:
+            clues = [_mention_clue(m) for m in mentions if m.invoice.customer == customer][:1]
+            clues += [*payers.get(customer, []), Clue(-10, f"{customer} has nothing open to pay")]
+            yield _suggestion("credit", clues, customer, Match(customer=customer))
+
+
+def _for_money_out(
+    connection: Connection, entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]]
+) -> Iterator[Suggestion]:
+    for original, shared in find_originals(connection, entry, certain(mentions)):
+        if original.payment and (shared or entry.is_reversal):
+            clues = [Clue(20, f"entry {original.id} brought this amount on {original.date}")]
+            clues += [Clue(25, f"both have {likeness}") for likeness in shared]
+            yield _suggestion("reversal", clues, None, Match(payment=original.payment))
+    for row in connection.execute(
+        "SELECT customer FROM customer_credits WHERE customer = ANY(%s::text[])"
+        " AND currency = %s AND holder = 'onerater' AND balance >= %s",
+        [text_array(payers), entry.currency, -entry.amount],
+    ):
+        clues = [*payers[row.customer], Clue(5, f"{row.customer} has that much credit")]
+        yield _suggestion("refund", clues, row.customer, Match(customer=row.customer))
+
+
+def _payable(entry: Any, invoices: list[Candidate]) -> list[Candidate]:
+    return [
+        invoice
+        for invoice in invoices
+        if invoice.issuer == "onerater" and invoice.currency == entry.currency and invoice.unpaid
+    ]
+
+
+def _adding_up(invoices: list[Candidate], amount: Decimal) -> list[list[Candidate]]:
+    """The oldest invoices if they add up to the amount, or else any few that do."""
+    for count, total in enumerate(accumulate(invoice.unpaid for invoice in invoices), 1):
+        if total == amount:
+            return [invoices[:count]]
+    smaller = [invoice for invoice in invoices if invoice.unpaid < amount]
+    for count in range(2, _COMBINED_MAX + 1):
+        for group in combinations(smaller, count):
+            if sum(invoice.unpaid for invoice in group) == amount:
+                return [list(group)]
+    return []
+
+
+def _mention_clue(mention: Mention) -> Clue:
+    weight, reason = _MENTIONS[mention.strength]
+    return Clue(weight, reason.format(mention.invoice.number))
+
+
+def _amount_clues(entry: Any, group: list[Candidate]) -> list[Clue]:
+    unpaid = sum(invoice.unpaid for invoice in group)
+    if unpaid == entry.amount:
+        many = f"the amount is the sum of {len(group)} open invoices"
+        return [Clue(30, "the amount is what is unpaid") if len(group) == 1 else Clue(28, many)]
+    if 0 < unpaid - entry.amount <= unpaid * _NEAR_SHARE:
+        return [
+            Clue(12, f"the amount is {format_money(unpaid - entry.amount, entry.currency)} short")
+        ]
+    return []
+
+
+def _suggestion(
+    kind: Kind,
+    clues: list[Clue],
+    customer: str | None,
+    match: Match,
+    invoices: Sequence[Candidate] = (),
+) -> Suggestion:
+    return Suggestion(
+        kind=kind,
+        score=sum(clue.weight for clue in clues),
+        reasons=[clue.reason for clue in clues],
+        customer=customer,
+        invoices=[
+            SuggestedInvoice(number=each.number, unpaid=format_money(each.unpaid, each.currency))
+            for each in invoices
+        ],
+        match=match,
+    )

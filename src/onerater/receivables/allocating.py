@@ -1,0 +1,157 @@
+"""Putting a payment on invoices. All of it goes somewhere: the rest is the customer's credit."""
+
+import datetime as dt
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Annotated, NamedTuple
+
+from pydantic import Field, field_validator
+
+from onerater.db.bulk import copy_rows
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import NotFoundError, RefusedError
+from onerater.inputs import Id, Input, Text
+from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.receivables.settling import (
+    ZERO,
+    Amount,
+    OpenItem,
+    at_most,
+    credit_of,
+    money_text,
+    open_item,
+    our_invoice,
+    start_of,
+)
+from onerater.subscriptions.customers import load_customer
+
+
+class Share(Input):
+    invoice: Text
+    amount: Amount | None = Field(
+        default=None, description="By default as much as the invoice can take."
+    )
+
+
+class Allocation(Input):
+    invoices: Annotated[list[Share], Field(max_length=1000)] = Field(
+        default=[], description="Numbers, or numbers with amounts; paid in this order."
+    )
+    customer: Id | None = Field(
+        default=None, description="Gets the rest as credit; by default the invoices' customer."
+    )
+
+    @field_validator("invoices", mode="before")
+    @classmethod
+    def _may_be_plain_numbers(cls, shares: object) -> object:
+        if not isinstance(shares, list):
+            return shares
+        return [{"invoice": share} if isinstance(share, str) else share for share in shares]
+
+
+class Payment(NamedTuple):
+    """A negative amount is a refund."""
+
+    id: int
+    date: dt.date
+    amount: Decimal
+    currency: str
+    source: str
+    note: str | None = None
+
+
+def draw_payment_ids(connection: Connection, count: int) -> list[int]:
+    query = "SELECT nextval('payments_id_seq') AS id FROM generate_series(1, %s)"
+    return [row.id for row in connection.execute(query, [count])]
+
+
+def store_payments(connection: Connection, engine: Engine, payments: Sequence[Payment]) -> None:
+    columns, now = ", ".join((*Payment._fields, "recorded_at")), engine.now()
+    copy_rows(connection, "payments", columns, [(*payment, now) for payment in payments])
+
+
+def load_payment(connection: Connection, payment_id: int) -> Payment:
+    row = connection.execute(
+        f"SELECT {', '.join(Payment._fields)} FROM payments WHERE id = %s", [payment_id]
+    ).fetchone()
+    if row is None:
+        raise NotFoundError(f"There is no payment {payment_id}.")
+    return Payment(*row)
+
+
+def add_payment(
+    connection: Connection, engine: Engine, payment: Payment, allocation: Allocation
+) -> Payment:
+    """Gives it an id, stores it and allocates it."""
+    payment = payment._replace(id=draw_payment_ids(connection, 1)[0])
+    store_payments(connection, engine, [payment])
+    allocate(connection, engine, payment, allocation)
+    return payment
+
+
+def allocate(
+    connection: Connection, engine: Engine, payment: Payment, allocation: Allocation
+) -> None:
+    if allocation.customer:
+        load_customer(connection, allocation.customer)
+    if payment.amount < 0:
+        post_entries(connection, engine, [_refund_entry(connection, payment, allocation)])
+        return
+    items: dict[int, OpenItem] = {}
+    fixed: dict[int, Decimal] = {}
+    for share in allocation.invoices:
+        invoice = our_invoice(connection, share.invoice, "mark it as paid out of band")
+        if invoice.currency != payment.currency:
+            raise RefusedError(
+                f"{invoice.number} is in {invoice.currency} and the money in {payment.currency}. "
+                f"Record a payment of what it is worth in {invoice.currency} instead."
+            )
+        if invoice.id in items:
+            raise RefusedError(f"{invoice.number} is named twice.")
+        item = items[invoice.id] = open_item(connection, invoice.id)
+        if share.amount:
+            what = f"unpaid on {item.number}"
+            fixed[item.id] = at_most(share.amount, item.unpaid, item.currency, what)
+    entries = payment_entries(payment, list(items.values()), fixed, allocation.customer)
+    post_entries(connection, engine, entries)
+
+
+def payment_entries(
+    payment: Payment, items: Sequence[OpenItem], fixed: dict[int, Decimal], customer: str | None
+) -> list[LedgerEntry]:
+    """Invoices in `fixed` get that amount, and the others what they can take, in order."""
+    at, entries = start_of(payment.date), []
+    rest = payment.amount - sum(fixed.values(), ZERO)
+    if rest < 0:
+        raise RefusedError(
+            f"The amounts add up to {money_text(-rest, payment.currency)} more than the payment."
+        )
+    for item in items:
+        if (amount := fixed.get(item.id)) is None:
+            amount = min(rest, item.unpaid)
+            rest -= amount
+        entries += item.settle("payment", amount, at, payment=payment.id)
+    if rest:
+        customers = {customer} if customer else {item.customer for item in items}
+        if len(customers) != 1:
+            raise RefusedError(
+                f"{money_text(rest, payment.currency)} is left over: name an invoice for it, "
+                "or the customer who gets it as credit."
+            )
+        owner = (customers.pop(), payment.currency)
+        entries.append(LedgerEntry(*owner, "payment", -rest, at, payment=payment.id))
+    return entries
+
+
+def _refund_entry(connection: Connection, refund: Payment, allocation: Allocation) -> LedgerEntry:
+    customer, currency = allocation.customer, refund.currency
+    if allocation.invoices or customer is None:
+        raise RefusedError(
+            "Money going out is a refund from a customer's credit, or takes back a payment: "
+            "name the customer or the payment, and no invoice."
+        )
+    credit = credit_of(connection, customer, currency)
+    amount = at_most(-refund.amount, credit, currency, f"in the {currency} credit of {customer}")
+    at = start_of(refund.date)
+    return LedgerEntry(customer, currency, "refund", amount, at, payment=refund.id)

@@ -1,0 +1,120 @@
+"""What payments, credit notes and write-offs share: the lock, and room on an invoice."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import RefusedError
+from onerater.invoicing.numbering import lock_series
+from onerater.invoicing.views import find_invoice
+from onerater.rating.money import format_money, parse_money
+from onerater.receivables.ledger import LedgerEntry, credit_balances
+
+ZERO = Decimal(0)
+
+Amount = Annotated[Decimal, Field(gt=0, max_digits=24, decimal_places=6)]
+RowId = Annotated[int, Field(ge=1, lt=2**63)]
+
+# The columns of `OpenItem`, from `invoices i`.
+OPEN_ITEM = """
+    i.id, i.number, i.customer, i.currency, i.amount_due AS due,
+    (SELECT coalesce(-sum(amount), 0) FROM ledger_entries
+     WHERE invoice = i.id AND kind = 'write_off') AS written_off
+"""
+
+
+@dataclass(slots=True)
+class OpenItem:
+    """What an invoice can still take. Settling updates it, so one run can settle it often."""
+
+    id: int
+    number: str
+    customer: str
+    currency: str
+    due: Decimal
+    written_off: Decimal
+
+    @property
+    def unpaid(self) -> Decimal:
+        return self.due + self.written_off
+
+    def settle(self, kind: str, amount: Decimal, at: datetime, **source: Any) -> list[LedgerEntry]:
+        """What is due goes first. Beyond that, the write-off turns out to have been too large."""
+        assert ZERO <= amount <= self.unpaid, "callers send the excess to the customer's credit"
+        recovered = max(amount - self.due, ZERO)
+        self.due -= amount - recovered
+        self.written_off -= recovered
+        owner, payment = (self.customer, self.currency), source.get("payment")
+        return [
+            LedgerEntry(*owner, "write_off", recovered, at, self.id, payment=payment),
+            LedgerEntry(*owner, kind, -amount, at, self.id, **source),
+        ]
+
+
+@contextmanager
+def ledger_transaction(engine: Engine) -> Iterator[Connection]:
+    """One at a time, and never beside the issuing of invoices, which spends credit."""
+    with engine.db.transaction() as connection:
+        lock_series(connection)
+        yield connection
+
+
+def our_invoice(connection: Connection, number: str, in_stripe: str) -> Any:
+    """`in_stripe` says what to do instead if the invoice is Stripe's."""
+    invoice = find_invoice(connection, number)
+    if invoice.issuer == "stripe":
+        raise RefusedError(
+            f"{invoice.number} is Stripe's: {in_stripe} in Stripe's dashboard, "
+            "and it will be recorded here."
+        )
+    if invoice.kind != "invoice":
+        raise RefusedError(f"{invoice.number} is a credit note; name an invoice.")
+    return invoice
+
+
+def open_item(connection: Connection, invoice_id: int) -> OpenItem:
+    [row] = connection.execute(f"SELECT {OPEN_ITEM} FROM invoices i WHERE id = %s", [invoice_id])
+    return OpenItem(*row)
+
+
+def credit_of(connection: Connection, customer: str, currency: str) -> Decimal:
+    return credit_balances(connection, [customer], lock=True).get((customer, currency), ZERO)
+
+
+def in_currency(amount: Decimal, currency: str) -> Decimal:
+    """Refuses an amount that is finer than the currency."""
+    return parse_money(f"{amount:f}", currency)
+
+
+def at_most(wanted: Decimal | None, available: Decimal, currency: str, what: str) -> Decimal:
+    """`wanted`, or by default all that is available. `what` reads like "due on INV-1"."""
+    if available <= 0:
+        raise RefusedError(f"Nothing is {what}.")
+    amount = available if wanted is None else in_currency(wanted, currency)
+    if amount > available:
+        raise RefusedError(f"Only {money_text(available, currency)} is {what}.")
+    return amount
+
+
+def money_text(amount: Decimal, currency: str) -> str:
+    return f"{format_money(amount, currency)} {currency}"
+
+
+def start_of(day: date) -> datetime:
+    """The books keep days in UTC."""
+    return datetime.combine(day, time(), UTC)
+
+
+def past_date(engine: Engine, day: date | None) -> date:
+    """Today by default. Tomorrow passes too, since it is today east of Greenwich."""
+    today = engine.now().date()
+    if day and (day - today).days > 1:
+        raise RefusedError(f"{day} is in the future; record it once it has happened.")
+    return day or today

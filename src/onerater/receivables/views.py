@@ -1,0 +1,195 @@
+"""Payments, ledger entries and customers' balances, as users see them."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import InvalidInputError
+from onerater.inputs import Input, Text
+from onerater.invoicing.views import Rater, find_invoice
+from onerater.paging import Page
+from onerater.rating.money import format_money
+from onerater.receivables.allocating import load_payment
+from onerater.receivables.reversing import IN_FORCE
+from onerater.subscriptions.customers import load_customer
+
+
+class AllocationView(BaseModel):
+    customer: str
+    invoice: str | None = Field(description="Null: the customer's credit.")
+    amount: str
+
+
+class PaymentView(BaseModel):
+    id: int
+    date: dt.date
+    amount: str = Field(description="Negative for a refund.")
+    currency: str
+    source: Literal["bank", "manual"]
+    status: Literal["allocated", "undone"]
+    note: str | None
+    bank_entry: int | None
+    allocations: list[AllocationView]
+
+
+class LedgerFilter(Input):
+    customer: Text | None = None
+    invoice: Text | None = None
+
+
+class LedgerEntryView(BaseModel):
+    id: int
+    kind: Literal["payment", "credit_note", "write_off", "refund", "credit_applied"]
+    amount: str = Field(description="Positive means that the customer owes more.")
+    currency: str
+    holder: Rater
+    customer: str
+    invoice: str | None = Field(description="Null: the customer's credit.")
+    credit_note: str | None
+    payment: int | None
+    reverses: int | None
+    effective_at: dt.datetime
+    actor: str
+    note: str | None
+
+
+class Balance(BaseModel):
+    currency: str
+    holder: Rater
+    due: str
+    credit: str
+
+
+def get_payment(engine: Engine, payment_id: int) -> PaymentView:
+    with engine.db.connection() as connection:
+        return view_payments(connection, [load_payment(connection, payment_id).id])[0]
+
+
+def list_payments(
+    engine: Engine, which: LedgerFilter | None = None, *, after: str | None = None, limit: int = 100
+) -> Page[PaymentView]:
+    """The latest recorded first."""
+    with engine.db.connection() as connection:
+        conditions, parameters = _conditions(connection, which)
+        chosen = f"AND id IN (SELECT payment FROM ledger_entries e WHERE true {conditions})"
+        rows = connection.execute(
+            f"SELECT id FROM payments WHERE id < %(after)s {conditions and chosen}"
+            " ORDER BY id DESC LIMIT %(limit)s + 1",
+            parameters | {"after": id_cursor(after), "limit": limit},
+        ).fetchall()
+        items = view_payments(connection, [row.id for row in rows[:limit]])
+    return Page[PaymentView](items=items, next=str(items[-1].id) if len(rows) > limit else None)
+
+
+def list_ledger(
+    engine: Engine, which: LedgerFilter | None = None, *, after: str | None = None, limit: int = 100
+) -> Page[LedgerEntryView]:
+    """Everything that changed what is owed after invoices were issued, the latest first."""
+    with engine.db.connection() as connection:
+        conditions, parameters = _conditions(connection, which)
+        rows = connection.execute(
+            f"""
+            SELECT id, kind, amount, currency, holder, customer, payment, reverses, effective_at,
+                   actor, note, (SELECT number FROM invoices WHERE id = e.invoice) AS invoice,
+                   (SELECT number FROM invoices WHERE id = e.credit_note) AS credit_note
+            FROM ledger_entries e WHERE id < %(after)s {conditions}
+            ORDER BY id DESC LIMIT %(limit)s + 1
+            """,
+            parameters | {"after": id_cursor(after), "limit": limit},
+        ).fetchall()
+    items = [
+        LedgerEntryView(**row._asdict() | {"amount": format_money(row.amount, row.currency)})
+        for row in rows[:limit]
+    ]
+    return Page[LedgerEntryView](items=items, next=str(items[-1].id) if len(rows) > limit else None)
+
+
+def customer_balances(engine: Engine, customer: str) -> list[Balance]:
+    with engine.db.connection() as connection:
+        load_customer(connection, customer)
+        rows = connection.execute(
+            """
+            SELECT currency, holder, sum(due) AS due, sum(credit) AS credit FROM (
+                SELECT currency, issuer AS holder, amount_due AS due, 0 AS credit
+                FROM invoices WHERE customer = %(id)s
+                UNION ALL
+                SELECT currency, holder, 0, balance FROM customer_credits WHERE customer = %(id)s) b
+            GROUP BY 1, 2 ORDER BY 1, 2
+            """,
+            {"id": customer},
+        )
+        return [
+            Balance(
+                currency=currency,
+                holder=holder,
+                due=format_money(due, currency),
+                credit=format_money(credit, currency),
+            )
+            for currency, holder, due, credit in rows
+        ]
+
+
+def view_payments(connection: Connection, ids: Sequence[int]) -> list[PaymentView]:
+    """In the order of `ids`."""
+    allocations = load_allocations(connection, ids)
+    rows = connection.execute(
+        """
+        SELECT p.*, (SELECT id FROM bank_entries b
+                     WHERE b.payment = p.id AND sign(b.amount) = sign(p.amount)) AS bank_entry
+        FROM unnest(%s::bigint[]) WITH ORDINALITY AS wanted (id, n) JOIN payments p USING (id)
+        ORDER BY n
+        """,
+        [list(ids)],
+    )
+    return [
+        PaymentView(
+            **row._asdict() | {"amount": format_money(row.amount, row.currency)},
+            status="allocated" if allocations[row.id] else "undone",
+            allocations=allocations[row.id],
+        )
+        for row in rows
+    ]
+
+
+def load_allocations(connection: Connection, ids: Sequence[int]) -> dict[int, list[AllocationView]]:
+    """Where each payment is now."""
+    allocations = defaultdict(list)
+    for row in connection.execute(
+        f"""
+        SELECT payment, customer, currency, amount,
+               (SELECT number FROM invoices WHERE id = e.invoice) AS number
+        FROM ledger_entries e
+        WHERE payment = ANY(%s::bigint[]) AND kind <> 'write_off' AND {IN_FORCE} ORDER BY id
+        """,
+        [list(ids)],
+    ):
+        amount = format_money(-row.amount, row.currency)
+        allocations[row.payment].append(
+            AllocationView(customer=row.customer, invoice=row.number, amount=amount)
+        )
+    return allocations
+
+
+def id_cursor(after: str | None) -> int:
+    """The id at which a page ended, or one past all ids."""
+    if after is None:
+        return 2**63 - 1
+    if not (after.isascii() and after.isdigit() and len(after) < 19):
+        raise InvalidInputError("`after` must be the `next` of the page before.")
+    return int(after)
+
+
+def _conditions(
+    connection: Connection, which: LedgerFilter | None
+) -> tuple[str, dict[str, object]]:
+    parameters: dict[str, object] = {}
+    if which and which.customer:
+        parameters["customer"] = which.customer
+    if which and which.invoice:
+        parameters["invoice"] = find_invoice(connection, which.invoice).id
+    return "".join(f" AND e.{name} = %({name})s" for name in parameters), parameters

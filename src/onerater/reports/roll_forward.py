@@ -1,0 +1,56 @@
+"""opening + invoiced - credited - paid + refunded - written off = closing."""
+
+from pydantic import BaseModel, Field
+
+from onerater.engine import Engine
+from onerater.invoicing.views import Rater
+from onerater.receivables.settling import start_of
+from onerater.reports.report import Between, Report, end_of, with_money
+
+
+class RollForwardRow(BaseModel):
+    currency: str
+    issuer: Rater | None
+    opening: str = Field(description="Due on invoices, less customers' credit.")
+    invoiced: str
+    credited: str
+    paid: str
+    refunded: str
+    written_off: str
+    closing: str
+
+
+# Applying credit adds up to zero, except where Stripe spends a balance that was given by hand.
+_ROLL_FORWARD = """
+    SELECT currency, issuer,
+        coalesce(sum(amount) FILTER (WHERE kind = 'opening'), 0) AS opening,
+        coalesce(sum(amount) FILTER (WHERE kind = 'invoice'), 0) AS invoiced,
+        coalesce(-sum(amount) FILTER (WHERE kind IN ('credit_note', 'credit_applied')), 0)
+            AS credited,
+        coalesce(-sum(amount) FILTER (WHERE kind = 'payment'), 0) AS paid,
+        coalesce(sum(amount) FILTER (WHERE kind = 'refund'), 0) AS refunded,
+        coalesce(-sum(amount) FILTER (WHERE kind = 'write_off'), 0) AS written_off,
+        sum(amount) AS closing
+    FROM (
+        SELECT currency, issuer,
+               CASE WHEN issued_at < %(start)s THEN 'opening' ELSE kind END AS kind, sum(total) AS amount
+        FROM invoices WHERE kind = 'invoice' AND issued_at < %(end)s GROUP BY 1, 2, 3
+        UNION ALL
+        SELECT currency, holder, CASE WHEN effective_at < %(start)s THEN 'opening' ELSE kind END,
+               sum(amount)
+        FROM ledger_entries WHERE effective_at < %(end)s GROUP BY 1, 2, 3) moves
+    GROUP BY currency, ROLLUP (issuer) ORDER BY currency, issuer
+"""
+
+
+def roll_forward(engine: Engine, between: Between) -> Report[RollForwardRow]:
+    first, last = between.days(engine)
+    with engine.db.connection() as connection:
+        rows = connection.execute(_ROLL_FORWARD, {"start": start_of(first), "end": end_of(last)})
+        views = [with_money(RollForwardRow, row._asdict()) for row in rows]
+    return Report[RollForwardRow](
+        first_day=first,
+        last_day=last,
+        rows=[view for view in views if view.issuer],
+        totals=[view for view in views if not view.issuer],
+    )

@@ -1,0 +1,59 @@
+"""Tax charged, by the buyer's country and the rate, on the day each document was issued."""
+
+from pydantic import BaseModel, Field
+
+from onerater.engine import Engine
+from onerater.invoicing.views import Rater
+from onerater.receivables.settling import start_of
+from onerater.reports.report import Between, Report, end_of, with_money
+
+
+class TaxRow(BaseModel):
+    currency: str
+    issuer: Rater | None
+    country: str | None
+    category: str | None
+    percent: str | None = Field(description="Null where Stripe's invoice has no single rate.")
+    documents: int
+    net: str
+    tax: str
+    gross: str
+
+
+# An imported invoice was declared by the system that issued it. What Stripe voids is taken out
+# on the day it was voided, so that a month once declared does not change.
+_TAX = """
+    WITH documents AS (
+        SELECT id, 1 AS sign FROM invoices
+        WHERE issued_at >= %(start)s AND issued_at < %(end)s
+          AND (series IS NOT NULL OR issuer = 'stripe')
+        UNION ALL
+        SELECT id, -1 FROM invoices i, LATERAL (
+            SELECT greatest(max(effective_at), i.issued_at) AS at FROM ledger_entries
+            WHERE kind = 'credit_note' AND (invoice = i.id OR credit_note = i.id)) voided
+        WHERE issuer = 'stripe' AND status = 'void'
+          AND voided.at >= %(start)s AND voided.at < %(end)s)
+    SELECT currency, issuer, country, category, trim_scale(percent)::text AS percent,
+           count(*) AS documents, sum(total - tax) AS net, sum(tax) AS tax, sum(total) AS gross
+    FROM (
+        SELECT i.currency, i.issuer, d.sign * i.total AS total, d.sign * i.tax AS tax,
+               coalesce(c.buyer, i.buyer) ->> 'country' AS country,
+               coalesce(i.tax_category, c.tax_category) AS category,
+               coalesce(i.tax_percent, c.tax_percent) AS percent
+        FROM documents d JOIN invoices i USING (id) LEFT JOIN invoices c ON c.id = i.credits) taxed
+    GROUP BY GROUPING SETS ((currency), (currency, issuer, country, category, percent))
+    ORDER BY currency, country, category, taxed.percent, issuer
+"""
+
+
+def tax_report(engine: Engine, between: Between) -> Report[TaxRow]:
+    first, last = between.days(engine)
+    with engine.db.connection() as connection:
+        rows = connection.execute(_TAX, {"start": start_of(first), "end": end_of(last)})
+        views = [with_money(TaxRow, row._asdict()) for row in rows]
+    return Report[TaxRow](
+        first_day=first,
+        last_day=last,
+        rows=[view for view in views if view.issuer],
+        totals=[view for view in views if not view.issuer],
+    )

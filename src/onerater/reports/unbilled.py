@@ -1,0 +1,159 @@
+"""Usage that had happened, but was on no invoice, at the end of a day; net of tax."""
+
+import datetime as dt
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from psycopg.rows import args_row
+from psycopg.types.json import Jsonb
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.invoicing.views import Rater
+from onerater.reports.report import AsOf, Report, end_of, with_money
+from onerater.subscriptions.calendar import usage_period_at
+from onerater.subscriptions.model import Subscription, load_subscriptions
+from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
+from onerater.usage.measuring import measure
+from onerater.usage.periods import UsagePeriod, close_periods_through
+from onerater.usage.so_far import unbilled_measurements
+from onerater.usage.watermark import latest_seq
+
+_BATCH_SIZE = 2_000
+_TOTALS_AGE_MAX = dt.timedelta(minutes=15)
+
+
+class UnbilledRow(BaseModel):
+    currency: str
+    customer: str | None = None
+    subscription: str | None = None
+    issuer: Rater | None = Field(default=None, description="Who holds the subscription today.")
+    amount: str | None = None
+    on_hold: str | None = Field(default=None, description="Why some usage has no price yet.")
+
+
+class UnbilledTotals(BaseModel):
+    priced_at: dt.datetime
+    totals: list[UnbilledRow]
+
+
+def unbilled_usage(engine: Engine, when: AsOf) -> Report[UnbilledRow]:
+    """Prices every subscription afresh, the largest first. A dashboard wants `unbilled_totals`."""
+    today = engine.now().date()
+    day = min(when.as_of or today, today)
+    found = sorted(_amounts(engine, end_of(day)), key=lambda pair: (pair[0].currency, -pair[1]))
+    sums: dict[str, Decimal] = defaultdict(Decimal)
+    for subscription, amount in found:
+        sums[subscription.currency] += amount
+    return Report[UnbilledRow](
+        last_day=day,
+        rows=[] if when.totals_only else [_row(*pair) for pair in found],
+        totals=[with_money(UnbilledRow, {"currency": c, "amount": a}) for c, a in sums.items()],
+    )
+
+
+def unbilled_totals(engine: Engine) -> UnbilledTotals | None:
+    """As last stored by `refresh_unbilled_totals`, if it has ever run."""
+    with engine.db.connection() as connection:
+        row = connection.execute("SELECT priced_at, totals FROM unbilled_totals").fetchone()
+    return UnbilledTotals(**row._asdict()) if row else None
+
+
+def refresh_unbilled_totals(engine: Engine, age_max: dt.timedelta = _TOTALS_AGE_MAX) -> None:
+    """Does nothing while the stored totals are younger than `age_max`."""
+    now, stored = engine.now(), unbilled_totals(engine)
+    if stored and now - stored.priced_at < age_max:
+        return
+    totals = unbilled_usage(engine, AsOf(totals_only=True)).totals
+    with engine.db.connection() as connection:
+        connection.execute(
+            "INSERT INTO unbilled_totals VALUES (true, %s, %s) ON CONFLICT (is_only_row)"
+            " DO UPDATE SET priced_at = excluded.priced_at, totals = excluded.totals",
+            [now, Jsonb([total.model_dump() for total in totals])],
+        )
+
+
+def _row(subscription: Subscription, amount: Decimal) -> UnbilledRow:
+    fields = {
+        "currency": subscription.currency,
+        "customer": subscription.customer,
+        "subscription": subscription.id,
+        "issuer": "stripe" if subscription.stripe_sub_id else "onerater",
+        "amount": amount,
+        "on_hold": subscription.rating_hold,
+    }
+    return with_money(UnbilledRow, fields)
+
+
+def _amounts(engine: Engine, end: dt.datetime) -> Iterator[tuple[Subscription, Decimal]]:
+    now, after = engine.now(), ""
+    while True:
+        with engine.db.transaction() as connection:
+            # One snapshot, so that a sweep committing meanwhile is seen whole or not at all.
+            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            rows = connection.execute(
+                "SELECT id FROM subscriptions WHERE id > %s ORDER BY id LIMIT %s",
+                [after, _BATCH_SIZE],
+            ).fetchall()
+            if not rows:
+                return
+            subscriptions = load_subscriptions(connection, (row.id for row in rows))
+            measurements = unbilled_measurements(connection, subscriptions, now)
+            if end <= now:
+                measurements = [each for each in measurements if each.period_end <= end]
+                measurements += _invoiced_since(connection, subscriptions, end)
+                measurements += _running_at(connection, [row.id for row in rows], end)
+        amounts: dict[str, Decimal] = defaultdict(Decimal)
+        for measurement in measurements:
+            amounts[measurement.subscription] += measurement.line_amount
+        yield from ((s, amounts[s.id]) for s in subscriptions if amounts[s.id] or s.rating_hold)
+        after = rows[-1].id
+
+
+def _invoiced_since(
+    connection: Connection, subscriptions: Sequence[Subscription], end: dt.datetime
+) -> list[Measurement]:
+    return (
+        connection.cursor(row_factory=args_row(Measurement))
+        .execute(
+            f"""
+            SELECT {MEASUREMENT_COLUMNS} FROM measurements m
+            WHERE subscription = ANY(%(ids)s::text[]) AND period_end <= %(end)s
+              AND (SELECT issued_at FROM invoices WHERE id = m.invoiced_on) >= %(end)s
+              AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
+            """,
+            {"ids": text_array(s.id for s in subscriptions), "end": end},
+        )
+        .fetchall()
+    )
+
+
+def _running_at(connection: Connection, ids: list[str], end: dt.datetime) -> list[Measurement]:
+    """The periods that were running then, priced as if they had been cut short there."""
+    book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
+    periods = (
+        connection.cursor(row_factory=args_row(UsagePeriod))
+        .execute(
+            "SELECT subscription, period_start, %(end)s, full_seconds, is_trial FROM usage_periods"
+            " WHERE subscription = ANY(%(ids)s::text[])"
+            " AND period_start < %(end)s AND period_end > %(end)s",
+            {"ids": text_array(ids), "end": end},
+        )
+        .fetchall()
+    )
+    watermark = latest_seq(connection)
+    for subscription in subscriptions:
+        subscription.usage_watermark = watermark
+        if subscription.usage_closed_through < end:
+            last = usage_period_at(subscription, book, end).end
+            for period in close_periods_through(subscription, book, last):
+                if period.start < end < period.end:
+                    periods.append(replace(period, end=end))
+    cut = {(period.subscription, period.start) for period in periods}
+    rated = measure(connection, book, subscriptions, periods, watermark, end).measurements
+    return [m for m in rated if (m.subscription, m.period_start) in cut and m.period_end == end]
