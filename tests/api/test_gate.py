@@ -25,6 +25,11 @@ def assert_problem(reply, status, words):
     assert words in reply.json()["detail"]
 
 
+def scrape(api):
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+
 def test_nothing_under_v1_is_open(api):
     others = [("get", "/v1/unknown"), ("get", "/%76%31/customers"), ("get", "/metrics")]
     for method, path in [*operations(api), *others]:
@@ -102,10 +107,30 @@ def test_metrics_show_traffic_and_the_state_of_the_books(api, books, engine):
     run_job(engine, Job("idle", lambda engine: None, 60))
     with engine.db.transaction() as connection:
         open_findings(connection, engine.now(), [Finding("kind", "subject", "cause", "remedy")])
-    families = text_string_to_metric_families(api.get("/metrics").text)
-    values = {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+    values = scrape(api)
     assert values["onerater_open_findings",] == values["onerater_parked_events",] == 1
     assert values["onerater_events_total", "parked"] == 1
     assert values["onerater_http_request_seconds_count", "/v1/events", "200"] == 1
     assert values["onerater_sweep_lag_seconds",] == 60
     assert values["onerater_worker_pulse_timestamp_seconds",] == engine.now().timestamp()
+
+
+def test_a_draft_waits_for_usage_until_stripe_has_answered(api, books):
+    books.move_to("2026-04-01T00:10:00Z")
+    for change, seconds in [
+        (
+            "INSERT INTO stripe_invoices (id, stripe_customer, purpose, status, created_at,"
+            " period_end, currency, wants_usage) VALUES"
+            " ('in_1', 'cus_1', 'renewal', 'draft', '2026-04-01', '2026-04-01', 'EUR', true)",
+            600,
+        ),
+        ("UPDATE stripe_invoices SET wants_usage = false", 0),
+        (
+            "INSERT INTO hand_overs (id, subscription, stripe_invoice, state, created_at)"
+            " VALUES (gen_random_uuid(), 's', 'in_1', 'sent', '2026-04-01')",
+            600,
+        ),
+        ("UPDATE hand_overs SET state = 'answered'", 0),
+    ]:
+        books.sql(change)
+        assert scrape(api)["onerater_oldest_waiting_draft_seconds",] == seconds

@@ -17,6 +17,14 @@ _GAUGES = (
         "Findings that need a person.",
         "SELECT count(*) FROM findings WHERE cleared_at IS NULL AND dismissed_at IS NULL",
     ),
+    (
+        "oldest_waiting_draft_seconds",
+        "The age of the oldest Stripe draft that still waits for its usage.",
+        "SELECT greatest(0, extract(epoch FROM %(now)s - min(created_at))) FROM ("
+        " SELECT created_at FROM stripe_invoices WHERE wants_usage AND status = 'draft' UNION ALL"
+        " SELECT i.created_at FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice"
+        " WHERE h.state IN ('ready', 'sent') AND i.status = 'draft') waiting",
+    ),
     ("parked_events", "Events that no subscription takes.", "SELECT count(*) FROM parked_events"),
     (
         "inbox_events",
