@@ -2,10 +2,13 @@ import io
 
 import pytest
 
+from onerater.audit.run import audit
+from onerater.bank.importing import import_statement
 from onerater.errors import RefusedError
 from onerater.imports.invoices import import_invoices
 from onerater.invoicing.numbering import NewSeries, start_series
 from onerater.invoicing.pdfs import invoice_pdf
+from tests.bank.readers.files import booking, camt, statement, transaction
 
 HEADER = "number,customer,currency,total,tax,amount_due,issue_date,due_date,reference"
 OLD = "2026-17,acme,eur,119.00,19.00,50.00,2026-03-01,2026-03-15,rf18 5390 0754 7034"
@@ -75,3 +78,14 @@ def test_a_bad_row_is_refused_with_its_cause(books, run, row, cause):
     [refused] = run(row).rejected
     assert cause in refused.reason
     assert books.invoices() == []
+
+
+@pytest.mark.parametrize("text", ["RF18 5390 0754 7034", "Invoice 2026-17"])
+def test_a_transfer_pays_an_old_invoice_and_the_books_add_up(books, run, text):
+    run(OLD)
+    books.move_to("2026-05-10")
+    import_statement(books.engine, camt(statement(booking("50.00", transaction(text=text)))))
+    assert [invoice.status for invoice in books.invoices()] == ["paid"]
+    assert run(OLD).unchanged == 1
+    books.sweep()
+    assert audit(books.engine).violations == []

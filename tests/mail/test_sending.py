@@ -20,6 +20,7 @@ from onerater.mail.sending import (
     send_due_mail,
     send_invoice,
 )
+from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.subscriptions.customers import update_customer
 from tests.books import SELLER, Books, plan
@@ -82,6 +83,14 @@ def test_an_invoice_swept_before_the_first_pass_is_mailed_once_with_its_pdf(on, 
     [attachment] = message.iter_attachments()
     assert attachment.get_content() == invoice_pdf(on.engine, FIRST)
     assert [mail.state for mail in mail_history(on.engine, FIRST)] == ["sent"]
+
+
+def test_a_credit_note_is_mailed_and_ends_the_reminders(on, postbox):
+    on.sweep()
+    work(on)
+    issue_credit_note(on.engine, FIRST, NewCreditNote())
+    assert work(on, "2026-04-02", "2026-06-01") == [1, 0]
+    assert "Credit note CN-000001 for 10.00 EUR" in postbox.messages[1].get_body().get_content()
 
 
 def test_the_backlog_and_its_reminders_wait_to_be_asked_for(off, on, postbox):

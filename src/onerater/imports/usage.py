@@ -140,15 +140,13 @@ class _CsvReader:
     def event(self, row: Row) -> dict[str, object]:
         line, texts = row
         cells.check_ids(row, ("id", "customer"))
-        meter, value = cells.catalog_name(texts["meter"], self._meters), texts["value"]
+        meter = cells.catalog_name(texts["meter"], self._meters)
         return {
             "id": texts["id"],
             "customer": texts["customer"],
             "meter": meter,
             "time": self._time(texts["time"], line),
-            "value": self._numbers.read(value, line)
-            if self._is_numeric(meter, value)
-            else value or None,
+            "value": self._value(meter, texts["value"], line),
             "subscription": texts["subscription"] or None,
         }
 
@@ -156,6 +154,12 @@ class _CsvReader:
         if not text or _UTC_TIME.fullmatch(text):
             return text or None
         return Decimal(text) if _UNIX_TIME.fullmatch(text) else self._dates.read(text, line)
+
+    def _value(self, meter: str, text: str, line: int) -> object:
+        if not self._is_numeric(meter, text):
+            return text or None
+        # Most values are small whole numbers, which ingestion takes far faster as int.
+        return int(text) if len(text) < 16 and text.isdecimal() else self._numbers.read(text, line)
 
     def _is_numeric(self, meter: str, text: str) -> bool:
         if meter in self._meters:
