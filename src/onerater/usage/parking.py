@@ -84,12 +84,16 @@ def _gaps_in_cover(
 ) -> list[dict[str, object]]:
     """The times at which the subscription may hold events that it will never bill."""
     plans = [term.plan for term in subscription.terms if term.plan]
-    gaps: list[tuple[str, object, object]] = []
+    priced = meters_ever_priced(subscription, book)
+    # Events may have been taken for a scheduled plan that was then called off.
+    gaps: list[tuple[str, object, object]] = [
+        (meter, subscription.started_at, None) for meter in book.meters if meter not in priced
+    ]
     if subscription.ends_at:
-        gaps += [(meter, subscription.ends_at, None) for meter in book.meters]
+        gaps += [(meter, subscription.ends_at, None) for meter in priced]
     if doubtful := [
         meter
-        for meter in meters_ever_priced(subscription, book)
+        for meter in priced
         if not all(meter in book.meters_always_priced[plan] for plan in plans)
     ]:
         gaps += [
