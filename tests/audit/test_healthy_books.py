@@ -5,10 +5,14 @@ import pytest
 
 from onerater.audit.report import last_audit
 from onerater.audit.run import audit, audit_daily
+from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.holds import hold_subscription
+from onerater.changes.prices import PriceAgreement, negotiate_price
+from onerater.changes.terms import TermsChange, change_terms
 from onerater.explain import explain_invoice
 from onerater.usage.corrections import void_events
 from tests.audit.histories import RandomHistory, two_months
+from tests.books import plan
 
 
 def causes(report):
@@ -94,3 +98,27 @@ def test_the_worker_audits_once_a_day(books):
         audit_daily(books.engine)
         days.append(last_audit(books.engine).ran_at.day)
     assert days == [1, 1, 2]
+
+
+def test_usage_for_a_plan_that_was_called_off_is_parked_not_lost(books):
+    books.catalog(plan(envelopes="0.01"), plan("large", calls="1"))
+    books.subscribe()
+    books.sweep()
+    change_terms(books.engine, "acme-team", TermsChange(plan="large", when="period_end"))
+    books.move_to("2026-05-01")
+    assert books.use(None, "2026-05-01", "calls").accepted
+    change_terms(books.engine, "acme-team", TermsChange(plan="team"))
+    books.sweep("2026-06-01")
+    report = audit(books.engine)
+    assert (causes(report), report.events.parked) == ([], 1)
+
+
+def test_later_prices_do_not_unsettle_a_credit_for_months_billed_elsewhere(books):
+    books.catalog()
+    books.subscribe(billed_through="2026-08-01")
+    cancel_subscription(books.engine, "acme-team", Cancellation(when="now", credit_unused=True))
+    books.move_to("2026-04-20")
+    books.catalog(plan(seat_price="20.00", envelopes="0.01"))
+    negotiate_price(books.engine, "acme", PriceAgreement(plan="team", seat_price="5.00"))
+    assert books.totals() == ["-40.00"]
+    assert causes(audit(books.engine)) == []

@@ -51,4 +51,20 @@ _ROLL_FORWARD = Check(
     "but what is due less their credit is {closing}.",
 )
 
-LEDGER_CHECKS = (_AMOUNT_DUE, _CREDIT, _ROLL_FORWARD)
+_PAYMENTS = Check(
+    "payment_overspent",
+    """
+    SELECT e.payment::text AS subject, e.customer, e.currency, NULL::text AS subscription,
+           abs(e.allocated - coalesce(p.amount, 0)) AS amount, e.allocated,
+           coalesce(p.amount, 0) AS paid
+    FROM (SELECT payment, min(customer) AS customer, min(currency) AS currency,
+                 -sum(amount) AS allocated
+          FROM ledger_entries WHERE payment IS NOT NULL AND kind IN ('payment', 'refund')
+          GROUP BY 1) e
+    LEFT JOIN payments p ON p.id = e.payment
+    WHERE e.allocated NOT BETWEEN least(p.amount, 0) AND greatest(p.amount, 0)
+    """,
+    "Payment {subject} was for {paid} {currency}, but the ledger uses {allocated} of it.",
+)
+
+LEDGER_CHECKS = (_AMOUNT_DUE, _CREDIT, _PAYMENTS, _ROLL_FORWARD)

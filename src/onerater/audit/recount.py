@@ -5,6 +5,7 @@ carried from one to the next, so the two ways share no mistake.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -105,7 +106,10 @@ class Recount(NamedTuple):
 
 
 class Recounts:
-    """At each subscription's own watermark, or for one subscription at any watermark."""
+    """At each subscription's own watermark, or for one subscription at any watermark.
+
+    `twin` is a second connection in the same snapshot, which takes half of the work.
+    """
 
     def __init__(
         self,
@@ -113,6 +117,7 @@ class Recounts:
         book: PriceBook,
         only: str | None = None,
         watermark: int | None = None,
+        twin: Connection | None = None,
     ) -> None:
         parameters = {
             "only": only,
@@ -120,10 +125,13 @@ class Recounts:
             "unique": [name for name, m in book.meters.items() if m.aggregation == "unique"],
             "levels": [name for name, meter in book.meters.items() if meter.is_level],
         }
-        self._parts = [
-            BySubscription(stream(connection, query, parameters))
-            for query in (_TOTALS, _DISTINCT, _LEVELS)
-        ]
+
+        def start(on: Connection, query: str) -> BySubscription:
+            return BySubscription(stream(on, query, parameters))
+
+        connections = (connection, twin or connection, twin or connection)
+        with ThreadPoolExecutor(2 if twin else 1) as pool:
+            self._parts = list(pool.map(start, connections, (_TOTALS, _DISTINCT, _LEVELS)))
 
     def take(self, subscription: str) -> Recount:
         return Recount(

@@ -3,8 +3,11 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
+
+from psycopg.sql import SQL
 
 from onerater.audit.documents import DOCUMENT_CHECKS
 from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
@@ -53,12 +56,11 @@ def audit(engine: Engine) -> AuditReport:
     now = engine.now()
     refresh_findings(engine)
     events: Counter[str] = Counter()
-    with engine.db.transaction() as connection:
-        connection.execute(_SNAPSHOT)
+    with _snapshot(engine) as (connection, twin):
         [checked] = connection.execute(_CHECKED, [now])
         [unattached] = connection.execute(UNATTACHED_COUNTS)
         events.update(unattached._asdict())
-        found = _by_kind(_violations(connection, events), AUDIT_PREFIX)
+        found = _by_kind(_violations(connection, twin, events), AUDIT_PREFIX)
     is_compared, stripe_error = False, None
     if engine.settings.stripe_api_key:
         try:
@@ -99,12 +101,25 @@ def audit_daily(engine: Engine) -> None:
         audit(engine)
 
 
-def _violations(connection: Connection, events: Counter[str]) -> Iterator[Finding]:
+@contextmanager
+def _snapshot(engine: Engine) -> Iterator[tuple[Connection, Connection]]:
+    """Two connections that see the books at the same instant."""
+    with engine.db.transaction() as connection, engine.db.transaction() as twin:
+        connection.execute(_SNAPSHOT)
+        twin.execute(_SNAPSHOT)
+        [(name,)] = connection.execute("SELECT pg_export_snapshot()")
+        twin.execute(SQL("SET TRANSACTION SNAPSHOT {}").format(name))
+        yield connection, twin
+
+
+def _violations(
+    connection: Connection, twin: Connection, events: Counter[str]
+) -> Iterator[Finding]:
     book = load_price_book(connection)
     seat_lines, periods, measurements = (
         BySubscription(stream(connection, query)) for query in (SEAT_LINES, PERIODS, MEASUREMENTS)
     )
-    recounts = Recounts(connection, book)
+    recounts = Recounts(connection, book, twin=twin)
     for history in read_histories(connection):
         name = history.subscription.id
         yield from check_ownership(history)

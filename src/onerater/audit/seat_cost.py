@@ -1,9 +1,11 @@
 """What seats cost over a stretch of time, worked out afresh from the catalog."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
 from typing import Any, NamedTuple
 
 from onerater.audit.history import History
@@ -32,21 +34,26 @@ def total_cost(shares: list[Share], seats: Decimal | int, currency: str) -> Deci
     return round_money(sum((Fraction(s.cost(seats)) for s in shares), Fraction(0)), currency)
 
 
-def shares_of_line(history: History, book: PriceBook, line: Any) -> list[Share]:
-    """Empty if the subscription was never on the line's plan."""
+def shares_of_line(history: History, book: PriceBook, line: Any, catalog: int) -> list[Share]:
+    """`catalog` is the latest version at issue. Empty if the line's plan was never in force."""
     span, currency = Period(line.period_start, line.period_end), history.subscription.currency
+    readings = [history]
+    if line.kind == "adjustment" and history.negotiated:
+        # A price may be agreed later for time that only a proration of ours has touched.
+        agreed = [own for own in history.negotiated if own.id <= (line.negotiated_price or 0)]
+        readings.insert(0, replace(history, negotiated=agreed))
     shares: list[Share] = []
     # A line does not say which term it is for, and a plan may have been taken up more than once.
-    for term in reversed(history.terms):
+    for term, reading in product(reversed(history.terms), readings):
         if term.plan == line.plan and term.starts_at <= span.start:
-            shares = list(shares_of(history, book, term, span, line.catalog_version))
+            shares = list(shares_of(reading, book, term, span, catalog))
             if total_cost(shares, line.quantity, currency) == line.amount:
                 break
     return shares
 
 
 def shares_of(
-    history: History, book: PriceBook, term: Any, span: Period, version: int | None = None
+    history: History, book: PriceBook, term: Any, span: Period, catalog: int
 ) -> Iterator[Share]:
     zone, start = history.subscription.timezone, span.start
     while start < span.end:
@@ -59,21 +66,16 @@ def shares_of(
         if ruling is not term:
             period = period_at(ruling.anchor, book.plan(ruling.plan).months, zone, start)
         used = Period(start, min(span.end, period.end))
-        yield Share(used, whole, _seat_price(history, book, term.plan, period.start, version))
+        yield Share(used, whole, _seat_price(history, book, term.plan, period.start, catalog))
         start = used.end
 
 
 def _seat_price(
-    history: History, book: PriceBook, plan: str, period_start: datetime, version: int | None
+    history: History, book: PriceBook, plan: str, period_start: datetime, catalog: int
 ) -> Decimal | None:
     own = history.negotiated_at(plan, None, period_start)
     if own and own.seat_price is not None:
         return Decimal(own.seat_price)
-    in_force = book.plan_at(plan, period_start)
-    if in_force.effective_from == period_start:
-        # A catalog applied at the very instant may have come just after the sweep.
-        history_of_plan = book.plan_versions[plan]
-        older = [v for v in history_of_plan if v.effective_from < period_start][-1:]
-        at_once = [v for v in history_of_plan if v.effective_from == period_start]
-        in_force = next((v for v in older + at_once if v.number == version), in_force)
-    return in_force.plan.seat_price
+    first, *later = book.plan_versions[plan]
+    known = [v for v in later if v.number <= catalog and v.effective_from <= period_start]
+    return (known[-1] if known else first).plan.seat_price

@@ -20,7 +20,7 @@ from onerater.rating.periods import Period, format_time
 # Seat lines and their prorations. A credit note that a person raised is a gift, not a proration.
 SEAT_LINES = """
     SELECT l.subscription, l.kind, l.plan, l.quantity, l.amount, l.period_start, l.period_end,
-           l.catalog_version, l.position, i.number
+           l.negotiated_price, l.position, i.number, coalesce(i.catalog_version, 0) AS catalog
     FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
     WHERE l.rater = 'onerater' AND l.subscription IS NOT NULL AND l.period_start < l.period_end
       AND (l.kind = 'subscription' OR (l.kind = 'adjustment' AND l.plan IS NOT NULL
@@ -37,7 +37,8 @@ def check_seats(history: History, book: PriceBook, lines: list[Any]) -> Iterator
     if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
         return
     for line in lines:
-        right = total_cost(shares_of_line(history, book, line), line.quantity, s.currency)
+        shares = shares_of_line(history, book, line, line.catalog)
+        right = total_cost(shares, line.quantity, s.currency)
         if excess := line.amount - right:
             yield history.finding(
                 "seat_price",
@@ -105,12 +106,13 @@ def _miscounted(
 ) -> Iterator[Finding]:
     s = history.subscription
     term = next((t for t in reversed(history.terms) if t.plan == plan), None)
-    versions = book.plan_versions.get(plan, [])
-    unpriced = next((v.number for v in versions if v.plan.seat_price is None), None)
-    shares = list(shares_of(history, book, term, time, unpriced)) if term else []
-    # A plan without a seat price gives no line.
-    if shares and all(share.price is None for share in shares):
-        return
+    # A catalog applied at the very instant may have come just after the sweep.
+    earlier = [v.number for v in book.versions.values() if v.effective_from < time.start]
+    for catalog in (max(earlier, default=1), book.version):
+        shares = list(shares_of(history, book, term, time, catalog)) if term else []
+        # A plan without a seat price gives no line.
+        if shares and all(share.price is None for share in shares):
+            return
     amount = total_cost(shares, excess, s.currency)
     numbers = [x.number for x in lines if x.period_start < time.end and time.start < x.period_end]
     seats = f"{format_quantity(Decimal(abs(excess)))} of its {plan} seats {span(*time)}"

@@ -13,7 +13,7 @@ from onerater.rating.money import EXACT, format_quantity, round_money
 def explain_our_seats(setting: Setting, line: Any) -> Working:
     history, currency = setting.history, setting.invoice.currency
     assert history is not None, "a line for seats names its subscription"
-    shares = shares_of_line(history, setting.book, line)
+    shares = shares_of_line(history, setting.book, line, setting.invoice.catalog_version or 0)
     working = Working(
         _why_ours(setting, line),
         total_cost(shares, line.quantity, currency),

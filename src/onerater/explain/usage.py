@@ -36,6 +36,11 @@ _EARLIER = """
       AND m.meter = %(meter)s AND m.part < %(original_part)s AND m.replaces IS NULL
     ORDER BY m.part
 """
+_HAND_OVERS = """
+    SELECT h.sent_at, h.closed_at, l.outcome
+    FROM hand_over_lines l JOIN hand_overs h ON h.id = l.hand_over
+    WHERE l.measurement = %s ORDER BY h.created_at, l.outcome <> 'freed'
+"""
 _EVENT_COUNTS = f"""
     SELECT count(*) FILTER (WHERE role = 'counted') AS events,
            count(*) FILTER (WHERE role = 'counted' AND is_new) AS new_events,
@@ -85,7 +90,14 @@ def _why_ours(setting: Setting) -> str:
 
 
 def _timeline(setting: Setting, measurement: Any) -> list[Moment]:
-    return [Moment(at=measurement.rated_at, text="Rated")]
+    timeline = [Moment(at=measurement.rated_at, text="Rated")]
+    for hand_over in setting.connection.execute(_HAND_OVERS, [measurement.id]).fetchall():
+        if hand_over.sent_at:
+            timeline.append(Moment(at=hand_over.sent_at, text="Handed over to Stripe"))
+        if hand_over.outcome == "freed" and hand_over.closed_at:
+            text = "Not on that invoice of Stripe's, so kept for the next"
+            timeline.append(Moment(at=hand_over.closed_at, text=text))
+    return timeline
 
 
 def _count_again(setting: Setting, measurement: Any) -> tuple[Decimal, Usage]:
