@@ -132,6 +132,14 @@ def test_a_payment_recorded_by_hand_is_linked_and_not_counted_twice(books):
     assert (state(books), credit(books)) == (PAID, "0.00")
 
 
+def test_the_reversal_of_a_payment_recorded_by_hand_is_not_passed_over(books):
+    pay(books, "100", ONE, date="2026-05-08")
+    assert receive(books, transfer("100", ONE), reversal("100", ONE)).unmatched == 2
+    for entry in (1, 2):
+        match_entry(books.engine, entry, best(books, entry).match)
+    assert state(books) == OPEN
+
+
 def test_a_refund_is_linked_or_recorded_from_its_entry(books):
     receive(books, transfer("130", ONE))
     record_refund(books.engine, NewRefund(customer="acme", amount="10"))

@@ -68,6 +68,11 @@ def test_ageing_is_as_of_the_end_of_any_day(two_months, day, expected):
     assert {name: value for name, value in list(row)[3:] if value != "0.00"} == expected
 
 
+def test_ageing_cut_short_keeps_the_largest_and_every_total(two_months):
+    report = ageing(two_months.engine, AsOf(), rows_max=1)
+    assert [row.total for row in report.rows + report.totals] == ["1080", "47.00", "1080"]
+
+
 def test_nothing_is_owed_before_the_first_invoice(two_months):
     assert ageing(two_months.engine, AsOf(as_of="2026-03-31")).totals == []
 

@@ -168,7 +168,8 @@ def _certain_original(candidates: list[tuple[Any, list[str]]]) -> Any:
         return None
     best, shared = candidates[0]
     rivals = [row for row, likeness in candidates[1:] if likeness == shared]
-    # Between twins that paid the same invoice it makes no difference which one is taken back.
-    if best.state == "suspected_repeat" or (rivals and not best.same_invoice):
+    # One that waits with a note may be on the books already, under another entry or by hand.
+    if best.payment is None and best.note:
         return None
-    return best
+    # Between twins that paid the same invoice it makes no difference which one is taken back.
+    return None if rivals and not best.same_invoice else best

@@ -90,7 +90,7 @@ def find_originals(
     rows = connection.execute(
         """
         SELECT * FROM (
-            SELECT b.id, b.date, b.payment, b.state,
+            SELECT b.id, b.date, b.payment, b.note,
                 b.end_to_end_id <> '' AND b.end_to_end_id = %(end_to_end_id)s AS same_id,
                 b.bank_reference = %(bank_reference)s
                     AND length(ltrim(b.bank_reference, '0')) > 5 AS same_reference,

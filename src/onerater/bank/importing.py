@@ -11,6 +11,7 @@ from onerater.bank.automatic import match_entries
 from onerater.bank.balances import check_balances
 from onerater.bank.mappings import save_mapping, saved_mapping
 from onerater.bank.readers import CsvMapping, MappingNeededError, Statement, read_statements
+from onerater.bank.readers.recognise import is_csv
 from onerater.bank.storing import store_entries
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -47,6 +48,7 @@ def import_statement(
     dry_run: bool = False,
 ) -> ImportResult:
     """All of the file or none. For CSV, `mapping` is saved; `account` picks one that was."""
+    mapping = mapping if is_csv(data) else None
     try:
         statements = read_statements(data, mapping)
     except MappingNeededError:
@@ -54,7 +56,7 @@ def import_statement(
             mapping = saved_mapping(connection, data, account)
         statements = read_statements(data, mapping)
     with ledger_transaction(engine) as connection, connection.transaction(force_rollback=dry_run):
-        if mapping and any(statement.format == "csv" for statement in statements):
+        if mapping:
             save_mapping(connection, data, mapping)
         result = _import(connection, engine, statements)
         record_activity(connection, engine, "statement imported", "bank", **result.model_dump())

@@ -8,6 +8,7 @@ from psycopg.types.json import Jsonb
 from onerater.activity import record_activity
 from onerater.bank.readers import CsvMapping, MappingNeededError, preview_csv
 from onerater.bank.readers.csv_layout import find_layout
+from onerater.bank.readers.recognise import is_csv
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, NotFoundError
@@ -33,6 +34,18 @@ def suggest_mapping(data: bytes, given: Mapping[str, Any]) -> CsvMapping:
     """What the file suggests, with `given` filling in or overruling it."""
     suggested = preview_csv(data, given.get("encoding", "utf-8")).suggested
     return parse_input(CsvMapping, suggested | dict(given))
+
+
+def new_mapping(
+    engine: Engine, data: bytes, account: str, changes: Mapping[str, Any]
+) -> CsvMapping | None:
+    """The account's with `changes`, or a first one. None if the file needs no new mapping."""
+    saved = next((each for each in list_mappings(engine) if each.account == account), None)
+    if not is_csv(data) or (saved and not changes):
+        return None
+    if saved:
+        return parse_input(CsvMapping, dict(saved) | dict(changes))
+    return suggest_mapping(data, {**changes, "account": account})
 
 
 def save_mapping(connection: Connection, data: bytes, mapping: CsvMapping) -> None:

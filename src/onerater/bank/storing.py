@@ -45,15 +45,14 @@ def store_entries(connection: Connection, statements: Sequence[Statement], now: 
     rows: list[tuple[object, ...]] = []
     superseded, known = [], 0
     for identity, (statement, entry) in incoming.items():
-        if (earlier := repeats.get(identity)) is None:
-            twin = _suspect(statement, twins.get(identity.booking, {}))
-            rows += _rows(statement, entry, now, twin and repeat_note(twin))
-        elif earlier.is_bare and not identity.is_bare and stored[earlier].payment is None:
-            # The bank gave only a sum before, and now says who paid.
+        if earlier := repeats.get(identity):
+            # The bank may have given only a sum before, and now say who paid.
+            if identity.is_bare or not earlier.is_bare or stored[earlier].payment:
+                known += len(entry.payments)
+                continue
             superseded.append(stored[earlier].id)
-            rows += _rows(statement, entry, now, None)
-        else:
-            known += len(entry.payments)
+        twin = _suspect(statement, twins.get(identity.booking, {}))
+        rows += _rows(statement, entry, now, twin and repeat_note(twin))
     [last] = connection.execute("SELECT coalesce(max(id), 0) AS id FROM bank_entries")
     connection.execute("DELETE FROM bank_entries WHERE id = ANY(%s::bigint[])", [superseded])
     copy_rows(connection, "bank_entries", _COLUMNS, rows)
@@ -95,7 +94,7 @@ def _rows(
             payment.amount,
             payment.currency,
             *(text.replace("\0", "") for text in texts),
-            payment.is_reversal or payment.is_return,
+            any(each.is_reversal or each.is_return for each in (entry, payment)),
             now,
             "suspected_repeat" if suspicion else "unmatched",
             suspicion,

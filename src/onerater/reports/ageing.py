@@ -21,23 +21,29 @@ class AgeingRow(BaseModel):
 
 # Today's balances with all that came later taken out again, so settled history is never read.
 _BALANCES = """
-    WITH moves AS (
-        SELECT id AS invoice, customer, currency, amount_due AS amount,
-               coalesce(due_date, issued_at::date) AS due_date
-        FROM invoices WHERE amount_due <> 0
-        UNION ALL
-        SELECT id, customer, currency, -total, coalesce(due_date, issued_at::date)
-        FROM invoices WHERE issued_at >= %(end)s AND kind = 'invoice'
-        UNION ALL
-        SELECT e.invoice, e.customer, e.currency, -e.amount, coalesce(i.due_date, i.issued_at::date)
-        FROM ledger_entries e LEFT JOIN invoices i ON i.id = e.invoice
-        WHERE e.effective_at >= %(end)s
-        UNION ALL
-        SELECT NULL, customer, currency, -balance, NULL FROM customer_credits WHERE balance <> 0),
+    WITH later AS (
+        SELECT invoice, customer, currency, sum(amount) AS amount FROM (
+            SELECT id AS invoice, customer, currency, total AS amount FROM invoices
+            WHERE issued_at >= %(end)s AND kind = 'invoice'
+            UNION ALL
+            SELECT invoice, customer, currency, amount FROM ledger_entries
+            WHERE effective_at >= %(end)s
+            UNION ALL
+            SELECT NULL, customer, currency, balance FROM customer_credits WHERE balance <> 0) moves
+        GROUP BY 1, 2, 3),
     balances AS (
-        SELECT customer, currency, sum(amount) AS amount,
-               CASE WHEN sum(amount) > 0 THEN coalesce(%(day)s - min(due_date), 0) END AS days
-        FROM moves GROUP BY invoice, customer, currency HAVING sum(amount) <> 0)
+        SELECT customer, currency, amount,
+               CASE WHEN amount > 0 THEN coalesce(%(day)s - due_date, 0) END AS days
+        FROM (
+            SELECT customer, currency, amount_due AS amount,
+                   coalesce(due_date, issued_at::date) AS due_date
+            FROM invoices i
+            WHERE amount_due <> 0 AND NOT EXISTS (SELECT FROM later WHERE invoice = i.id)
+            UNION ALL
+            SELECT l.customer, l.currency, coalesce(i.amount_due, 0) - l.amount,
+                   coalesce(i.due_date, i.issued_at::date)
+            FROM later l LEFT JOIN invoices i ON i.id = l.invoice) owed
+        WHERE amount <> 0)
 """
 _BUCKETS = """
     coalesce(sum(amount) FILTER (WHERE days <= 0), 0) AS not_due,
@@ -54,12 +60,15 @@ def ageing(engine: Engine, when: AsOf, *, rows_max: int | None = None) -> Report
     """The largest debts first. `rows_max` cuts the rows short, never the totals."""
     day = when.as_of or engine.now().date()
     totals = f"SELECT currency, NULL AS customer, NULL AS name, {_BUCKETS} FROM balances GROUP BY 1"
+    largest = """
+        JOIN (SELECT customer, currency FROM balances GROUP BY 1, 2
+              ORDER BY sum(amount) DESC, customer LIMIT %(limit)s) largest
+        USING (customer, currency)
+    """
     customers = f"""
         UNION ALL
-        SELECT currency, customer, (SELECT name FROM customers WHERE id = customer), not_due,
-               days_1_30, days_31_60, days_61_90, over_90, credit, total
-        FROM (SELECT currency, customer, {_BUCKETS} FROM balances GROUP BY 1, 2
-              ORDER BY total DESC, customer LIMIT %(limit)s) largest
+        SELECT currency, customer, (SELECT name FROM customers WHERE id = customer), {_BUCKETS}
+        FROM balances {largest if rows_max else ""} GROUP BY 1, 2
         ORDER BY currency, total DESC, customer
     """
     with engine.db.transaction() as connection:

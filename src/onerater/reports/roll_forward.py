@@ -33,7 +33,8 @@ _ROLL_FORWARD = """
         sum(amount) AS closing
     FROM (
         SELECT currency, issuer,
-               CASE WHEN issued_at < %(start)s THEN 'opening' ELSE kind END AS kind, sum(total) AS amount
+               CASE WHEN issued_at < %(start)s THEN 'opening' ELSE kind END AS kind,
+               sum(total) AS amount
         FROM invoices WHERE kind = 'invoice' AND issued_at < %(end)s GROUP BY 1, 2, 3
         UNION ALL
         SELECT currency, holder, CASE WHEN effective_at < %(start)s THEN 'opening' ELSE kind END,

@@ -12,6 +12,8 @@ from onerater.engine import Engine
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
 from onerater.mail.sending import send_due_mail
+from onerater.reports.unbilled import refresh_unbilled_totals
+from onerater.usage.tallying import update_tallies
 
 
 class Job(NamedTuple):
@@ -29,9 +31,11 @@ def _sweep_unattended(engine: Engine) -> None:
 
 JOBS = [
     Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
+    Job("tally usage", update_tallies, every_seconds=5),
     Job("take in events", take_in_waiting_events, every_seconds=3),
     Job("mail", send_due_mail, every_seconds=15),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
+    Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60),
     Job("forget old replies", forget_old_replies, every_seconds=3600),
 ]

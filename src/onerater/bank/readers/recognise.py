@@ -24,6 +24,12 @@ class MappingNeededError(InvalidInputError):
     """The file is CSV, and no mapping says what its columns mean."""
 
 
+def is_csv(data: bytes) -> bool:
+    """It is nothing else that we know."""
+    is_known = _XML.match(data) or _MT940.search(data, 0, _HEAD_BYTES)
+    return not (is_known or data.startswith(tuple(_NOT_STATEMENTS)))
+
+
 def read_statements(data: bytes, mapping: CsvMapping | None = None) -> list[Statement]:
     """Read camt.052, .053 or .054, MT940, or with a mapping CSV, of up to 50 MB.
 

@@ -1,0 +1,87 @@
+"""Bank statements, their entries and what each is for."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from onerater.api.bodies import check_storable, decode_json
+from onerater.api.frame import Acting, After, Limit, Preview, Upload, accepts, file_body, new_router
+from onerater.bank import importing, mappings, matching, views
+from onerater.bank.readers import FILE_BYTES_MAX, CsvMapping, CsvPreview, preview_csv
+from onerater.bank.readers.csv_mapping import Encoding
+from onerater.bank.suggestions import Suggestion, suggest
+from onerater.bank.views import EntryFilter, EntryView
+from onerater.inputs import parse_input
+from onerater.paging import Page
+
+router = new_router("bank")
+
+
+class EntryQuery(EntryFilter):
+    after: After = None
+    limit: Limit = 100
+
+
+@router.post("/bank/statements", openapi_extra=file_body())
+@accepts(FILE_BYTES_MAX, is_repeatable=True)
+def import_statement(
+    engine: Acting,
+    file: Upload,
+    account: Annotated[str | None, Query(description="CSV: whose saved mapping to use.")] = None,
+    mapping: Annotated[str | None, Query(description="CSV: one to use and save, as JSON.")] = None,
+    preview: Preview = False,
+) -> importing.ImportResult:
+    """The body is a camt, MT940 or CSV file."""
+    fields = decode_json(mapping.encode()) if mapping else None
+    check_storable(fields)
+    given = None if fields is None else parse_input(CsvMapping, fields)
+    return importing.import_statement(
+        engine, file.read(), account=account, mapping=given, dry_run=preview
+    )
+
+
+@router.post("/bank/csv-preview", openapi_extra=file_body("text/csv"))
+@accepts(FILE_BYTES_MAX, is_repeatable=True)
+def preview_csv_statement(file: Upload, encoding: Encoding = "utf-8") -> CsvPreview:
+    """The file's columns and first rows, and a mapping to complete. Nothing is stored."""
+    return preview_csv(file.read(), encoding)
+
+
+@router.get("/bank/mappings")
+def list_csv_mappings(engine: Acting) -> list[CsvMapping]:
+    return mappings.list_mappings(engine)
+
+
+@router.delete("/bank/mappings/{account}", status_code=204)
+def forget_csv_mapping(engine: Acting, account: str) -> None:
+    mappings.forget_mapping(engine, account)
+
+
+@router.get("/bank/entries")
+def list_bank_entries(engine: Acting, query: Annotated[EntryQuery, Query()]) -> Page[EntryView]:
+    return views.list_entries(engine, query, after=query.after, limit=query.limit)
+
+
+@router.get("/bank/entries/{entry_id}")
+def get_bank_entry(engine: Acting, entry_id: int) -> EntryView:
+    return views.get_entry(engine, entry_id)
+
+
+@router.get("/bank/entries/{entry_id}/suggestions")
+def suggest_matches(engine: Acting, entry_id: int) -> list[Suggestion]:
+    return suggest(engine, entry_id)
+
+
+@router.post("/bank/entries/{entry_id}/match")
+def match_bank_entry(engine: Acting, entry_id: int, match: matching.Match) -> EntryView:
+    return matching.match_entry(engine, entry_id, match)
+
+
+@router.post("/bank/entries/{entry_id}/undo")
+def undo_bank_entry(engine: Acting, entry_id: int) -> EntryView:
+    return matching.undo_entry(engine, entry_id)
+
+
+@router.post("/bank/entries/ignore")
+def ignore_bank_entries(engine: Acting, request: matching.Ignore) -> list[EntryView]:
+    return matching.ignore_entries(engine, request)
