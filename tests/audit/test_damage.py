@@ -154,6 +154,13 @@ DAMAGE = {
         "5.00",
         "INSERT INTO customer_credits VALUES ('acme', 'EUR', 'onerater', 5)",
     ),
+    "payment that never came": (
+        "payment_overspent",
+        "19.00",
+        "INSERT INTO ledger_entries (customer, currency, holder, kind, amount, invoice, payment,"
+        " effective_at, recorded_at, actor) VALUES ('acme', 'EUR', 'onerater', 'payment',"
+        " -19, 1, 7, '2026-06-01', '2026-06-01', 'x')",
+    ),
     "credit applied on one side": (
         "roll_forward",
         "19.00",

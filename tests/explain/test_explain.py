@@ -148,3 +148,16 @@ def test_what_has_no_events_is_refused_before_anything_is_streamed(books):
         events_csv(books.engine, "INV-000002", 1)
     with pytest.raises(NotFoundError, match="has no line"):
         explain_line(books.engine, "INV-000002", 10**30)
+
+
+def test_unused_seats_that_a_credit_note_gave_back_are_deducted(books):
+    books.catalog()
+    books.subscribe(seats=10)
+    books.sweep("2026-04-16")
+    issue_credit_note(books.engine, "INV-000001", NewCreditNote(amount="80.00"))
+    change_terms(books.engine, "acme-team", TermsChange(seats=12, invoice_now=True))
+    line = explain_line(books.engine, "INV-000002", 1)
+    assert [step.amount for step in line.steps] == ["-50.00", "30.00"]
+    assert line.agrees
+    damage(books, "UPDATE invoice_lines SET amount = -10 WHERE amount = -20")
+    assert explain_line(books.engine, "INV-000002", 1).recomputed_amount == "-20.00"

@@ -128,10 +128,9 @@ def _violations(
             cause = f"{name} has no plan, or one that was never in the catalog."
             yield history.finding("no_terms", "terms", cause, RESTORE)
             continue
-        yield from check_seats(history, book, seat_lines.take(name))
-        usage = UsageAudit(
-            connection, book, history, periods.take(name), recounts.take(name), events
-        )
+        closed = periods.take(name)
+        yield from check_seats(connection, history, book, seat_lines.take(name), closed)
+        usage = UsageAudit(connection, book, history, closed, recounts.take(name), events)
         yield from usage.check(measurements.take(name))
     currencies = connection.execute(
         "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"

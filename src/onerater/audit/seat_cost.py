@@ -10,8 +10,22 @@ from typing import Any, NamedTuple
 
 from onerater.audit.history import History
 from onerater.catalog.pricebook import PriceBook
+from onerater.db.pool import Connection
 from onerater.rating.money import prorate, round_money
 from onerater.rating.periods import Period, period_at
+
+# What a seat line stood at just before one of its prorations, after all others and credit notes.
+_LEFT_BEFORE = """
+    SELECT (SELECT amount FROM invoice_lines
+            WHERE invoice = %(adjusts_invoice)s AND position = %(adjusts_position)s)
+           + coalesce(sum(a.amount + (
+               SELECT coalesce(sum(c.amount), 0) FROM invoice_lines c
+               WHERE (c.adjusts_invoice, c.adjusts_position) = (a.invoice, a.position)
+                 AND c.invoice < %(invoice)s)), 0)
+    FROM invoice_lines a
+    WHERE a.adjusts_invoice = %(adjusts_invoice)s AND a.adjusts_position = %(adjusts_position)s
+      AND (a.invoice, a.position) < (%(invoice)s, %(position)s)
+"""
 
 
 class Share(NamedTuple):
@@ -34,6 +48,15 @@ def total_cost(shares: list[Share], seats: Decimal | int, currency: str) -> Deci
     return round_money(sum((Fraction(s.cost(seats)) for s in shares), Fraction(0)), currency)
 
 
+def amount_owed(connection: Connection, line: Any, cost: Decimal) -> Decimal:
+    """Unused time is given back only as far as credit notes have not given it already."""
+    if cost < line.amount and cost < 0 and line.adjusts_invoice is not None:
+        [(left,)] = connection.execute(_LEFT_BEFORE, line._asdict())
+        if left is not None:
+            return max(cost, 0 - Decimal(left))
+    return cost
+
+
 def shares_of_line(history: History, book: PriceBook, line: Any, catalog: int) -> list[Share]:
     """`catalog` is the latest version at issue. Empty if the line's plan was never in force."""
     span, currency = Period(line.period_start, line.period_end), history.subscription.currency
@@ -42,14 +65,15 @@ def shares_of_line(history: History, book: PriceBook, line: Any, catalog: int) -
         # A price may be agreed later for time that only a proration of ours has touched.
         agreed = [own for own in history.negotiated if own.id <= (line.negotiated_price or 0)]
         readings.insert(0, replace(history, negotiated=agreed))
-    shares: list[Share] = []
+    candidates: list[list[Share]] = []
     # A line does not say which term it is for, and a plan may have been taken up more than once.
     for term, reading in product(reversed(history.terms), readings):
         if term.plan == line.plan and term.starts_at <= span.start:
             shares = list(shares_of(reading, book, term, span, catalog))
             if total_cost(shares, line.quantity, currency) == line.amount:
-                break
-    return shares
+                return shares
+            candidates.append(shares)
+    return candidates[0] if candidates else []
 
 
 def shares_of(

@@ -10,8 +10,9 @@ from typing import Any
 from onerater.audit.history import History
 from onerater.audit.ownership import FOR_EVER
 from onerater.audit.remedies import RESTORE, settle_difference
-from onerater.audit.seat_cost import shares_of, shares_of_line, total_cost
+from onerater.audit.seat_cost import amount_owed, shares_of, shares_of_line, total_cost
 from onerater.catalog.pricebook import PriceBook
+from onerater.db.pool import Connection
 from onerater.findings.store import Finding
 from onerater.findings.wording import span
 from onerater.rating.money import format_quantity
@@ -20,7 +21,8 @@ from onerater.rating.periods import Period, format_time
 # Seat lines and their prorations. A credit note that a person raised is a gift, not a proration.
 SEAT_LINES = """
     SELECT l.subscription, l.kind, l.plan, l.quantity, l.amount, l.period_start, l.period_end,
-           l.negotiated_price, l.position, i.number, coalesce(i.catalog_version, 0) AS catalog
+           l.negotiated_price, l.invoice, l.position, l.adjusts_invoice, l.adjusts_position,
+           i.number, coalesce(i.catalog_version, 0) AS catalog
     FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
     WHERE l.rater = 'onerater' AND l.subscription IS NOT NULL AND l.period_start < l.period_end
       AND (l.kind = 'subscription' OR (l.kind = 'adjustment' AND l.plan IS NOT NULL
@@ -32,13 +34,15 @@ SEAT_LINES = """
 _Changes = dict[datetime, Counter[str]]
 
 
-def check_seats(history: History, book: PriceBook, lines: list[Any]) -> Iterator[Finding]:
+def check_seats(
+    connection: Connection, history: History, book: PriceBook, lines: list[Any], periods: list[Any]
+) -> Iterator[Finding]:
     s = history.subscription
     if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
         return
     for line in lines:
         shares = shares_of_line(history, book, line, line.catalog)
-        right = total_cost(shares, line.quantity, s.currency)
+        right = amount_owed(connection, line, total_cost(shares, line.quantity, s.currency))
         if excess := line.amount - right:
             yield history.finding(
                 "seat_price",
@@ -48,7 +52,7 @@ def check_seats(history: History, book: PriceBook, lines: list[Any]) -> Iterator
                 settle_difference(s.id, excess, line.number),
                 abs(excess),
             )
-    yield from _check_billed_once(history, book, lines)
+    yield from _check_billed_once(history, book, lines, _lapses(history, periods))
     is_swept = s.stripe_sub_id is None and s.status in ("trialing", "active")
     if is_swept and s.current_period_end > s.billed_through:
         cause = (
@@ -58,7 +62,22 @@ def check_seats(history: History, book: PriceBook, lines: list[Any]) -> Iterator
         yield history.finding("seats_not_billed", "schedule", cause, RESTORE)
 
 
-def _check_billed_once(history: History, book: PriceBook, lines: list[Any]) -> Iterator[Finding]:
+def _lapses(history: History, periods: list[Any]) -> list[Period]:
+    """Where it had ended with us and Stripe later revived it, a free usage period marks the end."""
+    return [
+        Period(period.period_start, ownership.ends_at)
+        for ownership in history.ownerships
+        if ownership.rater == "onerater" and ownership.ends_at
+        for period in periods
+        if period.is_trial
+        and history.terms[0].anchor <= period.period_start < ownership.ends_at
+        and ownership.starts_at <= period.period_start
+    ]
+
+
+def _check_billed_once(
+    history: History, book: PriceBook, lines: list[Any], lapses: list[Period]
+) -> Iterator[Finding]:
     changes: _Changes = defaultdict(Counter)
     billed = ((line.plan, line.quantity, line.period_start, line.period_end) for line in lines)
     for plan, seats, start, end in (*billed, *_seats_owed(history, lines)):
@@ -66,10 +85,11 @@ def _check_billed_once(history: History, book: PriceBook, lines: list[Any]) -> I
             changes[start][plan] += seats
             changes[end][plan] -= seats
     excess: Counter[str] = Counter()
-    for start, end in pairwise(sorted(changes)):
+    for start, end in pairwise(sorted(changes.keys() | {lapse.start for lapse in lapses})):
         excess.update(changes[start])
+        has_lapsed = any(lapse.start <= start < lapse.end for lapse in lapses)
         for plan, seats in excess.items():
-            if seats:
+            if seats > 0 or (seats < 0 and not has_lapsed):
                 yield from _miscounted(history, book, lines, plan, seats, Period(start, end))
 
 
@@ -93,7 +113,8 @@ def _seats_owed(
             yield first.plan, first.seats, start, end
             end = min(end, through) if s.status == "canceled" else end
         # A change is charged for at the next boundary, so the latest ones may still be waiting.
-        due_before = latest or history.ownerships[0].starts_at
+        # Once Stripe holds the subscription, no such boundary will come.
+        due_before = FOR_EVER if s.stripe_sub_id else latest or history.ownerships[0].starts_at
         terms = [t for t in history.terms if t.is_settled or t.starts_at < due_before]
         for term, following in pairwise([*terms, None]):
             if term and term.plan:

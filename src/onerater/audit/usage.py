@@ -106,7 +106,7 @@ class UsageAudit:
             self.events["free_in_trial"] += row.live
         elif meter in prices.rated_by_stripe:
             self.events["rated_by_stripe"] += row.live
-        elif period.is_rated and not (meter in prices.ours or parts or prices.is_unknown):
+        elif period.is_rated and not (meter in prices.ours or prices.is_unknown):
             when = f"in the period from {format_time(period.period_start)}, which does not price it"
             yield from self._strand(meter, row.live, when)
         else:
@@ -142,23 +142,19 @@ class UsageAudit:
         if (last and last.watermark is None) or not (last or period.is_rated):
             return
         is_free = period.is_trial or meter in prices.rated_by_stripe
-        candidates = [None if is_free else prices.ours.get(meter)]
-        if self.history.was_ever_stripes and not is_free:
-            # We may hear of a change made in Stripe only after its period was rated.
-            if last:
-                candidates.append(recorded_price(self.book, self.history.negotiated, last))
-            elif prices.is_unknown:
-                return
-        if period.is_rated and self._adds_up(parts, candidates, quantity):
+        price = None if is_free else prices.ours.get(meter)
+        if not period.is_rated:
+            # It waits to be rated again, perhaps on another plan; so far the old price stands.
+            price = recorded_price(self.book, self.history.negotiated, last)
+        elif self._adds_up(parts, price, quantity):
             return
         kind = "usage_not_measured"
         if last:
             then = self._quantities(self._recount_at(last.watermark), meter)[index]
-            if not self._adds_up(parts, candidates, then):
+            if not self._adds_up(parts, price, then):
                 kind, quantity = "usage_price", then
             elif not period.is_rated:
                 return
-        price = candidates[0]
         right = round_money(price.amount(quantity) if price else _ZERO, s.currency)
         measured, amount = _sums(parts)
         cause = (
@@ -176,18 +172,13 @@ class UsageAudit:
         detail = f"{meter} {period.period_start}"
         yield self.history.finding(kind, detail, cause, remedy, abs(amount - right))
 
-    def _adds_up(
-        self, parts: list[Any], candidates: list[UsagePrice | None], quantity: Decimal
-    ) -> bool:
+    def _adds_up(self, parts: list[Any], price: UsagePrice | None, quantity: Decimal) -> bool:
         measured, amount = _sums(parts)
+        if price is None:
+            return not amount
         currency, on_stripe = self.history.subscription.currency, self.history.was_ever_stripes
-        return any(
-            measured == quantity
-            and agrees(amount, price.amount(quantity), currency, on_stripe=on_stripe)
-            if price
-            else not amount
-            for price in candidates
-        )
+        exact = price.amount(quantity)
+        return measured == quantity and agrees(amount, exact, currency, on_stripe=on_stripe)
 
     def _quantities(self, recount: Recount, meter: str) -> list[Decimal]:
         known = self.book.meters.get(meter)

@@ -4,7 +4,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from onerater.audit.seat_cost import Share, shares_of_line, total_cost
+from onerater.audit.seat_cost import Share, amount_owed, shares_of_line, total_cost
 from onerater.explain.working import Setting, Working
 from onerater.findings.wording import counted
 from onerater.rating.money import EXACT, format_quantity, round_money
@@ -14,9 +14,11 @@ def explain_our_seats(setting: Setting, line: Any) -> Working:
     history, currency = setting.history, setting.invoice.currency
     assert history is not None, "a line for seats names its subscription"
     shares = shares_of_line(history, setting.book, line, setting.invoice.catalog_version or 0)
+    cost = total_cost(shares, line.quantity, currency)
+    owed = amount_owed(setting.connection, line, cost)
     working = Working(
         _why_ours(setting, line),
-        total_cost(shares, line.quantity, currency),
+        owed,
         "the plan's price and the dates",
         setting.price_source(line),
     )
@@ -35,6 +37,8 @@ def explain_our_seats(setting: Setting, line: Any) -> Working:
         amount -= total_cost(shares[:index], line.quantity, currency)
         label = f"Seats {setting.during(*share.used)}"
         working.steps.append(setting.step(label, amount, _calculation(setting, line, share)))
+    if owed != cost:
+        working.steps.append(setting.step("Already refunded by a credit note", owed - cost))
     return working
 
 
