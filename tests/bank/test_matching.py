@@ -1,5 +1,6 @@
 import psycopg
 import pytest
+from psycopg.types.json import Jsonb
 
 from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, undo_entry
 from onerater.bank.suggestions import suggest
@@ -194,6 +195,19 @@ def test_suggestions_are_ranked_with_reasons(books, booked, numbers, reason):
     assert reason in "; ".join(suggestion.reasons)
     assert match_entry(books.engine, 1, suggestion.match).invoices == numbers
     assert suggest(books.engine, 1) == []
+
+
+@pytest.mark.parametrize("changed", ["fingerprint", "payment"])
+def test_the_schema_refuses_an_entry_or_its_payment_twice(books, changed):
+    receive(books, transfer("100", ONE))
+    differences = {"fingerprint": "other"} if changed == "fingerprint" else {"payment": None}
+    state = "matched" if changed == "fingerprint" else "unmatched"
+    with pytest.raises(psycopg.errors.UniqueViolation):
+        books.sql(
+            "INSERT INTO bank_entries OVERRIDING USER VALUE"
+            " SELECT (jsonb_populate_record(b, %s)).* FROM bank_entries b",
+            [Jsonb(differences | {"state": state})],
+        )
 
 
 def test_a_payers_account_is_remembered(books):

@@ -15,6 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from onerater.audit.run import audit
 from onerater.bank.matching import Match, match_entry, undo_entry
 from onerater.clock import ManualClock
 from onerater.engine import Engine
@@ -147,6 +148,7 @@ class Receivables(RuleBasedStateMachine):
         closing = sum(Decimal(row.closing) for row in rolled)
         assert closing == sum(Decimal(row.total) for row in aged)
         assert days_ago or closing == self.owed
+        assert days_ago or audit(self.engine).violations == []
 
 
 def test_payments_credits_and_undo_never_create_or_lose_a_cent(create_database):
