@@ -194,6 +194,16 @@ def test_resuming_bills_the_rest_of_a_shortened_period(books):
     assert books.totals() == ["10.00", "20.00", "30.00"]
 
 
+def test_a_scheduled_change_survives_a_cancellation_that_is_taken_back(books):
+    books.catalog()
+    books.subscribe(seats=3)
+    change(books, "2026-04-05", seats=2, when="period_end")
+    assert cancel(books, "2026-04-06").subscription.scheduled is None
+    resume_subscription(books.engine, "acme-team")
+    books.sweep("2026-05-01")
+    assert books.totals() == ["30.00", "20.00"]
+
+
 def test_an_end_cannot_be_put_inside_a_closed_period(books):
     books.catalog()
     books.subscribe()

@@ -33,9 +33,11 @@ def cancel_subscription(
             "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s",
             [end, request.credit_unused, subscription.id],
         )
+        # A change that is still to come stays, in case the cancellation is taken back.
         connection.execute(
-            "DELETE FROM terms WHERE subscription = %s AND starts_at >= %s AND NOT is_settled",
-            [subscription.id, end],
+            "DELETE FROM terms"
+            " WHERE subscription = %s AND starts_at BETWEEN %s AND %s AND NOT is_settled",
+            [subscription.id, end, now],
         )
         subject = f"subscription:{subscription.id}"
         record_activity(connection, engine, "canceled", subject, ends_at=end, **dict(request))

@@ -110,6 +110,9 @@ def view_subscriptions(
         ownerships[row.subscription].append(OwnershipView(**row._asdict()))
     views = []
     for subscription in load_subscriptions(connection, ids):
+        if end := subscription.ends_at:
+            first, *later = subscription.terms
+            subscription.terms = [first, *(term for term in later if term.starts_at < end)]
         current = subscription.term_at(now)
         terms = [
             TermView(starts_at=term.starts_at, plan=term.plan, seats=term.seats)
