@@ -6,15 +6,33 @@ import msgspec
 
 from onerater.db.pool import Connection
 
+USE_INDEXES = "SET LOCAL enable_seqscan = off"
+
 
 def copy_rows(
-    connection: Connection, table: str, columns: str, rows: Sequence[Sequence[object]]
+    connection: Connection,
+    table: str,
+    columns: str,
+    rows: Sequence[Sequence[object]],
+    types: str = "",
 ) -> None:
+    """Given the columns' exact types, the rows go in binary, which is quicker at both ends."""
     if not rows:
         return
-    with connection.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+    command = f"COPY {table} ({columns}) FROM STDIN {'(FORMAT binary)' if types else ''}"
+    with connection.cursor().copy(command) as copy:
+        if types:
+            copy.set_types(types.split())
         for row in rows:
             copy.write_row(row)
+
+
+def use_indexes(connection: Connection) -> None:
+    """For the rest of a transaction that only looks rows up by key.
+
+    A plan made while a table was small is kept, and would scan it for every row once it is large.
+    """
+    connection.execute(USE_INDEXES)
 
 
 def as_json(values: Iterable[object]) -> str:
@@ -24,5 +42,5 @@ def as_json(values: Iterable[object]) -> str:
 
 def text_array(values: Iterable[str]) -> str:
     """A `text[]` literal. The driver's own list adapter is ten times slower on long lists."""
-    quoted = '","'.join(value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+    quoted = '","'.join([value.replace("\\", "\\\\").replace('"', '\\"') for value in values])
     return f'{{"{quoted}"}}' if quoted else "{}"

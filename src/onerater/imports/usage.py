@@ -23,6 +23,7 @@ from onerater.tables.numbers import looks_like_number
 from onerater.tables.records import LINE_CHARACTERS_MAX
 from onerater.tables.table import Source, open_seekable
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
+from onerater.usage.tallying import update_tallies
 
 REQUIRED = ("id", "customer", "meter", "time")
 OPTIONAL = ("value", "subscription")
@@ -76,6 +77,7 @@ def import_usage(
                 _store(connection, engine, map(reader.entry, table), report, total, progress)
         counts = report.model_dump(exclude={"rejected", "unknown_columns"})
         record_activity(connection, engine, "usage imported", "import", **counts)
+    update_tallies(engine)
     return report
 
 

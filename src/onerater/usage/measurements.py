@@ -1,5 +1,6 @@
 """A measurement: one priced quantity of one meter in one period, as it is stored."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -51,12 +52,22 @@ class Measurement:
 
 _NAMES = [column.name for column in fields(Measurement)]
 MEASUREMENT_COLUMNS = ", ".join(_NAMES)
+_TYPES = """
+    uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
+    timestamptz uuid text int8
+"""
 _as_row = attrgetter(*_NAMES)
+
+
+def new_measurement_id(now: datetime) -> UUID:
+    """Random after the time, as in UUID version 7, so that a run fills only its indexes' ends."""
+    milliseconds = int(now.timestamp() * 1000)
+    return UUID(bytes=milliseconds.to_bytes(6) + os.urandom(10), version=4)
 
 
 def store_measurements(connection: Connection, measurements: Sequence[Measurement]) -> None:
     rows = [_as_row(measurement) for measurement in measurements]
-    copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, rows)
+    copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, rows, _TYPES)
 
 
 def uninvoiced_measurements(

@@ -3,12 +3,11 @@
 `measure` only reads, so a preview and the real thing share it; `store_rating` writes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
-from uuid import uuid4
 
 from psycopg.rows import args_row
 
@@ -17,10 +16,10 @@ from onerater.db.bulk import as_json, text_array
 from onerater.db.pool import Connection
 from onerater.rating.money import round_for_stripe, round_money
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement, store_measurements
+from onerater.usage.measurements import Measurement, new_measurement_id, store_measurements
 from onerater.usage.periods import UsagePeriod, store_periods
 from onerater.usage.pricing import MeterPrice, meters_ever_priced, price_period
-from onerater.usage.quantities import Window, read_quantities
+from onerater.usage.quantities import TOTALS, Window, read_quantities
 
 _ZERO = Decimal(0)
 
@@ -51,8 +50,9 @@ _NOTHING_MEASURED = _Measured()
 _PERIODS_TO_REOPEN = """
     WITH late AS MATERIALIZED (
         SELECT s.id, least(
-            (SELECT min(e.time) FROM events e
-             WHERE e.subscription = s.id AND e.seq > s.seen AND e.seq <= s.watermark),
+            (SELECT min(e.time) FROM (
+                SELECT time FROM events WHERE subscription = s.id AND seq > s.seen
+                   AND seq <= s.watermark AND time < s.closed_through OFFSET 0) e),
             (SELECT min(v.time) FROM event_voids v
              WHERE v.subscription = s.id AND v.seq > s.seen AND v.seq <= s.watermark)) AS time,
             s.closed_through
@@ -97,6 +97,7 @@ def measure(
     closing: Sequence[UsagePeriod],
     watermark: int,
     now: datetime,
+    totals: Mapping[str, str] = TOTALS,
 ) -> Rating:
     """Rates the periods in `closing`, and any closed before that are unrated or have late usage."""
     by_id = {subscription.id: subscription for subscription in subscriptions}
@@ -126,7 +127,7 @@ def measure(
                 )
             )
             terms.append((pricing.prices.get(meter), earlier.get(meter, _NOTHING_MEASURED)))
-    quantities = read_quantities(connection, windows)
+    quantities = read_quantities(connection, windows, totals)
     for window, (price, before), quantity in zip(windows, terms, quantities, strict=True):
         subscription = by_id[window.subscription]
         if measurement := _difference(subscription, window, price, before, quantity, now):
@@ -236,7 +237,7 @@ def _difference(
     if quantity == before.quantity and not amount:
         return None
     return Measurement(
-        uuid4(),
+        new_measurement_id(now),
         subscription.id,
         window.meter,
         window.start,

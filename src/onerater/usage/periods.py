@@ -47,6 +47,15 @@ def close_periods_through(
     return closed
 
 
+def close_running_periods(
+    subscription: Subscription, book: PriceBook, now: datetime
+) -> list[UsagePeriod]:
+    """For looking ahead: closes, in memory, everything up to the end of the period running now."""
+    instant = max(now, subscription.usage_closed_through)
+    end = usage_period_at(subscription, book, instant).end
+    return close_periods_through(subscription, book, end)
+
+
 def store_periods(connection: Connection, periods: Sequence[UsagePeriod]) -> None:
     """The caller saves `usage_closed_through` in the same transaction."""
     copy_rows(

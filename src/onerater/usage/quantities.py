@@ -1,7 +1,7 @@
 """The six aggregations: from the events a watermark sees to one quantity for each period."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -24,42 +24,54 @@ class Window(NamedTuple):
     watermark: int
 
 
-_SEEN = "events_seen(w.subscription, w.meter, w.watermark) e"
-_WITHIN = f"{_SEEN} WHERE e.time >= w.start AND e.time < w.until"
-# The level carried in, then each change. At equal times the greater event id wins.
+SEEN = "events_seen(w.subscription, w.meter, w.watermark) e"
+WITHIN = f"{SEEN} WHERE e.time >= w.start AND e.time < w.until"
+
+
+def _last_reading(condition: str) -> str:
+    """At equal times the greater event id wins.
+
+    In two steps, as a planner that expects few events would sort the whole history for one.
+    """
+    return f"""
+        SELECT e.value FROM {SEEN} WHERE e.time = (
+            SELECT e.time FROM {SEEN} WHERE {condition} ORDER BY e.time DESC LIMIT 1)
+        ORDER BY e.id DESC LIMIT 1"""
+
+
+# The level carried in, then each change.
 _LEVELS = f"""(
-    (SELECT w.start AS time, e.value FROM {_SEEN} WHERE e.time <= w.start
-     ORDER BY e.time DESC, e.id DESC LIMIT 1)
+    SELECT w.start AS time, ({_last_reading("e.time <= w.start")}) AS value
     UNION ALL
-    (SELECT DISTINCT ON (e.time) e.time, e.value FROM {_SEEN}
+    (SELECT DISTINCT ON (e.time) e.time, e.value FROM {SEEN}
      WHERE e.time > w.start AND e.time < w.until ORDER BY e.time DESC, e.id DESC)
 ) levels"""
 
-_AGGREGATIONS = {
-    "sum": f"SELECT sum(e.value) FROM {_WITHIN}",
-    "count": f"SELECT count(*) FROM {_WITHIN}",
-    "unique": f"SELECT count(DISTINCT e.label) FROM {_WITHIN}",
+# Each is a query about the window `w`. An average's total is not yet divided by the time.
+TOTALS = {
+    "sum": f"SELECT sum(e.value) FROM {WITHIN}",
+    "count": f"SELECT count(*) FROM {WITHIN}",
+    "unique": f"SELECT count(DISTINCT e.label) FROM {WITHIN}",
     "peak": f"SELECT max(value) FROM {_LEVELS}",
-    "latest": f"""
-        SELECT e.value FROM {_SEEN} WHERE e.time < w.until
-        ORDER BY e.time DESC, e.id DESC LIMIT 1""",
-    # Left to itself, division keeps only 16 significant digits.
+    "latest": _last_reading("e.time < w.until"),
     "average": f"""
-        SELECT round(sum(value * seconds), 30) / w.full_seconds FROM (
+        SELECT sum(value * seconds) FROM (
             SELECT value, extract(epoch FROM lead(time, 1, w.until) OVER (ORDER BY time) - time)
                    AS seconds
             FROM {_LEVELS}) held""",
 }
 
 _QUANTITIES = f"""
-    SELECT w.index, trim_scale(round(coalesce(({{aggregation}}), 0), {QUANTITY_PLACES}))
+    SELECT w.index, trim_scale(round(coalesce({{quantity}}, 0), {QUANTITY_PLACES}))
     FROM json_to_recordset(%s) AS w (
         index integer, subscription text, meter text, start timestamptz, until timestamptz,
         full_seconds numeric, watermark bigint)
 """
 
 
-def read_quantities(connection: Connection, windows: Sequence[Window]) -> list[Decimal]:
+def read_quantities(
+    connection: Connection, windows: Sequence[Window], totals: Mapping[str, str] = TOTALS
+) -> list[Decimal]:
     """One quantity for each window, in the same order."""
     by_aggregation: dict[str, list[dict[str, object]]] = defaultdict(list)
     for index, window in enumerate(windows):
@@ -76,7 +88,11 @@ def read_quantities(connection: Connection, windows: Sequence[Window]) -> list[D
         )
     quantities: dict[int, Decimal] = {}
     for aggregation, rows in by_aggregation.items():
-        query = _QUANTITIES.format(aggregation=_AGGREGATIONS[aggregation])
+        quantity = f"({totals[aggregation]})"
+        if aggregation == "average":
+            # Left to itself, division keeps only 16 significant digits.
+            quantity = f"round({quantity}, 30) / w.full_seconds"
+        query = _QUANTITIES.format(quantity=quantity)
         cursor = connection.cursor(row_factory=tuple_row)
         quantities.update(cursor.execute(query, [as_json(rows)]).fetchall())
     return [quantities[index] for index in range(len(windows))]

@@ -8,14 +8,15 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.rating.money import format_money, format_quantity
-from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.measurements import Measurement, uninvoiced_measurements
 from onerater.usage.measuring import measure
-from onerater.usage.periods import close_periods_through
+from onerater.usage.periods import close_running_periods
+from onerater.usage.tallies import TOTALS_FROM_TALLIES
 from onerater.usage.watermark import latest_seq
 
 
@@ -41,6 +42,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
     with engine.db.transaction() as connection:
         # One snapshot, so that a sweep committing meanwhile is seen whole or not at all.
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        use_indexes(connection)
         subscription = load_subscription(connection, subscription_id)
         measurements = unbilled_measurements(connection, [subscription], now)
         book = load_price_book(connection)
@@ -74,11 +76,8 @@ def unbilled_measurements(
     connection: Connection, subscriptions: Sequence[Subscription], now: datetime
 ) -> list[Measurement]:
     """Those stored, and those that closing the running period would add. Nothing is written."""
-    book, closing = load_price_book(connection), []
-    for subscription in subscriptions:
-        instant = max(now, subscription.usage_closed_through)
-        end = usage_period_at(subscription, book, instant).end
-        closing += close_periods_through(subscription, book, end)
+    book, seq = load_price_book(connection), latest_seq(connection)
+    closing = [period for s in subscriptions for period in close_running_periods(s, book, now)]
     stored = uninvoiced_measurements(connection, [s.id for s in subscriptions])
-    rating = measure(connection, book, subscriptions, closing, latest_seq(connection), now)
+    rating = measure(connection, book, subscriptions, closing, seq, now, TOTALS_FROM_TALLIES)
     return [*stored, *rating.measurements]

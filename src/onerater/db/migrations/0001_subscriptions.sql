@@ -87,7 +87,8 @@ CREATE TABLE subscriptions (
     po_number            text,
     created_at           timestamptz NOT NULL
 );
-CREATE INDEX subscriptions_by_customer ON subscriptions (customer);
+-- With the key of terms, it holds all that routing an event reads.
+CREATE INDEX subscriptions_by_customer ON subscriptions (customer) INCLUDE (id, started_at, ends_at);
 CREATE INDEX subscriptions_due ON subscriptions (current_period_end)
     WHERE status IN ('trialing', 'active') AND stripe_sub_id IS NULL AND set_aside IS NULL;
 CREATE INDEX subscriptions_ended ON subscriptions (id) WHERE status = 'canceled';
@@ -107,7 +108,7 @@ CREATE TABLE terms (
     is_settled     boolean     NOT NULL DEFAULT false,
     stripe_prices  text[]      NOT NULL DEFAULT '{}',
     metered_prices text[]      NOT NULL DEFAULT '{}',
-    PRIMARY KEY (subscription, starts_at, id)
+    PRIMARY KEY (subscription, starts_at, id) INCLUDE (plan)
 );
 
 -- Who prices the seats in [starts_at, ends_at). "elsewhere" is a system used before the import.

@@ -23,7 +23,10 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_time ON events (subscription, meter, time);
 -- Finds what arrived since a subscription was last rated, without reading its history.
-CREATE INDEX events_by_arrival ON events (subscription, seq);
+CREATE INDEX events_by_arrival ON events (subscription, seq, time);
+-- One event in about four thousand: enough to tell, at almost no cost, which subscriptions are busy.
+CREATE FUNCTION is_sampled(bigint) RETURNS boolean LANGUAGE sql IMMUTABLE RETURN hashint8($1) & 4095 = 0;
+CREATE INDEX events_sampled ON events (time) INCLUDE (subscription, seq) WHERE is_sampled(seq);
 CREATE TRIGGER events_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON events
     EXECUTE FUNCTION refuse_change('an event is final; void or replace it');
 
@@ -66,6 +69,29 @@ CREATE FUNCTION events_seen(text, text, bigint) RETURNS SETOF events LANGUAGE sq
     WHERE e.subscription = $1 AND e.meter = $2 AND e.seq + 0 <= $3
       AND NOT EXISTS (SELECT FROM onerater.event_voids v WHERE v.event = e.seq AND v.seq <= $3)
 $$;
+
+-- A cache for showing usage so far, never for billing: the total of the events that this
+-- watermark sees in [period_start, until). Any row may be deleted at any time.
+CREATE TABLE usage_tallies (
+    id           bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
+    subscription text COLLATE "C" NOT NULL,
+    meter        text COLLATE "C" NOT NULL,
+    period_start timestamptz NOT NULL,
+    period_end   timestamptz NOT NULL,
+    aggregation  text        NOT NULL,
+    until        timestamptz NOT NULL,
+    watermark    bigint      NOT NULL,
+    total        numeric     NOT NULL,
+    tallied_at   timestamptz NOT NULL,
+    PRIMARY KEY (subscription, meter, period_start)
+);
+
+-- The values that a unique meter's tally has counted.
+CREATE TABLE usage_tally_labels (
+    tally bigint NOT NULL REFERENCES usage_tallies (id) ON DELETE CASCADE,
+    label text COLLATE "C" NOT NULL,
+    PRIMARY KEY (tally, label)
+);
 
 -- The parked revisions that still wait for a subscription.
 CREATE TABLE parked_events (
