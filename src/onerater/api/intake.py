@@ -20,6 +20,7 @@ EVENTS_BYTES_MAX = 10_000_000
 
 # While one writer waits for PostgreSQL, the other prepares its rows.
 _WRITERS = 2
+_SMALL_BYTES_MAX = 10_000
 # Bounds memory when senders outrun the database.
 _EVENTS_WAITING_MAX = 200_000
 
@@ -30,14 +31,12 @@ class _Waiting(NamedTuple):
 
 
 class Intake:
-    """Whatever arrives during one commit goes into the next. Nobody waits on a timer."""
-
     def __init__(self, engine: Engine, metrics: Metrics) -> None:
-        self._engine, self._metrics = engine, metrics
-        self._queue: deque[_Waiting] = deque()
-        self._events_waiting = 0
-        self._writers: set[asyncio.Task[None]] = set()
-        self._threads = ThreadPoolExecutor(_WRITERS, "intake")
+        # Apart, so that one sender's backlog of large batches holds up nobody's single events.
+        self._small, self._large = (
+            _Lane(engine, metrics, _WRITERS),
+            _Lane(engine, metrics, _WRITERS),
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["query_string"]:
@@ -50,18 +49,37 @@ class Intake:
 
     async def answer(self, body: bytes) -> tuple[int, bytes]:
         """The reply's status and body, once the events have committed."""
-        if self._events_waiting > _EVENTS_WAITING_MAX:
+        lane = self._small if len(body) <= _SMALL_BYTES_MAX else self._large
+        if lane.events_waiting > _EVENTS_WAITING_MAX:
             raise UnavailableError("Too many events are waiting to be stored; send these again.")
         document = decode_json(body)
         events = document if isinstance(document, list) else [document]
         check_batch_size(len(events))
+        receipt = await lane.submit(events)
+        return 422 if receipt.rejected else 200, receipt.model_dump_json().encode()
+
+    def close(self) -> None:
+        self._small.close()
+        self._large.close()
+
+
+class _Lane:
+    """Whatever arrives during one commit goes into the next. Nobody waits on a timer."""
+
+    def __init__(self, engine: Engine, metrics: Metrics, writers_max: int) -> None:
+        self._engine, self._metrics, self._writers_max = engine, metrics, writers_max
+        self._queue: deque[_Waiting] = deque()
+        self.events_waiting = 0
+        self._writers: set[asyncio.Task[None]] = set()
+        self._threads = ThreadPoolExecutor(writers_max, "intake")
+
+    def submit(self, events: Sequence[object]) -> asyncio.Future[Receipt]:
         waiting = _Waiting(events, asyncio.get_running_loop().create_future())
         self._queue.append(waiting)
-        self._events_waiting += len(events)
-        if len(self._writers) < _WRITERS:
+        self.events_waiting += len(events)
+        if len(self._writers) < self._writers_max:
             self._writers.add(asyncio.create_task(self._write_until_idle()))
-        receipt = await waiting.receipt
-        return 422 if receipt.rejected else 200, receipt.model_dump_json().encode()
+        return waiting.receipt
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)
@@ -89,7 +107,7 @@ class Intake:
         while self._queue and size + len(self._queue[0].events) <= BATCH_SIZE_MAX:
             group.append(self._queue.popleft())
             size += len(group[-1].events)
-        self._events_waiting -= size
+        self.events_waiting -= size
         return group
 
     def _record(self, batches: Sequence[Sequence[object]]) -> Sequence[Receipt | Exception]:

@@ -1,5 +1,6 @@
 """What a command file needs: registration, the engine, common options and exit codes."""
 
+import gc
 import getpass
 import logging
 import os
@@ -87,6 +88,8 @@ def invocation(settings: Settings | None, clock: Clock | None) -> Iterator[None]
     """Turns expected failures into a line on standard error and an exit code."""
     # The pool's own warnings would only repeat the error that follows.
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+    # At Python's default, the collector walks each batch of rows many times and frees nothing.
+    gc.set_threshold(20_000)
     try:
         with ExitStack() as closing:
             _current.set(_Invocation(settings or Settings.from_environment(), clock, closing))

@@ -10,7 +10,7 @@ _CHOSEN = "(%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))"
 DUE = f"""
     SELECT id FROM subscriptions
     WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
-      AND {_OURS} AND {_CHOSEN}
+      AND {_OURS} AND {_CHOSEN} AND id <> ALL(%(postponed)s::text[])
     ORDER BY current_period_end
 """
 

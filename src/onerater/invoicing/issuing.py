@@ -26,6 +26,11 @@ _LINE_COLUMNS = """
     period_start, period_end, plan, catalog_version, negotiated_price, measurement,
     adjusts_invoice, adjusts_position
 """
+_LINE_TYPES = """
+    int8 int4 text text text text text numeric numeric numeric
+    timestamptz timestamptz text int4 int8 uuid
+    int8 int4
+"""
 _ZERO = Decimal(0)
 
 
@@ -50,7 +55,7 @@ def issue(
     )
     # Read after the series is locked, so that a later number never has an earlier time.
     now, rows = engine.now(), []
-    for draft, (invoice_id,) in zip(drafts, ids, strict=True):
+    for draft, (invoice_id,) in zip(drafts, ids.fetchall(), strict=True):
         number = next(numbers[draft.kind])
         draft.id, draft.number = invoice_id, number.text
         rows.append(_invoice_row(draft, number, book, now.isoformat(), now.date()))
@@ -62,7 +67,7 @@ def issue(
     copy_rows(connection, "invoices", _INVOICE_COLUMNS, rows)
     store_measurements()
     lines = [_line_row(d, n, line) for d in drafts for n, line in enumerate(d.lines, 1)]
-    copy_rows(connection, "invoice_lines", _LINE_COLUMNS, lines)
+    copy_rows(connection, "invoice_lines", _LINE_COLUMNS, lines, _LINE_TYPES)
     _settle_with_credit(connection, engine, drafts)
     queue_issued(connection, engine, [draft.id for draft in drafts if draft.total])
 

@@ -11,7 +11,7 @@ import psycopg
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import text_array
+from onerater.db.bulk import text_array, use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError
@@ -29,6 +29,7 @@ from onerater.invoicing.set_aside import (
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
 from onerater.subscriptions.model import load_subscriptions
+from onerater.usage.busy import busy_subscriptions
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
 from onerater.usage.watermark import read_watermark
@@ -97,8 +98,11 @@ def sweep(
     with engine.db.connection() as connection:
         retry_set_aside(connection, until, only, include_behind=not unattended)
         run = _Sweep(connection, engine, until, unattended, issued)
-        while run.bill_batch(due.DUE, only, skip_locked=True):
-            pass
+        # Those that take long to count go last, so that nobody waits for them.
+        for postponed in (list(busy_subscriptions(connection, until)), []):
+            run.postponed = postponed
+            while run.bill_batch(due.DUE, only, skip_locked=True):
+                pass
         # A person who asked expects everything billed, so wait for rows that others hold.
         while not unattended and run.bill_batch(due.DUE, only, skip_locked=False):
             pass
@@ -120,6 +124,7 @@ class _Sweep:
     until: datetime
     unattended: bool
     on_issued: Callable[[Sequence[Draft]], None]
+    postponed: Sequence[str] = ()
 
     def bill_batch(
         self, query: str, only: Sequence[str] | None, skip_locked: bool, after: str = ""
@@ -129,10 +134,16 @@ class _Sweep:
         watermark = read_watermark(connection)
         try:
             with connection.transaction():
+                use_indexes(connection)
                 rows = connection.execute(
                     f"{query} LIMIT {_BATCH_SIZE} FOR NO KEY UPDATE"
                     f"{' SKIP LOCKED' if skip_locked else ''}",
-                    {"until": self.until, "only": only and text_array(only), "after": after},
+                    {
+                        "until": self.until,
+                        "only": only and text_array(only),
+                        "after": after,
+                        "postponed": text_array(self.postponed),
+                    },
                     prepare=False,
                 )
                 ids = [row.id for row in rows]

@@ -4,7 +4,7 @@ import re
 from calendar import monthrange
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -26,8 +26,14 @@ class Period(NamedTuple):
 
 def period_at(anchor: datetime, months: int, zone: str, instant: datetime) -> Period:
     """The period of `months` months that holds `instant`, which may be before the anchor."""
+    # In UTC, since two local times that differ only in `fold` would be one key.
+    return _period_at(anchor.astimezone(UTC), months, zone, instant.astimezone(UTC))
+
+
+# A run asks about each boundary several times, and many subscriptions share theirs.
+@lru_cache(maxsize=4096)
+def _period_at(anchor: datetime, months: int, zone: str, instant: datetime) -> Period:
     wall = anchor.astimezone(_zone(zone))
-    instant = instant.astimezone(UTC)
     # A guess from the calendar, at most a period out; the loops settle it.
     offset = ((instant.year - wall.year) * 12 + instant.month - wall.month) // months * months
     start, end = _add_months(wall, offset), None

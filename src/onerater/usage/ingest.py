@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.rows import args_row
@@ -22,6 +23,11 @@ BATCH_SIZE_MAX = 10_000
 _ATTEMPTS_MAX = 20
 
 _Key = tuple[str, str]
+
+# Most batches repeat nothing, so stored ids are looked up only once the key has refused one. A
+# refusal leaves dead rows and a line in PostgreSQL's log, so looking up then goes on for a while.
+_WARY_BATCHES = 100
+_batches_to_look_up: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
 
 
 class Rejection(BaseModel):
@@ -59,13 +65,17 @@ def record_batches(engine: Engine, batches: Sequence[Sequence[object]]) -> list[
 def record_batches_on(
     connection: Connection, batches: Sequence[Sequence[object]], now: datetime
 ) -> list[Receipt]:
-    # Most batches repeat nothing, so stored ids are looked up only once the key has refused one.
-    for attempt in range(_ATTEMPTS_MAX):
+    for _ in range(_ATTEMPTS_MAX):
+        wary_for = _batches_to_look_up.get(connection, 0)
         try:
             with connection.transaction():
-                return _record(connection, batches, now, expect_repeats=attempt > 0)
+                receipts = _record(connection, batches, now, expect_repeats=wary_for > 0)
         except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected):
+            _batches_to_look_up[connection] = _WARY_BATCHES
             continue
+        has_repeats = any(receipt.duplicate or receipt.rejected for receipt in receipts)
+        _batches_to_look_up[connection] = _WARY_BATCHES if has_repeats else wary_for - 1
+        return receipts
     raise UnavailableError("Other senders kept writing the same events; send the batch again.")
 
 
@@ -128,7 +138,7 @@ def _record(
 
 def _as_first_sent(connection: Connection, events: Sequence[Event]) -> dict[_Key, Event]:
     """Revision 0, so that resending an event that was since corrected is still a duplicate."""
-    stored = connection.cursor(row_factory=args_row(Event)).execute(
+    stored = connection.cursor(row_factory=args_row(Event), binary=True).execute(
         f"""
         SELECT {EVENT_COLUMNS} FROM json_to_recordset(%s) AS k (customer text, id text), LATERAL (
             SELECT * FROM events e
@@ -136,7 +146,7 @@ def _as_first_sent(connection: Connection, events: Sequence[Event]) -> dict[_Key
         """,
         [as_json({"customer": event.customer, "id": event.id} for event in events)],
     )
-    return {(event.customer, event.id): event for event in stored}
+    return {(event.customer, event.id): event for event in stored.fetchall()}
 
 
 def _id_of(fields: object) -> str | None:

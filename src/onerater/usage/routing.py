@@ -1,8 +1,8 @@
 """Which subscription takes an event."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
 
 from psycopg.rows import tuple_row
 
@@ -15,41 +15,35 @@ from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
 
-
-class _Candidate(NamedTuple):
-    id: str
-    started_at: datetime
-    ends_at: datetime | None
-    plans: list[str | None]
-
+# A subscription's id, start and end, and every plan that it has been on. There is one for nearly
+# every event, so it stays the plain tuple that the driver makes.
+_Candidate = tuple[str, datetime, datetime | None, list[str | None]]
 
 _CANDIDATES = """
-    SELECT s.customer, s.id, s.started_at, s.ends_at, t.plan
-    FROM subscriptions s, LATERAL (SELECT plan FROM terms WHERE subscription = s.id OFFSET 0) t
-    WHERE s.customer = ANY(%s::text[])
+    SELECT customer, id, started_at, ends_at,
+           ARRAY(SELECT plan FROM terms WHERE subscription = s.id)
+    FROM subscriptions s WHERE customer = ANY(%s::text[])
 """
 
 
 def route_events(connection: Connection, book: PriceBook, events: Sequence[Event]) -> None:
     """Gives each event either its subscription or the reason why it is parked."""
-    candidates: dict[str, dict[str, _Candidate]] = {}
+    candidates: dict[str, list[_Candidate]] = defaultdict(list)
     customers = text_array({event.customer for event in events})
     cursor = connection.cursor(row_factory=tuple_row, binary=True)
-    for customer, name, start, end, plan in cursor.execute(_CANDIDATES, [customers]).fetchall():
-        known = candidates.setdefault(customer, {})
-        known.setdefault(name, _Candidate(name, start, end, [])).plans.append(plan)
+    for row in cursor.execute(_CANDIDATES, [customers]).fetchall():
+        candidates[row[0]].append(row[1:])
     coverage = _Coverage(connection, book)
     for event in events:
-        own = candidates.get(event.customer, {})
-        takers = [
-            candidate.id
-            for candidate in own.values()
-            if event.addressed_to in (None, candidate.id) and coverage.takes(candidate, event)
-        ]
+        own, takers = candidates[event.customer], []
+        for candidate in own:
+            if coverage.takes(candidate, event):
+                takers.append(candidate[0])
         if len(takers) == 1:
             event.subscription, event.parked_because = takers[0], None
         else:
-            event.subscription, event.parked_because = None, _reason(event, book, own, takers)
+            names = [candidate[0] for candidate in own]
+            event.subscription, event.parked_because = None, _reason(event, book, names, takers)
 
 
 def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
@@ -75,6 +69,8 @@ class _Coverage:
 
     def takes(self, candidate: _Candidate, event: Event) -> bool:
         name, started_at, ends_at, plans = candidate
+        if event.addressed_to is not None and event.addressed_to != name:
+            return False
         if event.time < started_at or (ends_at is not None and event.time >= ends_at):
             return False
         always, ever = self._book.meters_always_priced, self._book.meters_ever_priced
@@ -94,7 +90,7 @@ class _Coverage:
         return takes_meter(subscription, self._book, period, event.meter)
 
 
-def _reason(event: Event, book: PriceBook, own: dict[str, _Candidate], takers: list[str]) -> str:
+def _reason(event: Event, book: PriceBook, own: list[str], takers: list[str]) -> str:
     if event.meter not in book.meters:
         return "the catalog has no such meter"
     if not own:

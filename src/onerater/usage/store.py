@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from operator import itemgetter
 
-from onerater.db.bulk import as_json, copy_rows
+from onerater.db.bulk import USE_INDEXES, as_json, copy_rows
 from onerater.db.pool import Connection
 from onerater.usage.events import Event
 
@@ -16,7 +17,6 @@ EVENT_COLUMNS = (
 
 def store_events(connection: Connection, events: Sequence[Event], now: datetime) -> None:
     """The events must have been routed, in this transaction, after `hold_watermark`."""
-    received_at = now.isoformat()
     rows = [
         (
             e.customer,
@@ -28,18 +28,21 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
             e.label,
             e.addressed_to,
             e.subscription,
-            received_at,
+            now,
         )
         for e in events
     ]
-    # Writers that take their keys in the same order cannot deadlock.
-    rows.sort()
+    # Writers that take their keys in the same order cannot deadlock. Two sorts of strings are
+    # quicker than one of tuples.
+    rows.sort(key=itemgetter(1))
+    rows.sort(key=itemgetter(0))
     copy_rows(
         connection,
         "events",
         "customer, id, revision, meter, time, value, label, addressed_to, subscription,"
         " received_at",
         rows,
+        "text text int4 text timestamptz numeric text text text timestamptz",
     )
     copy_rows(
         connection,
@@ -55,7 +58,8 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
 
 def hold_watermark(connection: Connection) -> None:
     """Taken before routing, so whoever reads a later watermark also sees where the events went."""
-    connection.execute("SELECT hold_watermark()")
+    # What follows only looks rows up by key, and this saves `use_indexes` its round trip.
+    connection.execute(f"{USE_INDEXES}; SELECT hold_watermark()", prepare=False)
 
 
 def void_revisions(
