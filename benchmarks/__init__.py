@@ -1,0 +1,1 @@
+"""Timings of the real processes on a real PostgreSQL. Run `python -m benchmarks --help`."""

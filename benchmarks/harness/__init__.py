@@ -1,0 +1,1 @@
+"""What the benchmarks share: a server, data, processes, load and results."""

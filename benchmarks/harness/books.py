@@ -1,0 +1,148 @@
+"""A company to measure: a catalog, subscriptions, events and, if asked for, a year behind them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from dateutil.relativedelta import relativedelta
+
+from benchmarks.harness.stage import Stage
+from onerater.catalog.apply import apply_catalog
+from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.reader import read_catalog
+from onerater.rating.periods import Period, format_time
+from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.subscriptions.customers import Customer, insert_customers
+from onerater.usage.parking import reroute_events
+
+CATALOG = """
+[seller]
+name = "Example Mail GmbH"
+street = "1 Example Street"
+city = "Berlin"
+postcode = "10115"
+country = "DE"
+vat_id = "DE136695976"
+iban = "DE89370400440532013000"
+tax_percent = "19"
+
+[meters]
+envelopes = { aggregation = "sum" }
+mailboxes = { aggregation = "peak" }
+gigabytes = { aggregation = "average" }
+calls = { aggregation = "count" }
+senders = { aggregation = "unique" }
+domains = { aggregation = "latest" }
+
+[plans.team]
+currency = "EUR"
+interval = "month"
+seat_price = "8.00"
+stripe_prices = ["price_team"]
+usage.envelopes.model = "graduated"
+usage.envelopes.tiers = [{ up_to = 100, price = "0.02" }, { price = "0.01", flat = "5.00" }]
+usage.mailboxes = { model = "unit", price = "0.50" }
+usage.gigabytes = { model = "package", size = 10, price = "1.00" }
+
+[plans.everything]
+currency = "EUR"
+interval = "month"
+seat_price = "8.00"
+usage.envelopes = { model = "unit", price = "0.01" }
+usage.mailboxes = { model = "unit", price = "0.01" }
+usage.gigabytes = { model = "unit", price = "0.01" }
+usage.calls = { model = "unit", price = "0.01" }
+usage.senders = { model = "unit", price = "0.01" }
+usage.domains = { model = "unit", price = "0.01" }
+"""
+TEAM_METERS = ("envelopes", "mailboxes", "gigabytes")
+EVENTS_A_MONTH = 10
+MONTH = relativedelta(months=1)
+
+_LOADED_AT_ONCE = 5_000
+_ADDRESS = {"street": "2 Example Road", "city": "Bonn", "postcode": "53111", "country": "DE"}
+
+# In order of time, as they would have arrived, so that a subscription's events lie far apart.
+_EVENTS = """
+    INSERT INTO events (customer, id, subscription, meter, time, received_at, value, label)
+    SELECT s.customer, gen_random_uuid(), s.id, meter, time, time,
+           CASE WHEN meter <> 'senders' THEN 1 + n * 7919 %% 997 END,
+           CASE WHEN meter = 'senders' THEN 'sender-' || n * 7919 %% 250000 END
+    FROM generate_series(0, %(each)s::bigint - 1) n,
+    LATERAL (SELECT (%(meters)s::text[])[1 + n %% cardinality(%(meters)s::text[])] AS meter,
+                    %(start)s + %(length)s * (n::float / %(each)s) AS time) e,
+    LATERAL (SELECT id, customer FROM subscriptions
+             WHERE starts_with(customer, %(prefix)s) AND n >= 0 OFFSET 0) s
+"""
+
+
+class Group(NamedTuple):
+    """Customers `prefix-0000000` and up, each with one subscription of the same id."""
+
+    prefix: str
+    count: int
+    # Its seats are billed and its usage is not. It has ended if the group is due.
+    period: Period
+
+    def id(self, number: int) -> str:
+        return f"{self.prefix}-{number:07}"
+
+    @property
+    def elapsed(self) -> Period:
+        return Period(self.period.start, min(self.period.end, datetime.now(UTC)))
+
+
+def load_group(
+    stage: Stage, count: int, *, is_due: bool = False, prefix: str = "customer", plan: str = "team"
+) -> Group:
+    """Subscriptions that we hold. With history, load the groups that are not due first."""
+    apply_catalog(stage.engine, read_catalog(CATALOG.encode()))
+    recently = stage.engine.now() - timedelta(days=10)
+    boundary = datetime(recently.year, recently.month, min(recently.day, 28), tzinfo=UTC)
+    start = boundary - MONTH if is_due else boundary
+    group = Group(prefix, count, Period(start, start + MONTH))
+    if stage.has_history:
+        _subscribe(stage, group, plan, start - 12 * MONTH, billed_through=None)
+        load_events(stage, group, 12 * EVENTS_A_MONTH, during=Period(start - 12 * MONTH, start))
+        # The real sweep, so that the past is one that the audit accepts.
+        for sweep in [stage.start("sweep", "--until", format_time(start)) for _ in range(2)]:
+            sweep.finish()
+    else:
+        _subscribe(stage, group, plan, start, billed_through=format_time(group.period.end))
+    return group
+
+
+def load_events(
+    stage: Stage,
+    group: Group,
+    each: int,
+    meters: Sequence[str] = TEAM_METERS,
+    during: Period | None = None,
+) -> None:
+    """`each` events for every subscription, spread evenly over the time and the meters."""
+    start, end = during or group.elapsed
+    chosen = {"prefix": f"{group.prefix}-", "each": each, "meters": list(meters)}
+    stage.sql(_EVENTS, {**chosen, "start": start, "length": end - start})
+
+
+def settle(stage: Stage) -> None:
+    """Does now what PostgreSQL would otherwise do, for the loading, in the middle of a timing."""
+    stage.sql("VACUUM ANALYZE")
+    stage.sql("CHECKPOINT")
+
+
+def _subscribe(
+    stage: Stage, group: Group, plan: str, start: datetime, billed_through: str | None
+) -> None:
+    now = stage.engine.now()
+    terms = {"plan": plan, "start": format_time(start), "billed_through": billed_through}
+    for first in range(0, group.count, _LOADED_AT_ONCE):
+        ids = [group.id(n) for n in range(first, min(first + _LOADED_AT_ONCE, group.count))]
+        requests = [NewSubscription(id=name, customer=name, seats=5, **terms) for name in ids]
+        customers = [Customer(id=name, name=f"{name} GmbH", **_ADDRESS) for name in ids]
+        with stage.engine.db.transaction() as connection:
+            book = load_price_book(connection)
+            insert_customers(connection, customers, now)
+            subscriptions = [new_subscription(book, request, "UTC", now) for request in requests]
+            insert_subscriptions(connection, subscriptions, now)
+    reroute_events(stage.engine)

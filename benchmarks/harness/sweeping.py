@@ -1,0 +1,34 @@
+"""A run of due subscriptions, and the check that it was billed exactly once."""
+
+import json
+
+from benchmarks.harness.books import EVENTS_A_MONTH, TEAM_METERS, Group, load_events, load_group
+from benchmarks.harness.processes import Command
+from benchmarks.harness.results import check
+from benchmarks.harness.stage import Stage
+
+_BILLED = """
+    SELECT count(*) AS invoices, count(DISTINCT subscription) AS subscriptions,
+           max(sequence) - min(sequence) + 1 AS numbers, sum(line_count) AS lines
+    FROM invoices WHERE id IN (
+        SELECT invoice FROM invoice_lines
+        WHERE kind = 'subscription' AND period_start = %s AND starts_with(subscription, %s))
+"""
+
+
+def load_due_group(stage: Stage, count: int, prefix: str = "due") -> Group:
+    group = load_group(stage, count, is_due=True, prefix=prefix)
+    load_events(stage, group, EVENTS_A_MONTH)
+    return group
+
+
+def invoices_raised(sweep: Command) -> int:
+    """Waits for a `sweep --json`."""
+    return json.loads(sweep.finish())["invoices"]
+
+
+def check_billed_once(stage: Stage, group: Group) -> None:
+    [found] = stage.sql(_BILLED, [group.period.end, f"{group.prefix}-"])
+    lines = group.count * (1 + len(TEAM_METERS))
+    expected = (group.count, group.count, group.count, lines)
+    check(tuple(found), expected, "Invoices, subscriptions, numbers and lines")
