@@ -2,14 +2,19 @@
 
 from uuid import uuid4
 
+import pytest
+
 from onerater.audit.run import audit
 from onerater.catalog.pricebook import load_price_book
 from onerater.explain import explain_invoice
+from onerater.stripe.findings import review
+from onerater.stripe.ledger import mirror_invoice
 from onerater.subscriptions.model import lock_subscription
 from onerater.usage.measuring import measure, store_rating
 from onerater.usage.periods import close_periods_through
 from onerater.usage.watermark import read_watermark
-from tests.audit.histories import damage
+from tests.audit.histories import damage, two_months
+from tests.audit.test_damage import STRIPE_BILLS_MAY
 from tests.books import METERS, plan
 
 
@@ -106,3 +111,40 @@ def test_usage_that_both_rated_is_named(books):
     books.sql("UPDATE terms SET metered_prices = '{price_metered}'")
     [violation] = audit(books.engine).violations
     assert (violation.kind, violation.amount) == ("audit_usage_price", "12.34")
+
+
+def mirrored(books, status, paid=0, balance_applied=0):
+    books.sql(
+        "INSERT INTO stripe_invoices (id, stripe_customer, purpose, status, created_at, period_end,"
+        " currency, invoice, paid, balance_applied)"
+        " VALUES ('in_1', 'cus_1', 'renewal', %s, '2026-05-01', '2026-05-01', 'EUR', 1, %s, %s)",
+        [status, paid, balance_applied],
+    )
+    with books.engine.db.transaction() as connection:
+        mirror_invoice(connection, books.engine, "in_1", {})
+
+
+@pytest.mark.parametrize(
+    ("status", "paid"), [("open", 0), ("paid", "92.34"), ("void", 0), ("uncollectible", 0)]
+)
+def test_the_roll_forward_closes_in_each_state_of_stripes_invoice(books, status, paid):
+    april_on_stripe(books)
+    invoice_by_stripe(books, 1)
+    mirrored(books, status, paid)
+    assert audit(books.engine).violations == []
+
+
+def test_a_negative_total_that_went_to_stripes_balance_closes(books):
+    april_on_stripe(books)
+    invoice_by_stripe(books, 1)
+    damage(books, "UPDATE invoices SET total = -5, amount_due = -5")
+    mirrored(books, "paid", balance_applied=5)
+    assert audit(books.engine).violations == []
+
+
+def test_an_overlap_reported_on_arrival_fails_the_audit_once(books):
+    two_months(books)
+    damage(books, STRIPE_BILLS_MAY)
+    with books.engine.db.transaction() as connection:
+        review(connection, books.engine.now(), ["acme-team"])
+    assert [v.kind for v in audit(books.engine).violations] == ["stripe_seats_overlap"]

@@ -129,6 +129,7 @@ _CREDIT_DEDUCTED = Check(
 )
 
 # The amount is our share of the overlap, or Stripe's if less, net of credit notes on either.
+# One that was reported when Stripe's invoice arrived fails the audit already.
 _STRIPE_OVERLAP = Check(
     "seats_billed_twice",
     f"""
@@ -149,7 +150,9 @@ _STRIPE_OVERLAP = Check(
         JOIN invoices i ON i.id = l.invoice JOIN invoices theirs ON theirs.id = t.invoice
         WHERE l.kind = 'subscription' AND l.rater = 'onerater' AND l.period_start < l.period_end
           AND t.kind = 'subscription' AND t.rater = 'stripe' AND t.period_start < t.period_end
-          AND theirs.status <> 'void'
+          AND theirs.status <> 'void' AND theirs.number || ' ' || i.number NOT IN (
+              SELECT subject FROM findings
+              WHERE kind = 'stripe_seats_overlap' AND cleared_at IS NULL)
     ) overlap WHERE amount > 0
     """,
     "The seats of {subscription} from {start} to {until} are on our {number} "

@@ -6,11 +6,12 @@ _AMOUNT_DUE = Check(
     "amount_due",
     """
     SELECT i.issuer || ' ' || i.number AS subject, i.customer, i.subscription, i.currency, i.number,
-           i.amount_due, i.status, greatest(i.total, 0) + coalesce(e.sum, 0) AS due,
-           abs(i.amount_due - greatest(i.total, 0) - coalesce(e.sum, 0)) AS amount
+           i.amount_due, i.status, l.due, abs(i.amount_due - l.due) AS amount
     FROM invoices i LEFT JOIN (
-        SELECT invoice, sum(amount) FROM ledger_entries GROUP BY 1) e ON e.invoice = i.id
-    WHERE i.amount_due <> greatest(i.total, 0) + coalesce(e.sum, 0)
+        SELECT invoice, sum(amount) FROM ledger_entries GROUP BY 1) e ON e.invoice = i.id,
+    LATERAL (SELECT CASE i.kind WHEN 'invoice' THEN i.total ELSE 0 END + coalesce(e.sum, 0)
+             AS due) l
+    WHERE i.amount_due <> l.due
        OR (i.issuer = 'onerater' AND (i.status = 'open') <> (i.amount_due > 0))
     """,
     "{number} is {status} with {amount_due} {currency} due, but the ledger leaves {due}.",
@@ -32,6 +33,7 @@ _CREDIT = Check(
 
 # Movements come from the documents and the money, and the closing balance from what is due. So a
 # credit note that never reached the ledger, or credit that was applied on one side only, shows.
+# Stripe voids an invoice without any credit note, so there the entry itself is the movement.
 _ROLL_FORWARD = Check(
     "roll_forward",
     """
@@ -39,10 +41,11 @@ _ROLL_FORWARD = Check(
            NULL::text AS subscription, abs(sum(moved) - sum(closing)) AS amount,
            sum(moved) AS moved, sum(closing) AS closing
     FROM (SELECT customer, currency, issuer AS holder, total AS moved, amount_due AS closing
-          FROM invoices
+          FROM invoices WHERE kind = 'invoice' OR status <> 'void'
           UNION ALL
           SELECT customer, currency, holder, amount, 0 FROM ledger_entries
           WHERE kind IN ('payment', 'refund', 'write_off')
+             OR (kind = 'credit_note' AND holder = 'stripe' AND credit_note IS NULL)
           UNION ALL
           SELECT customer, currency, holder, 0, -balance FROM customer_credits) movements
     GROUP BY customer, currency, holder HAVING sum(moved) <> sum(closing)

@@ -113,8 +113,7 @@ def _seats_owed(
             yield first.plan, first.seats, start, end
             end = min(end, through) if s.status == "canceled" else end
         # A change is charged for at the next boundary, so the latest ones may still be waiting.
-        # Once Stripe holds the subscription, no such boundary will come.
-        due_before = FOR_EVER if s.stripe_sub_id else latest or history.ownerships[0].starts_at
+        due_before = latest or history.ownerships[0].starts_at
         terms = [t for t in history.terms if t.is_settled or t.starts_at < due_before]
         for term, following in pairwise([*terms, None]):
             if term and term.plan:

@@ -4,7 +4,12 @@
 AUDIT_PREFIX = "audit_"
 
 # Opened while recording Stripe's invoices: somebody has been charged a wrong amount.
-_WRONGLY_CHARGED: tuple[str, ...] = ()
+_WRONGLY_CHARGED = (
+    "stripe_line_edited",
+    "stripe_seats_overlap",
+    "stripe_second_subscription",
+    "stripe_usage_billed_twice",
+)
 
-_KINDS = ", ".join(f"'{kind}'" for kind in ("", *_WRONGLY_CHARGED))
+_KINDS = ", ".join(f"'{kind}'" for kind in _WRONGLY_CHARGED)
 IS_VIOLATION = f"(starts_with(kind, '{AUDIT_PREFIX}') OR kind IN ({_KINDS}))"
