@@ -141,7 +141,9 @@ def _violations(
 
 
 def _compare_with_stripe(engine: Engine) -> list[Finding]:
-    raise OneraterError("The comparison with Stripe is not available.")
+    from onerater.stripe.comparison import compare_with_stripe  # The SDK is slow to import.
+
+    return compare_with_stripe(engine)
 
 
 def _by_kind(findings: Iterable[Finding], prefix: str) -> dict[str, list[Finding]]:
