@@ -47,6 +47,15 @@ def test_a_seat_change_is_prorated_by_exact_time(books, swept_first):
     assert adjusted == [(1,), (1,)]
 
 
+def test_a_change_inside_time_billed_elsewhere_is_prorated_at_each_period_s_price(books):
+    books.catalog(plan(seat_price=None, envelopes="1"))
+    books.subscribe(billed_through="2026-06-01")
+    books.move_to("2026-04-10")
+    books.catalog(plan(seat_price="10", envelopes="1"))
+    change(books, "2026-04-16", seats=3, invoice_now=True)
+    assert books.amounts() == ["-10.00", "30.00"]
+
+
 def test_a_preview_changes_nothing_and_matches_the_change(books):
     books.catalog(tax=19)
     books.subscribe(seats=7)

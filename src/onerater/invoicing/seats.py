@@ -103,10 +103,15 @@ def _line(
     """`period` is the whole period in which `span` starts."""
     assert term.plan is not None, "a subscription that we hold always has a plan"
     price, version, negotiated = _seat_price(subscription, book, term.plan, period.start)
-    if price is None or not term.seats:
-        return None
     is_whole = span == period and term.anchor <= span.start
-    cost = price * term.seats if is_whole else _cost(subscription, book, term.plan, term, span)
+    cost = (
+        (price or 0) * Decimal(term.seats)
+        if is_whole
+        else _cost(subscription, book, term.plan, term, span)
+    )
+    # A later period of the span may have a seat price where the first has none.
+    if not term.seats or (price is None and not cost):
+        return None
     return Line(
         "subscription",
         f"{book.plan(term.plan).name or term.plan} seats",
