@@ -16,6 +16,7 @@ from onerater.api.intake import Intake
 from onerater.api.metrics import Metrics
 from onerater.api.problems import problem_response
 from onerater.api.routes import routers
+from onerater.console.site import console_routes
 from onerater.engine import Engine
 
 
@@ -38,6 +39,7 @@ def create_app(engine: Engine) -> FastAPI:
     for router in routers():
         app.include_router(router)
     # Pages for browsers are mounted here, after the API. Outside /v1 they guard themselves.
+    app.router.routes.extend(console_routes())
     return app
 
 

@@ -49,7 +49,7 @@ class ProblemError(Exception):
 
 
 def problem_response(error: Exception) -> Response:
-    known = _as_problem(error)
+    known = as_problem(error)
     problem = Problem.model_construct(
         type="about:blank",
         title=HTTPStatus(known.status).phrase,
@@ -62,7 +62,7 @@ def problem_response(error: Exception) -> Response:
     return Response(json.dumps(dict(problem)), known.status, headers, MEDIA_TYPE)
 
 
-def _as_problem(error: Exception) -> ProblemError:
+def as_problem(error: Exception) -> ProblemError:
     for kind, status, code in _EXPECTED:
         if isinstance(error, kind):
             return ProblemError(status, code, str(error))
@@ -71,7 +71,7 @@ def _as_problem(error: Exception) -> ProblemError:
             return error
         # FastAPI wraps whatever is raised while it reads a body.
         case HTTPException(__cause__=ProblemError() | errors.OneraterError() as cause):
-            return _as_problem(cause)
+            return as_problem(cause)
         case HTTPException():
             code = HTTPStatus(error.status_code).name.lower()
             return ProblemError(error.status_code, code, str(error.detail), error.headers)

@@ -26,6 +26,9 @@ COMMANDS = [
     Listed("invoices", "mail"),
     Listed("mail", "mail", "See what was mailed, and send the backlog."),
     Listed("import", "imports", "Read subscriptions, usage or open invoices from a file."),
+    Listed("subscriptions", "stripe"),
+    Listed("reconcile", "stripe", "Catch up with Stripe, whatever webhooks were lost."),
+    Listed("stripe", "stripe", "Work with the Stripe half: webhooks and voided usage."),
     Listed("explain", "explain", "Trace each line of an invoice to its rater, price and events."),
     Listed("audit", "audit", "Check that everything is billed once, and rightly."),
     Listed("findings", "audit", "List and dismiss what needs a person."),
@@ -34,5 +37,7 @@ COMMANDS = [
     Listed("db", "database", "Reach or stop the embedded PostgreSQL."),
     Listed("serve", "serving", "Run the API, the webhook endpoint and the worker."),
     Listed("worker", "serving", "Run the background work alone."),
+    Listed("users", "users", "Create and manage the console's users."),
+    Listed("customers", "users"),
     Listed("keys", "keys", "Create, list and revoke API keys."),
 ]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onerater.api.idempotency import forget_old_replies
 from onerater.audit.run import audit_daily
+from onerater.console.next_run import keep_next_run_fresh
 from onerater.engine import Engine
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
@@ -37,5 +38,6 @@ JOBS = [
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
     Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60),
+    Job("preview the next run", keep_next_run_fresh, every_seconds=3600),
     Job("forget old replies", forget_old_replies, every_seconds=3600),
 ]

@@ -1,0 +1,88 @@
+"""A form's fields, and what was typed into them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import ValidationError
+
+from onerater.errors import InvalidInputError
+from onerater.inputs import Model
+
+Kind = Literal[
+    "text", "lines", "number", "date", "email", "password",
+    "select", "radio", "checkbox", "file", "hidden", "heading",
+]  # fmt: skip
+
+_NUMBER = "Write a plain number with a point for decimals, as in 1234.50."
+_WORDING = {
+    "missing": "Fill this in.",
+    "decimal_parsing": _NUMBER,
+    "int_parsing": "Write a whole number.",
+    "string_pattern_mismatch": "This is not in the form that is needed.",
+    "date_from_datetime_parsing": "Write a date, as in 2026-04-30.",
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    label: str
+    kind: Kind = "text"
+    value: object = None
+    hint: str = ""
+    # Labels by value.
+    choices: Mapping[str, str] = field(default_factory=dict)
+    is_required: bool = False
+    # In sixths of the form's width.
+    width: Literal[1, 2, 3, 4, 6] = 6
+
+
+def heading(label: str, hint: str = "") -> Field:
+    return Field("", label, "heading", hint=hint)
+
+
+class FieldError(InvalidInputError):
+    """What is wrong, by the name of the field."""
+
+    def __init__(self, faults: Mapping[str, str]) -> None:
+        super().__init__(" ".join(faults.values()))
+        self.faults = faults
+
+
+class Typed(dict[str, str]):
+    """The fields that were filled in."""
+
+    def read(self, model: type[Model], prefix: str = "", /, **fixed: object) -> Model:
+        """From the fields that are named as the model's are, after `prefix`."""
+        names = (name for name in model.model_fields if prefix + name in self)
+        try:
+            return model.model_validate({name: self[prefix + name] for name in names} | fixed)
+        except ValidationError as error:
+            faults = {
+                prefix + str(next(iter(fault["loc"]), "")): _WORDING.get(fault["type"])
+                or _sentence(fault["msg"])
+                for fault in error.errors()
+            }
+            raise FieldError(faults) from None
+
+    def has_any(self, prefix: str) -> bool:
+        return any(name.startswith(prefix) for name in self)
+
+    def check(self, fields: Sequence[Field]) -> None:
+        faults = {}
+        for each in fields:
+            if each.name not in self:
+                if each.is_required and each.kind != "file":
+                    faults[each.name] = _WORDING["missing"]
+            elif each.choices and self[each.name] not in each.choices:
+                faults[each.name] = "Choose one of those listed."
+        if faults:
+            raise FieldError(faults)
+
+
+def _sentence(message: str) -> str:
+    text = message.removeprefix("Value error, ")
+    for technical in ("Input should", "String should", "Decimal input should"):
+        text = text.replace(technical, "This should")
+    return text[:1].upper() + text[1:].removesuffix(".") + "."

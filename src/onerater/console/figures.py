@@ -1,0 +1,24 @@
+"""Totals over all the books: live while the books are small, and otherwise stored."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from onerater.console.background import Content, Stored, read_stored, start
+from onerater.console.queries import are_books_small
+from onerater.engine import Engine
+
+_FRESH_FOR = timedelta(hours=1)
+
+
+def figures(
+    engine: Engine, name: str, model: type[Content], compute: Callable[[Engine], Content]
+) -> Stored[Content]:
+    """Live figures have no `computed_at`. Stale ones are shown while new ones are worked out."""
+    if are_books_small(engine):
+        return Stored(content=compute(engine))
+    stored = read_stored(engine, name, model)
+    is_stale = stored.started_at is None or stored.started_at <= engine.now() - _FRESH_FOR
+    if is_stale and not stored.is_running:
+        start(engine, name, compute, wait_seconds=0)
+        stored.is_running = True
+    return stored

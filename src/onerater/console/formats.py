@@ -1,0 +1,71 @@
+"""How money, numbers and times read on a page."""
+
+import re
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cache
+from zoneinfo import ZoneInfo
+
+from babel.numbers import get_currency_symbol
+from markupsafe import Markup
+
+from onerater.documents.presentation import decimal_text, money_text
+from onerater.subscriptions.calendar import INSTANT
+
+_MINUS = "\N{MINUS SIGN}"
+_IN_STRIPE = re.compile(r"(https://dashboard\.stripe\.com/[\w/]+)")
+
+
+def money(amount: Decimal | str, currency: str) -> str:
+    """With the currency's ISO 4217 places, and more where a price is finer. It never rounds."""
+    value = Decimal(amount)
+    digits = money_text(value.copy_abs(), currency, separator=",")
+    return f"{_MINUS if value < 0 else ''}{_symbol(currency)}{digits}"
+
+
+def quantity(number: Decimal | str | int) -> str:
+    return decimal_text(Decimal(number), separator=",").replace("-", _MINUS)
+
+
+def day(when: date | datetime, zone: str = "UTC") -> str:
+    if isinstance(when, datetime):
+        when = when.astimezone(ZoneInfo(zone))
+    return f"{when.day} {when:%b %Y}"
+
+
+def last_day(end: datetime, zone: str = "UTC") -> str:
+    """A period that ends as May begins has 30 April as its last day."""
+    return day(end - INSTANT, zone)
+
+
+def moment(when: datetime, zone: str = "UTC") -> str:
+    return f"{day(when, zone)}, {when.astimezone(ZoneInfo(zone)):%H:%M %Z}"
+
+
+def period(start: datetime | None, end: datetime | None, zone: str = "UTC") -> str:
+    if start is None or end is None:
+        return ""
+    first, last = day(start, zone).split(), last_day(max(end, start + INSTANT), zone).split()
+    if first == last:
+        return " ".join(last)
+    kept = 1 if first[1:] == last[1:] else 2 if first[2] == last[2] else 3
+    return f"{' '.join(first[:kept])} – {' '.join(last)}"
+
+
+def linked(message: str) -> Markup:
+    """Refusals say where in Stripe to go instead. No other address becomes a link."""
+    return Markup().join(
+        Markup('<a href="{0}">{0}</a>').format(part) if index % 2 else part
+        for index, part in enumerate(_IN_STRIPE.split(message))
+    )
+
+
+def words(name: str) -> str:
+    """`past_due` reads "Past due"."""
+    return name[:1].upper() + name[1:].replace("_", " ")
+
+
+@cache
+def _symbol(currency: str) -> str:
+    symbol = get_currency_symbol(currency, "en")
+    return f"{symbol}\N{NO-BREAK SPACE}" if symbol[-1].isalpha() else symbol

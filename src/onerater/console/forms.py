@@ -1,0 +1,181 @@
+"""Every change is a form: filled in, perhaps previewed, and acted on at most once."""
+
+import re
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from onerater.access.sessions import set_notice
+from onerater.api.problems import as_problem
+from onerater.console.fields import Field, FieldError, Typed
+from onerater.console.frame import FORM_BYTES_MAX, Visit, Who, redirect, route
+from onerater.console.rendering import ROOT
+from onerater.errors import InvalidInputError, OneraterError
+
+_TOKEN = re.compile(r"[\w-]{20,100}", re.ASCII)
+_WAIT_FOR_FIRST_SECONDS = 10
+_POLL_SECONDS = 0.1
+
+
+class Done(NamedTuple):
+    notice: str
+    # By default, the page that the form was reached from.
+    location: str | None = None
+    # Shown in the reply alone, and never stored.
+    secret: str | None = None
+
+
+class Panel(NamedTuple):
+    """A template under panels/, and what it shows."""
+
+    template: str
+    shown: Any
+
+
+@dataclass(frozen=True)
+class Form:
+    title: str
+    submit: str
+    back: str
+    act: Callable[[Typed], Done]
+    fields: Sequence[Field] = field(default_factory=list)
+    preview: Callable[[Typed], Panel] | None = None
+    about: str = ""
+    above: Panel | None = None
+    is_destructive: bool = False
+
+
+Build = Callable[[Visit], Form]
+
+
+def form(
+    path: str, section: str, *, who: Who = "operator", bytes_max: int = FORM_BYTES_MAX
+) -> Callable[[Build], Build]:
+    """For operators, unless the form touches only the user's own account."""
+
+    def register(build: Build) -> Build:
+        handle = route(f"{ROOT}{path}", section, who, posts_bytes_max=bytes_max)
+        handle(lambda visit: _answer(visit, build))
+        return build
+
+    return register
+
+
+def _answer(visit: Visit, build: Build) -> Response:
+    if visit.request.method != "POST":
+        shown = build(visit)
+        defaults = {each.name: str(each.value) for each in shown.fields if each.value is not None}
+        # With nothing to fill in, it opens on its preview.
+        preview = shown.preview(Typed()) if shown.preview and not shown.fields else None
+        return _show(visit, shown, Typed(defaults), preview=preview)
+    token, step = str(visit.form.get("token", "")), visit.form.get("step")
+    if not _TOKEN.fullmatch(token):
+        raise InvalidInputError("This form is incomplete. Open it again and retry.")
+    # Before the form is built, as the first sending may have removed what it was about.
+    if repeat := _repeat(visit, build, token):
+        return repeat
+    shown = build(visit)
+    typed = _typed(visit, shown)
+    if step == "edit":
+        return _show(visit, shown, typed, token=token)
+    try:
+        typed.check(shown.fields)
+        if shown.preview and step != "confirm":
+            return _show(visit, shown, typed, token=token, preview=shown.preview(typed))
+    except OneraterError as error:
+        return _show(visit, shown, typed, token=token, error=error)
+    if _claim(visit, token):
+        return _act(visit, shown, typed, token)
+    return _repeat(visit, build, token) or redirect(shown.back)
+
+
+def _act(visit: Visit, shown: Form, typed: Typed, token: str) -> Response:
+    try:
+        done = shown.act(typed)
+    except OneraterError as error:
+        # The token stays spent, as an operation can fail after it has committed.
+        _record(visit, token, None, str(error))
+        return _show(visit, shown, typed, error=error)
+    location = done.location or shown.back
+    _record(visit, token, location, done.notice)
+    if done.secret:
+        return visit.show("secret", form=shown, done=done)
+    set_notice(visit.engine, visit.user, done.notice)
+    return redirect(location)
+
+
+def _repeat(visit: Visit, build: Build, token: str) -> Response | None:
+    """After a double click the browser shows only the second reply, so it repeats the first."""
+    deadline = time.monotonic() + _WAIT_FOR_FIRST_SECONDS
+    while True:
+        with visit.engine.db.connection() as connection:
+            sent = connection.execute(
+                "SELECT location, message FROM sent_forms WHERE session = %s AND token = %s",
+                [visit.user.id, token],
+            ).fetchone()
+        if sent is None:
+            return None
+        if sent.location:
+            notice = f"{sent.message} The form was sent again, which changed nothing more."
+            set_notice(visit.engine, visit.user, notice.strip())
+            return redirect(sent.location)
+        if sent.message:
+            shown = build(visit)
+            error = InvalidInputError(f"This form was sent before, and refused: {sent.message}")
+            return _show(visit, shown, _typed(visit, shown), error=error)
+        if time.monotonic() > deadline:
+            raise OneraterError(
+                "This form was sent before, and is still being worked on or was cut short. "
+                "Look under Activity to see whether it took effect."
+            )
+        time.sleep(_POLL_SECONDS)
+
+
+def _claim(visit: Visit, token: str) -> bool:
+    with visit.engine.db.connection() as connection:
+        insert = "INSERT INTO sent_forms (session, token) VALUES (%s, %s) ON CONFLICT DO NOTHING"
+        return bool(connection.execute(insert, [visit.user.id, token]).rowcount)
+
+
+def _record(visit: Visit, token: str, location: str | None, message: str) -> None:
+    with visit.engine.db.connection() as connection:
+        connection.execute(
+            "UPDATE sent_forms SET location = %s, message = %s WHERE session = %s AND token = %s",
+            [location, message.replace("\0", ""), visit.user.id, token],
+        )
+
+
+def _typed(visit: Visit, shown: Form) -> Typed:
+    typed = Typed()
+    for each in shown.fields:
+        if isinstance(value := visit.form.get(each.name), str) and value.strip():
+            typed[each.name] = value if each.kind == "password" or each.choices else value.strip()
+    return typed
+
+
+def _show(
+    visit: Visit,
+    shown: Form,
+    typed: Typed,
+    *,
+    token: str | None = None,
+    preview: Panel | None = None,
+    error: OneraterError | None = None,
+) -> Response:
+    faults: Mapping[str, str] = {}
+    if error:
+        faults = error.faults if isinstance(error, FieldError) else {"": str(error)}
+    return visit.show(
+        "form",
+        as_problem(error).status if error else 200,
+        form=shown,
+        typed=typed,
+        token=token or secrets.token_urlsafe(),
+        preview=preview,
+        faults=faults,
+        labels={each.name: each.label for each in shown.fields if each.name},
+    )

@@ -1,0 +1,112 @@
+"""Bank entries: working through suggestions, splitting, ignoring and undoing."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, undo_entry
+from onerater.bank.suggestions import suggest, suggest_for_each
+from onerater.bank.views import EntryFilter, EntryView, get_entry, list_entries
+from onerater.console import formats, queries
+from onerater.console.fields import Field, Typed
+from onerater.console.forms import Done, Form, Panel, form
+from onerater.console.frame import PAGE_SIZE, Visit, page
+from onerater.console.pages.payments import read_shares, share_fields
+from onerater.console.rendering import address
+from onerater.errors import InvalidInputError
+
+_BACK = address("/bank")
+# Each waiting entry is searched for suggestions.
+_WAITING_PAGE_SIZE = 15
+_VIEWS: dict[str, dict[str, Any]] = {
+    "To match": {"waiting": True},
+    "Matched": {"state": "matched", "newest_first": True},
+    "Ignored": {"state": "ignored", "newest_first": True},
+    "All": {"newest_first": True},
+}
+
+
+@page("/bank", "bank")
+def bank(visit: Visit) -> Response:
+    engine = visit.engine
+    which = Typed(visit.options).read(EntryFilter, **visit.choice("view", _VIEWS))
+    limit = _WAITING_PAGE_SIZE if which.waiting else PAGE_SIZE
+    found = list_entries(engine, which, after=visit.option("after"), limit=limit)
+    suggestions = suggest_for_each(engine, [e.id for e in found.items]) if which.waiting else {}
+    customers = [each.customer for offered in suggestions.values() for each in offered]
+    customers += [share.customer for entry in found.items for share in entry.allocations]
+    return visit.show(
+        "bank",
+        found=found,
+        views=_VIEWS,
+        is_waiting=which.waiting,
+        suggestions=suggestions,
+        names=queries.customer_names(engine, customers),
+    )
+
+
+@form("/bank/accept", "bank")
+def accept(visit: Visit) -> Form:
+    """The form carries the match that was shown, since the ranking may have changed since."""
+    entry = get_entry(visit.engine, visit.number())
+
+    def act(typed: Typed) -> Done:
+        try:
+            match = Match.model_validate_json(typed["match"])
+        except ValueError:
+            raise InvalidInputError(
+                "This suggestion cannot be read. Open the list again."
+            ) from None
+        return _matched(match_entry(visit.engine, entry.id, match))
+
+    fields = [Field("match", "Suggestion", "hidden", is_required=True)]
+    return Form("Accept a suggestion", "Accept", _BACK, act, fields, above=Panel("entry", entry))
+
+
+@form("/bank/match", "bank")
+def split(visit: Visit) -> Form:
+    entry = get_entry(visit.engine, visit.number())
+
+    def act(typed: Typed) -> Done:
+        match = typed.read(Match, invoices=read_shares(typed))
+        return _matched(match_entry(visit.engine, entry.id, match))
+
+    if entry.amount.startswith("-"):
+        about = "Money going out can be a refund of a customer's credit."
+        fields = [Field("customer", "Customer id", is_required=True)]
+    else:
+        best = [
+            invoice for each in suggest(visit.engine, entry.id)[:1] for invoice in each.invoices
+        ]
+        about, fields = "", share_fields(visit, {invoice.number: None for invoice in best})
+    above = Panel("entry", entry)
+    return Form("Match or split", "Match", _BACK, act, fields, about=about, above=above)
+
+
+@form("/bank/ignore", "bank")
+def ignore(visit: Visit) -> Form:
+    entry = get_entry(visit.engine, visit.number())
+
+    def act(typed: Typed) -> Done:
+        ignore_entries(visit.engine, typed.read(Ignore, entries=[entry.id]))
+        return Done(f"Ignored {formats.money(entry.amount, entry.currency)}.")
+
+    fields = [Field("reason", "Reason", hint="Such as a payout from Stripe, or a bank fee.")]
+    return Form("Ignore an entry", "Ignore", _BACK, act, fields, above=Panel("entry", entry))
+
+
+@form("/bank/undo", "bank")
+def undo(visit: Visit) -> Form:
+    entry = get_entry(visit.engine, visit.number())
+
+    def act(typed: Typed) -> Done:
+        undo_entry(visit.engine, entry.id)
+        return Done("The entry is waiting to be matched again.")
+
+    about = "It goes back among those to match, and the invoices that it paid are open again."
+    return Form("Undo an entry", "Undo", _BACK, act, about=about, above=Panel("entry", entry))
+
+
+def _matched(entry: EntryView) -> Done:
+    paid = f" to {', '.join(entry.invoices)}" if entry.invoices else ""
+    return Done(f"Matched {formats.money(entry.amount, entry.currency)}{paid}.")

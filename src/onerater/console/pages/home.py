@@ -1,0 +1,127 @@
+"""Home: what needs a person, then the audit and the money."""
+
+from collections import defaultdict
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from starlette.responses import Response
+
+from onerater.activity import list_activity, record_activity
+from onerater.audit.report import AuditReport, last_audit
+from onerater.audit.run import audit
+from onerater.bank.views import count_waiting
+from onerater.console import charts, queries
+from onerater.console.background import read_stored, start
+from onerater.console.fields import Field, Typed
+from onerater.console.figures import figures
+from onerater.console.forms import Done, Form, form
+from onerater.console.frame import PAGE_SIZE, Visit, page
+from onerater.console.queries import Takings
+from onerater.console.remedies import remedy_pieces
+from onerater.console.rendering import ROOT, address
+from onerater.engine import Engine
+from onerater.findings.listing import Dismissal, FindingFilter, dismiss_finding, list_findings
+from onerater.findings.refresh import refresh_findings
+from onerater.reports.unbilled import refresh_unbilled_totals, unbilled_totals
+
+_AUDIT, _TAKINGS = "audit", "takings"
+_FINDINGS_AT_HOME = 6
+
+
+@page("", "home")
+def home(visit: Visit) -> Response:
+    engine = visit.engine
+    # Otherwise the worker keeps the findings up to date.
+    if queries.are_books_small(engine):
+        refresh_findings(engine)
+    takings = figures(engine, _TAKINGS, Takings, _take_stock)
+    return visit.show(
+        "home",
+        steps=queries.first_steps(engine),
+        findings=list_findings(engine, limit=_FINDINGS_AT_HOME),
+        remedy_pieces=remedy_pieces,
+        entries_waiting=count_waiting(engine),
+        audit=last_audit(engine),
+        auditing=read_stored(engine, _AUDIT, AuditReport),
+        takings=takings,
+        billed=_by_currency(takings.content) if takings.content else {},
+        unbilled=unbilled_totals(engine),
+    )
+
+
+@page("/findings", "home")
+def findings(visit: Visit) -> Response:
+    views = {"Open": False, "Dismissed": True}
+    which = Typed(visit.options).read(FindingFilter, dismissed=visit.choice("view", views))
+    found = list_findings(visit.engine, which, after=visit.option("after"), limit=PAGE_SIZE)
+    return visit.show("findings", findings=found, views=views, remedy_pieces=remedy_pieces)
+
+
+@page("/activity", "activity")
+def activity(visit: Visit) -> Response:
+    found = list_activity(
+        visit.engine, subject=visit.option("subject"), after=visit.option("after"), limit=PAGE_SIZE
+    )
+    return visit.show("activity", found=found)
+
+
+@form("/finding/dismiss", "home")
+def dismiss(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        dismiss_finding(visit.engine, visit.number(), typed.read(Dismissal))
+        return Done("Dismissed.")
+
+    fields = [Field("reason", "Why it can stay as it is", is_required=True)]
+    about = "Nothing in the books changes. It comes back if its amount does, or if it recurs."
+    return Form("Dismiss a finding", "Dismiss", ROOT, act, fields, about=about)
+
+
+@form("/audit", "home")
+def run_audit(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        with visit.engine.db.connection() as connection:
+            record_activity(connection, visit.engine, "audit started", "audit")
+        start(visit.engine, _AUDIT, audit)
+        return Done("")
+
+    about = "It checks from the stored facts that nothing was billed twice or lost."
+    return Form("Run an audit", "Run audit", ROOT, act, about=about)
+
+
+@form("/refresh", "home")
+def refresh(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        refresh_findings(visit.engine)
+        start(visit.engine, _TAKINGS, _take_stock)
+        return Done("")
+
+    return Form("Refresh the totals", "Refresh", address(""), act)
+
+
+def _take_stock(engine: Engine) -> Takings:
+    refresh_unbilled_totals(engine, timedelta(0))
+    return queries.takings(engine)
+
+
+def _by_currency(takings: Takings) -> dict[str, dict[str, object]]:
+    """For each currency: the amounts by month, issuer and rater, and two series of bars."""
+    amounts: dict[str, dict[tuple[datetime, str, str], Decimal]] = {}
+    for row in takings.billed:
+        by_key = amounts.setdefault(row.currency, defaultdict(Decimal))
+        by_key[row.month, row.issuer, row.rater] = row.amount
+    shown: dict[str, dict[str, object]] = {}
+    for currency, billed in amounts.items():
+        ours = [
+            billed[month, "onerater", "onerater"] + billed[month, "stripe", "onerater"]
+            for month in takings.months
+        ]
+        stripes = [billed[month, "stripe", "stripe"] for month in takings.months]
+        totals = [one + other for one, other in zip(ours, stripes, strict=True)]
+        whole = charts.bars(totals)
+        shown[currency] = {
+            "amounts": billed,
+            "totals": totals,
+            "whole": whole,
+            "ours": charts.bars([min(pair) for pair in zip(ours, totals, strict=True)], whole.top),
+        }
+    return shown

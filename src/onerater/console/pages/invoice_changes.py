@@ -1,0 +1,185 @@
+"""What can be done about an invoice once it is issued."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+
+from onerater.console import formats
+from onerater.console.fields import Field, FieldError, Typed, heading
+from onerater.console.forms import Done, Form, Panel, form
+from onerater.console.frame import Visit
+from onerater.console.pages.documents import key_of
+from onerater.console.queries import invoice_setting
+from onerater.console.rendering import ROOT, address
+from onerater.engine import Engine
+from onerater.errors import UnavailableError
+from onerater.invoicing.views import get_invoice
+from onerater.mail.sending import BacklogRequest, send_backlog, send_invoice
+from onerater.receivables import adjustments
+from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
+from onerater.receivables.credit_notes import (
+    LineCredit,
+    NewCreditNote,
+    creditable_lines,
+    issue_credit_note,
+    preview_credit_note,
+)
+from onerater.subscriptions.customers import get_customer
+
+_PRIVATE_REASON = Field("reason", "Reason", hint="For your colleagues only.")
+
+
+@form("/invoice/credit", "invoices")
+def credit(visit: Visit) -> Form:
+    engine = visit.engine
+    invoice = get_invoice(engine, visit.argument())
+    key = key_of(invoice)
+    lines = [line for line in creditable_lines(engine, key) if Decimal(line.creditable) > 0]
+
+    def read(typed: Typed) -> NewCreditNote:
+        credited = [
+            typed.read(LineCredit, f"line{line.position}.", position=line.position)
+            for line in invoice.lines
+            if typed.has_any(f"line{line.position}.")
+        ]
+        if bool(credited) == ("whole" in typed):
+            raise FieldError({"whole": "Either tick this or give amounts for lines."})
+        return typed.read(NewCreditNote, lines=credited)
+
+    def act(typed: Typed) -> Done:
+        number = issue_credit_note(engine, key, read(typed)).number
+        return Done(f"Issued the credit note {number}.", address("/invoice", id=number))
+
+    def preview(typed: Typed) -> Panel:
+        note = preview_credit_note(engine, key, read(typed))
+        return Panel("credit_note", {"note": note, "zone": invoice_setting(engine, invoice).zone})
+
+    left = {line.position: line.creditable for line in lines}
+    fields = [
+        Field("reason", "Reason", hint="Printed on the credit note."),
+        Field("whole", "Credit all that is left of the invoice", "checkbox"),
+        heading("Or credit single lines", f"In {invoice.currency}, net of tax."),
+    ]
+    # Every line has its field, so that an amount is refused rather than dropped once none is left.
+    fields += [
+        Field(
+            f"line{line.position}.amount",
+            f"{line.position}. {line.description}",
+            "number",
+            left.get(line.position) if visit.option("line") == str(line.position) else None,
+            f"Up to {formats.money(left.get(line.position, '0'), invoice.currency)}",
+            width=3,
+        )
+        for line in invoice.lines
+        if Decimal(line.amount) > 0
+    ]
+    back = address("/invoice", id=key)
+    return Form(f"Credit {invoice.number}", "Issue credit note", back, act, fields, preview)
+
+
+@form("/invoice/write-off", "invoices")
+def write_off(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Write off",
+        "Written off.",
+        lambda engine, key, typed: adjustments.write_off(engine, key, typed.read(WriteOff)),
+        "Money that arrives later undoes the write-off by itself.",
+        [
+            Field("amount", "Amount", "number", hint="All that is due, if empty.", width=3),
+            Field("date", "Date", "date", hint="Today, if empty.", width=3),
+            _PRIVATE_REASON,
+        ],
+    )
+
+
+@form("/invoice/undo-write-off", "invoices")
+def undo_write_off(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Undo write-off",
+        "The amount is due again.",
+        lambda engine, key, typed: adjustments.undo_write_off(engine, key),
+        "What was written off will be due again.",
+    )
+
+
+@form("/invoice/apply-credit", "invoices")
+def apply_credit(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Apply credit",
+        "Credit applied.",
+        lambda engine, key, typed: adjustments.apply_credit(engine, key, typed.read(CreditToApply)),
+        "The customer's credit reduces what is due.",
+        [Field("amount", "Amount", "number", hint="As much as fits, if empty.", width=3)],
+    )
+
+
+@form("/invoice/dispute", "invoices")
+def dispute(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Mark disputed",
+        "Marked as disputed.",
+        lambda engine, key, typed: adjustments.dispute(engine, key, typed.read(Dispute)),
+        "It stays due, but gets no reminders.",
+        [_PRIVATE_REASON],
+    )
+
+
+@form("/invoice/resolve-dispute", "invoices")
+def resolve_dispute(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Resolve dispute",
+        "The dispute is resolved.",
+        lambda engine, key, typed: adjustments.resolve_dispute(engine, key),
+        "Reminders start again if anything is still due.",
+    )
+
+
+@form("/invoice/send", "invoices")
+def send(visit: Visit) -> Form:
+    def run(engine: Engine, key: str, typed: Typed) -> None:
+        mail = send_invoice(engine, key)
+        if mail.state != "sent":
+            raise UnavailableError(f"The mail is not known to have gone: {mail.problem}")
+
+    customer = get_customer(visit.engine, get_invoice(visit.engine, visit.argument()).customer)
+    about = f"It goes to {customer.email}, whether or not it went before."
+    about = about if customer.email else "The customer has no email address yet."
+    return _on_invoice(visit, "Send by email", "Sent.", run, about)
+
+
+@form("/invoices/send-backlog", "invoices")
+def backlog(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        queued = send_backlog(visit.engine, typed.read(BacklogRequest))
+        return Done(f"In the outbox now: {queued.count:,}.")
+
+    def preview(typed: Typed) -> Panel:
+        return Panel(
+            "backlog", send_backlog(visit.engine, typed.read(BacklogRequest, dry_run=True))
+        )
+
+    fields = [Field("issued_from", "Issued from", "date", hint="All, if empty.", width=3)]
+    about = "Open invoices that were issued while email was off, and have never been sent."
+    return Form("Send unsent invoices", "Send them", ROOT, act, fields, preview, about)
+
+
+def _on_invoice(
+    visit: Visit,
+    verb: str,
+    notice: str,
+    run: Callable[[Engine, str, Typed], object],
+    about: str,
+    fields: Sequence[Field] = (),
+) -> Form:
+    invoice = get_invoice(visit.engine, visit.argument())
+
+    def act(typed: Typed) -> Done:
+        run(visit.engine, key_of(invoice), typed)
+        return Done(notice)
+
+    back, above = address("/invoice", id=key_of(invoice)), Panel("invoice", invoice)
+    return Form(f"{verb}: {invoice.number}", verb, back, act, fields, about=about, above=above)

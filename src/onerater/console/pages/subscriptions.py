@@ -1,0 +1,198 @@
+"""Subscriptions: listed, shown with their timeline, and changed through a preview."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from starlette.responses import Response
+
+from onerater.changes.applying import Outcome, preview_new_subscription
+from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
+from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.console import charts, formats, queries
+from onerater.console.fields import Field, FieldError, Typed, heading
+from onerater.console.forms import Done, Form, Panel, form
+from onerater.console.frame import PAGE_SIZE, Visit, page
+from onerater.console.rendering import address
+from onerater.engine import Engine
+from onerater.errors import OneraterError
+from onerater.invoicing.preview import preview_next_invoice
+from onerater.invoicing.views import InvoiceFilter, list_invoices
+from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.subscriptions.customers import get_customer
+from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
+from onerater.usage.so_far import usage_so_far
+
+_INVOICES_SHOWN = 24
+_VIEWS: dict[str, dict[str, Any]] = {
+    "All": {},
+    "Ours": {"rater": "onerater"},
+    "Stripe's": {"rater": "stripe"},
+    "In trial": {"status": "trialing"},
+    "Set aside": {"set_aside": True},
+    "Ended": {"status": "canceled"},
+}
+_INVOICE_NOW = Field("invoice_now", "Invoice it now, not with the next invoice", "checkbox")
+
+
+@page("/subscriptions", "subscriptions")
+def subscriptions(visit: Visit) -> Response:
+    found = list_subscriptions(
+        visit.engine,
+        customer=visit.option("customer"),
+        after=visit.option("after"),
+        limit=PAGE_SIZE,
+        **visit.choice("view", _VIEWS),
+    )
+    names = queries.customer_names(visit.engine, (each.customer for each in found.items))
+    return visit.show("subscriptions", found=found, names=names, views=_VIEWS)
+
+
+@page("/subscription", "subscriptions")
+def subscription(visit: Visit) -> Response:
+    engine = visit.engine
+    shown = get_subscription(engine, visit.argument())
+    is_ours = shown.rater == "onerater" and shown.status != "moving"
+    usage = next_invoice = problem = None
+    try:
+        usage = usage_so_far(engine, shown.id)
+        next_invoice = preview_next_invoice(engine, shown.id) if is_ours else None
+    except OneraterError as error:
+        # The page is how a person gets to mend a subscription that cannot be billed.
+        problem = str(error)
+    which = InvoiceFilter(subscription=shown.id, newest_first=True)
+    return visit.show(
+        "subscription",
+        subscription=shown,
+        customer=get_customer(engine, shown.customer),
+        is_ours=is_ours,
+        move=queries.move_under_way(engine, shown.id),
+        timeline=charts.timeline(shown, engine.now()),
+        usage=usage,
+        next_invoice=next_invoice,
+        problem=problem,
+        invoices=list_invoices(engine, which, limit=_INVOICES_SHOWN),
+    )
+
+
+@form("/subscription/new", "subscriptions")
+def new_subscription(visit: Visit) -> Form:
+    engine = visit.engine
+    customer = get_customer(engine, visit.argument("customer"))
+
+    def act(typed: Typed) -> Done:
+        created = create_subscription(engine, typed.read(NewSubscription, customer=customer.id))
+        notice = f"Created {created.id}. Its invoices are raised as they fall due."
+        return Done(notice, address("/subscription", id=created.id))
+
+    def preview(typed: Typed) -> Panel:
+        request = typed.read(NewSubscription, customer=customer.id)
+        return Panel("outcome", preview_new_subscription(engine, request))
+
+    fields = [
+        Field("id", "Subscription id", hint="Yours to choose. It cannot change.", is_required=True),
+        Field("plan", "Plan", "select", choices=_plans(engine), is_required=True, width=4),
+        Field("seats", "Seats", "number", 1, is_required=True, width=2),
+        Field("start", "Starts on", "date", hint="Now, if empty.", width=2),
+        Field("trial_days", "Days of trial", "number", hint="The plan's, if empty.", width=2),
+        Field("po_number", "PO number", width=2),
+        heading("Taking over from another system", "Leave these empty for a new contract."),
+        Field("billed_through", "First day not billed there", "date", width=3),
+        Field("usage_from", "Bill usage from", "date", width=3),
+    ]
+    title, back = f"New subscription for {customer.name}", address("/customer", id=customer.id)
+    about = "It is paid by bank transfer. To collect by card, move it to Stripe afterwards."
+    return Form(title, "Create subscription", back, act, fields, preview, about)
+
+
+@form("/subscription/change", "subscriptions")
+def change(visit: Visit) -> Form:
+    shown = get_subscription(visit.engine, visit.argument())
+    plans = {str(shown.plan): str(shown.plan)} | _plans(visit.engine, shown.currency)
+    when = {"now": "Now, prorated", "period_end": "At the end of the period"}
+    fields = [
+        Field("plan", "Plan", "select", shown.plan, choices=plans, width=4),
+        Field("seats", "Seats", "number", shown.seats, width=2),
+        Field("when", "From", "radio", "now", choices=when),
+        _INVOICE_NOW,
+    ]
+
+    def run(typed: Typed, preview: bool) -> Outcome:
+        return change_terms(visit.engine, shown.id, typed.read(TermsChange), preview=preview)
+
+    return _previewed(shown, "Change", "Change subscription", "Changed.", run, fields)
+
+
+@form("/subscription/charge", "subscriptions")
+def charge(visit: Visit) -> Form:
+    shown = get_subscription(visit.engine, visit.argument())
+    price = f"Unit price, net, {shown.currency}"
+    fields = [
+        Field("description", "Description", is_required=True),
+        Field("quantity", "Quantity", "number", 1, width=2),
+        Field("unit_price", price, "number", is_required=True, width=4),
+        _INVOICE_NOW,
+    ]
+
+    def run(typed: Typed, preview: bool) -> Outcome:
+        return add_charge(visit.engine, shown.id, typed.read(SubscriptionCharge), preview=preview)
+
+    return _previewed(shown, "One-off charge on", "Add charge", "Charge added.", run, fields)
+
+
+@form("/subscription/cancel", "subscriptions")
+def cancel(visit: Visit) -> Form:
+    shown = get_subscription(visit.engine, visit.argument())
+    ends = {"period_end": "At the end of the period", "now": "Now", "day": "As this day begins:"}
+    fields = [
+        Field("ends", "Ends", "radio", "period_end", choices=ends, is_required=True),
+        Field("day", "First day without service", "date", width=3),
+        Field("credit_unused", "Credit the seats' unused time", "checkbox"),
+    ]
+
+    def run(typed: Typed, preview: bool) -> Outcome:
+        if (typed["ends"] == "day") != ("day" in typed):
+            raise FieldError({"day": "Give a day if it ends on one, and otherwise none."})
+        request = typed.read(Cancellation, when=typed.get("day", typed["ends"]))
+        return cancel_subscription(visit.engine, shown.id, request, preview=preview)
+
+    return _previewed(shown, "Cancel", "Cancel subscription", "Cancelled.", run, fields)
+
+
+@form("/subscription/resume", "subscriptions")
+def resume(visit: Visit) -> Form:
+    shown = get_subscription(visit.engine, visit.argument())
+
+    def run(typed: Typed, preview: bool) -> Outcome:
+        return resume_subscription(visit.engine, shown.id, preview=preview)
+
+    return _previewed(shown, "Resume", "Resume subscription", "It no longer ends.", run, [])
+
+
+def _previewed(
+    shown: SubscriptionView,
+    verb: str,
+    submit: str,
+    notice: str,
+    run: Callable[[Typed, bool], Outcome],
+    fields: Sequence[Field],
+) -> Form:
+    def act(typed: Typed) -> Done:
+        issued = run(typed, False).issued
+        return Done(f"{notice} Issued {', '.join(issued)}." if issued else notice)
+
+    def preview(typed: Typed) -> Panel:
+        return Panel("outcome", run(typed, True))
+
+    return Form(
+        f"{verb} {shown.id}", submit, address("/subscription", id=shown.id), act, fields, preview
+    )
+
+
+def _plans(engine: Engine, currency: str | None = None) -> dict[str, str]:
+    return {
+        name: f"{plan.name or name}: {formats.money(plan.seat_price or '0', plan.currency)}"
+        f" a seat each {plan.interval}"
+        for name, plan in queries.plans_on_sale(engine).items()
+        if plan.can_be_held and currency in (None, plan.currency)
+    }

@@ -1,0 +1,100 @@
+"""What Stripe has told us, and putting right what it has not."""
+
+from starlette.responses import Response
+
+from onerater.activity import record_activity
+from onerater.changes.rater import use_collected_cards
+from onerater.console import formats
+from onerater.console.background import read_stored, start
+from onerater.console.fields import Field, Typed
+from onerater.console.forms import Done, Form, form
+from onerater.console.frame import PAGE_SIZE, Visit, page
+from onerater.console.rendering import ROOT, address
+from onerater.engine import Engine
+from onerater.errors import RefusedError
+from onerater.findings.wording import counted
+from onerater.stripe.reconcile import ReconcileResult, reconcile
+from onerater.stripe.reoffer import reoffer_usage
+from onerater.stripe.restore import Restored, adopt_tags, release_usage
+from onerater.stripe.webhooks import WebhookState, list_webhooks
+
+_RECONCILE = "reconcile"
+_VIEWS: dict[str, WebhookState | None] = {
+    "All": None,
+    "Failed": "failed",
+    "Unusable": "unusable",
+    "Done": "done",
+    "Ignored": "ignored",
+}
+
+
+@page("/webhooks", "webhooks")
+def webhooks(visit: Visit) -> Response:
+    engine, state = visit.engine, visit.choice("view", _VIEWS)
+    return visit.show(
+        "webhooks",
+        views=_VIEWS,
+        found=list_webhooks(engine, state=state, after=visit.option("after"), limit=PAGE_SIZE),
+        reconciled=read_stored(engine, _RECONCILE, ReconcileResult),
+    )
+
+
+@form("/reconcile", "webhooks")
+def catch_up(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        def run(engine: Engine) -> ReconcileResult:
+            result = reconcile(engine, full="full" in typed)
+            use_collected_cards(engine)
+            return result
+
+        with visit.engine.db.connection() as connection:
+            record_activity(connection, visit.engine, "reconciliation started", "stripe")
+        start(visit.engine, _RECONCILE, run)
+        return Done("")
+
+    fields = [Field("full", "Read everything, not only what changed lately", "checkbox")]
+    about = "It reads from Stripe whatever lost webhooks would have told us."
+    return Form("Catch up with Stripe", "Catch up", address("/webhooks"), act, fields, about=about)
+
+
+@form("/invoice/reoffer", "invoices")
+def reoffer(visit: Visit) -> Form:
+    planned = reoffer_usage(visit.engine, visit.argument(), preview=True)
+
+    def act(typed: Typed) -> Done:
+        done = reoffer_usage(visit.engine, visit.argument())
+        return Done(f"{formats.money(done.amount, done.currency)} goes on the next invoice.")
+
+    about = (
+        f"This invoice was voided in Stripe. Its usage, "
+        f"{formats.money(planned.amount, planned.currency)}, will go on the next one."
+    )
+    return Form(f"Bill the usage of {planned.invoice} again", "Bill again", ROOT, act, about=about)
+
+
+@form("/restore/adopt", "webhooks")
+def adopt(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        restored = _unless_refused(adopt_tags(visit.engine, [visit.argument()]))
+        return Done(f"Counted {counted(restored.measurements, 'line')} as billed.")
+
+    about = "Stripe has usage lines that a restored backup lacks. They will not be billed again."
+    return Form(f"Adopt the lines of {visit.argument()}", "Adopt", ROOT, act, about=about)
+
+
+@form("/restore/release", "webhooks")
+def release(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        names, credits = [visit.argument()], "credit_missing" in typed
+        _unless_refused(release_usage(visit.engine, names, credit_missing=credits))
+        return Done("Its usage is rated again.")
+
+    fields = [Field("credit_missing", "Credit the usage whose events are lost", "checkbox")]
+    about = "Do this once the events that the restore lost have been sent again."
+    return Form(f"Rate {visit.argument()} again", "Release usage", ROOT, act, fields, about=about)
+
+
+def _unless_refused(restored: Restored) -> Restored:
+    if restored.refused:
+        raise RefusedError(" ".join(restored.refused.values()))
+    return restored

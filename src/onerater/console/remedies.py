@@ -1,0 +1,70 @@
+"""A finding's remedy names commands. Here each becomes the page that does the same."""
+
+import re
+import shlex
+from typing import NamedTuple
+
+from onerater.console.rendering import address
+from onerater.findings.listing import FindingView
+
+# Shell words, up to the punctuation of the sentence around them.
+_COMMAND = re.compile(r"""`?onerater((?: (?:'[^']*'|"'"|[\w@%+=/-]|[.,:](?=[^\s`]))+)+)`?""")
+
+# The label, the page, and the name that the page has for the command's first argument.
+_PAGES = {
+    "audit": ("Run audit", "/audit", None),
+    "bank ignore": ("Ignore entry", "/bank/ignore", "id"),
+    "bank match": ("Match entry", "/bank/match", "id"),
+    "bank undo": ("Undo entry", "/bank/undo", "id"),
+    "customers update": ("Edit customer", "/customer/edit", "id"),
+    "explain": ("Open invoice", "/invoice", "id"),
+    "invoices create": ("One-off invoice", "/customer/invoice", "id"),
+    "invoices credit": ("Credit invoice", "/invoice/credit", "id"),
+    "invoices send": ("Send again", "/invoice/send", "id"),
+    "invoices show": ("Open invoice", "/invoice", "id"),
+    "mail send-backlog": ("Send unsent invoices", "/invoices/send-backlog", None),
+    "reconcile": ("Catch up with Stripe", "/reconcile", None),
+    "restore adopt": ("Adopt lines", "/restore/adopt", "id"),
+    "restore release": ("Release usage", "/restore/release", "id"),
+    "stripe reoffer": ("Bill again", "/invoice/reoffer", "id"),
+    "subscriptions move-from-stripe": ("Bill it here", "/subscription/move-from-stripe", "id"),
+    "subscriptions move-to-stripe": ("Move to card", "/subscription/move-to-stripe", "id"),
+    "subscriptions cancel": ("Cancel subscription", "/subscription/cancel", "id"),
+    "subscriptions charge": ("Add charge", "/subscription/charge", "id"),
+    "subscriptions release": ("Release", "/subscription/release", "id"),
+    "subscriptions show": ("Open subscription", "/subscription", "id"),
+    "sweep": ("Next run", "/next-run", None),
+    "usage discard-rejected": ("Rejected events", "/parked", None),
+    "usage list": ("Usage events", "/usage", "customer"),
+    "usage parked": ("Parked usage", "/parked", None),
+}
+
+
+class Piece(NamedTuple):
+    text: str
+    href: str | None = None
+    is_command: bool = False
+
+
+def remedy_pieces(finding: FindingView) -> list[Piece]:
+    """A command that has no page stays a command, for whoever runs the server."""
+    pieces = []
+    for index, text in enumerate(_COMMAND.split(finding.remedy)):
+        pieces.append(_as_page(text, finding) if index % 2 else Piece(text))
+    return [piece for piece in pieces if piece.text]
+
+
+def _as_page(command: str, finding: FindingView) -> Piece:
+    words = shlex.split(command)
+    for length in (2, 1):
+        if found := _PAGES.get(" ".join(words[:length])):
+            label, path, argument = found
+            rest = words[words.index("--") + 1 :] if "--" in words else words[length:]
+            if argument is None:
+                customer = finding.customer if "--customer" in words else None
+                return Piece(label, address(path, customer=customer))
+            if rest:
+                return Piece(label, address(path, **{argument: rest[0]}))
+            if finding.customer and words[0] == "invoices":
+                return Piece(label, address("/customer", id=finding.customer))
+    return Piece(f"onerater{command}", is_command=True)

@@ -1,0 +1,53 @@
+"""Templates, addresses and static files."""
+
+import hashlib
+import secrets
+from decimal import Decimal
+from pathlib import Path
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from onerater.console import charts, formats
+from onerater.findings.wording import counted
+
+ROOT = "/console"
+STATIC = Path(__file__).parent / "static"
+
+
+def address(path: str, /, **query: object) -> str:
+    """Ids travel in the query, where a slash or `..` is only text."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{ROOT}{path}?{urlencode(given)}" if given else f"{ROOT}{path}"
+
+
+def render(template: str, /, **context: object) -> str:
+    return _templates.get_template(f"{template}.html").render(context)
+
+
+_templates = Environment(
+    loader=PackageLoader("onerater.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "money": formats.money,
+    "quantity": formats.quantity,
+    "day": formats.day,
+    "last_day": formats.last_day,
+    "moment": formats.moment,
+    "linked": formats.linked,
+    "words": formats.words,
+    "counted": counted,
+    "decimal": Decimal,
+}
+_templates.globals |= {
+    "address": address,
+    "period": formats.period,
+    "bars": charts.bars,
+    "new_token": secrets.token_urlsafe,
+    "style_version": hashlib.sha256((STATIC / "console.css").read_bytes()).hexdigest()[:10],
+}
