@@ -28,6 +28,16 @@ def use_every_meter(books, name, day, value):
     assert not record_events(books.engine, events).rejected
 
 
+def send_many(books):
+    books.sql(
+        """
+        INSERT INTO events (customer, id, subscription, meter, time, received_at, value)
+        SELECT 'acme', n, 'acme-team', 'envelopes', '2026-04-02', '2026-04-02', 2
+        FROM generate_series(1, 50000) n
+        """
+    )
+
+
 def shown(books):
     return {line.meter: line.quantity for line in usage_so_far(books.engine, "acme-team").lines}
 
@@ -37,9 +47,13 @@ def tally(books, readings_left_out=0):
 
 
 def recounted(books):
-    books.sql("UPDATE usage_tallies SET subscription = 'hidden'")
+    def file_under(name):
+        for table in ("usage_tallies", "usage_tally_arrivals"):
+            books.sql(f"UPDATE {table} SET subscription = %s", [name])
+
+    file_under("hidden")
     usage = usage_so_far(books.engine, "acme-team")
-    books.sql("UPDATE usage_tallies SET subscription = 'acme-team'")
+    file_under("acme-team")
     return usage
 
 
@@ -50,7 +64,7 @@ USE = st.tuples(
     st.sampled_from(["0", "1", "2.5", "7", "0.000000000000000001", "900"]),
 )
 TALLY = st.tuples(st.just("tally"), st.integers(0, 2))
-OTHER = st.tuples(st.sampled_from(["void", "void", "sweep", "cancel"]), st.integers(0, 5))
+OTHER = st.tuples(st.sampled_from(["void", "sweep", "sweep", "cancel"]), st.integers(0, 5))
 
 
 @settings(max_examples=40)
@@ -100,17 +114,31 @@ def test_tallies_are_shown_and_carried_forward_but_never_billed(books):
     assert [line.quantity for line in books.lines()] == ["4", "3", "15", "4", "6", "2"]
 
 
+def test_late_usage_is_shown_from_the_closed_periods_tally(books):
+    start(books)
+    use_every_meter(books, "a", 0, 3)
+    books.sweep("2026-05-01")
+    books.use(4, "2026-04-10")
+    tally(books)
+    assert shown(books)["envelopes"] == "4"
+    books.sql("UPDATE usage_tallies SET total = total + 100 WHERE period_start = '2026-04-01'")
+    assert shown(books)["envelopes"] == "104"
+
+
+def test_a_busy_subscription_is_billed_after_the_others(books):
+    start(books)
+    books.subscribe("quiet-team", "quiet")
+    books.use(1, "2026-04-02", customer="quiet")
+    send_many(books)
+    books.sweep("2026-05-01")
+    assert [invoice.customer for invoice in books.invoices()] == ["quiet", "acme"]
+
+
 def test_only_busy_subscriptions_are_tallied_and_old_tallies_are_dropped(books):
     start(books)
     books.subscribe("quiet-team", "quiet")
     books.use(1, "2026-04-02", customer="quiet")
-    books.sql(
-        """
-        INSERT INTO events (customer, id, subscription, meter, time, received_at, value)
-        SELECT 'acme', n, 'acme-team', 'envelopes', '2026-04-02', '2026-04-02', 2
-        FROM generate_series(1, 50000) n
-        """
-    )
+    send_many(books)
     update_tallies(books.engine)
     tallies = "SELECT subscription, total FROM usage_tallies WHERE meter = 'envelopes'"
     assert books.sql(tallies) == [("acme-team", 100_000)]

@@ -3,7 +3,7 @@
 `measure` only reads, so a preview and the real thing share it; `store_rating` writes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -19,7 +19,7 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement, new_measurement_id, store_measurements
 from onerater.usage.periods import UsagePeriod, store_periods
 from onerater.usage.pricing import MeterPrice, meters_ever_priced, price_period
-from onerater.usage.quantities import TOTALS, Window, read_quantities
+from onerater.usage.quantities import FROM_EVENTS, Counting, Window, read_quantities
 
 _ZERO = Decimal(0)
 
@@ -50,9 +50,7 @@ _NOTHING_MEASURED = _Measured()
 _PERIODS_TO_REOPEN = """
     WITH late AS MATERIALIZED (
         SELECT s.id, least(
-            (SELECT min(e.time) FROM (
-                SELECT time FROM events WHERE subscription = s.id AND seq > s.seen
-                   AND seq <= s.watermark AND time < s.closed_through OFFSET 0) e),
+            ({earliest_arrival}),
             (SELECT min(v.time) FROM event_voids v
              WHERE v.subscription = s.id AND v.seq > s.seen AND v.seq <= s.watermark)) AS time,
             s.closed_through
@@ -97,11 +95,12 @@ def measure(
     closing: Sequence[UsagePeriod],
     watermark: int,
     now: datetime,
-    totals: Mapping[str, str] = TOTALS,
+    counting: Counting = FROM_EVENTS,
 ) -> Rating:
     """Rates the periods in `closing`, and any closed before that are unrated or have late usage."""
     by_id = {subscription.id: subscription for subscription in subscriptions}
-    rating = Rating(closing, _periods_to_reopen(connection, subscriptions, closing, watermark))
+    reopened = periods_to_reopen(connection, subscriptions, closing, watermark, counting)
+    rating = Rating(closing, reopened)
     measured = _measured_before(connection, rating.reopened)
     windows: list[Window] = []
     terms: list[tuple[MeterPrice | None, _Measured]] = []
@@ -127,7 +126,7 @@ def measure(
                 )
             )
             terms.append((pricing.prices.get(meter), earlier.get(meter, _NOTHING_MEASURED)))
-    quantities = read_quantities(connection, windows, totals)
+    quantities = read_quantities(connection, windows, counting)
     for window, (price, before), quantity in zip(windows, terms, quantities, strict=True):
         subscription = by_id[window.subscription]
         if measurement := _difference(subscription, window, price, before, quantity, now):
@@ -177,11 +176,12 @@ def store_rated_periods(connection: Connection, rating: Rating) -> None:
         )
 
 
-def _periods_to_reopen(
+def periods_to_reopen(
     connection: Connection,
     subscriptions: Sequence[Subscription],
     closing: Sequence[UsagePeriod],
     watermark: int,
+    counting: Counting,
 ) -> list[UsagePeriod]:
     """Also moves each subscription's watermark, in memory."""
     stored_through = {period.subscription: period.start for period in reversed(closing)}
@@ -202,7 +202,8 @@ def _periods_to_reopen(
             )
     parameters = {"marks": as_json(marks), "ids": text_array(s.id for s in subscriptions)}
     cursor = connection.cursor(row_factory=args_row(UsagePeriod))
-    return cursor.execute(_PERIODS_TO_REOPEN, parameters).fetchall()
+    query = _PERIODS_TO_REOPEN.format(earliest_arrival=counting.earliest_arrival)
+    return cursor.execute(query, parameters).fetchall()
 
 
 def _measured_before(

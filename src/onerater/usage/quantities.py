@@ -61,6 +61,23 @@ TOTALS = {
             FROM {_LEVELS}) held""",
 }
 
+
+def earliest_arrival_after(seq: str) -> str:
+    """A query about the subscription `s`. OFFSET keeps the planner on the index by arrival."""
+    return f"""SELECT min(time) FROM (
+        SELECT time FROM events
+        WHERE subscription = s.id AND seq > {seq} AND seq <= s.watermark OFFSET 0) e"""
+
+
+class Counting(NamedTuple):
+    """The queries through which a rating reads events."""
+
+    totals: Mapping[str, str]
+    earliest_arrival: str
+
+
+FROM_EVENTS = Counting(TOTALS, earliest_arrival_after("s.seen"))
+
 _QUANTITIES = f"""
     SELECT w.index, trim_scale(round(coalesce({{quantity}}, 0), {QUANTITY_PLACES}))
     FROM json_to_recordset(%s) AS w (
@@ -70,7 +87,7 @@ _QUANTITIES = f"""
 
 
 def read_quantities(
-    connection: Connection, windows: Sequence[Window], totals: Mapping[str, str] = TOTALS
+    connection: Connection, windows: Sequence[Window], counting: Counting = FROM_EVENTS
 ) -> list[Decimal]:
     """One quantity for each window, in the same order."""
     by_aggregation: dict[str, list[dict[str, object]]] = defaultdict(list)
@@ -88,7 +105,7 @@ def read_quantities(
         )
     quantities: dict[int, Decimal] = {}
     for aggregation, rows in by_aggregation.items():
-        quantity = f"({totals[aggregation]})"
+        quantity = f"({counting.totals[aggregation]})"
         if aggregation == "average":
             # Left to itself, division keeps only 16 significant digits.
             quantity = f"round({quantity}, 30) / w.full_seconds"

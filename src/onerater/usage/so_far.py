@@ -16,7 +16,7 @@ from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.measurements import Measurement, uninvoiced_measurements
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods
-from onerater.usage.tallies import TOTALS_FROM_TALLIES
+from onerater.usage.tallies import FROM_TALLIES
 from onerater.usage.watermark import latest_seq
 
 
@@ -79,5 +79,5 @@ def unbilled_measurements(
     book, seq = load_price_book(connection), latest_seq(connection)
     closing = [period for s in subscriptions for period in close_running_periods(s, book, now)]
     stored = uninvoiced_measurements(connection, [s.id for s in subscriptions])
-    rating = measure(connection, book, subscriptions, closing, seq, now, TOTALS_FROM_TALLIES)
+    rating = measure(connection, book, subscriptions, closing, seq, now, FROM_TALLIES)
     return [*stored, *rating.measurements]

@@ -4,7 +4,7 @@ They are only ever shown: billing counts the events themselves. A reader adds wh
 tally, or recounts if something since has changed what the tally covers.
 """
 
-from onerater.usage.quantities import TOTALS
+from onerater.usage.quantities import FROM_EVENTS, TOTALS, Counting, earliest_arrival_after
 
 # Everything here is SQL about a window `w` and its tally `t`.
 SAME_KEY = "(t.subscription, t.meter, t.period_start) = (w.subscription, w.meter, w.start)"
@@ -48,9 +48,17 @@ HOLDS = {
     for name, (holds, _) in _RULES.items()
 }
 
-TOTALS_FROM_TALLIES = TOTALS | {
+_TOTALS = TOTALS | {
     name: f"""SELECT coalesce(
         (SELECT {total} FROM usage_tallies t WHERE {SAME_KEY} AND (SELECT {HOLDS[name]})),
         ({TOTALS[name]}))"""
     for name, (_, total) in _RULES.items()
 }
+
+_EARLIEST_ARRIVAL = f"""SELECT coalesce(
+    (SELECT least(a.earliest, ({earliest_arrival_after("a.watermark")}), 'infinity')
+     FROM usage_tally_arrivals a
+     WHERE a.subscription = s.id AND a.seen = s.seen AND a.watermark <= s.watermark),
+    ({FROM_EVENTS.earliest_arrival}))"""
+
+FROM_TALLIES = Counting(_TOTALS, _EARLIEST_ARRIVAL)

@@ -1,6 +1,7 @@
 """Keeping the tallies of busy subscriptions up to date. Skipping it only makes reading slower."""
 
 from datetime import timedelta
+from itertools import product
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
@@ -9,16 +10,17 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.subscriptions.model import load_subscription
 from onerater.usage.busy import busy_subscriptions
+from onerater.usage.measuring import periods_to_reopen
 from onerater.usage.periods import close_running_periods
 from onerater.usage.pricing import meters_ever_priced
 from onerater.usage.quantities import WITHIN
-from onerater.usage.tallies import ARRIVED, HOLDS, LEVELS, SAME_KEY, TOTALS_FROM_TALLIES
+from onerater.usage.tallies import ARRIVED, FROM_TALLIES, HOLDS, LEVELS, SAME_KEY
 from onerater.usage.watermark import read_watermark
 
 # Sooner if a new sample shows that thousands of events have arrived.
 _REFRESH_AFTER = timedelta(minutes=1)
 # A period that has ended is shown again whenever late usage arrives for it.
-_KEPT_AFTER_END = timedelta(days=31)
+_KEPT_UNUSED = timedelta(days=31)
 # A level's tally stops this many readings short, so that slight disorder does not spoil it.
 _READINGS_LEFT_OUT = 1_000
 
@@ -35,14 +37,23 @@ _DISCARD_SPOILT = f"""
 """
 
 _STORE = f"""
-    INSERT INTO usage_tallies (subscription, meter, period_start, period_end, aggregation,
-                               until, watermark, total, tallied_at)
-    SELECT w.subscription, w.meter, w.start, %(end)s, %(aggregation)s,
-           w.until, w.watermark, coalesce(({{total}}), 0), %(now)s
+    INSERT INTO usage_tallies
+        (subscription, meter, period_start, aggregation, until, watermark, total, tallied_at)
+    SELECT w.subscription, w.meter, w.start, %(aggregation)s, w.until, w.watermark,
+           coalesce(({{total}}), 0), %(now)s
     FROM {_WINDOW}
     ON CONFLICT (subscription, meter, period_start) DO UPDATE
-    SET (period_end, until, watermark, total, tallied_at) = (excluded.period_end, excluded.until,
-        excluded.watermark, excluded.total, excluded.tallied_at)
+    SET (until, watermark, total, tallied_at)
+        = (excluded.until, excluded.watermark, excluded.total, excluded.tallied_at)
+"""
+
+_STORE_ARRIVALS = f"""
+    INSERT INTO usage_tally_arrivals
+    SELECT s.id, s.seen, s.watermark, ({FROM_TALLIES.earliest_arrival}), %(now)s
+    FROM (SELECT id, usage_watermark AS seen, %(watermark)s::bigint AS watermark
+          FROM subscriptions WHERE id = %(subscription)s AND usage_watermark <= %(watermark)s) s
+    ON CONFLICT (subscription) DO UPDATE SET (seen, watermark, earliest, tallied_at)
+        = (excluded.seen, excluded.watermark, excluded.earliest, excluded.tallied_at)
 """
 
 # One statement, so that `t` and the labels counted against are both as they were before it.
@@ -60,12 +71,9 @@ _STORE_WITH_LABELS = f"""
 def update_tallies(engine: Engine) -> None:
     now = engine.now()
     with engine.db.connection() as connection:
-        ended = now - _KEPT_AFTER_END
-        connection.execute("DELETE FROM usage_tallies WHERE period_end < %s", [ended])
+        connection.execute("DELETE FROM usage_tallies WHERE tallied_at < %s", [now - _KEPT_UNUSED])
         busy = busy_subscriptions(connection, now)
-        recent = (
-            "SELECT subscription, watermark FROM usage_tallies WHERE tallied_at > %s ORDER BY 2"
-        )
+        recent = "SELECT subscription, watermark FROM usage_tally_arrivals WHERE tallied_at > %s"
         tallied = dict(connection.execute(recent, [now - _REFRESH_AFTER]).fetchall())
     for subscription_id, seq in busy.items():
         if tallied.get(subscription_id, 0) < seq:
@@ -75,36 +83,31 @@ def update_tallies(engine: Engine) -> None:
 def tally_subscription(
     engine: Engine, subscription_id: str, readings_left_out: int = _READINGS_LEFT_OUT
 ) -> None:
+    """Each period that usage so far would count: those running, and those with late usage."""
     with engine.db.connection() as connection:
         watermark, now = read_watermark(connection), engine.now()
+        common = {"subscription": subscription_id, "watermark": watermark, "now": now}
         with connection.transaction():
             use_indexes(connection)
-            connection.execute(
-                "SELECT pg_advisory_xact_lock(1869505970, hashtext(%s))", [subscription_id]
-            )
+            lock = "SELECT pg_advisory_xact_lock(1869505970, hashtext(%(subscription)s))"
+            connection.execute(lock, common)
+            connection.execute(_STORE_ARRIVALS, common)
             book = load_price_book(connection)
             subscription = load_subscription(connection, subscription_id)
-            for period in close_running_periods(subscription, book, now):
-                for meter in meters_ever_priced(subscription, book):
-                    window = {
-                        "subscription": subscription_id,
-                        "meter": meter,
-                        "aggregation": book.meters[meter].aggregation,
-                        "start": period.start,
-                        "end": period.end,
-                        "until": period.end,
-                        "watermark": watermark,
-                        "left_out": readings_left_out,
-                        "now": now,
-                    }
-                    _tally(connection, window)
+            running = close_running_periods(subscription, book, now)
+            late = periods_to_reopen(connection, [subscription], running, watermark, FROM_TALLIES)
+            for period, meter in product([*late, *running], meters_ever_priced(subscription, book)):
+                window = {"meter": meter, "start": period.start, "until": period.end, **common}
+                _tally(connection, book.meters[meter].aggregation, window, readings_left_out)
 
 
-def _tally(connection: Connection, window: dict[str, Any]) -> None:
-    aggregation = window["aggregation"]
+def _tally(
+    connection: Connection, aggregation: str, window: dict[str, Any], readings_left_out: int
+) -> None:
+    window |= {"aggregation": aggregation, "left_out": readings_left_out}
     if aggregation in LEVELS:
         [(window["until"],)] = connection.execute(_LEVEL_UNTIL, window)
     if aggregation in HOLDS and window["until"]:
         connection.execute(_DISCARD_SPOILT.format(holds=HOLDS[aggregation]), window)
         store = _STORE_WITH_LABELS if aggregation == "unique" else _STORE
-        connection.execute(store.format(total=TOTALS_FROM_TALLIES[aggregation]), window)
+        connection.execute(store.format(total=FROM_TALLIES.totals[aggregation]), window)

@@ -77,13 +77,21 @@ CREATE TABLE usage_tallies (
     subscription text COLLATE "C" NOT NULL,
     meter        text COLLATE "C" NOT NULL,
     period_start timestamptz NOT NULL,
-    period_end   timestamptz NOT NULL,
     aggregation  text        NOT NULL,
     until        timestamptz NOT NULL,
     watermark    bigint      NOT NULL,
     total        numeric     NOT NULL,
     tallied_at   timestamptz NOT NULL,
     PRIMARY KEY (subscription, meter, period_start)
+);
+
+-- Part of the same cache: the earliest time among the events with a seq in (seen, watermark].
+CREATE TABLE usage_tally_arrivals (
+    subscription text COLLATE "C" PRIMARY KEY,
+    seen         bigint      NOT NULL,
+    watermark    bigint      NOT NULL,
+    earliest     timestamptz,
+    tallied_at   timestamptz NOT NULL
 );
 
 -- The values that a unique meter's tally has counted.
