@@ -16,7 +16,7 @@ from onerater.engine import Engine
 from onerater.settings import Settings
 from tests.books import Books
 
-pytest_plugins = ["tests.frames"]
+pytest_plugins = ["tests.frames", "tests.stripe_books"]
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

@@ -29,6 +29,7 @@ COMMANDS = [
     Listed("subscriptions", "stripe"),
     Listed("reconcile", "stripe", "Catch up with Stripe, whatever webhooks were lost."),
     Listed("stripe", "stripe", "Work with the Stripe half: webhooks and voided usage."),
+    Listed("restore", "stripe", "After restoring a backup, account for what it has forgotten."),
     Listed("explain", "explain", "Trace each line of an invoice to its rater, price and events."),
     Listed("audit", "audit", "Check that everything is billed once, and rightly."),
     Listed("findings", "audit", "List and dismiss what needs a person."),

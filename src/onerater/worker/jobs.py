@@ -9,11 +9,14 @@ from typing import NamedTuple
 from onerater.api.idempotency import forget_old_replies
 from onerater.audit.run import audit_daily
 from onerater.console.next_run import keep_next_run_fresh
+from onerater.changes.rater import use_collected_cards
 from onerater.engine import Engine
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
 from onerater.mail.sending import send_due_mail
 from onerater.reports.unbilled import refresh_unbilled_totals
+from onerater.stripe.reconcile import reconcile
+from onerater.stripe.upkeep import run_upkeep
 from onerater.usage.tallying import update_tallies
 
 
@@ -34,6 +37,9 @@ JOBS = [
     Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
     Job("tally usage", update_tallies, every_seconds=5),
     Job("take in events", take_in_waiting_events, every_seconds=3),
+    Job("stripe upkeep", run_upkeep, every_seconds=30),
+    Job("use collected cards", use_collected_cards, every_seconds=30),
+    Job("reconcile", reconcile, every_seconds=3600),
     Job("mail", send_due_mail, every_seconds=15),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),

@@ -1,0 +1,95 @@
+"""Closing hand-overs: what landed on the invoice is known, and the rest may be freed."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from uuid import UUID
+
+from onerater.db.pool import Connection
+from onerater.stripe.invoice_payloads import StripeInvoice, read_line
+from onerater.stripe.payloads import to_seconds
+from onerater.stripe.session import Session
+from onerater.stripe.tags import measurement_named_in, read_tag
+
+_CLOCK_SKEW_MAX = timedelta(days=1)
+_STRAY_LOOK_INTERVAL = timedelta(hours=6)
+
+
+def has_open_hand_over(connection: Connection, stripe_invoice: str) -> bool:
+    query = "SELECT 1 FROM hand_overs WHERE stripe_invoice = %s AND state <> 'closed' LIMIT 1"
+    return connection.execute(query, [stripe_invoice]).fetchone() is not None
+
+
+def fetch_lines(session: Session, invoice: StripeInvoice) -> None:
+    invoice.lines = [
+        read_line(line) for line in session.each("/v1/invoices/{id}/lines", invoice.id)
+    ]
+    invoice.has_more_lines = False
+
+
+def fetch_tags(session: Session, invoice: StripeInvoice) -> None:
+    """Stripe does not promise that a line shows its item's metadata."""
+    untagged = [line for line in invoice.lines if line.is_added and line.measurement is None]
+    if not untagged:
+        return
+    items = {item["id"]: item for item in session.each("/v1/invoiceitems", invoice=invoice.id)}
+    for line in untagged:
+        # A revision may borrow the original's items.
+        item = items.get(line.item) or session.find("/v1/invoiceitems/{id}", str(line.item)) or {}
+        line.measurement = measurement_named_in(item.get("metadata"))
+        line.tag = read_tag(item.get("metadata"))
+
+
+def find_freeable(
+    session: Session, stripe_invoice: str, stripe_customer: str, seen: set[UUID | None]
+) -> list[UUID]:
+    """Handed over, not `seen` among the final lines, and on none of the customer's items."""
+    rows = session.connection.execute(
+        """
+        SELECT m.id, m.stripe_item_id, h.created_at
+        FROM hand_overs h JOIN hand_over_lines l ON l.hand_over = h.id
+        JOIN measurements m ON m.id = l.measurement
+        WHERE h.stripe_invoice = %s AND l.outcome = 'open'
+        """,
+        [stripe_invoice],
+    )
+    if not (missing := [row for row in rows if row.id not in seen]):
+        return []
+    since = to_seconds(min(row.created_at for row in missing) - _CLOCK_SKEW_MAX)
+    existing: set[object] = set()
+    for item in session.each("/v1/invoiceitems", customer=stripe_customer, created={"gte": since}):
+        existing |= {item["id"], measurement_named_in(item.get("metadata"))}
+    existing.discard(None)
+    return [row.id for row in missing if existing.isdisjoint((row.id, row.stripe_item_id))]
+
+
+def close_hand_overs(session: Session, stripe_invoice: str, freeable: Sequence[UUID]) -> None:
+    """In the transaction that has recorded the invoice as out of draft."""
+    connection, now = session.connection, session.now()
+    if freeable:
+        freed = connection.execute(
+            """
+            UPDATE hand_over_lines l SET outcome = 'freed' FROM hand_overs h
+            WHERE h.id = l.hand_over AND h.stripe_invoice = %s AND l.outcome = 'open'
+              AND l.measurement = ANY(%s)
+            RETURNING l.measurement
+            """,
+            [stripe_invoice, list(freeable)],
+        )
+        connection.execute(
+            "UPDATE measurements SET stripe_item_id = NULL WHERE id = ANY(%s)",
+            [[row.measurement for row in freed]],
+        )
+    connection.execute(
+        """
+        UPDATE hand_overs h SET state = 'closed', closed_at = %s
+        WHERE stripe_invoice = %s AND state <> 'closed' AND NOT EXISTS (
+            SELECT FROM hand_over_lines WHERE hand_over = h.id AND outcome = 'open')
+        """,
+        [now, stripe_invoice],
+    )
+    # A stray item may yet be deleted, or land on another invoice.
+    has_strays = has_open_hand_over(connection, stripe_invoice)
+    connection.execute(
+        "UPDATE stripe_invoices SET look_at = %s, read_at = %s, wants_usage = false WHERE id = %s",
+        [now + _STRAY_LOOK_INTERVAL if has_strays else None, now, stripe_invoice],
+    )

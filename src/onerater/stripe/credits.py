@@ -1,0 +1,216 @@
+"""Stripe's credit notes, refunds and customer balances."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from onerater.db.bulk import copy_rows
+from onerater.db.pool import Connection
+from onerater.rating.money import from_stripe
+from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.stripe.customers import customer_known_as
+from onerater.stripe.findings import review
+from onerater.stripe.gateway import Json
+from onerater.stripe.invoice_payloads import (
+    CreditLine,
+    StripeCreditNote,
+    read_credit_line,
+    read_credit_note,
+)
+from onerater.stripe.invoices import load_stored, refresh_invoice, subscriptions_on
+from onerater.stripe.ledger import mirror_invoice
+from onerater.stripe.payloads import id_of, optional_time, reader, to_time
+from onerater.stripe.recording import insert_document
+from onerater.stripe.session import Session
+
+# A revision's copy of a usage line is unlinked, so its credit is put down to the original.
+_CREDITED_LINES = """
+    SELECT l.stripe_line_id, l.subscription, l.meter, l.period_start, l.period_end,
+           coalesce(original.invoice, l.invoice) AS invoice,
+           coalesce(original.position, l.position) AS position
+    FROM invoice_lines l LEFT JOIN LATERAL (
+        SELECT o.* FROM stripe_tags t JOIN invoice_lines o ON o.measurement = t.measurement
+        JOIN invoices voided ON voided.id = o.invoice AND voided.status = 'void'
+        WHERE t.stripe_invoice = %s AND t.stripe_line_id = l.stripe_line_id) original ON true
+    WHERE l.invoice = %s
+"""
+
+
+class _Refund(NamedTuple):
+    id: str
+    payment_intent: str | None
+    minor_units: int
+    currency: str
+    created: datetime
+    has_failed: bool
+
+
+def apply_credit_note(session: Session, payload: Json) -> None:
+    connection, note = session.connection, read_credit_note(payload)
+    with session.customer_lock(note.customer):
+        stored = connection.execute(
+            "SELECT status FROM invoices WHERE stripe_id = %s", [note.id]
+        ).fetchone()
+        if stored and (stored.status == "void" or not note.is_void):
+            return
+        if (invoice := _recorded(session, note.invoice)) is None:
+            return
+        if not note.is_complete:
+            note = read_credit_note(session.get("/v1/credit_notes/{id}", note.id))
+        lines = note.lines
+        if note.payload["lines"]["has_more"]:
+            all_lines = session.each("/v1/credit_notes/{id}/lines", note.id)
+            lines = [read_credit_line(line, note.currency) for line in all_lines]
+        with connection.transaction():
+            if stored is None:
+                _insert_note(connection, note, lines, invoice)
+                when = dict.fromkeys(("credit_note", "refund", "write_off"), note.created)
+                mirror_invoice(connection, session.engine, note.invoice, when)
+            if note.is_void:
+                connection.execute(
+                    "UPDATE invoices SET status = 'void' WHERE stripe_id = %s", [note.id]
+                )
+                voided_at = optional_time(note.payload.get("voided_at"))
+                mirror_invoice(connection, session.engine, note.invoice, {"credit_note": voided_at})
+            review(connection, session.now(), subscriptions_on(connection, invoice.invoice))
+        session.changes += 1
+
+
+def apply_refund(session: Session, payload: Json) -> None:
+    connection, refund = session.connection, _read_refund(payload)
+    stored = connection.execute(
+        "SELECT * FROM stripe_refunds WHERE id = %s", [refund.id]
+    ).fetchone()
+    if stored and (stored.has_failed or not refund.has_failed):
+        return
+    stripe_invoice = stored.stripe_invoice if stored else _invoice_paid_by(session, refund)
+    invoice = stripe_invoice and load_stored(connection, stripe_invoice)
+    if (
+        stripe_invoice
+        and not invoice
+        and (found := session.find("/v1/invoices/{id}", stripe_invoice))
+    ):
+        stripe_customer = id_of(found["customer"])
+    else:
+        stripe_customer = invoice.stripe_customer if invoice else refund.id
+    with session.customer_lock(stripe_customer):
+        is_ours = stripe_invoice and _recorded(session, stripe_invoice)
+        with connection.transaction():
+            connection.execute(
+                "INSERT INTO stripe_refunds AS r VALUES (%s, %s, %s, %s)"
+                " ON CONFLICT (id) DO UPDATE SET has_failed = r.has_failed OR excluded.has_failed",
+                [
+                    refund.id,
+                    stripe_invoice,
+                    from_stripe(refund.minor_units, refund.currency),
+                    refund.has_failed,
+                ],
+            )
+            if stripe_invoice and is_ours:
+                at = None if refund.has_failed else refund.created
+                mirror_invoice(
+                    connection, session.engine, stripe_invoice, {"refund": at, "write_off": at}
+                )
+                session.changes += 1
+
+
+def mirror_balance(session: Session, customer: Json) -> None:
+    """Accounts for what no invoice or credit note explains, such as credit granted by hand."""
+    connection = session.connection
+    if not _unexplained_balance(session, customer):
+        return
+    with session.customer_lock(customer["id"]):
+        if entry := _unexplained_balance(
+            session, session.get("/v1/customers/{id}", customer["id"])
+        ):
+            post_entries(connection, session.engine, [entry])
+            session.changes += 1
+
+
+def _unexplained_balance(session: Session, customer: Json) -> LedgerEntry | None:
+    name, currency = customer_known_as(session.connection, customer["id"]), customer.get("currency")
+    if name is None or not currency:
+        return None
+    # One balance can be compared with another only where the two customers are one and the same.
+    [(ours, is_shared)] = session.connection.execute(
+        """
+        SELECT (SELECT coalesce(sum(balance), 0) FROM customer_credits
+                WHERE (customer, currency, holder) = (%(name)s, %(currency)s, 'stripe')),
+               EXISTS (SELECT FROM subscriptions s JOIN stripe_subscriptions l
+                       ON l.subscription = s.id AND l.stripe_customer <> %(id)s
+                       WHERE s.customer = %(name)s)
+               OR EXISTS (SELECT FROM stripe_subscriptions l JOIN subscriptions s
+                          ON l.subscription = s.id AND s.customer <> %(name)s
+                          WHERE l.stripe_customer = %(id)s)
+        """,
+        {"name": name, "currency": currency.upper(), "id": customer["id"]},
+    )
+    # Stripe's balance is what the customer owes; ours is in their favour.
+    amount = ours + from_stripe(customer.get("balance") or 0, currency)
+    if is_shared or not amount:
+        return None
+    note = "Balance adjusted in Stripe"
+    return LedgerEntry(
+        name, currency.upper(), "write_off", amount, session.now(), note=note, holder="stripe"
+    )
+
+
+def _recorded(session: Session, stripe_invoice: str) -> Any:
+    stored = load_stored(session.connection, stripe_invoice)
+    if stored is None or stored.invoice is None:
+        refresh_invoice(session, stripe_invoice)
+        stored = load_stored(session.connection, stripe_invoice)
+    return stored if stored and stored.invoice else None
+
+
+def _insert_note(
+    connection: Connection, note: StripeCreditNote, lines: Sequence[CreditLine], invoice: Any
+) -> None:
+    [(customer,)] = connection.execute(
+        "SELECT customer FROM invoices WHERE id = %s", [invoice.invoice]
+    )
+    name = invoice.subscription
+    note_id = insert_document(
+        connection, note.payload, customer, name, note.created, len(lines), invoice.invoice
+    )
+    credited = {
+        row.stripe_line_id: row[1:]
+        for row in connection.execute(_CREDITED_LINES, [invoice.id, invoice.invoice])
+    }
+    copy_rows(
+        connection,
+        "invoice_lines",
+        "invoice, position, kind, rater, description, quantity, amount, stripe_line_id,"
+        " subscription, meter, period_start, period_end, adjusts_invoice, adjusts_position",
+        [
+            (
+                *(note_id, position, "adjustment", "stripe", line.description, -line.quantity),
+                *(-line.amount, line.id, *credited.get(line.credits_line, (name, *[None] * 5))),
+            )
+            for position, line in enumerate(lines, 1)
+        ],
+    )
+    connection.execute(
+        "INSERT INTO stripe_credit_notes VALUES (%s, %s, %s, %s)",
+        [note_id, note.to_balance, note.refunded, note.out_of_band],
+    )
+
+
+@reader
+def _read_refund(payload: Json) -> _Refund:
+    return _Refund(
+        payload["id"],
+        id_of(payload.get("payment_intent")),
+        payload["amount"],
+        payload["currency"],
+        to_time(payload["created"]),
+        payload["status"] in ("failed", "canceled"),
+    )
+
+
+def _invoice_paid_by(session: Session, refund: _Refund) -> str | None:
+    if refund.payment_intent is None:
+        return None
+    payment = {"type": "payment_intent", "payment_intent": refund.payment_intent}
+    found = next(session.each("/v1/invoice_payments", payment=payment), None)
+    return str(id_of(found["invoice"])) if found else None

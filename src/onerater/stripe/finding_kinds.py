@@ -1,0 +1,254 @@
+"""Every finding about Stripe: the query that finds its cause, and the words for it.
+
+Each query gives `subject, subscription, amount, currency, detail` for the subscriptions named in
+`%(names)s`. A finding clears when its query no longer returns it.
+"""
+
+from typing import NamedTuple
+
+# Usage that cannot be priced yet; worked out from the catalog, not by a query.
+USAGE_HELD = "stripe_usage_held"
+# Something from Stripe that retrying cannot cure; a clean reconciliation clears it.
+UNUSABLE = "stripe_unusable"
+
+# Given by the comparison that an audit makes.
+INVOICE_MISSING = "stripe_invoice_missing"
+INVOICE_DIFFERS = "stripe_invoice_differs"
+TAG_DIFFERS = "stripe_tag_differs"
+
+
+class Kind(NamedTuple):
+    name: str
+    query: str
+    # These may name {subject}, {subscription}, {detail}, and {quoted}, for a shell.
+    cause: str
+    remedy: str
+
+
+_NAMED = "subscription = ANY(%(names)s::text[])"
+_CREDITED = """
+    (SELECT coalesce(-sum(c.amount), 0) FROM invoice_lines c JOIN invoices n ON n.id = c.invoice
+     WHERE (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position) AND n.status <> 'void')
+"""
+_NOT_REPLACED = "NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)"
+
+# Measurements `m` on a voided invoice `i` that neither a revision nor a replacement carries.
+VOIDED_USAGE = f"""
+    measurements m JOIN invoices i ON i.id = m.invoiced_on
+    WHERE i.issuer = 'stripe' AND i.status = 'void' AND {_NOT_REPLACED} AND NOT EXISTS (
+        SELECT FROM stripe_tags t JOIN invoices other ON other.id = t.invoice
+        WHERE t.measurement = m.id AND other.status <> 'void')
+"""
+UNKNOWN_TAGS = "stripe_tags t WHERE NOT EXISTS (SELECT FROM measurements WHERE id = t.measurement)"
+
+_USAGE_NOT_SENT = Kind(
+    "stripe_usage_not_sent",
+    f"""
+    SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency, obstacle
+    FROM stripe_subscriptions s JOIN measurements m USING (subscription)
+    WHERE s.{_NAMED} AND obstacle IS NOT NULL AND m.invoiced_on IS NULL GROUP BY 1, 4, 5
+    """,
+    "The usage of {subscription} is on no invoice: {detail}",
+    "Mend that in Stripe, and the usage goes on the next invoice. Or bill it ourselves: "
+    "onerater subscriptions move-from-stripe {quoted}",
+)
+
+_DRAFT_OVERDUE = Kind(
+    "stripe_draft_overdue",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, created_at::date::text FROM stripe_invoices
+    WHERE {_NAMED} AND status = 'draft' AND purpose <> 'other' AND read_at > due_by
+      AND finalization_error IS NULL
+    """,
+    "Stripe's invoice {subject} for {subscription} has been a draft since {detail}, so nothing on "
+    "it is being collected.",
+    "Finalise it: https://dashboard.stripe.com/invoices/{subject}",
+)
+
+_FINALIZATION_FAILED = Kind(
+    "stripe_finalization_failed",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, finalization_error FROM stripe_invoices
+    WHERE {_NAMED} AND status = 'draft' AND finalization_error IS NOT NULL
+    """,
+    "Stripe could not finalise {subject} for {subscription}: {detail}",
+    "Mend that and finalise it: https://dashboard.stripe.com/invoices/{subject}",
+)
+
+BILLED_TWICE = Kind(
+    "stripe_usage_billed_twice",
+    f"""
+    SELECT t.measurement::text, t.subscription, min(l.amount), min(i.currency),
+           string_agg(i.number, ' and ' ORDER BY i.id)
+    FROM (SELECT measurement, subscription, invoice, position FROM stripe_tags WHERE {_NAMED}
+          UNION
+          SELECT t.measurement, t.subscription, l.invoice, l.position
+          FROM stripe_tags t, LATERAL (
+              SELECT t.measurement AS id UNION ALL
+              SELECT id FROM measurements WHERE replaces = t.measurement) same
+          JOIN invoice_lines l ON l.measurement = same.id WHERE t.{_NAMED}) t
+    JOIN invoice_lines l USING (invoice, position) JOIN invoices i ON i.id = l.invoice
+    WHERE (i.status <> 'void' OR i.issuer = 'onerater') AND l.amount <> {_CREDITED}
+    GROUP BY 1, 2 HAVING count(*) > 1
+    """,
+    "One measurement of {subscription} is on more than one line: {detail}.",
+    "In Stripe, void the later invoice or raise a credit note on the extra line.",
+)
+
+LINE_EDITED = Kind(
+    "stripe_line_edited",
+    f"""
+    SELECT m.id::text, m.subscription, l.amount - m.amount - m.already_credited, i.currency,
+           i.number
+    FROM stripe_tags t JOIN measurements m ON m.id = t.measurement
+    JOIN invoice_lines l USING (invoice, position) JOIN invoices i ON i.id = l.invoice
+    WHERE t.{_NAMED} AND i.status <> 'void'
+      AND m.amount + m.already_credited NOT IN (l.amount, l.amount - {_CREDITED})
+    """,
+    "A usage line of {subscription} on {detail} was changed in Stripe from the amount we rated.",
+    "If that was meant, dismiss this. Otherwise credit or charge the difference in Stripe.",
+)
+
+_USAGE_VOIDED = Kind(
+    "stripe_usage_voided",
+    f"""
+    SELECT i.number, m.subscription, sum(m.amount + m.already_credited), i.currency, i.stripe_id
+    FROM {VOIDED_USAGE} AND m.{_NAMED}
+    GROUP BY 1, 2, 4, 5 HAVING bool_or(m.amount + m.already_credited <> 0)
+    """,
+    "Stripe's invoice {subject} was voided with usage of {subscription} on it.",
+    "If it is forgiven, dismiss this. To bill it again: onerater stripe reoffer {detail}",
+)
+
+_ITEM_STRAYED = Kind(
+    "stripe_item_strayed",
+    f"""
+    SELECT m.id::text, h.subscription, m.amount + m.already_credited, m.currency, h.stripe_invoice
+    FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice
+    JOIN hand_over_lines l ON l.hand_over = h.id JOIN measurements m ON m.id = l.measurement
+    WHERE h.{_NAMED} AND h.state <> 'closed' AND i.status <> 'draft' AND l.outcome = 'open'
+    """,
+    "A usage line of {subscription} was taken off {detail}, but its invoice item still exists.",
+    "Let Stripe put the item on an invoice, or delete the item and run: onerater reconcile",
+)
+
+_UNKNOWN_TAG = Kind(
+    "stripe_unknown_tag",
+    f"""
+    SELECT subscription, subscription, sum((tag ->> 'onerater_amount')::numeric),
+           (SELECT currency FROM stripe_invoices WHERE id = min(stripe_invoice)), count(*)::text
+    FROM {UNKNOWN_TAGS} AND {_NAMED} GROUP BY 1
+    """,
+    "Stripe has usage lines for {subscription} that this database does not know ({detail}), as "
+    "after a restore. Its usage is held.",
+    "Count them as billed: onerater restore adopt {quoted}",
+)
+
+_AWAITING_REPLAY = Kind(
+    "stripe_awaiting_replay",
+    f"""
+    SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
+    WHERE id = ANY(%(names)s::text[]) AND rating_hold IS NOT NULL
+      AND NOT EXISTS (SELECT FROM {UNKNOWN_TAGS} AND t.subscription = s.id)
+    """,
+    "The usage of {subscription} is held until the events lost in the restore are sent again.",
+    "Send them, then: onerater restore release {quoted}",
+)
+
+_SEATS_OVERLAP = Kind(
+    "stripe_seats_overlap",
+    f"""
+    SELECT * FROM (
+        SELECT theirs.number || ' ' || ours.number, l.subscription,
+               round(extract(epoch FROM least(l.period_end, o.period_end)
+                                        - greatest(l.period_start, o.period_start))
+                     * least(l.amount / extract(epoch FROM l.period_end - l.period_start),
+                             o.amount / extract(epoch FROM o.period_end - o.period_start)),
+                     scale(o.amount))
+               + (SELECT coalesce(sum(subtotal), 0) FROM invoices
+                  WHERE credits IN (ours.id, theirs.id) AND status <> 'void') AS amount,
+               ours.currency, format('our %%s and on Stripe''s %%s', ours.number, theirs.number)
+        FROM invoice_lines o JOIN invoice_lines l ON l.subscription = o.subscription
+             AND tstzrange(l.period_start, l.period_end) && tstzrange(o.period_start, o.period_end)
+        JOIN invoices ours ON ours.id = o.invoice JOIN invoices theirs ON theirs.id = l.invoice
+        WHERE o.{_NAMED} AND o.kind = 'subscription' AND o.rater = 'onerater'
+          AND l.kind = 'subscription' AND l.rater = 'stripe' AND theirs.status <> 'void') overlap
+    WHERE amount > 0
+    """,
+    "The same time of {subscription} is on {detail}.",
+    "Credit the overlap in Stripe, or on our invoice with: onerater invoices credit",
+)
+
+_SECOND_SUBSCRIPTION = Kind(
+    "stripe_second_subscription",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, '' FROM stripe_subscriptions
+    WHERE {_NAMED} AND role = 'duplicate'
+    """,
+    "A second live Stripe subscription, {subject}, is tagged {subscription}. It charges for seats "
+    "but gets no usage.",
+    "Cancel one of the two: https://dashboard.stripe.com/subscriptions/{subject}",
+)
+
+_CHARGES_STRANDED = Kind(
+    "stripe_charges_stranded",
+    """
+    SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
+    WHERE id = ANY(%(names)s::text[]) AND stripe_sub_id IS NOT NULL AND (
+        EXISTS (SELECT FROM charges WHERE subscription = s.id AND invoiced_on IS NULL)
+        OR EXISTS (SELECT FROM terms WHERE subscription = s.id AND NOT is_settled))
+    """,
+    "Stripe took {subscription} while a proration or charge of ours was still unbilled.",
+    "Bill it with onerater invoices create, then dismiss this.",
+)
+
+_MOVE_TO_STRIPE = Kind(
+    "stripe_move_unfinished",
+    f"""
+    SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
+    WHERE {_NAMED} AND destination = 'stripe' AND state IN ('ready', 'sent') AND error IS NOT NULL
+    """,
+    "We have stopped billing {subscription}, and Stripe has no subscription for it yet: {detail}",
+    "To try again, an hour or more after an unanswered call: onerater subscriptions "
+    "move-to-stripe {quoted} . To take it back: onerater subscriptions move-from-stripe {quoted}",
+)
+
+_MOVE_FROM_STRIPE = Kind(
+    "stripe_cancellation_refused",
+    f"""
+    SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
+    WHERE {_NAMED} AND destination = 'onerater' AND state IN ('ready', 'sent')
+      AND error IS NOT NULL
+    """,
+    "{subscription} cannot move from Stripe yet: {detail}",
+    "Mend that, then: onerater subscriptions move-from-stripe {quoted}",
+)
+
+_CARD_UNUSED = Kind(
+    "stripe_card_unused",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, error FROM card_collections
+    WHERE {_NAMED} AND state = 'collected' AND error IS NOT NULL
+    """,
+    "A card was given for {subscription}, but we still bill it: {detail}",
+    "Mend that and it moves by itself. To keep billing it: "
+    "onerater subscriptions move-from-stripe {quoted}",
+)
+
+KINDS = (
+    _USAGE_NOT_SENT,
+    _DRAFT_OVERDUE,
+    _FINALIZATION_FAILED,
+    BILLED_TWICE,
+    LINE_EDITED,
+    _USAGE_VOIDED,
+    _ITEM_STRAYED,
+    _UNKNOWN_TAG,
+    _AWAITING_REPLAY,
+    _SEATS_OVERLAP,
+    _SECOND_SUBSCRIPTION,
+    _CHARGES_STRANDED,
+    _MOVE_TO_STRIPE,
+    _MOVE_FROM_STRIPE,
+    _CARD_UNUSED,
+)

@@ -1,0 +1,97 @@
+"""Closing usage periods at the boundaries that Stripe has given."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.rating.periods import Period, period_at
+from onerater.stripe.links import Link
+from onerater.stripe.sightings import Sighting
+from onerater.stripe.subscription_payloads import StripeSubscription
+from onerater.subscriptions.calendar import is_in_trial, usage_period_at
+from onerater.subscriptions.model import Subscription
+from onerater.usage.periods import UsagePeriod, close_period
+
+
+class Span(NamedTuple):
+    """One of Stripe's periods as it was announced; the next may have begun before its end."""
+
+    start: datetime
+    end: datetime
+    months: int | None
+    is_trial: bool
+
+
+def known_spans(
+    book: PriceBook, remote: StripeSubscription, sightings: Sequence[Sighting]
+) -> list[Span]:
+    """Oldest first, ending with the current period."""
+    item, spans = remote.main_item(book), dict[datetime, Span]()
+    months = item.months
+    for _, _, facts in sightings:
+        if facts.period and facts.period.start < item.period.start:
+            start, months = facts.period.start, facts.months or months
+            if facts.is_trial is not None:
+                spans[start] = Span(*facts.period, facts.months, facts.is_trial)
+            elif start not in spans:
+                spans[start] = Span(*facts.period, months, remote.is_trial_at(start))
+    current = Span(*item.period, item.months, remote.is_trial_at(item.period.start))
+    return [*sorted(spans.values()), current]
+
+
+def span_at(spans: Sequence[Span], instant: datetime) -> Span | None:
+    return next((span for span in reversed(spans) if span.start <= instant), None)
+
+
+def is_unbroken(spans: Sequence[Span], since: datetime) -> bool:
+    """Whether each period since then began as the one before ran out, so that none is missing."""
+    first = span_at(spans, since)
+    return first is not None and all(
+        earlier.end == later.start for earlier, later in pairwise(spans[spans.index(first) :])
+    )
+
+
+def close_ended_periods(
+    subscription: Subscription, book: PriceBook, link: Link, spans: Sequence[Span], as_of: datetime
+) -> list[UsagePeriod]:
+    """In memory. `as_of` is an instant at which the last span was still Stripe's current one."""
+    closed, ended_at = [], link.remote.ended_at
+    while ended_at is None or subscription.usage_closed_through < ended_at:
+        start = subscription.usage_closed_through
+        if start < link.owned_from:
+            whole = usage_period_at(replace(subscription, current_period_start=None), book, start)
+            is_trial, boundaries = is_in_trial(subscription, start), [link.owned_from]
+        else:
+            whole, is_trial = window_at(subscription, book, spans, start)
+            boundaries = [span.start for span in spans if span.start > start]
+        end = min(whole.end, ended_at or whole.end, *boundaries)
+        is_in_current_period = start >= link.owned_from and not boundaries
+        # Our clock can end a month inside Stripe's period, but only Stripe ends the period itself.
+        if not ended_at and (
+            end > max(as_of, spans[-1].start) or (is_in_current_period and end >= spans[-1].end)
+        ):
+            break
+        closed.append(close_period(subscription, end, whole, is_trial=is_trial))
+    return closed
+
+
+def window_at(
+    subscription: Subscription, book: PriceBook, spans: Sequence[Span], instant: datetime
+) -> tuple[Period, bool]:
+    """The whole usage period around an instant of Stripe's, and whether it is a trial."""
+    span = span_at(spans, instant)
+    months = (span or spans[0]).months
+    whole = period_at(subscription.term_at(instant).anchor, months or 1, "UTC", instant)
+    if span and instant < span.end:
+        if span.is_trial:
+            return Period(span.start, span.end), True
+        # A first or last period can be part of a cycle, and averages divide by the whole.
+        if not (months and whole.start <= span.start and span.end <= whole.end):
+            whole = Period(span.start, span.end)
+    on_cycle = replace(
+        subscription, current_period_start=whole.start, current_period_end=whole.end, trial_end=None
+    )
+    return usage_period_at(on_cycle, book, instant), False

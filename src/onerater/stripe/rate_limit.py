@@ -1,0 +1,30 @@
+"""One allowance of calls for each of Stripe's endpoints, shared by every process."""
+
+from onerater.clock import SleepingClock
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.stripe.gateway import NotExecutedError
+
+_WAIT_SECONDS_MAX = 10
+
+_TAKE_TURN = f"""
+    INSERT INTO stripe_rate_limits AS r VALUES (%(endpoint)s, %(now)s, 1)
+    ON CONFLICT (endpoint) DO UPDATE
+    SET second = greatest(%(now)s, r.second + (r.calls >= %(limit)s)::integer),
+        calls = CASE WHEN r.second < %(now)s OR r.calls >= %(limit)s THEN 1 ELSE r.calls + 1 END
+    WHERE r.second < %(now)s + {_WAIT_SECONDS_MAX}
+    RETURNING second
+"""
+
+
+def wait_for_turn(connection: Connection, engine: Engine, endpoint: str) -> None:
+    """Books a call in the first second with room, and waits for it on the engine's clock."""
+    limit = engine.settings.stripe_rate_limit
+    if not limit or not isinstance(engine.clock, SleepingClock):
+        return
+    parameters = {"endpoint": endpoint, "now": int(engine.now().timestamp()), "limit": limit}
+    turn = connection.execute(_TAKE_TURN, parameters).fetchone()
+    if turn is None:
+        raise NotExecutedError(f"Too many calls are waiting for {endpoint}; try again shortly.")
+    if (seconds := turn.second - engine.now().timestamp()) > 0:
+        engine.clock.sleep(seconds)

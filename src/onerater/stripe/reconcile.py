@@ -1,0 +1,252 @@
+"""Catching up with Stripe from its lists, as if no webhook had ever been lost."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import as_json, text_array
+from onerater.engine import Engine
+from onerater.stripe.attempts import Attempts
+from onerater.stripe.credits import apply_credit_note, apply_refund, mirror_balance
+from onerater.stripe.events import SUBSCRIPTION_EVENTS, read_event, sight_subscription
+from onerater.stripe.finding_kinds import UNUSABLE
+from onerater.stripe.findings import review
+from onerater.stripe.gateway import Json, is_configured
+from onerater.stripe.invoice_payloads import read_invoice
+from onerater.stripe.invoices import apply_invoice, is_news
+from onerater.stripe.links import note_connection, snapshot_of
+from onerater.stripe.payloads import to_seconds
+from onerater.stripe.session import EVENT_LOCKS, Session, open_session
+from onerater.stripe.sightings import invoice_sightings
+from onerater.stripe.subscription_payloads import StripeSubscription, read_subscription
+from onerater.stripe.subscriptions import (
+    apply_subscription,
+    is_of_interest,
+    note_sightings,
+    refresh_subscription,
+)
+from onerater.stripe.upkeep import do_what_is_owed
+
+# Covers the difference between Stripe's clock and ours, and its lists lagging.
+_OVERLAP = timedelta(hours=1)
+_EVENTS_KEPT = timedelta(days=29)
+_WEBHOOKS_KEPT = timedelta(days=90)
+
+# Changes to objects that may have been created long before.
+_LATER_CHANGES = [
+    *(f"invoice.{verb}" for verb in ("finalized", "paid", "voided", "marked_uncollectible")),
+    *("credit_note.voided", "refund.updated", "refund.failed"),
+]
+
+
+class ReconcileResult(BaseModel):
+    is_configured: bool = Field(default=True, description="False without a Stripe key.")
+    subscriptions: int = Field(default=0, description="Taken on or brought up to date.")
+    invoices: int = Field(default=0, description="Recorded, or changed in state.")
+    credits: int = Field(default=0, description="Credit notes, refunds and balances recorded.")
+    work_done: int = Field(default=0, description="Hand-overs, closings and moves that were owed.")
+    stripe_calls: int = 0
+    failures: dict[str, str] = Field(default={}, description="Tried again by the next run.")
+
+    @property
+    def changes(self) -> int:
+        return self.subscriptions + self.invoices + self.credits + self.work_done
+
+
+def reconcile(engine: Engine, *, full: bool = False) -> ReconcileResult:
+    """Reads what has changed since the last complete run or, if `full`, everything."""
+    if not is_configured(engine.settings):
+        return ReconcileResult(is_configured=False)
+    with open_session(engine) as session, session.lock(EVENT_LOCKS, "reconciliation", wait=False):
+        return _Reconciliation(session, full).run()
+
+
+class _Reconciliation:
+    def __init__(self, session: Session, full: bool) -> None:
+        self.session, self.connection = session, session.connection
+        self.attempts, self.began_at = Attempts(session), session.now()
+        note_connection(self.connection, self.began_at)
+        [(connected_at, last)] = self.connection.execute(
+            "SELECT connected_at, reconciled_at FROM stripe_progress"
+        )
+        self.since: datetime = (connected_at if full or last is None else last) - _OVERLAP
+        self.have_events_expired = self.since < self.began_at - _EVENTS_KEPT
+        self.is_full = full or last is None or self.have_events_expired
+        self.customers: dict[str, Json] = {}
+
+    def run(self) -> ReconcileResult:
+        """The past comes first, because a closed period is final; new usage goes out last."""
+        result = ReconcileResult()
+        self._read_history()
+        result.subscriptions = self._catch_up_subscriptions()
+        self._counted()
+        unlisted = self.connection.execute(
+            "SELECT id, period_start, invoices_seen_through FROM stripe_subscriptions WHERE"
+            " role = 'holder'"
+            " AND (invoices_seen_through < period_start OR invoices_listed_at IS NULL)"
+        ).fetchall()
+        # A subscription that we have just taken on may have older invoices that concern us.
+        self._catch_up_invoices(min([self.since, *(row.invoices_seen_through for row in unlisted)]))
+        result.invoices = self._counted()
+        self._catch_up_credits()
+        result.credits = self._counted()
+        if not self.attempts.failures:
+            self._note_complete([row._asdict() for row in unlisted])
+        self._bring_retries_forward()
+        do_what_is_owed(self.attempts, timedelta(0))
+        result.work_done = self._counted()
+        names = self.connection.execute("SELECT subscription FROM stripe_subscriptions")
+        review(self.connection, self.session.now(), [row.subscription for row in names])
+        result.stripe_calls, result.failures = self.session.calls, self.attempts.failures
+        return result
+
+    def _counted(self) -> int:
+        changes, self.session.changes = self.session.changes, 0
+        return changes
+
+    def _recent(self, path: str, **parameters: object) -> Iterator[list[Json]]:
+        return self.session.pages(path, created={"gte": to_seconds(self.since)}, **parameters)
+
+    def _read_history(self) -> None:
+        session, book = self.session, load_price_book(self.connection)
+        for payload in _oldest_first(self._recent("/v1/events", types=SUBSCRIPTION_EVENTS)):
+            with self.attempts.on(payload["id"]):
+                sight_subscription(session, read_event(payload))
+        for payload in _oldest_first(
+            self._recent("/v1/invoices") if self.have_events_expired else ()
+        ):
+            with self.attempts.on(payload["id"]):
+                invoice = read_invoice(payload)
+                if invoice.subscription:
+                    with session.customer_lock(invoice.customer):
+                        sightings = invoice_sightings(book, invoice)
+                        note_sightings(session, book, invoice.subscription, sightings)
+
+    def _catch_up_subscriptions(self) -> int:
+        connection, as_of = self.connection, self.session.now()
+        [(list_seq,)] = connection.execute("SELECT nextval('stripe_read_seq')")
+        changed = []
+        for page in self.session.pages("/v1/subscriptions", status="all", expand=["data.customer"]):
+            changed += self._changed_among(page)
+        count = 0
+        # Oldest first, so that of two with one tag the same one holds it as if we had been told.
+        for remote in sorted(changed[::-1], key=lambda remote: remote.created):
+            with self.attempts.on(remote.id), self.session.customer_lock(remote.customer):
+                is_read_since = connection.execute(
+                    "SELECT 1 FROM stripe_subscriptions WHERE id = %s AND read_seq > %s",
+                    [remote.id, list_seq],
+                ).fetchone()
+                if is_read_since:
+                    link = refresh_subscription(self.session, remote.id)
+                else:
+                    customer = self.customers.get(remote.customer)
+                    link = apply_subscription(self.session, remote, as_of, customer)
+                count += link is not None
+        return count
+
+    def _changed_among(self, page: list[Json]) -> list[StripeSubscription]:
+        remotes, book = {}, load_price_book(self.connection)
+        for payload in page:
+            with self.attempts.on(payload["id"]):
+                remotes[payload["id"]] = read_subscription(payload)
+                if isinstance(customer := payload["customer"], dict):
+                    kept = ("id", "name", "email", "address", "metadata", "balance", "currency")
+                    self.customers[customer["id"]] = {name: customer.get(name) for name in kept}
+        rows = self.connection.execute(
+            """
+            SELECT r.id, s.id IS NOT NULL AS is_followed,
+                   EXISTS (SELECT FROM stripe_sightings WHERE stripe_sub_id = r.id) AS is_sighted
+            FROM json_to_recordset(%s) AS r (id text, snapshot text)
+            LEFT JOIN stripe_subscriptions s ON s.id = r.id
+            WHERE s.snapshot IS DISTINCT FROM r.snapshot::jsonb
+            """,
+            [as_json({"id": id, "snapshot": snapshot_of(r)} for id, r in remotes.items())],
+        )
+        differing = {row.id: row.is_followed or row.is_sighted for row in rows}
+        return [
+            remote
+            for id, remote in remotes.items()
+            if id in differing and (differing[id] or is_of_interest(self.connection, book, remote))
+        ]
+
+    def _catch_up_invoices(self, earliest: datetime) -> None:
+        created = None if self.is_full else {"gte": to_seconds(earliest)}
+        pages = self.session.pages("/v1/invoices", created=created)
+        for page in pages:
+            self._apply_invoices(page, is_fresh=True)
+        for page in () if self.is_full else self._recent("/v1/events", types=_LATER_CHANGES):
+            objects = [event["data"]["object"] for event in page]
+            self._apply_invoices([o for o in objects if o["object"] == "invoice"], is_fresh=False)
+            self._apply_credits(o for o in objects if o["object"] != "invoice")
+
+    def _apply_invoices(self, payloads: list[Json], *, is_fresh: bool) -> None:
+        rows = self.connection.execute(
+            "SELECT id, status, paid FROM stripe_invoices WHERE id = ANY(%s::text[])",
+            [text_array(payload["id"] for payload in payloads)],
+        )
+        stored = {row.id: row for row in rows}
+        for payload in reversed(payloads):
+            with self.attempts.on(payload["id"]):
+                if is_news(stored.get(payload["id"]), payload):
+                    invoice = read_invoice(payload)
+                    with self.session.customer_lock(invoice.customer):
+                        apply_invoice(self.session, invoice, is_fresh=is_fresh, may_take_on=False)
+
+    def _catch_up_credits(self) -> None:
+        for path in ("/v1/credit_notes", "/v1/refunds"):
+            for page in self.session.pages(path) if self.is_full else self._recent(path):
+                self._apply_credits(reversed(page))
+        for customer in () if self.attempts.failures else self.customers.values():
+            with self.attempts.on(customer["id"]):
+                mirror_balance(self.session, customer)
+
+    def _apply_credits(self, payloads: Iterable[Json]) -> None:
+        for payload in payloads:
+            with self.attempts.on(payload["id"]):
+                apply = apply_refund if payload["object"] == "refund" else apply_credit_note
+                apply(self.session, payload)
+
+    def _note_complete(self, periods: list[Json]) -> None:
+        connection, began_at = self.connection, self.began_at
+        with connection.transaction():
+            connection.execute("UPDATE stripe_progress SET reconciled_at = %s", [began_at])
+            connection.execute(
+                "UPDATE findings SET cleared_at = %s"
+                " WHERE kind = %s AND cleared_at IS NULL AND opened_at <= %s",
+                [self.session.now(), UNUSABLE, began_at],
+            )
+            connection.execute(
+                "DELETE FROM stripe_webhooks WHERE received_at < %s", [began_at - _WEBHOOKS_KEPT]
+            )
+        # Rows that a webhook holds are skipped, not waited for; a later run sees to them.
+        connection.execute(
+            """
+            UPDATE stripe_subscriptions s SET invoices_listed_at = %s,
+                invoices_seen_through = greatest(s.invoices_seen_through, free.period_start)
+            FROM (SELECT p.* FROM json_to_recordset(%s) AS p (id text, period_start timestamptz)
+                  JOIN stripe_subscriptions l ON l.id = p.id
+                  FOR NO KEY UPDATE OF l SKIP LOCKED) free
+            WHERE s.id = free.id
+            """,
+            [began_at, as_json(periods)],
+        )
+
+    def _bring_retries_forward(self) -> None:
+        """Whoever reconciles has perhaps just mended something in Stripe."""
+        for statement in (
+            "UPDATE stripe_subscriptions SET retry_at = NULL WHERE retry_at IS NOT NULL",
+            "UPDATE card_collections SET look_at = %(now)s WHERE state <> 'closed'",
+            "UPDATE rater_moves SET look_at = %(now)s"
+            " WHERE state IN ('ready', 'sent') AND error IS NOT NULL",
+            "UPDATE stripe_invoices SET look_at = %(now)s WHERE look_at > %(now)s"
+            " AND (status <> 'draft' OR purpose = 'usage_only')",
+        ):
+            self.connection.execute(statement, {"now": self.session.now()})
+
+
+def _oldest_first(pages: Iterable[list[Json]]) -> Iterator[Json]:
+    """Within each page, which settles the order of most changes made in the same second."""
+    for page in pages:
+        yield from reversed(page)

@@ -1,0 +1,138 @@
+"""One piece of work with Stripe: a database connection, its locks, and paced calls."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from datetime import datetime
+from urllib.parse import quote
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from onerater.clock import SleepingClock
+from onerater.db.pool import Connection, Database
+from onerater.engine import Engine
+from onerater.errors import UnavailableError
+from onerater.stripe.gateway import Json, StripeRefusedError, call, require_key
+from onerater.stripe.rate_limit import wait_for_turn
+
+EVENT_LOCKS = 1869505910
+_CUSTOMER_LOCKS = 1869505911
+_LOCK_WAIT = "10s"
+_PAGE_RETRY_SECONDS = (1, 3)
+
+
+class BusyError(UnavailableError):
+    """Another process is doing this work."""
+
+
+class _OneConnection(Database):
+    """Work that holds a lock must not wait for a second connection, or a full pool deadlocks."""
+
+    def __init__(self, url: str, connection: Connection) -> None:
+        self.url, self._connection = url, connection
+
+    def connection(self) -> AbstractContextManager[Connection]:
+        return nullcontext(self._connection)
+
+
+class Session:
+    """Paths are templates such as `/v1/invoices/{id}`, which also name the rate limit."""
+
+    def __init__(self, engine: Engine, connection: Connection) -> None:
+        self.engine = replace(engine, db=_OneConnection(engine.db.url, connection))
+        self.connection = connection
+        self.calls = 0
+        # How often the books have changed, for reporting.
+        self.changes = 0
+
+    def now(self) -> datetime:
+        return self.engine.now()
+
+    def customer_lock(self, stripe_customer: str) -> AbstractContextManager[None]:
+        """Serialises all work on a Stripe customer's subscriptions and invoices."""
+        return self.lock(_CUSTOMER_LOCKS, stripe_customer, wait=True)
+
+    @contextmanager
+    def lock(self, kind: int, name: str, *, wait: bool) -> Iterator[None]:
+        """Held by the connection, not a transaction: it spans calls and dies with its holder."""
+        connection, key = self.connection, [kind, name]
+        [(is_ours,)] = connection.execute("SELECT pg_try_advisory_lock(%s, hashtext(%s))", key)
+        if not is_ours and not (wait and self._wait_for_lock(key)):
+            raise BusyError(f"Another process is working on {name}; try again shortly.")
+        try:
+            yield
+        finally:
+            try:
+                connection.execute("SELECT pg_advisory_unlock(%s, hashtext(%s))", key)
+            except psycopg.Error:
+                # The lock must not go back into the pool with the connection.
+                connection.close()
+
+    def _wait_for_lock(self, key: list[object]) -> bool:
+        try:
+            with self.connection.transaction():
+                self.connection.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
+                self.connection.execute("SELECT pg_advisory_lock(%s, hashtext(%s))", key)
+        except psycopg.errors.LockNotAvailable:
+            return False
+        return True
+
+    def get(self, path: str, id: str = "", /, **parameters: object) -> Json:
+        return self.request("get", path, id, parameters)
+
+    def find(self, path: str, id: str) -> Json | None:
+        try:
+            return self.get(path, id)
+        except StripeRefusedError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def post(self, path: str, id: str = "", /, **parameters: object) -> Json:
+        return self.request("post", path, id, parameters)
+
+    def each(self, path: str, id: str = "", /, **parameters: object) -> Iterator[Json]:
+        for page in self.pages(path, id, **parameters):
+            yield from page
+
+    def pages(self, path: str, id: str = "", /, **parameters: object) -> Iterator[list[Json]]:
+        parameters["limit"] = 100
+        while True:
+            page = self._page(path, id, parameters)
+            yield page["data"]
+            if not (page["has_more"] and page["data"]):
+                return
+            parameters["starting_after"] = page["data"][-1]["id"]
+
+    def _page(self, path: str, id: str, parameters: Json) -> Json:
+        """One bad answer should not throw a long list away."""
+        for seconds in _PAGE_RETRY_SECONDS if "starting_after" in parameters else ():
+            try:
+                return self.get(path, id, **parameters)
+            except UnavailableError:
+                if isinstance(self.engine.clock, SleepingClock):
+                    self.engine.clock.sleep(seconds)
+        return self.get(path, id, **parameters)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        id: str,
+        parameters: Mapping[str, object],
+        before_sending: Callable[[], None] = lambda: None,
+    ) -> Json:
+        """`before_sending` runs after any wait, so that little lies between it and the call."""
+        assert self.connection.info.transaction_status != TransactionStatus.INTRANS
+        wait_for_turn(self.connection, self.engine, f"{method.upper()} {path}")
+        before_sending()
+        self.calls += 1
+        return call(self.engine.settings, method, path.format(id=quote(id, safe="")), parameters)
+
+
+@contextmanager
+def open_session(engine: Engine) -> Iterator[Session]:
+    require_key(engine.settings)
+    with engine.db.connection() as connection:
+        yield Session(engine, connection)

@@ -1,0 +1,142 @@
+"""Dated evidence of what a Stripe subscription was on.
+
+A read says what is true now, but usage is priced by what was true then. Events and invoices say
+that, in whatever order and however late they come.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.db.bulk import as_json
+from onerater.db.pool import Connection
+from onerater.rating.periods import Period
+from onerater.stripe.gateway import Json
+from onerater.stripe.invoice_payloads import StripeInvoice
+from onerater.stripe.payloads import dig, id_of
+from onerater.stripe.subscription_payloads import StripeSubscription, plan_of
+from onerater.subscriptions.calendar import INSTANT
+
+SECOND = timedelta(seconds=1)
+
+_IN_PASSING, _READ, _CHANGE = 0, 1, 2
+_CLOCK_SKEW_MAX = timedelta(seconds=5)
+
+
+class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An invoice shows only some of these; the rest stay as they were."""
+
+    quantities: dict[str, int] | None = None
+    metered_prices: list[str] | None = None
+    anchor: datetime | None = None
+    period: Period | None = None
+    months: int | None = None
+    is_trial: bool | None = None
+
+
+class Sighting(NamedTuple):
+    at: datetime
+    weight: int
+    facts: Facts
+
+    def names_a_plan(self, book: PriceBook) -> bool:
+        return plan_of(book, self.facts.quantities or ()) is not None
+
+
+def event_sighting(
+    book: PriceBook, remote: StripeSubscription, at: datetime, previous: Json | None
+) -> Sighting:
+    earlier_items = dig(previous, "items", "data") or ()
+    earlier = {id_of(item.get("price") or item.get("plan")) for item in earlier_items} - {None}
+    is_change = bool(earlier) and earlier != {item.price for item in remote.items}
+    return Sighting(at, _CHANGE if is_change else _IN_PASSING, _facts_of(book, remote))
+
+
+def read_sightings(
+    book: PriceBook, remote: StripeSubscription, as_of: datetime, known: Sequence[Sighting]
+) -> list[Sighting]:
+    """None, if the read only confirms the latest."""
+    at, facts = as_of.replace(microsecond=0), _facts_of(book, remote)
+    if remote.ended_at:
+        at = min(at, remote.ended_at - SECOND)
+    if known and known[-1].facts == facts:
+        return []
+    if known and known[-1].weight > _IN_PASSING and at <= known[-1].at <= at + _CLOCK_SKEW_MAX:
+        at = known[-1].at + INSTANT
+    return [Sighting(at, _READ, facts)]
+
+
+def invoice_sightings(book: PriceBook, invoice: StripeInvoice) -> list[Sighting]:
+    if invoice.revises:
+        return []
+    boundary = invoice.period.end
+    recurring = [line for line in invoice.lines if line.is_recurring and line.price]
+    sightings = [
+        # A charge for the rest of a period dates the change to its price.
+        Sighting(line.period.start, _IN_PASSING, Facts({str(line.price): int(line.quantity)}))
+        for line in invoice.lines
+        if line.is_of_subscription_item and line.item and line.amount > 0
+        if plan_of(book, [line.price])
+    ]
+    if invoice.purpose == "renewal" and (
+        metered := sorted(str(line.price) for line in recurring if line.period.end <= boundary)
+    ):
+        sightings.append(Sighting(boundary - SECOND, _IN_PASSING, Facts(metered_prices=metered)))
+    if ahead := [line for line in recurring if line.period.end > boundary]:
+        period = min(ahead, key=lambda line: not plan_of(book, [line.price])).period
+        quantities = {str(line.price): int(line.quantity) for line in ahead}
+        anchor = period.start if invoice.reason == "subscription_update" else None
+        facts = Facts(quantities, anchor=anchor, period=period)
+        sightings.append(Sighting(period.start, _IN_PASSING, facts))
+    return sightings
+
+
+def store_sightings(
+    connection: Connection, stripe_sub_id: str, sightings: Sequence[Sighting]
+) -> bool:
+    """Whether any was new."""
+    if not sightings:
+        return False
+    cursor = connection.execute(
+        """
+        INSERT INTO stripe_sightings (stripe_sub_id, at, weight, facts)
+        SELECT %s, * FROM json_to_recordset(%s) AS s (at timestamptz, weight integer, facts jsonb)
+        ON CONFLICT DO NOTHING
+        """,
+        [stripe_sub_id, as_json(sighting._asdict() for sighting in sightings)],
+    )
+    return cursor.rowcount > 0
+
+
+def load_sightings(connection: Connection, book: PriceBook, stripe_sub_id: str) -> list[Sighting]:
+    """Oldest first, without invoices that bill only an add-on with an interval of its own."""
+    sightings: list[Sighting] = []
+    beside_a_plan: set[str] = set()
+    for at, weight, text in connection.execute(
+        "SELECT at, weight, facts::text FROM stripe_sightings WHERE stripe_sub_id = %s"
+        " ORDER BY at, weight, id",
+        [stripe_sub_id],
+    ):
+        sighting = Sighting(at, weight, msgspec.json.decode(text, type=Facts))
+        prices, has_plan = set(sighting.facts.quantities or ()), sighting.names_a_plan(book)
+        if sighting.facts.is_trial is not None:
+            beside_a_plan = prices if has_plan else set()
+        elif prices and prices <= beside_a_plan and not has_plan:
+            continue
+        sightings.append(sighting)
+    return sightings
+
+
+def _facts_of(book: PriceBook, remote: StripeSubscription) -> Facts:
+    item = remote.main_item(book)
+    return Facts(
+        {entry.price: entry.quantity for entry in remote.items},
+        sorted(entry.price for entry in remote.items if entry.is_metered),
+        remote.anchor,
+        item.period,
+        item.months,
+        remote.is_trial_at(item.period.start),
+    )

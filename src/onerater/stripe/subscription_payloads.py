@@ -1,0 +1,133 @@
+"""A Stripe subscription, from before or after API version Basil, cut down to what billing uses."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import Struct
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.rating.periods import Period
+from onerater.stripe.gateway import Json
+from onerater.stripe.payloads import dig, id_of, optional_time, reader, to_time
+
+SUBSCRIPTION_KEY = "onerater_subscription"
+CUSTOMER_KEY = "onerater_customer"
+ENDED = ("canceled", "incomplete_expired")
+
+_MONTHS = {"month": 1, "year": 12}
+
+
+class Item(Struct, frozen=True):
+    price: str
+    quantity: int
+    is_metered: bool
+    period: Period
+    # None for daily and weekly prices.
+    months: int | None
+    tax_rates: tuple[str, ...]
+    is_tax_inclusive: bool
+
+
+class StripeSubscription(Struct, frozen=True):
+    id: str
+    customer: str
+    # Our ids for it and its customer, where its metadata gives them.
+    tag: str | None
+    customer_tag: str | None
+    status: str
+    currency: str
+    created: datetime
+    started_at: datetime
+    anchor: datetime
+    trial: Period | None
+    cancel_at: datetime | None
+    ended_at: datetime | None
+    is_collection_paused: bool
+    items: tuple[Item, ...]
+
+    @property
+    def name(self) -> str:
+        return self.tag or self.id
+
+    def main_item(self, book: PriceBook) -> Item:
+        """Items can have different periods; the plan's is the subscription's."""
+        return min(self.items, key=lambda item: (not plan_of(book, [item.price]), item.is_metered))
+
+    def is_on_a_plan(self, book: PriceBook) -> bool:
+        return plan_of(book, (item.price for item in self.items)) is not None
+
+    def is_trial_at(self, instant: datetime) -> bool:
+        return self.trial is not None and self.trial.start <= instant < self.trial.end
+
+
+def plan_of(book: PriceBook, prices: Iterable[str | None]) -> str | None:
+    return next((plan for p in prices if (plan := book.plan_of_stripe_price.get(p or ""))), None)
+
+
+def interval_months(price: Json) -> int | None:
+    recurring = price.get("recurring") or price
+    return _MONTHS.get(recurring.get("interval"), 0) * recurring.get("interval_count", 1) or None
+
+
+def price_of(item: Json) -> Json:
+    price: Json = item.get("price") or item["plan"]
+    return price
+
+
+@reader
+def read_subscription(payload: Json) -> StripeSubscription:
+    entries = payload["items"]["data"]
+    items = tuple(_read_item(payload, entry) for entry in entries)
+    cancel_at, ended_at = optional_time(payload.get("cancel_at")), None
+    if payload.get("cancel_at_period_end") and cancel_at is None:
+        cancel_at = items[0].period.end
+    if payload["status"] in ENDED:
+        ended_at = to_time(payload.get("ended_at") or payload["canceled_at"])
+        # Stripe may get round to a scheduled end a little late.
+        ended_at = min(ended_at, cancel_at or ended_at)
+    trial = None
+    if payload.get("trial_end"):
+        trial_start = payload.get("trial_start") or payload["created"]
+        trial = Period(to_time(trial_start), to_time(payload["trial_end"]))
+    return StripeSubscription(
+        id=payload["id"],
+        customer=id_of(payload["customer"]),
+        tag=read_metadata(payload, SUBSCRIPTION_KEY),
+        customer_tag=read_metadata(payload, CUSTOMER_KEY),
+        status=payload["status"],
+        currency=(payload.get("currency") or price_of(entries[0])["currency"]).upper(),
+        created=to_time(payload["created"]),
+        started_at=to_time(payload.get("start_date") or payload["created"]),
+        anchor=to_time(payload["billing_cycle_anchor"]),
+        trial=trial,
+        cancel_at=cancel_at,
+        ended_at=ended_at,
+        is_collection_paused=bool(payload.get("pause_collection")),
+        items=(items[0], *items[1:]),
+    )
+
+
+def read_metadata(payload: Json, key: str) -> str | None:
+    return str(dig(payload, "metadata", key) or "").strip() or None
+
+
+def _read_item(subscription: Json, item: Json) -> Item:
+    price = price_of(item)
+    holder = item if item.get("current_period_end") else subscription
+    if not holder.get("current_period_end"):
+        raise ValueError("neither it nor its items have a current period")
+    own_rates = item.get("tax_rates") or ()
+    rates = own_rates or subscription.get("default_tax_rates") or ()
+    is_automatic = dig(subscription, "automatic_tax", "enabled")
+    return Item(
+        price=price["id"],
+        quantity=item.get("quantity") or 0,
+        is_metered=(price.get("recurring") or price).get("usage_type") == "metered",
+        period=Period(
+            to_time(holder["current_period_start"]), to_time(holder["current_period_end"])
+        ),
+        months=interval_months(price),
+        tax_rates=tuple(id_of(rate) for rate in own_rates),
+        is_tax_inclusive=any(dig(rate, "inclusive") for rate in rates)
+        or bool(is_automatic and price.get("tax_behavior") == "inclusive"),
+    )

@@ -1,0 +1,128 @@
+"""The worker's frequent job. Everything owed is found by query, so no webhook is indispensable."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.engine import Engine
+from onerater.stripe.attempts import Attempts
+from onerater.stripe.cards import refresh_checkout
+from onerater.stripe.findings import REVIEWED_KINDS, review
+from onerater.stripe.gateway import is_configured
+from onerater.stripe.handover import prepare_to_rate
+from onerater.stripe.invoices import load_stored, refresh_invoices_of, settle_invoice
+from onerater.stripe.links import load_link, note_connection
+from onerater.stripe.moves import advance_move
+from onerater.stripe.session import Session, open_session
+from onerater.stripe.subscriptions import WEBHOOK_GRACE, refresh_subscription
+from onerater.stripe.terms import name_plans
+from onerater.stripe.usage_invoices import NEEDS_USAGE_INVOICE, finish_draft, raise_usage_invoice
+
+
+class UpkeepResult(BaseModel):
+    changes: int = 0
+    failures: dict[str, str] = Field(default={}, description="Tried again by the next run.")
+
+
+def run_upkeep(engine: Engine) -> UpkeepResult:
+    if not is_configured(engine.settings):
+        return UpkeepResult()
+    with open_session(engine) as session:
+        attempts = Attempts(session)
+        do_what_is_owed(attempts, WEBHOOK_GRACE)
+        return UpkeepResult(changes=session.changes, failures=attempts.failures)
+
+
+def do_what_is_owed(attempts: Attempts, grace: timedelta) -> None:
+    session, connection = attempts.session, attempts.session.connection
+    note_connection(connection, session.now())
+    name_plans(connection, load_price_book(connection))
+    prepare_to_rate(session)
+    for query, work in _STEPS:
+        parameters = {"now": session.now(), "grace": grace, "only": None}
+        for stripe_id, stripe_customer in connection.execute(query, parameters).fetchall():
+            with attempts.on(stripe_id), session.customer_lock(stripe_customer):
+                # A webhook may have done it while we worked through the others.
+                if connection.execute(query, parameters | {"only": stripe_id}).fetchone():
+                    work(session, stripe_id)
+    rows = connection.execute(
+        "SELECT subscription FROM findings WHERE cleared_at IS NULL AND kind = ANY(%s)",
+        [REVIEWED_KINDS],
+    )
+    review(connection, session.now(), [row.subscription for row in rows])
+
+
+def _list_invoices(session: Session, stripe_sub_id: str) -> None:
+    if link := load_link(session.connection, stripe_sub_id):
+        refresh_invoices_of(session, link)
+
+
+def _look_at_invoice(session: Session, stripe_invoice: str) -> None:
+    stored = load_stored(session.connection, stripe_invoice)
+    if (stored.purpose, stored.status) == ("usage_only", "draft"):
+        finish_draft(session, stripe_invoice)
+    else:
+        settle_invoice(session, stripe_invoice)
+
+
+def _owed(table: str, condition: str, order: str, key: str = "id") -> str:
+    return (
+        f"SELECT {key}, stripe_customer FROM {table} t WHERE ({condition})"
+        f" AND (%(only)s::text IS NULL OR {key} = %(only)s) ORDER BY {order}, {key}"
+    )
+
+
+_DRAFTS_WAITING = _owed(
+    "stripe_invoices",
+    """
+    id IN (SELECT id FROM stripe_invoices WHERE wants_usage
+           UNION ALL SELECT stripe_invoice FROM hand_overs WHERE state IN ('ready', 'sent'))
+    AND status = 'draft'
+    """,
+    "created_at",
+)
+_SUBSCRIPTIONS_DUE = _owed(
+    "stripe_subscriptions",
+    """
+    id IN (SELECT id FROM stripe_subscriptions WHERE look_at <= %(now)s UNION ALL
+           SELECT d.id FROM stripe_subscriptions d JOIN subscriptions s ON s.id = d.subscription
+           WHERE d.role = 'duplicate'
+             AND (s.stripe_sub_id IS NULL OR s.status IN ('canceled', 'incomplete_expired')))
+    """,
+    "look_at",
+)
+_RENEWALS_UNSEEN = _owed(
+    "stripe_subscriptions",
+    "role = 'holder' AND invoices_seen_through < period_start"
+    " AND period_start <= %(now)s - %(grace)s",
+    "period_start",
+)
+_MOVES = _owed(
+    "rater_moves",
+    """
+    state IN ('ready', 'sent') AND (look_at <= %(now)s OR error IS NULL AND EXISTS (
+        SELECT FROM subscriptions s WHERE s.id = t.subscription AND s.status = 'canceled'
+           AND NOT EXISTS (SELECT FROM stripe_invoices
+                           WHERE subscription = s.id AND status = 'draft')
+           AND NOT EXISTS (SELECT FROM hand_overs WHERE subscription = s.id AND state <> 'closed')))
+    """,
+    "created_at",
+    key="subscription",
+)
+
+# Drafts come first, since their hour is running.
+_STEPS: tuple[tuple[str, Callable[[Session, str], object]], ...] = (
+    (_DRAFTS_WAITING, finish_draft),
+    (_SUBSCRIPTIONS_DUE, refresh_subscription),
+    (_RENEWALS_UNSEEN, _list_invoices),
+    (_DRAFTS_WAITING, finish_draft),
+    (_owed("stripe_invoices", "look_at <= %(now)s", "look_at"), _look_at_invoice),
+    (
+        _owed("card_collections", "state = 'open' AND look_at <= %(now)s", "look_at"),
+        refresh_checkout,
+    ),
+    (_MOVES, advance_move),
+    (NEEDS_USAGE_INVOICE, raise_usage_invoice),
+)

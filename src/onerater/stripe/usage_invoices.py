@@ -1,0 +1,176 @@
+"""Usage-only Stripe invoices, for when no renewal is near. Callers hold the customer's lock."""
+
+from datetime import timedelta
+from uuid import uuid4
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.stripe.findings import holds_on
+from onerater.stripe.gateway import Json, StripeRefusedError
+from onerater.stripe.handover import (
+    note_obstacle,
+    obstacle_to,
+    offer_usage,
+    prepare_to_rate,
+    rate_usage,
+    settle_earlier_hand_overs,
+)
+from onerater.stripe.invoice_payloads import USAGE_INVOICE_KEY, read_invoice
+from onerater.stripe.invoices import (
+    apply_invoice,
+    load_stored,
+    note_deleted,
+    refresh_invoice,
+    refresh_invoices_of,
+)
+from onerater.stripe.links import Link, load_link
+from onerater.stripe.payloads import dig, id_of
+from onerater.stripe.session import Session
+from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_subscription
+from onerater.stripe.subscriptions import apply_subscription
+from onerater.subscriptions.model import lock_subscription
+
+_RETRY_INTERVAL = timedelta(hours=6)
+
+# An ended subscription has no renewal to come; a long period has none near.
+NEEDS_USAGE_INVOICE = """
+    SELECT l.id, l.stripe_customer
+    FROM stripe_subscriptions l JOIN subscriptions s ON s.id = l.subscription
+    WHERE l.role = 'holder' AND s.rating_hold IS NULL AND coalesce(l.retry_at <= %(now)s, true)
+      AND (%(only)s::text IS NULL OR l.id = %(only)s)
+      AND CASE WHEN s.status IN ('canceled', 'incomplete_expired') THEN (
+              SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
+              UNION ALL
+              SELECT true FROM event_voids v
+              WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+              UNION ALL {unbilled} LIMIT 1)
+          WHEN s.current_period_end > greatest(l.period_start + interval '35 days',
+                                               %(now)s + interval '1 day')
+               AND l.owned_from <= %(now)s AND l.invoices_seen_through >= l.period_start
+               AND s.status <> 'unpaid' AND NOT (l.snapshot -> 'is_collection_paused')::boolean
+          THEN ({unbilled} LIMIT 1) END
+      AND NOT EXISTS (
+          SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
+             AND (i.wants_usage OR i.purpose = 'usage_only'))
+      AND NOT EXISTS (
+          SELECT FROM rater_moves WHERE subscription = s.id AND state IN ('ready', 'sent')
+             AND s.status IN ('canceled', 'incomplete_expired'))
+    ORDER BY l.id
+""".format(
+    unbilled="""
+        SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
+        UNION ALL
+        SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+           AND NOT EXISTS (SELECT FROM hand_over_lines
+                           WHERE measurement = m.id AND outcome = 'open')
+    """
+)
+
+
+def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
+    connection, as_of = session.connection, session.now()
+    link = load_link(connection, stripe_sub_id)
+    if link is None or holds_on(connection, [link.subscription]):
+        return
+    # Stripe may have raised a final invoice, or hold a draft from an attempt that we lost.
+    payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
+    link = apply_subscription(session, read_subscription(payload), as_of) or link
+    refresh_invoices_of(session, link)
+    settle_earlier_hand_overs(session, link.subscription)
+    for draft in connection.execute(
+        "SELECT id FROM stripe_invoices WHERE subscription = %s AND status = 'draft'"
+        " AND (wants_usage OR purpose = 'usage_only') ORDER BY created_at, id",
+        [link.subscription],
+    ).fetchall():
+        finish_draft(session, draft.id)
+    watermark = prepare_to_rate(session)
+    if not connection.execute(
+        NEEDS_USAGE_INVOICE, {"now": as_of, "only": stripe_sub_id}
+    ).fetchone():
+        return
+    with connection.transaction():
+        waiting = rate_usage(session, lock_subscription(connection, link.subscription), watermark)
+    is_inclusive = link.remote.main_item(load_price_book(connection)).is_tax_inclusive
+    if obstacle := obstacle_to(waiting, link.remote.currency, is_inclusive):
+        _give_up_for_now(session, stripe_sub_id, obstacle)
+    elif waiting:
+        _create(session, link, payload)
+
+
+def finish_draft(session: Session, stripe_invoice: str) -> None:
+    """Offers any draft its usage. One of our own is then finalised, or deleted if it is empty."""
+    connection = session.connection
+    offer_usage(session, stripe_invoice)
+    draft = load_stored(connection, stripe_invoice)
+    if draft.purpose != "usage_only" or draft.status != "draft":
+        return
+    invoice = refresh_invoice(session, stripe_invoice)
+    if invoice is None or invoice.status != "draft":
+        return
+    connection.execute(
+        "UPDATE stripe_invoices SET wants_usage = false, look_at = %s WHERE id = %s",
+        [session.now(), stripe_invoice],
+    )
+    try:
+        if invoice.lines:
+            # Without auto_advance, Stripe would never collect it.
+            reply = session.post("/v1/invoices/{id}/finalize", stripe_invoice, auto_advance=True)
+            apply_invoice(session, read_invoice(reply), is_fresh=True)
+        else:
+            session.request("delete", "/v1/invoices/{id}", stripe_invoice, {})
+            note_deleted(session, stripe_invoice)
+            connection.execute(
+                "UPDATE stripe_subscriptions SET retry_at = %s"
+                " WHERE id = %s AND obstacle IS NOT NULL",
+                [session.now() + _RETRY_INTERVAL, draft.stripe_sub_id],
+            )
+    except StripeRefusedError:
+        # The invoice itself says whether it has moved on, or why it cannot.
+        refresh_invoice(session, stripe_invoice)
+
+
+def _create(session: Session, link: Link, subscription: Json) -> None:
+    """Empty and standing still, so that a lost answer leaves only a draft to delete."""
+    remote = link.remote
+    try:
+        reply = session.post(
+            "/v1/invoices",
+            customer=remote.customer,
+            currency=remote.currency.lower(),
+            auto_advance=False,
+            pending_invoice_items_behavior="exclude",
+            metadata={USAGE_INVOICE_KEY: remote.id, SUBSCRIPTION_KEY: link.subscription},
+            idempotency_key=f"onerater-usage-invoice-{uuid4()}",
+            **_collection_settings(subscription),
+        )
+    except StripeRefusedError as refusal:
+        _give_up_for_now(session, remote.id, str(refusal))
+        return
+    invoice = read_invoice(reply)
+    apply_invoice(session, invoice, is_fresh=False)
+    session.connection.execute(
+        "UPDATE stripe_invoices SET wants_usage = true WHERE id = %s AND status = 'draft'",
+        [invoice.id],
+    )
+    finish_draft(session, invoice.id)
+
+
+def _collection_settings(subscription: Json) -> Json:
+    settings = {
+        "collection_method": subscription.get("collection_method"),
+        "days_until_due": subscription.get("days_until_due"),
+        "default_payment_method": id_of(subscription.get("default_payment_method")),
+        "default_source": id_of(subscription.get("default_source")),
+        "default_tax_rates": list(map(id_of, subscription.get("default_tax_rates") or ())) or None,
+        "automatic_tax": {"enabled": True}
+        if dig(subscription, "automatic_tax", "enabled")
+        else None,
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _give_up_for_now(session: Session, stripe_sub_id: str, obstacle: str) -> None:
+    note_obstacle(session, stripe_sub_id, obstacle)
+    session.connection.execute(
+        "UPDATE stripe_subscriptions SET retry_at = %s WHERE id = %s",
+        [session.now() + _RETRY_INTERVAL, stripe_sub_id],
+    )
