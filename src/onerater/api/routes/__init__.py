@@ -14,6 +14,7 @@ _FILES = [
     "usage",
     "invoices",
     "stripe",
+    "webhooks",
     "receivables",
     "bank",
     "reports",

@@ -1,13 +1,8 @@
-"""Stripe's webhooks, and what an operator can ask of the Stripe half."""
+"""What an operator can ask of the Stripe half."""
 
-from fastapi import APIRouter, BackgroundTasks, Request, Response
-from fastapi.responses import JSONResponse
 from pydantic import Field
-from starlette.concurrency import run_in_threadpool
 
-from onerater.api.bodies import BODY_BYTES_MAX, chunks_within
 from onerater.api.frame import Acting, After, Limit, Preview, new_router
-from onerater.api.problems import ProblemError
 from onerater.changes import rater
 from onerater.changes.rater import CardCollection, Move, MoveToStripe
 from onerater.inputs import Id, Input
@@ -18,10 +13,7 @@ from onerater.stripe.reoffer import Reoffered, reoffer_usage
 from onerater.stripe.restore import Restored
 from onerater.stripe.webhooks import WebhookState, WebhookView
 
-router = APIRouter()
-_keyed = new_router("stripe")
-
-_CODES = {400: "bad_request", 409: "in_progress", 500: "internal", 503: "unavailable"}
+router = new_router("stripe")
 
 
 class Adoption(Input):
@@ -32,22 +24,7 @@ class Release(Adoption):
     credit_missing: bool = Field(default=False, description="Credit usage whose events are lost.")
 
 
-@router.post("/webhooks/stripe", include_in_schema=False)
-async def receive_webhook(request: Request, afterwards: BackgroundTasks) -> Response:
-    """Open, since Stripe's signature is its key."""
-    chunks = chunks_within(BODY_BYTES_MAX, request.scope, request.receive)
-    body = b"".join([chunk async for chunk in chunks])
-    engine, signature = request.app.state.engine, request.headers.get("stripe-signature")
-    engine = engine.acting_as("stripe")
-    status, detail = await run_in_threadpool(webhooks.receive_webhook, engine, body, signature)
-    if status in _CODES:
-        raise ProblemError(status, _CODES[status], detail)
-    if detail == webhooks.CARD_COLLECTED:
-        afterwards.add_task(rater.use_collected_cards, engine)
-    return JSONResponse({"detail": detail})
-
-
-@_keyed.get("/stripe/webhooks")
+@router.get("/stripe/webhooks")
 def list_webhooks(
     engine: Acting, state: WebhookState | None = None, after: After = None, limit: Limit = 100
 ) -> Page[WebhookView]:
@@ -55,7 +32,7 @@ def list_webhooks(
     return webhooks.list_webhooks(engine, state=state, after=after, limit=limit)
 
 
-@_keyed.post("/reconcile")
+@router.post("/reconcile")
 def reconcile_with_stripe(engine: Acting, full: bool = False) -> ReconcileResult:
     """Catches up with Stripe: since the last complete run or, if `full`, from the beginning."""
     result = reconcile.reconcile(engine, full=full)
@@ -63,13 +40,13 @@ def reconcile_with_stripe(engine: Acting, full: bool = False) -> ReconcileResult
     return result
 
 
-@_keyed.post("/invoices/{number}/reoffer")
+@router.post("/invoices/{number}/reoffer")
 def reoffer(engine: Acting, number: str, preview: Preview = False) -> Reoffered:
     """Puts the usage of a voided Stripe invoice on the next invoice."""
     return reoffer_usage(engine, number, preview=preview)
 
 
-@_keyed.post("/subscriptions/{id}/collect-card")
+@router.post("/subscriptions/{id}/collect-card")
 def collect_card(
     engine: Acting, id: str, request: CardCollection | None = None, preview: Preview = False
 ) -> Move:
@@ -77,7 +54,7 @@ def collect_card(
     return rater.start_card_collection(engine, id, request, preview=preview)
 
 
-@_keyed.post("/subscriptions/{id}/move-to-stripe")
+@router.post("/subscriptions/{id}/move-to-stripe")
 def move_to_stripe(
     engine: Acting, id: str, request: MoveToStripe | None = None, preview: Preview = False
 ) -> Move:
@@ -85,24 +62,21 @@ def move_to_stripe(
     return rater.move_to_stripe(engine, id, request, preview=preview)
 
 
-@_keyed.post("/subscriptions/{id}/move-from-stripe")
+@router.post("/subscriptions/{id}/move-from-stripe")
 def move_from_stripe(engine: Acting, id: str, preview: Preview = False) -> Move:
     """Cancels in Stripe at the period's end, from when we bill it."""
     return rater.move_from_stripe(engine, id, preview=preview)
 
 
-@_keyed.post("/restore/adopt")
+@router.post("/restore/adopt")
 def adopt(engine: Acting, request: Adoption) -> Restored:
     """Counts the usage lines that only Stripe remembers as measured and billed."""
     return restore.adopt_tags(engine, request.subscriptions)
 
 
-@_keyed.post("/restore/release")
+@router.post("/restore/release")
 def release(engine: Acting, request: Release) -> Restored:
     """Lets usage be rated again, once the lost events have been sent again."""
     return restore.release_usage(
         engine, request.subscriptions, credit_missing=request.credit_missing
     )
-
-
-router.include_router(_keyed)
