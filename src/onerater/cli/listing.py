@@ -11,6 +11,7 @@ class Listed(NamedTuple):
 
 
 COMMANDS = [
+    Listed("demo", "sandbox", "Bill three months of a small company, against a simulator."),
     Listed("init", "catalog", "Write a commented catalog to start from."),
     Listed("catalog", "catalog", "Apply and show meters, plans and prices."),
     Listed("customers", "customers", "Create and change customers, and agree prices."),
@@ -41,4 +42,5 @@ COMMANDS = [
     Listed("users", "users", "Create and manage the console's users."),
     Listed("customers", "users"),
     Listed("keys", "keys", "Create, list and revoke API keys."),
+    Listed("simulator", "sandbox", "Run a stand-in for Stripe, to test your integration."),
 ]

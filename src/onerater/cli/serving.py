@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from onerater.cli.frame import command, current_settings, open_engine
+from onerater.engine import Engine
 from onerater.errors import UnavailableError
 from onerater.logs import configure_logging
 
@@ -21,23 +22,30 @@ _GRACE_SECONDS = 20
 _KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 2048
 
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+
 _log = logging.getLogger("onerater.serve")
 
 
 @command("serve")
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    port: Port = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     worker: Annotated[bool, typer.Option(help="Also run the background work.")] = True,
 ) -> None:
     """Run the API, the webhook endpoint and the worker: a whole installation."""
+    configure_logging(current_settings())
+    engine = open_engine()
+    with listen(host, port) as listener:
+        serve_until_stopped(engine, listener, worker=worker)
+
+
+def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool) -> None:
     import uvicorn
 
     from onerater.api.app import create_app
     from onerater.worker.running import working
 
-    configure_logging(current_settings())
-    engine = open_engine()
     config = uvicorn.Config(
         create_app(engine),
         log_config=None,
@@ -55,8 +63,9 @@ def serve(
     # Uvicorn raises the signal again once it has stopped, which would cut the worker short.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-    with _listen(host, port) as listener, working(engine) if worker else nullcontext():
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    with working(engine) if worker else nullcontext():
+        host, port = listener.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         _log.info("Listening on %s", url, extra={"fields": {"url": url}})
         server.run([listener])
     _log.info("Stopped")
@@ -84,7 +93,7 @@ def _tune_for_latency() -> None:
     sys.setswitchinterval(0.0005)
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)

@@ -1,0 +1,1 @@
+"""Three months of a small mail company, on the real engine and the Stripe simulator."""
