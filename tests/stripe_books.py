@@ -7,12 +7,35 @@ from decimal import Decimal
 
 import pytest
 
+from onerater.audit.run import audit
 from onerater.changes.rater import use_collected_cards
 from onerater.sandbox.simulator import Quirks, Simulator
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.upkeep import run_upkeep
 from onerater.stripe.webhooks import receive_webhook
+from onerater.usage.corrections import void_events
 from tests.books import Books, at
+
+# The other value of each of the simulator's quirks, and payloads from before Basil.
+ODD_STRIPE = {
+    "item_metadata_on_lines": False,
+    "revision_keeps_item_ids": True,
+    "invoice_created_when_paused": False,
+    "empty_final_invoice": True,
+    "final_invoice_is_draft": False,
+    "leftover_items_billed": True,
+    "add_lines_atomic": True,
+    "not_editable_code_on_items": False,
+    "uncollectible_can_be_voided": False,
+    "round_lines_up": True,
+    "final_invoice_reason": "subscription_update",
+    "refused_add_lines_keeps_earlier": True,
+    "unpaid_invoices_stay_draft": False,
+    "draft_delay_seconds": 120,
+    "api_version": "2020-08-27",
+    "account_api_version": "2020-08-27",
+}
+either_way = pytest.mark.parametrize("stripe_books", [{}, ODD_STRIPE], indirect=True)
 
 
 class StripeBooks(Books):
@@ -62,6 +85,9 @@ class StripeBooks(Books):
     def cancel_in_stripe(self, stripe_id, **more):
         return self.in_stripe("DELETE", f"/v1/subscriptions/{stripe_id}", **more)
 
+    def void(self, event_id, customer="acme"):
+        void_events(self.engine, customer, [event_id], "sent by mistake")
+
     def move_to(self, time):
         self.sim.advance_to(at(time))
 
@@ -84,6 +110,12 @@ class StripeBooks(Books):
         """The open ones about Stripe, by kind."""
         rows = self.sql("SELECT * FROM findings WHERE cleared_at IS NULL AND kind LIKE 'stripe%'")
         return {row.kind: row for row in rows}
+
+    def assert_sound(self):
+        """Nothing is missing, wrong or waiting for a person, by our books and by Stripe's."""
+        assert self.reconcile().changes == 0
+        report = audit(self.engine)
+        assert (report.violations, report.stripe_error, self.findings()) == ([], None, {})
 
     def usage_in_stripe(self):
         """The amounts of the usage lines on Stripe's invoices that are not void, drafts too."""

@@ -29,6 +29,7 @@ class Attempts:
             yield
         except UnavailableError as error:
             self.failures[stripe_id], self._in_a_row = str(error), self._in_a_row + 1
+            _log.warning("Will try %s again: %s", stripe_id, error)
             if self._in_a_row >= _FAILURES_IN_A_ROW_MAX:
                 raise
         except (InvalidInputError, StripeRefusedError) as error:

@@ -125,7 +125,7 @@ class _Comparison:
             cause = f"{place} carries usage that is billed, or waits to be billed, elsewhere."
             remedy = f"Delete or credit the item in Stripe, then: {_RECONCILE}"
         currency = item["currency"].upper()
-        subscription = ours.subscription if ours else tag and tag.subscription
+        subscription = ours.subscription if ours else tag.subscription if tag else None
         amount, customer = from_stripe(item["amount"], currency), ours and ours.customer
         return Finding(
             TAG_DIFFERS, item["id"], cause, remedy, customer, subscription, amount, currency

@@ -133,7 +133,7 @@ def _tax_for_usage(
     defaults = invoice.payload.get("default_tax_rates") or ()
     seat_lines = [line for line in invoice.lines if line.is_recurring]
     seat = min(seat_lines, key=lambda line: not plan_of(book, [line.price]), default=None)
-    source = seat or (link and link.remote.main_item(book))
+    source = seat or (link.remote.main_item(book) if link else None)
     if source is None:
         return (), False
     is_automatic = dig(invoice.payload, "automatic_tax", "enabled")

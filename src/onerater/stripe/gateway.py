@@ -58,7 +58,7 @@ def stripe_client(settings: Settings) -> stripe.StripeClient:
 def call(settings: Settings, method: str, path: str, parameters: Mapping[str, object]) -> Json:
     """Plain JSON, since the SDK's objects cost more to build than the call does to make."""
     try:
-        reply = stripe_client(settings).raw_request(method, path, **parameters)  # type: ignore[no-untyped-call]
+        reply = stripe_client(settings).raw_request(method, path, **parameters)
     except stripe.StripeError as error:
         # The SDK's own exception can quote the key.
         raise _explain(error, f"{method.upper()} {path}") from None

@@ -23,6 +23,7 @@ STAGES = {"draft": 0, "open": 1, "uncollectible": 2, "paid": 3, "void": 3, "dele
 class StripeLine:
     id: str
     item: str | None
+    subscription: str | None
     is_of_subscription_item: bool
     price: str | None
     description: str
@@ -138,6 +139,7 @@ def read_line(line: Json) -> StripeLine:
     return StripeLine(
         id=line["id"],
         item=id_of(details.get("invoice_item")),
+        subscription=id_of(details.get("subscription")),
         is_of_subscription_item=bool(details.get("subscription_item") or details.get("proration")),
         price=id_of(price),
         description=line.get("description") or "",
@@ -157,7 +159,8 @@ def read_line(line: Json) -> StripeLine:
 def read_credit_note(payload: Json) -> StripeCreditNote:
     currency = payload["currency"].upper()
     is_before_payment = payload["type"] == "pre_payment"
-    after_payment = payload.get("post_payment_amount", 0 if is_before_payment else payload["total"])
+    after_payment: int = 0 if is_before_payment else payload["total"]
+    after_payment = payload.get("post_payment_amount", after_payment)
     refunded = sum(refund["amount_refunded"] for refund in payload.get("refunds") or ())
     out_of_band = payload.get("out_of_band_amount") or 0
     return StripeCreditNote(

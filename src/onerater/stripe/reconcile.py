@@ -59,7 +59,7 @@ def reconcile(engine: Engine, *, full: bool = False) -> ReconcileResult:
     """Reads what has changed since the last complete run or, if `full`, everything."""
     if not is_configured(engine.settings):
         return ReconcileResult(is_configured=False)
-    with open_session(engine) as session, session.lock(EVENT_LOCKS, "reconciliation", wait=False):
+    with open_session(engine) as session, session.lock(EVENT_LOCKS, "reconciliation", wait=True):
         return _Reconciliation(session, full).run()
 
 
@@ -132,7 +132,8 @@ class _Reconciliation:
             changed += self._changed_among(page)
         count = 0
         # Oldest first, so that of two with one tag the same one holds it as if we had been told.
-        for remote in sorted(changed[::-1], key=lambda remote: remote.created):
+        changed.reverse()
+        for remote in sorted(changed, key=lambda remote: remote.created):
             with self.attempts.on(remote.id), self.session.customer_lock(remote.customer):
                 is_read_since = connection.execute(
                     "SELECT 1 FROM stripe_subscriptions WHERE id = %s AND read_seq > %s",

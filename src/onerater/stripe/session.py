@@ -1,7 +1,7 @@
 """One piece of work with Stripe: a database connection, its locks, and paced calls."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from urllib.parse import quote
@@ -32,8 +32,9 @@ class _OneConnection(Database):
     def __init__(self, url: str, connection: Connection) -> None:
         self.url, self._connection = url, connection
 
-    def connection(self) -> AbstractContextManager[Connection]:
-        return nullcontext(self._connection)
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        yield self._connection
 
 
 class Session:

@@ -79,7 +79,8 @@ def invoice_sightings(book: PriceBook, invoice: StripeInvoice) -> list[Sighting]
         Sighting(line.period.start, _IN_PASSING, Facts({str(line.price): int(line.quantity)}))
         for line in invoice.lines
         if line.is_of_subscription_item and line.item and line.amount > 0
-        if plan_of(book, [line.price])
+        # An invoice can sweep up what the customer's ended subscriptions left behind.
+        if line.subscription == invoice.subscription and plan_of(book, [line.price])
     ]
     if invoice.purpose == "renewal" and (
         metered := sorted(str(line.price) for line in recurring if line.period.end <= boundary)

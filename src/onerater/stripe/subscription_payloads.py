@@ -66,7 +66,9 @@ def plan_of(book: PriceBook, prices: Iterable[str | None]) -> str | None:
 
 def interval_months(price: Json) -> int | None:
     recurring = price.get("recurring") or price
-    return _MONTHS.get(recurring.get("interval"), 0) * recurring.get("interval_count", 1) or None
+    return (
+        _MONTHS.get(recurring.get("interval", ""), 0) * recurring.get("interval_count", 1) or None
+    )
 
 
 def price_of(item: Json) -> Json:

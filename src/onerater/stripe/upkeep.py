@@ -1,6 +1,6 @@
 """The worker's frequent job. Everything owed is found by query, so no webhook is indispensable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import timedelta
 
 from pydantic import BaseModel, Field
@@ -9,6 +9,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.engine import Engine
 from onerater.stripe.attempts import Attempts
 from onerater.stripe.cards import refresh_checkout
+from onerater.stripe.finding_kinds import UNUSABLE
 from onerater.stripe.findings import REVIEWED_KINDS, review
 from onerater.stripe.gateway import is_configured
 from onerater.stripe.handover import prepare_to_rate
@@ -31,11 +32,15 @@ def run_upkeep(engine: Engine) -> UpkeepResult:
         return UpkeepResult()
     with open_session(engine) as session:
         attempts = Attempts(session)
-        do_what_is_owed(attempts, WEBHOOK_GRACE)
+        # What retrying cannot cure is left to reconciliation, so that it uses up no reads.
+        hopeless = session.connection.execute(
+            "SELECT subject FROM findings WHERE kind = %s AND cleared_at IS NULL", [UNUSABLE]
+        )
+        do_what_is_owed(attempts, WEBHOOK_GRACE, {row.subject for row in hopeless})
         return UpkeepResult(changes=session.changes, failures=attempts.failures)
 
 
-def do_what_is_owed(attempts: Attempts, grace: timedelta) -> None:
+def do_what_is_owed(attempts: Attempts, grace: timedelta, skip: Container[str] = ()) -> None:
     session, connection = attempts.session, attempts.session.connection
     note_connection(connection, session.now())
     name_plans(connection, load_price_book(connection))
@@ -43,6 +48,8 @@ def do_what_is_owed(attempts: Attempts, grace: timedelta) -> None:
     for query, work in _STEPS:
         parameters = {"now": session.now(), "grace": grace, "only": None}
         for stripe_id, stripe_customer in connection.execute(query, parameters).fetchall():
+            if stripe_id in skip:
+                continue
             with attempts.on(stripe_id), session.customer_lock(stripe_customer):
                 # A webhook may have done it while we worked through the others.
                 if connection.execute(query, parameters | {"only": stripe_id}).fetchone():

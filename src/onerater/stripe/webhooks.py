@@ -135,7 +135,8 @@ def _work(session: Session, event: Event) -> WebhookReply:
     except (InvalidInputError, StripeRefusedError) as error:
         # Retrying cannot cure it, and refusing would hold the customer's invoice for three days.
         _log.error("Could not use %s: %s", event.id, error)
-        report_unusable(session.connection, session.now(), event.object_id or event.id, str(error))
+        subject = f"webhook:{event.object_id or event.id}"
+        report_unusable(session.connection, session.now(), subject, str(error))
         return _conclude(session, event, "unusable", 200, str(error))
     except Exception as error:
         if session.connection.closed:
