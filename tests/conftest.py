@@ -1,20 +1,16 @@
-import itertools
 import os
 import shutil
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 import hypothesis
-import psycopg
 import pytest
 
 from onerater.clock import ManualClock
-from onerater.db import embedded
-from onerater.db.migrate import migrate
 from onerater.engine import Engine
 from onerater.settings import Settings
 from tests.books import Books
+from tests.databases import database_maker, migrated_server
 
 pytest_plugins = ["tests.frames", "tests.stripe_books"]
 
@@ -25,46 +21,22 @@ hypothesis.settings.load_profile("repeatable")
 for variable in [name for name in os.environ if name.startswith("ONERATER_")]:
     del os.environ[variable]
 
-TEMPLATE = "migrated"
-_database_numbers = itertools.count(1)
-
-
-def _url_of(postgres_url, database):
-    return postgres_url.replace("/postgres?", f"/{database}?", 1)
-
 
 @pytest.fixture(scope="session")
 def postgres_url(tmp_path_factory):
-    """One server for this process, holding a migrated template. Crash tests start their own."""
+    """One server for this process. Crash tests start their own."""
     home = tmp_path_factory.mktemp("server")
-    url = embedded.start(home)
     try:
-        with psycopg.connect(url, autocommit=True) as connection:
-            connection.execute("ALTER SYSTEM SET fsync = off")
-            connection.execute("ALTER SYSTEM SET full_page_writes = off")
-            connection.execute("SELECT pg_reload_conf()")
-            connection.execute(f"CREATE DATABASE {TEMPLATE}")
-        migrate(_url_of(url, TEMPLATE))
-        yield url
+        with migrated_server(home) as url:
+            yield url
     finally:
-        embedded.stop(home)
         shutil.rmtree(home)
 
 
 @pytest.fixture(scope="session")
 def create_database(postgres_url):
     """`with create_database() as url`, for fixtures that outlive a test and for Hypothesis."""
-    with psycopg.connect(postgres_url, autocommit=True) as connection:
-
-        @contextmanager
-        def create(template=TEMPLATE):
-            name = f"test_{next(_database_numbers)}"
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-            try:
-                yield _url_of(postgres_url, name)
-            finally:
-                connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
-
+    with database_maker(postgres_url) as create:
         yield create
 
 

@@ -1,0 +1,49 @@
+"""A quick, private PostgreSQL, and empty databases on it."""
+
+import itertools
+import os
+from contextlib import contextmanager
+
+import psycopg
+
+from onerater.db import embedded
+from onerater.db.migrate import migrate
+
+TEMPLATE = "migrated"
+_database_numbers = itertools.count(1)
+
+
+def _url_of(postgres_url, database):
+    return postgres_url.replace("/postgres?", f"/{database}?", 1)
+
+
+@contextmanager
+def migrated_server(home):
+    """It holds a migrated template, and would not survive a power cut."""
+    url = embedded.start(home)
+    try:
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET fsync = off")
+            connection.execute("ALTER SYSTEM SET full_page_writes = off")
+            connection.execute("SELECT pg_reload_conf()")
+            connection.execute(f"CREATE DATABASE {TEMPLATE}")
+        migrate(_url_of(url, TEMPLATE))
+        yield url
+    finally:
+        embedded.stop(home)
+
+
+@contextmanager
+def database_maker(postgres_url):
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+
+        @contextmanager
+        def create(template=TEMPLATE):
+            name = f"test_{os.getpid()}_{next(_database_numbers)}"
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+            try:
+                yield _url_of(postgres_url, name)
+            finally:
+                connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+        yield create
