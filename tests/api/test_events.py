@@ -3,6 +3,7 @@ import json
 
 from onerater.api import intake
 from onerater.api.metrics import Metrics
+from onerater.usage.ingest import record_batches_on
 
 
 def event(id, **more):
@@ -53,3 +54,32 @@ def test_senders_share_commits_and_one_failure_is_its_senders_alone(engine, book
     ]
     before, poisoned, after = asyncio.run(send_together(["a", "poison", "b"]))
     assert (before[0], type(poisoned).__name__, after[0]) == (200, "CheckViolation", 200)
+
+
+def test_single_events_do_not_queue_behind_large_batches(engine, books):
+    books.catalog()
+    books.subscribe()
+    door = intake.Intake(engine, Metrics(engine))
+    large = json.dumps([event(f"large-{n}", value=1) for n in range(200)]).encode()
+
+    async def send_both(blocker):
+        stuck = []
+        for _ in range(4):
+            stuck.append(asyncio.create_task(door.answer(large)))
+            await asyncio.sleep(0.01)
+        try:
+            small = door.answer(json.dumps(event("small", value=1)).encode())
+            status, _ = await asyncio.wait_for(small, 20)
+            assert status == 200
+            assert not any(task.done() for task in stuck)
+        finally:
+            blocker.rollback()
+        await asyncio.gather(*stuck)
+
+    with engine.db.connect_apart() as blocker:
+        # Uncommitted, this id holds up every writer of the large batches.
+        blocker.execute("BEGIN")
+        record_batches_on(blocker, [[event("large-0", value=1)]], engine.now())
+        asyncio.run(send_both(blocker))
+    door.close()
+    assert books.sql("SELECT count(*) FROM events") == [(201,)]

@@ -167,3 +167,18 @@ def test_an_event_in_flight_during_a_sweep_is_not_passed_over(acme):
         sweeping.result()
     acme.sweep("2026-06-01")
     assert acme.billed() == 107
+
+
+def test_a_sender_who_keeps_repeating_events_wastes_only_one_write(acme):
+    with acme.engine.db.connection() as connection:
+        for number in range(20):
+            batch = [{**EVENT, "id": f"a{number}"}, EVENT]
+            record_batches_on(connection, [batch], acme.engine.now())
+    # A row that is rolled back has drawn a seq all the same.
+    assert acme.sql("SELECT count(*), max(seq) FROM events") == [(21, 23)]
+
+
+@pytest.mark.parametrize("value", ["1E+3", "999999999999999.5", "0." + "0" * 39 + "1", "0.0001"])
+def test_a_value_is_stored_exactly(acme, value):
+    record_events(acme.engine, [{**EVENT, "value": value}])
+    assert acme.sql("SELECT value FROM events") == [(Decimal(value),)]

@@ -18,7 +18,8 @@ from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt, check_batch_size, rec
 EVENTS_PATH = "/v1/events"
 EVENTS_BYTES_MAX = 10_000_000
 
-# While one writer waits for PostgreSQL, the other prepares its rows.
+# While one writer waits for PostgreSQL, the other prepares its rows. Small requests have only
+# one, since a commit costs them more than their rows do.
 _WRITERS = 2
 _SMALL_BYTES_MAX = 10_000
 # Bounds memory when senders outrun the database.
@@ -33,10 +34,8 @@ class _Waiting(NamedTuple):
 class Intake:
     def __init__(self, engine: Engine, metrics: Metrics) -> None:
         # Apart, so that one sender's backlog of large batches holds up nobody's single events.
-        self._small, self._large = (
-            _Lane(engine, metrics, _WRITERS),
-            _Lane(engine, metrics, _WRITERS),
-        )
+        self._small = _Lane(engine, metrics, writers_max=1)
+        self._large = _Lane(engine, metrics, _WRITERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["query_string"]:

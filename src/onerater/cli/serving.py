@@ -1,7 +1,6 @@
 """`onerater serve` and `onerater worker`."""
 
 import gc
-import gc
 import logging
 import signal
 import socket
@@ -57,8 +56,6 @@ def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = uvicorn.Server(config)
-    # Or each full collection would stall every request while it walked all that was imported.
-    gc.freeze()
     _tune_for_latency()
     # Uvicorn raises the signal again once it has stopped, which would cut the worker short.
     for number in (signal.SIGINT, signal.SIGTERM):

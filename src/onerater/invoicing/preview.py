@@ -106,7 +106,7 @@ def as_previews(
 
 
 def _batches_due(connection: Connection, until: datetime) -> Iterator[list[str]]:
-    parameters = {"until": until, "only": None, "after": "", "postponed": []}
+    parameters = {"until": until, "only": None, "after": "", "postponed": "{}"}
     # An explicit sweep takes these up again before it selects its work.
     retried = """
         SELECT id FROM subscriptions WHERE set_aside IN ('behind', 'failed')
