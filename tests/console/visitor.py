@@ -58,6 +58,11 @@ class Visitor:
     def open(self, path, **query):
         return self.follow(address(path, **query))
 
+    def worked_out(self, path):
+        """The page, once nothing behind it is still running."""
+        eventually(lambda: "Reload" not in self.open(path).text)
+        return self.open(path)
+
     def follow(self, href):
         return Shown(self.http.get(href))
 

@@ -18,7 +18,7 @@ LINK_ROOT = "/billing"
 
 
 class LinkRequest(Input):
-    days: Annotated[int, Field(ge=1, le=366)] = Field(30, description="How long it works.")
+    days: Annotated[int, Field(ge=1, le=366)] = Field(default=30, description="How long it works.")
 
 
 class CustomerLink(BaseModel):

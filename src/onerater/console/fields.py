@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from onerater.console.formats import capitalised
 from onerater.errors import InvalidInputError
 from onerater.inputs import Model
 
@@ -85,4 +86,4 @@ def _sentence(message: str) -> str:
     text = message.removeprefix("Value error, ")
     for technical in ("Input should", "String should", "Decimal input should"):
         text = text.replace(technical, "This should")
-    return text[:1].upper() + text[1:].removesuffix(".") + "."
+    return capitalised(text).removesuffix(".") + "."

@@ -13,6 +13,7 @@ from onerater.documents.presentation import decimal_text, money_text
 from onerater.subscriptions.calendar import INSTANT
 
 _MINUS = "\N{MINUS SIGN}"
+_RFC_3339 = re.compile(r"\b\d{4}-\d\d-\d\dT[\d:.]+Z")
 _IN_STRIPE = re.compile(r"(https://dashboard\.stripe\.com/[\w/]+)")
 
 
@@ -60,9 +61,26 @@ def linked(message: str) -> Markup:
     )
 
 
+def with_plain_times(text: str) -> str:
+    """Findings are worded for a terminal, with times in RFC 3339."""
+
+    def plain(found: re.Match[str]) -> str:
+        try:
+            when = datetime.fromisoformat(found[0])
+        except ValueError:
+            return found[0]
+        return moment(when) if when.hour or when.minute else day(when)
+
+    return _RFC_3339.sub(plain, text)
+
+
 def words(name: str) -> str:
     """`past_due` reads "Past due"."""
-    return name[:1].upper() + name[1:].replace("_", " ")
+    return capitalised(name.replace("_", " "))
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 @cache

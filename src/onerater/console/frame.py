@@ -114,6 +114,8 @@ def route(
 ) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         async def answer(request: Request) -> Response:
+            # For the log, which names the pattern and never the address.
+            request.scope["route"] = registered
             visit = Visit(request.app.state.engine, _Limited(request, posts_bytes_max), section)
             try:
                 response = await _admit(visit, who, handler)
@@ -128,7 +130,8 @@ def route(
             return response
 
         methods = ["GET", "POST"] if posts_bytes_max else ["GET"]
-        ROUTES.append(Route(path, answer, methods=methods, include_in_schema=False))
+        registered = Route(path, answer, methods=methods, include_in_schema=False)
+        ROUTES.append(registered)
         return handler
 
     return register

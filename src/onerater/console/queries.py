@@ -55,9 +55,11 @@ def takings(engine: Engine) -> Takings:
         SELECT currency, count(*) AS invoices, sum(amount_due) AS amount FROM invoices
         WHERE status = 'open' AND due_date < %s GROUP BY 1 ORDER BY 2 DESC, 1
     """
+    amounts = [Billed(**row._asdict()) for row in _rows(engine, billed, months[0])]
+    first = min((each.month for each in amounts), default=this_month)
     return Takings(
-        months=months,
-        billed=[Billed(**row._asdict()) for row in _rows(engine, billed, months[0])],
+        months=[month for month in months if month >= first],
+        billed=amounts,
         overdue=[Overdue(**row._asdict()) for row in _rows(engine, overdue, engine.now().date())],
     )
 
@@ -122,6 +124,8 @@ def customer_standing(engine: Engine, ids: Iterable[str]) -> dict[str, Any]:
 
 
 def search_customers(engine: Engine, text: str, after: str | None, limit: int) -> list[Customer]:
+    # The index can find one or two letters only at the start of a word.
+    text = f" {text}" if len(text) < 3 and text.isascii() else text
     with engine.db.connection() as connection:
         rows = connection.execute(
             "SELECT id FROM customers WHERE search_text(id, name, email) LIKE lower(%s)"

@@ -8,7 +8,7 @@ from onerater.console.rendering import address
 from onerater.findings.listing import FindingView
 
 # Shell words, up to the punctuation of the sentence around them.
-_COMMAND = re.compile(r"""`?onerater((?: (?:'[^']*'|"'"|[\w@%+=/-]|[.,:](?=[^\s`]))+)+)`?""")
+_COMMAND = re.compile(r"""`?onerater((?: (?:'[^']*'|"'"|[\w@%+=/-]|[.,:](?=\S|$| --))+)+)`?""")
 
 # The label, the page, and the name that the page has for the command's first argument.
 _PAGES = {

@@ -40,6 +40,8 @@ _templates.filters |= {
     "last_day": formats.last_day,
     "moment": formats.moment,
     "linked": formats.linked,
+    "with_plain_times": formats.with_plain_times,
+    "capitalised": formats.capitalised,
     "words": formats.words,
     "counted": counted,
     "decimal": Decimal,

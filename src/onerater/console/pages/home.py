@@ -31,10 +31,10 @@ _FINDINGS_AT_HOME = 6
 @page("", "home")
 def home(visit: Visit) -> Response:
     engine = visit.engine
-    # Otherwise the worker keeps the findings up to date.
+    # Otherwise the worker keeps these up to date.
     if queries.are_books_small(engine):
-        refresh_findings(engine)
-    takings = figures(engine, _TAKINGS, Takings, _take_stock)
+        _refresh_derived(engine)
+    takings = figures(engine, _TAKINGS, Takings, queries.takings)
     return visit.show(
         "home",
         steps=queries.first_steps(engine),
@@ -91,16 +91,19 @@ def run_audit(visit: Visit) -> Form:
 @form("/refresh", "home")
 def refresh(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
-        refresh_findings(visit.engine)
-        start(visit.engine, _TAKINGS, _take_stock)
+        def afresh(engine: Engine) -> Takings:
+            _refresh_derived(engine)
+            return queries.takings(engine)
+
+        start(visit.engine, _TAKINGS, afresh)
         return Done("")
 
     return Form("Refresh the totals", "Refresh", address(""), act)
 
 
-def _take_stock(engine: Engine) -> Takings:
+def _refresh_derived(engine: Engine) -> None:
+    refresh_findings(engine)
     refresh_unbilled_totals(engine, timedelta(0))
-    return queries.takings(engine)
 
 
 def _by_currency(takings: Takings) -> dict[str, dict[str, object]]:

@@ -105,6 +105,8 @@ class _Asked(NamedTuple):
         return f"report {self.title} {self.dates.model_dump_json()}"
 
     def first_rows(self, engine: Engine) -> Report[Any]:
+        if self.kind.run is ageing and isinstance(self.dates, AsOf):
+            return ageing(engine, self.dates, rows_max=_ROWS_SHOWN + 1)
         report = self.kind.run(engine, self.dates)
         return report.model_copy(update={"rows": report.rows[: _ROWS_SHOWN + 1]})
 

@@ -10,6 +10,7 @@ from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.next_run import NEXT_RUN, store_next_run
 from onerater.console.rendering import address
+from onerater.findings.refresh import refresh_findings
 from onerater.inputs import Input, Text
 from onerater.invoicing.sweep import SweepResult
 from onerater.reports.report import Day, end_of
@@ -74,6 +75,7 @@ def release(visit: Visit) -> Form:
 
     def act(typed: Typed) -> Done:
         release_subscription(visit.engine, shown.id)
+        refresh_findings(visit.engine)
         return Done(f"{shown.id} is released.")
 
     about = (

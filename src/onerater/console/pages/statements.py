@@ -42,6 +42,12 @@ _COLUMNS = {
     "balance_column": "Balance",
     "status_column": "Status",
 }
+_WORDS = {
+    "credit_values": "Words for money in",
+    "debit_values": "Words for money out",
+    "booked_values": "Statuses that are booked",
+    "pending_values": "Statuses to leave out",
+}
 _TEXT_COLUMNS_MIN = 3
 
 
@@ -80,7 +86,8 @@ def map_columns(visit: Visit) -> Form:
     def run(typed: Typed, *, dry_run: bool) -> ImportResult:
         chosen = {name: sample.columns[int(typed[name])] for name in _COLUMNS if name in typed}
         texts = [sample.columns[int(typed[name])] for name in typed if name.startswith("text")]
-        mapping = typed.read(CsvMapping, encoding=encoding, text_columns=texts, **chosen)
+        words = {n: [w.strip() for w in typed[n].split(",")] for n in _WORDS if n in typed}
+        mapping = typed.read(CsvMapping, encoding=encoding, text_columns=texts, **chosen, **words)
         return import_statement(visit.engine, data, mapping=mapping, dry_run=dry_run)
 
     return Form(
@@ -121,6 +128,8 @@ def _mapping_fields(sample: CsvPreview) -> list[Field]:
         setting("date_order", "Dates", _DATE_ORDERS),
         setting("decimal_mark", "Decimals", _DECIMAL_MARKS),
         setting("debits_are_negative", "Money out is", _DEBIT_SIGNS),
+        heading("The bank's own words", "Only if the usual ones are refused. Separate by commas."),
+        *(Field(name, label, width=3) for name, label in _WORDS.items()),
     ]
 
 

@@ -79,7 +79,11 @@ def replace(visit: Visit) -> Form:
     event = revisions[-1]
 
     def act(typed: Typed) -> Done:
-        changes = {name: value for name, value in typed.items() if name != "reason"}
+        changes = {
+            each.name: typed[each.name]
+            for each in fields
+            if each is not _REASON and typed.get(each.name, each.value) != each.value
+        }
         reason = typed.read(_Correction).reason
         if replace_event(visit.engine, customer, event_id, changes, reason):
             return Done(f"Corrected {event_id}. {_EFFECT}")

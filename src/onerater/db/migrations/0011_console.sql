@@ -78,16 +78,16 @@ CREATE TABLE next_run_invoices (
     previous_total  numeric
 );
 
--- For the rare kinds in the list of invoices. The sweep's invoices enter none of these.
+-- For the views of the list of invoices. A new invoice of the sweep's enters none of these.
 CREATE INDEX invoices_disputed ON invoices (issued_at, id) WHERE disputed_at IS NOT NULL;
 CREATE INDEX invoices_credit_notes ON invoices (issued_at, id) WHERE kind = 'credit_note';
-CREATE INDEX invoices_given_up ON invoices (issued_at, id) WHERE status IN ('void', 'uncollectible');
+CREATE INDEX invoices_settled ON invoices (status, issued_at, id) WHERE status <> 'open';
 CREATE INDEX invoices_of_stripe ON invoices (issued_at, id) WHERE issuer = 'stripe';
 
 -- Finds any part of a customer's id, name or address for mail without reading every customer.
 CREATE EXTENSION IF NOT EXISTS pg_trgm;
 CREATE FUNCTION search_text(id text, name text, email text) RETURNS text LANGUAGE sql IMMUTABLE
-    RETURN lower((id || ' ' || name || ' ' || coalesce(email, '')) COLLATE "default");
+    RETURN lower((' ' || id || ' ' || name || ' ' || coalesce(email, '')) COLLATE "default");
 -- An application that shares the database may have put the extension in a schema of its own.
 DO $$ BEGIN
     EXECUTE format(

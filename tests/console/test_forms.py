@@ -1,0 +1,224 @@
+"""What each form does to the books."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from onerater.subscriptions.customers import get_customer
+from onerater.subscriptions.views import get_subscription
+from tests.console.visitor import Shown, Visitor
+from tests.mail.postbox import open_postbox
+
+LINE = {"line1.description": "Training", "line1.unit_price": "5"}
+CHARGE = {"description": "Training", "unit_price": "5"}
+
+
+@pytest.mark.parametrize(
+    ("path", "id", "typed", "button", "table"),
+    [
+        ("/invoice/credit", "INV-000002", {"line2.amount": "5"}, "Issue credit note", "invoices"),
+        ("/customer/invoice", "acme", LINE, "Issue invoice", "invoices"),
+        ("/subscription/charge", "acme-team", CHARGE, "Add charge", "charges"),
+        ("/invoice/pay", "INV-000002", None, "Record payment", "payments"),
+    ],
+)
+def test_a_confirm_sent_many_times_acts_once(billed, operator, path, id, typed, button, table):
+    shown, before = operator.open(path, id=id), len(billed.sql(f"TABLE {table}"))
+    if typed:
+        shown = operator.press(shown, "Preview", **typed)
+    assert len(billed.sql(f"TABLE {table}")) == before
+    action, values = shown.form(button)
+    with ThreadPoolExecutor(6) as pool:
+        replies = list(pool.map(lambda _: operator.http.post(action, data=values), range(6)))
+    replayed = Shown(operator.http.post(action, data=values))
+    assert len(billed.sql(f"TABLE {table}")) == before + 1
+    assert {(reply.status_code, reply.url) for reply in replies} == {(200, replayed.response.url)}
+    assert "changed nothing more" in replayed.text
+    assert billed.sql("SELECT actor FROM activity ORDER BY id DESC")[0].actor == "user:finance"
+
+
+def test_a_confirm_that_was_cut_short_is_not_run_again(billed, operator, monkeypatch):
+    monkeypatch.setattr("onerater.console.forms._WAIT_FOR_FIRST_SECONDS", 0)
+    shown = operator.open("/invoice/pay", id="INV-000002")
+    operator.press(shown, "Record payment", amount="10")
+    billed.sql("UPDATE sent_forms SET location = NULL, message = NULL")
+    assert "cut short" in operator.press(shown, "Record payment", amount="10").text
+    assert len(billed.sql("TABLE payments")) == 1
+
+
+def test_an_error_names_the_field_and_keeps_what_was_typed(console):
+    typed = {"id": "north/east ../ 株式会社 #1?", "name": "North & East", "country": "Germania"}
+    shown = console.press(
+        console.open("/customer/new"), "Create customer", **typed, tax_percent="1,9"
+    )
+    assert shown.status == 422
+    assert "Country: " in shown.text and "Tax rate, %: Write a plain number" in shown.text
+    assert shown.tree.xpath("//*[@aria-invalid]/@name") == ["country", "tax_percent"]
+    assert {name: shown.value(name) for name in typed} == typed
+
+    created = console.press(shown, "Create customer", country="de", tax_percent="0")
+    assert "Created North & East." in created.text
+    console.press(console.follow(created.link("Edit")), "Save", city="Köln", country="")
+    saved = get_customer(console.engine, typed["id"])
+    assert (saved.city, saved.country, saved.tax_percent) == ("Köln", None, 0)
+    for text in ("株式", "north &", "EAST ../"):
+        assert "North & East" in console.open("/search", search=text).text
+    assert "No customer matches" in console.open("/customers", search="%").text
+
+
+def test_a_refusal_keeps_the_form_usable(billed, operator):
+    shown = operator.open("/invoice/write-off", id="INV-000002")
+    refused = operator.press(shown, "Write off", amount="999", reason="Gone")
+    assert (refused.status, refused.value("amount")) == (409, "999")
+    assert "Written off" in operator.press(refused, "Write off", amount="").text
+    assert billed.invoices()[1].status == "uncollectible"
+    operator.press(operator.open("/invoice/undo-write-off", id="INV-000002"), "Undo write-off")
+    assert billed.invoices()[1].amount_due == "130.00"
+
+
+def test_a_subscription_is_created_changed_cancelled_and_resumed_as_previewed(billed, operator):
+    def now():
+        return get_subscription(billed.engine, "second/one")
+
+    shown = operator.open("/subscription/new", customer="acme")
+    preview = operator.press(shown, "Preview", id="second/one", seats="3", start="2026-05-10")
+    assert "10 May – 9 Jun 2026" in preview.text and "€30.00" in preview.text
+    assert operator.press(preview, "Edit").value("seats") == "3"
+    page = operator.press(preview, "Create subscription")
+    billed.sweep()
+
+    change = {"seats": "5", "invoice_now": "true"}
+    page = operator.confirm(operator.follow(page.link("Change")), "Change subscription", **change)
+    assert (now().seats, billed.billed(subscription="second/one")) == (5, 50)
+    page = operator.confirm(
+        operator.follow(page.link("Cancel subscription")), "Cancel subscription"
+    )
+    assert "Ends 9 Jun 2026" in page.text
+    operator.press(operator.follow(page.link("Resume")), "Resume subscription")
+    assert now().ends_at is None
+
+
+def test_negotiated_prices_reach_the_next_bill(billed, operator):
+    shown = operator.open("/customer/usage-price", id="acme")
+    tiers = {"tier1.up_to": "100", "tier1.price": "0", "tier2.price": "0.005"}
+    assert "Tier 1 unit price: This does not fit" in operator.press(shown, "Preview", **tiers).text
+    operator.confirm(shown, "Agree price", model="graduated", effective_from="2026-05-01", **tiers)
+    shown = operator.open("/customer/seat-price", id="acme")
+    page = operator.confirm(shown, "Agree price", seat_price="7.5")
+    assert "€7.50 a seat" in page.text and "Beyond: €0.005 each" in page.text
+    billed.use(1100, "2026-05-03")
+    assert "Total€80.00" in operator.open("/subscription", id="acme-team").text
+
+
+def test_correcting_a_lines_usage_credits_the_next_invoice(billed, operator):
+    line = operator.open("/invoice/line", id="INV-000002", line=2)
+    assert "e0002" in operator.http.get(line.link("Download events")).text
+    events = operator.follow(line.link("Correct usage"))
+    shown = operator.follow(events.link("Correct"))
+    operator.press(shown, "Correct event", value="400", reason="Counted bounces")
+    shown = operator.follow(events.link("Void several"))
+    operator.press(shown, "Void events", events="e0002\r\n", reason="A test")
+    billed.sweep("2026-06-01")
+    assert billed.amounts("usage") == ["30.00", "-26.00"]
+
+
+def test_an_overpayment_is_moved_refunded_and_undone(billed, operator):
+    operator.press(operator.open("/invoice/pay", id="INV-000001"), "Record payment", amount="250")
+    shown = operator.open("/invoice/apply-credit", id="INV-000002")
+    operator.press(shown, "Apply credit", amount="30")
+    assert [invoice.amount_due for invoice in billed.invoices()] == ["0.00", "100.00"]
+    shown = operator.follow(operator.open("/customer", id="acme").link("Refund credit"))
+    assert "a refund of €120.00" in operator.press(shown, "Record refund").text
+    operator.press(operator.follow(operator.open("/payments").link("Undo")), "Undo payment")
+    shown = operator.follow(operator.open("/payments").link("Move"))
+    operator.press(shown, "Move payment", **{"share1.invoice": "INV-000002", "share1.amount": ""})
+    assert [invoice.status for invoice in billed.invoices()] == ["open", "paid"]
+
+
+def test_a_csv_is_mapped_once_and_its_entries_split_undone_and_ignored(billed, operator):
+    header = "Tag;Wer;Wofür;Wieviel\n"
+    shown = operator.upload(f"{header}09.05.2026;Someone;both;1.230,00\n".encode())
+    assert "Map the file's columns" in shown.text
+    columns = {"date_column": "0", "counterparty_column": "1", "text1": "2", "amount_column": "3"}
+    mapping = {"account": "Main", "currency": "EUR", "date_order": "dmy", **columns}
+    preview = operator.press(shown, "Preview", **mapping)
+    assert "€1,230.00" in preview.text and not billed.sql("TABLE bank_entries")
+    page = operator.press(preview, "Import statement")
+
+    shares = {"share1.invoice": "INV-000001", "share1.amount": "40", "share3.invoice": "INV-000002"}
+    operator.press(operator.follow(page.link("Match or split")), "Match", **shares)
+    assert [invoice.amount_due for invoice in billed.invoices()] == ["60.00", "0.00"]
+    undo = operator.open("/bank", view="Matched").link("Undo")
+    page = operator.press(operator.follow(undo), "Undo")
+    assert [invoice.amount_due for invoice in billed.invoices()] == ["100.00", "130.00"]
+    assert "Nothing to match" in operator.press(operator.follow(page.link("Ignore")), "Ignore").text
+
+    again = operator.upload(f"{header}10.05.2026;Acme;INV-000001;100,00\n".encode())
+    assert "1 new transaction: 1 matched" in again.text
+    assert "Statement: Choose a file" in operator.upload(b"").text
+
+
+def test_an_invoice_is_sent_again_and_its_mail_listed(billed):
+    with open_postbox() as postbox:
+        mail = {"smtp_url": f"smtp://127.0.0.1:{postbox.port}", "mail_from": "us@mail.example"}
+        engine = replace(billed.engine, settings=replace(billed.engine.settings, **mail))
+        operator = Visitor(engine).join()
+        page = operator.press(operator.open("/invoice/send", id="INV-000002"), "Send by email")
+        backlog = operator.confirm(operator.open("/invoices/send-backlog"), "Send them")
+    assert postbox.recipients == ["billing@acme.example"]
+    assert "Invoice to billing@acme.example" in page.text
+    assert "In the outbox now: 1." in backlog.text
+
+
+def test_the_next_run_puts_outliers_first_and_a_hold_keeps_one_back(billed, operator):
+    billed.subscribe("steady", "a-steady", start="2026-05-01", seats=100)
+    billed.sweep()
+    billed.use(42_000, "2026-05-03")
+    operator.press(operator.open("/next-run"), "Preview the next run")
+    page = operator.worked_out("/next-run")
+    assert page.text.index("€130.00 €520.00 +300%") < page.text.index("€1,000.00 €1,000.00 None")
+    page = operator.press(operator.follow(page.link("Hold")), "Hold", reason="Looks high")
+    assert "Held back" in page.text
+    home = operator.open("")
+    operator.press(operator.follow(home.link("Release")), "Release")
+    assert "Nothing needs you" in operator.open("").text
+
+
+def test_home_shows_the_money_and_runs_the_audit(billed, operator):
+    billed.use(500, "2026-05-03")
+    billed.use(1, "2026-05-03", customer="stranger")
+    operator.press(operator.open(""), "Run audit")
+    home = operator.worked_out("")
+    for words in ("Last audit Passed", "Overdue €100.00", "yet billed €5.00", "€100.00€130.00"):
+        assert words in home.text
+    shown = operator.follow(home.link("Dismiss"))
+    assert "Nothing needs you" in operator.press(shown, "Dismiss", reason="A test").text
+
+
+def test_large_books_show_stored_totals_with_their_time(billed, operator):
+    billed.sql("SELECT setval('event_seq', 1000000)")
+    assert "Total, EUR" in operator.worked_out("/reports").text
+    operator.press(operator.open("/invoice/pay", id="INV-000001"), "Record payment")
+    stale = operator.open("/reports")
+    assert "As of 10 May 2026" in stale.text and "€230.00" in stale.text
+    export = operator.http.get(stale.link("Export CSV")).text
+    assert "Acme Ltd" in export and "230.00" not in export
+    operator.press(stale, "Refresh")
+    assert "€230.00" not in operator.worked_out("/reports").text
+
+
+def test_a_subscription_moves_from_stripe_and_is_changed_only_there(stripe_books):
+    stripe_books.catalog()
+    stripe_id = stripe_books.subscribe_in_stripe()
+    operator = Visitor(stripe_books.engine).join()
+    refused = operator.press(operator.open("/subscription/change", id="acme-team"), "Preview")
+    assert refused.link(f"https://dashboard.stripe.com/subscriptions/{stripe_id}")
+    shown = operator.open("/subscription/move-from-stripe", id="acme-team")
+    assert (
+        "We bill the seats from 1 May 2026" in operator.press(shown, "Move to bank transfer").text
+    )
+    operator.press(operator.open("/reconcile"), "Catch up")
+    assert "Caught up by hand" in operator.worked_out("/webhooks").text
+    stripe_books.work("2026-05-01T02:00:00Z")
+    assert get_subscription(stripe_books.engine, "acme-team").rater == "onerater"
