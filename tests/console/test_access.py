@@ -180,3 +180,11 @@ def test_users_are_managed_by_command(cli, engine):
     assert (user["role"], bool(user["disabled_at"])) == ("operator", True)
     cli("users", "enable", "finance")
     assert Visitor(engine).sign_in("finance", password).status == 200
+
+
+def test_serve_answers_the_console_with_its_own_assets(serve):
+    with serve("--no-worker").client("none") as http:
+        login = Shown(http.get("/", follow_redirects=True))
+        assets = [*login.tree.xpath("//link/@href"), "/console/static/inter.woff2"]
+        assert [http.get(href).status_code for href in assets] == [200] * 3
+    assert "Sign in" in login.text

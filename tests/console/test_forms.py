@@ -222,3 +222,26 @@ def test_a_subscription_moves_from_stripe_and_is_changed_only_there(stripe_books
     assert "Caught up by hand" in operator.worked_out("/webhooks").text
     stripe_books.work("2026-05-01T02:00:00Z")
     assert get_subscription(stripe_books.engine, "acme-team").rater == "onerater"
+
+
+def test_a_findings_button_bills_the_usage_of_a_voided_invoice_again(stripe_books):
+    books = stripe_books
+    books.catalog()
+    stripe_id = books.subscribe_in_stripe()
+    books.sim.set_card(books.sim.subscription(stripe_id)["customer"], "declining")
+    books.move_to("2026-04-30")
+    books.use(700, "2026-04-03")
+    books.work("2026-05-01T02:00:00Z")
+    books.in_stripe("POST", f"/v1/invoices/{books.sim.invoices()[-1]['id']}/void")
+    operator = Visitor(books.engine).join()
+    shown = operator.follow(operator.open("").link("Bill again"))
+    home = operator.press(shown, "Bill again")
+    assert "€7.00 goes on the next invoice" in home.text and "Nothing needs you" in home.text
+
+
+def test_a_rejected_event_is_discarded(books, console):
+    books.sql("INSERT INTO event_inbox (event, rejection) VALUES ('{}', 'It has no id')")
+    page = console.follow(console.open("").link("Rejected events"))
+    assert "It has no id" in page.text
+    console.press(console.follow(page.link("Discard")), "Discard")
+    assert not books.sql("TABLE event_inbox")

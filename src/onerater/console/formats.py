@@ -74,6 +74,19 @@ def with_plain_times(text: str) -> str:
     return _RFC_3339.sub(plain, text)
 
 
+def detail(value: object) -> str:
+    """A value from the record of activity, without the brackets of JSON."""
+    match value:
+        case True:
+            return "yes"
+        case list():
+            return ", ".join(map(detail, value))
+        case dict():
+            pairs = ((name, each) for name, each in value.items() if each is not None)
+            return " ".join(f"{name.replace('_', ' ')} {detail(each)}" for name, each in pairs)
+    return with_plain_times(str(value))
+
+
 def words(name: str) -> str:
     """`past_due` reads "Past due"."""
     return capitalised(name.replace("_", " "))

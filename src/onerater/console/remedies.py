@@ -62,7 +62,8 @@ def _as_page(command: str, finding: FindingView) -> Piece:
             rest = words[words.index("--") + 1 :] if "--" in words else words[length:]
             if argument is None:
                 customer = finding.customer if "--customer" in words else None
-                return Piece(label, address(path, customer=customer))
+                full = "--full" in words or None
+                return Piece(label, address(path, customer=customer, full=full))
             if rest:
                 return Piece(label, address(path, **{argument: rest[0]}))
             if finding.customer and words[0] == "invoices":

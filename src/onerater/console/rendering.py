@@ -42,6 +42,7 @@ _templates.filters |= {
     "linked": formats.linked,
     "with_plain_times": formats.with_plain_times,
     "capitalised": formats.capitalised,
+    "detail": formats.detail,
     "words": formats.words,
     "counted": counted,
     "decimal": Decimal,

@@ -52,7 +52,8 @@ def catch_up(visit: Visit) -> Form:
         start(visit.engine, _RECONCILE, run)
         return Done("")
 
-    fields = [Field("full", "Read everything, not only what changed lately", "checkbox")]
+    label = "Read everything, not only what changed lately"
+    fields = [Field("full", label, "checkbox", visit.option("full"))]
     about = "It reads from Stripe whatever lost webhooks would have told us."
     return Form("Catch up with Stripe", "Catch up", address("/webhooks"), act, fields, about=about)
 
