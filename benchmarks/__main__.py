@@ -1,6 +1,7 @@
 """Runs benchmarks, each on a new database. Exits 1 if a target is missed."""
 
 import argparse
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -24,6 +25,8 @@ NAMES = [
 
 def main() -> int:
     options = _read_options()
+    # As on Ctrl-C, the server is stopped and its folder removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     figures: dict[str, list[Figure]] = {}
     with own_server() as server:
         machine = describe_machine(server.url)

@@ -7,6 +7,7 @@ from decimal import Decimal
 from pydantic import Field
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError, RefusedError
@@ -126,7 +127,9 @@ def _draft_around_failures(
     failed: list[SetAside],
 ) -> list[Draft]:
     try:
-        return _draft(connection, engine, ids, until)
+        with connection.transaction():
+            use_indexes(connection)
+            return _draft(connection, engine, ids, until)
     except OneraterError as error:
         if len(ids) == 1:
             failed.append(SetAside(subscription=ids[0], why="failed", reason=str(error)))
