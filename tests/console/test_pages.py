@@ -20,9 +20,9 @@ UNLINKED = {
 }
 
 
-def crawl(visitor, start, each=2):
+def crawl(visitor, *starts, each=2):
     """Follows links and forms' addresses, a few of each kind, and returns the pages by address."""
-    waiting, seen, pages = [start], {}, {}
+    waiting, seen, pages = list(starts), {}, {}
     while waiting:
         href = waiting.pop(0)
         parts = urlsplit(href)
@@ -58,11 +58,15 @@ def test_every_page_of_full_books_opens_and_a_reader_is_offered_no_change(stripe
     create_user(engine, NewUser(name="colleague", password=PASSWORD))
     console = Visitor(engine).join()
     console.press(console.open("/next-run"), "Preview the next run")
-    pages = crawl(console, "/console", each=3)
-    for number in ("INV-000005", stripe_books.invoices(issuer="stripe")[-1].stripe_id):
-        pages |= crawl(console, f"/console/invoice/line?id={number}&line=2", each=1)
-    pages |= crawl(console, "/console/subscription?id=lumen-team", each=1)
-    pages |= crawl(console, "/console/invoice?id=INV-000009", each=1)
+    console.worked_out("/next-run")
+    stripes = stripe_books.invoices(issuer="stripe")[-1].stripe_id
+    pages = crawl(
+        console,
+        "/console",
+        *(f"/console/invoice?id={number}" for number in ("INV-000009", stripes)),
+        *(f"/console/invoice/line?id={number}&line=2" for number in ("INV-000009", stripes)),
+        *(f"/console/subscription?id={name}-team" for name in ("acme", "lumen")),
+    )
     reached = {urlsplit(href).path for href in pages}
     paths = {route.path for route in ROUTES if "{token}" not in route.path}
     assert paths - reached <= UNLINKED
