@@ -18,6 +18,7 @@ from onerater.invoicing.issuing import issue
 from onerater.invoicing.preview import InvoicePreview, as_previews
 from onerater.invoicing.tax import tax_for
 from onerater.invoicing.views import InvoiceView, view_invoices
+from onerater.restores import refuse_until_confirmed
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
@@ -65,6 +66,7 @@ def add_charge(
 
 def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView:
     with engine.db.transaction() as connection:
+        refuse_until_confirmed(connection)
         book = load_price_book(connection)
         draft = _one_off_draft(connection, book, request, engine.now())
         issue(connection, engine, book, [draft])

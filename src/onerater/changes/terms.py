@@ -50,7 +50,7 @@ def change_terms(
         start = max(now, latest_settled) if request.when == "now" else boundary
         if subscription.ends_at and subscription.ends_at <= start:
             raise RefusedError(f"{subscription.id!r} ends before this change would take effect.")
-        _write_terms(connection, subscription, book, request, start, boundary)
+        write_terms(connection, subscription, book, request, start, boundary)
         note_routing_change(connection, [subscription.id])
         subject = f"subscription:{subscription.id}"
         record_activity(connection, engine, "terms changed", subject, **dict(request))
@@ -68,7 +68,7 @@ def invoice_at_once(connection: Connection, subscription: Subscription, now: dat
     return now
 
 
-def _write_terms(
+def write_terms(
     connection: Connection,
     subscription: Subscription,
     book: PriceBook,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 
+from onerater import restores
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.findings.store import Finding, replace_findings
@@ -116,6 +117,7 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
 
 
 _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
+    restores.FINDING: restores.restore_findings,
     "set_aside": _set_aside,
     "parked_usage": _parked_usage,
     "rejected_events": _rejected_events,

@@ -28,6 +28,7 @@ from onerater.invoicing.set_aside import (
 )
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
+from onerater.restores import is_restore_unconfirmed, refuse_until_confirmed
 from onerater.subscriptions.model import load_subscriptions
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.inbox import drain_inbox
@@ -96,6 +97,9 @@ def sweep(
         on_issued(drafts)
 
     with engine.db.connection() as connection:
+        if unattended and is_restore_unconfirmed(connection):
+            return tally.result(until, [])
+        refuse_until_confirmed(connection)
         retry_set_aside(connection, until, only, include_behind=not unattended)
         run = _Sweep(connection, engine, until, unattended, issued)
         # Those that take long to count go last, so that nobody waits for them.

@@ -30,6 +30,7 @@ from onerater.receivables.settling import (
     open_item,
     our_invoice,
 )
+from onerater.restores import refuse_until_confirmed
 from onerater.subscriptions.customers import load_customer
 
 _IN_STRIPE = "issue the credit note"
@@ -119,26 +120,33 @@ def preview_credit_note(engine: Engine, number: str, request: NewCreditNote) -> 
 def issue_credit_note(engine: Engine, number: str, request: NewCreditNote) -> InvoiceView:
     """It reduces what is due first; the rest becomes the customer's credit."""
     with engine.db.transaction() as connection:
-        invoice = our_invoice(connection, number, _IN_STRIPE)
-        # No rater may give the same usage or seats back while we do.
-        connection.execute(
-            "SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [invoice.subscription]
-        )
-        lock_series(connection)
-        draft = _draft(connection, invoice, request, engine.now())
-        issue(connection, engine, load_price_book(connection), [draft])
-        item, now = open_item(connection, invoice.id), engine.now()
-        taken = min(-draft.total, item.unpaid)
-        rest = LedgerEntry(
-            item.customer, item.currency, "credit_note", draft.total + taken, now, None, draft.id
-        )
-        entries = item.settle("credit_note", taken, now, credit_note=draft.id)
-        post_entries(connection, engine, [*entries, rest])
-        subject = f"invoice:{invoice.number}"
-        record_activity(
-            connection, engine, "invoice credited", subject, number=draft.number, total=draft.total
-        )
-        return view_invoices(connection, [draft.id])[0]
+        refuse_until_confirmed(connection)
+        return credit_invoice(connection, engine, number, request)
+
+
+def credit_invoice(
+    connection: Connection, engine: Engine, number: str, request: NewCreditNote
+) -> InvoiceView:
+    invoice = our_invoice(connection, number, _IN_STRIPE)
+    # No rater may give the same usage or seats back while we do.
+    connection.execute(
+        "SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [invoice.subscription]
+    )
+    lock_series(connection)
+    draft = _draft(connection, invoice, request, engine.now())
+    issue(connection, engine, load_price_book(connection), [draft])
+    item, now = open_item(connection, invoice.id), engine.now()
+    taken = min(-draft.total, item.unpaid)
+    rest = LedgerEntry(
+        item.customer, item.currency, "credit_note", draft.total + taken, now, None, draft.id
+    )
+    entries = item.settle("credit_note", taken, now, credit_note=draft.id)
+    post_entries(connection, engine, [*entries, rest])
+    subject = f"invoice:{invoice.number}"
+    record_activity(
+        connection, engine, "invoice credited", subject, number=draft.number, total=draft.total
+    )
+    return view_invoices(connection, [draft.id])[0]
 
 
 def _draft(connection: Connection, invoice: Any, request: NewCreditNote, now: datetime) -> Draft:

@@ -13,6 +13,7 @@ from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import format_time
+from onerater.restores import AWAITING_REPLAY
 from onerater.stripe.drafts import presume_handed_over
 from onerater.stripe.finding_kinds import UNKNOWN_TAGS
 from onerater.stripe.findings import review
@@ -100,7 +101,7 @@ def _adopt(connection: Connection, engine: Engine, name: str) -> int:
             )
     connection.execute(
         "UPDATE subscriptions SET rating_hold = %s WHERE id = %s",
-        ["the events lost in a restore have not been sent again", name],
+        [AWAITING_REPLAY, name],
     )
     record_activity(connection, engine, "usage adopted", f"subscription:{name}", lines=len(rows))
     review(connection, now, [name])

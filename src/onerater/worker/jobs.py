@@ -27,6 +27,8 @@ class Job(NamedTuple):
     every_seconds: int
     # False lets several workers run it at once. One worker never runs a job twice at once.
     is_exclusive: bool = True
+    # It acts on customers or follows Stripe, which must wait until a restore is confirmed.
+    needs_whole_books: bool = False
 
 
 def _sweep_unattended(engine: Engine) -> None:
@@ -37,10 +39,10 @@ JOBS = [
     Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
     Job("tally usage", update_tallies, every_seconds=5),
     Job("take in events", take_in_waiting_events, every_seconds=3),
-    Job("stripe upkeep", run_upkeep, every_seconds=30),
-    Job("use collected cards", use_collected_cards, every_seconds=30),
-    Job("reconcile", reconcile, every_seconds=3600),
-    Job("mail", send_due_mail, every_seconds=15),
+    Job("stripe upkeep", run_upkeep, every_seconds=30, needs_whole_books=True),
+    Job("use collected cards", use_collected_cards, every_seconds=30, needs_whole_books=True),
+    Job("reconcile", reconcile, every_seconds=3600, needs_whole_books=True),
+    Job("mail", send_due_mail, every_seconds=15, needs_whole_books=True),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
     Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60),

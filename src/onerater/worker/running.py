@@ -21,6 +21,7 @@ from onerater.db.connect import open_database
 from onerater.db.pool import SESSION
 from onerater.engine import Engine
 from onerater.errors import OneraterError
+from onerater.restores import is_restore_unconfirmed
 from onerater.worker.jobs import JOBS, Job
 from onerater.worker.pulse import note_end, note_start
 
@@ -54,7 +55,7 @@ def working(engine: Engine, jobs: Sequence[Job] = JOBS) -> Iterator[None]:
 def run_job(engine: Engine, job: Job) -> None:
     """Once, unless it is exclusive and another worker is at it."""
     with _turn(engine, job) as is_ours:
-        if not is_ours:
+        if not is_ours or (job.needs_whole_books and _is_paused(engine)):
             return
         note_start(engine, job.name)
         try:
@@ -64,6 +65,11 @@ def run_job(engine: Engine, job: Job) -> None:
             note_end(engine, job.name, error)
         else:
             note_end(engine, job.name, None)
+
+
+def _is_paused(engine: Engine) -> bool:
+    with engine.db.connection() as connection:
+        return is_restore_unconfirmed(connection)
 
 
 @contextmanager
