@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -91,7 +90,6 @@ def test_the_demo_fails_if_stripe_has_a_line_that_we_do_not(tmp_path, monkeypatc
             call("POST", f"/v1/invoices/{draft}/add_lines", lines=[{"amount": 1}])
 
     monkeypatch.setattr(Story, "play", play_and_bill_behind_our_back)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setenv("no_proxy", "")
     ran = run_command(None, None, "demo", "--output", tmp_path, code=1)
 

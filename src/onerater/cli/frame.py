@@ -4,6 +4,7 @@ import gc
 import getpass
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ import psycopg
 import typer
 
 from onerater.cli.output import warn
-from onerater.clock import Clock
+from onerater.clock import Clock, SystemClock
 from onerater.engine import Engine
 from onerater.errors import OneraterError, RefusedError
 from onerater.settings import Settings
@@ -58,6 +59,10 @@ def current_settings() -> Settings:
     return _current.get().settings
 
 
+def current_clock() -> Clock:
+    return _current.get().clock or SystemClock()
+
+
 def open_engine() -> Engine:
     """Opened once, and closed when the command ends."""
     current = _current.get()
@@ -81,6 +86,16 @@ def read_file(path: Path, bytes_max: int) -> bytes:
     """Stops one byte past the limit, which is enough for the reader to refuse it."""
     with path.open("rb") as file:
         return file.read(bytes_max + 1)
+
+
+@contextmanager
+def unwinding_when_stopped() -> Iterator[None]:
+    """Lets a command clean up after `kill` or a closed terminal, as it does after Ctrl-C."""
+    with ExitStack() as handlers:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            before = signal.signal(number, lambda number, _: sys.exit(128 + number))
+            handlers.callback(signal.signal, number, before)
+        yield
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-import signal
 import socket
 import sys
 import tempfile
@@ -17,7 +16,7 @@ import typer
 
 from onerater.access.keys import NewKey, create_key
 from onerater.access.users import NewUser, create_user
-from onerater.cli.frame import AsJson, command, exit_with_findings
+from onerater.cli.frame import AsJson, command, exit_with_findings, unwinding_when_stopped
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.cli.serving import Port, listen, serve_until_stopped
 from onerater.clock import SystemClock
@@ -48,13 +47,10 @@ def demo(
 
     It uses none of your settings, and leaves only its files. Exits 1 if the totals disagree.
     """
-    # Unwinding stops the database and removes it.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
     end = SystemClock().now() if serve else _FIXED_END
     if output:
         output.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
+    with unwinding_when_stopped(), ExitStack() as stack:
         listener = stack.enter_context(listen(_HOST, port)) if serve else None
         url = f"http://{_HOST}:{listener.getsockname()[1] if listener else port}"
         with progress("Billing, day by day", (end - start_for(end)).days) as advance:

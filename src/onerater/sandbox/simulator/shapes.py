@@ -29,7 +29,7 @@ EXPANDABLE = frozenset(
     """charge confirmation_secret coupon customer default_payment_method default_source
     default_tax_rates discounts invoice invoice_item items latest_charge latest_invoice
     latest_revision lines payment_intent payment_method payments pending_setup_intent price
-    product refund refunds schedule setup_intent subscription tax_rate tax_rates
+    product refund refunds schedule setup_intent subscription tax_ids tax_rate tax_rates
     test_clock""".split()  # noqa: SIM905
 )
 
@@ -114,6 +114,9 @@ def expand(world: World, value: object, path: Sequence[str], version: str) -> ob
     name = path[0]
     if value.get("object") == "invoice" and name in ("payments", "confirmation_secret"):
         value = {name: _shown_on_request(world, value["id"])[name]} | value
+    if value.get("object") == "customer" and name == "tax_ids":
+        tax_ids = [plain_shape(tax_id) for tax_id in world.filed("tax_id", value["id"])]
+        value = {name: listing(tax_ids, f"/v1/customers/{value['id']}/tax_ids")} | value
     if name not in value:
         return value
     return value | {name: expand(world, value[name], path[1:], version)}

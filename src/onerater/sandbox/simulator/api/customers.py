@@ -15,7 +15,7 @@ PARAMETERS = """address{city country line1 line2 postal_code state} balance desc
     invoice_settings{default_payment_method} metadata name phone tax_exempt"""
 
 
-@route("POST /v1/customers", f"{PARAMETERS} payment_method test_clock")
+@route("POST /v1/customers", f"{PARAMETERS} payment_method tax_id_data[type! value!] test_clock")
 def create_customer(call: Call) -> Customer:
     world, params = call.world, call.params
     clock_id, token = params.get("test_clock"), params.get("payment_method")
@@ -29,6 +29,8 @@ def create_customer(call: Call) -> Customer:
     customer.balance = params.get("balance") or 0
     set_fields(customer, params, PLAIN_FIELDS)
     world.add(customer, clock_id)
+    for tax_id in params.get("tax_id_data") or ():
+        world.add_plain("tax_id", "txi", {"customer": customer.id, **tax_id}, customer.id)
     if token:
         card = payments.attach_card(world, customer, token)
         customer.default_payment_method = card.id if default else None

@@ -1,0 +1,74 @@
+"""Runs every check that can be run, whichever others fail."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from pydantic import BaseModel
+
+from onerater.clock import Clock
+from onerater.db.connect import database_url
+from onerater.db.migrate import connect_directly
+from onerater.db.pool import Database
+from onerater.doctor.books import check_catalog, check_restore, check_worker
+from onerater.doctor.checks import Check, ok, problem
+from onerater.doctor.database import check_schema, check_server
+from onerater.doctor.stripe_account import check_stripe_account, check_stripe_key
+from onerater.engine import Engine
+from onerater.errors import OneraterError
+from onerater.mail.smtp import check_smtp
+from onerater.settings import Settings
+
+
+class Diagnosis(BaseModel):
+    passed: bool
+    checks: list[Check]
+
+
+def diagnose(settings: Settings, clock: Clock) -> Diagnosis:
+    checks = list(_all_checks(settings, clock))
+    return Diagnosis(passed=all(check.status != "failure" for check in checks), checks=checks)
+
+
+def _all_checks(settings: Settings, clock: Clock) -> Iterator[Check]:
+    database = list(_guarded("database", _check_database(settings)))
+    key = list(check_stripe_key(settings))
+    yield from database
+    yield from _guarded("smtp", _check_mail(settings))
+    yield from key
+    if not _is_ok("migrations", database):
+        yield problem("the rest", "The other checks need an up-to-date schema.", fails=False)
+        return
+    # Engine.open would migrate.
+    with closing(Engine(Database(database_url(settings)), clock, settings)) as engine:
+        if _is_ok("stripe key", key):
+            yield from _guarded("stripe", check_stripe_account(engine))
+        yield from check_catalog(engine)
+        yield from check_worker(engine)
+        yield from check_restore(engine)
+
+
+def _check_database(settings: Settings) -> Iterator[Check]:
+    is_embedded = settings.database_url is None
+    with connect_directly(database_url(settings)) as connection:
+        yield from check_server(connection, is_embedded=is_embedded)
+        yield from _guarded("migrations", check_schema(connection, is_embedded=is_embedded))
+
+
+def _check_mail(settings: Settings) -> Iterator[Check]:
+    if settings.smtp_url:
+        yield ok("smtp", f"{check_smtp(settings)}.")
+    else:
+        remedy = "To mail invoices, set ONERATER_SMTP_URL and ONERATER_MAIL_FROM."
+        yield problem("smtp", "Not set up, so nothing is mailed.", remedy, fails=False)
+
+
+def _guarded(name: str, checks: Iterable[Check]) -> Iterator[Check]:
+    """An expected error already names its remedy."""
+    try:
+        yield from checks
+    except OneraterError as error:
+        yield problem(name, str(error))
+
+
+def _is_ok(name: str, checks: list[Check]) -> bool:
+    return any((check.name, check.status) == (name, "ok") for check in checks)
