@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from onerater.api.idempotency import forget_old_replies
 from onerater.audit.run import audit_daily
-from onerater.console.next_run import keep_next_run_fresh
 from onerater.changes.rater import use_collected_cards
+from onerater.console.next_run import keep_next_run_fresh
 from onerater.engine import Engine
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
