@@ -74,6 +74,18 @@ def test_a_time_without_an_offset_is_in_the_customers_zone(books, run):
     assert times == [(at("2026-04-13T04:00:00Z"),), (at("2026-04-13T08:00:00Z"),)]
 
 
+def test_a_bare_date_sent_before_its_customer_exists_ends_up_in_their_zone(books, run):
+    rows = [HEADER, "1,late,envelopes,2026-04-01,1", "2,late,envelopes,2026-05-01,20"]
+    assert run(*rows).parked == 2
+    assert run(*rows).duplicate == 2
+    books.use(300, "2026-05-01T03:00+0000", customer="late")
+    books.customer("late", timezone="America/New_York")
+    books.subscribe("late-team", "late")
+    assert counts(run(*rows)) == (0, 2, 0, 0)
+    books.sweep("2026-06-02")
+    assert books.amounts("usage", customer="late") == ["301.00", "20.00"]
+
+
 def test_an_ambiguous_date_after_the_first_batch_stores_nothing(books, run):
     rows = [f"{n},acme,calls,2026-04-03T10:00:00Z," for n in range(10_001)]
     with pytest.raises(InvalidInputError, match="Line 10003"):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from typing import Any, BinaryIO, NamedTuple
@@ -114,11 +115,11 @@ def _place_in_zones(connection: Connection, events: list[Any]) -> None:
     query = "SELECT id, timezone FROM customers WHERE id = ANY(%s::text[])"
     zones = dict(connection.execute(query, [text_array({e["customer"] for e in local})]).fetchall())
     for event in local:
-        text = event["time"].isoformat()
-        try:
-            event["time"] = format_time(parse_time(text, zones.get(event["customer"], "UTC")))
-        except InvalidInputError:
-            event["time"] = text  # Ingestion rejects it, with the reason.
+        # Left as written, ingestion rejects it with the reason, or keeps it for a new customer.
+        event["time"] = event["time"].isoformat()
+        if zone := zones.get(event["customer"]):
+            with suppress(InvalidInputError):
+                event["time"] = format_time(parse_time(event["time"], zone))
 
 
 class _CsvReader:

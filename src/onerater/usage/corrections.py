@@ -55,6 +55,8 @@ def replace_event(
             **changes,
         }
         new = read_event(fields, book.meters, now + FUTURE_MAX, zone_reader(connection))
+        new.awaits_zone |= old.awaits_zone and "time" not in changes
+        new = new.in_its_zone(zone_reader(connection))
         if new.has_content_of(old) and not is_void:
             return False
         new.revision = old.revision + 1

@@ -1,7 +1,7 @@
 """What makes a usage event well formed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 
@@ -18,6 +18,9 @@ LABEL_LENGTH_MAX = 500
 
 FIELDS = frozenset(("id", "customer", "meter", "time", "value", "subscription"))
 
+# A customer's time zone, or None if there is no such customer yet.
+ZoneOf = Callable[[str], str | None]
+
 
 @dataclass(slots=True)
 class Event:
@@ -28,9 +31,18 @@ class Event:
     value: Decimal | int | None
     label: str | None
     addressed_to: str | None
+    # The time had no offset and the customer no zone, so for now it is read as UTC.
+    awaits_zone: bool = False
     revision: int = 0
     subscription: str | None = None
     parked_because: str | None = None
+
+    def in_its_zone(self, zone_of: ZoneOf) -> "Event":
+        """As it would have been read had its customer existed."""
+        if not self.awaits_zone or (zone := zone_of(self.customer)) is None:
+            return self
+        wall_time = self.time.astimezone(UTC).replace(tzinfo=None).isoformat()
+        return replace(self, time=parse_time(wall_time, zone), awaits_zone=False)
 
     def has_content_of(self, other: "Event") -> bool:
         if (self.meter, self.time, self.addressed_to) != (
@@ -52,7 +64,7 @@ class Event:
 
 
 def read_event(
-    fields: object, meters: Mapping[str, Meter], latest: datetime, zone_of: Callable[[str], str]
+    fields: object, meters: Mapping[str, Meter], latest: datetime, zone_of: ZoneOf
 ) -> Event:
     """`latest` is the furthest time allowed; `zone_of` is asked only for a time with no offset."""
     if not isinstance(fields, dict):
@@ -66,11 +78,11 @@ def read_event(
     addressed_to = fields.get("subscription")
     if addressed_to is not None:
         addressed_to = _read_id(addressed_to, "subscription")
-    time = _read_time(fields.get("time"), customer, zone_of)
+    time, awaits_zone = _read_time(fields.get("time"), customer, zone_of)
     if not TIME_MIN <= time <= latest:
         raise _time_out_of_range(time < TIME_MIN)
     value, label = read_value(fields.get("value"), meters.get(meter))
-    return Event(customer, event_id, meter, time, value, label, addressed_to)
+    return Event(customer, event_id, meter, time, value, label, addressed_to, awaits_zone)
 
 
 def read_value(value: object, meter: Meter | None) -> tuple[Decimal | int | None, str | None]:
@@ -127,20 +139,24 @@ def _is_storable(text: str) -> bool:
     return text.isprintable() or not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)
 
 
-def _read_time(value: object, customer: str, zone_of: Callable[[str], str]) -> datetime:
+def _read_time(value: object, customer: str, zone_of: ZoneOf) -> tuple[datetime, bool]:
+    """The time, and whether it awaits its zone."""
     if type(value) is str:
         try:
             if value[-1] == "Z":
-                return datetime.fromisoformat(value)
+                return datetime.fromisoformat(value), False
         except (ValueError, IndexError):
             pass
         has_offset = len(value) > 19 and value[-6] in "+-"
-        return parse_time(value, "UTC" if has_offset else zone_of(customer))
+        if zone := "UTC" if has_offset else zone_of(customer):
+            return parse_time(value, zone), False
+        # An offset in a rarer spelling gives the same instant in any zone.
+        return parse_time(value), parse_time(value) != parse_time(value, "Etc/GMT+1")
     if isinstance(value, datetime):
         return _read_time(value.isoformat(), customer, zone_of)
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         try:
-            return datetime.fromtimestamp(float(value), UTC)
+            return datetime.fromtimestamp(float(value), UTC), False
         except (ValueError, OverflowError, OSError):
             raise _time_out_of_range(is_early=False) from None
     if value is None:

@@ -1,6 +1,6 @@
 """Taking in usage events: durable before the reply, and counted once however often sent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from weakref import WeakKeyDictionary
@@ -15,7 +15,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, TooLargeError, UnavailableError
 from onerater.inputs import ID_LENGTH_MAX
-from onerater.usage.events import FUTURE_MAX, Event, read_event
+from onerater.usage.events import FUTURE_MAX, Event, ZoneOf, read_event
 from onerater.usage.routing import route_events
 from onerater.usage.store import EVENT_COLUMNS, hold_watermark, store_events
 
@@ -79,12 +79,12 @@ def record_batches_on(
     raise UnavailableError("Other senders kept writing the same events; send the batch again.")
 
 
-def zone_reader(connection: Connection) -> Callable[[str], str]:
+def zone_reader(connection: Connection) -> ZoneOf:
     @cache
-    def zone_of(customer: str) -> str:
+    def zone_of(customer: str) -> str | None:
         query = "SELECT timezone FROM customers WHERE id = %s"
         row = connection.execute(query, [customer]).fetchone()
-        return str(row.timezone) if row else "UTC"
+        return str(row.timezone) if row else None
 
     return zone_of
 
@@ -115,7 +115,7 @@ def _record(
         first = known.setdefault((event.customer, event.id), event)
         if first is event:
             fresh[sender].append(event)
-        elif first.has_content_of(event):
+        elif first.has_content_of(event) or first.in_its_zone(zone_of).has_content_of(event):
             duplicates[sender] += 1
         else:
             reason = "this id was already used, with other content; to change it, replace the event"

@@ -82,7 +82,7 @@ def list_events(
     """Every revision, by event id. A bare date is midnight in the customer's zone."""
     last = _read_cursor(after, tuple[_Text, int]) if after else ("", 0)
     with engine.db.connection() as connection:
-        zone = zone_reader(connection)(customer)
+        zone = zone_reader(connection)(customer) or "UTC"
         filters = {
             "e.id = %s": event_id,
             "e.meter = %s": meter,

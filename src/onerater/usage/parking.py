@@ -12,6 +12,7 @@ from onerater.engine import Engine
 from onerater.errors import InvalidInputError
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.events import Event, read_value
+from onerater.usage.ingest import zone_reader
 from onerater.usage.pricing import meters_ever_priced
 from onerater.usage.routing import closed_periods, route_events, takes_meter
 from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
@@ -129,7 +130,8 @@ def _move(
     """Routes the events afresh, and gives a new revision to those that now belong elsewhere."""
     if not events:
         return 0
-    successors = [replace(event, revision=event.revision + 1) for event in events]
+    zone_of = zone_reader(connection)
+    successors = [replace(e.in_its_zone(zone_of), revision=e.revision + 1) for e in events]
     route_events(connection, book, successors)
     for successor in successors:
         _fit_value_to_meter(successor, book)

@@ -10,8 +10,8 @@ from onerater.usage.events import Event
 
 # In the order of Event's fields.
 EVENT_COLUMNS = (
-    "e.customer, e.id, e.meter, e.time, e.value, e.label, e.addressed_to, e.revision,"
-    " e.subscription"
+    "e.customer, e.id, e.meter, e.time, e.value, e.label, e.addressed_to, e.awaits_zone,"
+    " e.revision, e.subscription"
 )
 
 
@@ -28,6 +28,7 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
             e.label,
             e.addressed_to,
             e.subscription,
+            e.awaits_zone,
             now,
         )
         for e in events
@@ -40,9 +41,9 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
         connection,
         "events",
         "customer, id, revision, meter, time, value, label, addressed_to, subscription,"
-        " received_at",
+        " awaits_zone, received_at",
         rows,
-        "text text int4 text timestamptz numeric text text text timestamptz",
+        "text text int4 text timestamptz numeric text text text bool timestamptz",
     )
     copy_rows(
         connection,
