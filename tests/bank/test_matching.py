@@ -122,6 +122,15 @@ def test_a_reversal_that_names_nothing_waits_and_one_of_an_unplaced_entry_cancel
     assert best(books, 3).kind == "reversal"
 
 
+def test_a_reversal_imported_before_its_payment_still_takes_it_back(books):
+    receive(books, reversal("100", ONE))
+    receive(books, transfer("100", ONE))
+    assert (state(books), [entry.state for entry in entries(books)]) == (OPEN, ["matched"] * 2)
+    undo_entry(books.engine, 1)
+    receive(books, transfer("100", "something else", day="2026-05-10"))
+    assert state(books) == PAID
+
+
 def test_a_payment_recorded_by_hand_is_linked_and_not_counted_twice(books):
     payment = pay(books, "100", ONE, date="2026-05-08")
     receive(books, transfer("100", ONE), transfer("99", "other"))

@@ -32,11 +32,13 @@ from onerater.receivables.settling import money_text, start_of
 MANUAL_PAYMENT_DAYS = 21
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
+_NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
 
 
 def match_entries(connection: Connection, engine: Engine, entries: Sequence[Any]) -> int:
     """Takes unmatched rows in a ledger transaction, and returns how many findings it opened."""
     relevant = [entry for entry in entries if entry.amount > 0 or entry.is_reversal]
+    relevant += _reversals_that_came_first(connection, relevant)
     # In order of time, so that a payment that follows a reversal finds its invoice open again.
     relevant.sort(key=lambda entry: (entry.date, entry.amount < 0, entry.id))
     findings = 0
@@ -46,6 +48,15 @@ def match_entries(connection: Connection, engine: Engine, entries: Sequence[Any]
         else:
             _match_reversals(connection, engine, list(run))
     return findings
+
+
+def _reversals_that_came_first(connection: Connection, entries: list[Any]) -> list[Any]:
+    """Statements are imported in any order. One that a person has undone has no note, and stays."""
+    amounts = {entry.amount for entry in entries if entry.amount > 0}
+    waiting = connection.execute(
+        "SELECT * FROM bank_entries WHERE state = 'unmatched' AND note = %s", [_NO_ORIGINAL]
+    )
+    return [debit for debit in waiting if -debit.amount in amounts]
 
 
 def _match_receipts(connection: Connection, engine: Engine, entries: list[Any]) -> int:
@@ -146,8 +157,7 @@ def _match_reversals(connection: Connection, engine: Engine, debits: list[Any]) 
     for debit, mentions in zip(debits, find_mentions(connection, debits), strict=True):
         original = _certain_original(find_originals(connection, debit, certain(mentions)))
         if original is None:
-            note = "The bank takes money back, but which payment is not certain."
-            save_outcomes(connection, [Outcome(debit.id, "unmatched", note=note)])
+            save_outcomes(connection, [Outcome(debit.id, "unmatched", note=_NO_ORIGINAL)])
         elif original.payment is None:
             for one, other in ((debit, original), (original, debit)):
                 note = f"It and entry {other.id} cancel out."
