@@ -5,12 +5,12 @@ from datetime import timedelta
 from uuid import UUID
 
 from onerater.db.pool import Connection
-from onerater.stripe.invoice_payloads import StripeInvoice, read_line
+from onerater.stripe.invoice_payloads import StripeInvoice, read_lines
 from onerater.stripe.payloads import to_seconds
 from onerater.stripe.session import Session
 from onerater.stripe.tags import measurement_named_in, read_tag
 
-_CLOCK_SKEW_MAX = timedelta(days=1)
+_ITEM_AGE_MARGIN = timedelta(days=1)
 _STRAY_LOOK_INTERVAL = timedelta(hours=6)
 
 
@@ -20,9 +20,9 @@ def has_open_hand_over(connection: Connection, stripe_invoice: str) -> bool:
 
 
 def fetch_lines(session: Session, invoice: StripeInvoice) -> None:
-    invoice.lines = [
-        read_line(line) for line in session.each("/v1/invoices/{id}/lines", invoice.id)
-    ]
+    invoice.lines = read_lines(
+        session.each("/v1/invoices/{id}/lines", invoice.id), invoice.currency
+    )
     invoice.has_more_lines = False
 
 
@@ -45,8 +45,9 @@ def find_freeable(
     """Handed over, not `seen` among the final lines, and on none of the customer's items."""
     rows = session.connection.execute(
         """
-        SELECT m.id, m.stripe_item_id, h.created_at
+        SELECT m.id, m.stripe_item_id, i.created_at
         FROM hand_overs h JOIN hand_over_lines l ON l.hand_over = h.id
+        JOIN stripe_invoices i ON i.id = h.stripe_invoice
         JOIN measurements m ON m.id = l.measurement
         WHERE h.stripe_invoice = %s AND l.outcome = 'open'
         """,
@@ -54,7 +55,8 @@ def find_freeable(
     )
     if not (missing := [row for row in rows if row.id not in seen]):
         return []
-    since = to_seconds(min(row.created_at for row in missing) - _CLOCK_SKEW_MAX)
+    # By Stripe's own clock: an item that the list misses would be billed again.
+    since = to_seconds(missing[0].created_at - _ITEM_AGE_MARGIN)
     existing: set[object] = set()
     for item in session.each("/v1/invoiceitems", customer=stripe_customer, created={"gte": since}):
         existing |= {item["id"], measurement_named_in(item.get("metadata"))}

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 from onerater.db.bulk import as_json, text_array
 from onerater.engine import Engine
+from onerater.errors import InvalidInputError
 from onerater.findings.store import Finding
 from onerater.rating.money import from_stripe
 from onerater.stripe.finding_kinds import INVOICE_DIFFERS, INVOICE_MISSING, TAG_DIFFERS
@@ -66,8 +68,13 @@ class _Comparison:
 
     def invoices(self) -> Iterator[Finding]:
         for page in self.session.pages("/v1/invoices"):
-            invoices = {invoice.id: invoice for invoice in map(read_invoice, page)}
-            self.seen.update(map(hash, invoices))
+            self.seen.update(hash(payload["id"]) for payload in page)
+            invoices = {}
+            for payload in page:
+                try:
+                    invoices[payload["id"]] = read_invoice(payload)
+                except InvalidInputError as error:
+                    yield Finding(INVOICE_DIFFERS, payload["id"], str(error), _INSPECT)
             keys = ({"id": i.id, "subscription": i.subscription} for i in invoices.values())
             for ours in self.connection.execute(_OUR_INVOICES, [as_json(keys)]).fetchall():
                 if finding := self._compare_invoice(invoices[ours.id], ours):
@@ -76,18 +83,19 @@ class _Comparison:
     def _compare_invoice(self, theirs: StripeInvoice, ours: Any) -> Finding | None:
         name, total = theirs.payload.get("number") or theirs.id, theirs.amount("total")
         about = (ours.customer, ours.subscription, total, theirs.currency)
-        changed_at = max(filter(None, theirs.payload["status_transitions"].values()), default=0)
+        transitions = theirs.payload.get("status_transitions") or {}
+        changed_at = max(filter(None, transitions.values()), default=0)
         is_settled = theirs.status != "draft" and to_time(changed_at) <= self.settled_before
         if ours.number is None:
             if is_settled and ours.subscription and theirs.created >= ours.usage_from:
                 cause = f"Stripe has issued {name}, and we have no copy of it."
                 return Finding(INVOICE_MISSING, theirs.id, cause, _RECONCILE, *about)
             return None
-        amounts = {line.id: f"{line.amount:f}" for line in theirs.lines}
+        amounts = {id: Decimal(amount) for id, amount in (ours.lines or {}).items()}
         count = theirs.payload["lines"].get("total_count", ours.line_count)
         if theirs.status != "draft" and (
             (total, count) != (ours.total, ours.line_count)
-            or not amounts.items() <= (ours.lines or {}).items()
+            or any(line.amount != amounts.get(line.id) for line in theirs.lines)
         ):
             cause = f"Our copy of {name} does not have the lines and total that Stripe shows."
             return Finding(INVOICE_DIFFERS, theirs.id, cause, _INSPECT, *about)

@@ -33,7 +33,7 @@ def customer_for(session: Session, remote: StripeSubscription, details: Json | N
     name = remote.customer_tag or customer_known_as(session.connection, remote.customer)
     if name and (known := load_customers(session.connection, [name])):
         return known[name]
-    details = details or session.get("/v1/customers/{id}", remote.customer)
+    details = details or session.find("/v1/customers/{id}", remote.customer) or {}
     name = name or read_metadata(details, CUSTOMER_KEY) or remote.customer
     fields: dict[str, object] = {"id": name, "stripe_customer_id": remote.customer}
     offered = {"name": details.get("name"), "email": details.get("email")}

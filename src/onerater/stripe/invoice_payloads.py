@@ -1,5 +1,6 @@
 """Stripe's invoices and credit notes, from before or after API version Basil."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -72,7 +73,8 @@ class StripeInvoice:
     @property
     def paid(self) -> Decimal:
         # Older versions leave amount_paid at zero when the money came outside Stripe.
-        return self.amount("amount_due" if self.status == "paid" else "amount_paid")
+        in_full = self.amount("amount_due") if self.status == "paid" else None
+        return in_full or self.amount("amount_paid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,16 +124,21 @@ def read_invoice(payload: Json) -> StripeInvoice:
         created=to_time(payload["created"]),
         period=Period(to_time(payload["period_start"]), to_time(payload["period_end"])),
         revises=revises,
-        lines=[read_line(line) for line in payload["lines"]["data"]],
+        lines=read_lines(payload["lines"]["data"], payload["currency"]),
         has_more_lines=payload["lines"]["has_more"],
         payload=payload,
     )
 
 
+def read_lines(lines: Iterable[Json], currency: str) -> list[StripeLine]:
+    return [read_line({"object": "line_item", "currency": currency} | line) for line in lines]
+
+
 @reader
 def read_line(line: Json) -> StripeLine:
     parent = line.get("parent")
-    details = (parent.get(parent["type"]) or {}) if parent else line
+    kind = (parent or line).get("type")
+    details = (parent.get(kind) or {}) if parent else line
     taxes = line.get("taxes") or line.get("tax_amounts") or ()
     rates = [dig(tax, "tax_rate_details", "tax_rate") or tax.get("tax_rate") for tax in taxes]
     price = dig(line, "pricing", "price_details", "price") or line.get("price") or line.get("plan")
@@ -140,7 +147,8 @@ def read_line(line: Json) -> StripeLine:
         id=line["id"],
         item=id_of(details.get("invoice_item")),
         subscription=id_of(details.get("subscription")),
-        is_of_subscription_item=bool(details.get("subscription_item") or details.get("proration")),
+        is_of_subscription_item=kind in ("subscription", "subscription_item_details")
+        or bool(details.get("subscription_item") or details.get("proration")),
         price=id_of(price),
         description=line.get("description") or "",
         quantity=Decimal(1 if quantity is None else quantity),

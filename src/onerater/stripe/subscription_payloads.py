@@ -87,7 +87,7 @@ def read_subscription(payload: Json) -> StripeSubscription:
         ended_at = to_time(payload.get("ended_at") or payload["canceled_at"])
         # Stripe may get round to a scheduled end a little late.
         ended_at = min(ended_at, cancel_at or ended_at)
-    trial = None
+    started_at, trial = to_time(payload.get("start_date") or payload["created"]), None
     if payload.get("trial_end"):
         trial_start = payload.get("trial_start") or payload["created"]
         trial = Period(to_time(trial_start), to_time(payload["trial_end"]))
@@ -99,8 +99,8 @@ def read_subscription(payload: Json) -> StripeSubscription:
         status=payload["status"],
         currency=(payload.get("currency") or price_of(entries[0])["currency"]).upper(),
         created=to_time(payload["created"]),
-        started_at=to_time(payload.get("start_date") or payload["created"]),
-        anchor=to_time(payload["billing_cycle_anchor"]),
+        started_at=started_at,
+        anchor=optional_time(payload.get("billing_cycle_anchor")) or started_at,
         trial=trial,
         cancel_at=cancel_at,
         ended_at=ended_at,
