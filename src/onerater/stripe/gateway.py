@@ -24,6 +24,10 @@ class NotExecutedError(UnavailableError):
     """Stripe certainly did nothing, so the call may be made again."""
 
 
+class NotPermittedError(NotExecutedError):
+    """The key is restricted, and lacks the permission."""
+
+
 class UnknownOutcomeError(UnavailableError):
     """The call may have taken effect, or may yet."""
 
@@ -84,7 +88,7 @@ def _explain(error: stripe.StripeError, request: str) -> Exception:
             return NotExecutedError(f"Could not connect to Stripe for {request}.")
         return UnknownOutcomeError(f"Stripe did not answer {request}.")
     if status in (401, 403):
-        return NotExecutedError(
+        return (NotPermittedError if status == 403 else NotExecutedError)(
             f"Stripe does not let this key {request}: check ONERATER_STRIPE_API_KEY."
         )
     if status == 429:

@@ -1,5 +1,6 @@
 """Catching up with Stripe from its lists, as if no webhook had ever been lost."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
@@ -12,8 +13,8 @@ from onerater.stripe.attempts import Attempts
 from onerater.stripe.credits import apply_credit_note, apply_refund, mirror_balance
 from onerater.stripe.events import SUBSCRIPTION_EVENTS, read_event, sight_subscription
 from onerater.stripe.finding_kinds import UNUSABLE
-from onerater.stripe.findings import review
-from onerater.stripe.gateway import Json, is_configured
+from onerater.stripe.findings import report_unusable, review
+from onerater.stripe.gateway import Json, NotPermittedError, StripeRefusedError, is_configured
 from onerater.stripe.invoice_payloads import read_invoice
 from onerater.stripe.invoices import apply_invoice, is_news
 from onerater.stripe.links import note_connection, snapshot_of
@@ -39,6 +40,8 @@ _LATER_CHANGES = [
     *(f"invoice.{verb}" for verb in ("finalized", "paid", "voided", "marked_uncollectible")),
     *("credit_note.voided", "refund.updated", "refund.failed"),
 ]
+
+_log = logging.getLogger(__name__)
 
 
 class ReconcileResult(BaseModel):
@@ -107,15 +110,32 @@ class _Reconciliation:
         return changes
 
     def _recent(self, path: str, **parameters: object) -> Iterator[list[Json]]:
-        return self.session.pages(path, created={"gte": to_seconds(self.since)}, **parameters)
+        return self._if_offered(path, created={"gte": to_seconds(self.since)}, **parameters)
+
+    def _if_offered(self, path: str, **parameters: object) -> Iterator[list[Json]]:
+        """Usage can be billed without this list, so the run goes on if it is not to be had."""
+        try:
+            yield from self.session.pages(path, **parameters)
+            return
+        except NotPermittedError as error:
+            self.attempts.failures[path] = str(error)
+            report_unusable(self.connection, self.session.now(), path, str(error))
+        except StripeRefusedError as error:
+            if error.status != 404:
+                raise
+            _log.warning("Going on without %s: %s", path, error)
+        if path == "/v1/events":
+            self.have_events_expired = self.is_full = True
 
     def _read_history(self) -> None:
         session, book = self.session, load_price_book(self.connection)
         for payload in _oldest_first(self._recent("/v1/events", types=SUBSCRIPTION_EVENTS)):
             with self.attempts.on(payload["id"]):
                 sight_subscription(session, read_event(payload))
+        if not self.have_events_expired:
+            return
         for payload in _oldest_first(
-            self._recent("/v1/invoices") if self.have_events_expired else ()
+            session.pages("/v1/invoices", created={"gte": to_seconds(self.since)})
         ):
             with self.attempts.on(payload["id"]):
                 invoice = read_invoice(payload)
@@ -173,10 +193,11 @@ class _Reconciliation:
         ]
 
     def _catch_up_invoices(self, earliest: datetime) -> None:
-        created = None if self.is_full else {"gte": to_seconds(earliest)}
-        pages = self.session.pages("/v1/invoices", created=created)
-        for page in pages:
+        # With no filter by date, the newest page is looked at even if the two clocks disagree.
+        for page in self.session.pages("/v1/invoices"):
             self._apply_invoices(page, is_fresh=True)
+            if page and not self.is_full and page[-1]["created"] < to_seconds(earliest):
+                break
         for page in () if self.is_full else self._recent("/v1/events", types=_LATER_CHANGES):
             objects = [event["data"]["object"] for event in page]
             self._apply_invoices([o for o in objects if o["object"] == "invoice"], is_fresh=False)
@@ -197,7 +218,7 @@ class _Reconciliation:
 
     def _catch_up_credits(self) -> None:
         for path in ("/v1/credit_notes", "/v1/refunds"):
-            for page in self.session.pages(path) if self.is_full else self._recent(path):
+            for page in self._if_offered(path) if self.is_full else self._recent(path):
                 self._apply_credits(reversed(page))
         for customer in () if self.attempts.failures else self.customers.values():
             with self.attempts.on(customer["id"]):
