@@ -1,5 +1,6 @@
 """With webhooks lost, the same books."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ from onerater.engine import Engine
 from onerater.sandbox.simulator import Fault
 from onerater.stripe.comparison import compare_with_stripe
 from onerater.stripe.reconcile import reconcile
+from onerater.stripe.webhooks import receive_webhook
 from tests.books import at, plan
 from tests.stripe_books import either_way, open_stripe_books
 
@@ -127,6 +129,19 @@ def test_an_older_subscriptions_usage_is_ours_from_the_running_period(books):
     assert books.sql("SELECT usage_from FROM subscriptions") == [(at("2026-06-01"),)]
     assert books.usage_in_stripe() == ["3.00"]
     books.assert_sound()
+
+
+def test_a_cancellation_that_is_the_first_we_hear_gets_its_final_invoice(books):
+    books.is_deaf = True
+    stripe_id = books.subscribe_in_stripe(cancel_at_period_end=True)
+    books.use(700, "2026-04-01")
+    books.move_to("2026-05-01T00:02:00Z")
+    [event] = books.sim.events("customer.subscription.deleted")
+    body = json.dumps(event | {"created": event["created"] + 60}).encode()
+    assert receive_webhook(books.engine, body, books.sim.sign(body)).status == 200
+    books.work()
+    assert books.sql("SELECT stripe_sub_id FROM subscriptions") == [(stripe_id,)]
+    assert books.usage_in_stripe() == ["7.00"]
 
 
 def test_naming_a_price_later_bills_nothing_earlier(books):

@@ -13,8 +13,9 @@ from onerater.stripe.invoice_payloads import read_invoice
 from onerater.stripe.invoices import apply_invoice, load_stored, note_deleted, refresh_invoice
 from onerater.stripe.links import load_link, note_connection, snapshot_of
 from onerater.stripe.payloads import dig, reader, to_time
+from onerater.stripe.reaching_back import claim_ended_period, reach_back
 from onerater.stripe.session import Session
-from onerater.stripe.sightings import event_sighting, store_sightings
+from onerater.stripe.sightings import SECOND, event_sighting, store_sightings
 from onerater.stripe.subscription_payloads import read_subscription
 from onerater.stripe.subscriptions import is_of_interest, note_sightings, refresh_subscription
 
@@ -76,13 +77,13 @@ def _snapshot_in(event: Json) -> Json:
 
 def _on_subscription(session: Session, event: Event, payload: Json) -> None:
     connection, remote = session.connection, read_subscription(payload)
-    book = load_price_book(connection)
+    book, is_creation = load_price_book(connection), event.type == "customer.subscription.created"
+    shown_at = remote.created if is_creation else remote.ended_at or _time_of(session, event)
     with session.customer_lock(remote.customer):
         if load_link(connection, remote.id) is None:
             if not is_of_interest(connection, book, remote):
                 return
-            is_creation = event.type == "customer.subscription.created"
-            note_connection(connection, remote.created if is_creation else _time_of(session, event))
+            note_connection(connection, shown_at)
         previous = dig(event.payload, "data", "previous_attributes")
         sightings = [event_sighting(book, remote, _time_of(session, event), previous)]
         # If it shows what we have, any later change has an event of its own still to come.
@@ -96,6 +97,8 @@ def _on_subscription(session: Session, event: Event, payload: Json) -> None:
         else:
             store_sightings(connection, remote.id, sightings)
             refresh_subscription(session, remote.id)
+        period = remote.main_item(book).period
+        reach_back(session, remote.id, max(period.start, min(shown_at, period.end - SECOND)))
 
 
 def _on_invoice(session: Session, event: Event, payload: Json) -> None:
@@ -110,6 +113,7 @@ def _on_invoice(session: Session, event: Event, payload: Json) -> None:
         else:
             apply_invoice(session, invoice, is_fresh=False)
         if invoice.status == "draft" and invoice.purpose == "renewal":
+            claim_ended_period(session, invoice)
             offer_usage(session, invoice.id)
 
 

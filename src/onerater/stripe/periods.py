@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.rating.periods import Period, period_at
 from onerater.stripe.links import Link
-from onerater.stripe.sightings import Sighting
+from onerater.stripe.sightings import SECOND, Sighting
 from onerater.stripe.subscription_payloads import StripeSubscription
 from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
@@ -76,6 +76,15 @@ def close_ended_periods(
             break
         closed.append(close_period(subscription, end, whole, is_trial=is_trial))
     return closed
+
+
+def usage_start_at(
+    subscription: Subscription, book: PriceBook, spans: Sequence[Span], instant: datetime
+) -> datetime:
+    """On a longer plan with monthly usage, the period that is running is the month."""
+    month, _ = window_at(subscription, book, spans, min(instant, spans[-1].end - SECOND))
+    span = span_at(spans, instant)
+    return max(month.start, span.start) if span else month.start
 
 
 def window_at(

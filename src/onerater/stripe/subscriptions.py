@@ -52,7 +52,7 @@ def apply_subscription(
         return _begin_following(session, book, remote, as_of, link, customer)
     if link.is_holder and remote.main_item(book).period != link.remote.main_item(book).period:
         closed_through = load_subscription(connection, link.subscription).usage_closed_through
-        _find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
+        find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
     link.remote = remote
     with connection.transaction():
         is_rerouted = _store(session, book, link, _sight(connection, book, remote, as_of), as_of)
@@ -117,7 +117,7 @@ def _begin_following(
             holder = load_link(connection, namesake.stripe_sub_id)
             with session.customer_lock(holder.remote.customer if holder else remote.customer):
                 refresh_subscription(session, namesake.stripe_sub_id)
-        _find_missed_periods(session, book, remote, remote.created)
+        find_missed_periods(session, book, remote, remote.created)
     else:
         since = followed_since(connection, book, remote, as_of)
         was_on_a_plan = any(
@@ -128,7 +128,7 @@ def _begin_following(
         if remote.ended_at and remote.ended_at < since:
             return None
         if remote.created >= since:
-            _find_missed_periods(session, book, remote, remote.created)
+            find_missed_periods(session, book, remote, remote.created)
         customer = customer_for(session, remote, details)
     with connection.transaction():
         sightings = _sight(connection, book, remote, as_of)
@@ -148,7 +148,7 @@ def _namesake(connection: Connection, name: str) -> Subscription | None:
     return load_subscription(connection, name) if is_known else None
 
 
-def _find_missed_periods(
+def find_missed_periods(
     session: Session, book: PriceBook, remote: StripeSubscription, since: datetime
 ) -> None:
     """A closed period is final, so a gap in what we know is filled first, from the invoices."""

@@ -11,7 +11,7 @@ from onerater.inputs import Id, Input, parse_input
 from onerater.rating.periods import Period
 from onerater.stripe.customers import link_customer
 from onerater.stripe.links import Link, retire
-from onerater.stripe.periods import known_spans, span_at, window_at
+from onerater.stripe.periods import known_spans, span_at, usage_start_at
 from onerater.stripe.sightings import SECOND, Sighting
 from onerater.stripe.subscription_payloads import ENDED, StripeSubscription
 from onerater.stripe.terms import update_terms
@@ -73,13 +73,11 @@ def take_on(
         ],
     )
     update_terms(connection, book, link, sightings)
-    # On a longer plan with monthly usage, the period that is running is the month.
-    running = min(instant, spans[-1].end - SECOND)
-    month, _ = window_at(load_subscription(connection, name), book, spans, running)
+    usage_from = usage_start_at(load_subscription(connection, name), book, spans, instant)
     connection.execute(
         "UPDATE subscriptions SET usage_from = %(at)s, usage_closed_through = %(at)s"
         " WHERE id = %(id)s",
-        {"at": max(month.start, period_start), "id": name},
+        {"at": max(usage_from, period_start), "id": name},
     )
     _begin_ownership(connection, engine, link, customer.id)
     return link
