@@ -92,11 +92,15 @@ class Group(NamedTuple):
         return Period(self.period.start, min(self.period.end, datetime.now(UTC)))
 
 
+def apply_our_catalog(stage: Stage) -> None:
+    apply_catalog(stage.engine, read_catalog(CATALOG.encode()))
+
+
 def load_group(
     stage: Stage, count: int, *, is_due: bool = False, prefix: str = "customer", plan: str = "team"
 ) -> Group:
     """Subscriptions that we hold. With history, load the groups that are not due first."""
-    apply_catalog(stage.engine, read_catalog(CATALOG.encode()))
+    apply_our_catalog(stage)
     recently = stage.engine.now() - timedelta(days=10)
     boundary = datetime(recently.year, recently.month, min(recently.day, 28), tzinfo=UTC)
     start = boundary - MONTH if is_due else boundary

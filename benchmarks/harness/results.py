@@ -4,8 +4,11 @@ import json
 import math
 import os
 import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import psutil
@@ -15,6 +18,7 @@ from rich.table import Table
 
 _SETTINGS = ("server_version", "fsync", "synchronous_commit", "shared_buffers")
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
+_STARTED_AT = time.monotonic()
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,17 @@ class Figure:
         if self.at_least is not None:
             return f">= {self.at_least:,g}"
         return "" if self.at_most is None else f"<= {self.at_most:,g}"
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        value = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
+        return f"  {self.name}", value, self.unit, self.target, _VERDICTS[self.is_met]
+
+
+def timed(work: Callable[[], object]) -> float:
+    started_at = time.perf_counter()
+    work()
+    return time.perf_counter() - started_at
 
 
 def check(found: object, expected: object, what: str) -> None:
@@ -63,27 +78,37 @@ def describe_machine(url: str) -> dict[str, object]:
     }
 
 
-def print_table(conditions: Mapping[str, object], figures: Mapping[str, list[Figure]]) -> None:
-    table = Table("Figure", "Value", "Unit", "Target", "", box=None)
-    table.columns[1].justify = "right"
-    for name, found in figures.items():
-        table.add_row(name, style="bold")
-        for figure in found:
-            value = f"{figure.value:,.0f}" if figure.value >= 100 else f"{figure.value:.3g}"
-            verdict = _VERDICTS[figure.is_met]
-            table.add_row(f"  {figure.name}", value, figure.unit, figure.target, verdict)
-    console = Console(width=120, highlight=False)
-    console.print(", ".join(f"{name} {value}" for name, value in conditions.items()))
-    console.print(table)
+def say(progress: str) -> None:
+    seconds = time.monotonic() - _STARTED_AT
+    print(f"{seconds:5.0f} s  {progress}", file=sys.stderr, flush=True)
 
 
-def write_json(
-    path: Path, conditions: Mapping[str, object], figures: Mapping[str, list[Figure]]
-) -> None:
-    rows = [
-        {"benchmark": name, **asdict(figure), "met": figure.is_met}
-        for name, found in figures.items()
-        for figure in found
-    ]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({**conditions, "figures": rows}, indent=1) + "\n")
+@dataclass
+class Results:
+    """Written as they come, so that a run that is cut short keeps what it has."""
+
+    path: Path
+    conditions: Mapping[str, object]
+    figures: list[tuple[str, Figure]] = field(default_factory=list)
+
+    @property
+    def are_all_met(self) -> bool:
+        return all(figure.is_met is not False for _, figure in self.figures)
+
+    def add(self, benchmark: str, figure: Figure) -> None:
+        self.figures.append((benchmark, figure))
+        say(" ".join(figure.cells))
+        rows = [{"benchmark": name, **asdict(f), "met": f.is_met} for name, f in self.figures]
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(json.dumps({**self.conditions, "figures": rows}, indent=1) + "\n")
+
+    def print_table(self) -> None:
+        table = Table("Figure", "Value", "Unit", "Target", "", box=None)
+        table.columns[1].justify = "right"
+        for name, found in groupby(self.figures, key=lambda pair: pair[0]):
+            table.add_row(name, style="bold")
+            for _, figure in found:
+                table.add_row(*figure.cells)
+        console = Console(width=120, highlight=False)
+        console.print(", ".join(f"{name} {value}" for name, value in self.conditions.items()))
+        console.print(table)

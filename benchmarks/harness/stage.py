@@ -46,7 +46,7 @@ class Server:
                 connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
     server: Server
     engine: Engine
@@ -89,9 +89,9 @@ class Stage:
         yield api
         command.stop()
 
-    def memory_figures(self) -> list[Figure]:
+    def memory_figures(self, first_command: int) -> list[Figure]:
         peaks: dict[str, int] = {}
-        for command in self.commands:
+        for command in self.commands[first_command:]:
             peaks[command.name] = max(peaks.get(command.name, 0), command.peak_bytes)
         return [
             Figure(f"peak memory of {name}", peak / 1e6, "MB", at_most=_MEGABYTES_MAX)

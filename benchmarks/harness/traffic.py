@@ -11,6 +11,7 @@ from tempfile import TemporaryFile
 import uvloop
 
 from benchmarks.harness.processes import SECONDS_MAX, Command
+from benchmarks.harness.results import timed
 
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
@@ -46,39 +47,50 @@ class Api:
     command: Command
 
     def request(self, method: str, path: str, body: bytes = b"", *headers: str) -> bytes:
-        lines = [
-            f"{method} {path} HTTP/1.1",
-            "Host: 127.0.0.1",
-            f"Authorization: Bearer {self.key}",
-            "Content-Type: application/json",
-            f"Content-Length: {len(body)}",
-            *headers,
-        ]
-        return "\r\n".join([*lines, "", ""]).encode() + body
+        return http_request(method, path, body, f"Authorization: Bearer {self.key}", *headers)
 
     def send(self, requests: Iterable[bytes], clients: int, into: Replies | None = None) -> Replies:
-        """Each client waits for its reply before sending again. Any reply but 200 ends the run."""
-        replies, waiting = into or Replies(), iter(requests)
-
-        async def run_clients() -> None:
-            async with asyncio.timeout(SECONDS_MAX):
-                await asyncio.gather(*(self._client(waiting, replies) for _ in range(clients)))
-
-        started_at, cpu_before = time.perf_counter(), self.command.cpu_seconds
-        uvloop.run(run_clients())
-        replies.seconds += time.perf_counter() - started_at
+        replies, cpu_before = into or Replies(), self.command.cpu_seconds
+        exchange([self.port] * clients, requests, replies)
         replies.server_cpu_seconds += self.command.cpu_seconds - cpu_before
         return replies
 
-    async def _client(self, requests: Iterator[bytes], replies: Replies) -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
-        for request in requests:
-            sent_at = time.perf_counter()
-            writer.write(request)
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(_LENGTH.findall(head)[0]))
-            if not head.startswith(b"HTTP/1.1 200"):
-                raise RuntimeError(f"{head.splitlines()[0].decode()}: {body[:500].decode()}")
-            replies.waits.append(time.perf_counter() - sent_at)
-            replies.bodies.append(body)
-        writer.close()
+
+def http_request(method: str, path: str, body: bytes, *headers: str) -> bytes:
+    lines = [
+        f"{method} {path} HTTP/1.1",
+        "Host: 127.0.0.1",
+        "Content-Type: application/json",
+        f"Content-Length: {len(body)}",
+        *headers,
+    ]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def exchange(ports: Iterable[int], requests: Iterable[bytes], replies: Replies) -> None:
+    """A client for each port, waiting for its reply before sending again. All must be 200."""
+    waiting = iter(requests)
+
+    async def run_clients() -> None:
+        async with asyncio.timeout(SECONDS_MAX):
+            await asyncio.gather(*(_client(port, waiting, replies) for port in ports))
+
+    replies.seconds += timed(lambda: uvloop.run(run_clients()))
+
+
+async def _client(port: int, requests: Iterator[bytes], replies: Replies) -> None:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    for request in requests:
+        if writer.is_closing():
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        sent_at = time.perf_counter()
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        body = await reader.readexactly(int(_LENGTH.findall(head)[0]))
+        if not head.startswith(b"HTTP/1.1 200"):
+            raise RuntimeError(f"{head.splitlines()[0].decode()}: {body[:500].decode()}")
+        replies.waits.append(time.perf_counter() - sent_at)
+        replies.bodies.append(body)
+        if b"Connection: close" in head:
+            writer.close()
+    writer.close()

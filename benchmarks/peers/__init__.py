@@ -1,10 +1,14 @@
 """Other billing systems, each a script run in a virtual environment of its own under build/.
 
-A script takes the URL of an empty database, checks its own results, and prints its rate last.
+A script takes the URL of an empty database. It either checks its own results and prints its rate
+last, or serves on a socket that it is given.
 """
 
+import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.harness.processes import SECONDS_MAX
@@ -25,6 +29,9 @@ _INSTALLS = {
         "trytond==8.2.5 trytond_sale_subscription==8.2.0 trytond_account==8.2.3"
         " trytond_account_invoice==8.2.0 proteus==8.2.0 psycopg[binary,pool]==3.3.11"
     ],
+    "djstripe_webhooks": [
+        "dj-stripe==2.11.0 django==5.2.20 stripe==15.6.2 gunicorn==27.0.1 psycopg[binary]==3.3.11"
+    ],
 }
 
 
@@ -32,6 +39,22 @@ def time_peer(stage: Stage, name: str) -> float:
     python, script = _install(name), Path(__file__).with_name(f"{name}.py")
     with stage.server.database(name) as url:
         return float(_run(python, script, url).split()[-1])
+
+
+@contextmanager
+def serving_peer(stage: Stage, name: str, *arguments: str) -> Iterator[tuple[int, int, str]]:
+    """Its port, its process id and its database's URL."""
+    python, script = _install(name), Path(__file__).with_name(f"{name}.py")
+    with stage.server.database(name) as url, socket.create_server(("127.0.0.1", 0)) as listener:
+        descriptor, port = listener.fileno(), listener.getsockname()[1]
+        command = [python, script, url, str(descriptor), *arguments]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[descriptor]) as process:
+            # So that requests fail, and do not wait, if it has died.
+            listener.close()
+            try:
+                yield port, process.pid, url
+            finally:
+                process.terminate()
 
 
 def _install(name: str) -> Path:

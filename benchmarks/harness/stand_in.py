@@ -1,0 +1,141 @@
+"""A Stripe that only answers reads, at almost no cost, so that the receiver is what is timed."""
+
+import hmac
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+
+from benchmarks.harness.books import MONTH
+from benchmarks.harness.traffic import http_request
+from onerater.stripe.gateway import API_VERSION
+
+API_KEY, SECRET = f"sk_test_{'0' * 24}", "whsec_benchmark"
+
+Json = dict[str, Any]
+
+# Far enough back that every renewal has happened.
+_START = datetime(datetime.now(UTC).year - 2, 1, 1, tzinfo=UTC)
+_COMMON = {"livemode": False, "created": int(_START.timestamp()), "metadata": {}}
+_ACCOUNT = {"object": "account", "type": "standard", "country": "DE", "settings": {}}
+_PRODUCT = {"object": "product", "name": "Seat", "active": True, "type": "service"}
+_PRICE = _COMMON | {
+    "id": "price_team",
+    "object": "price",
+    "active": True,
+    "currency": "eur",
+    "product": "prod_team",
+    "type": "recurring",
+    "billing_scheme": "per_unit",
+    "unit_amount": 800,
+    "nickname": None,
+    "lookup_key": None,
+    "recurring": {"interval": "month", "interval_count": 1, "usage_type": "licensed"},
+}
+_CUSTOMER = {
+    "object": "customer",
+    "name": "Example GmbH",
+    "email": "accounts@example.com",
+    "balance": 0,
+    "currency": "eur",
+    "default_source": None,
+    "invoice_settings": {},
+}
+
+
+@dataclass
+class StandIn:
+    """Every subscription is in the same month, with the same seats."""
+
+    url: str = ""
+    month: int = 0
+    seats: int = 5
+
+    def period_start(self, months_later: int = 0) -> int:
+        return int((_START + MONTH * (self.month + months_later)).timestamp())
+
+    def webhook(self, path: str, verb: str, number: int) -> bytes:
+        event = _COMMON | {
+            "id": f"evt_{uuid4().hex}",
+            "object": "event",
+            "type": f"customer.subscription.{verb}",
+            "created": self.period_start() + self.seats,
+            "request": None,
+            "api_version": API_VERSION,
+            "data": {"object": self._subscription(str(number))},
+        }
+        body, now = msgspec.json.encode(event), int(time.time())
+        digest = hmac.digest(SECRET.encode(), b"%d.%b" % (now, body), "sha256").hex()
+        return http_request("POST", path, body, f"Stripe-Signature: t={now},v1={digest}")
+
+    def answer(self, path: str) -> Json:
+        name = path.partition("?")[0].rpartition("/")[2]
+        kind, _, number = name.partition("_")
+        if kind == "sub":
+            return self._subscription(number)
+        if kind in ("account", "acct"):
+            return {**_COMMON, **_ACCOUNT, "id": "acct_benchmark"}
+        fields = {"cus": _CUSTOMER, "prod": _PRODUCT, "price": _PRICE}.get(kind)
+        return {**_COMMON, **fields, "id": name} if fields else _listing(path, [])
+
+    def _subscription(self, number: str) -> Json:
+        item = _COMMON | {
+            "id": f"si_{number}",
+            "object": "subscription_item",
+            "subscription": f"sub_{number}",
+            "price": _PRICE,
+            "quantity": self.seats,
+            "tax_rates": [],
+            "discounts": [],
+            "current_period_start": self.period_start(),
+            "current_period_end": self.period_start(1),
+        }
+        return _COMMON | {
+            "id": f"sub_{number}",
+            "object": "subscription",
+            "customer": f"cus_{number}",
+            "status": "active",
+            "currency": "eur",
+            "collection_method": "charge_automatically",
+            "cancel_at_period_end": False,
+            "billing_cycle_anchor": _COMMON["created"],
+            "start_date": _COMMON["created"],
+            "default_tax_rates": [],
+            "discounts": [],
+            "items": _listing("/v1/subscription_items", [item]),
+        }
+
+
+@contextmanager
+def standing_in() -> Iterator[StandIn]:
+    stand_in = StandIn()
+
+    class Handler(StreamRequestHandler):
+        def handle(self) -> None:
+            self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for line in self.rfile:
+                if line.startswith(b"GET "):
+                    body = msgspec.json.encode(stand_in.answer(line.split()[1].decode()))
+                    head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body)
+                    self.wfile.write(head + body)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        stand_in.url = f"http://127.0.0.1:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield stand_in
+        finally:
+            server.shutdown()
+
+
+def _listing(url: str, data: list[Json]) -> Json:
+    return {"object": "list", "url": url, "has_more": False, "data": data}
