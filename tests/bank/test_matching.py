@@ -70,6 +70,14 @@ def test_one_transfer_for_the_sum_pays_three_invoices_and_a_smaller_one_waits(bo
     assert {state(books, number) for number in (ONE, TWO, THREE)} == {PAID}
 
 
+@pytest.mark.parametrize("rest", [", 2 and 3", " 000002 000003", "+000002 + 000003"])
+def test_a_list_that_spells_out_only_its_first_invoice_does_not_become_credit(books, rest):
+    invoice(books, "20"), invoice(books, "3")
+    receive(books, transfer("123", ONE + rest))
+    assert (entries(books)[0].state, credit(books)) == ("unmatched", "0.00")
+    assert match_entry(books.engine, 1, best(books, 1).match).invoices == [ONE, TWO, THREE]
+
+
 def test_a_shortfall_stays_due(books):
     receive(books, transfer("85", ONE))
     assert state(books) == ("open", "15.00")

@@ -35,6 +35,8 @@ _CONTINUES_BEFORE = re.compile(r"([0-9]|[A-Z0-9][-./_])$")
 _STUCK_AFTER = re.compile(f"[A-Z]{{1,{_WORD_LENGTH_MIN - 1}}}(?![A-Z])")
 _STUCK_BEFORE = re.compile(f"(?<![A-Z])[A-Z]{{1,{_WORD_LENGTH_MIN - 1}}}$")
 _CONTEXT_LENGTH = 24
+# What follows the first number in "INV-000041, 42 and 43".
+_LISTED_AFTER = re.compile(r"(\s*([,;+&/]|AND|UND|ET|EN)\s*[0-9]+|\s+[0-9]{4,})*")
 
 
 class Strength(IntEnum):
@@ -78,7 +80,8 @@ class PayerText:
         whole = [mention for mention in found if mention.strength > Strength.FAINT]
         weighed = [self._among_others(mention, whole) for mention in whole]
         weighed.sort(key=lambda mention: mention.start)
-        return weighed + [mention for mention in found if mention.strength == Strength.FAINT]
+        faint = [mention for mention in found if mention.strength == Strength.FAINT]
+        return weighed + [self._perhaps_listed(mention, whole) for mention in faint]
 
     def has_digits_near(self, number: str) -> bool:
         """One digit is wrong, or two neighbours are swapped."""
@@ -103,7 +106,7 @@ class PayerText:
                 if best is None or strength > best.strength:
                     best = Mention(invoice, strength, start, start + len(key))
                 start = self._bare.find(key, start + 1)
-        if best is None and "".join(_DIGITS.findall(invoice.number)).lstrip("0") in self.runs:
+        if best is None and _significant_digits(invoice.number) in self.runs:
             return Mention(invoice, Strength.FAINT)
         return best
 
@@ -147,6 +150,17 @@ class PayerText:
                 mention = replace(mention, strength=Strength.DOUBTFUL)
         return mention
 
+    def _perhaps_listed(self, faint: Mention, whole: list[Mention]) -> Mention:
+        """A payer who lists several invoices often spells out only the first."""
+        invoice = faint.invoice
+        for first in whole if invoice.unpaid else ():
+            listed = _LISTED_AFTER.match(self._text, self._positions[first.end - 1] + 1)
+            if listed and first.invoice.customer == invoice.customer:
+                numbers = map(_significant_digits, _DIGITS.findall(listed[0]))
+                if _significant_digits(invoice.number) in numbers:
+                    return replace(faint, strength=Strength.DOUBTFUL)
+        return faint
+
     def _outweighs(self, long: Mention, short: Mention) -> bool:
         if long.start <= short.start and short.end <= long.end:
             is_longer = long.end - long.start > short.end - short.start
@@ -163,6 +177,10 @@ class PayerText:
         text = self._text
         before = text[max(first - _CONTEXT_LENGTH, 0) : first]
         return before, text[first:last], text[last : last + _CONTEXT_LENGTH]
+
+
+def _significant_digits(number: str) -> str:
+    return "".join(_DIGITS.findall(number)).lstrip("0")
 
 
 def _joined_digits(text: str) -> Iterator[str]:
