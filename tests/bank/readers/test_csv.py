@@ -79,6 +79,8 @@ def test_another_encoding_must_be_named():
         read_statements(data)
     with pytest.raises(InvalidInputError, match="mapping's encoding"):
         read_statements(data, mapping())
+    with pytest.raises(InvalidInputError, match="encoding=cp1252"):
+        preview_csv(data)
     assert entries(data, mapping(encoding="cp1252"))[0].text == "Müller"
 
 
@@ -139,3 +141,20 @@ def test_a_footer_does_not_change_the_last_entry(footer):
 @pytest.mark.parametrize("rows", ["2026-01-31,DEBIT,-5\n2026-01-31,CHECK,-6", "2026-01-31,-,5"])
 def test_a_direction_column_is_not_suggested_for_signed_amounts_or_from_dashes(rows):
     assert "direction_column" not in preview_csv(f"Date,Kind,Amount\n{rows}".encode()).suggested
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Amount Debit,Amount Credit", "5.00,"),
+        ("Amount out,Amount in", "5.00,"),
+        ("Betrag Soll,Betrag Haben", "5.00,"),
+        ("Amount debit/credit", "-5.00"),
+        ("Amount in EUR", "-5.00"),
+        ("Type,Amount", "Withdrawal,5.00"),
+    ],
+)
+def test_the_suggested_mapping_never_reads_money_out_as_money_in(header, cells):
+    data = f"Date,Text,{header}\n2026-01-31,Refund,{cells}".encode()
+    suggested = CsvMapping(**preview_csv(data).suggested | {"account": "main", "currency": "EUR"})
+    assert [entry.amount for entry in entries(data, suggested)] == [-5]

@@ -34,6 +34,7 @@ def test_statement_lines(line, amount, day, is_reversal):
         f":86:020\n:86:020~00PRZELEW~20INV-000001\n~32Acme~38{IBAN}",
         f":86:/EREF/E1//CNTP/{IBAN}/ABNANL2A/Acme///REMI/USTD//INV-0\n00001/",
         f":86:/TRTP/SEPA OVERBOEKING/IBAN/{IBAN}/NAME/Acme/REMI/INV-000001/EREF/NOTPROVIDED",
+        f":86:/IBAN/{IBAN}/NAME/Acme/ADDR/1 High Street/RFB/INV-000001",
         f"{IBAN}\n:86:/ORDP//NAME/Acme/REMI/INV-000001",
         f":86:{'Thanks ' * 8}for INV-0\n00001\nREK: {IBAN}/NAAM: Acme",
     ],

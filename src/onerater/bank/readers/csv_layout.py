@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from onerater.errors import InvalidInputError
 from onerater.tables.dates import looks_like_date
 from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import Record, RecordFile, Shape, column_key
+from onerater.tables.records import EncodingError, Record, RecordFile, Shape, column_key
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,18 @@ def find_layout(data: bytes, encoding: str, names: Sequence[str] = ()) -> Layout
             " with a date and an amount."
         )
     return Layout(file, separator, [], 0, max(widths, key=widths.count), [])
+
+
+@contextmanager
+def explaining_encoding(encoding: str) -> Iterator[None]:
+    """A bank's file is better read as it is than saved again by a spreadsheet."""
+    try:
+        yield
+    except EncodingError as error:
+        raise EncodingError(
+            f"The file is not {encoding} text. Set the mapping's encoding; many banks use cp1252"
+            " (on the command line: --set encoding=cp1252)."
+        ) from error
 
 
 def _plain_header(records: list[Record]) -> Record | None:

@@ -23,8 +23,14 @@ Encoding = Literal["utf-8", "cp1252", "latin-1", "cp1250", "cp1251", "iso-8859-2
 
 CURRENCIES = frozenset(currency.code for currency in Currency if currency.exponent is not None)
 
-CREDIT_VALUES = ("C", "CR", "CRDT", "Credit", "In", "H", "Haben", "Bij", "+")
-DEBIT_VALUES = ("D", "DR", "DB", "DBIT", "Debit", "Out", "S", "Soll", "Af", "Debet", "-")
+CREDIT_VALUES = (
+    *("C", "CR", "CRDT", "Credit", "In", "Incoming", "Deposit", "Money in", "+"),
+    *("H", "Haben", "Eingang", "Gutschrift", "Bij", "Crédit"),
+)
+DEBIT_VALUES = (
+    *("D", "DR", "DB", "DBIT", "Debit", "Out", "Outgoing", "Withdrawal", "Money out", "-"),
+    *("S", "Soll", "Ausgang", "Belastung", "Af", "Debet", "Débit"),
+)
 BOOKED_VALUES = (
     *("Booked", "BOOK", "Posted", "Completed", "Cleared", "Settled", "Executed", "Sent"),
     *("Gebucht", "Umsatz gebucht", "Udført"),

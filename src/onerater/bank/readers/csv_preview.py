@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from onerater.bank.readers.csv_layout import find_layout
+from onerater.bank.readers.csv_layout import explaining_encoding, find_layout
 from onerater.bank.readers.csv_mapping import (
     BOOKED_VALUES,
     CREDIT_VALUES,
@@ -28,9 +28,13 @@ _ROWS_STUDIED = 1000
 
 # Patterns for a header's `column_key`, the likeliest first.
 _DATE = ("book|buchung|boek|post|compta|bogf|completed", "^(transaction)?dat(e|um|o)$", "")
-_AMOUNT = ("^(amount|betrag|bedrag|montant|importe|importo|bel[oø]b|belopp|kwota|umsatz)",)
-_DEBIT = ("^(d[eé]b[ie]t|withdraw|paidout|moneyout|soll|belastung|af$)",)
-_CREDIT = ("^(cr[eé]dit|deposit|paidin|moneyin|haben|gutschrift|bij$)",)
+_MONEY = "(amount|betrag|bedrag|montant|importe|importo|bel[oø]b|belopp|kwota|umsatz)"
+_OUT = "(d[eé]b[ie]t|withdraw|paidout|moneyout|soll|belastung|af$|out$)"
+_IN = "(cr[eé]dit|deposit|paidin|moneyin|haben|gutschrift|bij$|in$)"
+# "Amount debit" is one side only; "Amount debit/credit" is both.
+_AMOUNT = (f"^{_MONEY}(?!{_OUT}(?!{_IN})|{_IN}(?!{_OUT}))",)
+_DEBIT = (f"^{_MONEY}?{_OUT}",)
+_CREDIT = (f"^{_MONEY}?{_IN}",)
 _BALANCE = ("balance|saldo|solde|kontostand",)
 _CURRENCY = ("^(currency|ccy|w[aä]e?hrung|munt|monn|devise|valuta|divisa|moneda|waluta|$)",)
 _COUNTERPARTY = (
@@ -59,8 +63,9 @@ class CsvPreview:
 
 def preview_csv(data: bytes, encoding: Encoding = "utf-8") -> CsvPreview:
     check_size(data)
-    layout = find_layout(data, encoding)
-    rows = list(islice(layout.rows(), _ROWS_STUDIED))
+    with explaining_encoding(encoding):
+        layout = find_layout(data, encoding)
+        rows = list(islice(layout.rows(), _ROWS_STUDIED))
     names = layout.header or [""] * layout.width
     keys = list(map(column_key, names))
     columns = tuple(

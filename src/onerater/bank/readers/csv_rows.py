@@ -7,14 +7,14 @@ from decimal import Decimal
 from itertools import pairwise
 
 from onerater.bank.readers.csv_amounts import Amounts
-from onerater.bank.readers.csv_layout import Layout, find_layout
+from onerater.bank.readers.csv_layout import Layout, explaining_encoding, find_layout
 from onerater.bank.readers.csv_mapping import CURRENCIES, CsvMapping
 from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
 from onerater.errors import InvalidInputError
 from onerater.tables import DateReader
 from onerater.tables.dates import looks_like_date
 from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import EncodingError, Record
+from onerater.tables.records import Record
 
 _BALANCE_LABEL = re.compile(
     r"(opening|closing|beginning|ending|starting) balance( as of [\d/.-]+)?"
@@ -37,13 +37,8 @@ _Balanced = tuple[Entry, Decimal | None]
 def read_csv(data: bytes, mapping: CsvMapping) -> list[Statement]:
     """One statement for each currency in the file."""
     names = [column for column in mapping.columns() if isinstance(column, str)]
-    try:
+    with explaining_encoding(mapping.encoding):
         reader = _Reader(find_layout(data, mapping.encoding, names), mapping)
-    except EncodingError as error:
-        raise EncodingError(
-            f"The file is not {mapping.encoding} text. Set the mapping's encoding;"
-            " many banks use cp1252."
-        ) from error
     by_currency: dict[str | None, list[_Balanced]] = defaultdict(list)
     for entry, balance in reader.entries():
         by_currency[entry.currency].append((entry, balance))

@@ -13,7 +13,7 @@ _RETURN_TRANSACTION_CODES = {"108", "109", "159", "181"}
 # Dutch and international banks: /NAME/Name/REMI/Invoice 7
 _CODE_WORDS = re.compile(
     r"/(TRTP|IBAN|BIC|NAME|REMI|EREF|MARF|CSID|ORDP|BENM|ULTC|ULTD|PURP|RTRN|ADDR|CNTP|ISDT"
-    r"|PREF|KREF|SVCL|OCMT|CHGS|EXCH|TRCD|CDTRREFTP|CDTRREF)(?=/)"
+    r"|PREF|KREF|SVCL|OCMT|CHGS|EXCH|TRCD|CDTRREFTP|CDTRREF|RFB|ROC)(?=/)"
 )
 _ACCOUNT_AND_NAME = re.compile(r"REK: (\S{1,34})/NAAM: (.*)")
 _IBAN = re.compile(r"[A-Z]{2}\d\d[A-Z0-9]{11,30}")
@@ -82,7 +82,7 @@ def _from_code_words(whole: str) -> Description:
     if remittance.startswith("STRD/"):
         reference = remittance.rpartition("/")[2]
     return Description(
-        remittance=remittance,
+        remittance=joined(remittance, value("RFB"), value("ROC")),
         notes=joined(value("TRTP"), value("KREF"), value("PREF"), value("ULTD")),
         counterparty=name or value("NAME") or value("ORDP") or value("BENM"),
         iban=_iban(account) or _iban(value("IBAN")),
