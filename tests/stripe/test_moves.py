@@ -1,12 +1,17 @@
 """Changing rater: every instant is charged by one of them."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from onerater.audit.run import audit
 from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.rater import move_from_stripe, move_to_stripe, start_card_collection
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
 from onerater.sandbox.simulator import Fault
+from onerater.stripe.gateway import StripeRefusedError
+from onerater.stripe.session import Session
 from onerater.subscriptions.customers import update_customer
 from tests.books import at, plan
 from tests.stripe_books import either_way
@@ -222,15 +227,108 @@ def test_a_second_live_one_with_the_same_tag_gets_no_usage_until_the_first_ends(
     assert (books.usage_in_stripe(), books.findings()) == (["3.00", "5.00"], {})
 
 
-def test_subscribing_again_under_the_same_tag_bills_nothing_for_the_time_between(books):
+@pytest.mark.parametrize("is_deaf", [False, True])
+def test_subscribing_again_under_the_same_tag_parks_the_usage_in_between(books, is_deaf):
     first = books.subscribe_in_stripe()
     books.move_to("2026-04-10")
     books.use(400, "2026-04-05")
+    books.is_deaf = is_deaf
     books.cancel_in_stripe(first)
     books.work("2026-04-20")
-    books.use(900, "2026-04-15")
+    books.use(900, "2026-04-10")
+    books.is_deaf = False
     books.subscribe_in_stripe()
+    books.use(800, "2026-04-19T23:59:59Z")
     books.use(600, "2026-04-20")
     books.work("2026-05-21")
     assert books.usage_in_stripe() == ["3.00", "5.00"]
     books.assert_sound()
+    report = audit(books.engine)
+    assert (report.events.parked, report.events.free_in_trial) == (2, 0)
+    assert "parked_usage" in report.waiting_for_a_person
+
+
+def test_a_reading_between_two_subscriptions_is_the_level_that_the_second_starts_at(books):
+    books.catalog(plan(mailboxes="1.00"))
+    books.move_to("2026-05-01")
+    first = books.subscribe_in_stripe()
+    books.use(9, "2026-05-01", "mailboxes")
+    books.move_to("2026-05-10")
+    books.cancel_in_stripe(first)
+    books.work("2026-05-20")
+    books.use(2, "2026-05-15", "mailboxes")
+    books.subscribe_in_stripe()
+    books.work("2026-06-21")
+    assert books.usage_in_stripe() == ["9.00", "2.00"]
+    books.assert_sound()
+
+
+def test_a_charge_of_ours_is_named_if_stripe_takes_the_subscription_first(books, by_transfer):
+    add_charge(books.engine, NAME, SubscriptionCharge(description="Setup", unit_price="5.00"))
+    first_charge = {"billing_cycle_anchor": int(at("2026-05-01").timestamp())}
+    books.subscribe_in_stripe(
+        stripe_customer=by_transfer, proration_behavior="none", **first_charge
+    )
+    run_to(books, "2026-05-02")
+    assert list(books.findings()) == ["stripe_charges_stranded"]
+    assert billed(books) == [("onerater", "100.00"), ("stripe", "13.00")]
+
+
+def test_a_refused_cancellation_is_named_until_it_is_asked_for_again(books, monkeypatch):
+    stripe_id = books.subscribe_in_stripe()
+    with monkeypatch.context() as patch:
+        refusal = StripeRefusedError("It is managed by a schedule.", 400)
+        patch.setattr(Session, "post", Mock(side_effect=refusal))
+        assert move_from_stripe(books.engine, NAME).state == "pending"
+    assert "managed by a schedule" in books.findings()["stripe_cancellation_refused"].cause
+    assert not books.sim.subscription(stripe_id)["cancel_at_period_end"]
+    assert (move_from_stripe(books.engine, NAME).problem, books.findings()) == (None, {})
+    run_to(books, "2026-05-02")
+    assert billed(books) == [("stripe", "10.00"), ("onerater", "10.00")]
+    books.assert_sound()
+
+
+def test_a_card_that_cannot_be_used_yet_is_named_and_used_once_it_can(books, by_transfer):
+    link = start_card_collection(books.engine, NAME)
+    books.sim.request("POST", "/v1/prices/price_team", active=False)
+    books.sim.complete_checkout(link.checkout_url.rpartition("/")[2])
+    run_to(books, "2026-05-02")
+    assert "no active price" in books.findings()["stripe_card_unused"].cause
+    books.sim.request("POST", "/v1/prices/price_team", active=True)
+    run_to(books, "2026-05-03")
+    run_to(books, "2026-06-02")
+    assert billed(books) == [("onerater", "100.00"), ("onerater", "103.00"), ("stripe", "100.00")]
+    books.assert_sound()
+
+
+@pytest.mark.parametrize("is_heard_late", [False, True])
+def test_an_overlap_fails_the_audit_once(books, by_transfer, is_heard_late):
+    books.is_deaf = is_heard_late
+    books.subscribe_in_stripe(seats=10, stripe_customer=by_transfer)
+    books.sweep("2026-05-02")
+    books.reconcile()
+    violations = [(v.kind, v.amount) for v in audit(books.engine).violations]
+    overlaps = ["35.48", "63.33"] if is_heard_late else ["63.33"]
+    assert sorted(violations) == [("stripe_seats_overlap", amount) for amount in overlaps]
+
+
+def test_a_line_added_by_hand_does_not_put_off_our_billing(books):
+    stripe_id = books.subscribe_in_stripe(seats=10)
+    move_from_stripe(books.engine, NAME)
+    item = {"customer": books.sim.subscription(stripe_id)["customer"], "subscription": stripe_id}
+    support = {"start": books.sim.now(), "end": books.sim.now().replace(month=12)}
+    books.in_stripe("POST", "/v1/invoiceitems", amount=500, currency="eur", period=support, **item)
+    run_to(books, "2026-05-03")
+    assert books.amounts("subscription", issuer="onerater") == ["100.00"]
+    books.assert_sound()
+
+
+def test_any_draft_that_holds_up_a_move_from_stripe_is_a_finding(books):
+    stripe_id = books.subscribe_in_stripe(seats=10)
+    books.change_in_stripe(stripe_id, pause_collection={"behavior": "keep_as_draft"})
+    books.move_to("2026-04-10")
+    books.change_in_stripe(stripe_id, seats=20, proration_behavior="always_invoice")
+    move_from_stripe(books.engine, NAME)
+    run_to(books, "2026-05-03")
+    [draft] = books.sim.invoices(status="draft")
+    assert books.findings()["stripe_draft_overdue"].subject == draft["id"]

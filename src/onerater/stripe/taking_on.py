@@ -17,6 +17,7 @@ from onerater.stripe.subscription_payloads import ENDED, StripeSubscription
 from onerater.stripe.terms import update_terms
 from onerater.subscriptions.customers import Customer, insert_customers
 from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.usage.parking import note_routing_change
 from onerater.usage.periods import close_period, store_periods
 
 
@@ -138,10 +139,12 @@ def end_ownership(connection: Connection, subscription_id: str, end: datetime) -
 def _skip_time_without_subscription(
     connection: Connection, subscription: Subscription, restart: datetime
 ) -> None:
-    """Usage periods leave no gap, so the time in between becomes one that is free."""
+    """Usage periods leave no gap, so the time in between becomes one that is never rated."""
     if subscription.usage_closed_through < restart:
         gap = Period(subscription.usage_closed_through, restart)
         store_periods(connection, [close_period(subscription, restart, gap, is_trial=True)])
+        connection.execute("INSERT INTO lapses VALUES (%s, %s, %s)", [subscription.id, *gap])
+        note_routing_change(connection, [subscription.id])
 
 
 def _begin_ownership(connection: Connection, engine: Engine, link: Link, customer: str) -> None:

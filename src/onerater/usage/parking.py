@@ -92,6 +92,12 @@ def _gaps_in_cover(
     ]
     if subscription.ends_at:
         gaps += [(meter, subscription.ends_at, None) for meter in priced]
+    if subscription.stripe_sub_id:
+        lapses = connection.execute(
+            "SELECT starts_at, ends_at FROM lapses WHERE subscription = %s", [subscription.id]
+        )
+        counted = [meter for meter in priced if not book.meters[meter].is_level]
+        gaps += [(meter, start, end) for start, end in lapses for meter in counted]
     if doubtful := [
         meter
         for meter in priced

@@ -15,13 +15,14 @@ from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
 
-# A subscription's id, start and end, and every plan that it has been on. There is one for nearly
-# every event, so it stays the plain tuple that the driver makes.
-_Candidate = tuple[str, datetime, datetime | None, list[str | None]]
+# A subscription's id, start and end, every plan that it has been on, and its lapses. There is one
+# for nearly every event, so it stays the plain tuple that the driver makes.
+_Candidate = tuple[str, datetime, datetime | None, list[str | None], list[list[datetime]] | None]
 
 _CANDIDATES = """
     SELECT customer, id, started_at, ends_at,
-           ARRAY(SELECT plan FROM terms WHERE subscription = s.id)
+           ARRAY(SELECT plan FROM terms WHERE subscription = s.id),
+           (SELECT array_agg(ARRAY[starts_at, ends_at]) FROM lapses WHERE subscription = s.id)
     FROM subscriptions s WHERE customer = ANY(%s::text[])
 """
 
@@ -68,11 +69,16 @@ class _Coverage:
         self._histories: dict[str, tuple[Subscription, list[Period]]] = {}
 
     def takes(self, candidate: _Candidate, event: Event) -> bool:
-        name, started_at, ends_at, plans = candidate
+        name, started_at, ends_at, plans, lapses = candidate
         if event.addressed_to is not None and event.addressed_to != name:
             return False
         if event.time < started_at or (ends_at is not None and event.time >= ends_at):
             return False
+        if lapses and any(start <= event.time < end for start, end in lapses):
+            # A reading still counts: it is the level at which the subscription resumes.
+            meter = self._book.meters.get(event.meter)
+            if not (meter and meter.is_level):
+                return False
         always, ever = self._book.meters_always_priced, self._book.meters_ever_priced
         for plan in plans:
             if event.meter not in always.get(plan or "", ()):

@@ -62,6 +62,14 @@ CREATE INDEX stripe_subscriptions_unseen_renewal ON stripe_subscriptions (period
 CREATE INDEX stripe_subscriptions_duplicate ON stripe_subscriptions (id) WHERE role = 'duplicate';
 CREATE INDEX terms_without_plan ON terms (subscription) WHERE plan IS NULL;
 
+-- The time between a subscription's end and its revival under the same tag. Usage in it is parked.
+CREATE TABLE lapses (
+    subscription text COLLATE "C" NOT NULL REFERENCES subscriptions,
+    starts_at    timestamptz NOT NULL,
+    ends_at      timestamptz NOT NULL CHECK (ends_at > starts_at),
+    PRIMARY KEY (subscription, starts_at) INCLUDE (ends_at)
+);
+
 -- What a subscription was on at one instant, by an event, a read or an invoice. Terms and
 -- boundaries are worked out from the whole set, so the order of arrival cannot matter.
 CREATE TABLE stripe_sightings (
