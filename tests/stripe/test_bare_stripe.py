@@ -12,7 +12,7 @@ from onerater.audit.run import audit
 from onerater.clock import SystemClock
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.webhooks import list_webhooks, receive_webhook
-from tests.books import Books, at
+from tests.books import Books, at, plan
 from tests.frames import eventually, run_command
 from tests.stripe.bare_stripe import SECRET, BareStripe, signed
 
@@ -169,6 +169,39 @@ def test_an_invoice_that_cannot_be_read_does_not_end_the_comparison(books, strip
         "audit_stripe_invoice_differs",
         "audit_stripe_invoice_missing",
     }
+
+
+def test_every_recorded_event_is_accepted_and_its_subscriptions_followed(books, stripe, samples):
+    paths = sorted((samples / "stripe").glob("*.event.*.json"))
+    events = [json.loads(path.read_text()) | {"id": path.name} for path in paths]
+    for payload in (event["data"]["object"] for event in events):
+        if payload["object"] == "subscription":
+            stripe.objects["subscriptions"][payload["id"]] = payload
+            payload["items"]["data"][0]["price"]["id"] = "price_team"
+    deliver(books, events)
+    followed = books.sql("SELECT id, status FROM subscriptions ORDER BY 1")
+    assert followed == [("sub_JLEPMp81LApOJl", "active"), ("sub_JdIzvfy6o5GZRd", "canceled")]
+    assert list_webhooks(books.engine, state="unusable").items == []
+
+
+def test_a_recorded_renewal_draft_gets_its_usage(books, stripe, samples):
+    def recorded(name):
+        return json.loads((samples / "stripe" / f"2020-03-02.event.{name}.json").read_text())
+
+    event, subscription = recorded("invoice_updated"), recorded("subscription_updated")
+    draft, subscription = event["data"]["object"], subscription["data"]["object"]
+    [line], start = draft["lines"]["data"], draft["period_start"]
+    subscription |= {"id": draft["subscription"], "customer": draft["customer"]}
+    subscription |= {f"current_period_{edge}": when for edge, when in line["period"].items()}
+    subscription |= dict.fromkeys(("created", "start_date", "billing_cycle_anchor"), start)
+    stripe.objects["subscriptions"][subscription["id"]] = subscription
+    stripe.objects["invoices"][draft["id"]] = draft
+    usd = plan("recorded", currency="USD", envelopes="0.01")
+    books.catalog(plan(envelopes="0.01"), usd.replace("price_recorded", line["price"]["id"]))
+    books.use(900, "2022-01-10", customer=draft["customer"])
+    deliver(books, [event | {"type": "invoice.created"}])
+    [item] = stripe.objects["invoiceitems"].values()
+    assert (item["amount"], item["period"]) == (900, {"start": start, "end": draft["period_end"]})
 
 
 @pytest.mark.parametrize("options", [[], ["--no-worker"]])
