@@ -57,8 +57,7 @@ _DRAFT_OVERDUE = Kind(
     "stripe_draft_overdue",
     f"""
     SELECT id, subscription, NULL::numeric, NULL, created_at::date::text FROM stripe_invoices
-    WHERE {_NAMED} AND status = 'draft' AND purpose <> 'other' AND read_at > due_by
-      AND finalization_error IS NULL
+    WHERE {_NAMED} AND status = 'draft' AND read_at > due_by AND finalization_error IS NULL
     """,
     "Stripe's invoice {subject} for {subscription} has been a draft since {detail}, so nothing on "
     "it is being collected.",

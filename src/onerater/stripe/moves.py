@@ -186,22 +186,21 @@ def _take_back_once_settled(session: Session, move: Any, link: Link) -> None:
 def end_of_stripes_billing(connection: Connection, link: Link) -> datetime:
     """A cancellation in mid-period leaves the rest of it paid for, unless Stripe gave that back."""
     remote = link.remote
-    end = (
-        remote.ended_at
-        or remote.cancel_at
-        or remote.main_item(load_price_book(connection)).period.end
-    )
+    period_end = remote.main_item(load_price_book(connection)).period.end
+    end = remote.ended_at or remote.cancel_at or period_end
+    # A line added by hand has dates of its own, and pays for no seats.
     [(paid_through,)] = connection.execute(
         """
         WITH lines AS (
             SELECT l.* FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
             WHERE i.customer = (SELECT customer FROM subscriptions WHERE id = %(name)s)
               AND l.subscription = %(name)s AND l.rater = 'stripe' AND i.kind = 'invoice'
-              AND i.status <> 'void' AND l.period_end > %(end)s)
+              AND i.status <> 'void' AND l.period_start <= %(end)s AND l.period_end > %(end)s
+              AND l.period_end <= %(period_end)s)
         SELECT max(period_end) FROM lines WHERE amount > 0 AND NOT EXISTS (
             SELECT FROM lines WHERE amount < 0 AND period_start = %(end)s)
         """,
-        {"name": link.subscription, "end": end},
+        {"name": link.subscription, "end": end, "period_end": period_end},
     )
     return max(paid_through or end, link.owned_from)
 
