@@ -1,0 +1,100 @@
+"""What was really billed, read from our own invoices and from the simulator's."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from tests.simulation.accounts import from_seconds
+from tests.simulation.catalogs import METERED_PRICE
+from tests.simulation.model import Key
+
+
+class Line(NamedTuple):
+    key: Key
+    cents: int
+    invoice: str
+    # Our line's position, or the id of Stripe's.
+    place: int | str
+    issuer: str
+
+
+def listed(world, path, **parameters):
+    page = world.sim.request("GET", path, limit=100, **parameters)
+    yield from page["data"]
+    if page["has_more"]:
+        yield from listed(world, path, **parameters | {"starting_after": page["data"][-1]["id"]})
+
+
+def stripe_usage_keys(world):
+    """By line id. The customer and the period are the line's own; only the meter is the tag's."""
+    tags = {item["id"]: item["metadata"] for item in listed(world, "/v1/invoiceitems")}
+    names, keys = {a.stripe_customer: a.name for a in world.accounts.values()}, {}
+    for invoice in world.sim.invoices():
+        for line in invoice["lines"]["data"]:
+            item = (line["parent"]["invoice_item_details"] or {}).get("invoice_item")
+            if meter := (tags.get(item) or line["metadata"]).get("onerater_meter"):
+                period = (from_seconds(line["period"][edge]) for edge in ("start", "end"))
+                keys[line["id"]] = Key(names[invoice["customer"]], meter, *period)
+    return keys
+
+
+def billed_lines(world):
+    return [*_our_lines(world), *_stripes_lines(world)]
+
+
+def totals_of(lines):
+    totals = Counter()
+    for line in lines:
+        totals[line.key] += line.cents
+    return totals
+
+
+def _our_lines(world):
+    # A line of a credit note counts against the line that it credits.
+    for row in world.books.sql(
+        """
+        SELECT i.number, i.customer, l.position, l.amount, s.meter, s.period_start, s.period_end
+        FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
+        JOIN invoice_lines s ON (s.invoice, s.position) = (
+            CASE WHEN i.credits IS NULL THEN l.invoice ELSE l.adjusts_invoice END,
+            CASE WHEN i.credits IS NULL THEN l.position ELSE l.adjusts_position END)
+        WHERE i.issuer = 'onerater' ORDER BY i.id, l.position
+        """
+    ):
+        key = Key(row.customer, "charges")
+        if row.meter:
+            key = Key(row.customer, row.meter, row.period_start, row.period_end)
+        elif row.period_start:
+            owes = world.model.subscriptions[row.customer]
+            period = world.model.period_at(owes, row.period_start, of_usage=False)
+            key = Key(row.customer, "seats by us", period.start)
+        yield Line(key, int(row.amount * 100), row.number, row.position, "us")
+
+
+def _stripes_lines(world):
+    keys, names = (
+        stripe_usage_keys(world),
+        {a.stripe_customer: a.name for a in world.accounts.values()},
+    )
+    for invoice in world.sim.invoices():
+        for line in invoice["lines"]["data"]:
+            key = keys.get(line["id"]) if invoice["status"] not in ("draft", "void") else None
+            # Seats on an invoice that a person voids or revises were still charged once.
+            if _is_for_seats(line) and not invoice["from_invoice"]:
+                start = from_seconds(line["period"]["start"])
+                key = Key(names[invoice["customer"]], "seats by stripe", start)
+            if key:
+                yield Line(key, line["amount"], invoice["id"], line["id"], "stripe")
+    for note in listed(world, "/v1/credit_notes"):
+        for line in note["lines"]["data"]:
+            if key := keys.get(line["invoice_line_item"]):
+                yield Line(key, -line["amount"], note["id"], line["id"], "stripe")
+
+
+def _is_for_seats(line):
+    """Prorations that people cause in Stripe are invoice items, and are Stripe's own affair."""
+    details = line["parent"]["subscription_item_details"]
+    return (
+        bool(details)
+        and not details["invoice_item"]
+        and line["pricing"]["price_details"]["price"] != METERED_PRICE
+    )

@@ -1,0 +1,74 @@
+"""Random plans for the model, and the same plans as the catalog file that a user would write."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+from tests.books import plan
+from tests.simulation.model import AGGREGATIONS, Plan, Price
+
+METERED_PRICE = "price_calls"
+_INTERVALS = {1: "month", 3: "quarter", 12: "year"}
+_MONTHS = {"team": (1, 1), "plus": (1, 1), "quarterly": (3, 3), "annual": (12, 1)}
+
+
+def decimal(number):
+    return Decimal(number.numerator) / number.denominator
+
+
+def euros(cents):
+    return f"{decimal(cents).scaleb(-2):f}"
+
+
+def random_plans(random):
+    plans = {}
+    for name, months in _MONTHS.items():
+        usage = {meter: _random_price(random) for meter in AGGREGATIONS}
+        if name == "plus" and random.random() < 0.5:
+            del usage["senders"]
+        plans[name] = Plan(*months, random.randint(300, 3000) * months[0], usage)
+    return plans
+
+
+def _random_price(random):
+    def tier(up_to, flat=0):
+        return up_to, Fraction(random.randint(1, 9999), random.choice([100, 1000])), flat
+
+    model = random.choice(["unit", "package", "graduated", "volume"])
+    tiers = (tier(None),)
+    if model in ("graduated", "volume"):
+        tiers = tuple(tier(up_to, random.choice([0, 0, 150])) for up_to in (2, 40, None))
+    return Price(model, random.choice([0, 0, 1, 10]), tiers, random.randint(2, 9))
+
+
+def meters_toml(*, names_metered_price):
+    text = "[meters]\n"
+    for meter, aggregation in AGGREGATIONS.items():
+        is_named = names_metered_price and meter == "calls"
+        prices = f', stripe_prices = ["{METERED_PRICE}"]' if is_named else ""
+        text += f'{meter} = {{ aggregation = "{aggregation}"{prices} }}\n'
+    return text
+
+
+def plans_toml(plans):
+    return [
+        plan(
+            name,
+            euros(terms.seat_price),
+            _INTERVALS[terms.months],
+            more=f'usage_interval = "{_INTERVALS[terms.usage_months]}"',
+            **{meter: _price_toml(price) for meter, price in terms.usage.items()},
+        )
+        for name, terms in plans.items()
+    ]
+
+
+def _price_toml(price):
+    text = f'model = "{price.model}", included = {price.included}, '
+    if price.model in ("unit", "package"):
+        size = f", size = {price.size}" if price.model == "package" else ""
+        return f'{text}price = "{euros(price.tiers[0][1])}"{size}'
+    tiers = []
+    for up_to, rate, flat in price.tiers:
+        limit = f"up_to = {up_to}, " if up_to else ""
+        tiers.append(f'{{ {limit}price = "{euros(rate)}", flat = "{euros(flat)}" }}')
+    return f"{text}tiers = [{', '.join(tiers)}]"

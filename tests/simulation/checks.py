@@ -1,0 +1,155 @@
+"""Once faults stop: let everything settle, and hold the books against the model."""
+
+from collections import Counter
+from datetime import timedelta
+from fractions import Fraction
+
+from onerater.audit.run import audit
+from onerater.receivables.views import customer_balances
+from tests.simulation import money_steps, stripe_steps, usage_steps
+from tests.simulation.accounts import observe
+from tests.simulation.billed import billed_lines, listed, stripe_usage_keys, totals_of
+from tests.simulation.faults import Calm
+from tests.simulation.model import AGGREGATIONS, nearest
+from tests.simulation.remedies import attend_to_findings, open_findings
+from tests.simulation.world import TAX_PERCENT, BrokenPromiseError
+
+_HOUR = timedelta(hours=1)
+# Usage from after a subscription's end stays parked, as it should.
+_HARMLESS_FINDINGS = ("parked_usage",)
+
+
+def settle(world):
+    """A fault may make usage an invoice late, so every subscription gets one more boundary."""
+    world.weather, world.background = Calm(), lambda: None
+    world.say("faults stop")
+    usage_steps.start_senders(world)
+    world.run()
+    for account in world.accounts.values():
+        if account.is_declining:
+            stripe_steps.change_card(world, account)
+        observe(world)
+        if account.is_paused:
+            stripe_steps.pause_or_resume_collection(world, account)
+    _work(world, 0 * _HOUR, "reconcile", "cards", "sweep", "findings")
+    # Stripe leaves a draft for three days if its webhook was never answered.
+    for hours in (2, 74, 26, 26, 26, 26):
+        is_busy = attend_to_findings(world)
+        if is_busy or world.sim.invoices(status="draft") or _is_moving(world):
+            _work(world, hours * _HOUR, "upkeep", "cards")
+    money_steps.match_by_hand(world)
+    for _ in range(3):
+        # Usage from before a move to Stripe waits for Stripe's first invoice.
+        moves = [account.owes.stretches[-1].start for account in world.accounts.values()]
+        last = max(world.now, *moves, *world.model.next_boundaries(world.now))
+        _work(world, last + _HOUR - world.now, "upkeep", "sweep", "findings")
+        _work(world, 2 * _HOUR, "upkeep")
+        if not attend_to_findings(world):
+            break
+    # The books are read at a quiet time, with no invoice on its way.
+    while (
+        min(world.model.next_boundaries(world.now - 3 * _HOUR), default=world.now + _HOUR)
+        <= world.now
+    ):
+        _work(world, _HOUR, "upkeep", "sweep")
+    _work(world, 0 * _HOUR, "sweep")
+
+
+def _is_moving(world):
+    return any(
+        account.move in ("awaiting card", "to stripe") for account in world.accounts.values()
+    )
+
+
+def _work(world, wait, *jobs):
+    world.pass_time(world.now + wait)
+    world.work(*jobs)
+    world.pass_time(world.now)
+    observe(world)
+
+
+def check(world):
+    report = audit(world.engine)
+    faults = [*_differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
+    faults += [f"audit: {found.kind}: {found.cause}" for found in report.violations]
+    if not report.compared_with_stripe:
+        faults.append(f"audit: Stripe was not compared: {report.stripe_error}")
+    faults += [
+        f"finding left open: {finding.kind}: {finding.cause}"
+        for finding in open_findings(world)
+        if finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit")
+    ]
+    if faults:
+        raise BrokenPromiseError("\n".join(faults))
+    _count_what_came_about(world)
+
+
+def _differences(world):
+    owed, lines = world.model.owed(world.now), billed_lines(world)
+    billed = totals_of(lines)
+    for key in sorted(owed.keys() | billed.keys(), key=str):
+        if owed[key] != billed[key]:
+            word = "overbilled" if billed[key] > owed[key] else "underbilled"
+            parts = [(line.invoice, line.cents) for line in lines if line.key == key]
+            yield f"{word}: {key}: owed {owed[key]}, billed {billed[key]} {parts}"
+        elif owed[key]:
+            world.record.features["amounts compared"] += 1
+            if key.item in AGGREGATIONS:
+                plan = world.model.subscriptions[key.subscription].term_at(key.start).plan
+                price = world.model.plan(plan, key.start).usage.get(key.item)
+                world.record.features[f"billed by {AGGREGATIONS[key.item]}"] += 1
+                world.record.features[f"billed at a {price.model if price else 'later'} price"] += 1
+
+
+def _uncollected(world):
+    """Every card works by now, so nothing may wait but what a person wrote off or voided."""
+    for invoice in world.sim.invoices():
+        if invoice["status"] in ("draft", "open"):
+            yield f"uncollected: {invoice['id']} is {invoice['status']}, for {invoice['total']}"
+    for item in listed(world, "/v1/invoiceitems", pending=True):
+        if "onerater_measurement" in item["metadata"]:
+            yield f"uncollected: {item['id']} is on no invoice"
+
+
+def _receivables(world):
+    balances = Counter(world.model.cash)
+    for row in world.books.sql("SELECT * FROM invoices WHERE issuer = 'onerater'"):
+        balances[row.customer] += (row.amount_due - row.total) * 100
+        tax = nearest(Fraction(row.subtotal) * TAX_PERCENT)
+        if row.credits is None and row.total * 100 != row.subtotal * 100 + tax:
+            yield f"tax: {row.number} has {row.tax} on {row.subtotal}"
+    for name in world.accounts:
+        ours = [b for b in customer_balances(world.engine, name) if b.holder == "onerater"]
+        if difference := Fraction(balances[name]) - sum(Fraction(b.credit) * 100 for b in ours):
+            yield f"receivables: {name} is asked for {difference} cents more than is unpaid"
+
+
+def _moves(world):
+    for account in world.accounts.values():
+        is_waiting = account.move == "from stripe"
+        if account.move and not (
+            is_waiting and world.sim.subscription(account.stripe_id)["cancel_at"]
+        ):
+            yield f"move unfinished: {account.name} is {account.move}"
+
+
+def _count_what_came_about(world):
+    features, keys = world.record.features, stripe_usage_keys(world)
+    for invoice in world.sim.invoices(status="paid"):
+        usage = [line["amount"] for line in invoice["lines"]["data"] if line["id"] in keys]
+        is_usage_only = invoice["billing_reason"] == "manual"
+        features["usage on a renewal"] += bool(usage) and not is_usage_only
+        features["usage-only invoice collected"] += is_usage_only and invoice["amount_paid"] > 0
+        features["negative line in Stripe"] += min(usage, default=0) < 0
+        features["total under Stripe's minimum"] += 0 < invoice["total"] < 50
+        features["invoice of over ten lines"] += len(invoice["lines"]["data"]) > 10
+        features["update invoice, final at once"] += invoice["billing_reason"].endswith("update")
+    for feature, query in {
+        "measurement freed and sent again": "hand_over_lines WHERE outcome = 'freed'",
+        "voided usage offered again": "measurements WHERE replaces IS NOT NULL",
+        "credit note deducted from a correction": "measurements WHERE already_credited > 0",
+        "usage parked": "events WHERE subscription IS NULL",
+        "draft missed": "stripe_invoices i WHERE purpose = 'renewal' AND due_by IS NULL",
+    }.items():
+        features[feature] += len(world.books.sql(f"SELECT 1 FROM {query}"))
+    features["waits for another's lock"] += world.scheduler.lock_waits

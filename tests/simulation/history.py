@@ -1,0 +1,158 @@
+"""One random history: a few customers, about two months, and a storm of faults."""
+
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from random import Random
+
+from onerater.sandbox.simulator import Quirks
+from tests.simulation import money_steps, our_steps, stripe_steps, usage_steps
+from tests.simulation.accounts import observe, set_up, sign_up
+from tests.simulation.checks import check, settle
+from tests.simulation.faults import Storm
+from tests.simulation.remedies import attend_to_findings
+from tests.simulation.world import open_world
+
+_ROUNDS = 20
+_API_VERSIONS = [None, "2025-03-31.basil", "2024-06-20", "2020-08-27"]
+_ZONES = ["UTC", "Europe/Berlin", "America/Los_Angeles", "Asia/Kolkata"]
+_PLANS = ["team"] * 6 + ["plus"] * 3 + ["annual"] * 2 + ["quarterly"]
+
+# Each step with its weight.
+_ANYONES = {
+    usage_steps.correct_usage: 6,
+    money_steps.credit_usage: 4,
+    money_steps.credit_charge: 1,
+    stripe_steps.give_up_or_revise: 2,
+    stripe_steps.refund_in_stripe: 1,
+    stripe_steps.subscribe_again: 1,
+    our_steps.change_prices: 0.5,
+}
+_OURS = {
+    our_steps.change_our_terms: 4,
+    our_steps.cancel_or_resume_ours: 2,
+    our_steps.charge: 2,
+    our_steps.move_to_card: 4,
+    money_steps.receive_statement: 6,
+    money_steps.undo_match: 2,
+    money_steps.pay_or_undo: 4,
+}
+_STRIPES = {
+    stripe_steps.change_in_stripe: 4,
+    stripe_steps.cancel_or_resume_in_stripe: 2,
+    stripe_steps.change_card: 2,
+    stripe_steps.pause_or_resume_collection: 1.5,
+    our_steps.move_to_transfer: 1.5,
+}
+_ON_DRAFTS = {stripe_steps.edit_draft: 5, stripe_steps.fail_finalization: 1}
+
+
+def run_history(url, seed, record):
+    random = Random(f"account {seed}")
+    start = datetime(2027, random.randint(1, 12), 1, tzinfo=UTC)
+    start += timedelta(days=random.choice([0, 14, 27, 28, 29, 30]), seconds=random.randrange(86400))
+    quirks, version = _random_quirks(random), random.choice(_API_VERSIONS)
+    record.trace.append(f"seed {seed}, payloads {version or 'current'}, {quirks}")
+    record.features[f"payloads {version or 'current'}"] += 1
+    with open_world(url, seed, start, quirks, version, record) as world:
+        world.names_metered_price = random.random() < 0.5
+        set_up(world)
+        world.weather = Storm(Random(f"faults {seed}"))
+        for name, rater in (
+            ("acme", "stripe"),
+            ("bolt", "us"),
+            ("cove", random.choice(["stripe", "us"])),
+        ):
+            world.sim.advance(timedelta(seconds=random.choice([1, 600, 200_000])))
+            _sign_up_at_random(world, name, rater)
+        for _ in range(_ROUNDS):
+            _play_round(world)
+        settle(world)
+        check(world)
+
+
+def _random_quirks(random):
+    flags = {f.name: random.random() < 0.5 for f in fields(Quirks) if isinstance(f.default, bool)}
+    return Quirks(
+        **flags,
+        final_invoice_reason=random.choice(["subscription_cycle", "subscription_update"]),
+        account_api_version=random.choice(_API_VERSIONS),
+        draft_delay_seconds=random.choice([0, 56, 191]),
+        payment_retry_days=random.choice([(1,), (3, 5, 7)]),
+        after_failed_payments=random.choice(["unpaid", "canceled", "past_due"]),
+    )
+
+
+def _sign_up_at_random(world, name, rater):
+    random = world.random
+    plan = random.choice(_PLANS)
+    is_metered = rater == "stripe" and plan == "team" and random.random() < 0.25
+    trial_days, zone = random.choice([0, 0, 0, 14]), random.choice(_ZONES)
+    sign_up(world, name, rater, plan, zone=zone, trial_days=trial_days, is_metered=is_metered)
+
+
+def _play_round(world):
+    random, storm = world.random, world.weather
+    _move_clock(world)
+    observe(world)
+    if random.random() < (0.25 if storm.is_deaf else 0.03):
+        storm.is_deaf = not storm.is_deaf
+        world.did("every webhook is lost" if storm.is_deaf else "webhooks arrive again")
+    if random.random() < 0.6:
+        usage_steps.report_random_usage(world)
+
+    def start_background():
+        world.background = lambda: None
+        usage_steps.start_senders(world)
+        world.start_webhooks(shuffled=True)
+        odds = [
+            ("sweep", 0.3),
+            ("sweep", 0.1),
+            ("upkeep", 0.4),
+            ("upkeep", 0.1),
+            ("reconcile", 0.07),
+        ]
+        world.start_jobs(*(job for job, chance in odds if random.random() < chance))
+        if any(account.move == "awaiting card" for account in world.accounts.values()):
+            world.start_jobs("cards")
+
+    world.background = start_background
+    if random.random() < 0.25:
+        attend_to_findings(world)
+    else:
+        _take_a_step(world)
+    # When a move begins decides where it takes effect, so that instant must be a single one.
+    world.may_stall = all(account.move != "awaiting card" for account in world.accounts.values())
+    world.background()
+    world.run()
+    observe(world)
+
+
+def _take_a_step(world):
+    random, steps = world.random, _ANYONES
+    drafted = {draft["customer"] for draft in world.sim.invoices(status="draft")}
+    accounts = list(world.accounts.values())
+    account = random.choice(accounts + [a for a in accounts if a.stripe_customer in drafted])
+    if account.is_held_by("us", world.now):
+        steps = steps | _OURS
+    elif account.is_held_by("stripe", world.now):
+        steps = steps | _STRIPES
+    if account.stripe_customer in drafted:
+        steps = steps | {step: 3 * weight for step, weight in _ON_DRAFTS.items()}
+    random.choices(list(steps), list(steps.values()))[0](world, account)
+
+
+def _move_clock(world):
+    """Mostly to where things happen: just after a boundary, or within a draft's hour."""
+    random, now = world.random, world.now
+    is_busy = any(draft["auto_advance"] for draft in world.sim.invoices(status="draft"))
+    longest = random.choice([1800, 1800, 7200] if is_busy else [7200, 8 * 86400, 20 * 86400])
+    until = now + timedelta(seconds=random.randint(10, longest))
+    if world.has_unanswered_write and random.random() < 0.3:
+        world.suffered("idempotency key expired before the retry")
+        until = now + timedelta(hours=25)
+    elif (boundary := min(world.model.next_boundaries(now), default=until)) < until:
+        until = boundary + timedelta(seconds=random.choice([1, 100, 200, 400]))
+    world.has_unanswered_write = False
+    world.sim.advance_to(until)
+    while world.now in world.model.next_boundaries(world.now - timedelta(seconds=1)):
+        world.sim.advance(timedelta(seconds=1))

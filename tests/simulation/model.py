@@ -1,0 +1,238 @@
+"""What each customer owes, worked out from the rules alone. It uses only the standard library.
+
+Money is in cents. It is told what people did, and never sees an invoice or a measurement.
+"""
+
+import math
+from calendar import monthrange
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from itertools import count, pairwise
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+AGGREGATIONS = {
+    "envelopes": "sum",
+    "calls": "count",
+    "senders": "unique",
+    "mailboxes": "peak",
+    "domains": "latest",
+    "gigabytes": "average",
+}
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+def nearest(amount):
+    """Half a cent goes away from zero."""
+    return (-1 if amount < 0 else 1) * math.floor(abs(amount) + Fraction(1, 2))
+
+
+def seconds(start, end):
+    return (end - start) // timedelta(seconds=1)
+
+
+def add_months(anchor, months, zone):
+    local = anchor.astimezone(ZoneInfo(zone))
+    year, month = divmod(local.year * 12 + local.month - 1 + months, 12)
+    day = min(local.day, monthrange(year, month + 1)[1])
+    return local.replace(year=year, month=month + 1, day=day).astimezone(UTC)
+
+
+def cycle_around(anchor, months, zone, instant):
+    for cycle in count(-1):
+        if instant < (end := add_months(anchor, (cycle + 1) * months, zone)):
+            return add_months(anchor, cycle * months, zone), end
+    raise AssertionError
+
+
+class Price(NamedTuple):
+    model: str
+    included: int
+    # Each is (up to, cents a unit, flat cents). A unit or package price has one.
+    tiers: tuple
+    size: int = 1
+
+    def of(self, quantity):
+        if (units := quantity - self.included) <= 0:
+            return 0
+        if self.model == "package":
+            units = math.ceil(Fraction(units) / self.size)
+        total, below = 0, 0
+        for up_to, rate, flat in self.tiers:
+            is_last = up_to is None or units <= up_to
+            if self.model == "volume":
+                total = units * rate + flat
+            else:
+                total += ((units if is_last else up_to) - below) * rate + flat
+            if is_last:
+                break
+            below = up_to
+        return nearest(total)
+
+
+class Plan(NamedTuple):
+    months: int
+    usage_months: int
+    seat_price: int
+    usage: dict
+
+
+class Event(NamedTuple):
+    time: datetime
+    id: str
+    meter: str
+    value: Fraction
+
+
+class Stretch(NamedTuple):
+    """From `start` until the next one, a single rater and a single calendar."""
+
+    start: datetime
+    rater: str
+    anchor: datetime
+    zone: str
+    is_free: bool = False
+    # A metered price of Stripe's stands for it.
+    stripes_meter: str | None = None
+
+
+class Term(NamedTuple):
+    start: datetime
+    plan: str
+    seats: int
+
+
+class Period(NamedTuple):
+    start: datetime
+    end: datetime
+    # As it would have been if nothing had cut it short.
+    whole: tuple
+    stretch: Stretch
+
+
+class Key(NamedTuple):
+    subscription: str
+    item: str
+    start: datetime | None = None
+    end: datetime | None = None
+
+    def __str__(self):
+        times = (f"{time:%Y-%m-%d %H:%M:%S}" for time in self[2:] if time)
+        return f"{self.subscription} {self.item} {' to '.join(times)}".strip()
+
+
+def quantity_of(aggregation, events, period):
+    """`events` are one meter's, ordered by time and then id."""
+    start, end = period.start, period.end
+    values = [event.value for event in events if start <= event.time < end]
+    if aggregation in ("sum", "count", "unique"):
+        return {"sum": sum(values), "count": len(values), "unique": len(set(values))}[aggregation]
+    levels = {start: 0} | {max(e.time, start): e.value for e in events if e.time < end}
+    if aggregation == "peak":
+        return max(levels.values())
+    if aggregation == "latest":
+        return levels[max(levels)]
+    area = sum(levels[since] * seconds(since, until) for since, until in pairwise([*levels, end]))
+    return Fraction(nearest(Fraction(area, seconds(*period.whole)) * 10**12), 10**12)
+
+
+@dataclass
+class Subscription:
+    name: str
+    zone: str
+    stretches: list
+    terms: list
+    ends_at: datetime = NEVER
+    credits_unused_seats: bool = False
+    events: dict = field(default_factory=dict)
+
+    def term_at(self, instant):
+        return [term for term in self.terms if term.start <= instant][-1]
+
+    def stretch_at(self, instant):
+        return [stretch for stretch in self.stretches if stretch.start <= instant][-1]
+
+    def begin(self, stretch):
+        self.stretches = [s for s in self.stretches if s.start < stretch.start] + [stretch]
+
+
+class Model:
+    def __init__(self, plans):
+        self.catalogs = [(datetime.min.replace(tzinfo=UTC), plans)]
+        self.subscriptions = {}
+        # One-off charges, less credit notes, by key.
+        self.adjustments = Counter()
+        # Money received outside Stripe, by customer.
+        self.cash = Counter()
+
+    def plan(self, name, instant):
+        return [plans for since, plans in self.catalogs if since <= instant][-1][name]
+
+    def periods(self, subscription, until, *, of_usage):
+        """Those that have begun by `until`."""
+        start = subscription.stretches[0].start
+        while start <= until and start < subscription.ends_at:
+            stretch = subscription.stretch_at(start)
+            cut = min((s.start for s in subscription.stretches if s.start > start), default=NEVER)
+            plan = self.plan(subscription.term_at(start).plan, start)
+            months = plan.usage_months if of_usage else plan.months
+            whole = (start, cut)
+            if not stretch.is_free:
+                whole = cycle_around(stretch.anchor, months, stretch.zone, start)
+            end = min(whole[1], cut, subscription.ends_at)
+            yield Period(start, end, whole, stretch)
+            start = end
+
+    def period_at(self, subscription, instant, *, of_usage):
+        """The last one, if the subscription has ended."""
+        return list(self.periods(subscription, instant, of_usage=of_usage))[-1]
+
+    def next_boundaries(self, now):
+        running = [s for s in self.subscriptions.values() if now < s.ends_at]
+        return [self.period_at(s, now, of_usage=True).end for s in running]
+
+    def owed(self, now):
+        owed = Counter(self.adjustments)
+        for subscription in self.subscriptions.values():
+            for period in self.periods(subscription, now, of_usage=False):
+                if not period.stretch.is_free:
+                    key = Key(subscription.name, f"seats by {period.stretch.rater}", period.start)
+                    owed[key] += self._seats(subscription, period, now)
+            for period in self.periods(subscription, now, of_usage=True):
+                if period.end <= now and not period.stretch.is_free:
+                    owed.update(self._usage(subscription, period))
+        return owed
+
+    def _seats(self, subscription, period, now):
+        first = subscription.term_at(period.start)
+        if period.stretch.rater == "stripe":
+            # Stripe's prices never change here, and its prorations are its own affair.
+            return first.seats * self.catalogs[0][1][first.plan].seat_price
+
+        def rest(term, since):
+            share = Fraction(seconds(since, period.whole[1]), seconds(*period.whole))
+            return nearest(term.seats * self.plan(term.plan, period.start).seat_price * share)
+
+        terms = [first, *(t for t in subscription.terms if period.start < t.start < period.end)]
+        total = rest(first, period.start)
+        for old, new in pairwise(terms):
+            total += rest(new, new.start) - rest(old, new.start)
+        if subscription.credits_unused_seats and period.end == subscription.ends_at <= now:
+            total -= rest(terms[-1], period.end)
+        return total
+
+    def _usage(self, subscription, period):
+        terms = [t for t in subscription.terms if period.start < t.start < period.end]
+        prices = {}
+        for term in (subscription.term_at(period.start), *terms):
+            prices |= self.plan(term.plan, period.start).usage
+        prices.pop(period.stretch.stripes_meter, None)
+        events = sorted(subscription.events.values())
+        return {
+            Key(subscription.name, meter, period.start, period.end): price.of(
+                quantity_of(AGGREGATIONS[meter], [e for e in events if e.meter == meter], period)
+            )
+            for meter, price in prices.items()
+        }

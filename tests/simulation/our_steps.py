@@ -1,0 +1,106 @@
+"""What people do to the subscriptions that we hold, and the moves between raters."""
+
+from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
+from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.rater import move_from_stripe, move_to_stripe, start_card_collection
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.invoicing.sweep import sweep
+from tests.simulation.accounts import apply_plans, note_move_begun
+from tests.simulation.catalogs import euros, random_plans
+from tests.simulation.model import NEVER, Key, Term
+
+OTHER_PLAN = {"team": "plus", "plus": "team"}
+
+
+def _period_end(world, account):
+    return world.model.period_at(account.owes, world.now, of_usage=False).end
+
+
+def _is_unscheduled(world, account):
+    return account.owes.ends_at == NEVER and account.owes.terms[-1].start < world.now
+
+
+def change_our_terms(world, account):
+    random, term = world.random, account.owes.terms[-1]
+    if not _is_unscheduled(world, account):
+        return
+    plan = random.choice([term.plan, OTHER_PLAN.get(term.plan, term.plan)])
+    seats = random.choice([seats for seats in range(1, 10) if seats != term.seats])
+    when = random.choice(["now", "now", "period_end"])
+    request = TermsChange(
+        plan=plan, seats=seats, when=when, invoice_now=when == "now" and random.random() < 0.5
+    )
+    if world.insist(change_terms, account.name, request, logged_as="terms changed"):
+        start = world.now if when == "now" else _period_end(world, account)
+        account.owes.terms.append(Term(start, plan, seats))
+        world.did(f"our terms changed, {when}", f"{account.name}: {request}")
+
+
+def cancel_or_resume_ours(world, account):
+    owes, random = account.owes, world.random
+    if owes.ends_at != NEVER:
+        if world.insist(resume_subscription, account.name, logged_as="resumed"):
+            owes.ends_at = NEVER
+            world.did("our cancellation taken back", account.name)
+        return
+    when = random.choice(["now", "period_end"])
+    request = Cancellation(when=when, credit_unused=when == "now" and random.random() < 0.5)
+    if request.credit_unused:
+        # Part of a period, and the whole less the rest, may round a cent apart.
+        world.insist(sweep)
+    if world.insist(cancel_subscription, account.name, request, logged_as="canceled"):
+        owes.ends_at = world.now if when == "now" else _period_end(world, account)
+        owes.credits_unused_seats = request.credit_unused
+        world.did(f"ours cancelled, {when}", f"{account.name}: {request}")
+
+
+def charge(world, account):
+    cents, at_once = world.random.randint(1, 9999), world.random.random() < 0.5
+    request = SubscriptionCharge(description="Work", unit_price=euros(cents), invoice_now=at_once)
+    if world.insist(add_charge, account.name, request, logged_as="charge added"):
+        world.model.adjustments[Key(account.name, "charges")] += cents
+        world.did("one-off charge", f"{account.name}: {request}")
+
+
+def change_prices(world, account):
+    plans = random_plans(world.random)
+    apply_plans(world, plans)
+    world.model.catalogs.append((world.now, plans))
+    world.did("catalog changed")
+
+
+def move_to_card(world, account):
+    if account.owes.ends_at != NEVER or account.is_declining:
+        return
+    # The rest of a year is slow to simulate.
+    if account.owes.terms[-1].plan == "annual" and world.random.random() < 0.8:
+        return
+    if account.stripe_customer:
+        world.insist(move_to_stripe, account.name, logged_as="moving to Stripe")
+        note_move_begun(world, account)
+    elif checkout := ask_for_card(world, account):
+        if world.random.random() < 0.1:
+            world.did("Checkout never finished", account.name)
+        else:
+            give_card(world, account, checkout)
+
+
+def ask_for_card(world, account):
+    """The id of the Checkout session, unless it was refused."""
+    is_done = world.insist(start_card_collection, account.name)
+    return is_done and world.result.checkout_url.rpartition("/")[2]
+
+
+def give_card(world, account, checkout):
+    account.stripe_customer = world.sim.complete_checkout(checkout)["customer"]
+    account.move = "awaiting card"
+    world.did("card given in Checkout", account.name)
+
+
+def move_to_transfer(world, account):
+    # Stripe might cancel in mid-period for want of payment, which the model does not follow.
+    if account.is_declining or world.sim.invoices(subscription=account.stripe_id, status="open"):
+        return
+    if world.insist(move_from_stripe, account.name, logged_as="moving from Stripe"):
+        account.move = "from stripe"
+        world.say(f"{account.name} is to move from Stripe")

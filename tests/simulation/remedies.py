@@ -1,0 +1,88 @@
+"""The operator, who acts only on a finding and does only what its remedy says."""
+
+from contextlib import suppress
+
+from onerater.changes.holds import release_subscription
+from onerater.changes.rater import move_from_stripe, move_to_stripe
+from onerater.sandbox.simulator import Refusal
+from onerater.stripe.reconcile import reconcile
+from onerater.stripe.reoffer import reoffer_usage
+from tests.simulation.accounts import apply_plans, observe
+from tests.simulation.billed import listed
+
+
+def open_findings(world):
+    return world.books.sql("SELECT * FROM findings WHERE cleared_at IS NULL ORDER BY kind, id")
+
+
+def attend_to_findings(world):
+    """Returns whether there was anything to do."""
+    findings = [finding for finding in open_findings(world) if finding.kind in _REMEDIES]
+    for finding in findings:
+        world.did(f"finding {finding.kind}", finding.subscription)
+        _REMEDIES[finding.kind](world, finding)
+        observe(world)
+    return bool(findings)
+
+
+def _reoffer(world, finding):
+    invoice = finding.remedy.rpartition("onerater stripe reoffer ")[2]
+    world.insist(reoffer_usage, invoice, logged_as="usage offered again")
+
+
+def _finalise(world, finding):
+    world.sim.allow_finalization(finding.subject)
+    with suppress(Refusal):
+        # A usage-only invoice is left for the product to finalise, so that nobody covers for it.
+        if (invoice := world.sim.invoice(finding.subject))["billing_reason"] != "manual":
+            world.sim.request("POST", f"/v1/invoices/{invoice['id']}/pay")
+
+
+def _delete_stray_item(world, finding):
+    for item in listed(world, "/v1/invoiceitems", pending=True):
+        if item["metadata"].get("onerater_measurement") == finding.subject:
+            world.sim.request("DELETE", f"/v1/invoiceitems/{item['id']}")
+    world.insist(reconcile, attempts=1)
+
+
+def _name_metered_price(world, finding):
+    world.names_metered_price = True
+    apply_plans(world, world.model.catalogs[-1][1])
+
+
+def _retry_or_take_back(world, finding):
+    account = world.accounts[finding.subscription]
+    if account.move != "to stripe":
+        return
+    if world.random.random() < 0.7:
+        world.insist(move_to_stripe, account.name, attempts=1)
+        return
+    if world.books.sql(
+        "SELECT 1 FROM subscriptions WHERE id = %s AND status = 'moving'", [account.name]
+    ):
+        _take_back(world, account)
+
+
+def _take_back(world, account):
+    background, world.background = world.background, lambda: None
+    if world.insist(move_from_stripe, account.name, logged_as="held by us", attempts=1):
+        account.owes.stretches.pop()
+        account.move = None
+        world.did("move taken back", account.name)
+    world.background = background
+
+
+def _release(world, finding):
+    if "behind" in finding.cause:
+        world.insist(release_subscription, finding.subscription)
+
+
+_REMEDIES = {
+    "stripe_usage_voided": _reoffer,
+    "stripe_draft_overdue": _finalise,
+    "stripe_finalization_failed": _finalise,
+    "stripe_item_strayed": _delete_stray_item,
+    "stripe_usage_held": _name_metered_price,
+    "stripe_move_unfinished": _retry_or_take_back,
+    "set_aside": _release,
+}
