@@ -1,5 +1,7 @@
 import csv
 import io
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -7,6 +9,7 @@ from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import NotFoundError, RefusedError
 from onerater.explain import events, events_csv, explain_invoice, explain_line
+from onerater.explain.working import Setting
 from onerater.receivables.credit_notes import LineCredit, NewCreditNote, issue_credit_note
 from onerater.usage.corrections import replace_event
 from tests.audit.histories import damage, two_months
@@ -15,6 +18,23 @@ from tests.books import plan
 TIERS = (
     'model = "graduated", tiers = [{ up_to = 1000, price = "0" }, { price = "0.01", flat = "5" }]'
 )
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "words"),
+    [
+        ("2026-03-01", "2026-04-01", "from 1 to 31 March 2026"),
+        ("2026-04-15", "2026-05-15", "from 15 April to 14 May 2026"),
+        ("2026-12-15", "2027-01-15", "from 15 December 2026 to 14 January 2027"),
+        ("2026-03-29", "2026-03-30", "on 29 March 2026"),
+        ("2026-04-20 09:30", "2026-05-01", "from 20 April 2026 09:30 to 30 April 2026"),
+        ("2026-04-01", "2026-04-20 09:30", "from 1 April 2026 until 20 April 2026 09:30"),
+    ],
+)
+def test_a_period_that_ends_at_midnight_is_named_by_its_last_day(start, end, words):
+    zone = ZoneInfo("Europe/Berlin")
+    bounds = (datetime.fromisoformat(t).replace(tzinfo=zone).astimezone(UTC) for t in (start, end))
+    assert Setting(None, None, None, None, zone.key).during(*bounds) == words
 
 
 def steps(explanation):
@@ -38,13 +58,13 @@ def test_usage_is_traced_to_its_tiers_and_to_days_in_the_customers_zone(books):
     line = explain_line(books.engine, "INV-000001", 1)
 
     assert steps(line) == [
-        ("Up to 1000", "1000 × 0.00", "0.00"),
-        ("Over 1000", "300.5 × 0.01 + 5.00", "8.005"),
+        ("Up to 1,000", "1,000 × 0.00", "0.00"),
+        ("Over 1,000", "300.5 × 0.01 + 5.00", "8.005"),
         ("Rounding", "", "0.005"),
     ]
     assert [day.quantity for day in line.usage.daily[:4]] == ["0", "900", "400.5", "0"]
     assert len(line.usage.daily) == 30
-    assert "from 1 April 2026 until 1 May 2026 came to 1300.5" in line.summary[0]
+    assert "from 1 to 30 April 2026 came to 1,300.5" in line.summary[0]
     assert [moment.text for moment in line.timeline] == ["Rated", "Invoiced by us on INV-000001"]
     assert (line.recomputed_amount, line.agrees, line.price.catalog_version) == ("8.01", True, 1)
 

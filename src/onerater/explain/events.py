@@ -34,17 +34,25 @@ _SEEN = "events_seen(%(subscription)s, %(meter)s, %(watermark)s)"
 _COLUMNS = "id, time, coalesce(label, trim_scale(value)::text) AS value, received_at"
 _IS_NEW = "seq > coalesce(%(seen_before)s::bigint, 0)"
 _WITHIN = "time >= %(period_start)s AND time < %(period_end)s"
-EVENTS_BEHIND = f"""
-    (SELECT {_COLUMNS}, 'carried_in' AS role, {_IS_NEW} AS is_new FROM {_SEEN}
-     WHERE %(is_level)s AND time < %(period_start)s ORDER BY time DESC, id DESC LIMIT 1)
-    UNION ALL
-    SELECT {_COLUMNS}, 'counted', {_IS_NEW} FROM {_SEEN} WHERE {_WITHIN}
-    UNION ALL
-    SELECT {_COLUMNS}, 'withdrawn', true
+_CARRIED_IN = f"""
+    FROM {_SEEN} WHERE %(is_level)s AND time < %(period_start)s ORDER BY time DESC, id DESC LIMIT 1
+"""
+_WITHDRAWN = f"""
     FROM events_seen(%(subscription)s, %(meter)s, %(seen_before)s::bigint)
     WHERE %(seen_before)s::bigint IS NOT NULL AND {_WITHIN} AND seq IN (
         SELECT event FROM event_voids WHERE subscription = %(subscription)s
           AND seq > %(seen_before)s::bigint AND seq <= %(watermark)s)
+"""
+_EVENTS_BEHIND = f"""
+    (SELECT {_COLUMNS}, 'carried_in' AS role, {_IS_NEW} AS is_new {_CARRIED_IN})
+    UNION ALL SELECT {_COLUMNS}, 'counted', {_IS_NEW} FROM {_SEEN} WHERE {_WITHIN}
+    UNION ALL SELECT {_COLUMNS}, 'withdrawn', true {_WITHDRAWN}
+"""
+EVENT_COUNTS = f"""
+    SELECT count(*) AS events, count(*) FILTER (WHERE {_IS_NEW}) AS new_events,
+           (SELECT count(*) {_WITHDRAWN}) AS withdrawn_events,
+           (SELECT trim_scale(value)::text {_CARRIED_IN}) AS carried_in
+    FROM {_SEEN} WHERE {_WITHIN}
 """
 
 
@@ -111,7 +119,7 @@ def _rows_after(
     with engine.db.connection() as connection:
         return connection.execute(
             f"""
-            SELECT * FROM ({EVENTS_BEHIND}) e
+            SELECT * FROM ({_EVENTS_BEHIND}) e
             WHERE time >= %(time)s::timestamptz AND time <= coalesce((
                       SELECT time FROM {_SEEN} WHERE {_WITHIN} AND time > %(time)s::timestamptz
                       ORDER BY time OFFSET {_ROWS_PER_CHUNK} LIMIT 1), 'infinity')

@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import Any
 
 from onerater.audit.seat_cost import Share, amount_owed, shares_of_line, total_cost
-from onerater.explain.working import Setting, Working
+from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
-from onerater.rating.money import EXACT, format_quantity, round_money
+from onerater.rating.money import EXACT, round_money
 
 
 def explain_our_seats(setting: Setting, line: Any) -> Working:
@@ -71,7 +71,7 @@ def explain_one_off(setting: Setting, line: Any) -> Working:
     if line.unit_price is None:
         return Working(rated_by, None, "It has no price to recompute it from.", summary=summary)
     amount = round_money(EXACT.multiply(line.quantity, line.unit_price), setting.invoice.currency)
-    calculation = f"{format_quantity(line.quantity)} × {setting.exact(line.unit_price)}"
+    calculation = f"{grouped(line.quantity)} × {setting.exact(line.unit_price)}"
     steps = [setting.step(line.description, amount, calculation)]
     return Working(rated_by, amount, "its quantity and price", summary=summary, steps=steps)
 
@@ -109,7 +109,7 @@ def _adjusted(setting: Setting, line: Any) -> list[str]:
 
 
 def _calculation(setting: Setting, line: Any, share: Share) -> str:
-    text = f"{format_quantity(line.quantity)} × {setting.exact(share.price or Decimal(0))}"
+    text = f"{grouped(line.quantity)} × {setting.exact(share.price or Decimal(0))}"
     if share.used == share.whole:
         return text
     used, whole = (_duration(period.end - period.start) for period in (share.used, share.whole))

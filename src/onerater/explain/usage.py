@@ -1,19 +1,17 @@
 """A usage line: its events counted again, priced tier by tier, less what was billed before."""
 
-from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from onerater.audit.usage import agrees
 from onerater.audit.usage_prices import recorded_price
-from onerater.explain.events import EVENTS_BEHIND, measurement_of
-from onerater.explain.views import DayOfUsage, Moment, Step, Usage
-from onerater.explain.working import Setting, Working
+from onerater.explain.counting import count_again
+from onerater.explain.events import measurement_of
+from onerater.explain.views import Moment, Step, Usage
+from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
-from onerater.rating.money import EXACT, format_quantity, round_for_stripe, round_money
+from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
-from onerater.usage.quantities import Window, read_quantities
 
 _ZERO = Decimal(0)
 
@@ -41,13 +39,6 @@ _HAND_OVERS = """
     FROM hand_over_lines l JOIN hand_overs h ON h.id = l.hand_over
     WHERE l.measurement = %s ORDER BY h.created_at, l.outcome <> 'freed'
 """
-_EVENT_COUNTS = f"""
-    SELECT count(*) FILTER (WHERE role = 'counted') AS events,
-           count(*) FILTER (WHERE role = 'counted' AND is_new) AS new_events,
-           count(*) FILTER (WHERE role = 'withdrawn') AS withdrawn_events,
-           min(value) FILTER (WHERE role = 'carried_in') AS carried_in
-    FROM ({EVENTS_BEHIND}) e
-"""
 
 
 def explain_usage(setting: Setting, line: Any) -> Working:
@@ -63,7 +54,7 @@ def explain_usage(setting: Setting, line: Any) -> Working:
             "are no longer known."
         )
         return working
-    quantity, working.usage = _count_again(setting, measurement)
+    quantity, working.usage = count_again(setting, measurement)
     earlier = setting.connection.execute(_EARLIER, measurement._asdict()).fetchall()
     price = recorded_price(setting.book, setting.history.negotiated, measurement)
     working.summary = _summary(setting, measurement, working.usage, earlier, price)
@@ -71,8 +62,7 @@ def explain_usage(setting: Setting, line: Any) -> Working:
     added = (quantity if price else _ZERO) - sum(part.quantity for part in earlier)
     if added != measurement.quantity:
         working.fault = (
-            f"The events add {format_quantity(added)}, "
-            f"but {format_quantity(measurement.quantity)} was measured."
+            f"The events add {grouped(added)}, but {grouped(measurement.quantity)} was measured."
         )
     return working
 
@@ -100,45 +90,6 @@ def _timeline(setting: Setting, measurement: Any) -> list[Moment]:
     return timeline
 
 
-def _count_again(setting: Setting, measurement: Any) -> tuple[Decimal, Usage]:
-    m, zone = measurement, ZoneInfo(setting.timezone)
-    meter = setting.book.meters[m.meter]
-    whole = Window(
-        meter.aggregation,
-        m.subscription,
-        m.meter,
-        m.period_start,
-        m.period_end,
-        m.full_seconds,
-        m.watermark,
-    )
-    days: dict[Any, Window] = {}
-    start, day = m.period_start, m.period_start.astimezone(zone).date()
-    while start < m.period_end:
-        following = day + timedelta(days=1)
-        end = min(datetime.combine(following, time.min, zone).astimezone(UTC), m.period_end)
-        if start < end:
-            seconds = Decimal((end - start) // timedelta.resolution).scaleb(-6)
-            days[day], start = whole._replace(start=start, end=end, full_seconds=seconds), end
-        day = following
-    quantity, *daily = read_quantities(setting.connection, [whole, *days.values()])
-    parameters = m._asdict() | {"is_level": meter.is_level}
-    [counts] = setting.connection.execute(_EVENT_COUNTS, parameters, prepare=False)
-    return quantity, Usage(
-        meter=m.meter,
-        aggregation=meter.aggregation,
-        unit=meter.unit,
-        timezone=setting.timezone,
-        part=m.original_part,
-        quantity=format_quantity(quantity),
-        daily=[
-            DayOfUsage(date=day, quantity=format_quantity(used))
-            for day, used in zip(days, daily, strict=True)
-        ],
-        **counts._asdict(),
-    )
-
-
 def _summary(
     setting: Setting, measurement: Any, usage: Usage, earlier: list[Any], price: UsagePrice | None
 ) -> list[str]:
@@ -147,13 +98,13 @@ def _summary(
         events=counted(usage.events, "event"), readings=counted(usage.events, "reading")
     )
     during = setting.during(measurement.period_start, measurement.period_end)
-    sentences = [f"Usage of {name} {during} came to {usage.quantity}: {how}."]
+    sentences = [f"Usage of {name} {during} came to {grouped(usage.quantity)}: {how}."]
     if usage.carried_in is not None:
-        sentences.append(f"The level was {usage.carried_in} as the period began.")
+        sentences.append(f"The level was {grouped(usage.carried_in)} as the period began.")
     if price is None:
         sentences.append("The plan does not charge for it in this period.")
     if earlier:
-        before = format_quantity(sum((part.quantity for part in earlier), _ZERO))
+        before = grouped(sum((part.quantity for part in earlier), _ZERO))
         sentences.append(
             f"The period was billed before, on {before}. Since then "
             f"{counted(usage.new_events, 'event')} arrived and {usage.withdrawn_events:,} "
@@ -175,7 +126,7 @@ def _price_again(
     assert setting.history is not None
     currency, steps = measurement.currency, []
     for step in price.steps(quantity) if price else ():
-        calculation = f"{format_quantity(step.quantity)} × {setting.exact(step.unit_price)}"
+        calculation = f"{grouped(step.quantity)} × {setting.exact(step.unit_price)}"
         calculation += f" + {setting.exact(step.flat)}" if step.flat else ""
         steps.append(setting.step(step.label, step.amount, calculation))
     exact = price.amount(quantity) if price else _ZERO

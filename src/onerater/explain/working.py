@@ -1,7 +1,7 @@
 """What each kind of line contributes to its explanation, and the wording that they share."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -11,6 +11,15 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.db.pool import Connection
 from onerater.explain.views import Moment, PriceSource, Step, Usage
 from onerater.rating.money import format_money, format_quantity, round_money
+
+
+def grouped(quantity: Decimal | str) -> str:
+    return format_quantity(Decimal(quantity), ",")
+
+
+def _when(local: datetime) -> str:
+    day = f"{local.day} {local:%B %Y}"
+    return day if local.time() == time.min else f"{day} {local:%H:%M}"
 
 
 @dataclass
@@ -37,13 +46,22 @@ class Setting(NamedTuple):
     history: History | None
     timezone: str
 
-    def when(self, instant: datetime) -> str:
-        local = instant.astimezone(ZoneInfo(self.timezone))
-        day = f"{local.day} {local:%B %Y}"
-        return day if local.time() == time.min else f"{day} {local:%H:%M}"
-
     def during(self, start: datetime, end: datetime | None) -> str:
-        return f"from {self.when(start)}" + (f" until {self.when(end)}" if end else " onwards")
+        """Whole days are named by the first and the last, as on an invoice."""
+        zone = ZoneInfo(self.timezone)
+        first = start.astimezone(zone)
+        if end is None:
+            return f"from {_when(first)} onwards"
+        until = end.astimezone(zone)
+        if until.time() != time.min or end <= start:
+            return f"from {_when(first)} until {_when(until)}"
+        last = until - timedelta(days=1)
+        if first == last:
+            return f"on {_when(first)}"
+        opening = _when(first).split()
+        if first.time() == time.min and first.year == last.year:
+            opening = opening[: 1 if first.month == last.month else 2]
+        return f"from {' '.join(opening)} to {_when(last)}"
 
     def exact(self, amount: Decimal) -> str:
         """With the currency's places, or more if it has more."""

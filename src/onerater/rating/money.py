@@ -56,8 +56,8 @@ def format_money(amount: Decimal | Fraction, currency: str) -> str:
     return f"{round_money(amount, currency):f}"
 
 
-def format_quantity(quantity: Decimal) -> str:
-    return f"{EXACT.normalize(quantity):f}" if quantity else "0"
+def format_quantity(quantity: Decimal, separator: str = "") -> str:
+    return f"{EXACT.normalize(quantity):{separator}f}" if quantity else "0"
 
 
 def parse_money(text: str, currency: str) -> Decimal:

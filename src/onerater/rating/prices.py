@@ -75,7 +75,7 @@ class PackagePrice(_Price):
 
     def _billable_steps(self, quantity: Decimal) -> Iterator[Step]:
         full, rest = divmod(quantity, self.size)
-        label = f"Packages of {format_quantity(self.size)}"
+        label = f"Packages of {format_quantity(self.size, ',')}"
         yield _step(label, full + 1 if rest else full, self.price)
 
 
@@ -122,9 +122,9 @@ class _TieredPrice(_Price):
 
 def _tier_label(floor: Decimal, up_to: Decimal | None) -> str:
     if up_to is None:
-        return f"Over {format_quantity(floor)}" if floor else "Units"
-    opening = f"Over {format_quantity(floor)}, up" if floor else "Up"
-    return f"{opening} to {format_quantity(up_to)}"
+        return f"Over {format_quantity(floor, ',')}" if floor else "Units"
+    opening = f"Over {format_quantity(floor, ',')}, up" if floor else "Up"
+    return f"{opening} to {format_quantity(up_to, ',')}"
 
 
 class GraduatedPrice(_TieredPrice):
