@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription
+from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.receivables.adjustments import WriteOff, write_off
 from onerater.receivables.credit_notes import NewCreditNote, creditable_lines, preview_credit_note
@@ -105,6 +106,22 @@ def test_usage_is_given_back_once_whether_credited_or_corrected_first(books, is_
     if not is_credited_first:
         assert credit_note(books).total == "-5.00"
     assert books.billed() == 0
+
+
+@pytest.mark.parametrize("asked", [{}, {"amount": "85"}])
+def test_a_whole_credit_covers_the_usage_although_another_line_is_negative(books, asked):
+    books.catalog(plan(envelopes="0.01"))
+    books.subscribe(seats=2)
+    books.use(5000, "2026-04-03T00:00:00Z")
+    books.sweep("2026-04-16")
+    change_terms(books.engine, "acme-team", TermsChange(seats=3))
+    books.sweep("2026-05-01")
+    assert books.amounts()[1:] == ["30.00", "-10.00", "15.00", "50.00"]
+    note = credit_note(books, TWO, **asked)
+    replace_event(books.engine, "acme", "e0001", {"value": 0}, "counted wrongly")
+    books.sweep("2026-06-01")
+    assert books.totals() == ["20.00", "85.00", "-85.00", "30.00"]
+    assert [line.amount for line in note.lines] == ["-30.00", "-5.00", "-50.00"]
 
 
 @pytest.mark.parametrize("is_credited_first", [True, False])

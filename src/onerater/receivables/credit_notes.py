@@ -190,10 +190,11 @@ def _lines(
         taken.append((line, creditable.take(line, share)))
     if not chosen:
         wanted = invoice.subtotal if amount is None else amount
-        for line in creditable.lines.values():
+        for line in creditable.in_order_for(wanted):
             if share := min(wanted, creditable.left_on(line)):
                 taken.append((line, creditable.take(line, share)))
                 wanted -= share
+        taken.sort(key=lambda pair: pair[0].position)
         found = sum((share for _, share in taken), ZERO)
         at_most(amount, found, currency, f"{left} {invoice.number}")
     return [_credit_line(line, round_money(share, currency)) for line, share in taken]

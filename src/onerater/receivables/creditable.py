@@ -7,6 +7,8 @@ from typing import Any
 from onerater.db.pool import Connection
 from onerater.receivables.settling import ZERO
 
+_WHOLE_CREDIT_ORDER = ("usage", "subscription", "adjustment")
+
 # `usage_billed` is the meter's whole period after corrections, invoiced yet or not, and credits.
 _LINES = """
     SELECT l.*, root.invoice AS root_invoice, root.position AS root_position,
@@ -52,6 +54,14 @@ class Creditable:
 
     def left_on(self, line: Any) -> Decimal:
         return max(min(self._left[limit] for limit in self._limits[line.position]), ZERO)
+
+    def in_order_for(self, amount: Decimal) -> list[Any]:
+        """A negative line leaves a whole credit short of the others' sum. Usage and seats must not
+        bear that, or a correction or cancellation would give it back again."""
+        lines = list(self.lines.values())
+        if amount >= self._left.get("invoice", ZERO):
+            lines.sort(key=lambda line: _WHOLE_CREDIT_ORDER.index(line.kind))
+        return lines
 
     def take(self, line: Any, amount: Decimal) -> Decimal:
         for limit in self._limits[line.position]:
