@@ -41,6 +41,15 @@ def issued(books):
     return books
 
 
+def test_a_period_s_days_are_in_the_zone_that_the_subscription_is_billed_in(books):
+    books.catalog()
+    books.subscribe()
+    update_customer(books.engine, "acme", {"timezone": "Europe/Berlin"})
+    books.sweep()
+    [line] = document(books).lines
+    assert (line.first_day, line.last_day) == (date(2026, 4, 1), date(2026, 4, 30))
+
+
 def test_a_document_shows_everything_as_it_was_at_issue(issued):
     post(issued, "credit_applied", "-3.00", invoice=1)
     post(issued, "payment", "-6.90", invoice=1)

@@ -60,7 +60,11 @@ def refuse_unless_issued_here(invoice: Any) -> None:
 def invoice_document(connection: Connection, invoice: Any) -> Document:
     """Everything as it stood at issue."""
     seller = load_price_book(connection).versions[invoice.catalog_version].catalog.seller
-    zone = ZoneInfo(invoice.buyer.get("timezone", "UTC"))
+    # Periods follow the subscription's zone, which stays when the customer's changes.
+    billed_in = connection.execute(
+        "SELECT timezone FROM subscriptions WHERE id = %s", [invoice.subscription]
+    ).fetchone()
+    zone = ZoneInfo(billed_in.timezone if billed_in else "UTC")
     lines = connection.execute(
         "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position", [invoice.id]
     ).fetchall()
