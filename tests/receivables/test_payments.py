@@ -45,6 +45,12 @@ def test_a_split_pays_each_invoice_its_share_and_can_be_moved(books):
     assert (state(books), credit(books, "bolt")) == (("open", "100.00"), "20.00")
 
 
+@pytest.mark.parametrize("day", ["0026-04-01", "2062-04-01"])
+def test_a_mistyped_year_is_refused(books, day):
+    with pytest.raises(RefusedError, match=day):
+        pay(books, "10", ONE, date=day)
+
+
 def test_a_payment_that_does_not_fit_is_refused_whole(books):
     invoice(books, "50", customer="bolt")
     invoice(books, "5", currency="USD")

@@ -18,6 +18,7 @@ from onerater.rating.money import format_money, parse_money
 from onerater.receivables.ledger import LedgerEntry, credit_balances
 
 ZERO = Decimal(0)
+_YEAR_MIN = 2000
 
 Amount = Annotated[Decimal, Field(gt=0, max_digits=24, decimal_places=6)]
 RowId = Annotated[int, Field(ge=1, lt=2**63)]
@@ -117,4 +118,6 @@ def past_date(engine: Engine, day: date | None) -> date:
     today = engine.now().date()
     if day and (day - today).days > 1:
         raise RefusedError(f"{day} is in the future; record it once it has happened.")
+    if day and day.year < _YEAR_MIN:
+        raise RefusedError(f"{day} is before {_YEAR_MIN}; check the year.")
     return day or today
