@@ -69,6 +69,23 @@ def test_sigterm_lets_a_running_request_finish(books, engine, serve, api_key):
     assert books.sql("SELECT 1 FROM job_runs") == []
 
 
+def test_an_event_whose_server_is_killed_in_mid_write_counts_once(books, engine, serve, api_key):
+    books.catalog()
+    books.subscribe()
+    sent = event("e1") | {"meter": "envelopes", "time": "2026-04-02", "value": 7}
+    doomed, survivor = serve("--no-worker"), serve("--no-worker")
+    with ThreadPoolExecutor() as threads, engine.db.transaction() as connection:
+        connection.execute("LOCK TABLE events IN SHARE MODE")
+        reply = threads.submit(doomed.client(api_key).post, "/v1/events", json=sent)
+        eventually(lambda: books.sql(_WAITING, ["%events%"]))
+        doomed.kill()
+        assert isinstance(reply.exception(), httpx.TransportError)
+    with survivor.client(api_key) as client:
+        assert [client.post("/v1/events", json=sent).status_code for _ in range(2)] == [200, 200]
+    books.sweep("2026-05-01")
+    assert [line.quantity for line in books.lines("usage")] == ["7"]
+
+
 def test_serve_outlives_its_database(serve, tmp_path):
     settings = Settings(home=tmp_path / "home")
     try:
