@@ -1,6 +1,9 @@
 """What a failed call may have done, and the pace of calls."""
 
+from base64 import b64encode
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import pytest
 import stripe
@@ -57,3 +60,27 @@ def test_sessions_share_each_endpoints_allowance_on_the_engines_clock(engine):
         with open_session(unpaced) as session, pytest.raises(NotExecutedError, match="too busy"):
             for _ in range(4):
                 session.get("/v1/invoices")
+
+
+def test_calls_go_through_the_environments_proxy(engine, monkeypatch):
+    heard = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append((self.path, self.headers["Proxy-Authorization"]))
+            self.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"id": "acct_1"}')
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        monkeypatch.setenv("http_proxy", f"http://me:p%40ss@127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("no_proxy", "")
+        Thread(target=proxy.handle_request, daemon=True).start()
+        keys = {"stripe_api_key": "sk_test_proxied", "stripe_api_base": "http://127.0.0.1:9"}
+        reply = gateway.call(replace(engine.settings, **keys), "get", "/v1/account", {})
+    assert reply == {"id": "acct_1"}
+    assert heard == [("http://127.0.0.1:9/v1/account", f"Basic {b64encode(b'me:p@ss').decode()}")]
+
+
+def test_a_connection_that_was_never_made_executed_nothing(engine):
+    keys = {"stripe_api_key": "sk_test_unheard", "stripe_api_base": "http://127.0.0.1:9"}
+    with pytest.raises(NotExecutedError, match="Could not connect"):
+        gateway.call(replace(engine.settings, **keys), "post", "/v1/customers", {})

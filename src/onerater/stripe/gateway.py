@@ -6,15 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 import stripe
-from requests.exceptions import ConnectTimeout
-from urllib3.exceptions import NewConnectionError
+from urllib3.exceptions import ConnectTimeoutError, NewConnectionError
 
 from onerater.errors import RefusedError, UnavailableError
 from onerater.settings import Settings
+from onerater.stripe.transport import Transport
 
 API_VERSION = "2026-12-16.endive"
 
-_TIMEOUT_SECONDS = (5, 30)
 _SECRET = re.compile(r"\b(sk|rk|whsec)_[\w*]+")
 
 Json = dict[str, Any]
@@ -55,7 +54,7 @@ def is_live(settings: Settings) -> bool:
 
 
 def stripe_client(settings: Settings) -> stripe.StripeClient:
-    """It never retries, and keeps one connection alive for each thread."""
+    """It never retries, and keeps its connections alive."""
     return _client(require_key(settings), settings.stripe_api_base)
 
 
@@ -77,14 +76,14 @@ def _client(api_key: str, api_base: str | None) -> stripe.StripeClient:
         stripe_version=API_VERSION,
         max_network_retries=0,
         base_addresses={"api": api_base.rstrip("/")} if api_base else {},
-        http_client=stripe.RequestsClient(timeout=_TIMEOUT_SECONDS),
+        http_client=Transport(api_base or stripe.DEFAULT_API_BASE),
     )
 
 
 def _explain(error: stripe.StripeError, request: str) -> Exception:
     status, message = error.http_status, _SECRET.sub("[secret]", error.user_message or "")
     if status is None:
-        if _never_connected(error.__cause__):
+        if isinstance(error.__cause__, NewConnectionError | ConnectTimeoutError):
             return NotExecutedError(f"Could not connect to Stripe for {request}.")
         return UnknownOutcomeError(f"Stripe did not answer {request}.")
     if status in (401, 403):
@@ -96,8 +95,3 @@ def _explain(error: stripe.StripeError, request: str) -> Exception:
     if status in (400, 402, 404):
         return StripeRefusedError(f"Stripe refused {request}: {message}", status)
     return UnknownOutcomeError(f"Stripe answered {request} with status {status}.")
-
-
-def _never_connected(cause: BaseException | None) -> bool:
-    reason = getattr(cause.args[0], "reason", None) if cause and cause.args else None
-    return isinstance(cause, ConnectTimeout) or isinstance(reason, NewConnectionError)

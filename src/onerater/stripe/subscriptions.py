@@ -51,7 +51,9 @@ def apply_subscription(
     if link is None or link.role == "duplicate":
         return _begin_following(session, book, remote, as_of, link, customer)
     if link.is_holder and remote.main_item(book).period != link.remote.main_item(book).period:
-        closed_through = load_subscription(connection, link.subscription).usage_closed_through
+        [(closed_through,)] = connection.execute(
+            "SELECT usage_closed_through FROM subscriptions WHERE id = %s", [link.subscription]
+        )
         find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
     link.remote = remote
     with connection.transaction():
