@@ -256,6 +256,21 @@ def test_a_charge_that_was_waiting_in_the_backup_is_not_billed_again(site):
     assert site.books.amounts("adjustment") == ["50.00"]
 
 
+def test_usage_billed_at_a_price_that_the_backup_lacks_is_not_credited(site):
+    books = site.books
+    books.catalog(plan(seat_price="12.00", envelopes="0.05"), tax="19")
+    books.move_to("2026-05-10")
+    site.use(100, "2026-05-05")
+    books.sweep("2026-06-02")
+    site.restore()
+    assert "A price may have been lost" in site.enter()["notes"][0]
+    site.replay()
+    site.run("restore release")
+    site.run("restore confirm")
+    books.sweep("2026-07-02")
+    assert books.amounts("usage") == ["7.00", "5.00"]
+
+
 def test_a_subscription_made_since_the_backup_stops_the_run_until_it_is_made_again(site):
     site.books.subscribe("new-team", "new", start="2026-04-20")
     site.books.sweep("2026-05-02")

@@ -20,6 +20,8 @@ from onerater.cli.frame import AsJson, command, exit_with_findings, unwinding_wh
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.cli.serving import Port, listen, serve_until_stopped
 from onerater.clock import SystemClock
+from onerater.console.background import work_out
+from onerater.console.next_run import NEXT_RUN, store_next_run
 from onerater.errors import InvalidInputError, UnavailableError
 from onerater.logs import configure_logging
 from onerater.mail.smtp import is_loopback
@@ -69,6 +71,7 @@ def _serve_console(
 ) -> None:
     engine, password = story.engine, secrets.token_urlsafe(12)
     create_user(engine, NewUser(name="demo", password=password, role="operator"))
+    work_out(engine, NEXT_RUN, store_next_run)
     statement = folder / "statement.xml"
     statement.write_bytes(story.next_statement())
     tell(

@@ -228,7 +228,8 @@ def _difference(
 ) -> Measurement | None:
     plan, version, negotiated = source = price[1:] if price else (None, None, None)
     quantity = quantity if price else _ZERO
-    if quantity == before.quantity and (not before.parts or source == before.price):
+    # What was adopted after a restore names no price, and may have had one that is now lost.
+    if quantity == before.quantity and (not any(before.price) or source == before.price):
         return None
     rounded = round_for_stripe if subscription.stripe_sub_id else round_money
     amount = rounded(price.price.amount(quantity) if price else _ZERO, subscription.currency)

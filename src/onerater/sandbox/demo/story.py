@@ -23,7 +23,7 @@ from onerater.sandbox.demo.crash import Process, crash_in_hand_over
 from onerater.sandbox.demo.statements import Transfer, write_statement
 from onerater.sandbox.simulator import Delivery, Simulator
 from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe.webhooks import CARD_COLLECTED, receive_webhook
 from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.customers import create_customer
 from onerater.usage.ingest import record_events
@@ -80,6 +80,7 @@ class Story:
             (self.month(2, 16), self._move_to_card),
             (self.month(3), self._work),
             (self.month(3, 9), self._read_untidy_statement),
+            (self.month(3, 16), self._report_usage_of_a_stranger),
             (self.end, self._work),
         ]
 
@@ -152,6 +153,11 @@ class Story:
             f"{sum(reading.value for reading in late):,} envelopes from the month just billed "
             f"turn up late, with {again.duplicate} events that we already have."
         )
+
+    def _report_usage_of_a_stranger(self) -> None:
+        reading = Reading("willow", "envelopes", self.engine.now(), 340)
+        parked = record_events(self.engine, [reading.event]).parked
+        self._note(f"{counted(parked, 'event')} of a customer we do not know yet is parked.")
 
     def _add_seats(self) -> None:
         change_terms(self.engine, GROWING.subscription, TermsChange(seats=GROWING.seats + 10))
@@ -241,12 +247,15 @@ class Story:
         """The worker's jobs that bill."""
         self.simulator.deliver_all()
         worker = self.engine.acting_as("worker")
-        use_collected_cards(worker)
         sweep(worker)
         run_upkeep(worker)
 
     def _receive_here(self, body: bytes, signature: str) -> int:
-        return receive_webhook(self.engine.acting_as("stripe"), body, signature).status
+        engine = self.engine.acting_as("stripe")
+        reply = receive_webhook(engine, body, signature)
+        if reply.detail == CARD_COLLECTED:
+            use_collected_cards(engine)
+        return reply.status
 
     def _note(self, text: str) -> None:
         self.happenings.append(Happening(at=self.engine.now(), text=text))
