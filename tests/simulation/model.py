@@ -41,7 +41,8 @@ def add_months(anchor, months, zone):
 
 
 def cycle_around(anchor, months, zone, instant):
-    for cycle in count(-1):
+    elapsed = (instant.year - anchor.year) * 12 + instant.month - anchor.month
+    for cycle in count(elapsed // months - 2):
         if instant < (end := add_months(anchor, (cycle + 1) * months, zone)):
             return add_months(anchor, cycle * months, zone), end
     raise AssertionError

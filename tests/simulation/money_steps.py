@@ -1,10 +1,9 @@
 """What the finance person does: credit notes, statements, payments, and undoing them."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 from onerater.bank.importing import import_statement
-from onerater.bank.matching import Match, match_entry, undo_entry
+from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, undo_entry
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.payments import NewPayment, PaymentUndo, record_payment, undo_payment
 from onerater.sandbox.simulator import Refusal
@@ -14,11 +13,6 @@ from tests.receivables import desk
 from tests.simulation.billed import billed_lines, totals_of
 from tests.simulation.catalogs import euros
 from tests.simulation.usage_steps import void
-
-
-class Transfer(NamedTuple):
-    text: str
-    booking: str
 
 
 def credit_usage(world, account):
@@ -104,17 +98,17 @@ def transfer(world, account):
     serial = next(world.serials)
     text = f"{random.choice([number, number.lower(), 'thanks'])} order x{serial}y"
     booking = desk.transfer(euros(cents), text, account.name, day, reference=f"B{serial}")
-    world.transfers.append(Transfer(text, booking))
+    world.transfers.append(booking)
     world.model.cash[account.name] += cents
     world.did("bank transfer", f"{account.name}: {cents} for {text!r}")
     if random.random() < 0.15:
-        world.transfers.append(Transfer(text, desk.reversal(euros(cents), text, day)))
+        world.transfers.append(desk.reversal(euros(cents), text, day))
         world.model.cash[account.name] -= cents
         world.did("bank transfer reversed")
 
 
 def import_transfers(world, first=0):
-    bookings = [each.booking for each in world.transfers[first:]]
+    bookings = world.transfers[first:]
     assert world.insist(import_statement, camt(statement(*bookings, name=str(first))))
     if world.result.known:
         world.did("statement overlapping" if world.result.added else "statement repeated")
@@ -136,7 +130,15 @@ def undo_match(world, account):
 
 
 def match_by_hand(world):
-    """Whatever is unmatched goes to the customer who sent it, oldest first."""
+    """A doubtful reversal is set aside with its original. The rest goes to whoever sent it."""
+    for reversal, original, state in world.books.sql(
+        "SELECT r.id, o.id AS original, o.state FROM bank_entries r JOIN bank_entries o"
+        " ON (o.text, o.amount) = (r.text, -r.amount) WHERE r.state = 'unmatched' AND r.amount < 0"
+    ):
+        if state == "matched":
+            world.insist(undo_entry, original)
+        world.insist(ignore_entries, Ignore(entries=[reversal, original], reason="Reversed"))
+        world.did("bank reversal settled by hand", f"entry {reversal}")
     waiting = "SELECT id, counterparty FROM bank_entries WHERE state = 'unmatched' AND amount > 0"
     for entry, payer in world.books.sql(f"{waiting} ORDER BY id"):
         if world.insist(match_entry, entry, Match(customer=payer), logged_as="entry matched"):

@@ -21,6 +21,7 @@ from onerater.db.pool import Database, _configure, has_hung_up
 
 _WRITE = re.compile(r"\b(?:INSERT INTO|DELETE FROM|UPDATE(?=\s+\w+\s+(?:\w+\s+)?SET\b))\s+(\w+)")
 _PATIENCE_SECONDS = 30
+_STEPS_MAX = 10_000
 _LONG_QUERY = 1000
 
 
@@ -34,7 +35,7 @@ class Process(greenlet):
     def __init__(self, scheduler, name, work):
         super().__init__(parent=scheduler.main)
         self.scheduler, self.name, self.work = scheduler, name, work
-        self.connections, self.waiting_on = [], None
+        self.connections, self.waiting_on, self.steps = [], None, 0
         self.result = self.error = None
         self.is_killed = self.is_cut_off = False
 
@@ -72,6 +73,10 @@ class Process(greenlet):
 def reach(kind, detail=""):
     process = getcurrent()
     if isinstance(process, Process) and not process.is_killed:
+        process.steps += 1
+        if process.steps > _STEPS_MAX:
+            process.error = AssertionError("it never ends")
+            process.kill()
         process.scheduler.on_point(process, Point(kind, detail))
 
 
