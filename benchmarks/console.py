@@ -77,7 +77,12 @@ def _crawl(
         url = httpx.URL(waiting.popleft())
         is_large = not set(books.large).isdisjoint(url.params.values())
         chosen = [url.params.get(key) for key in ("view", "search")]
-        kind = (url.path, *sorted(url.params), *chosen, is_large and str(url))
+        kind = (
+            url.path,
+            *sorted(url.params),
+            *chosen,
+            is_large and (url.params.get("line") or "all"),
+        )
         if kind in seen or url.path.endswith(_DOWNLOADS):
             continue
         seen.add(kind)

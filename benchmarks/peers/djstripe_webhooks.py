@@ -30,7 +30,7 @@ class Server(BaseApplication):
 def set_up():
     from djstripe.models import Account, WebhookEndpoint
 
-    call_command("migrate", verbosity=0, skip_checks=True)
+    call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
     WebhookEndpoint.objects.create(
         id="we_benchmark",
         djstripe_uuid=endpoint,
@@ -41,7 +41,9 @@ def set_up():
         status="enabled",
         url="http://127.0.0.1/",
     )
+    # The workers must not inherit, and so share, a connection.
     connections.close_all()
+    stripe.default_http_client = None
 
 
 parts = urlsplit(url)
@@ -61,6 +63,14 @@ settings.configure(
             "OPTIONS": dict(parse_qsl(parts.query)),
             "CONN_MAX_AGE": None,
         }
+    },
+    # The same tables as its migrations make, in a fraction of the time.
+    MIGRATION_MODULES=dict.fromkeys(("contenttypes", "auth", "djstripe")),
+    LOGGING={
+        "version": 1,
+        "disable_existing_loggers": False,
+        "handlers": {"stderr": {"class": "logging.StreamHandler", "level": "ERROR"}},
+        "root": {"handlers": ["stderr"], "level": "ERROR"},
     },
     STRIPE_TEST_SECRET_KEY=api_key,
     STRIPE_API_HOST=api_base,

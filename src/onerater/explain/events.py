@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
@@ -116,7 +117,8 @@ def _chunks(engine: Engine, queries: dict[int, dict[str, Any]]) -> Iterator[str]
 def _rows_after(
     engine: Engine, parameters: dict[str, Any], after: tuple[str, str, str]
 ) -> list[Any]:
-    with engine.db.connection() as connection:
+    with engine.db.transaction() as connection:
+        use_indexes(connection)
         return connection.execute(
             f"""
             SELECT * FROM ({_EVENTS_BEHIND}) e

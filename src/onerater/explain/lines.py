@@ -6,6 +6,7 @@ from typing import Any
 
 from onerater.audit.history import read_histories
 from onerater.catalog.pricebook import load_price_book
+from onerater.db.bulk import use_indexes
 from onerater.engine import Engine
 from onerater.explain.events import find_line
 from onerater.explain.seats import explain_one_off, explain_our_seats, explain_stripes_line
@@ -46,6 +47,7 @@ def explain_line(engine: Engine, number: str, position: int) -> LineExplanation:
 @contextmanager
 def _setting(engine: Engine, number: str) -> Iterator[Setting]:
     with engine.db.transaction() as connection:
+        use_indexes(connection)
         invoice, history = find_invoice(connection, number), None
         if invoice.subscription is not None:
             # Read to the end, which closes its cursors.

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.bulk import copy_rows
+from onerater.db.bulk import copy_rows, use_indexes
 from onerater.db.pool import Connection
 from onerater.rating.money import format_quantity, to_stripe
 from onerater.stripe.drafts import record_item_ids
@@ -89,6 +89,7 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
     connection = session.connection
     if subscription.rating_hold:
         return []
+    use_indexes(connection)
     book = load_price_book(connection)
     rating = measure(connection, book, [subscription], [], watermark, session.now())
     store_rating(connection, [subscription], rating)
