@@ -10,6 +10,7 @@ import pytest
 import stripe
 
 from onerater.sandbox.simulator import Fault
+from onerater.stripe.findings import review
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.upkeep import run_upkeep
 from onerater.stripe.webhooks import list_webhooks, receive_webhook
@@ -133,3 +134,15 @@ def test_webhooks_are_listed_newest_first_a_page_at_a_time(books):
     first = list_webhooks(books.engine, limit=2)
     rest = list_webhooks(books.engine, after=first.next)
     assert [w.id for w in first.items + rest.items] == [e["id"] for e in books.sim.events()][::-1]
+
+
+def test_the_query_for_findings_is_planned_once_and_leaves_the_planner_as_it_was(books):
+    books.subscribe_in_stripe()
+    with books.engine.db.connect_apart() as connection, connection.transaction():
+        for _ in range(3):
+            review(connection, books.engine.now(), ["acme-team"])
+        plans = connection.execute(
+            "SELECT generic_plans, custom_plans, current_setting('plan_cache_mode')"
+            " FROM pg_prepared_statements WHERE statement LIKE '%stripe_seats_overlap%'"
+        )
+        assert plans.fetchall() == [(3, 0, "auto")]
