@@ -3,9 +3,11 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import chain, islice
 
 from psycopg.sql import SQL
 
@@ -56,11 +58,12 @@ def audit(engine: Engine) -> AuditReport:
     now = engine.now()
     refresh_findings(engine)
     events: Counter[str] = Counter()
-    with _snapshot(engine) as (connection, twin):
+    with _snapshot(engine) as connections:
+        connection = connections[0]
         [checked] = connection.execute(_CHECKED, [now])
         [unattached] = connection.execute(UNATTACHED_COUNTS)
         events.update(unattached._asdict())
-        found = _by_kind(_violations(connection, twin, events), AUDIT_PREFIX)
+        found = _by_kind(_violations(connections, events), AUDIT_PREFIX)
     is_compared, stripe_error = False, None
     if engine.settings.stripe_api_key:
         try:
@@ -102,24 +105,47 @@ def audit_daily(engine: Engine) -> None:
 
 
 @contextmanager
-def _snapshot(engine: Engine) -> Iterator[tuple[Connection, Connection]]:
-    """Two connections that see the books at the same instant."""
-    with engine.db.transaction() as connection, engine.db.transaction() as twin:
-        connection.execute(_SNAPSHOT)
-        twin.execute(_SNAPSHOT)
-        [(name,)] = connection.execute("SELECT pg_export_snapshot()")
-        twin.execute(SQL("SET TRANSACTION SNAPSHOT {}").format(name))
-        yield connection, twin
+def _snapshot(engine: Engine) -> Iterator[list[Connection]]:
+    """Three connections that see the books at the same instant."""
+    with ExitStack() as stack:
+        first, *others = [stack.enter_context(engine.db.transaction()) for _ in range(3)]
+        first.execute(_SNAPSHOT)
+        [(name,)] = first.execute("SELECT pg_export_snapshot()")
+        for other in others:
+            other.execute(_SNAPSHOT)
+            other.execute(SQL("SET TRANSACTION SNAPSHOT {}").format(name))
+        yield [first, *others]
 
 
-def _violations(
-    connection: Connection, twin: Connection, events: Counter[str]
+def _violations(connections: list[Connection], events: Counter[str]) -> Iterator[Finding]:
+    connection, twin, for_checks = connections
+    recounts = Recounts(connection, load_price_book(connection), twin=twin)
+    # PostgreSQL runs the checks that are queries while Python goes through the subscriptions.
+    with ThreadPoolExecutor(1) as pool:
+        checks = pool.submit(_start_checks, for_checks)
+        yield from _check_subscriptions(connection, recounts, events)
+    yield from chain.from_iterable(checks.result())
+
+
+def _start_checks(connection: Connection) -> list[Iterable[Finding]]:
+    """Each runs as far as its first finding, which on sound books is to its end."""
+    currencies = connection.execute(
+        "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
+    )
+    parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
+    runs = [
+        c.run(connection, parameters) for c in (*EVENT_CHECKS, *DOCUMENT_CHECKS, *LEDGER_CHECKS)
+    ]
+    return [chain(list(islice(run, 1)), run) for run in runs]
+
+
+def _check_subscriptions(
+    connection: Connection, recounts: Recounts, events: Counter[str]
 ) -> Iterator[Finding]:
     book = load_price_book(connection)
     seat_lines, periods, measurements = (
         BySubscription(stream(connection, query)) for query in (SEAT_LINES, PERIODS, MEASUREMENTS)
     )
-    recounts = Recounts(connection, book, twin=twin)
     for history in read_histories(connection):
         name = history.subscription.id
         yield from check_ownership(history)
@@ -132,12 +158,6 @@ def _violations(
         yield from check_seats(connection, history, book, seat_lines.take(name), closed)
         usage = UsageAudit(connection, book, history, closed, recounts.take(name), events)
         yield from usage.check(measurements.take(name))
-    currencies = connection.execute(
-        "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
-    )
-    parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
-    for check in (*EVENT_CHECKS, *DOCUMENT_CHECKS, *LEDGER_CHECKS):
-        yield from check.run(connection, parameters)
 
 
 def _compare_with_stripe(engine: Engine) -> list[Finding]:
