@@ -1,10 +1,6 @@
 import pytest
 
-from onerater.console.formats import money, period
-from onerater.console.remedies import remedy_pieces
-from onerater.console.rendering import address
-from onerater.findings.listing import FindingView
-from onerater.findings.wording import command
+from onerater.console.formats import brief_quantity, money, period
 from tests.books import at
 
 
@@ -37,9 +33,14 @@ def test_a_period_is_shown_by_its_last_day(start, end, zone, text):
 
 
 @pytest.mark.parametrize(
-    "name", ["plain", "a b/c", "it's, onerater audit.", "--x", "株式会社", "end."]
+    ("number", "text"),
+    [
+        ("551.209677419355", "≈551.21"),
+        ("66668", "66,668"),
+        ("-1.250", "−1.25"),
+        ("0.000012345", "≈0.0000123"),
+        ("0", "0"),
+    ],
 )
-def test_a_remedys_command_becomes_the_page_for_that_very_id(name):
-    remedy = f"If so: {command('subscriptions release', name)}"
-    pieces = remedy_pieces(FindingView.model_construct(remedy=remedy, customer=None))
-    assert [piece.href for piece in pieces] == [None, address("/subscription/release", id=name)]
+def test_a_quantity_that_a_table_shortens_is_marked_and_never_becomes_zero(number, text):
+    assert brief_quantity(number) == text

@@ -23,6 +23,7 @@ _WORDING = {
     "string_pattern_mismatch": "This is not in the form that is needed.",
     "date_from_datetime_parsing": "Write a date, as in 2026-04-30.",
 }
+_UNANSWERED = {"checkbox": "Tick this to go on.", "radio": "Choose one.", "select": "Choose one."}
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Typed(dict[str, str]):
         for each in fields:
             if each.name not in self:
                 if each.is_required and each.kind != "file":
-                    faults[each.name] = _WORDING["missing"]
+                    faults[each.name] = _UNANSWERED.get(each.kind, _WORDING["missing"])
             elif each.choices and self[each.name] not in each.choices:
                 faults[each.name] = "Choose one of those listed."
         if faults:

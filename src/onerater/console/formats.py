@@ -13,8 +13,9 @@ from onerater.documents.presentation import decimal_text, money_text
 from onerater.subscriptions.calendar import INSTANT
 
 _MINUS = "\N{MINUS SIGN}"
+_PLACES_IN_TABLES = 3
 _RFC_3339 = re.compile(r"\b\d{4}-\d\d-\d\dT[\d:.]+Z")
-_IN_STRIPE = re.compile(r"(https://dashboard\.stripe\.com/[\w/]+)")
+IN_STRIPE = re.compile(r"(https://dashboard\.stripe\.com/[\w/]+)")
 
 
 def money(amount: Decimal | str, currency: str) -> str:
@@ -26,6 +27,14 @@ def money(amount: Decimal | str, currency: str) -> str:
 
 def quantity(number: Decimal | str | int) -> str:
     return decimal_text(Decimal(number), separator=",").replace("-", _MINUS)
+
+
+def brief_quantity(number: Decimal | str) -> str:
+    """An average has twelve places, which only the line's own page has room for."""
+    exact = Decimal(number)
+    places = _PLACES_IN_TABLES - min(exact.adjusted() + 1, 0)
+    near = Decimal(f"{exact:.{places}f}")
+    return quantity(exact) if near == exact else f"\N{ALMOST EQUAL TO}{quantity(near)}"
 
 
 def day(when: date | datetime, zone: str = "UTC") -> str:
@@ -57,7 +66,7 @@ def linked(message: str) -> Markup:
     """Refusals say where in Stripe to go instead. No other address becomes a link."""
     return Markup().join(
         Markup('<a href="{0}">{0}</a>').format(part) if index % 2 else part
-        for index, part in enumerate(_IN_STRIPE.split(message))
+        for index, part in enumerate(IN_STRIPE.split(message))
     )
 
 

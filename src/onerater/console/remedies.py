@@ -4,6 +4,7 @@ import re
 import shlex
 from typing import NamedTuple
 
+from onerater.console.formats import IN_STRIPE
 from onerater.console.rendering import address
 from onerater.findings.listing import FindingView
 
@@ -20,11 +21,13 @@ _PAGES = {
     "explain": ("Open invoice", "/invoice", "id"),
     "invoices create": ("One-off invoice", "/customer/invoice", "id"),
     "invoices credit": ("Credit invoice", "/invoice/credit", "id"),
+    "invoices pdf": ("Download PDF", "/invoice/pdf", "id"),
     "invoices send": ("Send again", "/invoice/send", "id"),
     "invoices show": ("Open invoice", "/invoice", "id"),
     "mail send-backlog": ("Send unsent invoices", "/invoices/send-backlog", None),
     "reconcile": ("Catch up with Stripe", "/reconcile", None),
     "restore adopt": ("Adopt lines", "/restore/adopt", "id"),
+    "restore confirm": ("Resume billing", "/restore/confirm", None),
     "restore release": ("Release usage", "/restore/release", "id"),
     "stripe reoffer": ("Bill again", "/invoice/reoffer", "id"),
     "subscriptions move-from-stripe": ("Bill it here", "/subscription/move-from-stripe", "id"),
@@ -37,6 +40,7 @@ _PAGES = {
     "usage discard-rejected": ("Rejected events", "/parked", None),
     "usage list": ("Usage events", "/usage", "customer"),
     "usage parked": ("Parked usage", "/parked", None),
+    "usage rejected": ("Rejected events", "/parked", None),
 }
 
 
@@ -50,8 +54,13 @@ def remedy_pieces(finding: FindingView) -> list[Piece]:
     """A command that has no page stays a command, for whoever runs the server."""
     pieces = []
     for index, text in enumerate(_COMMAND.split(finding.remedy)):
-        pieces.append(_as_page(text, finding) if index % 2 else Piece(text))
+        pieces += [_as_page(text, finding)] if index % 2 else _with_stripes_pages(text)
     return [piece for piece in pieces if piece.text]
+
+
+def _with_stripes_pages(text: str) -> list[Piece]:
+    parts = enumerate(IN_STRIPE.split(text))
+    return [Piece("Open in Stripe", part) if index % 2 else Piece(part) for index, part in parts]
 
 
 def _as_page(command: str, finding: FindingView) -> Piece:
@@ -66,6 +75,10 @@ def _as_page(command: str, finding: FindingView) -> Piece:
                 return Piece(label, address(path, customer=customer, full=full))
             if rest:
                 return Piece(label, address(path, **{argument: rest[0]}))
+            if finding.subscription and words[0] == "restore":
+                return Piece(label, address(path, id=finding.subscription))
             if finding.customer and words[0] == "invoices":
-                return Piece(label, address("/customer", id=finding.customer))
+                # With no invoice named, the customer's page lists them.
+                path = path if path.startswith("/customer") else "/customer"
+                return Piece(label, address(path, id=finding.customer))
     return Piece(f"onerater{command}", is_command=True)

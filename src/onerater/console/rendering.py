@@ -36,6 +36,7 @@ _templates = Environment(
 _templates.filters |= {
     "money": formats.money,
     "quantity": formats.quantity,
+    "brief_quantity": formats.brief_quantity,
     "day": formats.day,
     "last_day": formats.last_day,
     "moment": formats.moment,

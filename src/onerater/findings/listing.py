@@ -5,10 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from onerater import restores
 from onerater.activity import record_activity
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.errors import InvalidInputError, NotFoundError
+from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.findings.kinds import IS_VIOLATION
 from onerater.inputs import Input, Text
 from onerater.paging import Page
@@ -28,6 +29,11 @@ class FindingView(BaseModel):
     currency: str | None
     opened_at: datetime
     dismissed_at: datetime | None
+
+    @property
+    def can_be_dismissed(self) -> bool:
+        """After a restore, the finding is what tells everybody that billing is paused."""
+        return self.kind != restores.FINDING
 
 
 class FindingPage(Page[FindingView]):
@@ -108,6 +114,8 @@ def dismiss_finding(engine: Engine, finding_id: int, request: Dismissal) -> Find
         ).fetchone()
         if row is None:
             raise NotFoundError(f"There is no open finding {finding_id}; it may have cleared.")
+        if not _view(row).can_be_dismissed:
+            raise RefusedError("Billing would stay paused unseen. Confirm the restore instead.")
         record_activity(
             connection,
             engine,

@@ -75,7 +75,7 @@ def _missed(connection: Connection) -> list[Finding]:
             row.number,
             f"Open invoices were issued while mail was off and have not been sent: {row.count},"
             f" up to {row.number}.",
-            "onerater mail send-backlog --dry-run, then without --dry-run",
+            "Send them, after a dry run if you like: onerater mail send-backlog",
         )
         for row in connection.execute(_MISSED)
     ]

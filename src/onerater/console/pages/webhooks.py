@@ -13,6 +13,7 @@ from onerater.console.rendering import ROOT, address
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
+from onerater.restores import confirm_restore
 from onerater.stripe.reconcile import ReconcileResult, reconcile
 from onerater.stripe.reoffer import reoffer_usage
 from onerater.stripe.restore import Restored, adopt_tags, release_usage
@@ -93,6 +94,19 @@ def release(visit: Visit) -> Form:
     fields = [Field("credit_missing", "Credit the usage whose events are lost", "checkbox")]
     about = "Do this once the events that the restore lost have been sent again."
     return Form(f"Rate {visit.argument()} again", "Release usage", ROOT, act, fields, about=about)
+
+
+@form("/restore/confirm", "home")
+def confirm(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        was_paused = confirm_restore(visit.engine)
+        return Done("Billing and mail go on." if was_paused else "Billing was not paused.")
+
+    label = "Whoever restored the database says that nothing was lost, or that it is all back"
+    fields = [Field("is_whole", label, "checkbox", is_required=True)]
+    about = "An invoice that the database has forgotten would be raised and sent a second time."
+    title = "Resume billing after a restore"
+    return Form(title, "Resume billing", ROOT, act, fields, about=about, is_destructive=True)
 
 
 def _unless_refused(restored: Restored) -> Restored:
