@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from onerater.subscriptions.customers import get_customer
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.console.next_run import keep_next_run_fresh
+from onerater.subscriptions.customers import get_customer, update_customer
 from onerater.subscriptions.views import get_subscription
 from tests.console.visitor import Shown, Visitor
 from tests.mail.postbox import open_postbox
@@ -45,6 +47,14 @@ def test_a_confirm_that_was_cut_short_is_not_run_again(billed, operator, monkeyp
     billed.sql("UPDATE sent_forms SET location = NULL, message = NULL")
     assert "cut short" in operator.press(shown, "Record payment", amount="10").text
     assert len(billed.sql("TABLE payments")) == 1
+
+
+def test_a_secret_sent_for_twice_is_made_once_and_said_to_be_gone(books, console):
+    shown = console.open("/key/new")
+    key = console.press(shown, "Create key", name="gateway").secret
+    again = console.press(shown, "Create key", name="gateway")
+    assert "If you missed it, create another" in again.text and key not in again.text
+    assert len(books.sql("TABLE api_keys")) == 1
 
 
 def test_an_error_names_the_field_and_keeps_what_was_typed(console):
@@ -185,6 +195,21 @@ def test_the_next_run_puts_outliers_first_and_a_hold_keeps_one_back(billed, oper
     assert "Nothing needs you" in operator.open("").text
 
 
+def test_the_worker_renews_the_preview_daily_once_somebody_has_asked(billed, operator):
+    def totals_after_the_job():
+        keep_next_run_fresh(billed.engine)
+        return [row.total for row in billed.sql("SELECT total FROM next_run_invoices")]
+
+    assert totals_after_the_job() == []
+    operator.press(operator.open("/next-run"), "Preview the next run")
+    operator.worked_out("/next-run")
+    billed.use(500, "2026-05-03")
+    billed.move_to("2026-05-10T23:59:00Z")
+    assert totals_after_the_job() == [100]
+    billed.move_to("2026-05-11")
+    assert totals_after_the_job() == [105]
+
+
 def test_home_shows_the_money_and_runs_the_audit(billed, operator):
     billed.use(500, "2026-05-03")
     billed.use(1, "2026-05-03", customer="stranger")
@@ -222,6 +247,38 @@ def test_a_subscription_moves_from_stripe_and_is_changed_only_there(stripe_books
     assert "Caught up by hand" in operator.worked_out("/webhooks").text
     stripe_books.work("2026-05-01T02:00:00Z")
     assert get_subscription(stripe_books.engine, "acme-team").rater == "onerater"
+
+
+def test_a_subscription_moves_to_the_card_on_file_once_there_is_one(stripe_books):
+    books, typed = stripe_books, {"card": "on_file", "tax": "none"}
+    books.catalog()
+    books.subscribe(seats=4)
+    books.sweep()
+    operator = Visitor(books.engine).join()
+    shown = operator.open("/subscription/move-to-stripe", id="acme-team")
+    assert "Stripe has no card" in operator.press(shown, "Preview", **typed).text
+    update_customer(books.engine, "acme", {"stripe_customer_id": books.sim.create_customer()})
+    moved = operator.confirm(shown, "Move to card", **typed)
+    assert "Stripe bills the seats from 1 May 2026" in moved.text
+    books.sweep("2026-05-01")
+    books.work("2026-05-01T02:00:00Z")
+    seats = [(line.rater, line.amount) for line in books.lines("subscription")]
+    assert [s for s in seats if s[1] != "0.00"] == [("onerater", "40.00"), ("stripe", "40.00")]
+
+
+def test_a_move_ahead_of_the_sweep_says_to_wait_and_then_works(stripe_books):
+    books = stripe_books
+    books.catalog()
+    books.subscribe(seats=4)
+    books.sweep()
+    books.move_to("2026-05-01T00:00:30Z")
+    change_terms(books.engine, "acme-team", TermsChange(seats=5, when="period_end"))
+    operator = Visitor(books.engine).join()
+    shown = operator.open("/subscription/move-to-stripe", id="acme-team")
+    refused = operator.press(shown, "Preview", tax="none")
+    assert "Try again once what is due has been invoiced" in refused.text
+    books.sweep()
+    assert "5 seats at €10.00" in operator.press(refused, "Preview").text
 
 
 def test_a_findings_button_bills_the_usage_of_a_voided_invoice_again(stripe_books):

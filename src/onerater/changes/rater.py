@@ -39,6 +39,7 @@ from onerater.subscriptions.model import Subscription, load_subscription, lock_s
 from onerater.subscriptions.views import SubscriptionView, get_subscription
 
 # An unanswered call can still take effect for a while.
+_AFTER_THE_SWEEP = "Try again once what is due has been invoiced, usually within a minute."
 _SETTLING_TIME = timedelta(hours=1)
 
 
@@ -192,7 +193,7 @@ def _move_to_stripe(session: Session, name: str, request: MoveToStripe, *, previ
             subscription = lock_subscription(connection, name)
             price = _price_for(subscription, load_price_book(connection), request)
             if _has_unbilled(connection, subscription, session.now()):
-                raise RefusedError(f"{name!r} has something unbilled: run onerater sweep first.")
+                raise RefusedError(f"{name!r} has something unbilled. {_AFTER_THE_SWEEP}")
             _end_our_ownership(connection, subscription)
             parameters = _stripe_parameters(subscription, stripe_customer, price, request)
             _insert_move(session, name, stripe_customer, parameters)
@@ -225,7 +226,7 @@ def _price_for(subscription: Subscription, book: PriceBook, request: StripeTerms
     if subscription.set_aside:
         raise RefusedError(f"{name!r} is set aside; release it first.")
     if subscription.terms[-1].starts_at > subscription.billed_through:
-        raise RefusedError(f"{name!r} has a change that is not billed yet: run onerater sweep.")
+        raise RefusedError(f"{name!r} has a change that is not billed yet. {_AFTER_THE_SWEEP}")
     if request.automatic_tax and request.tax_rates:
         raise RefusedError("Choose either tax rates or automatic tax.")
     plan = str(subscription.term_at(subscription.billed_through).plan)

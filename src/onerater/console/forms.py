@@ -19,6 +19,7 @@ from onerater.errors import InvalidInputError, OneraterError
 _TOKEN = re.compile(r"[\w-]{20,100}", re.ASCII)
 _WAIT_FOR_FIRST_SECONDS = 10
 _POLL_SECONDS = 0.1
+_SECRET_GONE = "It was created, but is shown only once. If you missed it, create another."
 
 
 class Done(NamedTuple):
@@ -101,7 +102,7 @@ def _act(visit: Visit, shown: Form, typed: Typed, token: str) -> Response:
         _record(visit, token, None, str(error))
         return _show(visit, shown, typed, error=error)
     location = done.location or shown.back
-    _record(visit, token, location, done.notice)
+    _record(visit, token, location, _SECRET_GONE if done.secret else done.notice)
     if done.secret:
         return visit.show("secret", form=shown, done=done)
     set_notice(visit.engine, visit.user, done.notice)

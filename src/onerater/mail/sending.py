@@ -89,10 +89,7 @@ def send_invoice(engine: Engine, number: str) -> MailView:
         refuse_unless_issued_here(invoice)
         _refuse_unless_on(engine)
         if load_customer(connection, invoice.customer).email is None:
-            raise RefusedError(
-                f"Customer {invoice.customer!r} has no email address; add one with"
-                " onerater customers update."
-            )
+            raise RefusedError(f"Customer {invoice.customer!r} has no email address; add one.")
         mark_abandoned(connection)
         with open_smtp(engine.settings) as server:
             mail_id = _queue_again(connection, engine, invoice.id, invoice.number)

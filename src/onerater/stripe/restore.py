@@ -129,7 +129,7 @@ def _measurement_from(connection: Connection, tag: Tag, engine: Engine) -> Measu
     if period is None:
         raise RefusedError(
             f"It has no closed period from {format_time(tag.period_start)}: apply any catalog "
-            "made since the backup, and run onerater reconcile."
+            "made since the backup, and catch up with Stripe (onerater reconcile)."
         )
     if tag.meter not in load_price_book(connection).meters:
         raise RefusedError(f"The catalog has no meter {tag.meter!r}: apply the latest catalog.")
@@ -158,7 +158,7 @@ def _release(
 ) -> None:
     subscription = lock_subscription(connection, name)
     if _unknown_tags(connection, name):
-        raise RefusedError("Stripe has lines that are not adopted: run onerater restore adopt.")
+        raise RefusedError("Stripe has lines that are not adopted: adopt them first.")
     subscription.rating_hold = None
     if not credit_missing:
         _refuse_shortfall(connection, engine, subscription, watermark)
@@ -182,5 +182,5 @@ def _refuse_shortfall(
             raise RefusedError(
                 f"Its {m.meter} from {format_time(m.period_start)} fall "
                 f"{format_quantity(-m.quantity)} short of what was billed. Send the lost events "
-                "again, or release it with --credit-missing to give the difference back."
+                "again, or credit what is lost (on the command line: --credit-missing)."
             )
