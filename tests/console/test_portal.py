@@ -35,6 +35,7 @@ def test_a_link_ends_when_it_expires_is_revoked_or_is_altered(billed, api):
     billed.customer("rival")
     visitor, first = Visitor(billed.engine), link()
     assert "Acme Ltd" in visitor.follow(first).text
+    assert visitor.follow(f"{first}/").response.url == first
     spliced = f"{link('rival').rpartition('.')[0]}.{first.rpartition('.')[2]}"
     assert "not valid" in visitor.follow(spliced).text
     assert api.delete("/v1/customers/acme/links").status_code == 204

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from onerater.access.links import LINK_ROOT, customer_of_link
 from onerater.console import queries
-from onerater.console.frame import PAGE_SIZE, Handler, Visit, route
+from onerater.console.frame import PAGE_SIZE, Handler, Visit, redirect, route
 from onerater.console.pages.documents import events_response, line_context, pdf_response
 from onerater.errors import NotFoundError
 from onerater.invoicing.views import InvoiceFilter, InvoiceView, get_invoice, list_invoices
@@ -74,6 +74,12 @@ def pdf(visit: Visit, customer: Customer) -> Response:
     return pdf_response(visit, _own_invoice(visit, customer))
 
 
+# Last, so that a link with something stuck to its end still leads somewhere.
+@_own_page("/{unknown:path}")
+def to_overview(visit: Visit, customer: Customer) -> Response:
+    return redirect(_root(visit))
+
+
 def _own_invoice(visit: Visit, customer: Customer, argument: str = "id") -> InvoiceView:
     """Another customer's invoice gets the very answer that one which does not exist gets."""
     try:
@@ -85,11 +91,13 @@ def _own_invoice(visit: Visit, customer: Customer, argument: str = "id") -> Invo
     return found
 
 
-def _show(visit: Visit, customer: Customer, template: str, **context: object) -> Response:
-    root = f"{LINK_ROOT}/{visit.request.path_params['token']}"
+def _root(visit: Visit) -> str:
+    return f"{LINK_ROOT}/{visit.request.path_params['token']}"
 
+
+def _show(visit: Visit, customer: Customer, template: str, **context: object) -> Response:
     def own_address(path: str, /, **query: object) -> str:
-        return f"{root}{path}?{urlencode(query)}".removesuffix("?")
+        return f"{_root(visit)}{path}?{urlencode(query)}".removesuffix("?")
 
     seller = queries.seller_name(visit.engine)
     return visit.show(template, customer=customer, seller=seller, link=own_address, **context)
