@@ -46,6 +46,13 @@ def test_parked_usage_is_grouped_and_clears_once_taken_up(books):
     assert refreshed(books) == []
 
 
+def test_parked_usage_of_one_moment_is_dated_once(books):
+    books.catalog()
+    books.use(1, "2026-03-02")
+    [finding] = refreshed(books)
+    assert "dated 2026-03-02T00:00:00Z, cannot" in finding.cause
+
+
 def test_parked_usage_of_many_customers_is_bounded(books, monkeypatch):
     monkeypatch.setattr(refresh, "FINDINGS_MAX", 2)
     books.catalog()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from datetime import datetime
 
 from onerater import restores
 from onerater.db.pool import Connection
@@ -61,7 +62,7 @@ def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
             kind,
             json.dumps([row.customer, row.meter, row.reason]),
             f"{counted(row.events, 'event')} of {row.meter} for {row.customer}, dated "
-            f"{format_time(row.first)} to {format_time(row.last)}, cannot be billed: {row.reason}.",
+            f"{_dates(row.first, row.last)}, cannot be billed: {row.reason}.",
             "They are billed once a subscription can take them; otherwise replace or void them. "
             f"List them: {command('usage parked', customer=row.customer)}",
             row.customer,
@@ -72,6 +73,10 @@ def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
         cause = f"Also parked: {counted(more, 'more event')}."
         findings.append(Finding(kind, _THE_REST, cause, command("usage parked")))
     return findings
+
+
+def _dates(first: datetime, last: datetime) -> str:
+    return format_time(first) + ("" if first == last else f" to {format_time(last)}")
 
 
 def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
