@@ -43,6 +43,7 @@ class _Receiver:
     process_ids: list[int]
     replies: Replies = field(default_factory=Replies)
     database_seconds: float = 0
+    stripe_calls: int = 0
 
     @property
     def rate(self) -> float:
@@ -58,6 +59,8 @@ class _Receiver:
         yield Figure(self.name, self.rate, "events/s")
         yield Figure(f"{self.name}: CPU", each * self.replies.server_cpu_seconds, "ms/event")
         yield Figure(f"{self.name}: CPU of PostgreSQL", each * self.database_seconds, "ms/event")
+        calls = self.stripe_calls / len(self.replies.waits)
+        yield Figure(f"{self.name}: reads from Stripe", calls, "calls/event")
 
 
 def run(stage: Stage) -> Iterator[Figure]:
@@ -108,6 +111,8 @@ def _send_changes(stage: Stage, stripe: StandIn, receivers: list[_Receiver], cou
         stripe.month, stripe.seats = stripe.month + months, stripe.seats + seats
         for receiver in receivers:
             requests = [stripe.webhook(receiver.path, "updated", n) for n in range(count)]
+            stripe.paths_read.clear()
             before = stage.server.cpu_seconds()
             receiver.send(requests, receiver.replies)
             receiver.database_seconds += stage.server.cpu_seconds() - before
+            receiver.stripe_calls += len(stripe.paths_read)

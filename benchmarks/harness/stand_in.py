@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from typing import Any
@@ -58,6 +58,7 @@ class StandIn:
     url: str = ""
     month: int = 0
     seats: int = 5
+    paths_read: list[str] = field(default_factory=list)
 
     def period_start(self, months_later: int = 0) -> int:
         return int((_START + MONTH * (self.month + months_later)).timestamp())
@@ -77,6 +78,7 @@ class StandIn:
         return http_request("POST", path, body, f"Stripe-Signature: t={now},v1={digest}")
 
     def answer(self, path: str) -> Json:
+        self.paths_read.append(path)
         name = path.partition("?")[0].rpartition("/")[2]
         kind, _, number = name.partition("_")
         if kind == "sub":
