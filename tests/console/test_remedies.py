@@ -1,8 +1,13 @@
 """A finding leads to the page that settles it."""
 
+import shlex
+from decimal import Decimal
+from types import SimpleNamespace
+
 import pytest
 
 from onerater import restores
+from onerater.bank.automatic import _stripe_finding
 from onerater.console import remedies
 from onerater.console.rendering import ROOT, address
 from onerater.console.site import console_routes
@@ -49,6 +54,14 @@ def test_no_remedy_about_stripe_leaves_a_command_or_a_bare_address():
 )
 def test_a_remedy_leads_to_its_page(remedy, href):
     assert [piece.href for piece in pieces_of(remedy) if piece.href] == [href]
+
+
+def test_a_transfer_for_stripes_invoice_has_two_pages_and_a_command_safe_to_paste():
+    entry = SimpleNamespace(id=7, amount=Decimal(50), currency="EUR", date="2026-04-02")
+    remedy = _stripe_finding(entry, SimpleNamespace(number="A-1", customer="o'neil & co")).remedy
+    assert shlex.split(remedy.rpartition(": ")[2])[-1] == "o'neil & co"
+    hrefs = [piece.href for piece in pieces_of(remedy) if piece.href]
+    assert hrefs == ["/console/bank/ignore?id=7", "/console/bank/match?id=7"]
 
 
 def test_a_command_with_no_page_says_whom_to_ask(engine, console):

@@ -17,6 +17,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.store import Finding, open_findings
+from onerater.findings.wording import command
 from onerater.receivables.allocating import (
     Payment,
     draw_payment_ids,
@@ -144,9 +145,9 @@ def _stripe_finding(entry: Any, invoice: Candidate) -> Finding:
         str(entry.id),
         f"A transfer of {money_text(entry.amount, entry.currency)} on {entry.date} names Stripe's "
         f"invoice {invoice.number}, for which the card may be charged as well.",
-        "If the invoice is unpaid, mark it as paid out of band in Stripe and run "
-        f"`onerater bank ignore {entry.id}`. Otherwise send the money back, or keep it as credit "
-        f"with `onerater bank match {entry.id} --customer {invoice.customer}`.",
+        "If the invoice is unpaid, mark it as paid out of band in Stripe, then: "
+        f"`{command('bank ignore', str(entry.id))}`. Otherwise send the money back, or keep it as "
+        f"credit: {command('bank match', str(entry.id), customer=invoice.customer)}",
         customer=invoice.customer,
         amount=entry.amount,
         currency=entry.currency,
