@@ -63,6 +63,7 @@ def _is_moving(world):
 
 def _work(world, wait, *jobs):
     world.pass_time(world.now + wait)
+    stripe_steps.pay_what_stripe_has_given_up_on(world)
     world.work(*jobs)
     world.pass_time(world.now)
     observe(world)

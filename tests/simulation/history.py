@@ -94,6 +94,9 @@ def _play_round(world):
     random, storm = world.random, world.weather
     _move_clock(world)
     observe(world)
+    # Stripe keeps events for 30 days, after which nothing may say when a plan was changed.
+    if any(world.now - change > timedelta(days=8) for change in world.unreconciled_changes):
+        world.reconcile_fully()
     if random.random() < (0.25 if storm.is_deaf else 0.03):
         storm.is_deaf = not storm.is_deaf
         world.did("every webhook is lost" if storm.is_deaf else "webhooks arrive again")

@@ -7,7 +7,6 @@ from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, u
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.payments import NewPayment, PaymentUndo, record_payment, undo_payment
 from onerater.sandbox.simulator import Refusal
-from onerater.stripe.reconcile import reconcile
 from tests.bank.readers.files import camt, statement
 from tests.receivables import desk
 from tests.simulation.billed import billed_lines, totals_of
@@ -35,7 +34,7 @@ def credit_usage(world, account):
     events = account.owes.events.values()
     if world.random.random() < 0.6:
         if line.issuer == "stripe":
-            _reconcile_fully(world)
+            world.reconcile_fully()
         void(
             world,
             account,
@@ -44,11 +43,6 @@ def credit_usage(world, account):
         world.did("usage corrected after a credit note")
     fall = max(0, owed[key] - world.model.owed(world.now)[key])
     world.model.adjustments[key] -= max(0, cents - fall)
-
-
-def _reconcile_fully(world):
-    while not world.insist(reconcile) or world.result.failures:
-        pass
 
 
 def credit_charge(world, account):

@@ -40,6 +40,8 @@ def change_in_stripe(world, account):
     item = {"id": remote["items"]["data"][0]["id"], "price": f"price_{plan}", "quantity": seats}
     prorations = random.choice(["create_prorations", "always_invoice", "none"])
     _update(world, account, items=[item], proration_behavior=prorations, **restart)
+    if plan != owes.terms[-1].plan:
+        world.unreconciled_changes.append(now)
     owes.terms.append(Term(now, plan, seats))
     world.did("plan or seats changed in Stripe", f"{account.name}: {seats} on {plan}, {prorations}")
     if restart:
@@ -81,6 +83,15 @@ def change_card(world, account):
     if not account.is_declining:
         for invoice in _invoices(world, account, "open"):
             _to_invoice(world, invoice, "pay")
+
+
+def pay_what_stripe_has_given_up_on(world):
+    """Stripe charges no card for an unpaid subscription's own invoices, even a good one."""
+    for invoice in world.sim.invoices(status="open"):
+        is_untried = not invoice["attempt_count"] and not invoice["next_payment_attempt"]
+        if is_untried and invoice["billing_reason"] != "manual":
+            _to_invoice(world, invoice, "pay")
+            world.did("invoice of an unpaid subscription paid by hand", invoice["id"])
 
 
 def pause_or_resume_collection(world, account):

@@ -78,6 +78,7 @@ class World:
         self.names_metered_price = True
         # What the last request returned.
         self.result = None
+        self.unreconciled_changes = []
         self.serials = itertools.count(1)
         # Other work to run beside whatever a person does.
         self.background = lambda: None
@@ -140,6 +141,11 @@ class World:
                     return False
         assert attempts < _ATTEMPTS_MAX, f"{name} never succeeded"
         return False
+
+    def reconcile_fully(self):
+        while not self.insist(reconcile) or self.result.failures:
+            pass
+        self.unreconciled_changes.clear()
 
     def start_webhooks(self, *, shuffled=False):
         for delivery in self.sim.pending_deliveries():
