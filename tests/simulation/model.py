@@ -210,7 +210,9 @@ class Model:
         first = subscription.term_at(period.start)
         if period.stretch.rater == "stripe":
             # Stripe's prices never change here, and its prorations are its own affair.
-            return first.seats * self.catalogs[0][1][first.plan].seat_price
+            # Its periods are taken as given: a late move at a month's end can begin inside one.
+            share = Fraction(seconds(period.start, period.whole[1]), seconds(*period.whole))
+            return nearest(first.seats * self.catalogs[0][1][first.plan].seat_price * share)
 
         def rest(term, since):
             share = Fraction(seconds(since, period.whole[1]), seconds(*period.whole))
