@@ -9,6 +9,9 @@ CREATE TABLE events (
     time         timestamptz NOT NULL,
     received_at  timestamptz NOT NULL,
     revision     integer     NOT NULL DEFAULT 0,
+    -- The time came without an offset before the customer existed. It is held as if in UTC, and the
+    -- revision that leaves the parked list has the same wall time in the customer's zone.
+    awaits_zone  boolean     NOT NULL DEFAULT false,
     customer     text COLLATE "C" NOT NULL,
     id           text COLLATE "C" NOT NULL,
     meter        text COLLATE "C" NOT NULL,
