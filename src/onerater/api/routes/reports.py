@@ -15,6 +15,9 @@ from onerater.reports.unbilled import UnbilledRow, unbilled_usage
 router = new_router("reports")
 
 Format = Literal["json", "csv"]
+_OR_CSV: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/csv": {"schema": {"type": "string"}}}}
+}
 
 
 class AsOfQuery(AsOf):
@@ -25,22 +28,22 @@ class BetweenQuery(Between):
     format: Format = "json"
 
 
-@router.get("/reports/ageing", response_model=Report[AgeingRow])
+@router.get("/reports/ageing", response_model=Report[AgeingRow], responses=_OR_CSV)
 def report_ageing(engine: Acting, query: Annotated[AsOfQuery, Query()]) -> Response:
     return _reply(ageing(engine, query), query.format)
 
 
-@router.get("/reports/tax", response_model=Report[TaxRow])
+@router.get("/reports/tax", response_model=Report[TaxRow], responses=_OR_CSV)
 def report_tax(engine: Acting, query: Annotated[BetweenQuery, Query()]) -> Response:
     return _reply(tax_report(engine, query), query.format)
 
 
-@router.get("/reports/unbilled", response_model=Report[UnbilledRow])
+@router.get("/reports/unbilled", response_model=Report[UnbilledRow], responses=_OR_CSV)
 def report_unbilled_usage(engine: Acting, query: Annotated[AsOfQuery, Query()]) -> Response:
     return _reply(unbilled_usage(engine, query), query.format)
 
 
-@router.get("/reports/roll-forward", response_model=Report[RollForwardRow])
+@router.get("/reports/roll-forward", response_model=Report[RollForwardRow], responses=_OR_CSV)
 def report_roll_forward(engine: Acting, query: Annotated[BetweenQuery, Query()]) -> Response:
     return _reply(roll_forward(engine, query), query.format)
 
