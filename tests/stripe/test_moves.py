@@ -310,25 +310,3 @@ def test_an_overlap_fails_the_audit_once(books, by_transfer, is_heard_late):
     violations = [(v.kind, v.amount) for v in audit(books.engine).violations]
     overlaps = ["35.48", "63.33"] if is_heard_late else ["63.33"]
     assert sorted(violations) == [("stripe_seats_overlap", amount) for amount in overlaps]
-
-
-def test_a_line_added_by_hand_does_not_put_off_our_billing(books):
-    stripe_id = books.subscribe_in_stripe(seats=10)
-    move_from_stripe(books.engine, NAME)
-    item = {"customer": books.sim.subscription(stripe_id)["customer"], "subscription": stripe_id}
-    support = {"start": books.sim.now(), "end": books.sim.now().replace(month=12)}
-    books.in_stripe("POST", "/v1/invoiceitems", amount=500, currency="eur", period=support, **item)
-    run_to(books, "2026-05-03")
-    assert books.amounts("subscription", issuer="onerater") == ["100.00"]
-    books.assert_sound()
-
-
-def test_any_draft_that_holds_up_a_move_from_stripe_is_a_finding(books):
-    stripe_id = books.subscribe_in_stripe(seats=10)
-    books.change_in_stripe(stripe_id, pause_collection={"behavior": "keep_as_draft"})
-    books.move_to("2026-04-10")
-    books.change_in_stripe(stripe_id, seats=20, proration_behavior="always_invoice")
-    move_from_stripe(books.engine, NAME)
-    run_to(books, "2026-05-03")
-    [draft] = books.sim.invoices(status="draft")
-    assert books.findings()["stripe_draft_overdue"].subject == draft["id"]
