@@ -1,11 +1,13 @@
 """Once faults stop: let everything settle, and hold the books against the model."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from fractions import Fraction
 
 from onerater.audit.run import audit
 from onerater.receivables.views import customer_balances
+from onerater.sandbox.simulator import Refusal
 from tests.simulation import money_steps, stripe_steps, usage_steps
 from tests.simulation.accounts import observe
 from tests.simulation.billed import billed_lines, listed, stripe_usage_keys, totals_of
@@ -30,7 +32,9 @@ def settle(world):
             stripe_steps.change_card(world, account)
         observe(world)
         if account.is_paused:
-            stripe_steps.pause_or_resume_collection(world, account)
+            # It may have reached its end in the last moments, unobserved.
+            with suppress(Refusal):
+                stripe_steps.pause_or_resume_collection(world, account)
     _work(world, 0 * _HOUR, "reconcile", "cards", "sweep", "findings")
     # Stripe leaves a draft for three days if its webhook was never answered.
     for hours in (2, 74, 26, 26, 26, 26):

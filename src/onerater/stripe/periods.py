@@ -10,7 +10,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.rating.periods import Period, period_at
 from onerater.stripe.links import Link
 from onerater.stripe.sightings import SECOND, Sighting
-from onerater.stripe.subscription_payloads import StripeSubscription
+from onerater.stripe.subscription_payloads import StripeSubscription, main_price
 from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
 from onerater.usage.periods import UsagePeriod, close_period
@@ -30,13 +30,19 @@ def known_spans(
 ) -> list[Span]:
     """Oldest first, ending with the current period."""
     item, spans = remote.main_item(book), dict[datetime, Span]()
-    months = item.months
+    # An invoice does not show its interval, but a price never changes its own.
+    months_of = {
+        main_price(book, facts.quantities): facts.months
+        for _, _, facts in sightings
+        if facts.quantities and facts.months
+    } | {item.price: item.months}
     for _, _, facts in sightings:
         if facts.period and facts.period.start < item.period.start:
-            start, months = facts.period.start, facts.months or months
+            start = facts.period.start
             if facts.is_trial is not None:
                 spans[start] = Span(*facts.period, facts.months, facts.is_trial)
             elif start not in spans:
+                months = months_of.get(main_price(book, facts.quantities or {}))
                 spans[start] = Span(*facts.period, months, remote.is_trial_at(start))
     current = Span(*item.period, item.months, remote.is_trial_at(item.period.start))
     return [*sorted(spans.values()), current]

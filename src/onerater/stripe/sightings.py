@@ -95,6 +95,13 @@ def invoice_sightings(book: PriceBook, invoice: StripeInvoice) -> list[Sighting]
     return sightings
 
 
+def with_anchors_dated(sightings: Sequence[Sighting], since: datetime) -> list[Sighting]:
+    """An anchor has ruled from its own instant, however much later we first saw it."""
+    anchors = {f.anchor for at, _, f in sightings if f.anchor and since < f.anchor < at}
+    dated = [Sighting(anchor, _IN_PASSING, Facts(anchor=anchor)) for anchor in anchors]
+    return sorted([*sightings, *dated], key=lambda sighting: sighting.at)
+
+
 def store_sightings(
     connection: Connection, stripe_sub_id: str, sightings: Sequence[Sighting]
 ) -> bool:

@@ -64,6 +64,11 @@ def plan_of(book: PriceBook, prices: Iterable[str | None]) -> str | None:
     return next((plan for p in prices if (plan := book.plan_of_stripe_price.get(p or ""))), None)
 
 
+def main_price(book: PriceBook, prices: Iterable[str]) -> str | None:
+    """The first that a plan names, or else the first."""
+    return min(prices, key=lambda price: not plan_of(book, [price]), default=None)
+
+
 def interval_months(price: Json) -> int | None:
     recurring = price.get("recurring") or price
     return (

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import as_json, copy_rows
 from onerater.db.pool import Connection
+from onerater.rating.periods import period_at
 from onerater.stripe.links import Link
-from onerater.stripe.sightings import Sighting
+from onerater.stripe.sightings import Sighting, with_anchors_dated
 from onerater.stripe.subscription_payloads import plan_of
 from onerater.usage.parking import note_routing_change
 
@@ -27,12 +28,12 @@ def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -
     remote = link.remote
     # Until a sighting says otherwise, the earliest word on each fact holds.
     quantities = next(s.facts.quantities for s in sightings if s.facts.quantities)
-    anchor = next((s.facts.anchor for s in sightings if s.facts.anchor), remote.anchor)
+    anchor = _first_anchor(sightings, remote.anchor)
     metered = next(
         (s.facts.metered_prices for s in sightings if s.facts.metered_prices is not None), []
     )
     terms: list[StripeTerm] = []
-    for at, _, facts in sightings:
+    for at, _, facts in with_anchors_dated(sightings, link.owned_from):
         if terms and remote.ended_at and at >= remote.ended_at and at > link.terms_from:
             break
         quantities, anchor = facts.quantities or quantities, facts.anchor or anchor
@@ -46,6 +47,22 @@ def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -
         if not terms or terms[-1][1:] != term[1:]:
             terms.append(term)
     return terms
+
+
+def _first_anchor(sightings: Sequence[Sighting], current: datetime) -> datetime:
+    """The earliest that we saw, unless an earlier invoice shows that it was reset since."""
+    anchor = next((s.facts.anchor for s in sightings if s.facts.anchor), current)
+    first = next((s.facts for s in sightings if s.facts.period or s.facts.anchor), None)
+    if first is None or first.anchor or first.period is None:
+        return anchor
+    start, end = first.period
+    if _is_on_cycle(anchor, start) or _is_on_cycle(anchor, end):
+        return anchor
+    return start if _is_on_cycle(start, end) else end
+
+
+def _is_on_cycle(anchor: datetime, instant: datetime) -> bool:
+    return period_at(anchor, 1, "UTC", instant).start == instant
 
 
 def update_terms(
