@@ -66,7 +66,10 @@ def _retry_or_take_back(world, finding):
 def _take_back(world, account):
     background, world.background = world.background, lambda: None
     if world.insist(move_from_stripe, account.name, logged_as="held by us", attempts=1):
-        account.owes.stretches.pop()
+        start = account.owes.stretches.pop().start
+        if (last := account.owes.stretches[-1]).is_free:
+            # The move had taken the place of what follows the trial.
+            account.owes.begin(last._replace(start=start, anchor=start, is_free=False))
         account.move = None
         world.did("move taken back", account.name)
     world.background = background
