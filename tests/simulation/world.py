@@ -32,7 +32,7 @@ from tests.simulation.model import Model
 from tests.simulation.processes import Scheduler, reach
 
 TAX_PERCENT = 19
-_ATTEMPTS_MAX = 100
+_ATTEMPTS_MAX = 2_000
 _WEBHOOKS_AT_ONCE = 3
 
 JOBS = {
