@@ -153,6 +153,15 @@ _STRIPE_OVERLAP = Check(
           AND theirs.status <> 'void' AND theirs.number || ' ' || i.number NOT IN (
               SELECT subject FROM findings
               WHERE kind = 'stripe_seats_overlap' AND cleared_at IS NULL)
+          -- Stripe's last proration before our line may have given the rest of its period back.
+          AND NOT coalesce((
+              SELECT max(p.amount) < 0 FROM invoices later
+              JOIN invoice_lines p ON p.invoice = later.id AND p.subscription = t.subscription
+              WHERE later.customer = i.customer AND later.kind = 'invoice'
+                AND later.status <> 'void' AND p.rater = 'stripe' AND p.kind = 'adjustment'
+                AND p.period_end = t.period_end
+                AND p.period_start BETWEEN t.period_start AND l.period_start
+              GROUP BY p.period_start ORDER BY p.period_start DESC LIMIT 1), false)
     ) overlap WHERE amount > 0
     """,
     "The seats of {subscription} from {start} to {until} are on our {number} "

@@ -171,7 +171,14 @@ _SEATS_OVERLAP = Kind(
              AND tstzrange(l.period_start, l.period_end) && tstzrange(o.period_start, o.period_end)
         JOIN invoices ours ON ours.id = o.invoice JOIN invoices theirs ON theirs.id = l.invoice
         WHERE o.{_NAMED} AND o.kind = 'subscription' AND o.rater = 'onerater'
-          AND l.kind = 'subscription' AND l.rater = 'stripe' AND theirs.status <> 'void') overlap
+          AND l.kind = 'subscription' AND l.rater = 'stripe' AND theirs.status <> 'void'
+          -- Unless Stripe's last proration gave that time back and charged none of it again.
+          AND (SELECT p.amount < 0 FROM invoices i JOIN invoice_lines p ON p.invoice = i.id
+               WHERE i.customer = theirs.customer AND i.kind = 'invoice' AND i.status <> 'void'
+                 AND p.subscription = l.subscription AND p.rater = 'stripe'
+                 AND p.kind = 'adjustment' AND p.period_end = l.period_end
+                 AND p.period_start BETWEEN l.period_start AND o.period_start
+               ORDER BY p.period_start DESC, p.amount DESC LIMIT 1) IS NOT TRUE) overlap
     WHERE amount > 0
     """,
     "The same time of {subscription} is on {detail}.",
