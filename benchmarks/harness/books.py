@@ -1,6 +1,8 @@
 """A company to measure: a catalog, subscriptions, events and, if asked for, a year behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -75,6 +77,15 @@ _EVENTS = """
              WHERE starts_with(customer, %(prefix)s) AND n >= 0 OFFSET 0) s
 """
 
+_EVENT_INDEXES = """
+    SELECT coalesce('ALTER TABLE events DROP CONSTRAINT ' || c.conname,
+                    'DROP INDEX ' || i.indexrelid::regclass) AS removal,
+           coalesce('ALTER TABLE events ADD CONSTRAINT ' || c.conname || ' '
+                    || pg_get_constraintdef(c.oid), pg_get_indexdef(i.indexrelid)) AS creation
+    FROM pg_index i LEFT JOIN pg_constraint c ON c.conindid = i.indexrelid
+    WHERE i.indrelid = 'events'::regclass
+"""
+
 
 class Group(NamedTuple):
     """Customers `prefix-0000000` and up, each with one subscription of the same id."""
@@ -127,6 +138,17 @@ def load_events(
     start, end = during or group.elapsed
     chosen = {"prefix": f"{group.prefix}-", "each": each, "meters": list(meters)}
     stage.sql(_EVENTS, {**chosen, "start": start, "length": end - start})
+
+
+@contextmanager
+def without_event_indexes(stage: Stage) -> Iterator[None]:
+    """Building an index afterwards is several times quicker than keeping it up."""
+    indexes = stage.sql(_EVENT_INDEXES)
+    for index in indexes:
+        stage.sql(index.removal)
+    yield
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(stage.sql, [index.creation for index in indexes]))
 
 
 def settle(stage: Stage) -> None:

@@ -1,12 +1,9 @@
 """100,000 subscriptions, 10 million events and 100,000 open invoices, loaded once and shared."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from benchmarks.harness.books import Group, load_events, load_group, settle
+from benchmarks.harness.books import Group, load_events, load_group, settle, without_event_indexes
 from benchmarks.harness.results import check, say
 from benchmarks.harness.stage import Stage
 from benchmarks.harness.sweeping import invoices_raised
@@ -16,15 +13,6 @@ _SUBSCRIPTIONS = 100_000
 _EVENTS_BILLED, _EVENTS_SINCE = 90, 10
 # One more customer has this many on each of its three usage lines.
 EVENTS_ON_A_LARGE_LINE = 65_000
-
-_EVENT_INDEXES = """
-    SELECT coalesce('ALTER TABLE events DROP CONSTRAINT ' || c.conname,
-                    'DROP INDEX ' || i.indexrelid::regclass) AS removal,
-           coalesce('ALTER TABLE events ADD CONSTRAINT ' || c.conname || ' '
-                    || pg_get_constraintdef(c.oid), pg_get_indexdef(i.indexrelid)) AS creation
-    FROM pg_index i LEFT JOIN pg_constraint c ON c.conindid = i.indexrelid
-    WHERE i.indrelid = 'events'::regclass
-"""
 
 
 class Account(NamedTuple):
@@ -47,7 +35,7 @@ def large_books(stage: Stage) -> LargeBooks:
     large = load_group(stage, 1, is_due=True, prefix="large")
     running = Period(group.period.end, stage.engine.now())
     say("Loading events")
-    with _without_event_indexes(stage):
+    with without_event_indexes(stage):
         load_events(stage, large, 3 * EVENTS_ON_A_LARGE_LINE)
         load_events(stage, group, _EVENTS_BILLED)
         load_events(stage, group, _EVENTS_SINCE, during=running)
@@ -66,14 +54,3 @@ def large_books(stage: Stage) -> LargeBooks:
 def _account(stage: Stage, name: str) -> Account:
     [(number,)] = stage.sql("SELECT max(number) FROM invoices WHERE customer = %s", [name])
     return Account(name, number)
-
-
-@contextmanager
-def _without_event_indexes(stage: Stage) -> Iterator[None]:
-    """Building an index afterwards is several times quicker than keeping it up."""
-    indexes = stage.sql(_EVENT_INDEXES)
-    for index in indexes:
-        stage.sql(index.removal)
-    yield
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(stage.sql, [index.creation for index in indexes]))
