@@ -6,7 +6,7 @@ import pytest
 from onerater.receivables.adjustments import WriteOff, write_off
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.payments import NewRefund, PaymentUndo, record_refund, undo_payment
-from onerater.reports.ageing import ageing
+from onerater.reports.ageing import ageing, stream_ageing
 from onerater.reports.report import AsOf, Between
 from onerater.reports.roll_forward import roll_forward
 from onerater.reports.tax import tax_report
@@ -100,7 +100,7 @@ def test_a_mistake_is_undone_in_its_own_month_and_a_return_in_the_month_of_the_r
 
 def test_a_name_stays_text_in_csv(two_months):
     file = io.StringIO()
-    ageing(two_months.engine, AsOf()).write_csv(file)
+    stream_ageing(two_months.engine, AsOf()).write_csv(file)
     assert "EUR,acme,'=1+1,0.00,53.00,0.00,0.00,0.00,-6.00,47.00" in file.getvalue()
 
 

@@ -17,6 +17,7 @@ from onerater.invoicing.views import (
     Status,
     all_invoices,
     get_invoice,
+    invoice_summaries,
 )
 
 _TOTALS = ("subtotal", "discount", "tax", "total", "amount_due")
@@ -41,25 +42,13 @@ def list_(
     options = given(subscription=subscription, customer=customer, issuer=issuer, status=status)
     options |= given(kind=kind, overdue=overdue, disputed=disputed, search=search)
     options |= given(issued_from=issued_from, issued_before=issued_before)
-    invoices = all_invoices(open_engine(), parse_input(InvoiceFilter, options))
+    engine, which = open_engine(), parse_input(InvoiceFilter, options)
     if as_json:
-        print_json(invoices)
+        print_json(all_invoices(engine, which))
         return
     print_table(
         ["Number", "Issued", "Issuer", "Customer", "Status", "Total", "Due", "Currency"],
-        (
-            (
-                i.number,
-                i.issued_at.date(),
-                i.issuer,
-                i.customer,
-                i.status,
-                i.total,
-                i.amount_due,
-                i.currency,
-            )
-            for i in invoices
-        ),
+        invoice_summaries(engine, which),
         right=["Total", "Due"],
         empty="No invoices.",
     )

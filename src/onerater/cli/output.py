@@ -29,6 +29,8 @@ Item = TypeVar("Item")
 
 def plain(value: object) -> str:
     match value:
+        case str() if value.isascii() and value.isprintable():
+            return value
         case None:
             return ""
         case bool():
@@ -73,23 +75,25 @@ def print_table(
     empty: str = "None.",
 ) -> None:
     """`right` names the headings of numbers. Nothing is cut short or wrapped."""
-    remaining = ([plain(value) for value in row] for row in rows)
-    widths, is_first = [cell_len(heading) for heading in headings], True
+    remaining = (list(map(plain, row)) for row in rows)
+    widths, is_first = [0] * len(headings), True
 
-    def line(cells: Sequence[str]) -> str:
-        padded = []
-        for heading, width, cell in zip(headings, widths, cells, strict=True):
-            padding = " " * (width - cell_len(cell))
-            padded.append(padding + cell if heading in right else cell + padding)
-        return "  ".join(padded).rstrip()
+    def lines(block: Sequence[Sequence[str]]) -> list[str]:
+        columns = []
+        for column, cells in enumerate(zip(*block, strict=True)):
+            lengths = list(map(len if all(map(str.isascii, cells)) else cell_len, cells))
+            width = widths[column] = min(_PADDED_WIDTH_MAX, max(widths[column], *lengths))
+            pad = str.rjust if headings[column] in right else str.ljust
+            pairs = zip(cells, lengths, strict=True)
+            columns.append([pad(cell, width + len(cell) - length) for cell, length in pairs])
+        return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
     while block := list(islice(remaining, _ROWS_MEASURED)):
-        for column, cells in enumerate(zip(*block, strict=True)):
-            widths[column] = min(_PADDED_WIDTH_MAX, max(widths[column], *map(cell_len, cells)))
+        shown = lines([headings, *block] if is_first else block)
         if is_first:
-            Console().print(Text(line(headings), "bold"), soft_wrap=True)
+            Console().print(Text(shown.pop(0), "bold"), soft_wrap=True)
             is_first = False
-        print("\n".join(map(line, block)))
+        print("\n".join(shown))
     if is_first:
         say(empty)
 
@@ -167,4 +171,6 @@ def _heading(field: str) -> str:
 
 def _as_json(value: object, indent: int | None = None) -> str:
     text = to_json(value, indent=indent).decode()
+    if text.isascii() and "\x7f" not in text:
+        return text
     return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,6 +1,7 @@
 """`onerater reports`."""
 
 import sys
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -8,8 +9,8 @@ import typer
 from onerater.cli.frame import AsJson, command, given, open_engine
 from onerater.cli.output import print_json, print_list, say
 from onerater.inputs import parse_input
-from onerater.reports.ageing import ageing
-from onerater.reports.report import AsOf, Between, Report
+from onerater.reports.ageing import stream_ageing
+from onerater.reports.report import AsOf, Between, StreamedReport
 from onerater.reports.roll_forward import roll_forward
 from onerater.reports.tax import tax_report
 from onerater.reports.unbilled import unbilled_usage
@@ -34,7 +35,7 @@ def ageing_(
 ) -> None:
     """Who owes what, by how long it is overdue."""
     when = parse_input(AsOf, given(as_of=as_of, totals_only=totals_only))
-    _print_report(ageing(open_engine(), when), as_csv, as_json)
+    _print_report(stream_ageing(open_engine(), when), as_csv, as_json)
 
 
 @command("reports tax")
@@ -43,7 +44,7 @@ def tax(
 ) -> None:
     """Tax charged, by country and rate."""
     between = parse_input(Between, given(first_day=first, last_day=to))
-    _print_report(tax_report(open_engine(), between), as_csv, as_json)
+    _print_report(tax_report(open_engine(), between).streamed(), as_csv, as_json)
 
 
 @command("reports unbilled")
@@ -55,7 +56,7 @@ def unbilled(
 ) -> None:
     """Usage that is on no invoice yet, net of tax."""
     when = parse_input(AsOf, given(as_of=as_of, totals_only=totals_only))
-    _print_report(unbilled_usage(open_engine(), when), as_csv, as_json)
+    _print_report(unbilled_usage(open_engine(), when).streamed(), as_csv, as_json)
 
 
 @command("reports roll-forward")
@@ -64,18 +65,18 @@ def roll_forward_(
 ) -> None:
     """Receivables from opening to closing balance."""
     between = parse_input(Between, given(first_day=first, last_day=to))
-    _print_report(roll_forward(open_engine(), between), as_csv, as_json)
+    _print_report(roll_forward(open_engine(), between).streamed(), as_csv, as_json)
 
 
-def _print_report(report: Report[Any], as_csv: bool, as_json: bool) -> None:
+def _print_report(report: StreamedReport[Any], as_csv: bool, as_json: bool) -> None:
     if as_json:
-        print_json(report)
+        print_json(report.days(), rows=report.rows, totals=iter(report.totals))
     elif as_csv:
         report.write_csv(sys.stdout)
     else:
         say(f"{f'{report.first_day} to' if report.first_day else 'As of'} {report.last_day}")
-        totals = [
+        totals = (
             row.model_copy(update={"currency": f"All {row.currency}"}) for row in report.totals
-        ]
-        columns = report.columns()
-        print_list(report.rows + totals, columns, as_json=False, right=set(columns) - _TEXT)
+        )
+        rows, columns = chain(report.rows, totals), report.columns()
+        print_list(rows, columns, as_json=False, right=set(columns) - _TEXT)

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError
@@ -62,6 +63,17 @@ class InvoiceView(Amounts):
     disputed_at: datetime | None
     stripe_id: str | None
     stripe_url: str | None
+
+
+class InvoiceSummary(NamedTuple):
+    number: str
+    issued_on: date
+    issuer: Rater
+    customer: str
+    status: Status
+    total: str
+    amount_due: str
+    currency: str
 
 
 class InvoiceFilter(Input):
@@ -124,6 +136,53 @@ def list_invoices(
     limit: int = 100,
 ) -> Page[InvoiceView]:
     """Oldest first, unless the filter says otherwise."""
+    with engine.db.connection() as connection:
+        last = find_invoice(connection, after) if after else None
+        rows = _chosen(connection, engine.now().date(), which, "id", last, limit + 1)
+        items = view_invoices(connection, [row.id for row in rows[:limit]])
+    following = (items[-1].stripe_id or items[-1].number) if len(rows) > limit else None
+    return Page[InvoiceView](items=items, next=following)
+
+
+def all_invoices(engine: Engine, which: InvoiceFilter | None = None) -> Iterator[InvoiceView]:
+    """Every page in turn, so memory stays flat."""
+    for rows in _pages(engine, which, "id, issued_at"):
+        with engine.db.connection() as connection:
+            views = view_invoices(connection, [row.id for row in rows])
+        yield from views
+
+
+def invoice_summaries(engine: Engine, which: InvoiceFilter) -> Iterator[InvoiceSummary]:
+    """The same invoices as `all_invoices`, without reading their lines."""
+    columns = "id, issued_at, number, issuer, customer, status, total, amount_due, currency"
+    for rows in _pages(engine, which, columns):
+        for _, issued_at, number, issuer, customer, status, total, due, currency in rows:
+            amounts = format_money(total, currency), format_money(due, currency)
+            yield InvoiceSummary(
+                number, issued_at.date(), issuer, customer, status, *amounts, currency
+            )
+
+
+def _pages(engine: Engine, which: InvoiceFilter | None, columns: str) -> Iterator[list[Any]]:
+    last, today = None, engine.now().date()
+    while True:
+        with engine.db.connection() as connection:
+            rows = _chosen(connection, today, which, columns, last, PAGE_SIZE_MAX)
+        yield rows
+        if len(rows) < PAGE_SIZE_MAX:
+            return
+        last = rows[-1]
+
+
+def _chosen(
+    connection: Connection,
+    today: date,
+    which: InvoiceFilter | None,
+    columns: str,
+    last: Any,
+    limit: int,
+) -> list[Any]:
+    """`last` is the row that the page before ended with, if any."""
     which = which or InvoiceFilter()
     beyond, order = ("<", "DESC") if which.newest_first else (">", "ASC")
     filters = {
@@ -140,48 +199,36 @@ def list_invoices(
         "issued_at < %(issued_before)s": which.issued_before,
         "(number ILIKE %(search)s OR customer ILIKE %(search)s"
         " OR buyer ->> 'name' ILIKE %(search)s)": which.search,
-        f"(issued_at, id) {beyond} (%(after_time)s, %(after_id)s)": after,
+        f"(issued_at, id) {beyond} (%(after_time)s, %(after_id)s)": last,
     }
     conditions = " AND ".join(condition for condition, value in filters.items() if value)
-    with engine.db.connection() as connection:
-        last = find_invoice(connection, after) if after else None
-        rows = connection.execute(
-            f"SELECT id FROM invoices WHERE {conditions or 'true'}"
-            f" ORDER BY issued_at {order}, id {order} LIMIT %(limit)s + 1",
-            dict(which)
-            | {"search": which.search and contains_pattern(which.search), "limit": limit}
-            | {"today": engine.now().date()}
-            | ({"after_time": last.issued_at, "after_id": last.id} if last else {}),
-        ).fetchall()
-        items = view_invoices(connection, [row.id for row in rows[:limit]])
-    following = (items[-1].stripe_id or items[-1].number) if len(rows) > limit else None
-    return Page[InvoiceView](items=items, next=following)
-
-
-def all_invoices(engine: Engine, which: InvoiceFilter | None = None) -> Iterator[InvoiceView]:
-    """Every page in turn, so memory stays flat."""
-    page = list_invoices(engine, which, limit=PAGE_SIZE_MAX)
-    yield from page.items
-    while page.next:
-        page = list_invoices(engine, which, after=page.next, limit=PAGE_SIZE_MAX)
-        yield from page.items
+    return connection.execute(
+        f"SELECT {columns} FROM invoices WHERE {conditions or 'true'}"
+        f" ORDER BY issued_at {order}, id {order} LIMIT %(limit)s",
+        dict(which)
+        | {"search": which.search and contains_pattern(which.search)}
+        | {"today": today, "limit": limit}
+        | ({"after_time": last.issued_at, "after_id": last.id} if last else {}),
+        # The best index depends on the values: most invoices may be open, or hardly any.
+        prepare=False,
+    ).fetchall()
 
 
 def view_invoices(connection: Connection, ids: Sequence[int]) -> list[InvoiceView]:
     """In the order of `ids`."""
-    lines = defaultdict(list)
+    lines, wanted = defaultdict(list), [text_array(map(str, ids))]
     for line in connection.execute(
         "SELECT invoice, position, kind, rater, meter, description, quantity, unit_price, amount,"
         " period_start, period_end FROM invoice_lines WHERE invoice = ANY(%s::bigint[])"
         " ORDER BY invoice, position",
-        [list(ids)],
-    ):
+        wanted,
+    ).fetchall():
         lines[line.invoice].append(line)
     rows = connection.execute(
         "SELECT i.*, (SELECT number FROM invoices c WHERE c.id = i.credits) AS credited_number"
         " FROM invoices i WHERE id = ANY(%s::bigint[])",
-        [list(ids)],
-    )
+        wanted,
+    ).fetchall()
     views = {row.id: _invoice_view(row, lines[row.id]) for row in rows}
     return [views[invoice_id] for invoice_id in ids]
 

@@ -1,9 +1,17 @@
 """Who owed what at the end of a day, by how long it was overdue."""
 
+import datetime as dt
+from collections.abc import Iterator
+from functools import lru_cache
+
+from psycopg.rows import tuple_row
 from pydantic import BaseModel, Field
 
 from onerater.engine import Engine
-from onerater.reports.report import AsOf, Report, end_of, with_money
+from onerater.rating.money import format_money
+from onerater.reports.report import AsOf, Report, StreamedReport, end_of
+
+_ROWS_PER_FETCH = 5_000
 
 
 class AgeingRow(BaseModel):
@@ -58,7 +66,26 @@ _BUCKETS = """
 
 def ageing(engine: Engine, when: AsOf, *, rows_max: int | None = None) -> Report[AgeingRow]:
     """The largest debts first. `rows_max` cuts the rows short, never the totals."""
+    return stream_ageing(engine, when, rows_max=rows_max).collect()
+
+
+def stream_ageing(
+    engine: Engine, when: AsOf, *, rows_max: int | None = None
+) -> StreamedReport[AgeingRow]:
     day = when.as_of or engine.now().date()
+    totals: list[AgeingRow] = []
+
+    def customers() -> Iterator[AgeingRow]:
+        for row in _rows(engine, _query(when.totals_only, bool(rows_max)), day, rows_max):
+            if row.customer is None:
+                totals.append(row)
+            else:
+                yield row
+
+    return StreamedReport(AgeingRow, day, customers(), totals)
+
+
+def _query(totals_only: bool, is_cut_short: bool) -> str:
     totals = f"SELECT currency, NULL AS customer, NULL AS name, {_BUCKETS} FROM balances GROUP BY 1"
     largest = """
         JOIN (SELECT customer, currency FROM balances GROUP BY 1, 2
@@ -68,19 +95,23 @@ def ageing(engine: Engine, when: AsOf, *, rows_max: int | None = None) -> Report
     customers = f"""
         UNION ALL
         SELECT currency, customer, (SELECT name FROM customers WHERE id = customer), {_BUCKETS}
-        FROM balances {largest if rows_max else ""} GROUP BY 1, 2
+        FROM balances {largest if is_cut_short else ""} GROUP BY 1, 2
         ORDER BY currency, total DESC, customer
     """
-    with engine.db.transaction() as connection:
-        connection.execute("SET LOCAL work_mem = '64MB'")
-        rows = connection.execute(
-            f"{_BALANCES} {totals} {'ORDER BY 1' if when.totals_only else customers}",
-            {"day": day, "end": end_of(day), "limit": rows_max},
-            prepare=False,
-        )
-        views = [with_money(AgeingRow, row._asdict()) for row in rows]
-    return Report[AgeingRow](
-        last_day=day,
-        rows=[view for view in views if view.customer is not None],
-        totals=[view for view in views if view.customer is None],
-    )
+    return f"{_BALANCES} {totals} {'ORDER BY 1' if totals_only else customers}"
+
+
+def _rows(engine: Engine, query: str, day: dt.date, limit: int | None) -> Iterator[AgeingRow]:
+    fields = list(AgeingRow.model_fields)
+    # Most cells of a row are zero, and the others mostly equal its total.
+    money = lru_cache(maxsize=64)(format_money)
+    with (
+        engine.db.transaction() as connection,
+        connection.cursor("ageing", row_factory=tuple_row) as cursor,
+    ):
+        connection.execute("SET LOCAL work_mem = '64MB'; SET LOCAL cursor_tuple_fraction = 1")
+        cursor.itersize = _ROWS_PER_FETCH
+        cursor.execute(query, {"day": day, "end": end_of(day), "limit": limit})
+        for currency, customer, name, *amounts in cursor:
+            cells = [currency, customer, name, *(money(amount, currency) for amount in amounts)]
+            yield AgeingRow.model_validate(dict(zip(fields, cells, strict=True)))

@@ -1,11 +1,14 @@
 """What the reports share: their dates, their shape and their export."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain, islice
 from typing import Annotated, Generic, Self, TextIO, TypeVar
 
 from pydantic import BaseModel, Field, model_validator
+from pydantic_core import to_json
 
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
@@ -49,14 +52,47 @@ class Report(BaseModel, Generic[Row]):
     rows: list[Row]
     totals: list[Row] = Field(description="One for each currency; what it sums over is null.")
 
-    def columns(self) -> list[str]:
+    def streamed(self) -> "StreamedReport[Row]":
         [row_type] = self.__pydantic_generic_metadata__["args"]
-        return list(row_type.model_fields)
+        return StreamedReport(row_type, self.last_day, iter(self.rows), self.totals, self.first_day)
+
+
+@dataclass(frozen=True)
+class StreamedReport(Generic[Row]):
+    """A report of any length. It can be read once, and has its totals when `rows` has run out."""
+
+    row_type: type[Row]
+    last_day: dt.date
+    rows: Iterator[Row]
+    totals: list[Row]
+    first_day: dt.date | None = None
+
+    def columns(self) -> list[str]:
+        return list(self.row_type.model_fields)
+
+    def days(self) -> dict[str, dt.date | None]:
+        return {"first_day": self.first_day, "last_day": self.last_day}
+
+    def collect(self, rows_max: int | None = None) -> Report[Row]:
+        """`rows_max` cuts the rows short, never the totals."""
+        rows = list(islice(self.rows, rows_max))
+        for _ in self.rows:
+            pass
+        model: type[Report[Row]] = Report[self.row_type]  # type: ignore[name-defined]
+        return model(**self.days(), rows=rows, totals=self.totals)
 
     def write_csv(self, file: TextIO) -> None:
         """Without the totals, so that a column can be summed; or only them, if there is no more."""
-        rows = (dict(row).values() for row in self.rows or self.totals)
-        write_csv(file, self.columns(), rows)
+        first = list(islice(self.rows, 1))
+        rows = chain(first or self.totals, self.rows)
+        write_csv(file, self.columns(), (vars(row).values() for row in rows))
+
+    def write_json(self, file: TextIO) -> None:
+        """In the shape of a `Report`."""
+        file.write(to_json(self.days()).decode().removesuffix("}") + ',"rows":[')
+        for position, row in enumerate(self.rows):
+            file.write(("," if position else "") + row.model_dump_json())
+        file.write(f'],"totals":{to_json(self.totals).decode()}}}')
 
 
 def end_of(day: dt.date) -> dt.datetime:

@@ -1,11 +1,11 @@
 """The reports that close a month, on the page and as CSV."""
 
-import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
+from onerater.api.downloads import download
 from onerater.console.background import start
 from onerater.console.fields import Typed
 from onerater.console.figures import figures
@@ -13,8 +13,8 @@ from onerater.console.forms import Done, Form, form
 from onerater.console.frame import Visit, attachment, page
 from onerater.console.rendering import address
 from onerater.engine import Engine
-from onerater.reports.ageing import AgeingRow, ageing
-from onerater.reports.report import AsOf, Between, Report
+from onerater.reports.ageing import AgeingRow, ageing, stream_ageing
+from onerater.reports.report import AsOf, Between, Report, StreamedReport
 from onerater.reports.roll_forward import RollForwardRow, roll_forward
 from onerater.reports.tax import TaxRow, tax_report
 from onerater.reports.unbilled import UnbilledRow, unbilled_usage
@@ -26,7 +26,7 @@ class _Kind(NamedTuple):
     about: str
     dates: type[AsOf] | type[Between]
     model: Any
-    run: Callable[[Engine, Any], Report[Any]]
+    run: Callable[[Engine, Any], StreamedReport[Any]]
     # Headings by field; those of money come last.
     columns: dict[str, str]
     money: dict[str, str]
@@ -37,7 +37,7 @@ _KINDS = {
         "Who owed what at the end of the day, by days overdue.",
         AsOf,
         Report[AgeingRow],
-        ageing,
+        stream_ageing,
         {"name": "Customer"},
         {
             "not_due": "Not due",
@@ -53,7 +53,7 @@ _KINDS = {
         "Invoices less credit notes, by country and rate.",
         Between,
         Report[TaxRow],
-        tax_report,
+        lambda engine, between: tax_report(engine, between).streamed(),
         {
             "issuer": "Issuer",
             "country": "Country",
@@ -67,7 +67,7 @@ _KINDS = {
         "Usage that had happened but was on no invoice, net of tax.",
         AsOf,
         Report[UnbilledRow],
-        unbilled_usage,
+        lambda engine, when: unbilled_usage(engine, when).streamed(),
         {
             "customer": "Customer",
             "subscription": "Subscription",
@@ -80,7 +80,7 @@ _KINDS = {
         "Opening + invoiced − credited − paid + refunded − written off = closing.",
         Between,
         Report[RollForwardRow],
-        roll_forward,
+        lambda engine, between: roll_forward(engine, between).streamed(),
         {"issuer": "Issuer"},
         {
             "opening": "Opening",
@@ -105,10 +105,9 @@ class _Asked(NamedTuple):
         return f"report {self.title} {self.dates.model_dump_json()}"
 
     def first_rows(self, engine: Engine) -> Report[Any]:
-        if self.kind.run is ageing and isinstance(self.dates, AsOf):
+        if self.kind.run is stream_ageing and isinstance(self.dates, AsOf):
             return ageing(engine, self.dates, rows_max=_ROWS_SHOWN + 1)
-        report = self.kind.run(engine, self.dates)
-        return report.model_copy(update={"rows": report.rows[: _ROWS_SHOWN + 1]})
+        return self.kind.run(engine, self.dates).collect(_ROWS_SHOWN + 1)
 
 
 @page("/reports", "reports")
@@ -126,12 +125,11 @@ def reports(visit: Visit) -> Response:
 
 @page("/reports/export", "reports")
 def export(visit: Visit) -> Response:
-    asked, text = _asked(visit), io.StringIO(newline="")
+    asked = _asked(visit)
     report = asked.kind.run(visit.engine, asked.dates)
-    report.write_csv(text)
     name = f"{asked.title.lower().replace(' ', '-')}-{report.last_day}.csv"
     # Without the byte order mark, Excel misreads names that are not ASCII.
-    return Response(text.getvalue().encode("utf-8-sig"), 200, attachment(name), "text/csv")
+    return download(report.write_csv, "text/csv", attachment(name), "utf-8-sig")
 
 
 @form("/reports/refresh", "reports")

@@ -1,0 +1,36 @@
+"""Replies that may be too long to hold in memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from io import TextIOWrapper
+from tempfile import TemporaryFile
+from typing import IO, TextIO
+
+from starlette.responses import StreamingResponse
+
+_CHUNK_BYTES = 1 << 18
+
+
+def download(
+    write: Callable[[TextIO], None],
+    media_type: str,
+    headers: Mapping[str, str] | None = None,
+    encoding: str = "utf-8",
+) -> StreamingResponse:
+    """Written to a temporary file first, so that a failure is an error and never a short file, and
+    a slow reader holds no database connection.
+    """
+    with ExitStack() as on_failure:
+        text = on_failure.enter_context(TextIOWrapper(TemporaryFile(), encoding, newline=""))
+        write(text)
+        on_failure.pop_all()
+    file = text.detach()
+    length = {"Content-Length": str(file.tell())}
+    return StreamingResponse(_chunks(file), 200, {**(headers or {}), **length}, media_type)
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
