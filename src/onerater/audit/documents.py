@@ -155,8 +155,10 @@ _STRIPE_OVERLAP = Check(
               WHERE kind = 'stripe_seats_overlap' AND cleared_at IS NULL)
           -- Stripe's last proration before our line may have given the rest of its period back.
           AND NOT coalesce((
-              SELECT max(p.amount) < 0 FROM invoices later
-              JOIN invoice_lines p ON p.invoice = later.id AND p.subscription = t.subscription
+              SELECT max(p.amount) < 0 FROM invoices later,
+              -- OFFSET keeps this a look-up, where a join would read all lines for each overlap.
+              LATERAL (SELECT * FROM invoice_lines
+                       WHERE invoice = later.id AND subscription = t.subscription OFFSET 0) p
               WHERE later.customer = i.customer AND later.kind = 'invoice'
                 AND later.status <> 'void' AND p.rater = 'stripe' AND p.kind = 'adjustment'
                 AND p.period_end = t.period_end

@@ -5,22 +5,23 @@ from onerater.audit.queries import Check
 _IS_LIVE = "NOT EXISTS (SELECT FROM event_voids v WHERE v.event = e.seq)"
 _NO_MONEY = "NULL::text AS subscription, NULL::numeric AS amount, NULL::text AS currency"
 
-# Each revision after the first stands for one void that did not end its event.
 UNATTACHED_COUNTS = """
     SELECT (SELECT count(*) FROM parked_events) AS parked,
-           (SELECT count(*) FROM event_voids) - count(*) AS voided,
+           (SELECT count(*) FROM event_voids) AS voided,
            (SELECT count(*) FROM event_inbox WHERE rejection IS NULL) AS waiting,
            (SELECT count(*) FROM event_inbox WHERE rejection IS NOT NULL) AS rejected
-    FROM events WHERE revision > 0
 """
 
+# The recount has seen every event, so these read the whole table only if it met what they look for:
+# %(has_strays)s, an event on a subscription that does not exist, or %(has_revisions)s.
 EVENT_CHECKS = (
     Check(
         "event_lost",
         f"""
         SELECT e.customer AS subject, e.customer, {_NO_MONEY}, count(*) AS events, min(e.id) AS id
         FROM events e
-        WHERE NOT EXISTS (SELECT FROM subscriptions s WHERE s.id = e.subscription) AND {_IS_LIVE}
+        WHERE (e.subscription IS NULL OR %(has_strays)s) AND {_IS_LIVE}
+          AND NOT EXISTS (SELECT FROM subscriptions s WHERE s.id = e.subscription)
           AND NOT EXISTS (SELECT FROM parked_events p
                           WHERE (p.customer, p.id, p.revision) = (e.customer, e.id, e.revision))
         GROUP BY e.customer
@@ -34,7 +35,7 @@ EVENT_CHECKS = (
         FROM events later
         JOIN events e ON (e.customer, e.id, e.revision)
                        = (later.customer, later.id, later.revision - 1)
-        WHERE later.revision > 0 AND {_IS_LIVE}
+        WHERE %(has_revisions)s AND later.revision > 0 AND {_IS_LIVE}
         """,
         "Event {id} of {customer} was replaced, but the original still counts.",
     ),

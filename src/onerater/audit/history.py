@@ -1,35 +1,42 @@
 """One subscription's stored facts, read for all subscriptions at once in step by id."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from itertools import count
-from typing import Any
+from itertools import chain, count, islice
+from typing import Any, TypeVar
 
 from onerater.db.pool import Connection
 from onerater.findings.store import Finding
 
+_Row = TypeVar("_Row")
 _ROWS_PER_FETCH = 5_000
 _cursor_numbers = count()
 
 
 def stream(connection: Connection, query: str, parameters: Any = None) -> Iterator[Any]:
     """Through a server-side cursor, so memory stays flat. It needs a transaction."""
-    with connection.cursor(f"audit_{next(_cursor_numbers)}", binary=True) as cursor:
+    name = f"audit_{next(_cursor_numbers)}"
+    with connection.cursor(name, binary=True, scrollable=False) as cursor:
         cursor.execute(query, parameters)
         while rows := cursor.fetchmany(_ROWS_PER_FETCH):
             yield from rows
 
 
+def started(rows: Iterator[_Row]) -> Iterator[_Row]:
+    """Runs as far as the first row at once, and gives the same rows."""
+    return chain(list(islice(rows, 1)), rows)
+
+
 class BySubscription:
-    """Rows in order of their first column, a subscription's id, taken in the same order."""
+    """Rows in order of their first column, a subscription's id or rank, taken in that order."""
 
     def __init__(self, rows: Iterator[Any]) -> None:
         self._rows = rows
         self._next = next(rows, None)
 
-    def take(self, subscription: str) -> list[Any]:
+    def take(self, subscription: str | int) -> list[Any]:
         taken, row = [], self._next
         # Python compares strings as the "C" collation does.
         while row is not None and row[0] <= subscription:
@@ -46,13 +53,16 @@ class History:
     terms: list[Any]
     ownerships: list[Any]
     negotiated: list[Any]
+    was_ever_stripes: bool = field(init=False)
 
-    @property
-    def was_ever_stripes(self) -> bool:
-        return any(ownership.rater == "stripe" for ownership in self.ownerships)
+    def __post_init__(self) -> None:
+        self.was_ever_stripes = any(ownership.rater == "stripe" for ownership in self.ownerships)
 
     def term_at(self, instant: datetime) -> Any:
-        return next((t for t in reversed(self.terms) if t.starts_at <= instant), self.terms[0])
+        for term in reversed(self.terms):
+            if term.starts_at <= instant:
+                return term
+        return self.terms[0]
 
     def negotiated_at(self, plan: str, meter: str | None, period_start: datetime) -> Any:
         for price in reversed(self.negotiated):
@@ -73,8 +83,10 @@ _SUBSCRIPTIONS = """
     SELECT id, customer, currency, timezone, status, stripe_sub_id, started_at, trial_end, ends_at,
            credit_unused_seats, current_period_end, billed_through, usage_from,
            usage_closed_through, usage_watermark,
-           id IN (SELECT subscription FROM routing_changes) AS awaits_rerouting
-    FROM subscriptions WHERE %(only)s::text IS NULL OR id = %(only)s ORDER BY id
+           r.subscription IS NOT NULL AS awaits_rerouting
+    FROM subscriptions
+    LEFT JOIN (SELECT DISTINCT subscription FROM routing_changes) r ON r.subscription = id
+    WHERE %(only)s::text IS NULL OR id = %(only)s ORDER BY id
 """
 _TERMS = """
     SELECT subscription, starts_at, plan, seats, anchor, is_settled, metered_prices FROM terms
@@ -96,5 +108,5 @@ def read_histories(connection: Connection, only: str | None = None) -> Iterator[
         BySubscription(stream(connection, query, {"only": only}))
         for query in (_TERMS, _OWNERSHIPS, _NEGOTIATED)
     ]
-    for subscription in stream(connection, _SUBSCRIPTIONS, {"only": only}):
-        yield History(subscription, *(part.take(subscription.id) for part in parts))
+    subscriptions = started(stream(connection, _SUBSCRIPTIONS, {"only": only}))
+    return (History(s, *[part.take(s.id) for part in parts]) for s in subscriptions)

@@ -1,147 +1,206 @@
-"""Counting the events again, in a few passes over the whole table.
+"""Counting the events again, in one pass over the table and one sort.
 
 Billing asks for one period at a time. Here each period is summarised on its own and levels are
 carried from one to the next, so the two ways share no mistake.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
-from onerater.audit.history import BySubscription, stream
+from onerater.audit.history import BySubscription
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.pool import Connection
 from onerater.rating.money import EXACT
 
 _QUANTITY_PLACES = 12
 _ZERO = Decimal(0)
+_ROWS_PER_CHUNK = 500
 
-_EVENTS = """(
-    SELECT e.subscription, e.meter, e.time, e.id, e.value, e.label, s.usage_from, s.ends_at,
-           s.usage_closed_through, e.customer <> s.customer AS is_foreign, v.seq IS NULL AS is_live,
-           e.seq <= coalesce(%(watermark)s::bigint, s.usage_watermark) AND coalesce(
-               v.seq > coalesce(%(watermark)s::bigint, s.usage_watermark), true) AS is_seen
-    FROM events e JOIN subscriptions s ON s.id = e.subscription
+# Inequalities, since the planner would take an equality to leave hardly any rows.
+HALVES = ("hashtext(coalesce(subscription, '')) < 0", "hashtext(coalesce(subscription, '')) >= 0")
+# Events lie in order of arrival, so reading them in any other order would read each page many
+# times. The memory holds half a million subscriptions, and merges 50 million events in one go.
+_PLAN_FOR_A_HALF = """
+    SET LOCAL enable_mergejoin = off; SET LOCAL enable_nestloop = off;
+    SET LOCAL max_parallel_workers_per_gather = 0;
+    SET LOCAL work_mem = '48MB'; SET LOCAL hash_mem_multiplier = 3
+"""
+
+# A subscription's rank is its place in order of id, from 1. The starts and ends of its periods cut
+# time into slots: 0 is before the first period, 1 the first period, 3 the second, and so on.
+_SUBSCRIPTIONS = """
+    SELECT *, ARRAY(SELECT unnest(ARRAY[period_start, period_end]) FROM usage_periods p
+                    WHERE p.subscription = s.subscription ORDER BY 1) AS bounds
+    FROM (SELECT id AS subscription, row_number() OVER (ORDER BY id) AS rank, customer, usage_from,
+                 ends_at, usage_closed_through,
+                 coalesce(%(watermark)s::bigint, usage_watermark) AS watermark
+          FROM subscriptions WHERE %(only)s::text IS NULL OR id = %(only)s) s
+    WHERE {chosen} OFFSET 0
+"""
+_EVENTS = f"""
+    SELECT e.meter, e.time, e.id, e.value, e.label, e.revision > 0 AS is_revision, s.bounds,
+           coalesce(s.rank, 0) AS rank, coalesce(width_bucket(e.time, s.bounds), 0) AS slot,
+           v.seq IS NULL AS is_live,
+           e.seq <= s.watermark AND coalesce(v.seq > s.watermark, true) AS is_seen,
+           e.meter = ANY(%(levels)s::text[]) AND e.time < s.usage_closed_through AS is_reading,
+           e.time < s.usage_from AS is_early, e.time >= s.ends_at AS is_after_end,
+           e.subscription IS NOT NULL AND e.customer IS DISTINCT FROM s.customer AS is_foreign
+    FROM (SELECT * FROM events WHERE {{chosen}}) e
     LEFT JOIN event_voids v ON v.event = e.seq
-    WHERE %(only)s::text IS NULL OR e.subscription = %(only)s
-) e"""
-_PERIOD = """
-    usage_periods p
-    ON p.subscription = e.subscription AND e.time >= p.period_start AND e.time < p.period_end
+    LEFT JOIN ({_SUBSCRIPTIONS}) s ON s.subscription = e.subscription
 """
-
-_TOTALS = f"""
-    SELECT e.subscription, e.meter, p.period_start,
-           count(*) FILTER (WHERE is_seen) AS seen,
-           sum(e.value) FILTER (WHERE is_seen) AS total,
+# Sorting is most of the work. So rank, slot and meter are the digits of one integer, and each
+# event takes along only what its meter needs. Only readings that count keep their time.
+# Without OFFSET the original columns would be sorted too.
+_SORTABLE = f"""
+    SELECT (rank * %(slots)s + slot) * %(radix)s
+           + coalesce(array_position(%(meters)s::text[], meter), 0) AS key,
+           CASE WHEN meter <> ALL(%(meters)s::text[]) THEN meter END AS unknown_meter,
+           CASE WHEN is_reading AND is_seen THEN time END AS time,
+           CASE WHEN is_reading AND is_seen THEN id END AS id,
+           CASE WHEN meter = ANY(%(averages)s::text[]) THEN bounds[slot + 1] END AS averaged_until,
+           CASE WHEN is_seen THEN value END AS value, CASE WHEN is_seen THEN label END AS label,
+           is_seen, is_live, is_early, is_after_end, is_foreign, is_revision
+    FROM ({_EVENTS}) e OFFSET 0
+"""
+# `figure` is a period's quantity, but for what a level carries into it. An average's is its area.
+_SUMMARIES = f"""
+    SELECT key / %(radix)s / %(slots)s AS rank, key / %(radix)s %% %(slots)s AS slot,
+           coalesce(unknown_meter, (%(meters)s::text[])[key %% %(radix)s]) AS meter,
+           CASE coalesce((%(aggregations)s::text[])[key %% %(radix)s], 'sum')
+               WHEN 'sum' THEN sum(value) FILTER (WHERE time IS NULL)
+               WHEN 'count' THEN count(*) FILTER (WHERE is_seen)
+               WHEN 'unique' THEN count(DISTINCT label) FILTER (WHERE label IS NOT NULL)
+               WHEN 'peak' THEN max(value) FILTER (WHERE averaged_until IS NULL
+                                                     AND until IS DISTINCT FROM time)
+               WHEN 'average' THEN
+                   sum(value * extract(epoch FROM coalesce(until, averaged_until) - time))
+                   FILTER (WHERE averaged_until IS NOT NULL)
+           END AS figure,
+           min(time) AS first_at,
+           max(value) FILTER (WHERE until IS NULL AND time IS NOT NULL) AS last,
            count(*) FILTER (WHERE is_live) AS live,
-           count(*) FILTER (WHERE is_live AND NOT is_seen) AS late,
-           count(*) FILTER (WHERE is_live AND e.time < e.usage_from) AS early,
-           count(*) FILTER (WHERE is_live AND e.time >= e.ends_at) AS after_end,
-           count(*) FILTER (WHERE is_live AND is_foreign) AS misrouted
-    FROM {_EVENTS} LEFT JOIN {_PERIOD} GROUP BY 1, 2, 3 ORDER BY 1
-"""
-_DISTINCT = f"""
-    SELECT e.subscription, e.meter, p.period_start, count(DISTINCT e.label) AS labels
-    FROM {_EVENTS} JOIN {_PERIOD}
-    WHERE is_seen AND e.meter = ANY(%(unique)s::text[]) GROUP BY 1, 2, 3 ORDER BY 1
-"""
-# Readings from before the first period form a group without a period_start.
-_LEVELS = f"""
-    SELECT e.subscription, e.meter, p.period_start, min(e.time) AS first_at, max(e.value) AS peak,
-           sum(e.value * extract(epoch FROM least(e.until, p.period_end) - e.time)) AS area,
-           max(e.value) FILTER (WHERE e.until IS NULL
-                                   OR e.until >= coalesce(p.period_end, e.usage_from)) AS last
-    FROM (SELECT subscription, meter, time, value, usage_from,
-                 lead(time) OVER (PARTITION BY subscription, meter ORDER BY time, id) AS until
-          FROM {_EVENTS}
-          WHERE is_seen AND meter = ANY(%(levels)s::text[]) AND time < usage_closed_through) e
-    LEFT JOIN {_PERIOD}
-    WHERE e.until IS DISTINCT FROM e.time GROUP BY 1, 2, 3 ORDER BY 1
+           count(*) FILTER (WHERE NOT is_seen AND is_live) AS late,
+           count(*) FILTER (WHERE is_early AND is_live) AS early,
+           count(*) FILTER (WHERE is_after_end AND is_live) AS after_end,
+           count(*) FILTER (WHERE is_foreign AND is_live) AS misrouted,
+           count(*) FILTER (WHERE is_revision) AS revisions
+    FROM (SELECT *, lead(time) OVER (PARTITION BY key, unknown_meter ORDER BY time, id) AS until
+          FROM ({_SORTABLE}) e) e
+    GROUP BY key, unknown_meter ORDER BY key
 """
 
-_Summaries = dict[tuple[str, datetime | None], Any]
 
+class Recount:
+    """One subscription's summaries."""
 
-class Recount(NamedTuple):
-    """One subscription's summaries, by meter and period start."""
-
-    totals: _Summaries
-    distinct: _Summaries
-    levels: _Summaries
+    def __init__(self, rows: Iterable[Any]) -> None:
+        # By meter and the period's index.
+        self.closed: dict[str, dict[int, Any]] = defaultdict(dict)
+        # By meter: what is before, between or after the periods, in order of time.
+        self.unclosed: dict[str, list[Any]] = defaultdict(list)
+        for row in rows:
+            if row.slot % 2:
+                self.closed[row.meter][row.slot // 2] = row
+            else:
+                self.unclosed[row.meter].append(row)
 
     def quantities(self, meter: str, aggregation: str, periods: list[Any]) -> list[Decimal]:
         """One for each period. They must be all of the subscription's, in order."""
-        if aggregation == "sum":
-            rows = (self.totals.get((meter, period.period_start)) for period in periods)
-            return [_rounded(row.total) if row and row.total else _ZERO for row in rows]
-        if aggregation == "count":
-            rows = (self.totals.get((meter, period.period_start)) for period in periods)
-            return [Decimal(row.seen) if row else _ZERO for row in rows]
-        if aggregation == "unique":
-            rows = (self.distinct.get((meter, period.period_start)) for period in periods)
-            return [Decimal(row.labels) if row else _ZERO for row in rows]
-        return [_rounded(level) for level in self._levels(meter, aggregation, periods)]
-
-    def _levels(
-        self, meter: str, aggregation: str, periods: list[Any]
-    ) -> Iterator[Decimal | Fraction]:
-        before = self.levels.get((meter, None))
-        level = (before and before.last) or _ZERO
-        for period in periods:
-            row = self.levels.get((meter, period.period_start))
-            carried, level = level, (row.last or _ZERO) if row else level
-            carried_for = (row.first_at if row else period.period_end) - period.period_start
+        rows = map(self.closed[meter].get, range(len(periods)))
+        if aggregation in ("sum", "count", "unique"):
+            return [_rounded(row.figure) if row and row.figure else _ZERO for row in rows]
+        before = self.unclosed[meter]
+        level = (before[0].last if before and before[0].slot == 0 else None) or _ZERO
+        quantities = []
+        for period, row in zip(periods, rows, strict=True):
+            carried, carried_until, figure = level, period.period_end, _ZERO
+            if row and row.first_at:
+                level, carried_until, figure = row.last or _ZERO, row.first_at, row.figure or _ZERO
+            carried_for = carried_until - period.period_start
             if aggregation == "latest":
-                yield level
+                quantities.append(_rounded(level))
             elif aggregation == "peak":
-                yield max(carried if carried_for else _ZERO, (row and row.peak) or _ZERO)
+                quantities.append(_rounded(max(carried, figure) if carried_for else figure))
             else:
-                seconds = Fraction(carried_for // carried_for.resolution, 10**6)
-                area = Fraction(carried) * seconds + Fraction((row and row.area) or 0)
-                yield area / Fraction(period.full_seconds)
+                seconds = EXACT.scaleb(carried_for // carried_for.resolution, -6)
+                area = EXACT.fma(carried, seconds, figure)
+                quantities.append(_rounded(area, period.full_seconds))
+        return quantities
 
 
 class Recounts:
-    """At each subscription's own watermark, or for one subscription at any watermark.
+    """Every subscription's, at its own watermark. Take each in turn, by rank."""
 
-    `twin` is a second connection in the same snapshot, which takes half of the work.
+    def __init__(self, halves: list[BySubscription]) -> None:
+        self._halves = halves
+        # Of the events taken so far, those that are not their first revision.
+        self.revisions = 0
+        # Whether a live event names a subscription that does not exist.
+        self.has_strays = any(row.misrouted for row in self._rows(0))
+
+    def take(self, rank: int) -> Recount:
+        return Recount(self._rows(rank))
+
+    def _rows(self, rank: int) -> list[Any]:
+        rows = [row for half in self._halves for row in half.take(rank)]
+        self.revisions += sum([row.revisions for row in rows])
+        return rows
+
+
+@contextmanager
+def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[Recounts]:
+    """Each connection, all in one snapshot, takes a half and can do nothing else meanwhile.
+
+    PostgreSQL lets scans that run together share their reads. The rows are not fetched from a
+    cursor, so that it works on the next ones while these are checked.
     """
-
-    def __init__(
-        self,
-        connection: Connection,
-        book: PriceBook,
-        only: str | None = None,
-        watermark: int | None = None,
-        twin: Connection | None = None,
-    ) -> None:
-        parameters = {
-            "only": only,
-            "watermark": watermark,
-            "unique": [name for name, m in book.meters.items() if m.aggregation == "unique"],
-            "levels": [name for name, meter in book.meters.items() if meter.is_level],
-        }
-
-        def start(on: Connection, query: str) -> BySubscription:
-            return BySubscription(stream(on, query, parameters))
-
-        connections = (connection, twin or connection, twin or connection)
-        with ThreadPoolExecutor(2 if twin else 1) as pool:
-            self._parts = list(pool.map(start, connections, (_TOTALS, _DISTINCT, _LEVELS)))
-
-    def take(self, subscription: str) -> Recount:
-        return Recount(
-            *({(row[1], row[2]): row for row in part.take(subscription)} for part in self._parts)
-        )
+    with ExitStack() as stack:
+        streams = []
+        for connection, half in zip(connections, HALVES, strict=True):
+            connection.execute(_PLAN_FOR_A_HALF)
+            cursor = stack.enter_context(connection.cursor(binary=True))
+            query = _SUMMARIES.format(chosen=half)
+            rows: Any = cursor.stream(query, _parameters(book), size=_ROWS_PER_CHUNK)
+            streams.append(stack.enter_context(closing(rows)))
+        with ThreadPoolExecutor(len(streams)) as pool:
+            halves = list(pool.map(BySubscription, streams))
+        yield Recounts(halves)
 
 
-def _rounded(quantity: Decimal | Fraction) -> Decimal:
+def recount_at(
+    connection: Connection, book: PriceBook, subscription: str, watermark: int
+) -> Recount:
+    query = _SUMMARIES.format(chosen="subscription = %(only)s")
+    parameters = _parameters(book, subscription, watermark)
+    return Recount(connection.execute(query, parameters, prepare=False))
+
+
+def _parameters(
+    book: PriceBook, only: str | None = None, watermark: int | None = None
+) -> dict[str, object]:
+    return {
+        "only": only,
+        "watermark": watermark,
+        "slots": 2**24,
+        "radix": len(book.meters) + 1,
+        "meters": list(book.meters),
+        "aggregations": [meter.aggregation for meter in book.meters.values()],
+        "levels": [name for name, meter in book.meters.items() if meter.is_level],
+        "averages": [name for name, m in book.meters.items() if m.aggregation == "average"],
+    }
+
+
+def _rounded(quantity: Decimal, divisor: Decimal | None = None) -> Decimal:
     numerator, denominator = quantity.as_integer_ratio()
-    if denominator == 1:
-        return Decimal(numerator)
+    if divisor is not None:
+        over, under = divisor.as_integer_ratio()
+        numerator, denominator = numerator * under, denominator * over
+    if numerator % denominator == 0:
+        return Decimal(numerator // denominator)
     units = (2 * numerator * 10**_QUANTITY_PLACES + denominator) // (2 * denominator)
     return EXACT.scaleb(units, -_QUANTITY_PLACES)

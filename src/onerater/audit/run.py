@@ -7,21 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
-from itertools import chain, islice
+from itertools import chain
 
 from psycopg.sql import SQL
 
 from onerater.audit.documents import DOCUMENT_CHECKS
 from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
-from onerater.audit.history import BySubscription, read_histories, stream
+from onerater.audit.history import BySubscription, read_histories, started, stream
 from onerater.audit.ledger import LEDGER_CHECKS
 from onerater.audit.ownership import check_ownership
-from onerater.audit.recount import Recounts
+from onerater.audit.recount import HALVES, Recounts, recount_all
 from onerater.audit.remedies import RESTORE
 from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
 from onerater.audit.seats import SEAT_LINES, check_seats
 from onerater.audit.usage import MEASUREMENTS, PERIODS, UsageAudit
-from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import OneraterError
@@ -41,7 +41,7 @@ _COMPARISON_PREFIX = f"{AUDIT_PREFIX}stripe_"
 _SNAPSHOT = """
     SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     SET LOCAL cursor_tuple_fraction = 1; SET LOCAL enable_nestloop = off;
-    SET LOCAL work_mem = '32MB'
+    SET LOCAL work_mem = '16MB'
 """
 _CHECKED = """
     SELECT (SELECT count(*) FROM subscriptions) AS subscriptions,
@@ -106,9 +106,10 @@ def audit_daily(engine: Engine) -> None:
 
 @contextmanager
 def _snapshot(engine: Engine) -> Iterator[list[Connection]]:
-    """Three connections that see the books at the same instant."""
+    """Connections that see the books at the same instant."""
     with ExitStack() as stack:
-        first, *others = [stack.enter_context(engine.db.transaction()) for _ in range(3)]
+        count = 2 + len(HALVES)
+        first, *others = [stack.enter_context(engine.db.transaction()) for _ in range(count)]
         first.execute(_SNAPSHOT)
         [(name,)] = first.execute("SELECT pg_export_snapshot()")
         for other in others:
@@ -118,12 +119,17 @@ def _snapshot(engine: Engine) -> Iterator[list[Connection]]:
 
 
 def _violations(connections: list[Connection], events: Counter[str]) -> Iterator[Finding]:
-    connection, twin, for_checks = connections
-    recounts = Recounts(connection, load_price_book(connection), twin=twin)
+    connection, for_checks, *for_recounts = connections
+    book = load_price_book(connection)
     # PostgreSQL runs the checks that are queries while Python goes through the subscriptions.
-    with ThreadPoolExecutor(1) as pool:
+    with recount_all(for_recounts, book) as recounts, ThreadPoolExecutor(1) as pool:
         checks = pool.submit(_start_checks, for_checks)
-        yield from _check_subscriptions(connection, recounts, events)
+        yield from _check_subscriptions(connection, book, recounts, events)
+    # Each revision after the first stands for one void that did not end its event.
+    events["voided"] -= recounts.revisions
+    met = {"has_strays": recounts.has_strays, "has_revisions": recounts.revisions > 0}
+    for check in EVENT_CHECKS:
+        yield from check.run(connection, met)
     yield from chain.from_iterable(checks.result())
 
 
@@ -133,21 +139,21 @@ def _start_checks(connection: Connection) -> list[Iterable[Finding]]:
         "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
     )
     parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
-    runs = [
-        c.run(connection, parameters) for c in (*EVENT_CHECKS, *DOCUMENT_CHECKS, *LEDGER_CHECKS)
-    ]
-    return [chain(list(islice(run, 1)), run) for run in runs]
+    runs = [check.run(connection, parameters) for check in (*DOCUMENT_CHECKS, *LEDGER_CHECKS)]
+    return [started(run) for run in runs]
 
 
 def _check_subscriptions(
-    connection: Connection, recounts: Recounts, events: Counter[str]
+    connection: Connection, book: PriceBook, recounts: Recounts, events: Counter[str]
 ) -> Iterator[Finding]:
-    book = load_price_book(connection)
     seat_lines, periods, measurements = (
         BySubscription(stream(connection, query)) for query in (SEAT_LINES, PERIODS, MEASUREMENTS)
     )
-    for history in read_histories(connection):
-        name = history.subscription.id
+    histories = read_histories(connection)
+    # The queries over whole tables are planned by now, and what follows looks up a few rows.
+    connection.execute("SET LOCAL enable_nestloop = on")
+    for rank, history in enumerate(histories, 1):
+        name, recount = history.subscription.id, recounts.take(rank)
         yield from check_ownership(history)
         plans = {term.plan for term in history.terms}
         if not plans or plans - book.plan_versions.keys() - {None}:
@@ -156,7 +162,7 @@ def _check_subscriptions(
             continue
         closed = periods.take(name)
         yield from check_seats(connection, history, book, seat_lines.take(name), closed)
-        usage = UsageAudit(connection, book, history, closed, recounts.take(name), events)
+        usage = UsageAudit(connection, book, history, closed, recount, events)
         yield from usage.check(measurements.take(name))
 
 

@@ -1,6 +1,6 @@
 """At every instant, our lines add up to the seats that were held, once, at the right price."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -31,7 +31,7 @@ SEAT_LINES = """
 """
 
 # From each instant on, by plan: how many more seats are billed than are owed.
-_Changes = dict[datetime, Counter[str]]
+_Changes = dict[datetime, list[tuple[str, int]]]
 
 
 def check_seats(
@@ -78,18 +78,18 @@ def _lapses(history: History, periods: list[Any]) -> list[Period]:
 def _check_billed_once(
     history: History, book: PriceBook, lines: list[Any], lapses: list[Period]
 ) -> Iterator[Finding]:
-    changes: _Changes = defaultdict(Counter)
+    changes: _Changes = defaultdict(list)
     billed = ((line.plan, line.quantity, line.period_start, line.period_end) for line in lines)
     for plan, seats, start, end in (*billed, *_seats_owed(history, lines)):
         if start < end:
-            changes[start][plan] += seats
-            changes[end][plan] -= seats
-    excess: Counter[str] = Counter()
+            changes[start].append((plan, seats))
+            changes[end].append((plan, -seats))
+    excess: dict[str, int] = defaultdict(int)
     for start, end in pairwise(sorted(changes.keys() | {lapse.start for lapse in lapses})):
-        excess.update(changes[start])
-        has_lapsed = any(lapse.start <= start < lapse.end for lapse in lapses)
+        for plan, seats in changes[start]:
+            excess[plan] += seats
         for plan, seats in excess.items():
-            if seats > 0 or (seats < 0 and not has_lapsed):
+            if seats > 0 or (seats < 0 and not any(x.start <= start < x.end for x in lapses)):
                 yield from _miscounted(history, book, lines, plan, seats, Period(start, end))
 
 

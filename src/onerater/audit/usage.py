@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
 from onerater.audit.history import History
-from onerater.audit.recount import Recount, Recounts
+from onerater.audit.recount import Recount, recount_at
 from onerater.audit.remedies import RESTORE, settle_difference
 from onerater.audit.usage_prices import PeriodPrices, prices_in, recorded_price
 from onerater.catalog.pricebook import PriceBook
@@ -29,8 +29,10 @@ PERIODS = """
 MEASUREMENTS = """
     SELECT m.subscription, m.meter, m.period_start, m.quantity, m.amount, m.plan, m.catalog_version,
            m.negotiated_price, m.watermark, m.replaces IS NOT NULL AS is_reoffer, i.number,
-           m.id IN (SELECT replaces FROM measurements WHERE replaces IS NOT NULL) AS is_replaced
+           r.replaces IS NOT NULL AS is_replaced
     FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
+    LEFT JOIN (SELECT DISTINCT replaces FROM measurements WHERE replaces IS NOT NULL) r
+           ON r.replaces = m.id
     ORDER BY m.subscription, m.period_start, m.meter, m.part
 """
 
@@ -58,6 +60,7 @@ class UsageAudit:
     periods: list[Any]
     recount: Recount
     events: Counter[str]
+    _earlier: dict[int, Recount] = field(default_factory=dict)
 
     def check(self, measurements: list[Any]) -> Iterator[Finding]:
         yield from self._check_tiling()
@@ -65,12 +68,16 @@ class UsageAudit:
         for measurement in measurements:
             parts[measurement.meter, measurement.period_start].append(measurement)
         prices = [prices_in(self.history, self.book, period) for period in self.periods]
-        for meter in sorted({meter for meter, _ in (*parts, *self.recount.totals)}):
+        recount = self.recount
+        for meter in sorted({meter for meter, _ in parts}.union(recount.closed, recount.unclosed)):
             yield from self._place_unclosed(meter)
-            for index, quantity in enumerate(self._quantities(self.recount, meter)):
+            rows = recount.closed[meter]
+            for index, quantity in enumerate(self._quantities(recount, meter)):
                 own = parts.get((meter, self.periods[index].period_start), [])
-                yield from self._place_closed(meter, index, prices[index], own)
-                yield from self._check_sum(meter, index, prices[index], own, quantity)
+                if row := rows.get(index):
+                    yield from self._place_closed(row, index, prices[index], own)
+                if finding := self._check_sum(meter, index, prices[index], own, quantity):
+                    yield finding
 
     def _check_tiling(self) -> Iterator[Finding]:
         s = self.history.subscription
@@ -87,21 +94,27 @@ class UsageAudit:
             yield self.history.finding("usage_periods", "end", cause, RESTORE)
 
     def _place_unclosed(self, meter: str) -> Iterator[Finding]:
-        if row := self.recount.totals.get((meter, None)):
-            self.events["before_billing_began"] += row.early
-            # An event can be both, where a subscription ended before its usage became ours.
-            stranded = min(row.after_end, row.live - row.early)
-            self.events["waiting"] += row.live - row.early - stranded
+        early = others = after_end = misrouted = 0
+        for row in self.recount.unclosed[meter]:
+            early += row.early
+            others += row.live - row.early
+            after_end += row.after_end
+            misrouted += row.misrouted
+        self.events["before_billing_began"] += early
+        # An event can be both, where a subscription ended before its usage became ours.
+        stranded = min(after_end, others)
+        self.events["waiting"] += others - stranded
+        if stranded:
             yield from self._strand(meter, stranded, "after its end")
-            yield from self._misrouted(meter, row)
+        if misrouted:
+            yield self._misrouted(meter, None, misrouted)
 
     def _place_closed(
-        self, meter: str, index: int, prices: PeriodPrices, parts: list[Any]
+        self, row: Any, index: int, prices: PeriodPrices, parts: list[Any]
     ) -> Iterator[Finding]:
-        period = self.periods[index]
-        if (row := self.recount.totals.get((meter, period.period_start))) is None:
-            return
-        yield from self._misrouted(meter, row)
+        meter, period = row.meter, self.periods[index]
+        if row.misrouted:
+            yield self._misrouted(meter, period.period_start, row.misrouted)
         if period.is_trial:
             self.events["free_in_trial"] += row.live
         elif meter in prices.rated_by_stripe:
@@ -111,9 +124,9 @@ class UsageAudit:
             yield from self._strand(meter, row.live, when)
         else:
             billed = row.live - row.late
-            if not period.is_rated or any(part.number is None for part in parts):
+            if not period.is_rated or None in [part.number for part in parts]:
                 marks = [part.watermark for part in parts if part.number and part.watermark]
-                then = marks and self._recount_at(max(marks)).totals[meter, period.period_start]
+                then = marks and self._recount_at(max(marks)).closed[meter][index]
                 billed = then.live - then.late if then else 0
             self.events["billed"] += billed
             self.events["waiting"] += row.live - billed
@@ -127,34 +140,36 @@ class UsageAudit:
             remedy = f"Void or replace them. List them: {listing}"
             yield self.history.finding("event_lost", f"{meter} {when}", cause, remedy)
 
-    def _misrouted(self, meter: str, row: Any) -> Iterator[Finding]:
-        if row.misrouted:
-            s = self.history.subscription
-            cause = f"{s.id} holds {counted(row.misrouted, 'event')} of another customer's {meter}."
-            yield self.history.finding("event_misrouted", f"{meter} {row[2]}", cause, RESTORE)
+    def _misrouted(self, meter: str, period_start: datetime | None, count: int) -> Finding:
+        s = self.history.subscription
+        cause = f"{s.id} holds {counted(count, 'event')} of another customer's {meter}."
+        return self.history.finding("event_misrouted", f"{meter} {period_start}", cause, RESTORE)
 
     def _check_sum(
         self, meter: str, index: int, prices: PeriodPrices, parts: list[Any], quantity: Decimal
-    ) -> Iterator[Finding]:
+    ) -> Finding | None:
         period, s = self.periods[index], self.history.subscription
-        last = next((part for part in reversed(parts) if not part.is_reoffer), None)
+        last = None
+        for part in parts:
+            if not part.is_reoffer:
+                last = part
         # What a measurement adopted after a restore saw is no longer known.
         if (last and last.watermark is None) or not (last or period.is_rated):
-            return
+            return None
         is_free = period.is_trial or meter in prices.rated_by_stripe
         price = None if is_free else prices.ours.get(meter)
         if not period.is_rated:
             # It waits to be rated again, perhaps on another plan; so far the old price stands.
             price = recorded_price(self.book, self.history.negotiated, last)
         elif self._adds_up(parts, price, quantity):
-            return
+            return None
         kind = "usage_not_measured"
         if last:
             then = self._quantities(self._recount_at(last.watermark), meter)[index]
             if not self._adds_up(parts, price, then):
                 kind, quantity = "usage_price", then
             elif not period.is_rated:
-                return
+                return None
         right = round_money(price.amount(quantity) if price else _ZERO, s.currency)
         measured, amount = _sums(parts)
         cause = (
@@ -170,7 +185,7 @@ class UsageAudit:
             verb = "Credit" if amount > right else "Charge"
             remedy = f"{verb} the difference in Stripe's dashboard, then dismiss this finding."
         detail = f"{meter} {period.period_start}"
-        yield self.history.finding(kind, detail, cause, remedy, abs(amount - right))
+        return self.history.finding(kind, detail, cause, remedy, abs(amount - right))
 
     def _adds_up(self, parts: list[Any], price: UsagePrice | None, quantity: Decimal) -> bool:
         measured, amount = _sums(parts)
@@ -185,8 +200,10 @@ class UsageAudit:
         return recount.quantities(meter, known.aggregation if known else "sum", self.periods)
 
     def _recount_at(self, watermark: int) -> Recount:
-        name = self.history.subscription.id
-        return Recounts(self.connection, self.book, name, watermark).take(name)
+        if watermark not in self._earlier:
+            name = self.history.subscription.id
+            self._earlier[watermark] = recount_at(self.connection, self.book, name, watermark)
+        return self._earlier[watermark]
 
 
 def _sums(parts: list[Any]) -> tuple[Decimal, Decimal]:
