@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pypdf import PdfReader
 
+from onerater.documents import typesetting
 from onerater.documents.einvoice import invoice_xml
 from onerater.documents.fonts import printable
 from onerater.documents.render import render_pdf
@@ -97,14 +98,28 @@ def test_three_decimals_are_printed_though_they_get_no_xml():
     assert "Total 1.464 KWD" in text_of(*pdf.pages)
 
 
-def test_every_page_of_300_lines_has_the_table_header_and_its_number():
-    lines = [line("1.00", description=f"Meter {number:03}") for number in range(300)]
+@pytest.mark.parametrize("count", [300, 850], ids=["one part", "three parts"])
+def test_every_page_of_a_long_invoice_has_the_table_header_and_its_number(count):
+    lines = [line("1.00", description=f"Meter {number:03}") for number in range(1, count + 1)]
     pages = [text_of(page) for page in rendered(invoice(*lines)).pages]
     assert len(pages) > 5
     for number, page in enumerate(pages, start=1):
         assert f"Page {number} of {len(pages)}" in page
         assert "DESCRIPTION" in page or "Meter" not in page
-    assert all("".join(pages).count(each.description) == 1 for each in lines)
+    whole = " ".join(pages)
+    assert all(whole.count(f" {n} {each.description}") == 1 for n, each in enumerate(lines, 1))
+    assert [whole.count(once) for once in ("BILL TO", "Subtotal", "IBAN")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("currency", ["EUR", "KWD"], ids=["with XML", "without"])
+def test_a_document_set_in_parts_is_still_pdf_a(monkeypatch, currency):
+    monkeypatch.setattr(typesetting, "_PART_WEIGHT_MAX", 1)
+    pdf = rendered(invoice(currency=currency))
+    assert len(pdf.pages) == 3
+    assert (pdf.xmp_metadata.pdfaid_part, pdf.xmp_metadata.pdfaid_conformance) == ("3", "B")
+    assert pdf.root_object["/OutputIntents"]
+    assert pdf.trailer["/ID"]
+    assert bool(pdf.attachments) == (currency == "EUR")
 
 
 @pytest.mark.parametrize("name", NAMES_IN_OTHER_SCRIPTS)

@@ -9,8 +9,9 @@ import pytest
 from onerater.catalog.apply import apply_catalog
 from onerater.catalog.reader import read_catalog
 from onerater.documents import render
-from onerater.errors import RefusedError
+from onerater.errors import RefusedError, UnavailableError
 from onerater.imports.invoices import import_invoices
+from onerater.invoicing import pdfs
 from onerater.invoicing.pdfs import invoice_pdf
 from onerater.mail import delivery
 from onerater.mail.sending import (
@@ -231,6 +232,15 @@ def test_a_failed_render_holds_up_no_other_mail(on, postbox, monkeypatch):
         patch.setattr(render, "render_pdf", lambda d: 1 / 0 if d.number == FIRST else real(d))
         assert (work(on), findings(on)) == ([1], ["pdf_failed"])
     assert (work(on, "2026-04-02"), findings(on)) == ([1], [])
+
+
+@pytest.mark.parametrize("limit", ["LINES_MAX", "CHARACTERS_MAX"])
+def test_an_invoice_past_the_limit_of_a_pdf_is_a_finding(on, monkeypatch, limit):
+    on.sweep()
+    monkeypatch.setattr(pdfs, limit, 0)
+    with pytest.raises(UnavailableError, match="a PDF takes up to"):
+        invoice_pdf(on.engine, FIRST)
+    assert (work(on), findings(on)) == ([0], ["pdf_failed"])
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,17 @@
 """An invoice or credit note as PDF/A-3b, with its e-invoice inside."""
 
-import json
-import threading
-from functools import cache
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
-import typst
 from facturx import generate_from_binary
 
 from onerater.documents.einvoice import invoice_xml
-from onerater.documents.fonts import font_families, printable, typst_fonts
+from onerater.documents.fonts import printable
 from onerater.documents.model import Document
 from onerater.documents.page import page_content, title
+from onerater.documents.typesetting import typeset
 
-_TEMPLATE = Path(__file__).parent / "templates" / "document.typ"
-
-# The compiler holds the inputs of the document it is working on.
-_compiler_lock = threading.Lock()
+# One thread does it all, since memory that a thread has used is kept for that thread.
+_renderer = ThreadPoolExecutor(1, "renderer")
 
 
 def render_pdf(document: Document) -> bytes:
@@ -24,12 +19,11 @@ def render_pdf(document: Document) -> bytes:
 
     The bytes differ from call to call, so keep the copy that was issued.
     """
-    inputs = {"document": json.dumps(page_content(document)), "fonts": json.dumps(font_families())}
-    with _compiler_lock:
-        pdf = _compiler().compile(
-            format="pdf", sys_inputs=inputs, pdf_standards="a-3b", pdf_tags=False
-        )
-    assert isinstance(pdf, bytes)
+    return _renderer.submit(_render, document).result()
+
+
+def _render(document: Document) -> bytes:
+    pdf = typeset(page_content(document))
     xml = invoice_xml(document)
     if xml is None:
         return pdf
@@ -45,8 +39,3 @@ def render_pdf(document: Document) -> bytes:
         pdf_metadata={"title": name, "subject": name, "author": printable(document.seller.name)},
     )
     return with_xml
-
-
-@cache
-def _compiler() -> typst.Compiler:
-    return typst.Compiler(_TEMPLATE, font_paths=typst_fonts())

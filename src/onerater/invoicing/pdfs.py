@@ -15,6 +15,9 @@ from onerater.invoicing.views import find_invoice
 from onerater.receivables.ledger import APPLIED_AT_ISSUE
 from onerater.subscriptions.calendar import INSTANT
 
+LINES_MAX = 5_000
+CHARACTERS_MAX = 600_000
+
 _FINDING = "pdf_failed"
 _PARTY_FIELDS = ("name", "street", "city", "postcode", "country", "vat_id", "email")
 
@@ -121,12 +124,23 @@ def _document_line(line: Any, zone: ZoneInfo) -> DocumentLine:
 def _render(connection: Connection, engine: Engine, invoice: Any) -> bytes:
     from onerater.documents import render  # The typesetter is slow to load.
 
+    def failure(why: str, remedy: str) -> UnavailableError:
+        cause = f"The PDF of {invoice.number} could not be made: {why}"
+        finding = Finding(_FINDING, invoice.number, cause, remedy, invoice.customer)
+        open_findings(connection, engine.now(), [finding])
+        return UnavailableError(cause)
+
+    [(characters,)] = connection.execute(
+        "SELECT sum(length(description)) FROM invoice_lines WHERE invoice = %s", [invoice.id]
+    )
+    if invoice.line_count > LINES_MAX or characters > CHARACTERS_MAX:
+        raise failure(
+            f"a PDF takes up to {LINES_MAX:,} lines, with {CHARACTERS_MAX:,} characters in all.",
+            "The invoice stands. To send it, credit it and bill its lines on several invoices.",
+        )
     document = invoice_document(connection, invoice)
     try:
         return render.render_pdf(document)
     except Exception as error:  # The typesetter's and the XML writer's errors share no base class.
-        cause = f"The PDF of {invoice.number} could not be made: {str(error)[:300]}"
         remedy = f"The invoice stands. Try again with: onerater invoices pdf {invoice.number}"
-        finding = Finding(_FINDING, invoice.number, cause, remedy, invoice.customer)
-        open_findings(connection, engine.now(), [finding])
-        raise UnavailableError(cause) from error
+        raise failure(str(error)[:300], remedy) from error

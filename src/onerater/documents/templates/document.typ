@@ -1,6 +1,8 @@
 // Every value arrives as a JSON string, which Typst never reads as markup.
 #let data = json(bytes(sys.inputs.document))
 #let fonts = json(bytes(sys.inputs.fonts))
+// A long document is set in parts, which are then joined.
+#let part = json(bytes(sys.inputs.part))
 
 #let ink = rgb("#16202e")
 #let muted = rgb("#5d6878")
@@ -53,47 +55,50 @@
   background: place(top, rect(width: 100%, height: 2.5mm, fill: accent)),
   footer: context {
     set text(size: 7.5pt, fill: muted)
+    let pages = part.pages_before + counter(page).final().first() + part.pages_after
     grid(
       columns: (1fr, auto),
       stroke: (top: hairline),
       inset: (top: 8pt),
       [#data.title #data.number · #data.headline.label #data.headline.amount],
-      [Page #counter(page).display() of #counter(page).final().first()],
+      [Page #(part.pages_before + here().page()) of #pages],
     )
   },
 )
 
-#grid(
-  columns: (1fr, 1fr),
-  column-gutter: 10mm,
-  {
-    block(below: 1.1em, text(size: 24pt, weight: 700, tracking: -0.02em, data.title))
-    text(size: 11pt, fill: muted, wrapped(data.number))
-  },
-  align(right, {
-    block(below: 0.95em, caption(data.headline.label))
-    block(below: 0.95em, text(size: 17pt, weight: 700, fill: accent, data.headline.amount))
-    text(fill: muted, data.headline.detail)
-  }),
-)
+#if part.is_first [
+  #grid(
+    columns: (1fr, 1fr),
+    column-gutter: 10mm,
+    {
+      block(below: 1.1em, text(size: 24pt, weight: 700, tracking: -0.02em, data.title))
+      text(size: 11pt, fill: muted, wrapped(data.number))
+    },
+    align(right, {
+      block(below: 0.95em, caption(data.headline.label))
+      block(below: 0.95em, text(size: 17pt, weight: 700, fill: accent, data.headline.amount))
+      text(fill: muted, data.headline.detail)
+    }),
+  )
 
-#v(6mm)
-#grid(
-  columns: (1fr, 1fr),
-  column-gutter: 10mm,
-  party(data.buyer_label, data.buyer), party("From", data.seller),
-)
+  #v(6mm)
+  #grid(
+    columns: (1fr, 1fr),
+    column-gutter: 10mm,
+    party(data.buyer_label, data.buyer), party("From", data.seller),
+  )
 
-#v(4mm)
-#block(width: 100%, fill: tint, radius: 4pt, inset: 12pt, grid(
-  columns: (22mm, 44mm) + (1fr,) * (data.facts.len() - 2),
-  column-gutter: 4mm,
-  row-gutter: 0.8em,
-  ..data.facts.map(((label, _)) => caption(label)),
-  ..data.facts.map(((_, value)) => wrapped(value)),
-))
+  #v(4mm)
+  #block(width: 100%, fill: tint, radius: 4pt, inset: 12pt, grid(
+    columns: (22mm, 44mm) + (1fr,) * (data.facts.len() - 2),
+    column-gutter: 4mm,
+    row-gutter: 0.8em,
+    ..data.facts.map(((label, _)) => caption(label)),
+    ..data.facts.map(((_, value)) => wrapped(value)),
+  ))
 
-#v(3mm)
+  #v(3mm)
+]
 #table(
   columns: (auto, 1fr, auto, auto, auto),
   align: (left, left, right, right, right),
@@ -102,9 +107,9 @@
   table.header(
     ..("#", "Description", "Quantity", "Unit price", "Net " + data.currency).map(caption),
   ),
-  ..data
+  ..part
     .lines
-    .enumerate(start: 1)
+    .enumerate(start: part.lines_before + 1)
     .map(((position, line)) => (
       text(fill: muted, str(position)),
       // Only a description that might not fit on one page may be split across two.
@@ -119,35 +124,37 @@
     .flatten(),
 )
 
-#block(width: 100%, breakable: false, align(right, grid(
-  columns: (42mm, auto),
-  align: (left, right),
-  inset: (y: 4pt),
-  ..data.totals.slice(0, -1).map(((label, amount)) => (text(fill: muted, label), amount)).flatten(),
-  grid.cell(colspan: 2, inset: 2pt, none),
-  grid.hline(stroke: 0.8pt + ink),
-  ..data.totals.last().map(cell => grid.cell(inset: (top: 8pt), text(size: 11pt, weight: 700, cell))),
-)))
+#if part.is_last [
+  #block(width: 100%, breakable: false, align(right, grid(
+    columns: (42mm, auto),
+    align: (left, right),
+    inset: (y: 4pt),
+    ..data.totals.slice(0, -1).map(((label, amount)) => (text(fill: muted, label), amount)).flatten(),
+    grid.cell(colspan: 2, inset: 2pt, none),
+    grid.hline(stroke: 0.8pt + ink),
+    ..data.totals.last().map(cell => grid.cell(inset: (top: 8pt), text(size: 11pt, weight: 700, cell))),
+  )))
 
-#v(3mm)
-#for (label, note) in data.notes {
-  block(sticky: true, above: 1.6em, below: 0.8em, caption(label))
-  block(wrapped(note))
-}
+  #v(3mm)
+  #for (label, note) in data.notes {
+    block(sticky: true, above: 1.6em, below: 0.8em, caption(label))
+    block(wrapped(note))
+  }
 
-#if data.payment.len() > 0 {
-  block(width: 100%, above: 7mm, breakable: false, stroke: hairline, radius: 4pt, inset: 12pt, grid(
-    columns: (1fr, auto),
-    column-gutter: 6mm,
-    {
-      block(below: 1.2em, text(size: 10pt, weight: 600, fill: accent)[Pay by bank transfer])
-      labelled(data.payment)
-      text(size: 7.5pt, fill: muted)[Please quote the reference, so that we can match your payment.]
-    },
-    if data.payment_code != none {
-      set align(center)
-      block(below: 2pt, image(bytes(data.payment_code), format: "svg", width: 33mm))
-      text(size: 7pt, fill: muted)[Scan with your banking app]
-    },
-  ))
-}
+  #if data.payment.len() > 0 {
+    block(width: 100%, above: 7mm, breakable: false, stroke: hairline, radius: 4pt, inset: 12pt, grid(
+      columns: (1fr, auto),
+      column-gutter: 6mm,
+      {
+        block(below: 1.2em, text(size: 10pt, weight: 600, fill: accent)[Pay by bank transfer])
+        labelled(data.payment)
+        text(size: 7.5pt, fill: muted)[Please quote the reference, so that we can match your payment.]
+      },
+      if data.payment_code != none {
+        set align(center)
+        block(below: 2pt, image(bytes(data.payment_code), format: "svg", width: 33mm))
+        text(size: 7pt, fill: muted)[Scan with your banking app]
+      },
+    ))
+  }
+]
