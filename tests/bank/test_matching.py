@@ -53,6 +53,17 @@ def test_an_imported_invoice_is_matched_by_its_own_number_or_reference(books):
     assert [entry.invoices for entry in entries(books)] == [["R/2025/77"], ["78"]]
 
 
+@pytest.mark.parametrize("per_batch", [1, 10])
+def test_a_long_file_is_matched_as_a_short_one_is(books, monkeypatch, per_batch):
+    monkeypatch.setattr("onerater.bank.automatic._RECEIPTS_PER_BATCH", per_batch)
+    receive(books, transfer("60", ONE), transfer("60", f"{ONE} again"), transfer("5", "Hello"))
+    assert [[share.amount for share in entry.allocations] for entry in entries(books)] == [
+        ["60.00"],
+        ["40.00", "20.00"],
+        [],
+    ]
+
+
 def test_a_batch_with_details_is_several_payments(books):
     invoice(books, "200")
     receive(books, booking("300", transaction("A", ONE, "100"), transaction("B", TWO, "200")))

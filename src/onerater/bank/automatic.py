@@ -33,6 +33,7 @@ from onerater.receivables.settling import money_text, start_of
 MANUAL_PAYMENT_DAYS = 21
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
+_RECEIPTS_PER_BATCH = 10_000
 _NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
 
 
@@ -61,10 +62,23 @@ def _reversals_that_came_first(connection: Connection, entries: list[Any]) -> li
 
 
 def _match_receipts(connection: Connection, engine: Engine, entries: list[Any]) -> int:
+    ids = {entry.id for entry in entries}
+    return sum(
+        _match_batch(connection, engine, entries[start : start + _RECEIPTS_PER_BATCH], ids)
+        for start in range(0, len(entries), _RECEIPTS_PER_BATCH)
+    )
+
+
+def _match_batch(
+    connection: Connection, engine: Engine, entries: list[Any], arrived_together: set[int]
+) -> int:
     mentions = find_mentions(connection, entries)
     every = [invoice for each in mentions for invoice in certain(each)]
     by_hand = unlinked_payments(connection, (invoice.customer for invoice in every))
-    shown = shown_payments(connection, (invoice.id for invoice in every))
+    shown = {
+        invoice: [other for other in others if other.id not in arrived_together]
+        for invoice, others in shown_payments(connection, (each.id for each in every)).items()
+    }
     payments: list[Payment] = []
     ledger, outcomes, findings = [], [], []
     for entry, mentioned in zip(entries, mentions, strict=True):

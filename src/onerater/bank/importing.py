@@ -12,7 +12,7 @@ from onerater.bank.balances import check_balances
 from onerater.bank.mappings import save_mapping, saved_mapping
 from onerater.bank.readers import CsvMapping, MappingNeededError, Statement, read_statements
 from onerater.bank.readers.recognise import is_csv
-from onerater.bank.storing import store_entries
+from onerater.bank.storing import added_entries, store_entries
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.rating.money import format_money
@@ -64,28 +64,33 @@ def import_statement(
 
 
 def _import(connection: Connection, engine: Engine, statements: list[Statement]) -> ImportResult:
+    """Empties `statements`, so that their memory is free for matching."""
     stored = store_entries(connection, statements, engine.now())
-    unmatched = [entry for entry in stored.added if entry.state == "unmatched"]
+    warnings = check_balances(connection, statements)
+    accounts = sorted({statement.account for statement in statements})
+    not_booked = sum(statement.not_booked for statement in statements)
+    statements.clear()
+    added = added_entries(connection, stored)
+    unmatched = [entry for entry in added if entry.state == "unmatched"]
     findings = match_entries(connection, engine, unmatched)
     states = Counter(
         row.state
         for row in connection.execute(
-            "SELECT state FROM bank_entries WHERE id >= %s",
-            [stored.added[0].id if stored.added else None],
+            "SELECT state FROM bank_entries WHERE id > %s", [stored.after_id]
         )
     )
     return ImportResult(
-        accounts=sorted({statement.account for statement in statements}),
-        added=len(stored.added),
+        accounts=accounts,
+        added=len(added),
         known=stored.known,
-        not_booked=sum(statement.not_booked for statement in statements),
+        not_booked=not_booked,
         matched=states["matched"],
         unmatched=states["unmatched"],
         ignored=states["ignored"],
         suspected_repeats=states["suspected_repeat"],
         findings=findings,
-        totals=_totals(stored.added),
-        warnings=check_balances(connection, statements),
+        totals=_totals(added),
+        warnings=warnings,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from onerater.bank.automatic import repeat_note
 from onerater.bank.readers import Entry, Identity, Statement, find_repeats
 from onerater.bank.readers.statement import joined
-from onerater.db.bulk import copy_rows
+from onerater.db.bulk import copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.errors import InvalidInputError
 from onerater.rating.money import round_money
@@ -18,24 +18,45 @@ _COLUMNS = """
     fingerprint, occurrence, part, account, format, date, amount, currency, counterparty,
     counterparty_iban, text, end_to_end_id, bank_reference, is_reversal, imported_at, state, note
 """
+_ROWS_PER_FETCH = 5_000
 
 
 @dataclass(frozen=True)
 class Stored:
-    added: list[Any]
+    after_id: int
     known: int
 
 
 def store_entries(connection: Connection, statements: Sequence[Statement], now: datetime) -> Stored:
     """Call it in a ledger transaction, which keeps a second import from doing the same."""
+    [last] = connection.execute("SELECT coalesce(max(id), 0) AS id FROM bank_entries")
+    known = _insert_new(connection, statements, now)
+    return Stored(last.id, known)
+
+
+def added_entries(connection: Connection, stored: Stored) -> list[Any]:
+    with connection.cursor("added") as cursor:
+        cursor.itersize = _ROWS_PER_FETCH
+        cursor.execute("SELECT * FROM bank_entries WHERE id > %s ORDER BY id", [stored.after_id])
+        return list(cursor)
+
+
+def _insert_new(connection: Connection, statements: Sequence[Statement], now: datetime) -> int:
+    """Returns how many payments were known."""
     # Statements that overlap within the file repeat an identity.
     incoming = {entry.identity: (each, entry) for each in statements for entry in each.entries}
     stored = {
         Identity(row.fingerprint, row.occurrence): row
         for row in connection.execute(
             "SELECT id, fingerprint, occurrence, format, payment FROM bank_entries"
-            " WHERE date = ANY(%s::date[]) AND part <= 1",
-            [list({entry.booking_date for _, entry in incoming.values()})],
+            " WHERE date = ANY(%s::date[]) AND part <= 1"
+            " AND split_part(fingerprint, '.', 1) = ANY(%s::text[])",
+            [
+                list({entry.booking_date for _, entry in incoming.values()}),
+                text_array({identity.booking for identity in incoming}),
+            ],
+            # A plan that sees the list looks it up by hash.
+            prepare=False,
         )
     }
     repeats = find_repeats((entry for _, entry in incoming.values()), stored)
@@ -53,11 +74,9 @@ def store_entries(connection: Connection, statements: Sequence[Statement], now: 
             superseded.append(stored[earlier].id)
         twin = _suspect(statement, twins.get(identity.booking, {}))
         rows += _rows(statement, entry, now, twin and repeat_note(twin))
-    [last] = connection.execute("SELECT coalesce(max(id), 0) AS id FROM bank_entries")
     connection.execute("DELETE FROM bank_entries WHERE id = ANY(%s::bigint[])", [superseded])
     copy_rows(connection, "bank_entries", _COLUMNS, rows)
-    added = connection.execute("SELECT * FROM bank_entries WHERE id > %s ORDER BY id", [last.id])
-    return Stored(added.fetchall(), known)
+    return known
 
 
 def _suspect(statement: Statement, twins_by_format: dict[str, Any]) -> Any:

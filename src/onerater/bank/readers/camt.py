@@ -8,13 +8,23 @@ from decimal import Decimal
 
 from lxml import etree
 
-from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
-from onerater.errors import InvalidInputError
+from onerater.bank.readers.statement import (
+    Entry,
+    Statement,
+    check_count,
+    compact,
+    joined,
+    unless_placeholder,
+)
+from onerater.errors import InvalidInputError, TooLargeError
 
 _FORMATS = {"Rpt": "camt.052", "Stmt": "camt.053", "Ntfctn": "camt.054"}
 _AMOUNT = re.compile(r"[-+]?([0-9]{1,18}(\.[0-9]{0,9})?|\.[0-9]{1,9})")
 _DETAIL_AMOUNTS = ("Amt", "AmtDtls/TxAmt/Amt", "AmtDtls/CntrValAmt/Amt", "AmtDtls/InstdAmt/Amt")
 _RETURN_CODES = {"RRTN", "UPDD"}
+_CHUNK_BYTES = 1 << 16
+# XML takes some fifteen times its size while it is held.
+_ENTRY_BYTES_MAX = 10_000_000
 
 
 class _Fields:
@@ -52,45 +62,87 @@ class _Fields:
                     self._values[f"{prefix}Amt/@Ccy"] = [compact(child.get("Ccy", ""))]
 
 
-def read_camt(data: bytes) -> Iterator[Statement]:
-    parser = etree.XMLParser(
-        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
+def read_camt(data: bytes) -> list[Statement]:
+    statements: list[Statement] = []
+    entries: list[Entry] = []
+    account, not_booked, payments = None, 0, 0
+    for element in _finished_elements(data.lstrip()):
+        parent = element.getparent()
+        if _format(element):
+            statements.append(_statement(element, entries, not_booked))
+            entries, account, not_booked = [], None, 0
+        elif parent is not None and (file_format := _format(parent)):
+            account, fields = account or _account_and_currency(parent), _Fields(element)
+            status = fields.first("Sts", "Sts/Cd", "Sts/Prtry").upper()
+            if status in ("BOOK", "BOOKED") or (not status and file_format == "camt.053"):
+                entries.append(_entry(fields, *account))
+                payments += len(entries[-1].payments)
+                check_count(payments)
+            else:
+                not_booked += 1
+    if not statements:
+        raise InvalidInputError(
+            "The XML holds no statement. Download it as camt.052, camt.053 or camt.054."
+        )
+    return statements
+
+
+def _finished_elements(data: bytes) -> Iterator[etree._Element]:
+    """Each entry and then its statement. What has been yielded is emptied."""
+    parser = etree.XMLPullParser(
+        tag=[f"{{*}}{name}" for name in ("Ntry", *_FORMATS)],
+        resolve_entities=False,
+        no_network=True,
+        remove_comments=True,
+        remove_pis=True,
     )
+    emptied_at = 0
     try:
-        root = etree.fromstring(data.lstrip(), parser)
+        for start in range(0, len(data), _CHUNK_BYTES):
+            if start - emptied_at > _ENTRY_BYTES_MAX:
+                raise TooLargeError(
+                    f"No entry ends within {_ENTRY_BYTES_MAX // 1_000_000} MB of the XML, which is"
+                    " the limit for one batch. Download a statement with smaller batches."
+                )
+            parser.feed(data[start : start + _CHUNK_BYTES])
+            for _, element in parser.read_events():
+                _refuse_doctype(element)
+                yield element
+                element.clear(keep_tail=True)
+                emptied_at = start
+        _refuse_doctype(parser.close())
     except etree.XMLSyntaxError as error:
         raise InvalidInputError(
             f"The XML is damaged: {error.msg}. Download the statement again."
         ) from error
-    if root.getroottree().docinfo.internalDTD is not None:
+
+
+def _refuse_doctype(element: etree._Element) -> None:
+    if element.getroottree().docinfo.internalDTD is not None:
         raise InvalidInputError("The XML has a DOCTYPE, which no camt statement has.")
-    elements = list(root.iter(*(f"{{*}}{name}" for name in _FORMATS)))
-    if not elements:
-        raise InvalidInputError(
-            "The XML holds no statement. Download it as camt.052, camt.053 or camt.054."
-        )
-    return map(_statement, elements)
 
 
-def _statement(element: etree._Element) -> Statement:
-    file_format = _FORMATS[etree.QName(element).localname]
-    holder = next(map(_Fields, element.iterfind("{*}Acct")), None)
+def _format(element: etree._Element) -> str:
+    """Empty unless it is a statement."""
+    return _FORMATS.get(element.tag.rpartition("}")[2], "")
+
+
+def _account_and_currency(statement: etree._Element) -> tuple[str, str]:
+    holder = next(map(_Fields, statement.iterfind("{*}Acct")), None)
     account = _account(holder, "") if holder else ""
     if holder is None or not account:
-        raise _damaged(element.sourceline, "the statement names no account")
-    balances = [_Fields(balance) for balance in element.iterfind("{*}Bal")]
-    currency = compact(holder.first("Ccy")).replace("XXX", "") or next(
+        raise _damaged(statement.sourceline, "the statement names no account")
+    balances = map(_Fields, statement.iterfind("{*}Bal"))
+    return account, compact(holder.first("Ccy")).replace("XXX", "") or next(
         (balance.first("Amt/@Ccy") for balance in balances), ""
     )
-    entries, not_booked = [], 0
-    for fields in map(_Fields, element.iterfind("{*}Ntry")):
-        status = fields.first("Sts", "Sts/Cd", "Sts/Prtry").upper()
-        if status in ("BOOK", "BOOKED") or (not status and file_format == "camt.053"):
-            entries.append(_entry(fields, account, currency))
-        else:
-            not_booked += 1
+
+
+def _statement(element: etree._Element, entries: list[Entry], not_booked: int) -> Statement:
+    account, currency = _account_and_currency(element)
+    balances = [_Fields(balance) for balance in element.iterfind("{*}Bal")]
     return Statement(
-        format=file_format,
+        format=_format(element),
         account=account,
         currency=currency or None,
         opening=next(_balances(balances, currency, "OPBD", "PRCD"), None),

@@ -9,7 +9,14 @@ from itertools import pairwise
 from onerater.bank.readers.csv_amounts import Amounts
 from onerater.bank.readers.csv_layout import Layout, explaining_encoding, find_layout
 from onerater.bank.readers.csv_mapping import CURRENCIES, CsvMapping
-from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
+from onerater.bank.readers.statement import (
+    Entry,
+    Statement,
+    check_count,
+    compact,
+    joined,
+    unless_placeholder,
+)
 from onerater.errors import InvalidInputError
 from onerater.tables import DateReader
 from onerater.tables.dates import looks_like_date
@@ -115,6 +122,7 @@ class _Reader:
                 self.not_booked += 1
             elif has_amount and status in self._booked:
                 self._rows.append((line, cells))
+                check_count(len(self._rows))
                 next_line = line + 1
             elif has_amount:
                 raise InvalidInputError(

@@ -55,7 +55,7 @@ def identify(statements: Iterable[Statement]) -> list[Statement]:
 def find_repeats(entries: Iterable[Entry], stored: Iterable[Identity]) -> dict[Identity, Identity]:
     """For each entry that is already stored, the identity under which it is stored.
 
-    `stored` needs only the entries of the same booking dates. Besides equal identities, these are
+    `stored` needs only the entries of the same bookings. Besides equal identities, these are
     one entry: the same booking and content where only one side has a bank reference; the same
     booking and bank reference where only one side names a payer. No stored entry is used twice.
     """

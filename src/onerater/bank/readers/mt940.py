@@ -15,7 +15,14 @@ import charset_normalizer
 import mt940
 
 from onerater.bank.readers.mt940_text import describe
-from onerater.bank.readers.statement import Entry, Statement, compact, joined, unless_placeholder
+from onerater.bank.readers.statement import (
+    Entry,
+    Statement,
+    check_count,
+    compact,
+    joined,
+    unless_placeholder,
+)
 from onerater.errors import InvalidInputError
 
 _TAG = re.compile(r"(?:.{0,300}\{4:)?\s{0,9}:(\d\d|NS)[A-Z]?:")
@@ -29,7 +36,7 @@ _STATEMENT_LINE = mt940.tags.StatementGLS()
 _CONTEXT = mt940.models.Transactions(options=mt940.Options.all())
 
 
-@dataclass
+@dataclass(slots=True)
 class _Field:
     tag: str
     line: int
@@ -52,7 +59,7 @@ def read_mt940(data: bytes) -> Iterator[Statement]:
         ).best()
     )
     heading = {"20": "", "25": "", "28": ""}
-    page, pages = None, 0
+    page, pages, movements = None, 0, 0
     for each in _fields(text):
         if each.tag in heading:
             heading[each.tag] = next(filter(str.strip, each.lines), "")
@@ -68,6 +75,8 @@ def read_mt940(data: bytes) -> Iterator[Statement]:
             break
         elif each.tag == "61":
             page.movements.append((each, []))
+            movements += 1
+            check_count(movements)
         elif each.tag == "62":
             yield _statement(page, each)
             page, pages = None, pages + 1
@@ -80,19 +89,28 @@ def read_mt940(data: bytes) -> Iterator[Statement]:
         )
 
 
-def _fields(text: str) -> list[_Field]:
-    fields = [_Field("", 0, [])]
+def _fields(text: str) -> Iterator[_Field]:
+    current = _Field("", 0, [])
     between_balances = False
-    # Older German software ends lines with @@.
-    line_end = "@@" if "@@:60" in text else r"\r{0,2}\n|\r"
-    for number, line in enumerate(re.split(line_end, _CONTROL_CHARACTERS.sub("", text)), 1):
+    for number, line in enumerate(_lines(text), 1):
         match = _TAG.match(line) if not between_balances or line.lstrip()[:1] == ":" else None
         if match and (not between_balances or match[1] in _TAGS_BETWEEN_BALANCES):
-            fields.append(_Field(match[1], number, [line[match.end() :]]))
+            yield current
+            current = _Field(match[1], number, [line[match.end() :]])
             between_balances = match[1] == "60" or (between_balances and match[1] != "62")
         elif line.strip():
-            fields[-1].lines.append(line)
-    return fields
+            current.lines.append(line)
+    yield current
+
+
+def _lines(text: str) -> Iterator[str]:
+    # Older German software ends lines with @@.
+    line_end = "@@" if "@@:60" in text else r"\r{0,2}\n|\r"
+    text, start = _CONTROL_CHARACTERS.sub("", text), 0
+    for end in re.finditer(line_end, text):
+        yield text[start : end.start()]
+        start = end.end()
+    yield text[start:]
 
 
 def _statement(page: _Page, closing_field: _Field) -> Statement:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onerater.errors import TooLargeError
 
 FILE_BYTES_MAX = 50_000_000
+PAYMENTS_MAX = 100_000
 
 BARE = "~"
 """Marks the content of a fingerprint whose entry names nobody."""
@@ -98,6 +99,14 @@ def check_size(data: bytes) -> None:
         raise TooLargeError(
             f"The file is over the limit of {FILE_BYTES_MAX // 1_000_000} MB."
             " Export a shorter period."
+        )
+
+
+def check_count(payments: int) -> None:
+    """Readers call it as they go, since 50 MB of short rows would not fit in memory."""
+    if payments > PAYMENTS_MAX:
+        raise TooLargeError(
+            f"The file is over the limit of {PAYMENTS_MAX:,} payments. Export a shorter period."
         )
 
 
