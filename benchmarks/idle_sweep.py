@@ -1,5 +1,6 @@
 """The worker's sweep, which runs each minute, with 100,000 ended subscriptions and nothing due."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -7,7 +8,10 @@ from benchmarks.harness.books import settle
 from benchmarks.harness.results import Figure, check
 from benchmarks.harness.stage import Stage
 from benchmarks.harness.sweeping import load_due_group
+from onerater.invoicing.rounds import ENDED_PER_TURN
 from onerater.invoicing.sweep import sweep
+from onerater.rating.periods import format_time
+from onerater.usage.ingest import record_events
 
 _SUBSCRIPTIONS = 100_000
 
@@ -23,5 +27,11 @@ def run(stage: Stage) -> Iterator[Figure]:
     result = sweep(stage.engine, unattended=True)
     seconds = time.perf_counter() - started_at
     check(result.invoices, 0, "Invoices raised")
-    yield Figure("time", seconds, "s")
-    yield Figure("for each subscription", 1e6 * seconds / group.count, "us", at_most=20)
+    yield Figure("time", 1000 * seconds, "ms", at_most=200)
+    # The last to have its turn waits longest.
+    last, sweeps = group.id(group.count - 1), math.ceil(group.count / ENDED_PER_TURN) + 1
+    late = {"id": "late", "customer": last, "meter": "envelopes", "value": 1000}
+    record_events(stage.engine, [late | {"time": format_time(group.period.start)}])
+    invoices = sum(sweep(stage.engine, unattended=True).invoices for _ in range(sweeps))
+    check(invoices, 1, "Invoices for late usage")
+    yield Figure("longest wait of late usage", sweeps, "sweeps")

@@ -7,9 +7,12 @@ from dateutil.relativedelta import relativedelta
 
 from onerater.console.background import read_stored, work_out
 from onerater.db.bulk import copy_rows
+from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.invoicing.preview import InvoicePreview, preview_run
+from onerater.invoicing.drafts import Draft
+from onerater.invoicing.preview import draft_dry_run
 from onerater.invoicing.sweep import SweepResult
+from onerater.rating.money import round_money
 
 NEXT_RUN = "next run"
 _SET_ASIDE_KEPT_MAX = 100
@@ -40,12 +43,21 @@ def store_next_run(engine: Engine, until: datetime | None = None) -> SweepResult
     with engine.db.connect_apart() as connection:
         connection.execute(_DRAFTED)
 
-        def keep(previews: Sequence[InvoicePreview]) -> None:
-            rows = [(p.subscription, p.customer, p.currency, p.due_at, p.total) for p in previews]
+        def keep(_: Connection, drafts: Sequence[Draft]) -> None:
+            rows = [
+                (
+                    d.subscription,
+                    d.customer.id,
+                    d.currency,
+                    d.due_at,
+                    round_money(d.total, d.currency),
+                )
+                for d in drafts
+            ]
             copy_rows(connection, "drafted", _COLUMNS, rows)
 
         until = until or engine.now() + relativedelta(months=1)
-        result = preview_run(engine, until, on_drafted=keep)
+        result = draft_dry_run(engine, until, keep)
         with connection.transaction():
             connection.execute("DELETE FROM next_run_invoices")
             connection.execute(_STORE)

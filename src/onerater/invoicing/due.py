@@ -4,14 +4,21 @@ Each carries the guard, `stripe_sub_id IS NULL`. The sweep never sees a subscrip
 holds, so nothing afterwards has to remember to skip one.
 """
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from onerater.db.bulk import text_array
+
 _OURS = "stripe_sub_id IS NULL AND set_aside IS NULL"
 _CHOSEN = "(%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))"
 
 DUE = f"""
-    SELECT id FROM subscriptions
+    SELECT id, current_period_end FROM subscriptions
     WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
+      AND (current_period_end, id) > (%(after_time)s, %(after)s)
       AND {_OURS} AND {_CHOSEN} AND id <> ALL(%(postponed)s::text[])
-    ORDER BY current_period_end
+    ORDER BY current_period_end, id
 """
 
 ENDED_WITH_USAGE_TO_BILL = f"""
@@ -27,3 +34,18 @@ ENDED_WITH_USAGE_TO_BILL = f"""
         LIMIT 1)
     ORDER BY id
 """
+
+
+class Scope(NamedTuple):
+    """What either query is asked about."""
+
+    until: datetime
+    only: Sequence[str] | None = None
+    postponed: Sequence[str] = ()
+    # Where the previous batch stopped.
+    after: str = ""
+    after_time: datetime = datetime.min.replace(tzinfo=UTC)
+
+    def parameters(self) -> dict[str, object]:
+        only = None if self.only is None else text_array(self.only)
+        return self._asdict() | {"only": only, "postponed": text_array(self.postponed)}

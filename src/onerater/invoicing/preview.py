@@ -1,6 +1,7 @@
 """What the sweep would issue, worked out by the sweep's own code and then not stored."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -42,16 +43,28 @@ def preview_run(
     on_drafted: Callable[[Sequence[InvoicePreview]], None] = lambda previews: None,
 ) -> SweepResult:
     """A dry run of an explicit sweep. The invoices go to `on_drafted`, a batch at a time."""
-    until = until or engine.now()
+    credit = _Credit()
+
+    def preview(connection: Connection, drafts: Sequence[Draft]) -> None:
+        on_drafted(as_previews(connection, drafts, credit))
+
+    return draft_dry_run(engine, until or engine.now(), preview)
+
+
+def draft_dry_run(
+    engine: Engine, until: datetime, on_drafted: Callable[[Connection, Sequence[Draft]], None]
+) -> SweepResult:
+    """For callers that need no lines as text, which are slow to make."""
     if until > engine.now() + LOOK_AHEAD_MAX:
         raise InvalidInputError("A dry run looks at most five years ahead.")
     take_in_waiting_events(engine)
-    tally, credit, failed = Tally(), _Credit(), list[SetAside]()
+    tally, failed = Tally(), list[SetAside]()
     with engine.db.connection() as connection:
-        for ids in _batches_due(connection, until):
-            drafts = _draft_around_failures(connection, engine, ids, until, failed)
-            tally.add(drafts)
-            on_drafted(as_previews(connection, drafts, credit))
+        with closing(_batches_due(connection, until)) as batches:
+            for ids in batches:
+                drafts = _draft_around_failures(connection, engine, ids, until, failed)
+                tally.add(drafts)
+                on_drafted(connection, drafts)
         held = [s for s in list_set_aside(connection, until, None) if s.why == "held"]
     return tally.result(until, held + failed)
 
@@ -106,17 +119,18 @@ def as_previews(
     ]
 
 
-def _batches_due(connection: Connection, until: datetime) -> Iterator[list[str]]:
-    parameters = {"until": until, "only": None, "after": "", "postponed": "{}"}
+def _batches_due(connection: Connection, until: datetime) -> Generator[list[str], None, None]:
     # An explicit sweep takes these up again before it selects its work.
     retried = """
         SELECT id FROM subscriptions WHERE set_aside IN ('behind', 'failed')
           AND status <> 'moving' AND current_period_end <= %(until)s AND stripe_sub_id IS NULL
     """
     for query in (retried, due.DUE, due.ENDED_WITH_USAGE_TO_BILL):
-        rows = connection.execute(query, parameters, prepare=False)
-        while batch := rows.fetchmany(_BATCH_SIZE):
-            yield [row.id for row in batch]
+        # The server keeps the list, as it stood at the start, without a transaction staying open.
+        with connection.cursor("due", withhold=True) as rows:
+            rows.execute(query, due.Scope(until).parameters())
+            while batch := rows.fetchmany(_BATCH_SIZE):
+                yield [row.id for row in batch]
 
 
 def _draft_around_failures(

@@ -6,18 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import psycopg
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import text_array, use_indexes
+from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError
 from onerater.invoicing import due
 from onerater.invoicing.drafting import draft_run
 from onerater.invoicing.drafts import Draft
+from onerater.invoicing.rounds import next_ended_in_turn
 from onerater.invoicing.runs import store_run
 from onerater.invoicing.set_aside import (
     SetAside,
@@ -82,7 +84,8 @@ def sweep(
 ) -> SweepResult:
     """Bills every boundary up to and including `until`, which defaults to now.
 
-    An unattended sweep sets aside a never-billed subscription that is more than a period behind.
+    An unattended sweep sets aside a never-billed subscription that is more than a period behind,
+    and looks for late usage on only as many ended subscriptions as have their turn.
     """
     until = until or engine.now()
     if until > engine.now():
@@ -101,18 +104,19 @@ def sweep(
             return tally.result(until, [])
         refuse_until_confirmed(connection)
         retry_set_aside(connection, until, only, include_behind=not unattended)
-        run = _Sweep(connection, engine, until, unattended, issued)
+        run, scope = _Sweep(connection, engine, until, unattended, issued), due.Scope(until, only)
         # Those that take long to count go last, so that nobody waits for them.
-        for postponed in (list(busy_subscriptions(connection, until)), []):
-            run.postponed = postponed
-            while run.bill_batch(due.DUE, only, skip_locked=True):
-                pass
-        # A person who asked expects everything billed, so wait for rows that others hold.
-        while not unattended and run.bill_batch(due.DUE, only, skip_locked=False):
-            pass
-        after = ""
-        while ids := run.bill_batch(due.ENDED_WITH_USAGE_TO_BILL, only, unattended, after):
-            after = ids[-1]
+        if busy := list(busy_subscriptions(connection, until)):
+            run.bill_due(scope._replace(postponed=busy), skip_locked=True)
+        run.bill_due(scope, skip_locked=True)
+        if not unattended:
+            # A person who asked expects everything billed, so wait for rows that others hold.
+            run.bill_due(scope, skip_locked=False)
+        if unattended and only is None:
+            with next_ended_in_turn(connection) as ids:
+                run.bill_ended(scope._replace(only=ids))
+        else:
+            run.bill_ended(scope)
         return tally.result(until, list_set_aside(connection, until, only))
 
 
@@ -128,13 +132,26 @@ class _Sweep:
     until: datetime
     unattended: bool
     on_issued: Callable[[Sequence[Draft]], None]
-    postponed: Sequence[str] = ()
 
-    def bill_batch(
-        self, query: str, only: Sequence[str] | None, skip_locked: bool, after: str = ""
-    ) -> list[str]:
-        """Returns the ids it selected. A failing batch is halved until the culprit is alone."""
-        connection, ids = self.connection, []
+    def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
+        """Until a look from the very start finds nothing.
+
+        Each batch goes on from the last. Otherwise, while a backup or an audit keeps the billed
+        rows' old versions alive, every batch would have to step over all of them.
+        """
+        rest = scope
+        while (rows := self._bill_batch(due.DUE, rest, skip_locked)) or rest is not scope:
+            rest = scope
+            if len(rows) == _BATCH_SIZE:
+                rest = scope._replace(after=rows[-1].id, after_time=rows[-1].current_period_end)
+
+    def bill_ended(self, scope: due.Scope) -> None:
+        while rows := self._bill_batch(due.ENDED_WITH_USAGE_TO_BILL, scope, self.unattended):
+            scope = scope._replace(after=rows[-1].id)
+
+    def _bill_batch(self, query: str, scope: due.Scope, skip_locked: bool) -> list[Any]:
+        """Returns the rows it selected. A failing batch is halved until the culprit is alone."""
+        connection, rows, ids = self.connection, [], []
         watermark = read_watermark(connection)
         try:
             with connection.transaction():
@@ -142,18 +159,13 @@ class _Sweep:
                 rows = connection.execute(
                     f"{query} LIMIT {_BATCH_SIZE} FOR NO KEY UPDATE"
                     f"{' SKIP LOCKED' if skip_locked else ''}",
-                    {
-                        "until": self.until,
-                        "only": only and text_array(only),
-                        "after": after,
-                        "postponed": text_array(self.postponed),
-                    },
+                    scope.parameters(),
                     prepare=False,
-                )
+                ).fetchall()
                 ids = [row.id for row in rows]
                 drafts = self._bill(ids, watermark) if ids else []
         except psycopg.errors.DeadlockDetected:
-            return self.bill_batch(query, only, skip_locked, after)
+            return self._bill_batch(query, scope, skip_locked)
         except Exception as error:
             # A lost connection or a full disk is no subscription's fault.
             if not ids or isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
@@ -162,10 +174,10 @@ class _Sweep:
                 self._set_aside_failed(ids[0], error)
             else:
                 for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
-                    self.bill_batch(query, half, skip_locked, after)
-            return ids
+                    self._bill_batch(query, due.Scope(self.until, half), skip_locked)
+            return rows
         self.on_issued(drafts)
-        return ids
+        return rows
 
     def _bill(self, ids: Sequence[str], watermark: int) -> Sequence[Draft]:
         connection, now = self.connection, self.engine.now()

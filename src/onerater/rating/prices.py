@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from decimal import Decimal, localcontext
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -42,16 +43,19 @@ class _Price(FrozenModel):
     def amount(self, quantity: Decimal) -> Decimal:
         """Unrounded: the caller rounds once, for the whole period."""
         with localcontext(EXACT):
-            return sum((step.amount for step in self.steps(quantity)), _ZERO)
+            return sum([step.amount for step in self._steps(quantity)], _ZERO)
 
     def steps(self, quantity: Decimal) -> list[Step]:
+        with localcontext(EXACT):
+            return self._steps(quantity)
+
+    def _steps(self, quantity: Decimal) -> list[Step]:
         """The allowance comes off first. With nothing left, not even a flat fee is due."""
         steps = []
-        with localcontext(EXACT):
-            if quantity > 0 and self.included:
-                steps.append(_step("Included", min(quantity, self.included), _ZERO))
-            if quantity > self.included:
-                steps.extend(self._billable_steps(quantity - self.included))
+        if quantity > 0 and self.included:
+            steps.append(_step("Included", min(quantity, self.included), _ZERO))
+        if quantity > self.included:
+            steps.extend(self._billable_steps(quantity - self.included))
         return steps
 
     @abstractmethod
@@ -120,6 +124,7 @@ class _TieredPrice(_Price):
             floor = tier.up_to
 
 
+@lru_cache(maxsize=1024)
 def _tier_label(floor: Decimal, up_to: Decimal | None) -> str:
     if up_to is None:
         return f"Over {format_quantity(floor, ',')}" if floor else "Units"

@@ -9,11 +9,16 @@ _SAMPLES_MIN = 8
 # No period is longer than a year, so older samples need not be read.
 _LOOK_BACK = timedelta(days=400)
 
+# Grouped first, so that only the few subscriptions with enough samples are looked up.
 _BUSY = f"""
-    SELECT e.subscription, max(e.seq) FROM events e
-    WHERE is_sampled(e.seq) AND e.time > %s
-      AND e.time >= (SELECT usage_closed_through FROM subscriptions WHERE id = e.subscription)
-    GROUP BY 1 HAVING count(*) >= {_SAMPLES_MIN}
+    SELECT sampled.subscription, unclosed.seq FROM (
+        SELECT subscription, array_agg(time) AS times, array_agg(seq) AS seqs FROM events
+        WHERE is_sampled(seq) AND time > %s GROUP BY 1 HAVING count(*) >= {_SAMPLES_MIN}) sampled,
+    LATERAL (
+        SELECT max(e.seq) AS seq FROM unnest(times, seqs) AS e (time, seq)
+        WHERE e.time >= (SELECT usage_closed_through FROM subscriptions
+                         WHERE id = sampled.subscription)
+        HAVING count(*) >= {_SAMPLES_MIN}) unclosed
 """
 
 

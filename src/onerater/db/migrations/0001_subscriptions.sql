@@ -89,7 +89,7 @@ CREATE TABLE subscriptions (
 );
 -- With the key of terms, it holds all that routing an event reads.
 CREATE INDEX subscriptions_by_customer ON subscriptions (customer) INCLUDE (id, started_at, ends_at);
-CREATE INDEX subscriptions_due ON subscriptions (current_period_end)
+CREATE INDEX subscriptions_due ON subscriptions (current_period_end, id)
     WHERE status IN ('trialing', 'active') AND stripe_sub_id IS NULL AND set_aside IS NULL;
 CREATE INDEX subscriptions_ended ON subscriptions (id) WHERE status = 'canceled';
 CREATE INDEX subscriptions_set_aside ON subscriptions (id) WHERE set_aside IS NOT NULL;
