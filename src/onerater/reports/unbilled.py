@@ -11,11 +11,11 @@ from psycopg.types.json import Jsonb
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import text_array
+from onerater.db.bulk import copy_rows, text_array, use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.views import Rater
-from onerater.reports.report import AsOf, Report, end_of, with_money
+from onerater.reports.report import AsOf, Report, StreamedReport, end_of, with_money
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
@@ -26,6 +26,16 @@ from onerater.usage.watermark import latest_seq
 
 _BATCH_SIZE = 2_000
 _TOTALS_AGE_MAX = dt.timedelta(minutes=15)
+# Larger books wait longer in proportion, which keeps the work under a hundredth of the time.
+_SUBSCRIPTIONS_PER_AGE_MAX = 25_000
+
+_COLUMNS = "currency, customer, subscription, issuer, amount, on_hold"
+_PRICED = """
+    CREATE TEMPORARY TABLE priced (
+        currency text COLLATE "C", customer text, subscription text COLLATE "C", issuer text,
+        amount numeric, on_hold text)
+"""
+_Priced = list[tuple[Subscription, Decimal]]
 
 
 class UnbilledRow(BaseModel):
@@ -43,18 +53,26 @@ class UnbilledTotals(BaseModel):
 
 
 def unbilled_usage(engine: Engine, when: AsOf) -> Report[UnbilledRow]:
+    return stream_unbilled_usage(engine, when).collect()
+
+
+def stream_unbilled_usage(engine: Engine, when: AsOf) -> StreamedReport[UnbilledRow]:
     """Prices every subscription afresh, the largest first. A dashboard wants `unbilled_totals`."""
     today = engine.now().date()
     day = min(when.as_of or today, today)
-    found = sorted(_amounts(engine, end_of(day)), key=lambda pair: (pair[0].currency, -pair[1]))
-    sums: dict[str, Decimal] = defaultdict(Decimal)
-    for subscription, amount in found:
-        sums[subscription.currency] += amount
-    return Report[UnbilledRow](
-        last_day=day,
-        rows=[] if when.totals_only else [_row(*pair) for pair in found],
-        totals=[with_money(UnbilledRow, {"currency": c, "amount": a}) for c, a in sums.items()],
-    )
+    totals: list[UnbilledRow] = []
+
+    def summed() -> Iterator[_Priced]:
+        sums: dict[str, Decimal] = defaultdict(Decimal)
+        for batch in _amounts(engine, end_of(day)):
+            for subscription, amount in batch:
+                sums[subscription.currency] += amount
+            if not when.totals_only:
+                yield batch
+        for currency, amount in sorted(sums.items()):
+            totals.append(with_money(UnbilledRow, {"currency": currency, "amount": amount}))
+
+    return StreamedReport(UnbilledRow, day, _largest_first(engine, summed()), totals)
 
 
 def unbilled_totals(engine: Engine) -> UnbilledTotals | None:
@@ -65,8 +83,13 @@ def unbilled_totals(engine: Engine) -> UnbilledTotals | None:
 
 
 def refresh_unbilled_totals(engine: Engine, age_max: dt.timedelta = _TOTALS_AGE_MAX) -> None:
-    """Does nothing while the stored totals are younger than `age_max`."""
+    """Does nothing while the stored totals are younger than `age_max`, or more on large books."""
     now, stored = engine.now(), unbilled_totals(engine)
+    with engine.db.connection() as connection:
+        [(estimated_count,)] = connection.execute(
+            "SELECT reltuples::bigint FROM pg_class WHERE oid = 'subscriptions'::regclass"
+        )
+    age_max *= max(1, estimated_count // _SUBSCRIPTIONS_PER_AGE_MAX)
     if stored and now - stored.priced_at < age_max:
         return
     totals = unbilled_usage(engine, AsOf(totals_only=True)).totals
@@ -78,24 +101,31 @@ def refresh_unbilled_totals(engine: Engine, age_max: dt.timedelta = _TOTALS_AGE_
         )
 
 
-def _row(subscription: Subscription, amount: Decimal) -> UnbilledRow:
-    fields = {
-        "currency": subscription.currency,
-        "customer": subscription.customer,
-        "subscription": subscription.id,
-        "issuer": "stripe" if subscription.stripe_sub_id else "onerater",
-        "amount": amount,
-        "on_hold": subscription.rating_hold,
-    }
-    return with_money(UnbilledRow, fields)
+def _largest_first(engine: Engine, batches: Iterator[_Priced]) -> Iterator[UnbilledRow]:
+    """PostgreSQL sorts them, on disk if need be."""
+    with engine.db.connect_apart() as connection:
+        connection.execute(_PRICED)
+        for batch in batches:
+            copy_rows(connection, "priced", _COLUMNS, [_row(*pair) for pair in batch])
+        with connection.transaction(), connection.cursor("priced") as rows:
+            rows.itersize = _BATCH_SIZE
+            rows.execute("SELECT * FROM priced ORDER BY currency, amount DESC, subscription")
+            for row in rows:
+                yield with_money(UnbilledRow, row._asdict())
 
 
-def _amounts(engine: Engine, end: dt.datetime) -> Iterator[tuple[Subscription, Decimal]]:
+def _row(s: Subscription, amount: Decimal) -> tuple[object, ...]:
+    issuer = "stripe" if s.stripe_sub_id else "onerater"
+    return s.currency, s.customer, s.id, issuer, amount, s.rating_hold
+
+
+def _amounts(engine: Engine, end: dt.datetime) -> Iterator[_Priced]:
     now, after = engine.now(), ""
     while True:
         with engine.db.transaction() as connection:
             # One snapshot, so that a sweep committing meanwhile is seen whole or not at all.
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            use_indexes(connection)
             rows = connection.execute(
                 "SELECT id FROM subscriptions WHERE id > %s ORDER BY id LIMIT %s",
                 [after, _BATCH_SIZE],
@@ -111,7 +141,7 @@ def _amounts(engine: Engine, end: dt.datetime) -> Iterator[tuple[Subscription, D
         amounts: dict[str, Decimal] = defaultdict(Decimal)
         for measurement in measurements:
             amounts[measurement.subscription] += measurement.line_amount
-        yield from ((s, amounts[s.id]) for s in subscriptions if amounts[s.id] or s.rating_hold)
+        yield [(s, amounts[s.id]) for s in subscriptions if amounts[s.id] or s.rating_hold]
         after = rows[-1].id
 
 
