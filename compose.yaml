@@ -21,6 +21,8 @@ services:
     image: postgres:17
     restart: unless-stopped
     shm_size: 256mb
+    # Give shared_buffers a quarter of the memory; see docs/operations.md.
+    command: postgres -c shared_buffers=1GB -c max_wal_size=8GB -c checkpoint_timeout=15min
     environment:
       POSTGRES_USER: onerater
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}

@@ -25,8 +25,12 @@ def migrated_server(home):
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("ALTER SYSTEM SET fsync = off")
             connection.execute("ALTER SYSTEM SET full_page_writes = off")
-            connection.execute("SELECT pg_reload_conf()")
+            # Dropping a database walks the whole cache, and every test drops one.
+            connection.execute("ALTER SYSTEM SET shared_buffers = '256MB'")
+            connection.execute("ALTER SYSTEM SET max_wal_size = '2GB'")
             connection.execute(f"CREATE DATABASE {TEMPLATE}")
+        embedded.stop(home)
+        embedded.start(home)
         migrate(_url_of(url, TEMPLATE))
         yield url
     finally:

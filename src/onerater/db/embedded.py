@@ -18,6 +18,7 @@ from urllib.parse import quote
 from psycopg import pq
 
 from onerater.db import programs
+from onerater.db.configuration import server_configuration
 from onerater.db.programs import Account
 from onerater.errors import UnavailableError
 
@@ -28,23 +29,6 @@ _ORPHAN_SECONDS_MAX = 30
 _POLL_SECONDS = 0.05
 _ACCOUNT_NAMES = ("onerater", "postgres", "nobody")
 _PROCESSES = Path("/proc")
-
-_CONFIGURATION = """
-listen_addresses = ''
-port = 5432
-unix_socket_directories = '.'
-unix_socket_permissions = 0700
-timezone = 'UTC'
-log_timezone = 'UTC'
-fsync = on
-shared_buffers = 256MB
-work_mem = 16MB
-max_wal_size = 2GB
-random_page_cost = 1.1
-log_checkpoints = off
-# Containers often have only 64 MB of POSIX shared memory.
-dynamic_shared_memory_type = sysv
-"""
 
 
 def start(home: Path) -> str:
@@ -117,7 +101,7 @@ def _initialise(data: Path, folder: Path, account: Account) -> None:
     if result.returncode != 0:
         raise UnavailableError(f"Cannot create a database in {data}: {result.stdout.strip()}")
     with (draft / "postgresql.conf").open("a") as configuration:
-        configuration.write(_CONFIGURATION)
+        configuration.write(server_configuration())
         configuration.flush()
         os.fsync(configuration.fileno())
     draft.rename(data)
