@@ -22,7 +22,8 @@ _Candidate = tuple[str, datetime, datetime | None, list[str | None], list[list[d
 _CANDIDATES = """
     SELECT customer, id, started_at, ends_at,
            ARRAY(SELECT plan FROM terms WHERE subscription = s.id),
-           (SELECT array_agg(ARRAY[starts_at, ends_at]) FROM lapses WHERE subscription = s.id)
+           CASE WHEN EXISTS (SELECT FROM lapses WHERE subscription = s.id OFFSET 0) THEN ARRAY(
+               SELECT ARRAY[starts_at, ends_at] FROM lapses WHERE subscription = s.id) END
     FROM subscriptions s WHERE customer = ANY(%s::text[])
 """
 
