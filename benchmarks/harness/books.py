@@ -77,6 +77,7 @@ _EVENTS = """
              WHERE starts_with(customer, %(prefix)s) AND n >= 0 OFFSET 0) s
 """
 
+_ROOM_TO_SORT = "SET LOCAL maintenance_work_mem = '256MB'; "
 _EVENT_INDEXES = """
     SELECT coalesce('ALTER TABLE events DROP CONSTRAINT ' || c.conname,
                     'DROP INDEX ' || i.indexrelid::regclass) AS removal,
@@ -118,7 +119,9 @@ def load_group(
     group = Group(prefix, count, Period(start, start + MONTH))
     if stage.has_history:
         _subscribe(stage, group, plan, start - 12 * MONTH, billed_through=None)
-        load_events(stage, group, 12 * EVENTS_A_MONTH, during=Period(start - 12 * MONTH, start))
+        year = Period(start - 12 * MONTH, start)
+        with without_event_indexes(stage):
+            load_events(stage, group, 12 * EVENTS_A_MONTH, during=year)
         # The real sweep, so that the past is one that the audit accepts.
         for sweep in [stage.start("sweep", "--until", format_time(start)) for _ in range(2)]:
             sweep.finish()
@@ -148,7 +151,7 @@ def without_event_indexes(stage: Stage) -> Iterator[None]:
         stage.sql(index.removal)
     yield
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(stage.sql, [index.creation for index in indexes]))
+        list(pool.map(stage.sql, [_ROOM_TO_SORT + index.creation for index in indexes]))
 
 
 def settle(stage: Stage) -> None:

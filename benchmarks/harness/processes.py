@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-SECONDS_MAX = 1800
+SECONDS_MAX = 3600
 _SAMPLE_SECONDS = 0.05
 
 
@@ -21,6 +21,26 @@ def cpu_seconds(process_id: int) -> float:
         with suppress(psutil.Error):
             seconds += sum(process.cpu_times()[:4])
     return seconds
+
+
+class PrivateMemory:
+    """The most that any child of a process has held, leaving out the memory that they share."""
+
+    def __init__(self, process_id: int) -> None:
+        self._parent, self._peak_bytes = psutil.Process(process_id), 0
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def take_peak_bytes(self) -> int:
+        peak, self._peak_bytes = self._peak_bytes, 0
+        return peak
+
+    def _watch(self) -> None:
+        while self._parent.is_running():
+            with suppress(psutil.Error):
+                for child in self._parent.children():
+                    memory = child.memory_info()
+                    self._peak_bytes = max(self._peak_bytes, memory.rss - memory.shared)
+            time.sleep(10 * _SAMPLE_SECONDS)
 
 
 class Command:

@@ -16,7 +16,7 @@ import psycopg
 from rich.console import Console
 from rich.table import Table
 
-_SETTINGS = ("server_version", "fsync", "synchronous_commit", "shared_buffers")
+_SETTINGS = ("server_version", "fsync", "synchronous_commit", "shared_buffers", "max_wal_size")
 _VERDICTS = {True: "met", False: "MISSED", None: ""}
 _STARTED_AT = time.monotonic()
 

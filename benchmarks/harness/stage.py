@@ -12,26 +12,28 @@ from typing import Any
 
 import psycopg
 
-from benchmarks.harness.processes import SECONDS_MAX, Command, cpu_seconds
-from benchmarks.harness.results import Figure
+from benchmarks.harness.processes import SECONDS_MAX, Command, PrivateMemory, cpu_seconds
+from benchmarks.harness.results import Figure, check
 from benchmarks.harness.traffic import Api
 from onerater.access.keys import NewKey, create_key
 from onerater.db import embedded
 from onerater.engine import Engine
 from onerater.settings import Settings
+from onerater.worker.jobs import JOBS
 
 _MEGABYTES_MAX = 500
 _START_SECONDS_MAX = 60
+_JOBS_DONE = "SELECT job FROM job_runs WHERE succeeded_at IS NOT NULL"
 
 
-@dataclass(frozen=True)
 class Server:
-    home: Path
-    url: str
+    def __init__(self, home: Path, url: str) -> None:
+        self.home, self.url = home, url
+        self._process_id = int((home / "postgres/postmaster.pid").read_text().partition("\n")[0])
+        self.memory = PrivateMemory(self._process_id)
 
     def cpu_seconds(self) -> float:
-        process_id = (self.home / "postgres/postmaster.pid").read_text().partition("\n")[0]
-        return cpu_seconds(int(process_id))
+        return cpu_seconds(self._process_id)
 
     def log_bytes(self) -> int:
         return (self.home / "postgres/server.log").stat().st_size
@@ -86,11 +88,21 @@ class Stage:
             time.sleep(0.05)
         api = Api(int(found[1]), key, command)
         api.send([api.request("GET", "/healthz")], clients=1)
+        if "--no-worker" not in arguments:
+            self._wait_for_first_jobs()
         yield api
         command.stop()
 
+    def _wait_for_first_jobs(self) -> None:
+        """A new worker runs every job at once, the daily audit too. Timing starts after that."""
+        deadline, waiting_for = time.monotonic() + SECONDS_MAX, {job.name for job in JOBS}
+        while waiting_for - {row.job for row in self.sql(_JOBS_DONE)}:
+            check(self.count("job_runs WHERE failure IS NOT NULL"), 0, "Jobs that failed")
+            check(time.monotonic() < deadline, True, "The first jobs end in time")
+            time.sleep(0.2)
+
     def memory_figures(self, first_command: int) -> list[Figure]:
-        peaks: dict[str, int] = {}
+        peaks = {"a PostgreSQL process, without the cache": self.server.memory.take_peak_bytes()}
         for command in self.commands[first_command:]:
             peaks[command.name] = max(peaks.get(command.name, 0), command.peak_bytes)
         return [

@@ -1,8 +1,16 @@
 """A run of due subscriptions, and the check that it was billed exactly once."""
 
 import json
+from contextlib import nullcontext
 
-from benchmarks.harness.books import EVENTS_A_MONTH, TEAM_METERS, Group, load_events, load_group
+from benchmarks.harness.books import (
+    EVENTS_A_MONTH,
+    TEAM_METERS,
+    Group,
+    load_events,
+    load_group,
+    without_event_indexes,
+)
 from benchmarks.harness.processes import Command
 from benchmarks.harness.results import check
 from benchmarks.harness.stage import Stage
@@ -18,7 +26,9 @@ _BILLED = """
 
 def load_due_group(stage: Stage, count: int, prefix: str = "due") -> Group:
     group = load_group(stage, count, is_due=True, prefix=prefix)
-    load_events(stage, group, EVENTS_A_MONTH)
+    # With a year behind them, rebuilding the indexes would take longer than keeping them up.
+    with nullcontext() if stage.has_history else without_event_indexes(stage):
+        load_events(stage, group, EVENTS_A_MONTH)
     return group
 
 
