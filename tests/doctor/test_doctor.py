@@ -44,6 +44,13 @@ def test_a_new_installation_fails_only_for_want_of_a_catalog(tmp_path, monkeypat
     assert "ok    durability" in said and "the example's iban and vat_id" in said
 
 
+def test_indexes_that_outgrow_the_cache_are_a_note(books, monkeypatch):
+    assert "cache" not in doctor(books.engine)
+    monkeypatch.setattr("onerater.doctor.database._INDEXES_PER_CACHE_MAX", 1e-6)
+    said = doctor(books.engine)["cache"]
+    assert said.startswith("note") and "caches 256 MB" in said and "shared_buffers" in said
+
+
 def test_faults_of_the_database_are_named_and_a_schema_behind_is_left_so(books):
     assert "failure With fsync and full_page_writes off" in doctor(books.engine)["durability"]
     begin_restore(books.engine)

@@ -7,6 +7,12 @@ from onerater.db.pool import Connection
 from onerater.doctor.checks import Check, ok, problem
 
 _DURABILITY = ("fsync", "synchronous_commit", "full_page_writes")
+# Beyond this, most pages that an event needs are not in the cache.
+_INDEXES_PER_CACHE_MAX = 2.0
+_CACHE = """
+    SELECT pg_indexes_size(to_regclass('onerater.events')),
+           pg_size_bytes(current_setting('shared_buffers'))
+"""
 
 
 def check_server(connection: Connection, *, is_embedded: bool) -> Iterator[Check]:
@@ -29,6 +35,18 @@ def check_server(connection: Connection, *, is_embedded: bool) -> Iterator[Check
         )
     else:
         yield ok("durability", f"{', '.join(_DURABILITY)} are on.")
+
+
+def check_cache(connection: Connection) -> Iterator[Check]:
+    [(indexes, cache)] = connection.execute(_CACHE)
+    if indexes and indexes > _INDEXES_PER_CACHE_MAX * cache:
+        yield problem(
+            "cache",
+            f"The events' indexes take {indexes >> 20:,} MB and PostgreSQL caches"
+            f" {cache >> 20:,} MB, so events come in more slowly than they could.",
+            "If that matters, raise shared_buffers to a quarter of the server's memory.",
+            fails=False,
+        )
 
 
 def check_schema(connection: Connection, *, is_embedded: bool) -> Iterator[Check]:

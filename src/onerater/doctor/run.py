@@ -11,7 +11,7 @@ from onerater.db.migrate import connect_directly
 from onerater.db.pool import Database
 from onerater.doctor.books import check_catalog, check_restore, check_worker
 from onerater.doctor.checks import Check, ok, problem
-from onerater.doctor.database import check_schema, check_server
+from onerater.doctor.database import check_cache, check_schema, check_server
 from onerater.doctor.stripe_account import check_stripe_account, check_stripe_key
 from onerater.engine import Engine
 from onerater.errors import OneraterError
@@ -51,6 +51,7 @@ def _check_database(settings: Settings) -> Iterator[Check]:
     is_embedded = settings.database_url is None
     with connect_directly(database_url(settings)) as connection:
         yield from check_server(connection, is_embedded=is_embedded)
+        yield from check_cache(connection)
         yield from _guarded("migrations", check_schema(connection, is_embedded=is_embedded))
 
 
