@@ -43,6 +43,10 @@ def test_the_pdf_declares_pdf_a_3b_and_carries_its_einvoice():
     assert pdf.trailer["/ID"]
 
 
+def test_the_file_holds_one_pdf_and_no_remains_of_another():
+    assert render_pdf(invoice()).count(b"%PDF-") == 1
+
+
 def test_an_invoice_states_what_a_tax_office_and_a_payer_need():
     text = printed(invoice(credit="100", po_number="PO-7781", note="Thank you"))
     for expected in [

@@ -1,8 +1,10 @@
 """An invoice or credit note as PDF/A-3b, with its e-invoice inside."""
 
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from tempfile import NamedTemporaryFile
 
-from facturx import generate_from_binary
+from facturx import generate_from_file
 
 from onerater.documents.einvoice import invoice_xml
 from onerater.documents.fonts import printable
@@ -28,14 +30,21 @@ def _render(document: Document) -> bytes:
     if xml is None:
         return pdf
     name = printable(f"{title(document)} {document.number}")
-    with_xml: bytes = generate_from_binary(
-        pdf,
-        xml,
-        flavor="factur-x",
-        level="en16931",
-        # That check would post the invoice to a server.
-        check_schematron=False,
-        afrelationship="alternative",
-        pdf_metadata={"title": name, "subject": name, "author": printable(document.seller.name)},
-    )
-    return with_xml
+    # Without a file of its own to write to, the library appends to part of the one it read.
+    with NamedTemporaryFile(suffix=".pdf") as with_xml:
+        generate_from_file(
+            BytesIO(pdf),
+            xml,
+            flavor="factur-x",
+            level="en16931",
+            # That check would post the invoice to a server.
+            check_schematron=False,
+            afrelationship="alternative",
+            pdf_metadata={
+                "title": name,
+                "subject": name,
+                "author": printable(document.seller.name),
+            },
+            output_pdf_file=with_xml.name,
+        )
+        return with_xml.read()
