@@ -13,7 +13,7 @@ from onerater.errors import RefusedError, UnavailableError
 from onerater.imports.invoices import import_invoices
 from onerater.invoicing import pdfs
 from onerater.invoicing.pdfs import invoice_pdf
-from onerater.mail import delivery
+from onerater.mail import delivery, outbox
 from onerater.mail.sending import (
     BacklogRequest,
     mail_history,
@@ -136,6 +136,13 @@ def test_reminders_follow_the_schedule_and_ask_for_what_is_left(on, postbox):
     assert work(on, *(f"2026-{day}" for day in days)) == [0, 1, 0, 0, 1, 1, 0]
     assert postbox.subjects[1:] == [f"Reminder: invoice {FIRST}"] * 3
     assert "Amount due: 6.00 EUR" in postbox.messages[1].get_body().get_content()
+
+
+def test_reminders_are_looked_for_once_in_ten_minutes(on, monkeypatch):
+    looks = []
+    monkeypatch.setattr(outbox, "queue_reminders", lambda _, now, days: looks.append(now.minute))
+    work(on, *(f"2026-04-02T08:{minute:02}:00Z" for minute in (1, 2, 9, 10, 19, 35)))
+    assert looks == [1, 10, 35]
 
 
 def test_after_downtime_one_reminder_goes(on):

@@ -5,16 +5,16 @@ from datetime import datetime
 
 from onerater.db.pool import Connection
 from onerater.findings.store import Finding, replace_findings
-from onerater.mail.outbox import BACKLOG
+from onerater.mail.outbox import BACKLOG, UNUSUAL
 
 KINDS = ("mail_no_address", "mail_refused", "mail_unknown", "mail_backlog")
 
 # A mail that the server keeps putting off for a day is as good as refused.
-_STUCK = """
+_STUCK = f"""
     SELECT i.customer, c.email, count(*) AS count, min(i.number) AS number,
            max(m.problem) AS problem
     FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
-    WHERE m.state = 'waiting' AND (c.email IS NULL OR (m.recipient = c.email
+    WHERE m.state = 'waiting' AND {UNUSUAL} AND (c.email IS NULL OR (m.recipient = c.email
           AND (m.is_refused OR m.attempted_at > m.queued_at + interval '1 day')))
     GROUP BY i.customer, c.email
 """

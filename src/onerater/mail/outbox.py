@@ -8,6 +8,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 
 PULSE_AGE_MAX = timedelta(minutes=15)
+_REMINDER_ROUND = timedelta(minutes=10)
 
 # Ours, and never asked to be mailed. An open invoice is the only kind that anybody still needs.
 BACKLOG = """
@@ -30,10 +31,22 @@ _QUEUE_REMINDERS = """
     ON CONFLICT DO NOTHING
 """
 
+# The few waiting mails that are anything but a first attempt with an address. At month end the
+# others are as many as the invoices, too many to join to them on every pass.
+UNUSUAL = """
+    m.id = ANY(ARRAY(
+        SELECT id FROM mails
+        WHERE state = 'waiting' AND (reminder_day IS NOT NULL OR attempted_at IS NOT NULL)
+        UNION ALL
+        SELECT w.id FROM customers c JOIN invoices i ON i.customer = c.id
+                                     JOIN mails w ON w.invoice = i.id
+        WHERE c.email IS NULL AND w.state = 'waiting'))
+"""
+
 # An invoice that was settled although its mail could not go has reached its reader some other way.
-_CANCEL_NEEDLESS = """
+_CANCEL_NEEDLESS = f"""
     UPDATE mails m SET state = 'cancelled' FROM invoices i
-    WHERE m.state = 'waiting' AND i.id = m.invoice AND i.kind = 'invoice' AND CASE
+    WHERE m.state = 'waiting' AND {UNUSUAL} AND i.id = m.invoice AND i.kind = 'invoice' AND CASE
         WHEN m.reminder_day IS NOT NULL THEN i.status <> 'open' OR i.disputed_at IS NOT NULL
         ELSE i.status <> 'open'
              AND (m.is_refused OR (SELECT email IS NULL FROM customers c WHERE c.id = i.customer))
@@ -59,6 +72,16 @@ def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[i
             "recently": engine.now() - PULSE_AGE_MAX,
         },
     )
+
+
+def is_new_round(connection: Connection, now: datetime) -> bool:
+    """Whether no pass has run in these ten minutes. Ask before recording the pulse."""
+    [(is_new,)] = connection.execute(
+        "SELECT NOT EXISTS (SELECT FROM mail_pulse WHERE date_bin(%(round)s, seen_at, 'epoch')"
+        " = date_bin(%(round)s, %(now)s, 'epoch')) AS is_new",
+        {"round": _REMINDER_ROUND, "now": now},
+    )
+    return bool(is_new)
 
 
 def record_pulse(connection: Connection, engine: Engine) -> None:

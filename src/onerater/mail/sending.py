@@ -25,7 +25,7 @@ from onerater.subscriptions.customers import load_customer
 
 BACKLOG_LISTED_MAX = 1000
 
-_MAILS_PER_PASS = 500
+_MAILS_PER_PASS = 1_000
 # Within the time that a stopping worker grants, so that a restart leaves no mail in doubt.
 _PASS_SECONDS_MAX = 12
 # Servers limit how many mails one connection may carry.
@@ -66,6 +66,8 @@ class Backlog(BaseModel):
 def send_due_mail(engine: Engine) -> int:
     """One short pass; returns how many mails went. Any number of passes may run at once."""
     with engine.db.connection() as connection:
+        # Looking for reminders reads every overdue invoice, so not every pass does.
+        may_remind = outbox.is_new_round(connection, engine.now())
         outbox.record_pulse(connection, engine)
         if engine.settings.smtp_url is None:
             for kind in (*KINDS, _SERVER_FINDING[0]):
@@ -74,7 +76,7 @@ def send_due_mail(engine: Engine) -> int:
         mark_abandoned(connection)
         outbox.cancel_needless(connection)
         book = load_price_book(connection)
-        if book.version:
+        if book.version and may_remind:
             outbox.queue_reminders(connection, engine.now(), book.seller.reminder_days)
         mail_ids = outbox.sendable(connection, engine.now(), _MAILS_PER_PASS)
         sent = _send_all(connection, engine, mail_ids)
