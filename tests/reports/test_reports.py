@@ -98,6 +98,23 @@ def test_a_mistake_is_undone_in_its_own_month_and_a_return_in_the_month_of_the_r
     assert paid == ["20.00", "-20.00"]
 
 
+@pytest.mark.parametrize("totals_only", [False, True])
+def test_a_streamed_report_reads_like_a_whole_one(two_months, monkeypatch, totals_only):
+    when, as_json, as_csv = AsOf(totals_only=totals_only), io.StringIO(), io.StringIO()
+    whole = ageing(two_months.engine, when)
+    monkeypatch.setattr("onerater.reports.ageing._ROWS_PER_FETCH", 1)
+    stream_ageing(two_months.engine, when).write_json(as_json)
+    stream_ageing(two_months.engine, when).write_csv(as_csv)
+    assert as_json.getvalue() == whole.model_dump_json()
+    customers = [line.split(",")[:2] for line in as_csv.getvalue().splitlines()[1:]]
+    assert customers == [[currency, "" if totals_only else "acme"] for currency in ("EUR", "JPY")]
+
+
+def test_collecting_the_first_rows_keeps_every_total(two_months):
+    report = stream_ageing(two_months.engine, AsOf()).collect(rows_max=1)
+    assert [row.total for row in report.rows + report.totals] == ["47.00", "47.00", "1080"]
+
+
 def test_a_name_stays_text_in_csv(two_months):
     file = io.StringIO()
     stream_ageing(two_months.engine, AsOf()).write_csv(file)

@@ -21,10 +21,11 @@ def download(
     a slow reader holds no database connection.
     """
     with ExitStack() as on_failure:
-        text = on_failure.enter_context(TextIOWrapper(TemporaryFile(), encoding, newline=""))
+        file = on_failure.enter_context(TemporaryFile())
+        text = TextIOWrapper(file, encoding, newline="")
         write(text)
+        text.detach()
         on_failure.pop_all()
-    file = text.detach()
     length = {"Content-Length": str(file.tell())}
     return StreamingResponse(_chunks(file), 200, {**(headers or {}), **length}, media_type)
 

@@ -13,7 +13,7 @@ from onerater.reports.ageing import stream_ageing
 from onerater.reports.report import AsOf, Between, StreamedReport
 from onerater.reports.roll_forward import roll_forward
 from onerater.reports.tax import tax_report
-from onerater.reports.unbilled import unbilled_usage
+from onerater.reports.unbilled import stream_unbilled_usage
 
 _DATE = "YYYY-MM-DD"
 _AsOf = Annotated[str | None, typer.Option(metavar=_DATE, help="The end of this day, or today.")]
@@ -56,7 +56,7 @@ def unbilled(
 ) -> None:
     """Usage that is on no invoice yet, net of tax."""
     when = parse_input(AsOf, given(as_of=as_of, totals_only=totals_only))
-    _print_report(unbilled_usage(open_engine(), when).streamed(), as_csv, as_json)
+    _print_report(stream_unbilled_usage(open_engine(), when), as_csv, as_json)
 
 
 @command("reports roll-forward")

@@ -18,6 +18,8 @@ from onerater.rating.money import format_money, format_quantity
 Rater = Literal["onerater", "stripe"]
 Status = Literal["open", "paid", "void", "uncollectible"]
 
+_LINES_PER_PAGE_MAX = 20_000
+
 
 class LineView(BaseModel):
     position: int
@@ -135,21 +137,22 @@ def list_invoices(
     after: str | None = None,
     limit: int = 100,
 ) -> Page[InvoiceView]:
-    """Oldest first, unless the filter says otherwise."""
+    """Oldest first, unless the filter says otherwise. Very long invoices make a shorter page."""
     with engine.db.connection() as connection:
         last = find_invoice(connection, after) if after else None
-        rows = _chosen(connection, engine.now().date(), which, "id", last, limit + 1)
-        items = view_invoices(connection, [row.id for row in rows[:limit]])
-    following = (items[-1].stripe_id or items[-1].number) if len(rows) > limit else None
+        rows = _chosen(connection, engine.now().date(), which, "id, line_count", last, limit + 1)
+        items = view_invoices(connection, next(_id_batches(rows[:limit])))
+    following = (items[-1].stripe_id or items[-1].number) if len(rows) > len(items) else None
     return Page[InvoiceView](items=items, next=following)
 
 
 def all_invoices(engine: Engine, which: InvoiceFilter | None = None) -> Iterator[InvoiceView]:
     """Every page in turn, so memory stays flat."""
-    for rows in _pages(engine, which, "id, issued_at"):
-        with engine.db.connection() as connection:
-            views = view_invoices(connection, [row.id for row in rows])
-        yield from views
+    for rows in _pages(engine, which, "id, issued_at, line_count"):
+        for ids in _id_batches(rows):
+            with engine.db.connection() as connection:
+                views = view_invoices(connection, ids)
+            yield from views
 
 
 def invoice_summaries(engine: Engine, which: InvoiceFilter) -> Iterator[InvoiceSummary]:
@@ -161,6 +164,19 @@ def invoice_summaries(engine: Engine, which: InvoiceFilter) -> Iterator[InvoiceS
             yield InvoiceSummary(
                 number, issued_at.date(), issuer, customer, status, *amounts, currency
             )
+
+
+def _id_batches(rows: Sequence[Any]) -> Iterator[list[int]]:
+    """At least one, and none with more lines than is reasonable to hold."""
+    ids: list[int] = []
+    lines = 0
+    for row in rows:
+        if ids and lines + row.line_count > _LINES_PER_PAGE_MAX:
+            yield ids
+            ids, lines = [], 0
+        ids.append(row.id)
+        lines += row.line_count
+    yield ids
 
 
 def _pages(engine: Engine, which: InvoiceFilter | None, columns: str) -> Iterator[list[Any]]:

@@ -2,9 +2,11 @@
 
 import datetime as dt
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import lru_cache
 
 from psycopg.rows import tuple_row
+from psycopg.types.string import TextLoader
 from pydantic import BaseModel, Field
 
 from onerater.engine import Engine
@@ -103,15 +105,20 @@ def _query(totals_only: bool, is_cut_short: bool) -> str:
 
 def _rows(engine: Engine, query: str, day: dt.date, limit: int | None) -> Iterator[AgeingRow]:
     fields = list(AgeingRow.model_fields)
-    # Most cells of a row are zero, and the others mostly equal its total.
-    money = lru_cache(maxsize=64)(format_money)
     with (
         engine.db.transaction() as connection,
         connection.cursor("ageing", row_factory=tuple_row) as cursor,
     ):
         connection.execute("SET LOCAL work_mem = '64MB'; SET LOCAL cursor_tuple_fraction = 1")
+        cursor.adapters.register_loader("numeric", TextLoader)
         cursor.itersize = _ROWS_PER_FETCH
         cursor.execute(query, {"day": day, "end": end_of(day), "limit": limit})
         for currency, customer, name, *amounts in cursor:
-            cells = [currency, customer, name, *(money(amount, currency) for amount in amounts)]
+            cells = [currency, customer, name, *[_money(amount, currency) for amount in amounts]]
             yield AgeingRow.model_validate(dict(zip(fields, cells, strict=True)))
+
+
+# Most cells of a row are zero, and the others mostly equal its total.
+@lru_cache(maxsize=64)
+def _money(amount: str, currency: str) -> str:
+    return format_money(Decimal(amount), currency)

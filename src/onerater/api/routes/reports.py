@@ -10,7 +10,7 @@ from onerater.reports.ageing import AgeingRow, stream_ageing
 from onerater.reports.report import AsOf, Between, Report, StreamedReport
 from onerater.reports.roll_forward import RollForwardRow, roll_forward
 from onerater.reports.tax import TaxRow, tax_report
-from onerater.reports.unbilled import UnbilledRow, unbilled_usage
+from onerater.reports.unbilled import UnbilledRow, stream_unbilled_usage
 
 router = new_router("reports")
 
@@ -40,7 +40,7 @@ def report_tax(engine: Acting, query: Annotated[BetweenQuery, Query()]) -> Respo
 
 @router.get("/reports/unbilled", response_model=Report[UnbilledRow], responses=_OR_CSV)
 def report_unbilled_usage(engine: Acting, query: Annotated[AsOfQuery, Query()]) -> Response:
-    return _reply(unbilled_usage(engine, query).streamed(), query.format)
+    return _reply(stream_unbilled_usage(engine, query), query.format)
 
 
 @router.get("/reports/roll-forward", response_model=Report[RollForwardRow], responses=_OR_CSV)

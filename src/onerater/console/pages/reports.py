@@ -17,7 +17,7 @@ from onerater.reports.ageing import AgeingRow, ageing, stream_ageing
 from onerater.reports.report import AsOf, Between, Report, StreamedReport
 from onerater.reports.roll_forward import RollForwardRow, roll_forward
 from onerater.reports.tax import TaxRow, tax_report
-from onerater.reports.unbilled import UnbilledRow, unbilled_usage
+from onerater.reports.unbilled import UnbilledRow, stream_unbilled_usage
 
 _ROWS_SHOWN = 100
 
@@ -67,7 +67,7 @@ _KINDS = {
         "Usage that had happened but was on no invoice, net of tax.",
         AsOf,
         Report[UnbilledRow],
-        lambda engine, when: unbilled_usage(engine, when).streamed(),
+        stream_unbilled_usage,
         {
             "customer": "Customer",
             "subscription": "Subscription",
