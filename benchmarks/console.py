@@ -1,7 +1,8 @@
 """Every console page that links lead to, over HTTP, on the large books.
 
-Each kind of address is opened once and then timed three times. A page's figure is the median for
-its slowest kind. Totals that the product works out in the background are worked out first.
+Each kind of address is timed on its first visit and three times more. A page's figure is the median
+of those three for its slowest kind, and first visits have the same target. Totals that the product works
+out in the background are worked out first.
 """
 
 import time
@@ -53,7 +54,7 @@ def run(stage: Stage) -> Iterator[Figure]:
     for name in sorted(later, key=later.__getitem__, reverse=True)[:_SHOWN_MAX]:
         yield Figure(name, 1000 * later[name], "ms", at_most=_MILLISECONDS_MAX)
     for name in sorted(first, key=first.__getitem__, reverse=True)[:5]:
-        yield Figure(f"first visit to {name}", 1000 * first[name], "ms")
+        yield Figure(f"first visit to {name}", 1000 * first[name], "ms", at_most=_MILLISECONDS_MAX)
 
 
 def _starts(stage: Stage, books: LargeBooks) -> Iterator[str]:

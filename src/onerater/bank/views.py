@@ -76,6 +76,8 @@ def list_entries(
             dict(which)
             | {"search": which.search and contains_pattern(which.search), "limit": limit}
             | (_cursor(after) if after else {}),
+            # The best index depends on the state and the text that are asked for.
+            prepare=False,
         ).fetchall()
         items = view_entries(connection, rows[:limit])
     following = f"{items[-1].date.toordinal()}.{items[-1].id}" if len(rows) > limit else None

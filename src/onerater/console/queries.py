@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import text_array
+from onerater.db.bulk import text_array, use_indexes
 from onerater.engine import Engine
 from onerater.invoicing.views import InvoiceView, Rater, view_invoices
 from onerater.paging import contains_pattern
 from onerater.subscriptions.customers import Customer, load_customers
 
 MONTHS_SHOWN = 6
+_CUSTOMERS_WALKED_MAX = 3_000
 
 
 class Billed(BaseModel):
@@ -126,13 +127,24 @@ def customer_standing(engine: Engine, ids: Iterable[str]) -> dict[str, Any]:
 def search_customers(engine: Engine, text: str, after: str | None, limit: int) -> list[Customer]:
     # The index can find one or two letters only at the start of a word.
     text = f" {text}" if len(text) < 3 and text.isascii() else text
-    with engine.db.connection() as connection:
-        rows = connection.execute(
-            "SELECT id FROM customers WHERE search_text(id, name, email) LIKE lower(%s)"
-            " AND id > %s ORDER BY id LIMIT %s",
-            [contains_pattern(text), after or "", limit],
-            prepare=False,
-        )
+    # Common text soon fills a page in the order of ids, and for any other the index is quicker.
+    # The planner cannot choose: it takes matches to be evenly spread, and those by id are not.
+    matches = "search_text(id, name, email) LIKE lower(%(pattern)s)"
+    walked = f"""
+        SELECT id FROM (SELECT id, name, email FROM customers WHERE id > %(after)s
+                        ORDER BY id LIMIT {_CUSTOMERS_WALKED_MAX}) following
+        WHERE {matches} ORDER BY id LIMIT %(limit)s
+    """
+    looked_up = f"""
+        SELECT id FROM (SELECT id FROM customers WHERE {matches} OFFSET 0) matching
+        WHERE id > %(after)s ORDER BY id LIMIT %(limit)s
+    """
+    asked = {"pattern": contains_pattern(text), "after": after or "", "limit": limit}
+    with engine.db.transaction() as connection:
+        use_indexes(connection)
+        rows = connection.execute(walked, asked, prepare=False).fetchall()
+        if len(rows) < limit:
+            rows = connection.execute(looked_up, asked, prepare=False).fetchall()
         found = load_customers(connection, [row.id for row in rows])
     return [found[name] for name in sorted(found)]
 

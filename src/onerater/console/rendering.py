@@ -25,6 +25,12 @@ def render(template: str, /, **context: object) -> str:
     return _templates.get_template(f"{template}.html").render(context)
 
 
+def compile_shared_templates() -> None:
+    """They take longer to compile than any page does to show."""
+    for template in ("console", "parts", "tables", "icons", "field", "home"):
+        _templates.get_template(f"{template}.html")
+
+
 _templates = Environment(
     loader=PackageLoader("onerater.console"),
     autoescape=True,

@@ -94,6 +94,8 @@ def list_subscriptions(
             f"SELECT id FROM subscriptions WHERE {' AND '.join(chosen) or 'true'}"
             " ORDER BY id LIMIT %s",
             [*chosen.values(), limit + 1],
+            # The best index depends on the rater and the status that are asked for.
+            prepare=False,
         ).fetchall()
         items = view_subscriptions(connection, [row.id for row in rows[:limit]], engine.now())
     return Page[SubscriptionView](items=items, next=items[-1].id if len(rows) > limit else None)

@@ -83,14 +83,27 @@ CREATE INDEX invoices_disputed ON invoices (issued_at, id) WHERE disputed_at IS 
 CREATE INDEX invoices_credit_notes ON invoices (issued_at, id) WHERE kind = 'credit_note';
 CREATE INDEX invoices_settled ON invoices (status, issued_at, id) WHERE status <> 'open';
 CREATE INDEX invoices_of_stripe ON invoices (issued_at, id) WHERE issuer = 'stripe';
+-- With the due date, the overdue view passes the newest invoices without reading them.
+CREATE INDEX invoices_open_by_time ON invoices (issued_at, id, due_date) WHERE status = 'open';
 
--- Finds any part of a customer's id, name or address for mail without reading every customer.
+-- For the views of other lists that are often empty.
+CREATE INDEX subscriptions_in_trial ON subscriptions (id) WHERE status = 'trialing';
+CREATE INDEX bank_entries_ignored ON bank_entries (date, id) WHERE state = 'ignored';
+
+-- Finds any part of a customer's id, name or address for mail without reading every customer, and
+-- likewise of a bank entry's payer or text.
 CREATE EXTENSION IF NOT EXISTS pg_trgm;
 CREATE FUNCTION search_text(id text, name text, email text) RETURNS text LANGUAGE sql IMMUTABLE
     RETURN lower((' ' || id || ' ' || name || ' ' || coalesce(email, '')) COLLATE "default");
 -- An application that shares the database may have put the extension in a schema of its own.
-DO $$ BEGIN
+DO $$
+DECLARE
+    home regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'pg_trgm');
+BEGIN
     EXECUTE format(
         'CREATE INDEX customers_by_search_text ON customers USING gin (search_text(id, name, email) %s.gin_trgm_ops)',
-        (SELECT extnamespace::regnamespace FROM pg_extension WHERE extname = 'pg_trgm'));
+        home);
+    EXECUTE format(
+        'CREATE INDEX bank_entries_by_text ON bank_entries USING gin (counterparty %1$s.gin_trgm_ops, text %1$s.gin_trgm_ops)',
+        home);
 END $$;
