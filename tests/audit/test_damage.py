@@ -94,6 +94,8 @@ DAMAGE = {
         "DELETE FROM measurements WHERE amount = 7",
     ),
     "event detached": ("event_lost", None, "UPDATE events SET subscription = NULL"),
+    "event on no such subscription": ("event_lost", None, "UPDATE events SET subscription = 'x'"),
+    "event of no such meter": ("event_lost", None, "UPDATE events SET meter = 'stamps'"),
     "event unpriced": ("event_lost", None, "UPDATE events SET meter = 'calls'"),
     "event after the end": (
         "event_lost",
@@ -205,6 +207,56 @@ def test_a_changed_event_is_noticed_under_every_aggregation(books):
 
     subjects = {violation.subject.split()[1] for violation in audit(books.engine).violations}
     assert subjects == set(ALL_METERS)
+
+
+def test_among_many_subscriptions_only_the_damaged_ones_are_named(books):
+    books.catalog()
+    names = [f"s{number}" for number in range(12)]
+    for name in names:
+        books.subscribe(name, name)
+    books.move_to("2026-04-30")
+    for number, name in enumerate(names):
+        books.use(100 * number + 100, "2026-04-03", customer=name)
+    books.sweep("2026-05-01")
+    damage(
+        books,
+        "DELETE FROM terms WHERE subscription = 's1'",
+        "UPDATE events SET value = 0 WHERE customer IN ('s10', 's7')",
+    )
+
+    violations = audit(books.engine).violations
+
+    assert {(v.subscription, v.kind, v.amount) for v in violations} == {
+        ("s1", "audit_no_terms", None),
+        ("s10", "audit_usage_price", "11.00"),
+        ("s7", "audit_usage_price", "8.00"),
+    }
+
+
+def test_a_reading_counts_only_if_it_is_the_last_of_its_instant(books):
+    books.catalog(plan(mailboxes="1"))
+    books.subscribe()
+    books.move_to("2026-04-30")
+    books.use(90, "2026-04-03", "mailboxes")
+    books.use(60, "2026-04-03", "mailboxes")
+    books.sweep("2026-05-01")
+    assert found(books) == []
+    damage(books, "UPDATE events SET id = 'z' WHERE value = 90")
+    assert found(books) == [("usage_price", "30.00")]
+
+
+def test_an_audit_that_is_interrupted_gives_its_connections_back(books, monkeypatch):
+    def interrupt(findings, prefix):
+        next(findings)
+        raise KeyboardInterrupt
+
+    two_months(books)
+    damage(books, "DELETE FROM ownerships")
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "_by_kind", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            audit(books.engine)
+    assert ("no_rater", None) in found(books)
 
 
 def test_a_credit_note_beyond_its_invoice_is_named(books):

@@ -35,7 +35,8 @@ EVENT_CHECKS = (
         FROM events later
         JOIN events e ON (e.customer, e.id, e.revision)
                        = (later.customer, later.id, later.revision - 1)
-        WHERE %(has_revisions)s AND later.revision > 0 AND {_IS_LIVE}
+        -- With > the planner would read the whole primary key, in no order on disk.
+        WHERE %(has_revisions)s AND later.revision <> 0 AND {_IS_LIVE}
         """,
         "Event {id} of {customer} was replaced, but the original still counts.",
     ),

@@ -11,14 +11,13 @@ from onerater.db.pool import Connection
 from onerater.findings.store import Finding
 
 _Row = TypeVar("_Row")
-_ROWS_PER_FETCH = 5_000
+_ROWS_PER_FETCH = 1_000
 _cursor_numbers = count()
 
 
 def stream(connection: Connection, query: str, parameters: Any = None) -> Iterator[Any]:
     """Through a server-side cursor, so memory stays flat. It needs a transaction."""
-    name = f"audit_{next(_cursor_numbers)}"
-    with connection.cursor(name, binary=True, scrollable=False) as cursor:
+    with connection.cursor(f"audit_{next(_cursor_numbers)}", scrollable=False) as cursor:
         cursor.execute(query, parameters)
         while rows := cursor.fetchmany(_ROWS_PER_FETCH):
             yield from rows

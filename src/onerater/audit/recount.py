@@ -6,9 +6,9 @@ carried from one to the next, so the two ways share no mistake.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 from onerater.audit.history import BySubscription
@@ -17,6 +17,7 @@ from onerater.db.pool import Connection
 from onerater.rating.money import EXACT
 
 _QUANTITY_PLACES = 12
+_QUANTITY_STEP = Decimal(1).scaleb(-_QUANTITY_PLACES)
 _ZERO = Decimal(0)
 _ROWS_PER_CHUNK = 500
 
@@ -44,25 +45,26 @@ _SUBSCRIPTIONS = """
 _EVENTS = f"""
     SELECT e.meter, e.time, e.id, e.value, e.label, e.revision > 0 AS is_revision, s.bounds,
            coalesce(s.rank, 0) AS rank, coalesce(width_bucket(e.time, s.bounds), 0) AS slot,
-           v.seq IS NULL AS is_live,
+           m.number AS meter_number, m.is_average, v.seq IS NULL AS is_live,
            e.seq <= s.watermark AND coalesce(v.seq > s.watermark, true) AS is_seen,
-           e.meter = ANY(%(levels)s::text[]) AND e.time < s.usage_closed_through AS is_reading,
+           m.is_level AND e.time < s.usage_closed_through AS is_reading,
            e.time < s.usage_from AS is_early, e.time >= s.ends_at AS is_after_end,
            e.subscription IS NOT NULL AND e.customer IS DISTINCT FROM s.customer AS is_foreign
     FROM (SELECT * FROM events WHERE {{chosen}}) e
     LEFT JOIN event_voids v ON v.event = e.seq
+    LEFT JOIN unnest(%(meters)s::text[], %(are_levels)s::boolean[], %(are_averages)s::boolean[])
+              WITH ORDINALITY m (name, is_level, is_average, number) ON m.name = e.meter
     LEFT JOIN ({_SUBSCRIPTIONS}) s ON s.subscription = e.subscription
 """
 # Sorting is most of the work. So rank, slot and meter are the digits of one integer, and each
 # event takes along only what its meter needs. Only readings that count keep their time.
 # Without OFFSET the original columns would be sorted too.
 _SORTABLE = f"""
-    SELECT (rank * %(slots)s + slot) * %(radix)s
-           + coalesce(array_position(%(meters)s::text[], meter), 0) AS key,
-           CASE WHEN meter <> ALL(%(meters)s::text[]) THEN meter END AS unknown_meter,
+    SELECT (rank * %(slots)s + slot) * %(radix)s + coalesce(meter_number, 0) AS key,
+           CASE WHEN meter_number IS NULL THEN meter END AS unknown_meter,
            CASE WHEN is_reading AND is_seen THEN time END AS time,
            CASE WHEN is_reading AND is_seen THEN id END AS id,
-           CASE WHEN meter = ANY(%(averages)s::text[]) THEN bounds[slot + 1] END AS averaged_until,
+           CASE WHEN is_average THEN bounds[slot + 1] END AS averaged_until,
            CASE WHEN is_seen THEN value END AS value, CASE WHEN is_seen THEN label END AS label,
            is_seen, is_live, is_early, is_after_end, is_foreign, is_revision
     FROM ({_EVENTS}) e OFFSET 0
@@ -129,15 +131,15 @@ class Recount:
             else:
                 seconds = EXACT.scaleb(carried_for // carried_for.resolution, -6)
                 area = EXACT.fma(carried, seconds, figure)
-                quantities.append(_rounded(area, period.full_seconds))
+                quantities.append(_divided(area, period.full_seconds))
         return quantities
 
 
 class Recounts:
     """Every subscription's, at its own watermark. Take each in turn, by rank."""
 
-    def __init__(self, halves: list[BySubscription]) -> None:
-        self._halves = halves
+    def __init__(self, halves: Iterable[BySubscription]) -> None:
+        self._halves = list(halves)
         # Of the events taken so far, those that are not their first revision.
         self.revisions = 0
         # Whether a live event names a subscription that does not exist.
@@ -147,13 +149,16 @@ class Recounts:
         return Recount(self._rows(rank))
 
     def _rows(self, rank: int) -> list[Any]:
-        rows = [row for half in self._halves for row in half.take(rank)]
-        self.revisions += sum([row.revisions for row in rows])
+        rows = []
+        for half in self._halves:
+            rows += half.take(rank)
+        for row in rows:
+            self.revisions += row.revisions
         return rows
 
 
 @contextmanager
-def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[Recounts]:
+def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[Future[Recounts]]:
     """Each connection, all in one snapshot, takes a half and can do nothing else meanwhile.
 
     PostgreSQL lets scans that run together share their reads. The rows are not fetched from a
@@ -163,13 +168,12 @@ def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[
         streams = []
         for connection, half in zip(connections, HALVES, strict=True):
             connection.execute(_PLAN_FOR_A_HALF)
-            cursor = stack.enter_context(connection.cursor(binary=True))
+            cursor = stack.enter_context(connection.cursor())
             query = _SUMMARIES.format(chosen=half)
             rows: Any = cursor.stream(query, _parameters(book), size=_ROWS_PER_CHUNK)
             streams.append(stack.enter_context(closing(rows)))
         with ThreadPoolExecutor(len(streams)) as pool:
-            halves = list(pool.map(BySubscription, streams))
-        yield Recounts(halves)
+            yield pool.submit(Recounts, pool.map(BySubscription, streams))
 
 
 def recount_at(
@@ -190,17 +194,17 @@ def _parameters(
         "radix": len(book.meters) + 1,
         "meters": list(book.meters),
         "aggregations": [meter.aggregation for meter in book.meters.values()],
-        "levels": [name for name, meter in book.meters.items() if meter.is_level],
-        "averages": [name for name, m in book.meters.items() if m.aggregation == "average"],
+        "are_levels": [meter.is_level for meter in book.meters.values()],
+        "are_averages": [meter.aggregation == "average" for meter in book.meters.values()],
     }
 
 
-def _rounded(quantity: Decimal, divisor: Decimal | None = None) -> Decimal:
-    numerator, denominator = quantity.as_integer_ratio()
-    if divisor is not None:
-        over, under = divisor.as_integer_ratio()
-        numerator, denominator = numerator * under, denominator * over
-    if numerator % denominator == 0:
-        return Decimal(numerator // denominator)
-    units = (2 * numerator * 10**_QUANTITY_PLACES + denominator) // (2 * denominator)
+def _rounded(quantity: Decimal) -> Decimal:
+    return quantity.quantize(_QUANTITY_STEP, ROUND_HALF_UP, EXACT)
+
+
+def _divided(area: Decimal, seconds: Decimal) -> Decimal:
+    """Exactly, and then rounded half up."""
+    twice = EXACT.scaleb(EXACT.add(area, area), _QUANTITY_PLACES)
+    units = EXACT.divide_int(EXACT.add(twice, seconds), EXACT.add(seconds, seconds))
     return EXACT.scaleb(units, -_QUANTITY_PLACES)

@@ -2,18 +2,19 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import chain
+from typing import Any, NamedTuple
 
 from psycopg.sql import SQL
 
 from onerater.audit.documents import DOCUMENT_CHECKS
 from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
-from onerater.audit.history import BySubscription, read_histories, started, stream
+from onerater.audit.history import BySubscription, History, read_histories, started, stream
 from onerater.audit.ledger import LEDGER_CHECKS
 from onerater.audit.ownership import check_ownership
 from onerater.audit.recount import HALVES, Recounts, recount_all
@@ -43,6 +44,8 @@ _SNAPSHOT = """
     SET LOCAL cursor_tuple_fraction = 1; SET LOCAL enable_nestloop = off;
     SET LOCAL work_mem = '16MB'
 """
+# A whole table read in the order of an index is read at random. Look-ups can still use bitmaps.
+_IN_HEAP_ORDER = "SET LOCAL enable_indexscan = off"
 _CHECKED = """
     SELECT (SELECT count(*) FROM subscriptions) AS subscriptions,
            (SELECT count(*) FROM invoices) AS invoices, count(*) AS measurements,
@@ -51,6 +54,13 @@ _CHECKED = """
            count(*) FILTER (WHERE watermark IS NULL) AS adopted
     FROM measurements
 """
+
+
+class _Facts(NamedTuple):
+    history: History
+    seat_lines: list[Any]
+    periods: list[Any]
+    measurements: list[Any]
 
 
 def audit(engine: Engine) -> AuditReport:
@@ -63,7 +73,9 @@ def audit(engine: Engine) -> AuditReport:
         [checked] = connection.execute(_CHECKED, [now])
         [unattached] = connection.execute(UNATTACHED_COUNTS)
         events.update(unattached._asdict())
-        found = _by_kind(_violations(connections, events), AUDIT_PREFIX)
+        # A connection cannot roll back until the rows that it streams are given up.
+        with closing(_violations(connections, events)) as findings:
+            found = _by_kind(findings, AUDIT_PREFIX)
     is_compared, stripe_error = False, None
     if engine.settings.stripe_api_key:
         try:
@@ -118,16 +130,19 @@ def _snapshot(engine: Engine) -> Iterator[list[Connection]]:
         yield [first, *others]
 
 
-def _violations(connections: list[Connection], events: Counter[str]) -> Iterator[Finding]:
+def _violations(connections: list[Connection], events: Counter[str]) -> Generator[Finding]:
     connection, for_checks, *for_recounts = connections
     book = load_price_book(connection)
-    # PostgreSQL runs the checks that are queries while Python goes through the subscriptions.
-    with recount_all(for_recounts, book) as recounts, ThreadPoolExecutor(1) as pool:
+    with recount_all(for_recounts, book) as recounting, ThreadPoolExecutor(1) as pool:
+        facts = _read_facts(connection)
+        recounts = recounting.result()
+        # PostgreSQL runs the checks that are queries while Python goes through the subscriptions.
         checks = pool.submit(_start_checks, for_checks)
-        yield from _check_subscriptions(connection, book, recounts, events)
+        yield from _check_subscriptions(connection, book, facts, recounts, events)
     # Each revision after the first stands for one void that did not end its event.
     events["voided"] -= recounts.revisions
     met = {"has_strays": recounts.has_strays, "has_revisions": recounts.revisions > 0}
+    connection.execute(_IN_HEAP_ORDER)
     for check in EVENT_CHECKS:
         yield from check.run(connection, met)
     yield from chain.from_iterable(checks.result())
@@ -135,6 +150,7 @@ def _violations(connections: list[Connection], events: Counter[str]) -> Iterator
 
 def _start_checks(connection: Connection) -> list[Iterable[Finding]]:
     """Each runs as far as its first finding, which on sound books is to its end."""
+    connection.execute(_IN_HEAP_ORDER)
     currencies = connection.execute(
         "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
     )
@@ -143,27 +159,34 @@ def _start_checks(connection: Connection) -> list[Iterable[Finding]]:
     return [started(run) for run in runs]
 
 
-def _check_subscriptions(
-    connection: Connection, book: PriceBook, recounts: Recounts, events: Counter[str]
-) -> Iterator[Finding]:
-    seat_lines, periods, measurements = (
+def _read_facts(connection: Connection) -> Iterator[_Facts]:
+    parts = [
         BySubscription(stream(connection, query)) for query in (SEAT_LINES, PERIODS, MEASUREMENTS)
-    )
+    ]
     histories = read_histories(connection)
     # The queries over whole tables are planned by now, and what follows looks up a few rows.
     connection.execute("SET LOCAL enable_nestloop = on")
-    for rank, history in enumerate(histories, 1):
-        name, recount = history.subscription.id, recounts.take(rank)
+    return (_Facts(h, *[part.take(h.subscription.id) for part in parts]) for h in histories)
+
+
+def _check_subscriptions(
+    connection: Connection,
+    book: PriceBook,
+    facts: Iterable[_Facts],
+    recounts: Recounts,
+    events: Counter[str],
+) -> Iterator[Finding]:
+    known_plans = {None, *book.plan_versions}
+    for rank, (history, seat_lines, periods, measurements) in enumerate(facts, 1):
+        recount = recounts.take(rank)
         yield from check_ownership(history)
-        plans = {term.plan for term in history.terms}
-        if not plans or plans - book.plan_versions.keys() - {None}:
-            cause = f"{name} has no plan, or one that was never in the catalog."
+        if not history.terms or any(term.plan not in known_plans for term in history.terms):
+            cause = f"{history.subscription.id} has no plan, or one that was never in the catalog."
             yield history.finding("no_terms", "terms", cause, RESTORE)
             continue
-        closed = periods.take(name)
-        yield from check_seats(connection, history, book, seat_lines.take(name), closed)
-        usage = UsageAudit(connection, book, history, closed, recount, events)
-        yield from usage.check(measurements.take(name))
+        yield from check_seats(connection, history, book, seat_lines, periods)
+        usage = UsageAudit(connection, book, history, periods, recount, events)
+        yield from usage.check(measurements)
 
 
 def _compare_with_stripe(engine: Engine) -> list[Finding]:

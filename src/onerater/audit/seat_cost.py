@@ -59,21 +59,28 @@ def amount_owed(connection: Connection, line: Any, cost: Decimal) -> Decimal:
 
 def shares_of_line(history: History, book: PriceBook, line: Any, catalog: int) -> list[Share]:
     """`catalog` is the latest version at issue. Empty if the line's plan was never in force."""
+    return cost_of_line(history, book, line, catalog)[1]
+
+
+def cost_of_line(
+    history: History, book: PriceBook, line: Any, catalog: int
+) -> tuple[Decimal, list[Share]]:
     span, currency = Period(line.period_start, line.period_end), history.subscription.currency
     readings = [history]
     if line.kind == "adjustment" and history.negotiated:
         # A price may be agreed later for time that only a proration of ours has touched.
         agreed = [own for own in history.negotiated if own.id <= (line.negotiated_price or 0)]
         readings.insert(0, replace(history, negotiated=agreed))
-    candidates: list[list[Share]] = []
+    first = None
     # A line does not say which term it is for, and a plan may have been taken up more than once.
     for term, reading in product(reversed(history.terms), readings):
         if term.plan == line.plan and term.starts_at <= span.start:
             shares = list(shares_of(reading, book, term, span, catalog))
-            if total_cost(shares, line.quantity, currency) == line.amount:
-                return shares
-            candidates.append(shares)
-    return candidates[0] if candidates else []
+            cost = total_cost(shares, line.quantity, currency)
+            if cost == line.amount:
+                return cost, shares
+            first = first or (cost, shares)
+    return first or (total_cost([], line.quantity, currency), [])
 
 
 def shares_of(
@@ -83,12 +90,11 @@ def shares_of(
     while start < span.end:
         whole = period = period_at(term.anchor, book.plan(term.plan).months, zone, start)
         # A new interval's periods begin only at its anchor.
-        ruling = next(
-            (t for t in reversed(history.terms) if t.plan and max(t.starts_at, t.anchor) <= start),
-            term,
-        )
-        if ruling is not term:
-            period = period_at(ruling.anchor, book.plan(ruling.plan).months, zone, start)
+        for ruling in reversed(history.terms):
+            if ruling.plan and ruling.starts_at <= start and ruling.anchor <= start:
+                if ruling is not term:
+                    period = period_at(ruling.anchor, book.plan(ruling.plan).months, zone, start)
+                break
         used = Period(start, min(span.end, period.end))
         yield Share(used, whole, _seat_price(history, book, term.plan, period.start, catalog))
         start = used.end
@@ -100,6 +106,8 @@ def _seat_price(
     own = history.negotiated_at(plan, None, period_start)
     if own and own.seat_price is not None:
         return Decimal(own.seat_price)
-    first, *later = book.plan_versions[plan]
-    known = [v for v in later if v.number <= catalog and v.effective_from <= period_start]
-    return (known[-1] if known else first).plan.seat_price
+    versions = book.plan_versions[plan]
+    for version in reversed(versions):
+        if version.number <= catalog and version.effective_from <= period_start:
+            return version.plan.seat_price
+    return versions[0].plan.seat_price

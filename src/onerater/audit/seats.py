@@ -10,7 +10,7 @@ from typing import Any
 from onerater.audit.history import History
 from onerater.audit.ownership import FOR_EVER
 from onerater.audit.remedies import RESTORE, settle_difference
-from onerater.audit.seat_cost import amount_owed, shares_of, shares_of_line, total_cost
+from onerater.audit.seat_cost import amount_owed, cost_of_line, shares_of, total_cost
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.pool import Connection
 from onerater.findings.store import Finding
@@ -41,8 +41,8 @@ def check_seats(
     if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
         return
     for line in lines:
-        shares = shares_of_line(history, book, line, line.catalog)
-        right = amount_owed(connection, line, total_cost(shares, line.quantity, s.currency))
+        cost, _ = cost_of_line(history, book, line, line.catalog)
+        right = amount_owed(connection, line, cost)
         if excess := line.amount - right:
             yield history.finding(
                 "seat_price",

@@ -17,18 +17,25 @@ class PeriodPrices(NamedTuple):
 
 def prices_in(history: History, book: PriceBook, period: Any) -> PeriodPrices:
     start, end = period.period_start, period.period_end
-    changes = {t.starts_at: t for t in history.terms if start < t.starts_at < end}
+    terms = {start: history.term_at(start)}
+    for term in history.terms:
+        if start < term.starts_at < end:
+            terms[term.starts_at] = term
     ours: dict[str, UsagePrice] = {}
     metered: set[str] = set()
     is_unknown = False
-    for term in (history.term_at(start), *changes.values()):
+    for term in terms.values():
         metered.update(term.metered_prices)
         if term.plan is None:
             is_unknown = True
             continue
-        for meter, price in book.plan_at(term.plan, start).plan.usage.items():
-            own = history.negotiated_at(term.plan, meter, start)
-            ours[meter] = parse_usage_price(own.usage_price) if own and own.usage_price else price
+        listed = book.plan_at(term.plan, start).plan.usage
+        ours.update(listed)
+        for meter in listed if history.negotiated else ():
+            if (own := history.negotiated_at(term.plan, meter, start)) and own.usage_price:
+                ours[meter] = parse_usage_price(own.usage_price)
+    if not metered:
+        return PeriodPrices(ours, metered, is_unknown)
     named = book.meter_of_stripe_price
     by_stripe = {named[price] for price in metered if price in named}
     return PeriodPrices(ours, by_stripe, is_unknown or not metered <= named.keys())
