@@ -136,13 +136,16 @@ def test_webhooks_are_listed_newest_first_a_page_at_a_time(books):
     assert [w.id for w in first.items + rest.items] == [e["id"] for e in books.sim.events()][::-1]
 
 
-def test_the_query_for_findings_is_planned_once_and_leaves_the_planner_as_it_was(books):
+def test_the_query_for_findings_is_not_planned_for_each_call_and_leaves_the_planner_as_it_was(
+    books,
+):
     books.subscribe_in_stripe()
     with books.engine.db.connect_apart() as connection, connection.transaction():
-        for _ in range(3):
+        # PostgreSQL tries five plans of their own before it settles on one.
+        for _ in range(8):
             review(connection, books.engine.now(), ["acme-team"])
         plans = connection.execute(
             "SELECT generic_plans, custom_plans, current_setting('plan_cache_mode')"
             " FROM pg_prepared_statements WHERE statement LIKE '%stripe_seats_overlap%'"
         )
-        assert plans.fetchall() == [(3, 0, "auto")]
+        assert plans.fetchall() == [(3, 5, "auto")]

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from onerater.db.pool import Connection
 from onerater.stripe.invoice_payloads import StripeInvoice, read_lines
+from onerater.stripe.lookups import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS
 from onerater.stripe.payloads import to_seconds
 from onerater.stripe.session import Session
 from onerater.stripe.tags import measurement_named_in, read_tag
@@ -13,10 +14,13 @@ from onerater.stripe.tags import measurement_named_in, read_tag
 _ITEM_AGE_MARGIN = timedelta(days=1)
 _STRAY_LOOK_INTERVAL = timedelta(hours=6)
 
+# Written as <>, it lets the planner read the whole index of open hand-overs: a burst's worth.
+_OPEN_ON_INVOICE = "stripe_invoice = %(invoice)s AND state IS DISTINCT FROM 'closed'"
+
 
 def has_open_hand_over(connection: Connection, stripe_invoice: str) -> bool:
-    query = "SELECT 1 FROM hand_overs WHERE stripe_invoice = %s AND state <> 'closed' LIMIT 1"
-    return connection.execute(query, [stripe_invoice]).fetchone() is not None
+    query = f"SELECT 1 FROM hand_overs WHERE {_OPEN_ON_INVOICE} LIMIT 1"
+    return connection.execute(query, {"invoice": stripe_invoice}).fetchone() is not None
 
 
 def fetch_lines(session: Session, invoice: StripeInvoice) -> None:
@@ -44,11 +48,9 @@ def find_freeable(
 ) -> list[UUID]:
     """Handed over, not `seen` among the final lines, and on none of the customer's items."""
     rows = session.connection.execute(
-        """
+        f"""
         SELECT m.id, m.stripe_item_id, i.created_at
-        FROM hand_overs h JOIN hand_over_lines l ON l.hand_over = h.id
-        JOIN stripe_invoices i ON i.id = h.stripe_invoice
-        JOIN measurements m ON m.id = l.measurement
+        FROM hand_overs h, {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
         WHERE h.stripe_invoice = %s AND l.outcome = 'open'
         """,
         [stripe_invoice],
@@ -81,17 +83,21 @@ def close_hand_overs(session: Session, stripe_invoice: str, freeable: Sequence[U
             "UPDATE measurements SET stripe_item_id = NULL WHERE id = ANY(%s)",
             [[row.measurement for row in freed]],
         )
+    parameters = {"invoice": stripe_invoice, "now": now, "later": now + _STRAY_LOOK_INTERVAL}
     connection.execute(
-        """
-        UPDATE hand_overs h SET state = 'closed', closed_at = %s
-        WHERE stripe_invoice = %s AND state <> 'closed' AND NOT EXISTS (
-            SELECT FROM hand_over_lines WHERE hand_over = h.id AND outcome = 'open')
+        f"""
+        UPDATE hand_overs h SET state = 'closed', closed_at = %(now)s
+        WHERE {_OPEN_ON_INVOICE} AND 'open' <> ALL (
+            SELECT outcome FROM hand_over_lines WHERE hand_over = h.id)
         """,
-        [now, stripe_invoice],
+        parameters,
     )
     # A stray item may yet be deleted, or land on another invoice.
-    has_strays = has_open_hand_over(connection, stripe_invoice)
     connection.execute(
-        "UPDATE stripe_invoices SET look_at = %s, read_at = %s, wants_usage = false WHERE id = %s",
-        [now + _STRAY_LOOK_INTERVAL if has_strays else None, now, stripe_invoice],
+        f"""
+        UPDATE stripe_invoices SET read_at = %(now)s, wants_usage = false,
+            look_at = (SELECT %(later)s FROM hand_overs WHERE {_OPEN_ON_INVOICE} LIMIT 1)
+        WHERE id = %(invoice)s
+        """,
+        parameters,
     )

@@ -19,8 +19,8 @@ def customer_known_as(connection: Connection, stripe_customer: str) -> str | Non
         """
         SELECT id FROM customers WHERE stripe_customer_id = %(id)s
         UNION ALL
-        SELECT s.customer FROM stripe_subscriptions l JOIN subscriptions s ON s.id = l.subscription
-        WHERE l.stripe_customer = %(id)s
+        SELECT (SELECT customer FROM subscriptions WHERE id = l.subscription)
+        FROM stripe_subscriptions l WHERE l.stripe_customer = %(id)s
         LIMIT 1
         """,
         {"id": stripe_customer},

@@ -114,15 +114,18 @@ def record_item_ids(
     items = [{"id": line.measurement, "item": line.item} for line in lines if line.measurement]
     if not items:
         return
+    # With IS NULL, the planner may read the whole index of waiting measurements: a burst's worth.
     connection.execute(
         """
         UPDATE measurements m SET stripe_item_id = seen.item
-        FROM (SELECT s.* FROM json_to_recordset(%s) AS s (id uuid, item text)
-              JOIN hand_over_lines l ON l.measurement = s.id JOIN hand_overs h ON h.id = l.hand_over
-              WHERE h.stripe_invoice = %s AND l.outcome = 'open' FOR SHARE OF l) seen
-        WHERE m.id = seen.id AND m.stripe_item_id IS NULL AND m.invoiced_on IS NULL
+        FROM json_to_recordset(%s) AS seen (id uuid, item text), LATERAL (
+            SELECT FROM hand_over_lines l WHERE l.measurement = seen.id AND l.outcome = 'open'
+               AND (SELECT stripe_invoice FROM hand_overs WHERE id = l.hand_over) = %s
+            FOR SHARE) still_open
+        WHERE m.id = seen.id AND m.id = ANY(%s)
+          AND num_nonnulls(m.stripe_item_id, m.invoiced_on) = 0
         """,
-        [as_json(items), stripe_invoice],
+        [as_json(items), stripe_invoice, [item["id"] for item in items]],
     )
 
 

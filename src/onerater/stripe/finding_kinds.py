@@ -2,9 +2,13 @@
 
 Each query gives `subject, subscription, amount, currency, detail` for the subscriptions named in
 `%(names)s`. A finding clears when its query no longer returns it.
+
+They run for every invoice, so each starts from those subscriptions and goes on by key.
 """
 
 from typing import NamedTuple
+
+from onerater.stripe.lookups import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS, looked_up
 
 # Usage that cannot be priced yet; worked out from the catalog, not by a query.
 USAGE_HELD = "stripe_usage_held"
@@ -25,28 +29,38 @@ class Kind(NamedTuple):
     remedy: str
 
 
-_NAMED = "subscription = ANY(%(names)s::text[])"
-_CREDITED = """
-    (SELECT coalesce(-sum(c.amount), 0) FROM invoice_lines c JOIN invoices n ON n.id = c.invoice
+# The subquery hides the names from the planner, so it has no reason to plan each call afresh.
+_ANY_NAME = "ANY((SELECT %(names)s::text[])::text[])"
+_NAMED = f"subscription = {_ANY_NAME}"
+_SEATS = "kind = 'subscription'"
+_TAGGED_LINE = looked_up("invoice_lines", "(invoice, position) = (t.invoice, t.position)")
+_CREDITED = f"""
+    (SELECT coalesce(-sum(c.amount), 0)
+     FROM invoice_lines c, {looked_up("invoices", "id = c.invoice")} n
      WHERE (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position) AND n.status <> 'void')
 """
-_NOT_REPLACED = "NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)"
 
-# Measurements `m` on a voided invoice `i` that neither a revision nor a replacement carries.
+# Measurements `m` of the named subscriptions, on a voided invoice `i`, that neither a revision nor
+# a replacement carries.
 VOIDED_USAGE = f"""
-    measurements m JOIN invoices i ON i.id = m.invoiced_on
-    WHERE i.issuer = 'stripe' AND i.status = 'void' AND {_NOT_REPLACED} AND NOT EXISTS (
-        SELECT FROM stripe_tags t JOIN invoices other ON other.id = t.invoice
+    {looked_up("measurements", _NAMED)} m, {looked_up("invoices", "id = m.invoiced_on")} i
+    WHERE i.issuer = 'stripe' AND i.status = 'void' AND NOT EXISTS (
+        SELECT FROM measurements r WHERE r.replaces = m.id
+        UNION ALL
+        SELECT FROM stripe_tags t, {looked_up("invoices", "id = t.invoice")} other
         WHERE t.measurement = m.id AND other.status <> 'void')
 """
-UNKNOWN_TAGS = "stripe_tags t WHERE NOT EXISTS (SELECT FROM measurements WHERE id = t.measurement)"
+UNKNOWN_TAGS = """
+    stripe_tags t WHERE NOT EXISTS (SELECT FROM measurements WHERE id = t.measurement OFFSET 0)
+"""
 
 _USAGE_NOT_SENT = Kind(
     "stripe_usage_not_sent",
     f"""
     SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency, obstacle
-    FROM stripe_subscriptions s JOIN measurements m USING (subscription)
-    WHERE s.{_NAMED} AND obstacle IS NOT NULL AND m.invoiced_on IS NULL GROUP BY 1, 4, 5
+    FROM {looked_up("stripe_subscriptions", _NAMED)} s,
+         {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
+    WHERE obstacle IS NOT NULL GROUP BY 1, 4, 5
     """,
     "The usage of {subscription} is on no invoice: {detail}",
     "Mend that in Stripe, and the usage goes on the next invoice. Or bill it ourselves: "
@@ -79,14 +93,18 @@ BILLED_TWICE = Kind(
     f"""
     SELECT t.measurement::text, t.subscription, min(l.amount), min(i.currency),
            string_agg(i.number, ' and ' ORDER BY i.id)
-    FROM (SELECT measurement, subscription, invoice, position FROM stripe_tags WHERE {_NAMED}
-          UNION
-          SELECT t.measurement, t.subscription, l.invoice, l.position
-          FROM stripe_tags t, LATERAL (
-              SELECT t.measurement AS id UNION ALL
-              SELECT id FROM measurements WHERE replaces = t.measurement) same
-          JOIN invoice_lines l ON l.measurement = same.id WHERE t.{_NAMED}) t
-    JOIN invoice_lines l USING (invoice, position) JOIN invoices i ON i.id = l.invoice
+    FROM (SELECT * FROM (
+              SELECT *, count(*) OVER (PARTITION BY measurement) AS lines FROM (
+                  SELECT measurement, subscription, invoice, position FROM stripe_tags
+                  WHERE {_NAMED}
+                  UNION
+                  SELECT t.measurement, t.subscription, l.invoice, l.position
+                  FROM {looked_up("stripe_tags", _NAMED)} t, LATERAL (
+                      SELECT t.measurement AS id UNION ALL
+                      SELECT id FROM measurements WHERE replaces = t.measurement) same,
+                  {looked_up("invoice_lines", "measurement = same.id")} l) places) counted
+          WHERE lines > 1) t,
+         {_TAGGED_LINE} l, {looked_up("invoices", "id = l.invoice")} i
     WHERE (i.status <> 'void' OR i.issuer = 'onerater') AND l.amount <> {_CREDITED}
     GROUP BY 1, 2 HAVING count(*) > 1
     """,
@@ -99,9 +117,9 @@ LINE_EDITED = Kind(
     f"""
     SELECT m.id::text, m.subscription, l.amount - m.amount - m.already_credited, i.currency,
            i.number
-    FROM stripe_tags t JOIN measurements m ON m.id = t.measurement
-    JOIN invoice_lines l USING (invoice, position) JOIN invoices i ON i.id = l.invoice
-    WHERE t.{_NAMED} AND i.status <> 'void'
+    FROM {looked_up("stripe_tags", _NAMED)} t, {looked_up("measurements", "id = t.measurement")} m,
+         {_TAGGED_LINE} l, {looked_up("invoices", "id = l.invoice")} i
+    WHERE i.status <> 'void'
       AND m.amount + m.already_credited NOT IN (l.amount, l.amount - {_CREDITED})
     """,
     "A usage line of {subscription} on {detail} was changed in Stripe from the amount we rated.",
@@ -112,7 +130,7 @@ _USAGE_VOIDED = Kind(
     "stripe_usage_voided",
     f"""
     SELECT i.number, m.subscription, sum(m.amount + m.already_credited), i.currency, i.stripe_id
-    FROM {VOIDED_USAGE} AND m.{_NAMED}
+    FROM {VOIDED_USAGE}
     GROUP BY 1, 2, 4, 5 HAVING bool_or(m.amount + m.already_credited <> 0)
     """,
     "Stripe's invoice {subject} was voided with usage of {subscription} on it.",
@@ -123,9 +141,9 @@ _ITEM_STRAYED = Kind(
     "stripe_item_strayed",
     f"""
     SELECT m.id::text, h.subscription, m.amount + m.already_credited, m.currency, h.stripe_invoice
-    FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice
-    JOIN hand_over_lines l ON l.hand_over = h.id JOIN measurements m ON m.id = l.measurement
-    WHERE h.{_NAMED} AND h.state <> 'closed' AND i.status <> 'draft' AND l.outcome = 'open'
+    FROM {looked_up("hand_overs", f"{_NAMED} AND state <> 'closed'")} h,
+         {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
+    WHERE i.status <> 'draft' AND l.outcome = 'open'
     """,
     "A usage line of {subscription} was taken off {detail}, but its invoice item still exists.",
     "Let Stripe put the item on an invoice, or delete the item and run: onerater reconcile",
@@ -147,7 +165,7 @@ _AWAITING_REPLAY = Kind(
     "stripe_awaiting_replay",
     f"""
     SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
-    WHERE id = ANY(%(names)s::text[]) AND rating_hold IS NOT NULL
+    WHERE id = {_ANY_NAME} AND rating_hold IS NOT NULL
       AND NOT EXISTS (SELECT FROM {UNKNOWN_TAGS} AND t.subscription = s.id)
     """,
     "The usage of {subscription} is held until the events lost in the restore are sent again.",
@@ -167,11 +185,12 @@ _SEATS_OVERLAP = Kind(
                + (SELECT coalesce(sum(subtotal), 0) FROM invoices
                   WHERE credits IN (ours.id, theirs.id) AND status <> 'void') AS amount,
                ours.currency, format('our %%s and on Stripe''s %%s', ours.number, theirs.number)
-        FROM invoice_lines o JOIN invoice_lines l ON l.subscription = o.subscription
-             AND tstzrange(l.period_start, l.period_end) && tstzrange(o.period_start, o.period_end)
-        JOIN invoices ours ON ours.id = o.invoice JOIN invoices theirs ON theirs.id = l.invoice
-        WHERE o.{_NAMED} AND o.kind = 'subscription' AND o.rater = 'onerater'
-          AND l.kind = 'subscription' AND l.rater = 'stripe' AND theirs.status <> 'void'
+        FROM {looked_up("invoice_lines", f"{_NAMED} AND {_SEATS}")} o,
+             {looked_up("invoice_lines", f"subscription = o.subscription AND {_SEATS}")} l,
+             {looked_up("invoices", "id = o.invoice")} ours,
+             {looked_up("invoices", "id = l.invoice")} theirs
+        WHERE o.rater = 'onerater' AND l.rater = 'stripe' AND theirs.status <> 'void'
+          AND tstzrange(l.period_start, l.period_end) && tstzrange(o.period_start, o.period_end)
           -- Unless Stripe's last proration gave that time back and charged none of it again.
           AND (SELECT p.amount < 0 FROM invoices i JOIN invoice_lines p ON p.invoice = i.id
                WHERE i.customer = theirs.customer AND i.kind = 'invoice' AND i.status <> 'void'
@@ -198,11 +217,11 @@ _SECOND_SUBSCRIPTION = Kind(
 
 _CHARGES_STRANDED = Kind(
     "stripe_charges_stranded",
-    """
+    f"""
     SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
-    WHERE id = ANY(%(names)s::text[]) AND stripe_sub_id IS NOT NULL AND (
-        EXISTS (SELECT FROM charges WHERE subscription = s.id AND invoiced_on IS NULL)
-        OR EXISTS (SELECT FROM terms WHERE subscription = s.id AND NOT is_settled))
+    WHERE id = {_ANY_NAME} AND stripe_sub_id IS NOT NULL AND (
+        EXISTS (SELECT FROM charges WHERE subscription = s.id AND invoiced_on IS NULL OFFSET 0)
+        OR EXISTS (SELECT FROM terms WHERE subscription = s.id AND NOT is_settled OFFSET 0))
     """,
     "Stripe took {subscription} while a proration or charge of ours was still unbilled.",
     "Bill it with onerater invoices create, then dismiss this.",

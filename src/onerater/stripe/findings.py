@@ -67,11 +67,7 @@ def holds_on(connection: Connection, names: Sequence[str]) -> dict[str, tuple[st
 
 def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
     # Planning this costs far more than running it, and it runs for every invoice.
-    with connection.transaction():
-        connection.execute("SET LOCAL plan_cache_mode = force_generic_plan")
-        rows = connection.execute(_CAUSES, {"names": text_array(names)}, prepare=True).fetchall()
-        connection.execute("SET LOCAL plan_cache_mode = DEFAULT")
-    for row in rows:
+    for row in connection.execute(_CAUSES, {"names": text_array(names)}, prepare=True).fetchall():
         kind, words = _BY_NAME[row.kind], row._asdict() | {"quoted": shlex.quote(row.subscription)}
         yield Finding(
             kind.name,

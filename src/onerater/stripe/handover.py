@@ -28,6 +28,7 @@ from onerater.stripe.invoices import (
     settle_invoice,
 )
 from onerater.stripe.links import Link, load_link
+from onerater.stripe.lookups import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS
 from onerater.stripe.payloads import to_seconds
 from onerater.stripe.session import BusyError, Session
 from onerater.stripe.tags import write_tag
@@ -66,8 +67,8 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
 
 def settle_earlier_hand_overs(session: Session, subscription: str, but_not: str = "") -> None:
     for row in session.connection.execute(
-        """
-        SELECT DISTINCT i.id FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice
+        f"""
+        SELECT DISTINCT i.id FROM hand_overs h, {THEIR_INVOICES}
         WHERE h.subscription = %s AND h.state <> 'closed' AND i.id <> %s
           AND (i.read_at IS NULL OR i.read_at < %s)
         ORDER BY 1
@@ -94,7 +95,7 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
     rating = measure(connection, book, [subscription], [], watermark, session.now())
     store_rating(connection, [subscription], rating)
     taken = connection.execute(
-        "SELECT l.measurement FROM hand_overs h JOIN hand_over_lines l ON l.hand_over = h.id"
+        f"SELECT l.measurement FROM hand_overs h, {THEIR_LINES}"
         " WHERE h.subscription = %s AND h.state <> 'closed' AND l.outcome = 'open'",
         [subscription.id],
     )
@@ -114,13 +115,13 @@ def obstacle_to(waiting: Sequence[Measurement], currency: str, is_inclusive: boo
 
 
 def note_obstacle(session: Session, stripe_sub_id: str, obstacle: str | None) -> None:
-    with session.connection.transaction():
-        rows = session.connection.execute(
-            "UPDATE stripe_subscriptions SET obstacle = %(obstacle)s"
-            " WHERE id = %(id)s AND obstacle IS DISTINCT FROM %(obstacle)s RETURNING subscription",
-            {"id": stripe_sub_id, "obstacle": obstacle},
-        )
-        review(session.connection, session.now(), [row.subscription for row in rows])
+    """The caller supplies the transaction."""
+    rows = session.connection.execute(
+        "UPDATE stripe_subscriptions SET obstacle = %(obstacle)s"
+        " WHERE id = %(id)s AND obstacle IS DISTINCT FROM %(obstacle)s RETURNING subscription",
+        {"id": stripe_sub_id, "obstacle": obstacle},
+    )
+    review(session.connection, session.now(), [row.subscription for row in rows])
 
 
 def _commit_hand_overs(session: Session, stripe_invoice: str) -> None:
@@ -169,8 +170,7 @@ def _insert_hand_overs(session: Session, draft: Any, waiting: Sequence[Measureme
     if not waiting:
         return
     [(ours,)] = connection.execute(
-        "SELECT count(*) FROM hand_overs h JOIN hand_over_lines l ON l.hand_over = h.id"
-        " WHERE h.stripe_invoice = %s",
+        f"SELECT count(*) FROM hand_overs h, {THEIR_LINES} WHERE h.stripe_invoice = %s",
         [draft.id],
     )
     waiting = waiting[: max(ITEMS_PER_INVOICE_MAX - draft.foreign_items - ours, 0)]
@@ -187,9 +187,9 @@ def _insert_hand_overs(session: Session, draft: Any, waiting: Sequence[Measureme
 
 def _hand_overs(connection: Connection, stripe_invoice: str, state: str) -> list[UUID]:
     rows = connection.execute(
-        """
-        SELECT h.id FROM hand_overs h JOIN hand_over_lines l ON l.hand_over = h.id
-        JOIN measurements m ON m.id = l.measurement WHERE h.stripe_invoice = %s AND h.state = %s
+        f"""
+        SELECT h.id FROM hand_overs h, {THEIR_LINES}, {THEIR_MEASUREMENTS}
+        WHERE h.stripe_invoice = %s AND h.state = %s
         GROUP BY h.id ORDER BY min(m.period_start), min(m.meter), min(m.part)
         """,
         [stripe_invoice, state],
@@ -229,7 +229,8 @@ def _send(session: Session, draft: Any, hand_over: UUID) -> bool:
         # The lines before a faulty one may have been stored, so this is not sent again either.
         invoice = refresh_invoice(session, draft.id)
         if invoice and invoice.status == "draft":
-            note_obstacle(session, draft.stripe_sub_id, str(refusal))
+            with connection.transaction():
+                note_obstacle(session, draft.stripe_sub_id, str(refusal))
         return False
     with connection.transaction():
         record_item_ids(connection, draft.id, read_invoice(reply).lines)

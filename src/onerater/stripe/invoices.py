@@ -137,7 +137,7 @@ def _learn_of_subscription(
 ) -> None:
     note_sightings(session, book, link.remote.id, invoice_sightings(book, invoice))
     if invoice.purpose == "renewal" and link.is_holder:
-        follow_renewal(session, link, invoice)
+        follow_renewal(session, book, link, invoice)
 
 
 def _note_renewal_seen(connection: Connection, invoice: StripeInvoice) -> None:

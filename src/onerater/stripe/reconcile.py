@@ -62,7 +62,10 @@ def reconcile(engine: Engine, *, full: bool = False) -> ReconcileResult:
     """Reads what has changed since the last complete run or, if `full`, everything."""
     if not is_configured(engine.settings):
         return ReconcileResult(is_configured=False)
-    with open_session(engine) as session, session.lock(EVENT_LOCKS, "reconciliation", wait=True):
+    with (
+        open_session(engine) as session,
+        session.lock(EVENT_LOCKS, "reconciliation", wait=True, by_key=False),
+    ):
         return _Reconciliation(session, full).run()
 
 

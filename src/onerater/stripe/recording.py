@@ -34,8 +34,8 @@ def identify_lines(connection: Connection, lines: Sequence[StripeLine]) -> dict[
     if not (ids := [line.measurement for line in lines if line.measurement]):
         return {}
     connection.execute(
-        "SELECT FROM subscriptions WHERE id IN (SELECT subscription FROM measurements"
-        " WHERE id = ANY(%s)) ORDER BY id FOR NO KEY UPDATE",
+        "SELECT FROM subscriptions WHERE id = ANY(ARRAY(SELECT subscription FROM measurements"
+        " WHERE id = ANY(%s))) ORDER BY id FOR NO KEY UPDATE",
         [ids],
     )
     return {
@@ -127,7 +127,7 @@ def insert_document(
             number, issuer, kind, customer, subscription, credits, issued_at, due_date, currency,
             line_count, subtotal, discount, tax, total, buyer, note, stripe_id, stripe_url,
             amount_due, status)
-        SELECT CASE WHEN EXISTS (SELECT FROM invoices WHERE number = n AND issuer = 'stripe')
+        SELECT CASE WHEN 'stripe' = ANY(ARRAY(SELECT issuer FROM invoices WHERE number = n))
                     THEN n || ' ' || stripe_id ELSE n END,
                'stripe', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s,
                stripe_id, %s, %s, %s

@@ -75,9 +75,9 @@ def _replace_measurements(session: Session, invoice_id: int) -> list[Measurement
     for name in names:
         lock_subscription(connection, name)
     cursor = connection.cursor(row_factory=args_row(Measurement)).execute(
-        f"SELECT {MEASUREMENT_COLUMNS} FROM (SELECT m.* FROM {VOIDED_USAGE} AND i.id = %s"
-        " AND m.subscription = ANY(%s)) voided ORDER BY part",
-        [invoice_id, names],
+        f"SELECT {MEASUREMENT_COLUMNS} FROM (SELECT m.* FROM {VOIDED_USAGE} AND i.id = %(id)s)"
+        " voided ORDER BY part",
+        {"id": invoice_id, "names": names},
     )
     for voided in cursor.fetchall():
         [(last_part,)] = connection.execute(

@@ -21,6 +21,20 @@ _CUSTOMER_LOCKS = 1869505911
 _LOCK_WAIT = "10s"
 _PAGE_RETRY_SECONDS = (1, 3)
 
+# Work under a lock looks a few rows up by key, in a hundred statements that cost more to plan than
+# to run. So each is planned once, and on indexes: a table that is empty now fills during a burst.
+_BY_KEY = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+}
+# Further columns for the statements that lock and unlock, which saves two round trips.
+_PLAN_BY_KEY = "".join(
+    f", set_config('{name}', '{value}', false) AS {name}" for name, value in _BY_KEY.items()
+)
+_PLAN_AS_USUAL = "".join(f", set_config('{name}', NULL, false) AS {name}" for name in _BY_KEY)
+
 
 class BusyError(UnavailableError):
     """Another process is doing this work."""
@@ -46,6 +60,7 @@ class Session:
         self.calls = 0
         # How often the books have changed, for reporting.
         self.changes = 0
+        self._is_by_key = False
 
     def now(self) -> datetime:
         return self.engine.now()
@@ -55,17 +70,25 @@ class Session:
         return self.lock(_CUSTOMER_LOCKS, stripe_customer, wait=True)
 
     @contextmanager
-    def lock(self, kind: int, name: str, *, wait: bool) -> Iterator[None]:
+    def lock(self, kind: int, name: str, *, wait: bool, by_key: bool = True) -> Iterator[None]:
         """Held by the connection, not a transaction: it spans calls and dies with its holder."""
-        connection, key = self.connection, [kind, name]
-        [(is_ours,)] = connection.execute("SELECT pg_try_advisory_lock(%s, hashtext(%s))", key)
-        if not is_ours and not (wait and self._wait_for_lock(key)):
-            raise BusyError(f"Another process is working on {name}; try again shortly.")
+        connection, key, was_by_key = self.connection, [kind, name], self._is_by_key
+        before, after = (_PLAN_BY_KEY, _PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
+        [(is_ours, *_)] = connection.execute(
+            f"SELECT pg_try_advisory_lock(%s, hashtext(%s)){before}", key
+        )
+        self._is_by_key = was_by_key or by_key
         try:
+            if not (is_ours := is_ours or (wait and self._wait_for_lock(key))):
+                raise BusyError(f"Another process is working on {name}; try again shortly.")
             yield
         finally:
+            self._is_by_key = was_by_key
             try:
-                connection.execute("SELECT pg_advisory_unlock(%s, hashtext(%s))", key)
+                if is_ours:
+                    connection.execute(f"SELECT pg_advisory_unlock(%s, hashtext(%s)){after}", key)
+                elif after:
+                    connection.execute(f"SELECT NULL{after}")
             except psycopg.Error:
                 # The lock must not go back into the pool with the connection.
                 connection.close()

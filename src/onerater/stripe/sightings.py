@@ -37,6 +37,9 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     is_trial: bool | None = None
 
 
+_decode_facts = msgspec.json.Decoder(Facts).decode
+
+
 class Sighting(NamedTuple):
     at: datetime
     weight: int
@@ -128,7 +131,7 @@ def load_sightings(connection: Connection, book: PriceBook, stripe_sub_id: str) 
         " ORDER BY at, weight, id",
         [stripe_sub_id],
     ):
-        sighting = Sighting(at, weight, msgspec.json.decode(text, type=Facts))
+        sighting = Sighting(at, weight, _decode_facts(text))
         prices, has_plan = set(sighting.facts.quantities or ()), sighting.names_a_plan(book)
         if sighting.facts.is_trial is not None:
             beside_a_plan = prices if has_plan else set()

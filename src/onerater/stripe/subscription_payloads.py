@@ -61,7 +61,10 @@ class StripeSubscription(Struct, frozen=True):
 
 
 def plan_of(book: PriceBook, prices: Iterable[str | None]) -> str | None:
-    return next((plan for p in prices if (plan := book.plan_of_stripe_price.get(p or ""))), None)
+    for price in prices:
+        if plan := book.plan_of_stripe_price.get(price or ""):
+            return plan
+    return None
 
 
 def main_price(book: PriceBook, prices: Iterable[str]) -> str | None:

@@ -54,18 +54,21 @@ def apply_subscription(
         [(closed_through,)] = connection.execute(
             "SELECT usage_closed_through FROM subscriptions WHERE id = %s", [link.subscription]
         )
-        find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
+        known = find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
+    else:
+        known = load_sightings(connection, book, remote.id)
     link.remote = remote
     with connection.transaction():
-        is_rerouted = _store(session, book, link, _sight(connection, book, remote, as_of), as_of)
+        sightings = _sight(connection, book, remote, as_of, known)
+        is_rerouted = _store(session, book, link, sightings, as_of)
     if is_rerouted:
         reroute_events(session.engine)
     return link
 
 
-def follow_renewal(session: Session, link: Link, invoice: StripeInvoice) -> None:
+def follow_renewal(session: Session, book: PriceBook, link: Link, invoice: StripeInvoice) -> None:
     """Advances on the word of a renewal invoice, and asks Stripe only if that is a surprise."""
-    book, remote = load_price_book(session.connection), link.remote
+    remote = link.remote
     boundary, current = invoice.period.end, remote.main_item(book).period
     if remote.ended_at or current.start >= boundary:
         return
@@ -133,7 +136,8 @@ def _begin_following(
             find_missed_periods(session, book, remote, remote.created)
         customer = customer_for(session, remote, details)
     with connection.transaction():
-        sightings = _sight(connection, book, remote, as_of)
+        known = load_sightings(connection, book, remote.id)
+        sightings = _sight(connection, book, remote, as_of, known)
         if customer:
             link = take_on(connection, session.engine, book, remote, customer, sightings)
         else:
@@ -152,21 +156,29 @@ def _namesake(connection: Connection, name: str) -> Subscription | None:
 
 def find_missed_periods(
     session: Session, book: PriceBook, remote: StripeSubscription, since: datetime
-) -> None:
-    """A closed period is final, so a gap in what we know is filled first, from the invoices."""
+) -> list[Sighting]:
+    """A closed period is final, so a gap in what we know is filled first, from the invoices.
+
+    Returns all the sightings.
+    """
     connection = session.connection
-    if is_unbroken(known_spans(book, remote, load_sightings(connection, book, remote.id)), since):
-        return
+    known = load_sightings(connection, book, remote.id)
+    if is_unbroken(known_spans(book, remote, known), since):
+        return known
     created = {"gte": to_seconds(since)}
     invoices = list(session.each("/v1/invoices", subscription=remote.id, created=created))
     found = [s for p in reversed(invoices) for s in invoice_sightings(book, read_invoice(p))]
     store_sightings(connection, remote.id, found)
+    return load_sightings(connection, book, remote.id)
 
 
 def _sight(
-    connection: Connection, book: PriceBook, remote: StripeSubscription, as_of: datetime
+    connection: Connection,
+    book: PriceBook,
+    remote: StripeSubscription,
+    as_of: datetime,
+    known: list[Sighting],
 ) -> list[Sighting]:
-    known = load_sightings(connection, book, remote.id)
     if store_sightings(connection, remote.id, read_sightings(book, remote, as_of, known)):
         return load_sightings(connection, book, remote.id)
     return known

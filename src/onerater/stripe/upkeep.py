@@ -16,6 +16,7 @@ from onerater.stripe.handover import prepare_to_rate
 from onerater.stripe.invoices import load_stored, refresh_invoices_of, settle_invoice
 from onerater.stripe.links import load_link, note_connection
 from onerater.stripe.moves import advance_move
+from onerater.stripe.owed import Owed
 from onerater.stripe.session import Session, open_session
 from onerater.stripe.subscriptions import WEBHOOK_GRACE, refresh_subscription
 from onerater.stripe.terms import name_plans
@@ -45,14 +46,14 @@ def do_what_is_owed(attempts: Attempts, grace: timedelta, skip: Container[str] =
     note_connection(connection, session.now())
     name_plans(connection, load_price_book(connection))
     prepare_to_rate(session)
-    for query, work in _STEPS:
-        parameters = {"now": session.now(), "grace": grace, "only": None}
-        for stripe_id, stripe_customer in connection.execute(query, parameters).fetchall():
+    for owed, work in _STEPS:
+        parameters = {"now": session.now(), "grace": grace}
+        for stripe_id, stripe_customer in owed.find(connection, parameters):
             if stripe_id in skip:
                 continue
             with attempts.on(stripe_id), session.customer_lock(stripe_customer):
                 # A webhook may have done it while we worked through the others.
-                if connection.execute(query, parameters | {"only": stripe_id}).fetchone():
+                if owed.includes(connection, stripe_id, parameters):
                     work(session, stripe_id)
     rows = connection.execute(
         "SELECT subscription FROM findings WHERE cleared_at IS NULL AND kind = ANY(%s)",
@@ -74,37 +75,41 @@ def _look_at_invoice(session: Session, stripe_invoice: str) -> None:
         settle_invoice(session, stripe_invoice)
 
 
-def _owed(table: str, condition: str, order: str, key: str = "id") -> str:
-    return (
-        f"SELECT {key}, stripe_customer FROM {table} t WHERE ({condition})"
-        f" AND (%(only)s::text IS NULL OR {key} = %(only)s) ORDER BY {order}, {key}"
+def _owed(table: str, *conditions: str, order: str, key: str = "id") -> Owed:
+    """Rows that meet any of the conditions, each of which has an index of its own."""
+    found = " UNION ".join(
+        f"SELECT {key}, stripe_customer, {order} FROM {{rows}} t WHERE {condition}"
+        for condition in conditions
+    )
+    return Owed(
+        f"SELECT {key}, stripe_customer FROM ({found}) found ORDER BY {order}, {key}", table, key
     )
 
 
 _DRAFTS_WAITING = _owed(
     "stripe_invoices",
+    "status = 'draft' AND wants_usage",
     """
-    id IN (SELECT id FROM stripe_invoices WHERE wants_usage
-           UNION ALL SELECT stripe_invoice FROM hand_overs WHERE state IN ('ready', 'sent'))
-    AND status = 'draft'
+    status = 'draft' AND ARRAY(SELECT state FROM hand_overs WHERE stripe_invoice = t.id)
+                         && '{{ready, sent}}'
     """,
-    "created_at",
+    order="created_at",
 )
 _SUBSCRIPTIONS_DUE = _owed(
     "stripe_subscriptions",
+    "look_at <= %(now)s",
     """
-    id IN (SELECT id FROM stripe_subscriptions WHERE look_at <= %(now)s UNION ALL
-           SELECT d.id FROM stripe_subscriptions d JOIN subscriptions s ON s.id = d.subscription
-           WHERE d.role = 'duplicate'
-             AND (s.stripe_sub_id IS NULL OR s.status IN ('canceled', 'incomplete_expired')))
+    role = 'duplicate' AND (
+        SELECT stripe_sub_id IS NULL OR status IN ('canceled', 'incomplete_expired')
+        FROM subscriptions WHERE id = t.subscription)
     """,
-    "look_at",
+    order="look_at",
 )
 _RENEWALS_UNSEEN = _owed(
     "stripe_subscriptions",
     "role = 'holder' AND invoices_seen_through < period_start"
     " AND period_start <= %(now)s - %(grace)s",
-    "period_start",
+    order="period_start",
 )
 _MOVES = _owed(
     "rater_moves",
@@ -115,19 +120,19 @@ _MOVES = _owed(
                            WHERE subscription = s.id AND status = 'draft')
            AND NOT EXISTS (SELECT FROM hand_overs WHERE subscription = s.id AND state <> 'closed')))
     """,
-    "created_at",
+    order="created_at",
     key="subscription",
 )
 
 # Drafts come first, since their hour is running.
-_STEPS: tuple[tuple[str, Callable[[Session, str], object]], ...] = (
+_STEPS: tuple[tuple[Owed, Callable[[Session, str], object]], ...] = (
     (_DRAFTS_WAITING, finish_draft),
     (_SUBSCRIPTIONS_DUE, refresh_subscription),
     (_RENEWALS_UNSEEN, _list_invoices),
     (_DRAFTS_WAITING, finish_draft),
-    (_owed("stripe_invoices", "look_at <= %(now)s", "look_at"), _look_at_invoice),
+    (_owed("stripe_invoices", "look_at <= %(now)s", order="look_at"), _look_at_invoice),
     (
-        _owed("card_collections", "state = 'open' AND look_at <= %(now)s", "look_at"),
+        _owed("card_collections", "state = 'open' AND look_at <= %(now)s", order="look_at"),
         refresh_checkout,
     ),
     (_MOVES, advance_move),

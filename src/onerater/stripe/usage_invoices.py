@@ -23,6 +23,7 @@ from onerater.stripe.invoices import (
     refresh_invoices_of,
 )
 from onerater.stripe.links import Link, load_link
+from onerater.stripe.owed import Owed
 from onerater.stripe.payloads import dig, id_of
 from onerater.stripe.session import Session
 from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_subscription
@@ -32,11 +33,10 @@ from onerater.subscriptions.model import lock_subscription
 _RETRY_INTERVAL = timedelta(hours=6)
 
 # An ended subscription has no renewal to come; a long period has none near.
-NEEDS_USAGE_INVOICE = """
+_NEEDS_USAGE_INVOICE = """
     SELECT l.id, l.stripe_customer
-    FROM stripe_subscriptions l JOIN subscriptions s ON s.id = l.subscription
+    FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
     WHERE l.role = 'holder' AND s.rating_hold IS NULL AND coalesce(l.retry_at <= %(now)s, true)
-      AND (%(only)s::text IS NULL OR l.id = %(only)s)
       AND CASE WHEN s.status IN ('canceled', 'incomplete_expired') THEN (
               SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
               UNION ALL
@@ -64,6 +64,7 @@ NEEDS_USAGE_INVOICE = """
                            WHERE measurement = m.id AND outcome = 'open')
     """
 )
+NEEDS_USAGE_INVOICE = Owed(_NEEDS_USAGE_INVOICE, "stripe_subscriptions")
 
 
 def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
@@ -83,9 +84,7 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     ).fetchall():
         finish_draft(session, draft.id)
     watermark = prepare_to_rate(session)
-    if not connection.execute(
-        NEEDS_USAGE_INVOICE, {"now": as_of, "only": stripe_sub_id}
-    ).fetchone():
+    if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
         return
     with connection.transaction():
         waiting = rate_usage(session, lock_subscription(connection, link.subscription), watermark)
@@ -169,7 +168,8 @@ def _collection_settings(subscription: Json) -> Json:
 
 
 def _give_up_for_now(session: Session, stripe_sub_id: str, obstacle: str) -> None:
-    note_obstacle(session, stripe_sub_id, obstacle)
+    with session.connection.transaction():
+        note_obstacle(session, stripe_sub_id, obstacle)
     session.connection.execute(
         "UPDATE stripe_subscriptions SET retry_at = %s WHERE id = %s",
         [session.now() + _RETRY_INTERVAL, stripe_sub_id],

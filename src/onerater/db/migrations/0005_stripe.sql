@@ -182,9 +182,9 @@ DECLARE
     fault text := CASE
         WHEN TG_OP = 'UPDATE' AND OLD.outcome <> 'open' THEN 'its hand-over is settled'
         WHEN is_invoiced <> (NEW.outcome = 'landed') THEN 'it lands when it is invoiced, and only then'
-        WHEN NEW.outcome = 'freed' AND EXISTS (
-            SELECT FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice
-            WHERE h.id = NEW.hand_over AND i.status = 'draft') THEN 'it cannot be freed from a draft'
+        WHEN NEW.outcome = 'freed' AND 'draft' = (
+            SELECT status FROM stripe_invoices
+            WHERE id = (SELECT stripe_invoice FROM hand_overs WHERE id = NEW.hand_over)) THEN 'it cannot be freed from a draft'
         END;
 BEGIN
     IF fault IS NOT NULL THEN
@@ -266,5 +266,6 @@ CREATE TABLE rater_moves (
     look_at         timestamptz NOT NULL
 );
 CREATE UNIQUE INDEX rater_moves_unfinished ON rater_moves (subscription) WHERE state IN ('ready', 'sent');
+CREATE INDEX rater_moves_by_subscription ON rater_moves (subscription);
 
 CREATE INDEX findings_open_by_subscription ON findings (subscription) WHERE cleared_at IS NULL;
