@@ -79,7 +79,7 @@ def _stripes_lines(world):
         for line in invoice["lines"]["data"]:
             key = keys.get(line["id"]) if invoice["status"] not in ("draft", "void") else None
             # Seats on an invoice that a person voids or revises were still charged once.
-            if _is_for_seats(line) and not invoice["from_invoice"]:
+            if is_for_seats(line) and not invoice["from_invoice"]:
                 start = from_seconds(line["period"]["start"])
                 key = Key(names[invoice["customer"]], "seats by stripe", start)
             if key:
@@ -90,7 +90,7 @@ def _stripes_lines(world):
                 yield Line(key, -line["amount"], note["id"], line["id"], "stripe")
 
 
-def _is_for_seats(line):
+def is_for_seats(line):
     """Prorations that people cause in Stripe are invoice items, and are Stripe's own affair."""
     details = line["parent"]["subscription_item_details"]
     return (

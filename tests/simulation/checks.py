@@ -13,6 +13,7 @@ from tests.simulation.accounts import observe
 from tests.simulation.billed import billed_lines, listed, stripe_usage_keys, totals_of
 from tests.simulation.faults import Calm
 from tests.simulation.model import AGGREGATIONS, nearest
+from tests.simulation.overlaps import OVERLAP, real_overlaps
 from tests.simulation.remedies import attend_to_findings, open_findings
 from tests.simulation.world import TAX_PERCENT, BrokenPromiseError
 
@@ -57,6 +58,9 @@ def settle(world):
     ):
         _work(world, _HOUR, "upkeep", "sweep")
     _work(world, 0 * _HOUR, "sweep")
+    if real_overlaps(world):
+        # One that the sweep has made is found by the next reconciliation.
+        _work(world, 0 * _HOUR, "reconcile")
 
 
 def _is_moving(world):
@@ -76,17 +80,26 @@ def _work(world, wait, *jobs):
 def check(world):
     report = audit(world.engine)
     faults = [*_differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
-    faults += [f"audit: {found.kind}: {found.cause}" for found in report.violations]
+    # Overlaps are open findings too, and are held against the model with those.
+    faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
     if not report.compared_with_stripe:
         faults.append(f"audit: Stripe was not compared: {report.stripe_error}")
-    faults += [
-        f"finding left open: {finding.kind}: {finding.cause}"
-        for finding in open_findings(world)
-        if finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit")
-    ]
+    faults += _findings(world)
     if faults:
         raise BrokenPromiseError("\n".join(faults))
     _count_what_came_about(world)
+
+
+def _findings(world):
+    overlaps = real_overlaps(world)
+    for finding in open_findings(world):
+        if finding.kind == OVERLAP and overlaps.get(finding.subject) == finding.amount * 100:
+            del overlaps[finding.subject]
+            world.record.features["seats paid twice, and reported"] += 1
+        elif finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit"):
+            yield f"finding left open: {finding.kind}: {finding.cause}"
+    for invoices, cents in overlaps.items():
+        yield f"not reported: {cents} cents of seats are on both of {invoices}"
 
 
 def _differences(world):

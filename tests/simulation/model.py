@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
-from itertools import count, pairwise
+from itertools import combinations, count, pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -189,6 +189,16 @@ class Model:
     def period_at(self, subscription, instant, *, of_usage):
         """The last one, if the subscription has ended."""
         return list(self.periods(subscription, instant, of_usage=of_usage))[-1]
+
+    def periods_charged_by_both(self, subscription, now):
+        """Stripe charges to a period's planned end, even if it is cut short and ours begin."""
+        paid = [p for p in self.periods(subscription, now, of_usage=False) if not p.stretch.is_free]
+        return [
+            (earlier, later)
+            for earlier, later in combinations(paid, 2)
+            if (earlier.stretch.rater, later.stretch.rater) == ("stripe", "us")
+            and later.start < earlier.whole[1]
+        ]
 
     def next_boundaries(self, now):
         running = [s for s in self.subscriptions.values() if now < s.ends_at]

@@ -214,11 +214,11 @@ class Scheduler(Database):
                 self._idle.append(connection)
 
     def _open(self):
-        connection = _Connection.connect(self.url, autocommit=True)
+        # Connections here die young, and would spend their lives planning.
+        options = "-c plan_cache_mode=force_generic_plan"
+        connection = _Connection.connect(self.url, autocommit=True, options=options)
         connection.pid, connection.written = connection.info.backend_pid, []
         _configure(connection)
-        # Connections here die young, and would spend their lives planning.
-        connection.execute("SET plan_cache_mode = force_generic_plan")
         connection.cursor_factory, connection.prepared_max = _Cursor, 1000
         self._opened.append(connection)
         return connection

@@ -37,14 +37,20 @@ def change_in_stripe(world, account):
             plan = random.choice(["team", "annual"])
     if random.random() < 0.7:
         plan = OTHER_PLAN.get(plan, plan)
-    item = {"id": remote["items"]["data"][0]["id"], "price": f"price_{plan}", "quantity": seats}
     prorations = random.choice(["create_prorations", "always_invoice", "none"])
+    change_to(world, account, plan, seats, prorations, restart)
+
+
+def change_to(world, account, plan, seats, prorations, restart):
+    owes, now, remote = account.owes, world.now, world.sim.subscription(account.stripe_id)
+    item = {"id": remote["items"]["data"][0]["id"], "price": f"price_{plan}", "quantity": seats}
     _update(world, account, items=[item], proration_behavior=prorations, **restart)
     if plan != owes.terms[-1].plan:
         world.unreconciled_changes.append(now)
     owes.terms.append(Term(now, plan, seats))
     world.did("plan or seats changed in Stripe", f"{account.name}: {seats} on {plan}, {prorations}")
     if restart:
+        stretch = owes.stretch_at(now)
         owes.begin(stretch._replace(start=now, anchor=now, is_free=False))
         world.did("trial ended early" if stretch.is_free else "anchor reset in Stripe")
 
