@@ -3,38 +3,27 @@
 Both sides keep to 25 calls a second for each endpoint. The burst and the hour are both cut to a
 hundredth, which leaves the calls for each renewal and the limit as they are; `--scale 100` is the
 full size. Webhooks are delivered one at a time, in this process, so the rates in real time
-include the simulator's own work.
+include the simulator's own work. `--history` takes twelve times as long to load as to measure.
 """
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from benchmarks.harness.books import (
-    EVENTS_A_MONTH,
-    MONTH,
-    TEAM_METERS,
-    Group,
-    apply_our_catalog,
-    load_events,
-    settle,
-)
+from benchmarks.harness.books import EVENTS_A_MONTH, MONTH, TEAM_METERS, Group, load_events, settle
 from benchmarks.harness.results import Figure, check, say, timed
 from benchmarks.harness.stage import Stage
+from benchmarks.harness.stripe_books import simulated_books
 from onerater.audit.run import audit
-from onerater.engine import Engine
 from onerater.rating.periods import Period
 from onerater.sandbox.simulator import Quirks, Simulator
-from onerater.stripe.events import EVENT_TYPES
+from onerater.stripe.gateway import Json
 from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import receive_webhook
 
 _BURST = 100_000
 _HOUR_SECONDS = 3_600
 _CUT_BY = 100
-_CALLS_A_SECOND = 25
 
 
 def run(stage: Stage) -> Iterator[Figure]:
@@ -44,42 +33,14 @@ def run(stage: Stage) -> Iterator[Figure]:
     group = Group("stripe", round(_BURST * share), Period(start, start + MONTH))
     yield Figure("the hour is cut to", seconds, "s")
     yield Figure("the burst of 100,000 is cut to", group.count, "renewals")
-    quirks = Quirks(draft_seconds=seconds)
-    with Simulator(start=start, quirks=quirks, rate_limit=_CALLS_A_SECOND) as stripe:
-        engine = _connect(stage, stripe)
-        _subscribe(stage, stripe, group)
+    with simulated_books(stage, group, Quirks(draft_seconds=seconds)) as (engine, stripe, _):
+        stripe.advance_to(group.period.end - timedelta(seconds=1))
+        load_events(stage, group, EVENTS_A_MONTH)
+        settle(stage)
         yield from _renew(stage, stripe, group, timedelta(seconds=seconds), share)
-        run_upkeep(engine)
+        yield Figure("the worker's upkeep afterwards", timed(lambda: run_upkeep(engine)), "s")
         _check_billed_once(stage, stripe, group)
         check(audit(engine).passed, True, "The audit passes")
-
-
-def _connect(stage: Stage, stripe: Simulator) -> Engine:
-    settings = replace(
-        stage.engine.settings,
-        stripe_api_base=stripe.url,
-        stripe_api_key=stripe.api_key,
-        stripe_webhook_secrets=(stripe.webhook_secret,),
-        stripe_rate_limit=_CALLS_A_SECOND,
-    )
-    engine = replace(stage.engine, settings=settings, clock=stripe)
-    stripe.add_endpoint(lambda *sent: receive_webhook(engine, *sent).status, events=EVENT_TYPES)
-    return engine
-
-
-def _subscribe(stage: Stage, stripe: Simulator, group: Group) -> None:
-    say(f"Subscribing {group.count:,} customers")
-    apply_our_catalog(stage)
-    price = stripe.create_price(800, id="price_team")
-    # The clock stands still until all have subscribed, so that they renew together.
-    stripe.manual_webhooks = True
-    for number in range(group.count):
-        customer = stripe.create_customer(metadata={"onerater_customer": group.id(number)})
-        stripe.subscribe(customer, price, 5)
-    stripe.manual_webhooks = False
-    stripe.advance_to(group.period.end - timedelta(seconds=1))
-    load_events(stage, group, EVENTS_A_MONTH)
-    settle(stage)
 
 
 def _renew(
@@ -113,14 +74,23 @@ def _renew(
 
 def _check_billed_once(stage: Stage, stripe: Simulator, group: Group) -> None:
     """The whole burst, those beyond the hour too."""
-    invoices = [i for i in stripe.invoices(status="paid") if i["billing_reason"].endswith("cycle")]
-    lines = [line for i in invoices for line in i["lines"]["data"] if line["metadata"]]
+    invoices, lines, charged = 0, 0, Decimal(0)
+    for invoice in _paid_since(stripe, group.period.end):
+        amounts = [line["amount"] for line in invoice["lines"]["data"] if line["metadata"]]
+        invoices, lines, charged = invoices + 1, lines + len(amounts), charged + sum(amounts)
     [measured] = stage.sql(
         "SELECT count(*) AS n, count(invoiced_on), sum(amount) FROM measurements"
+        " WHERE period_start >= %s",
+        [group.period.start],
     )
-    charged, expected = (
-        Decimal(sum(line["amount"] for line in lines)),
-        len(TEAM_METERS) * group.count,
-    )
-    check((len(invoices), len(lines)), (group.count, expected), "Paid renewals and usage lines")
+    expected = len(TEAM_METERS) * group.count
+    check((invoices, lines), (group.count, expected), "Paid renewals and usage lines")
     check(tuple(measured), (expected, expected, charged / 100), "Measured, invoiced and charged")
+
+
+def _paid_since(stripe: Simulator, instant: datetime) -> Iterator[Json]:
+    """A page at a time, since a whole burst's invoices would fill the memory."""
+    wanted: Json = {"status": "paid", "created": {"gte": int(instant.timestamp())}, "limit": 100}
+    while page := stripe.request("GET", "/v1/invoices", **wanted)["data"]:
+        yield from page
+        wanted["starting_after"] = page[-1]["id"]

@@ -2,6 +2,7 @@
 
 Every event is a real change, which the receiver reads back from a stand-in for Stripe: in turn
 a renewal and a change of seats. Both receivers get the same events, in alternate runs.
+With `--history`, ours has first followed the subscriptions through a year on the simulator.
 """
 
 from collections.abc import Iterator
@@ -11,13 +12,16 @@ from uuid import uuid4
 
 import psycopg
 
-from benchmarks.harness.books import apply_our_catalog, settle
+from benchmarks.harness.books import MONTH, Group, apply_our_catalog, settle
 from benchmarks.harness.processes import cpu_seconds
 from benchmarks.harness.results import Figure, check
 from benchmarks.harness.stage import Stage
-from benchmarks.harness.stand_in import API_KEY, SECRET, StandIn, standing_in
+from benchmarks.harness.stand_in import API_KEY, SECRET, START, StandIn, standing_in
+from benchmarks.harness.stripe_books import months_of_history, simulated_books
 from benchmarks.harness.traffic import Replies, exchange
 from benchmarks.peers import serving_peer
+from onerater.rating.periods import Period
+from onerater.sandbox.simulator import Quirks
 
 _SUBSCRIPTIONS = 500
 _RENEWALS = 2
@@ -66,8 +70,9 @@ class _Receiver:
 def run(stage: Stage) -> Iterator[Figure]:
     count = stage.scaled(_SUBSCRIPTIONS)
     apply_our_catalog(stage)
+    months = months_of_history(stage)
     with ExitStack() as stack:
-        stripe = stack.enter_context(standing_in())
+        stripe = stack.enter_context(standing_in(_customers(stage, count), months))
         receivers = [_start_ours(stage, stack, stripe)]
         if stage.has_peers:
             endpoint = str(uuid4())
@@ -75,10 +80,11 @@ def run(stage: Stage) -> Iterator[Figure]:
                 serving_peer(stage, "djstripe_webhooks", stripe.url, API_KEY, SECRET, endpoint)
             )
             receivers.append(_Receiver("dj-stripe", f"/webhook/{endpoint}/", [port], [process_id]))
-        _send_changes(stage, stripe, receivers, count)
+        _send_changes(stage, stripe, receivers)
         latest = [stripe.period_start(), stripe.seats]
         [followed] = stage.sql(_FOLLOWED, latest)
-        check(tuple(followed), (count, count * _RENEWALS), "Subscriptions and closed periods")
+        periods = count * (months + _RENEWALS)
+        check(tuple(followed), (count, periods), "Subscriptions and closed periods")
         for receiver in receivers:
             yield from receiver.figures()
         if stage.has_peers:
@@ -86,6 +92,15 @@ def run(stage: Stage) -> Iterator[Figure]:
                 check(connection.execute(_MIRRORED, latest).fetchone(), (count,), "Mirrored")
             ratio = receivers[0].rate / receivers[1].rate
             yield Figure("against dj-stripe", ratio, "times", at_least=2)
+
+
+def _customers(stage: Stage, count: int) -> dict[str, str]:
+    if not stage.has_history:
+        return {f"sub_{number}": f"cus_{number}" for number in range(count)}
+    start = START + months_of_history(stage) * MONTH
+    group = Group("stripe", count, Period(start, start + MONTH))
+    with simulated_books(stage, group, Quirks()) as books:
+        return books.customers
 
 
 def _start_ours(stage: Stage, stack: ExitStack, stripe: StandIn) -> _Receiver:
@@ -101,16 +116,17 @@ def _start_ours(stage: Stage, stack: ExitStack, stripe: StandIn) -> _Receiver:
     return _Receiver("onerater", "/webhooks/stripe", ports, process_ids)
 
 
-def _send_changes(stage: Stage, stripe: StandIn, receivers: list[_Receiver], count: int) -> None:
+def _send_changes(stage: Stage, stripe: StandIn, receivers: list[_Receiver]) -> None:
+    names = list(stripe.customers)
     for receiver in receivers:
         # The first goes alone, or dj-stripe's workers race to mirror the price.
-        for numbers in (range(1), range(1, count)):
-            receiver.send([stripe.webhook(receiver.path, "created", n) for n in numbers], Replies())
+        for some in (names[:1], names[1:]):
+            receiver.send([stripe.webhook(receiver.path, "created", n) for n in some], Replies())
     settle(stage)
     for months, seats in [(1, 0), (0, 1)] * _RENEWALS:
         stripe.month, stripe.seats = stripe.month + months, stripe.seats + seats
         for receiver in receivers:
-            requests = [stripe.webhook(receiver.path, "updated", n) for n in range(count)]
+            requests = [stripe.webhook(receiver.path, "updated", name) for name in names]
             stripe.paths_read.clear()
             before = stage.server.cpu_seconds()
             receiver.send(requests, receiver.replies)

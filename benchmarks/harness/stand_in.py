@@ -15,6 +15,7 @@ from uuid import uuid4
 import msgspec
 
 from benchmarks.harness.books import MONTH
+from benchmarks.harness.stripe_books import SEATS
 from benchmarks.harness.traffic import http_request
 from onerater.stripe.gateway import API_VERSION
 
@@ -23,8 +24,8 @@ API_KEY, SECRET = f"sk_test_{'0' * 24}", "whsec_benchmark"
 Json = dict[str, Any]
 
 # Far enough back that every renewal has happened.
-_START = datetime(datetime.now(UTC).year - 2, 1, 1, tzinfo=UTC)
-_COMMON = {"livemode": False, "created": int(_START.timestamp()), "metadata": {}}
+START = datetime(datetime.now(UTC).year - 2, 1, 1, tzinfo=UTC)
+_COMMON = {"livemode": False, "created": int(START.timestamp()), "metadata": {}}
 _ACCOUNT = {"object": "account", "type": "standard", "country": "DE", "settings": {}}
 _PRODUCT = {"object": "product", "name": "Seat", "active": True, "type": "service"}
 _PRICE = _COMMON | {
@@ -55,15 +56,17 @@ _CUSTOMER = {
 class StandIn:
     """Every subscription is in the same month, with the same seats."""
 
+    # The id of each subscription, and of its customer.
+    customers: dict[str, str]
+    month: int
     url: str = ""
-    month: int = 0
-    seats: int = 5
+    seats: int = SEATS
     paths_read: list[str] = field(default_factory=list)
 
     def period_start(self, months_later: int = 0) -> int:
-        return int((_START + MONTH * (self.month + months_later)).timestamp())
+        return int((START + MONTH * (self.month + months_later)).timestamp())
 
-    def webhook(self, path: str, verb: str, number: int) -> bytes:
+    def webhook(self, path: str, verb: str, subscription: str) -> bytes:
         event = _COMMON | {
             "id": f"evt_{uuid4().hex}",
             "object": "event",
@@ -71,7 +74,7 @@ class StandIn:
             "created": self.period_start() + self.seats,
             "request": None,
             "api_version": API_VERSION,
-            "data": {"object": self._subscription(str(number))},
+            "data": {"object": self._subscription(subscription)},
         }
         body, now = msgspec.json.encode(event), int(time.time())
         digest = hmac.digest(SECRET.encode(), b"%d.%b" % (now, body), "sha256").hex()
@@ -80,19 +83,19 @@ class StandIn:
     def answer(self, path: str) -> Json:
         self.paths_read.append(path)
         name = path.partition("?")[0].rpartition("/")[2]
-        kind, _, number = name.partition("_")
+        kind = name.partition("_")[0]
         if kind == "sub":
-            return self._subscription(number)
+            return self._subscription(name)
         if kind in ("account", "acct"):
             return {**_COMMON, **_ACCOUNT, "id": "acct_benchmark"}
         fields = {"cus": _CUSTOMER, "prod": _PRODUCT, "price": _PRICE}.get(kind)
         return {**_COMMON, **fields, "id": name} if fields else _listing(path, [])
 
-    def _subscription(self, number: str) -> Json:
+    def _subscription(self, name: str) -> Json:
         item = _COMMON | {
-            "id": f"si_{number}",
+            "id": name.replace("sub_", "si_"),
             "object": "subscription_item",
-            "subscription": f"sub_{number}",
+            "subscription": name,
             "price": _PRICE,
             "quantity": self.seats,
             "tax_rates": [],
@@ -101,9 +104,9 @@ class StandIn:
             "current_period_end": self.period_start(1),
         }
         return _COMMON | {
-            "id": f"sub_{number}",
+            "id": name,
             "object": "subscription",
-            "customer": f"cus_{number}",
+            "customer": self.customers[name],
             "status": "active",
             "currency": "eur",
             "collection_method": "charge_automatically",
@@ -117,8 +120,8 @@ class StandIn:
 
 
 @contextmanager
-def standing_in() -> Iterator[StandIn]:
-    stand_in = StandIn()
+def standing_in(customers: dict[str, str], month: int) -> Iterator[StandIn]:
+    stand_in = StandIn(customers, month)
 
     class Handler(StreamRequestHandler):
         def handle(self) -> None:
