@@ -13,10 +13,11 @@ from onerater.db.bulk import text_array
 _OURS = "stripe_sub_id IS NULL AND set_aside IS NULL"
 _CHOSEN = "(%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))"
 
+# With ">", the planner would expect none of the many that share a boundary, and might sort them.
 DUE = f"""
     SELECT id, current_period_end FROM subscriptions
     WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
-      AND (current_period_end, id) > (%(after_time)s, %(after)s)
+      AND (current_period_end, id) >= (%(after_time)s, %(after)s)
       AND {_OURS} AND {_CHOSEN} AND id <> ALL(%(postponed)s::text[])
     ORDER BY current_period_end, id
 """
