@@ -13,11 +13,15 @@
 #let caption(body) = text(size: 7pt, weight: 600, tracking: 0.06em, fill: muted, upper(body))
 
 // A word wider than its column may break anywhere, instead of running over its neighbour.
-#let fitted(words) = if words.contains(regex("\S{14}")) {
+// Chinese, Japanese and Korean break between characters by themselves.
+#let unbreakable = "[^\s\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]"
+#let fitted(words) = if words.contains(regex(unbreakable + "{14}")) {
   layout(column => words
-    .split(" ")
-    .map(word => if measure(word).width > column.width { word.clusters().join(box()) } else { word })
-    .join(" "))
+    .matches(regex("(" + unbreakable + "+)|[^" + unbreakable + "]+"))
+    .map(piece => if piece.captures.first() != none and measure(piece.text).width > column.width {
+      piece.text.clusters().join(box())
+    } else { piece.text })
+    .join())
 } else { words }
 
 // Text that starts in a right-to-left script keeps its numbers and punctuation in that order.
