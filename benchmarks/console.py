@@ -1,8 +1,8 @@
 """Every console page that links lead to, over HTTP, on the large books.
 
 Each kind of address is timed on its first visit and three times more. A page's figure is the median
-of those three for its slowest kind, and first visits have the same target. Totals that the product works
-out in the background are worked out first.
+of those three for its slowest kind, and first visits have the same target. Totals that the
+product works out in the background are worked out first.
 """
 
 import time

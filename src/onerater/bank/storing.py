@@ -100,7 +100,7 @@ def _rows(
         texts = (
             payment.counterparty,
             payment.counterparty_iban,
-            joined(payment.text, *references),
+            joined(payment.text, *references) if references else payment.text,
             payment.end_to_end_id,
             payment.bank_reference or entry.bank_reference,
         )

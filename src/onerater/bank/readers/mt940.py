@@ -6,7 +6,7 @@ gives a statement's closing :86: to its last entry and takes a wrapped time of d
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -48,7 +48,15 @@ class _Page:
     account: str
     identifier: str
     opening: _Field
-    movements: list[tuple[_Field, list[_Field]]] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    # The latest :61: and the fields that have followed it.
+    movement: list[_Field] = field(default_factory=list)
+
+    def end_movement(self) -> None:
+        if self.movement:
+            first, *notes = self.movement
+            self.entries.append(_entry(first, notes, _balance(self.opening)[0]))
+            self.movement = []
 
 
 def read_mt940(data: bytes) -> Iterator[Statement]:
@@ -74,14 +82,16 @@ def read_mt940(data: bytes) -> Iterator[Statement]:
         elif each.tag == "60":
             break
         elif each.tag == "61":
-            page.movements.append((each, []))
+            page.end_movement()
+            page.movement.append(each)
             movements += 1
             check_count(movements)
         elif each.tag == "62":
+            page.end_movement()
             yield _statement(page, each)
             page, pages = None, pages + 1
-        elif page.movements:
-            page.movements[-1][1].append(each)
+        elif page.movement:
+            page.movement.append(each)
     if page is not None or not pages:
         raise InvalidInputError(
             f"The statement at line {page.opening.line if page else 1} has no closing balance"
@@ -127,7 +137,7 @@ def _statement(page: _Page, closing_field: _Field) -> Statement:
         currency=currency,
         opening=opening,
         closing=closing,
-        entries=tuple(_entry(movement, notes, currency) for movement, notes in page.movements),
+        entries=tuple(e if e.currency else replace(e, currency=currency) for e in page.entries),
         identifier=page.identifier,
     )
 
