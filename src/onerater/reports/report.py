@@ -79,7 +79,9 @@ class StreamedReport(Generic[Row]):
         for _ in self.rows:
             pass
         model: type[Report[Row]] = Report[self.row_type]  # type: ignore[name-defined]
-        return model(**self.days(), rows=rows, totals=self.totals)
+        return model(
+            first_day=self.first_day, last_day=self.last_day, rows=rows, totals=self.totals
+        )
 
     def write_csv(self, file: TextIO) -> None:
         """Without the totals, so that a column can be summed; or only them, if there is no more."""

@@ -106,9 +106,10 @@ def _finished_elements(data: bytes) -> Iterator[etree._Element]:
                 )
             parser.feed(data[start : start + _CHUNK_BYTES])
             for _, element in parser.read_events():
+                assert isinstance(element, etree._Element)
                 _refuse_doctype(element)
                 yield element
-                element.clear(keep_tail=True)
+                element.clear(keep_tail=True)  # type: ignore[call-arg]
                 emptied_at = start
         _refuse_doctype(parser.close())
     except etree.XMLSyntaxError as error:
