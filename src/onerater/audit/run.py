@@ -3,12 +3,11 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import Any, NamedTuple
 
 from psycopg.sql import SQL
 
@@ -20,7 +19,7 @@ from onerater.audit.ownership import check_ownership
 from onerater.audit.recount import HALVES, Recounts, recount_all
 from onerater.audit.remedies import RESTORE
 from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
-from onerater.audit.seats import SEAT_LINES, check_seats
+from onerater.audit.seats import FREE_PERIODS, SEAT_LINES, check_seats
 from onerater.audit.usage import MEASUREMENTS, PERIODS, UsageAudit
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
@@ -54,13 +53,6 @@ _CHECKED = """
            count(*) FILTER (WHERE watermark IS NULL) AS adopted
     FROM measurements
 """
-
-
-class _Facts(NamedTuple):
-    history: History
-    seat_lines: list[Any]
-    periods: list[Any]
-    measurements: list[Any]
 
 
 def audit(engine: Engine) -> AuditReport:
@@ -134,11 +126,12 @@ def _violations(connections: list[Connection], events: Counter[str]) -> Generato
     connection, for_checks, *for_recounts = connections
     book = load_price_book(connection)
     with recount_all(for_recounts, book) as recounting, ThreadPoolExecutor(1) as pool:
-        facts = _read_facts(connection)
-        recounts = recounting.result()
-        # PostgreSQL runs the checks that are queries while Python goes through the subscriptions.
-        checks = pool.submit(_start_checks, for_checks)
-        yield from _check_subscriptions(connection, book, facts, recounts, events)
+        # Python checks the seats while PostgreSQL sorts the events, and then their usage while
+        # PostgreSQL runs the checks that are queries.
+        yield from _check_terms(connection, book)
+        checks = pool.submit(_start_checks, for_checks, recounting)
+        yield from _check_usage(connection, book, recounting, events)
+    recounts = recounting.result()
     # Each revision after the first stands for one void that did not end its event.
     events["voided"] -= recounts.revisions
     met = {"has_strays": recounts.has_strays, "has_revisions": recounts.revisions > 0}
@@ -148,8 +141,9 @@ def _violations(connections: list[Connection], events: Counter[str]) -> Generato
     yield from chain.from_iterable(checks.result())
 
 
-def _start_checks(connection: Connection) -> list[Iterable[Finding]]:
+def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Iterable[Finding]]:
     """Each runs as far as its first finding, which on sound books is to its end."""
+    wait([after])
     connection.execute(_IN_HEAP_ORDER)
     currencies = connection.execute(
         "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
@@ -159,34 +153,37 @@ def _start_checks(connection: Connection) -> list[Iterable[Finding]]:
     return [started(run) for run in runs]
 
 
-def _read_facts(connection: Connection) -> Iterator[_Facts]:
-    parts = [
-        BySubscription(stream(connection, query)) for query in (SEAT_LINES, PERIODS, MEASUREMENTS)
-    ]
+def _check_terms(connection: Connection, book: PriceBook) -> Iterator[Finding]:
+    lines, free = (BySubscription(stream(connection, q)) for q in (SEAT_LINES, FREE_PERIODS))
+    for history in read_histories(connection):
+        name = history.subscription.id
+        yield from check_ownership(history)
+        if _has_terms(history, book):
+            yield from check_seats(connection, history, book, lines.take(name), free.take(name))
+        else:
+            cause = f"{name} has no plan, or one that was never in the catalog."
+            yield history.finding("no_terms", "terms", cause, RESTORE)
+
+
+def _check_usage(
+    connection: Connection, book: PriceBook, recounting: Future[Recounts], events: Counter[str]
+) -> Iterator[Finding]:
+    periods, measurements = (BySubscription(stream(connection, q)) for q in (PERIODS, MEASUREMENTS))
     histories = read_histories(connection)
     # The queries over whole tables are planned by now, and what follows looks up a few rows.
     connection.execute("SET LOCAL enable_nestloop = on")
-    return (_Facts(h, *[part.take(h.subscription.id) for part in parts]) for h in histories)
+    recounts = recounting.result()
+    for rank, history in enumerate(histories, 1):
+        name, recount = history.subscription.id, recounts.take(rank)
+        if _has_terms(history, book):
+            usage = UsageAudit(connection, book, history, periods.take(name), recount, events)
+            yield from usage.check(measurements.take(name))
 
 
-def _check_subscriptions(
-    connection: Connection,
-    book: PriceBook,
-    facts: Iterable[_Facts],
-    recounts: Recounts,
-    events: Counter[str],
-) -> Iterator[Finding]:
-    known_plans = {None, *book.plan_versions}
-    for rank, (history, seat_lines, periods, measurements) in enumerate(facts, 1):
-        recount = recounts.take(rank)
-        yield from check_ownership(history)
-        if not history.terms or any(term.plan not in known_plans for term in history.terms):
-            cause = f"{history.subscription.id} has no plan, or one that was never in the catalog."
-            yield history.finding("no_terms", "terms", cause, RESTORE)
-            continue
-        yield from check_seats(connection, history, book, seat_lines, periods)
-        usage = UsageAudit(connection, book, history, periods, recount, events)
-        yield from usage.check(measurements)
+def _has_terms(history: History, book: PriceBook) -> bool:
+    return bool(history.terms) and all(
+        term.plan is None or term.plan in book.plan_versions for term in history.terms
+    )
 
 
 def _compare_with_stripe(engine: Engine) -> list[Finding]:

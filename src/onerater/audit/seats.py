@@ -30,12 +30,14 @@ SEAT_LINES = """
     ORDER BY l.subscription, l.period_start, l.invoice, l.position
 """
 
+FREE_PERIODS = "SELECT subscription, period_start FROM usage_periods WHERE is_trial ORDER BY 1, 2"
+
 # From each instant on, by plan: how many more seats are billed than are owed.
 _Changes = dict[datetime, list[tuple[str, int]]]
 
 
 def check_seats(
-    connection: Connection, history: History, book: PriceBook, lines: list[Any], periods: list[Any]
+    connection: Connection, history: History, book: PriceBook, lines: list[Any], free: list[Any]
 ) -> Iterator[Finding]:
     s = history.subscription
     if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
@@ -52,7 +54,7 @@ def check_seats(
                 settle_difference(s.id, excess, line.number),
                 abs(excess),
             )
-    yield from _check_billed_once(history, book, lines, _lapses(history, periods))
+    yield from _check_billed_once(history, book, lines, _lapses(history, free))
     is_swept = s.stripe_sub_id is None and s.status in ("trialing", "active")
     if is_swept and s.current_period_end > s.billed_through:
         cause = (
@@ -62,15 +64,14 @@ def check_seats(
         yield history.finding("seats_not_billed", "schedule", cause, RESTORE)
 
 
-def _lapses(history: History, periods: list[Any]) -> list[Period]:
+def _lapses(history: History, free: list[Any]) -> list[Period]:
     """Where it had ended with us and Stripe later revived it, a free usage period marks the end."""
     return [
         Period(period.period_start, ownership.ends_at)
         for ownership in history.ownerships
         if ownership.rater == "onerater" and ownership.ends_at
-        for period in periods
-        if period.is_trial
-        and history.terms[0].anchor <= period.period_start < ownership.ends_at
+        for period in free
+        if history.terms[0].anchor <= period.period_start < ownership.ends_at
         and ownership.starts_at <= period.period_start
     ]
 
