@@ -25,10 +25,12 @@ _ROWS_PER_CHUNK = 500
 HALVES = ("hashtext(coalesce(subscription, '')) < 0", "hashtext(coalesce(subscription, '')) >= 0")
 # Events lie in order of arrival, so reading them in any other order would read each page many
 # times. The memory holds half a million subscriptions, and merges 50 million events in one go.
+# Compiling takes half a second and saves a fifth, so it is for a few million events or more.
 _PLAN_FOR_A_HALF = """
     SET LOCAL enable_mergejoin = off; SET LOCAL enable_nestloop = off;
     SET LOCAL max_parallel_workers_per_gather = 0;
-    SET LOCAL work_mem = '48MB'; SET LOCAL hash_mem_multiplier = 3
+    SET LOCAL work_mem = '48MB'; SET LOCAL hash_mem_multiplier = 3;
+    SET LOCAL jit = on; SET LOCAL jit_above_cost = 500000; SET LOCAL jit_inline_above_cost = -1
 """
 
 # A subscription's rank is its place in order of id, from 1. The starts and ends of its periods cut
