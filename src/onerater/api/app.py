@@ -16,7 +16,7 @@ from onerater.api.intake import Intake
 from onerater.api.metrics import Metrics
 from onerater.api.problems import problem_response
 from onerater.api.routes import routers
-from onerater.console.rendering import compile_shared_templates
+from onerater.console.rendering import warm_up
 from onerater.console.site import console_routes
 from onerater.engine import Engine
 
@@ -54,7 +54,7 @@ class _Api(FastAPI):
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    compile_shared_templates()
+    warm_up()
     yield
     app.state.intake.close()
     app.state.replies.close()

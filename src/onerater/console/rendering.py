@@ -25,8 +25,9 @@ def render(template: str, /, **context: object) -> str:
     return _templates.get_template(f"{template}.html").render(context)
 
 
-def compile_shared_templates() -> None:
-    """They take longer to compile than any page does to show."""
+def warm_up() -> None:
+    """Loading the shared templates and the currency tables takes longer than any page does."""
+    formats.money("0", "EUR")
     for template in ("console", "parts", "tables", "icons", "field", "home"):
         _templates.get_template(f"{template}.html")
 
