@@ -1,5 +1,7 @@
 """Stripe's invoices and items held against ours, tag by tag. It changes nothing on either side."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
@@ -55,6 +57,25 @@ def compare_with_stripe(engine: Engine) -> list[Finding]:
         return [*comparison.invoices(), *comparison.items(), *comparison.only_ours()]
 
 
+class _Ids:
+    """Eight bytes for each, since a set of a large account's ids would not fit in memory."""
+
+    _BUCKETS = 2**16
+
+    def __init__(self) -> None:
+        self._hashes: dict[int, array[int]] = defaultdict(lambda: array("q"))
+
+    def add_all(self, page: list[Json]) -> None:
+        for payload in page:
+            self._bucket(payload["id"]).append(hash(payload["id"]))
+
+    def __contains__(self, id: str) -> bool:
+        return hash(id) in self._bucket(id)
+
+    def _bucket(self, id: str) -> "array[int]":
+        return self._hashes[hash(id) % self._BUCKETS]
+
+
 class _Comparison:
     def __init__(self, session: Session) -> None:
         self.session, self.connection = session, session.connection
@@ -63,12 +84,11 @@ class _Comparison:
         [(self.last_invoice,)] = self.connection.execute(
             "SELECT coalesce(max(id), 0) FROM invoices"
         )
-        # Hashes, since a year of a large account's ids would not fit in memory.
-        self.seen: set[int] = set()
+        self.seen = _Ids()
 
     def invoices(self) -> Iterator[Finding]:
         for page in self.session.pages("/v1/invoices"):
-            self.seen.update(hash(payload["id"]) for payload in page)
+            self.seen.add_all(page)
             invoices = {}
             for payload in page:
                 try:
@@ -107,7 +127,7 @@ class _Comparison:
 
     def items(self) -> Iterator[Finding]:
         for page in self.session.pages("/v1/invoiceitems"):
-            self.seen.update(hash(item["id"]) for item in page)
+            self.seen.add_all(page)
             tagged = [(i, id) for i in page if (id := measurement_named_in(i.get("metadata")))]
             ids = text_array(str(id) for _, id in tagged)
             rows = self.connection.execute(_OUR_MEASUREMENTS, [ids])
@@ -151,7 +171,7 @@ class _Comparison:
             """,
             {"last": self.last_invoice},
         ):
-            if hash(row.id) not in self.seen:
+            if row.id not in self.seen:
                 kind = INVOICE_DIFFERS if row.what == "invoice" else TAG_DIFFERS
                 cause = f"We have {row.what} {row.id} as Stripe's, but Stripe does not list it."
                 remedy = f"Check that ONERATER_STRIPE_API_KEY is of the same account. {_INSPECT}"

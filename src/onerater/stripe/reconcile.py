@@ -1,6 +1,7 @@
 """Catching up with Stripe from its lists, as if no webhook had ever been lost."""
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
@@ -41,6 +42,8 @@ _LATER_CHANGES = [
     *("credit_note.voided", "refund.updated", "refund.failed"),
 ]
 
+_DETAILS = ("id", "name", "email", "address", "metadata")
+
 _log = logging.getLogger(__name__)
 
 
@@ -80,7 +83,9 @@ class _Reconciliation:
         self.since: datetime = (connected_at if full or last is None else last) - _OVERLAP
         self.have_events_expired = self.since < self.began_at - _EVENTS_KEPT
         self.is_full = full or last is None or self.have_events_expired
-        self.customers: dict[str, Json] = {}
+        # A large account's customers would not all fit in memory: of most, only this is kept.
+        self.balances: dict[str, tuple[int | None, str]] = {}
+        self.customers_of_changed: dict[str, Json] = {}
 
     def run(self) -> ReconcileResult:
         """The past comes first, because a closed period is final; new usage goes out last."""
@@ -104,7 +109,7 @@ class _Reconciliation:
         do_what_is_owed(self.attempts, timedelta(0))
         result.work_done = self._counted()
         names = self.connection.execute("SELECT subscription FROM stripe_subscriptions")
-        review(self.connection, self.session.now(), [row.subscription for row in names])
+        review(self.connection, self.session.now(), (row.subscription for row in names))
         result.stripe_calls, result.failures = self.session.calls, self.attempts.failures
         return result
 
@@ -165,19 +170,20 @@ class _Reconciliation:
                 if is_read_since:
                     link = refresh_subscription(self.session, remote.id)
                 else:
-                    customer = self.customers.get(remote.customer)
+                    customer = self.customers_of_changed.get(remote.customer)
                     link = apply_subscription(self.session, remote, as_of, customer)
                 count += link is not None
         return count
 
     def _changed_among(self, page: list[Json]) -> list[StripeSubscription]:
-        remotes, book = {}, load_price_book(self.connection)
+        remotes, customers, book = {}, {}, load_price_book(self.connection)
         for payload in page:
             with self.attempts.on(payload["id"]):
                 remotes[payload["id"]] = read_subscription(payload)
                 if isinstance(customer := payload["customer"], dict):
-                    kept = ("id", "name", "email", "address", "metadata", "balance", "currency")
-                    self.customers[customer["id"]] = {name: customer.get(name) for name in kept}
+                    customers[customer["id"]] = {name: customer.get(name) for name in _DETAILS}
+                    currency = sys.intern(customer.get("currency") or "")
+                    self.balances[customer["id"]] = customer.get("balance"), currency
         rows = self.connection.execute(
             """
             SELECT r.id, s.id IS NOT NULL AS is_followed,
@@ -189,11 +195,14 @@ class _Reconciliation:
             [as_json({"id": id, "snapshot": snapshot_of(r)} for id, r in remotes.items())],
         )
         differing = {row.id: row.is_followed or row.is_sighted for row in rows}
-        return [
+        changed = [
             remote
             for id, remote in remotes.items()
             if id in differing and (differing[id] or is_of_interest(self.connection, book, remote))
         ]
+        for id in customers.keys() & {remote.customer for remote in changed}:
+            self.customers_of_changed[id] = customers[id]
+        return changed
 
     def _catch_up_invoices(self, earliest: datetime) -> None:
         # With no filter by date, the newest page is looked at even if the two clocks disagree.
@@ -223,9 +232,9 @@ class _Reconciliation:
         for path in ("/v1/credit_notes", "/v1/refunds"):
             for page in self._if_offered(path) if self.is_full else self._recent(path):
                 self._apply_credits(reversed(page))
-        for customer in () if self.attempts.failures else self.customers.values():
-            with self.attempts.on(customer["id"]):
-                mirror_balance(self.session, customer)
+        for id, (balance, currency) in () if self.attempts.failures else self.balances.items():
+            with self.attempts.on(id):
+                mirror_balance(self.session, {"id": id, "balance": balance, "currency": currency})
 
     def _apply_credits(self, payloads: Iterable[Json]) -> None:
         for payload in payloads:
