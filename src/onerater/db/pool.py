@@ -20,12 +20,15 @@ SESSION = """
     SET search_path = onerater; SET timezone = 'UTC'; SET jit = off;
     SET default_transaction_isolation = 'read committed'
 """
+# A renewal alone runs 80 different statements, and the driver would keep only 100.
+_PREPARED_MAX = 300
 _WAIT_SECONDS_MAX = 30
 _PROBE_AFTER_SECONDS = 1
 
 
 def _configure(connection: Connection) -> None:
     connection.row_factory = namedtuple_row
+    connection.prepared_max = _PREPARED_MAX
     connection.execute(SESSION)
 
 

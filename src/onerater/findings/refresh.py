@@ -103,6 +103,7 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
                md5(string_agg(id, ',' ORDER BY id)) AS digest
         FROM subscriptions
         WHERE status NOT IN ('canceled', 'moving', 'incomplete', 'incomplete_expired')
+          AND customer IN (SELECT customer FROM subscriptions WHERE stripe_sub_id IS NOT NULL)
         GROUP BY customer HAVING count(stripe_sub_id) BETWEEN 1 AND count(*) - 1
         """
     )
