@@ -74,7 +74,8 @@ _EVENTS = """
     LATERAL (SELECT (%(meters)s::text[])[1 + n %% cardinality(%(meters)s::text[])] AS meter,
                     %(start)s + %(length)s * (n::float / %(each)s) AS time) e,
     LATERAL (SELECT id, customer FROM subscriptions
-             WHERE starts_with(customer, %(prefix)s) AND n >= 0 OFFSET 0) s
+             WHERE starts_with(customer, %(prefix)s) AND n >= 0
+               AND abs(hashtext(id) %% %(parts)s) = %(part)s OFFSET 0) s
 """
 
 _ROOM_TO_SORT = "SET LOCAL maintenance_work_mem = '256MB'; "
@@ -139,8 +140,11 @@ def load_events(
 ) -> None:
     """`each` events for every subscription, spread evenly over the time and the meters."""
     start, end = during or group.elapsed
-    chosen = {"prefix": f"{group.prefix}-", "each": each, "meters": list(meters)}
-    stage.sql(_EVENTS, {**chosen, "start": start, "length": end - start})
+    parts = min(group.count, 2)
+    chosen = {"prefix": f"{group.prefix}-", "each": each, "meters": list(meters), "parts": parts}
+    chosen |= {"start": start, "length": end - start}
+    with ThreadPoolExecutor(parts) as pool:
+        list(pool.map(lambda part: stage.sql(_EVENTS, chosen | {"part": part}), range(parts)))
 
 
 @contextmanager
