@@ -70,6 +70,7 @@ def test_reversals_and_returns_name_the_other_side_of_the_first_payment():
         (camt(statement(booking(1))).replace(b"05-09", b"13-09"), "booking date"),
         (camt(statement(account="")), "no account"),
         (b'<!DOCTYPE d [<!ENTITY a "b">]>' + camt(statement(booking("&a;"))), "DOCTYPE"),
+        (camt(statement(booking(1, transaction("M&uuml;ller")))), "'uuml' not defined, line 1"),
         (b"<Document><CstmrCdtTrfInitn/></Document>", "no statement"),
         (b"%PDF-1.7", "PDF"),
         (b"PK\x03\x04", "ZIP"),

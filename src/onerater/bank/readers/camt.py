@@ -105,6 +105,9 @@ def _finished_elements(data: bytes) -> Iterator[etree._Element]:
                     " the limit for one batch. Download a statement with smaller batches."
                 )
             parser.feed(data[start : start + _CHUNK_BYTES])
+            # An unknown entity stops the parser without raising, and the next chunk would start it.
+            for fault in parser.feed_error_log.filter_from_fatals():
+                raise _malformed(f"{fault.message}, line {fault.line}, column {fault.column}")
             for _, element in parser.read_events():
                 assert isinstance(element, etree._Element)
                 _refuse_doctype(element)
@@ -113,9 +116,11 @@ def _finished_elements(data: bytes) -> Iterator[etree._Element]:
                 emptied_at = start
         _refuse_doctype(parser.close())
     except etree.XMLSyntaxError as error:
-        raise InvalidInputError(
-            f"The XML is damaged: {error.msg}. Download the statement again."
-        ) from error
+        raise _malformed(error.msg) from error
+
+
+def _malformed(why: str) -> InvalidInputError:
+    return InvalidInputError(f"The XML is damaged: {why}. Download the statement again.")
 
 
 def _refuse_doctype(element: etree._Element) -> None:
