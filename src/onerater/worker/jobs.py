@@ -42,7 +42,7 @@ JOBS = [
     Job("stripe upkeep", run_upkeep, every_seconds=30, needs_whole_books=True),
     Job("use collected cards", use_collected_cards, every_seconds=30, needs_whole_books=True),
     Job("reconcile", reconcile, every_seconds=3600, needs_whole_books=True),
-    Job("mail", send_due_mail, every_seconds=15, is_exclusive=False, needs_whole_books=True),
+    Job("mail", send_due_mail, every_seconds=15, needs_whole_books=True),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
     Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60),
