@@ -75,6 +75,18 @@ def test_a_renewal_that_is_the_first_we_hear_gets_its_usage(books, stripe, first
     assert_billed(books, stripe, [7])
 
 
+def test_the_draft_gets_its_usage_even_if_reconciling_saw_it_before_the_webhook(books, stripe):
+    stripe.subscribe()
+    stripe.outbox.clear()
+    draft = stripe.renew()
+    reconcile(books.engine)
+    deliver(books, stripe.outbox)
+    assert stripe.usage() == [700]
+    stripe.pay(draft)
+    deliver(books, stripe.outbox)
+    assert_billed(books, stripe, [7])
+
+
 def test_it_reaches_back_no_further_than_the_period_that_the_draft_ends(books, stripe):
     stripe.subscribe()
     stripe.pay(stripe.renew())

@@ -67,4 +67,10 @@ def _start_earlier(session: Session, link: Link) -> None:
         " invoices_seen_through = least(invoices_seen_through, %s) WHERE id = %s",
         [link.terms_from, start, link.remote.id],
     )
+    # A draft that was already offered all the usage we then had must be offered this too.
+    connection.execute(
+        "UPDATE stripe_invoices SET wants_usage = true WHERE subscription = %s"
+        " AND stripe_sub_id = %s AND status = 'draft' AND purpose = 'renewal'",
+        [subscription.id, link.remote.id],
+    )
     review(connection, session.now(), [subscription.id])
