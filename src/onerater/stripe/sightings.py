@@ -4,7 +4,7 @@ A read says what is true now, but usage is priced by what was true then. Events 
 that, in whatever order and however late they come.
 """
 
-from collections.abc import Sequence
+from collections.abc import KeysView, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -45,8 +45,12 @@ class Sighting(NamedTuple):
     weight: int
     facts: Facts
 
+    @property
+    def prices(self) -> KeysView[str]:
+        return (self.facts.quantities or {}).keys()
+
     def names_a_plan(self, book: PriceBook) -> bool:
-        return plan_of(book, self.facts.quantities or ()) is not None
+        return plan_of(book, self.prices) is not None
 
 
 def event_sighting(
@@ -132,13 +136,35 @@ def load_sightings(connection: Connection, book: PriceBook, stripe_sub_id: str) 
         [stripe_sub_id],
     ):
         sighting = Sighting(at, weight, _decode_facts(text))
-        prices, has_plan = set(sighting.facts.quantities or ()), sighting.names_a_plan(book)
+        prices, has_plan = set(sighting.prices), sighting.names_a_plan(book)
         if sighting.facts.is_trial is not None:
             beside_a_plan = prices if has_plan else set()
         elif prices and prices <= beside_a_plan and not has_plan:
             continue
         sightings.append(sighting)
-    return sightings
+    return without_replays(sightings)
+
+
+def without_replays(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """An event that comes again under a new id may bear a later date than the state it shows."""
+    kept: list[Sighting] = []
+    following: Sighting | None = None
+    for index, sighting in reversed(list(enumerate(sightings))):
+        if following and sighting.prices and _is_replay(sightings, index, following):
+            continue
+        kept.append(sighting)
+        following = sighting if sighting.prices else following
+    return kept[::-1]
+
+
+def _is_replay(sightings: Sequence[Sighting], index: int, following: Sighting) -> bool:
+    """It repeats an earlier one exactly, and the prices before it go on with no change back."""
+    suspect = sightings[index]
+    if suspect.weight == _READ or following.weight == _CHANGE or following.prices == suspect.prices:
+        return False
+    earlier = sightings[:index]
+    others = [s.prices for s in earlier if s.prices and s.prices != suspect.prices]
+    return others[-1:] == [following.prices] and any(s.facts == suspect.facts for s in earlier)
 
 
 def _facts_of(book: PriceBook, remote: StripeSubscription) -> Facts:
