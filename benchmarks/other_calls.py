@@ -77,7 +77,7 @@ def _requests(http: httpx.Client, books: LargeBooks) -> Iterator[Figure]:
         f"explanation of 3 lines of {many}": f"{large}/explanation",
         f"CSV of {many}": f"{large}/lines/2/events",
         "a process's first PDF": f"{large}/pdf",
-        "a later PDF": f"{small}/pdf",
+        "a stored PDF": f"{small}/pdf",
         f"a PDF of {len(lines)} lines": f"/invoices/{long}/pdf",
         "metrics": str(http.base_url.join("/metrics")),
     }.items():
