@@ -79,6 +79,10 @@ def subscribe_again(world, account):
         world.did("subscribed again in Stripe", account.name)
         owes.begin(last._replace(start=owes.ends_at, is_free=True))
         owes.ends_at = NEVER
+        # A card that Checkout collected was set on the old subscription, not on the customer.
+        customer = world.sim.request("GET", f"/v1/customers/{account.stripe_customer}")
+        if not customer["invoice_settings"]["default_payment_method"]:
+            world.sim.set_card(account.stripe_customer, "good")
         subscribe_in_stripe(world, account, "team", world.random.randint(1, 9))
 
 
