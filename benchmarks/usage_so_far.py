@@ -18,7 +18,7 @@ from benchmarks.harness.books import (
     settle,
     without_event_indexes,
 )
-from benchmarks.harness.results import Figure, check, say
+from benchmarks.harness.results import Figure, check, percentile_ms, say
 from benchmarks.harness.stage import Stage
 from benchmarks.harness.sweeping import invoices_raised
 from benchmarks.harness.traffic import Api
@@ -41,6 +41,7 @@ _METERS = {
 # Where each takes ten million events or more: one for each way that a tally is read.
 _AGGREGATIONS_WHEN_LARGE = ("sum", "unique", "average")
 _MONTHS_OF_HISTORY = 12
+_LATER_CALLS = 9
 
 
 def run(stage: Stage) -> Iterator[Figure]:
@@ -93,7 +94,7 @@ def _measure(stage: Stage, api: Api, group: Group, since_tally: Period) -> Itera
     name, meter = group.prefix, _METERS[group.prefix]
     load_events(stage, group, _EVENTS_SINCE_TALLY, [meter], since_tally)
     request = api.request("GET", f"/v1/subscriptions/{group.id(0)}/usage")
-    first, second = (api.send([request], clients=1) for _ in range(2))
+    first, later = (api.send([request] * count, clients=1) for count in (1, _LATER_CALLS))
     # Hidden, not deleted, as the other subscriptions' tallies are still to be read.
     stage.sql("UPDATE usage_tallies SET meter = upper(meter)")
     recount = api.send([request], clients=1)
@@ -101,5 +102,5 @@ def _measure(stage: Stage, api: Api, group: Group, since_tally: Period) -> Itera
     check(first.bodies, recount.bodies, "Usage from the tally")
     check([line["meter"] for line in json.loads(first.bodies[0])["lines"]].count(meter), 1, name)
     yield Figure(f"{name}: first call", 1000 * first.waits[0], "ms", at_most=100)
-    yield Figure(f"{name}: second call", 1000 * second.waits[0], "ms", at_most=100)
+    yield Figure(f"{name}: later calls", percentile_ms(later.waits, 50), "ms", at_most=100)
     yield Figure(f"{name}: with no tally", 1000 * recount.waits[0], "ms")
