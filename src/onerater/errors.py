@@ -21,5 +21,9 @@ class RefusedError(OneraterError):
     """The request is well formed, but the state of the books forbids it."""
 
 
+class ChangedError(RefusedError):
+    """The books are no longer as the form or the preview showed them."""
+
+
 class UnavailableError(OneraterError):
     """Something we depend on is missing or did not answer."""

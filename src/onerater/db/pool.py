@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import psycopg
 from psycopg.rows import namedtuple_row
@@ -25,11 +26,18 @@ _PREPARED_MAX = 300
 _WAIT_SECONDS_MAX = 30
 _PROBE_AFTER_SECONDS = 1
 
+_rehearsing: WeakSet[Connection] = WeakSet()
+
 
 def _configure(connection: Connection) -> None:
     connection.row_factory = namedtuple_row
     connection.prepared_max = _PREPARED_MAX
     connection.execute(SESSION)
+
+
+def is_rehearsal(connection: Connection) -> bool:
+    """All that it writes will be rolled back, so it must take no lock that everyone needs."""
+    return connection in _rehearsing
 
 
 def has_hung_up(connection: Connection) -> bool:
@@ -82,6 +90,21 @@ class Database:
         with self.connection() as connection, connection.transaction():
             yield connection
 
+    @contextmanager
+    def rehearsal(self) -> Iterator["Database"]:
+        """A database whose transactions are savepoints of one that is then rolled back."""
+        with self.connection() as connection, connection.transaction(force_rollback=True):
+            is_outermost = not is_rehearsal(connection)
+            connection.execute("SET LOCAL onerater.rehearsal = on")
+            _rehearsing.add(connection)
+            try:
+                yield OneConnection(self.url, connection)
+            finally:
+                if is_outermost:
+                    _rehearsing.discard(connection)
+            # What a commit would have checked.
+            connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
     def connect_apart(self) -> Connection:
         """A connection outside the pool, for locks that must last. The caller closes it."""
         connection = self._connect()
@@ -106,3 +129,14 @@ class Database:
             connection.close()
             self._pool.putconn(connection)
         raise UnavailableError("Every database connection is busy; try again.")
+
+
+class OneConnection(Database):
+    """Lends the same connection to everyone who asks."""
+
+    def __init__(self, url: str, connection: Connection) -> None:
+        self.url, self._connection = url, connection
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        yield self._connection
