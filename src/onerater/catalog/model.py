@@ -95,6 +95,7 @@ _Text = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_prin
 _Id = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 _Days = Annotated[int, Field(strict=True, ge=0, le=3650)]
 _Interval = Annotated[Interval, BeforeValidator(lower_case)]
+Currency = Annotated[str, checked_by(_currency)]
 Email = Annotated[_Text, AfterValidator(_one_address)]
 TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
 
@@ -146,9 +147,16 @@ class Meter(FrozenModel):
         return self.aggregation in ("peak", "latest", "average")
 
 
+class PlanPrices(FrozenModel):
+    """What a plan costs in a further currency."""
+
+    seat_price: Number | None = None
+    usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+
+
 class Plan(FrozenModel):
     name: _Text | None = None
-    currency: Annotated[str, checked_by(_currency)]
+    currency: Currency
     interval: _Interval
     usage_interval: _Interval | None = None
     # Used only when we hold the subscription. Without one, we raise no seat line.
@@ -157,6 +165,17 @@ class Plan(FrozenModel):
     stripe_prices: tuple[_Id, ...] = ()
     discountable: bool = False
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+    # On a change to this plan: whether it prices only later usage, or the whole running period.
+    on_plan_change: Annotated[Literal["split", "reprice"], BeforeValidator(lower_case)] = "split"
+    currencies: dict[Currency, PlanPrices] = Field(default_factory=dict)
+
+    def in_currency(self, currency: str) -> "Plan | None":
+        """The plan with its prices in that currency, or None if it is not sold in it."""
+        if currency == self.currency:
+            return self
+        if (prices := self.currencies.get(currency)) is None:
+            return None
+        return self.model_copy(update={**dict(prices), "currency": currency, "currencies": {}})
 
     @property
     def months(self) -> int:
@@ -177,6 +196,21 @@ class Plan(FrozenModel):
             raise ValueError("usage_interval must not be longer than interval")
         if not self.can_be_held and not self.stripe_prices:
             raise ValueError("nothing is priced; add seat_price, usage or stripe_prices")
+        return self
+
+    @model_validator(mode="after")
+    def _prices_the_same_things_in_each_currency(self) -> Self:
+        for currency, prices in self.currencies.items():
+            if currency == self.currency:
+                raise ValueError(f"currencies.{currency} repeats the plan's own currency")
+            unmatched = [f"usage.{name}" for name in sorted(self.usage.keys() ^ prices.usage)]
+            if (self.seat_price is None) != (prices.seat_price is None):
+                unmatched.append("seat_price")
+            if unmatched:
+                raise ValueError(
+                    f"price {', '.join(unmatched)} in both {self.currency} and "
+                    f"currencies.{currency}, or in neither"
+                )
         return self
 
 
