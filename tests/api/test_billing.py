@@ -54,6 +54,7 @@ def test_each_change_has_a_preview_that_changes_nothing(api, books):
         assert (api.get(PATH).json(), api.get("/v1/activity").json()) == before
         real = api.post(f"{PATH}/{verb}", json=body)
         assert real.status_code == 200
+        assert preview.pop("confirmation")
         assert real.json() | {"applied": False} == preview | {"applied": False}
     assert api.get(f"{PATH}/next-invoice").json()["total"] == "90.00"
     actions = [a["action"] for a in pages(api, "/v1/activity", subject="subscription:acme/team")]

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onerater.changes.applying import preview_new_subscription
+from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import (
     OneOffInvoice,
@@ -14,19 +14,20 @@ from onerater.changes.charges import (
 from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
+from onerater.previews.confirming import preview
 from onerater.subscriptions.creation import NewSubscription
 from onerater.subscriptions.views import get_subscription, list_subscriptions
 from tests.books import at, plan
 
 
-def change(books, time, preview=False, **request):
+def change(books, time, **request):
     books.move_to(time)
-    return change_terms(books.engine, "acme-team", TermsChange(**request), preview=preview)
+    return change_terms(books.engine, "acme-team", TermsChange(**request))
 
 
-def cancel(books, time, preview=False, **request):
+def cancel(books, time, **request):
     books.move_to(time)
-    return cancel_subscription(books.engine, "acme-team", Cancellation(**request), preview=preview)
+    return cancel_subscription(books.engine, "acme-team", Cancellation(**request))
 
 
 def parked(books):
@@ -60,12 +61,14 @@ def test_a_preview_changes_nothing_and_matches_the_change(books):
     books.catalog(tax=19)
     books.subscribe(seats=7)
     books.sweep()
-    preview = change(books, "2026-04-11T07:08:09Z", preview=True, seats=12, invoice_now=True)
-    assert (preview.applied, get_subscription(books.engine, "acme-team").seats) == (False, 7)
+    books.move_to("2026-04-11T07:08:09Z")
+    request = TermsChange(seats=12, invoice_now=True)
+    shown = preview(books.engine, lambda e: change_terms(e, "acme-team", request)).result
+    assert (shown.applied, get_subscription(books.engine, "acme-team").seats) == (False, 7)
 
     outcome = change(books, "2026-04-11T07:08:09Z", seats=12, invoice_now=True)
     assert outcome.issued == ["INV-000002"]
-    [expected], issued = preview.invoices, books.invoices()[1]
+    [expected], issued = shown.invoices, books.invoices()[1]
     assert (expected.total, expected.lines) == (issued.total, issued.lines)
     books.sweep("2026-05-01")
     assert [line.amount for line in books.invoices()[2].lines] == ["120.00"]
@@ -245,7 +248,7 @@ def test_a_new_subscription_can_be_previewed(books):
     books.catalog()
     books.customer()
     request = NewSubscription(id="s", customer="acme", plan="team", seats=3, trial_days=14)
-    [invoice] = preview_new_subscription(books.engine, request).invoices
+    [invoice] = preview(books.engine, lambda e: start_subscription(e, request)).result.invoices
     assert (invoice.total, invoice.due_at) == ("30.00", at("2026-04-15"))
     assert list_subscriptions(books.engine).items == []
 

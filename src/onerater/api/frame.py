@@ -9,6 +9,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated, Any, TypeVar
 from urllib.parse import unquote
 
+import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
@@ -20,6 +21,7 @@ from onerater.api.problems import problem_response
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
 from onerater.paging import PAGE_SIZE_MAX
+from onerater.previews.confirming import VALID_MINUTES, Operation, Result, perform
 
 WRITES = frozenset(("POST", "PUT", "PATCH", "DELETE"))
 _CHUNK_BYTES = 1 << 20
@@ -72,8 +74,33 @@ Acting = Annotated[Engine, Depends(_acting_engine)]
 # The request's whole body, as a file.
 Upload = Annotated[IO[bytes], Depends(_upload)]
 Preview = Annotated[bool, Query(description="Show what would happen, and change nothing.")]
+Confirm = Annotated[
+    str | None,
+    Query(
+        description=f"The `confirmation` in the reply to a preview of the last {VALID_MINUTES} "
+        "minutes. The same request then gives the same amounts, or is refused with `changed`."
+    ),
+]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=PAGE_SIZE_MAX)]
+
+
+@dataclass(frozen=True)
+class _Performer:
+    request: Request
+    engine: Acting
+    preview: Preview = False
+    confirm: Confirm = None
+
+    def __call__(self, operation: Operation[Result]) -> Result:
+        result, self.request.state.confirmation = perform(
+            self.engine, operation, is_preview=self.preview, confirmation=self.confirm
+        )
+        return result
+
+
+# Gives a route `?preview=` and `?confirm=`: `return run(lambda engine: operation(engine, ...))`.
+Performing = Annotated[_Performer, Depends()]
 
 
 class _SpooledRequest(Request):
@@ -111,7 +138,7 @@ class _Route(APIRoute):
 
         async def answer(request: Request) -> Response:
             try:
-                return await run(request)
+                return _with_confirmation(await run(request), request)
             except Exception as error:
                 return problem_response(error)
 
@@ -135,6 +162,15 @@ class _Route(APIRoute):
                 return response
 
         return handle
+
+
+def _with_confirmation(response: Response, request: Request) -> Response:
+    """Adds to a preview's reply what confirming it takes."""
+    if not (confirmation := getattr(request.state, "confirmation", None)):
+        return response
+    fields = msgspec.json.decode(response.body, type=dict[str, msgspec.Raw])
+    body = msgspec.json.encode({**fields, "confirmation": confirmation})
+    return Response(body, media_type="application/json")
 
 
 def _check_address(request: Request, known: set[str]) -> None:

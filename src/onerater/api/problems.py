@@ -24,6 +24,7 @@ _EXPECTED = (
     (errors.InvalidInputError, 422, "invalid_input"),
     (errors.NotFoundError, 404, "not_found"),
     (errors.UnavailableError, 503, "unavailable"),
+    (errors.ChangedError, 409, "changed"),
     (errors.OneraterError, 409, "refused"),
 )
 

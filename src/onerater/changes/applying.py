@@ -1,86 +1,92 @@
-"""The frame around every change: lock, change, preview, and then commit or roll back."""
+"""The frame around every change: lock, check, change, and bill what that makes due."""
 
 from collections.abc import Callable
 from datetime import datetime
 
-import psycopg
-from pydantic import BaseModel, Field
-
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.moved_usage import has_only_gained_events
+from onerater.changes.outcome import Before, Outcome, forecast, outcome_of
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
-from onerater.invoicing.preview import InvoicePreview, preview_subscriptions
+from onerater.invoicing.drafts import Draft
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
+from onerater.previews import confirming
 from onerater.subscriptions.calendar import next_due
-from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, prepare
+from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
-from onerater.subscriptions.views import SubscriptionView, get_subscription, view_subscriptions
+from onerater.subscriptions.views import agreed_terms, view_subscriptions
+from onerater.unchanged import refuse_if_changed
+from onerater.usage.watermark import latest_seq
 
 # Makes the change on a locked subscription, and returns the boundary at which it is billed.
 Change = Callable[[Connection, Subscription, PriceBook, datetime], datetime]
 
 
-class Outcome(BaseModel):
-    applied: bool
-    subscription: SubscriptionView
-    invoices: list[InvoicePreview] = Field(
-        description="What the sweep raises up to the invoice that carries the change."
-    )
-    issued: list[str] = Field(description="The numbers of those that were raised at once.")
-
-
-def apply_change(engine: Engine, subscription_id: str, change: Change, *, preview: bool) -> Outcome:
+def apply_change(
+    engine: Engine, subscription_id: str, change: Change, *, preview: bool = False
+) -> Outcome:
+    if preview:
+        return confirming.preview(
+            engine, lambda engine: apply_change(engine, subscription_id, change)
+        ).result
     take_in_waiting_events(engine)
     with engine.db.transaction() as connection:
-        subscription = lock_subscription(connection, subscription_id)
+        subscription = lock_unchanged(connection, engine, subscription_id)
         _refuse_unless_ours(subscription)
-        book, now = load_price_book(connection), engine.now()
+        book, now = load_price_book(connection), engine.effective_at()
+        to_come = forecast(connection, engine, subscription, subscription.current_period_end)
+        before = Before(latest_seq(connection), next(iter(to_come.invoices), None))
         billed_at = change(connection, subscription, book, now)
-        due_at = next_due(load_subscription(connection, subscription_id), book)
         connection.execute(
             "UPDATE subscriptions SET current_period_end = %s WHERE id = %s",
-            [due_at, subscription_id],
+            [next_due(load_subscription(connection, subscription_id), book), subscription_id],
         )
-        outcome = _outcome(connection, engine, subscription_id, max(billed_at, due_at))
-        if preview:
-            raise psycopg.Rollback
-    if preview:
-        return outcome
-    outcome.applied = True
-    # The change is durable by now; should this sweep die, the next one raises the invoice.
-    if billed_at <= now:
-        sweep(
-            engine,
-            only=[subscription_id],
-            unattended=True,
-            on_issued=lambda drafts: outcome.issued.extend(draft.number for draft in drafts),
-        )
-        outcome.subscription = get_subscription(engine, subscription_id)
+    # The change is durable by now; should what follows die, the next sweep does it.
     take_in_waiting_events(engine)
-    return outcome
+    raised = _bill_now(engine, subscription_id) if billed_at <= now else []
+    take_in_waiting_events(engine)
+    return outcome_of(engine, subscription_id, before, billed_at, raised)
 
 
-def preview_new_subscription(engine: Engine, request: NewSubscription) -> Outcome:
-    with engine.db.transaction() as connection:
-        subscription = prepare(connection, engine, request)
-        try:
-            insert_subscriptions(connection, [subscription], engine.now())
-        except psycopg.errors.UniqueViolation:
-            raise RefusedError(f"Subscription {request.id!r} exists already.") from None
-        until = max(engine.now(), subscription.billed_through)
-        outcome = _outcome(connection, engine, request.id, until)
-        raise psycopg.Rollback
-    return outcome
+def start_subscription(engine: Engine, request: NewSubscription) -> Outcome:
+    """`create_subscription`, with the invoices and the usage that follow from it."""
+    with engine.db.connection() as connection:
+        before = Before(latest_seq(connection))
+    created = create_subscription(engine, request)
+    return outcome_of(engine, created.id, before, created.billed_through)
 
 
-def _outcome(connection: Connection, engine: Engine, name: str, until: datetime) -> Outcome:
-    return Outcome(
-        applied=False,
-        subscription=view_subscriptions(connection, [name], engine.now())[0],
-        invoices=preview_subscriptions(connection, engine, [name], until),
-        issued=[],
-    )
+def lock_unchanged(connection: Connection, engine: Engine, name: str) -> Subscription:
+    """Locks it, and refuses if it was changed or billed since the form or the preview."""
+    subscription = lock_subscription(connection, name)
+    if engine.seen:
+        [view] = view_subscriptions(connection, [name], engine.effective_at())
+        refuse_if_changed(engine, f"subscription:{name}", agreed_terms(view))
+        latest = connection.execute(
+            "SELECT number FROM invoices WHERE customer = %s AND subscription = %s"
+            " ORDER BY id DESC LIMIT 1",
+            [subscription.customer, name],
+        ).fetchone()
+        billed = {
+            "latest invoice": latest and latest.number,
+            "seats billed through": subscription.billed_through,
+            "usage closed through": subscription.usage_closed_through,
+        }
+        refuse_if_changed(engine, f"the billing of:{name}", billed)
+    return subscription
+
+
+def _bill_now(engine: Engine, name: str) -> list[Draft]:
+    """Events that arrived after a preview are left to the next sweep, as late usage."""
+    watermark = engine.seen.watermark if engine.seen else None
+    if watermark is not None:
+        with engine.db.connection() as connection:
+            if not has_only_gained_events(connection, name, watermark):
+                watermark = None
+    raised: list[Draft] = []
+    sweep(engine, only=[name], unattended=True, watermark_max=watermark, on_issued=raised.extend)
+    return raised
 
 
 def _refuse_unless_ours(subscription: Subscription) -> None:

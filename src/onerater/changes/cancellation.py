@@ -6,7 +6,8 @@ from pydantic import Field
 
 from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook
-from onerater.changes.applying import Outcome, apply_change
+from onerater.changes.applying import apply_change
+from onerater.changes.outcome import Outcome
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
@@ -22,9 +23,7 @@ class Cancellation(Input):
     credit_unused: bool = Field(default=False, description="Give back the seats' unused time.")
 
 
-def cancel_subscription(
-    engine: Engine, subscription_id: str, request: Cancellation, *, preview: bool = False
-) -> Outcome:
+def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellation) -> Outcome:
     def change(
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
@@ -43,10 +42,10 @@ def cancel_subscription(
         record_activity(connection, engine, "canceled", subject, ends_at=end, **dict(request))
         return end
 
-    return apply_change(engine, subscription_id, change, preview=preview)
+    return apply_change(engine, subscription_id, change)
 
 
-def resume_subscription(engine: Engine, subscription_id: str, *, preview: bool = False) -> Outcome:
+def resume_subscription(engine: Engine, subscription_id: str) -> Outcome:
     """Takes back a cancellation whose final invoice has not been raised."""
 
     def change(
@@ -61,7 +60,7 @@ def resume_subscription(engine: Engine, subscription_id: str, *, preview: bool =
         record_activity(connection, engine, "resumed", f"subscription:{subscription.id}")
         return subscription.billed_through
 
-    return apply_change(engine, subscription_id, change, preview=preview)
+    return apply_change(engine, subscription_id, change)
 
 
 def _end_asked_for(

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.changes.applying import Outcome, apply_change
+from onerater.changes.applying import apply_change
+from onerater.changes.outcome import Outcome
 from onerater.changes.terms import invoice_at_once
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -44,9 +45,7 @@ class OneOffInvoice(Input):
     note: Text | None = None
 
 
-def add_charge(
-    engine: Engine, subscription_id: str, charge: SubscriptionCharge, *, preview: bool = False
-) -> Outcome:
+def add_charge(engine: Engine, subscription_id: str, charge: SubscriptionCharge) -> Outcome:
     def change(
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
@@ -61,7 +60,7 @@ def add_charge(
             return invoice_at_once(connection, subscription, now)
         return usage_period_at(subscription, book, now - INSTANT).end
 
-    return apply_change(engine, subscription_id, change, preview=preview)
+    return apply_change(engine, subscription_id, change)
 
 
 def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView:

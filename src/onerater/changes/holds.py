@@ -1,21 +1,19 @@
 """Keeping a subscription out of the sweep while a person looks at it."""
 
 from onerater.activity import record_activity
+from onerater.changes.applying import lock_unchanged
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoicing.set_aside import set_aside
-from onerater.subscriptions.model import lock_subscription
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 
 
-def hold_subscription(
-    engine: Engine, subscription_id: str, reason: str, *, preview: bool = False
-) -> SubscriptionView:
+def hold_subscription(engine: Engine, subscription_id: str, reason: str) -> SubscriptionView:
     """Nothing is lost: once released, every boundary that it missed is billed."""
     if not reason.strip():
         raise InvalidInputError("A hold needs a reason.")
-    with engine.db.connection() as connection, connection.transaction(force_rollback=preview):
-        if lock_subscription(connection, subscription_id).stripe_sub_id:
+    with engine.db.transaction() as connection:
+        if lock_unchanged(connection, engine, subscription_id).stripe_sub_id:
             raise RefusedError(f"Stripe bills {subscription_id!r}; pause its collection in Stripe.")
         set_aside(connection, [subscription_id], "held", reason)
         subject = f"subscription:{subscription_id}"
@@ -23,12 +21,10 @@ def hold_subscription(
         return view_subscriptions(connection, [subscription_id], engine.now())[0]
 
 
-def release_subscription(
-    engine: Engine, subscription_id: str, *, preview: bool = False
-) -> SubscriptionView:
+def release_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
     """Also lets the worker bill it however far behind it is."""
-    with engine.db.connection() as connection, connection.transaction(force_rollback=preview):
-        lock_subscription(connection, subscription_id)
+    with engine.db.transaction() as connection:
+        lock_unchanged(connection, engine, subscription_id)
         connection.execute(
             "UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,"
             " may_back_bill = true WHERE id = %s",

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook
-from onerater.changes.applying import Outcome, apply_change
+from onerater.changes.applying import apply_change
+from onerater.changes.outcome import Outcome
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
@@ -33,17 +34,15 @@ class TermsChange(Input):
     invoice_now: bool = Field(default=False, description="Do not wait for the next invoice.")
 
 
-def change_terms(
-    engine: Engine, subscription_id: str, request: TermsChange, *, preview: bool = False
-) -> Outcome:
-    if request.plan is None and request.seats is None:
-        raise InvalidInputError("Name a plan, a number of seats, or both.")
+def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> Outcome:
     if request.invoice_now and request.when != "now":
         raise InvalidInputError("A change at the period's end has nothing to invoice now.")
 
     def change(
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
+        if request.plan is None and request.seats is None:
+            raise InvalidInputError("Name a plan, a number of seats, or both.")
         boundary = next_seat_boundary(subscription, book, now)
         # Before the subscription has started, "now" is its start.
         latest_settled = max(term.starts_at for term in subscription.terms if term.is_settled)
@@ -58,7 +57,7 @@ def change_terms(
             return invoice_at_once(connection, subscription, now)
         return usage_period_at(subscription, book, start - INSTANT).end
 
-    return apply_change(engine, subscription_id, change, preview=preview)
+    return apply_change(engine, subscription_id, change)
 
 
 def invoice_at_once(connection: Connection, subscription: Subscription, now: datetime) -> datetime:

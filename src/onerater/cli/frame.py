@@ -16,7 +16,7 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import psycopg
 import typer
 
-from onerater.cli.output import warn
+from onerater.cli.output import CONFIRMATION, warn
 from onerater.clock import Clock, SystemClock
 from onerater.engine import Engine
 from onerater.errors import OneraterError, RefusedError
@@ -71,6 +71,12 @@ def open_engine() -> Engine:
         current.closing.callback(engine.close)
         current.engine = engine.acting_as(f"cli:{_user_name()}")
     return current.engine
+
+
+def note_confirmation(confirmation: str, advice: str) -> None:
+    closing = _current.get().closing
+    closing.callback(CONFIRMATION.reset, CONFIRMATION.set(confirmation))
+    closing.callback(warn, advice)
 
 
 def exit_with_findings() -> NoReturn:

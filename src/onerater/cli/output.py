@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime, time
 from itertools import islice
 from typing import TypeVar
@@ -25,6 +26,8 @@ _ROWS_MEASURED = 1_000
 _PADDED_WIDTH_MAX = 60
 
 Item = TypeVar("Item")
+# Set while a preview is printed: what confirming it takes.
+CONFIRMATION: ContextVar[str | None] = ContextVar("confirmation", default=None)
 
 
 def plain(value: object) -> str:
@@ -54,6 +57,8 @@ def warn(text: str) -> None:
 
 def print_json(value: object, **arrays: Iterator[object]) -> None:
     """An iterator is streamed as an array. `arrays` are streamed as further keys of an object."""
+    if (confirmation := CONFIRMATION.get()) and isinstance(value, BaseModel):
+        value = value.model_dump(mode="json") | {"confirmation": confirmation}
     if isinstance(value, Iterator):
         _stream_array(value)
     elif arrays:

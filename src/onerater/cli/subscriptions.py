@@ -4,19 +4,23 @@ from typing import Annotated
 
 import typer
 
-from onerater.changes.applying import Outcome, preview_new_subscription
+from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.holds import hold_subscription, release_subscription
+from onerater.changes.moved_usage import MovedUsage
+from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.invoices import print_invoice
 from onerater.cli.output import every_item, plain, print_fields, print_json, print_list, say
+from onerater.cli.previews import Confirm, run
+from onerater.findings.wording import counted
 from onerater.inputs import parse_input
-from onerater.invoicing.preview import preview_next_invoice
+from onerater.invoicing.preview import InvoicePreview, preview_next_invoice
 from onerater.invoicing.views import Rater
 from onerater.paging import PAGE_SIZE_MAX
-from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.subscriptions.creation import NewSubscription
 from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
 from onerater.usage.so_far import usage_so_far
 
@@ -42,16 +46,18 @@ def create(
     ] = None,
     po_number: str | None = None,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a subscription that we hold. The next sweep raises its first invoice."""
     fields = given(id=id, customer=customer, plan=plan, seats=seats, start=start)
     fields |= given(trial_days=trial_days, billed_through=billed_through, usage_from=usage_from)
     request = parse_input(NewSubscription, fields | given(po_number=po_number))
+    outcome = run(lambda engine: start_subscription(engine, request), preview, confirm)
     if preview:
-        _print_outcome(preview_new_subscription(open_engine(), request), as_json)
+        _print_outcome(outcome, as_json)
     else:
-        print_subscription(create_subscription(open_engine(), request), as_json)
+        print_subscription(outcome.subscription, as_json)
 
 
 @command("subscriptions show")
@@ -117,12 +123,14 @@ def change(
     when: Annotated[str, typer.Option(help="now (prorated) or period_end.")] = "now",
     invoice_now: _InvoiceNow = False,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Change the plan, the number of seats, or both."""
     fields = given(plan=plan, seats=seats, when=when, invoice_now=invoice_now)
     request = parse_input(TermsChange, fields)
-    _print_outcome(change_terms(open_engine(), id, request, preview=preview), as_json)
+    outcome = run(lambda engine: change_terms(engine, id, request), preview, confirm)
+    _print_outcome(outcome, as_json)
 
 
 @command("subscriptions cancel")
@@ -133,17 +141,22 @@ def cancel(
         bool, typer.Option("--credit-unused", help="Give back the seats' unused time.")
     ] = False,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """End a subscription, with a final invoice for its usage."""
     request = parse_input(Cancellation, given(when=when, credit_unused=credit_unused))
-    _print_outcome(cancel_subscription(open_engine(), id, request, preview=preview), as_json)
+    outcome = run(lambda engine: cancel_subscription(engine, id, request), preview, confirm)
+    _print_outcome(outcome, as_json)
 
 
 @command("subscriptions resume")
-def resume(id: str, preview: Preview = False, as_json: AsJson = False) -> None:
+def resume(
+    id: str, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
+) -> None:
     """Take back a cancellation whose final invoice has not been raised."""
-    _print_outcome(resume_subscription(open_engine(), id, preview=preview), as_json)
+    outcome = run(lambda engine: resume_subscription(engine, id), preview, confirm)
+    _print_outcome(outcome, as_json)
 
 
 @command("subscriptions charge")
@@ -154,12 +167,14 @@ def charge(
     quantity: str = "1",
     invoice_now: _InvoiceNow = False,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Add a one-off charge to the next invoice."""
     fields = given(description=description, unit_price=unit_price, quantity=quantity)
     request = parse_input(SubscriptionCharge, fields | {"invoice_now": invoice_now})
-    _print_outcome(add_charge(open_engine(), id, request, preview=preview), as_json)
+    outcome = run(lambda engine: add_charge(engine, id, request), preview, confirm)
+    _print_outcome(outcome, as_json)
 
 
 @command("subscriptions hold")
@@ -167,17 +182,21 @@ def hold(
     id: str,
     reason: Annotated[str, typer.Option()],
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Keep a subscription out of the sweep. Once released, all that it missed is billed."""
-    subscription = hold_subscription(open_engine(), id, reason, preview=preview)
+    subscription = run(lambda engine: hold_subscription(engine, id, reason), preview, confirm)
     print_subscription(subscription, as_json, preview)
 
 
 @command("subscriptions release")
-def release(id: str, preview: Preview = False, as_json: AsJson = False) -> None:
+def release(
+    id: str, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
+) -> None:
     """Return a subscription to the sweep, however far behind it is."""
-    print_subscription(release_subscription(open_engine(), id, preview=preview), as_json, preview)
+    subscription = run(lambda engine: release_subscription(engine, id), preview, confirm)
+    print_subscription(subscription, as_json, preview)
 
 
 def print_subscription(
@@ -199,6 +218,8 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
         print_json(outcome)
         return
     print_subscription(outcome.subscription)
+    say()
+    print_fields(_consequences(outcome))
     if outcome.issued:
         say(f"\nIssued {plain(outcome.issued)}.")
     for invoice in outcome.invoices[len(outcome.issued) :]:
@@ -206,3 +227,22 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
         print_invoice(invoice)
     if not outcome.applied:
         say(_NOT_APPLIED)
+
+
+def _consequences(outcome: Outcome) -> dict[str, object]:
+    def bill(invoice: InvoicePreview | None) -> str:
+        if invoice is None:
+            return "none"
+        return f"{invoice.total} {invoice.currency} on {plain(invoice.due_at)}"
+
+    def events(moved: list[MovedUsage]) -> list[str]:
+        return [f"{counted(m.events, 'event')} of {m.meter} ({m.subscription})" for m in moved]
+
+    return {
+        "next invoice before": bill(outcome.next_invoice_before),
+        "next invoice after": bill(outcome.next_invoice_after),
+        "not invoiced for now": outcome.waiting,
+        "parked usage now billed": events(outcome.usage_taken_up),
+        "usage now parked": events(outcome.usage_parked),
+        "parked unless events name a subscription": outcome.shared_meters,
+    }

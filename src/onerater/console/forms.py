@@ -4,9 +4,11 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import msgspec
+from starlette.datastructures import FormData
 from starlette.responses import Response
 
 from onerater.access.sessions import set_notice
@@ -14,11 +16,15 @@ from onerater.api.problems import as_problem
 from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.frame import FORM_BYTES_MAX, Visit, Who, redirect, route
 from onerater.console.rendering import ROOT
-from onerater.errors import InvalidInputError, OneraterError
+from onerater.engine import Engine
+from onerater.errors import ChangedError, InvalidInputError, OneraterError
+from onerater.previews import confirming
+from onerater.unchanged import Facts, as_facts
 
 _TOKEN = re.compile(r"[\w-]{20,100}", re.ASCII)
 _WAIT_FOR_FIRST_SECONDS = 10
 _POLL_SECONDS = 0.1
+_INCOMPLETE = "This form is incomplete. Open it again and retry."
 _SECRET_GONE = "It was created, but is shown only once. If you missed it, create another."
 
 
@@ -39,6 +45,11 @@ class Panel(NamedTuple):
 
 @dataclass(frozen=True)
 class Form:
+    """`preview` does the real thing and shows its result; the engine that it has rolls back.
+
+    `edits` gives, by subject, the values that the operation passes to `refuse_if_changed`.
+    """
+
     title: str
     submit: str
     back: str
@@ -48,6 +59,14 @@ class Form:
     about: str = ""
     above: Panel | None = None
     is_destructive: bool = False
+    edits: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+
+
+class _Opened(msgspec.Struct):
+    """What a form that edits something held when it was opened."""
+
+    facts: dict[str, Facts] = {}
+    values: dict[str, str] = {}
 
 
 Build = Callable[[Visit], Form]
@@ -69,44 +88,116 @@ def form(
 def _answer(visit: Visit, build: Build) -> Response:
     if visit.request.method != "POST":
         shown = build(visit)
-        defaults = {each.name: str(each.value) for each in shown.fields if each.value is not None}
         # With nothing to fill in, it opens on its preview.
-        preview = shown.preview(Typed()) if shown.preview and not shown.fields else None
-        return _show(visit, shown, Typed(defaults), preview=preview)
+        opens_on_preview = shown.preview and not shown.fields
+        preview = _preview(visit, build, Typed()) if opens_on_preview else None
+        return _show(visit, shown, _defaults(shown), preview=preview)
     token, step = str(visit.form.get("token", "")), visit.form.get("step")
     if not _TOKEN.fullmatch(token):
-        raise InvalidInputError("This form is incomplete. Open it again and retry.")
+        raise InvalidInputError(_INCOMPLETE)
     # Before the form is built, as the first sending may have removed what it was about.
     if repeat := _repeat(visit, build, token):
         return repeat
+    visit.engine = visit.engine.having_seen(_opened(visit).facts)
     shown = build(visit)
     typed = _typed(visit, shown)
     if step == "edit":
         return _show(visit, shown, typed, token=token)
     try:
         typed.check(shown.fields)
-        if shown.preview and step != "confirm":
-            return _show(visit, shown, typed, token=token, preview=shown.preview(typed))
     except OneraterError as error:
         return _show(visit, shown, typed, token=token, error=error)
+    if shown.preview and step != "confirm":
+        return _show_preview(visit, build, typed, token=token)
     if _claim(visit, token):
-        return _act(visit, shown, typed, token)
+        return _act(visit, build, shown, typed, token)
     return _repeat(visit, build, token) or redirect(shown.back)
 
 
-def _act(visit: Visit, shown: Form, typed: Typed, token: str) -> Response:
+def _act(visit: Visit, build: Build, shown: Form, typed: Typed, token: str) -> Response:
     try:
+        if shown.preview:
+            confirmation = str(visit.form.get("confirmation", ""))
+            engine = confirming.confirm(visit.engine, confirmation, _rehearsal(visit, build, typed))
+            shown = build(replace(visit, engine=engine))
         done = shown.act(typed)
     except OneraterError as error:
         # The token stays spent, as an operation can fail after it has committed.
         _record(visit, token, None, str(error))
-        return _show(visit, shown, typed, error=error)
+        if not isinstance(error, ChangedError):
+            return _show(visit, shown, typed, error=error)
+        if shown.preview:
+            return _show_preview(visit, build, typed, error=error)
+        return _show_afresh(visit, build, typed, error)
     location = done.location or shown.back
     _record(visit, token, location, _SECRET_GONE if done.secret else done.notice)
     if done.secret:
         return visit.show("secret", form=shown, done=done)
     set_notice(visit.engine, visit.user, done.notice)
     return redirect(location)
+
+
+def _rehearsal(visit: Visit, build: Build, typed: Typed) -> confirming.Operation[Panel]:
+    """A form keeps the engine that it was built with, so it is built again for each run."""
+
+    def operation(engine: Engine) -> Panel:
+        preview = build(replace(visit, engine=engine)).preview
+        assert preview is not None
+        return preview(typed)
+
+    return operation
+
+
+def _preview(visit: Visit, build: Build, typed: Typed) -> confirming.Previewed[Panel]:
+    return confirming.preview(visit.engine, _rehearsal(visit, build, typed))
+
+
+def _show_preview(
+    visit: Visit,
+    build: Build,
+    typed: Typed,
+    *,
+    token: str | None = None,
+    error: ChangedError | None = None,
+) -> Response:
+    try:
+        preview = _preview(visit, build, typed)
+    except ChangedError as stale:
+        return _show_afresh(visit, build, typed, stale)
+    except OneraterError as refusal:
+        return _show(visit, build(visit), typed, token=token, error=refusal)
+    return _show(visit, build(visit), typed, token=token, preview=preview, error=error)
+
+
+def _show_afresh(visit: Visit, build: Build, typed: Typed, error: ChangedError) -> Response:
+    """The form with today's values, except in the fields that this person changed."""
+    shown, opened = build(visit), _opened(visit).values
+    merged = _defaults(shown)
+    for name in opened | typed:
+        if name not in typed:
+            merged.pop(name, None)
+        elif typed[name] != opened.get(name):
+            merged[name] = typed[name]
+    advice = "The form now has the newer values, with your own changes on top."
+    return _show(
+        replace(visit, form=FormData()), shown, merged, error=ChangedError(f"{error} {advice}")
+    )
+
+
+def _defaults(shown: Form) -> Typed:
+    return Typed({each.name: str(each.value) for each in shown.fields if each.value is not None})
+
+
+def _opened(visit: Visit) -> _Opened:
+    try:
+        return msgspec.json.decode(str(visit.form.get("opened") or "{}"), type=_Opened)
+    except msgspec.DecodeError:
+        raise InvalidInputError(_INCOMPLETE) from None
+
+
+def _opened_now(shown: Form) -> str:
+    facts = {subject: as_facts(values) for subject, values in shown.edits.items()}
+    return msgspec.json.encode(_Opened(facts, _defaults(shown))).decode() if facts else ""
 
 
 def _repeat(visit: Visit, build: Build, token: str) -> Response | None:
@@ -164,7 +255,7 @@ def _show(
     typed: Typed,
     *,
     token: str | None = None,
-    preview: Panel | None = None,
+    preview: confirming.Previewed[Panel] | None = None,
     error: OneraterError | None = None,
 ) -> Response:
     faults: Mapping[str, str] = {}
@@ -176,7 +267,9 @@ def _show(
         form=shown,
         typed=typed,
         token=token or secrets.token_urlsafe(),
-        preview=preview,
+        preview=preview and preview.result,
+        confirmation=preview and preview.confirmation,
+        opened=visit.form.get("opened") or _opened_now(shown),
         faults=faults,
         labels={each.name: each.label for each in shown.fields if each.name},
     )

@@ -18,7 +18,7 @@ from onerater.invoicing.drafts import Draft
 from onerater.invoicing.issuing import spend_credit
 from onerater.invoicing.set_aside import SetAside, list_set_aside
 from onerater.invoicing.sweep import SweepResult, Tally, take_in_waiting_events
-from onerater.invoicing.views import Amounts, line_view
+from onerater.invoicing.views import Amounts, line_view, view_invoices
 from onerater.rating.money import format_money
 from onerater.receivables.ledger import credit_balances
 from onerater.subscriptions.model import load_subscription, load_subscriptions
@@ -34,6 +34,16 @@ _Credit = dict[tuple[str, str], Decimal]
 
 class InvoicePreview(Amounts):
     due_at: datetime = Field(description="The boundary at which the sweep will raise it.")
+    is_estimate: bool = Field(
+        default=True, description="It is raised later, with whatever usage has arrived by then."
+    )
+
+    def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
+        """What confirming must reproduce: all but the usage on an invoice that is still to come."""
+        if not self.is_estimate or self.due_at < previewed_at:
+            return {"total": self.total} | dict(self)
+        lines = [line for line in self.lines if line.kind != "usage"]
+        return {"lines": [line.model_dump(exclude={"position"}) for line in lines]} if lines else {}
 
 
 def preview_run(
@@ -117,6 +127,18 @@ def as_previews(
         )
         for draft, spent in zip(drafts, spend_credit(drafts, credit), strict=True)
     ]
+
+
+def as_raised(connection: Connection, drafts: Sequence[Draft]) -> list[InvoicePreview]:
+    """Drafts that have been issued, as they were stored."""
+    return [
+        as_unnumbered(view_invoices(connection, [draft.id])[0], draft.due_at) for draft in drafts
+    ]
+
+
+def as_unnumbered(invoice: Amounts, due_at: datetime) -> InvoicePreview:
+    amounts = {name: getattr(invoice, name) for name in Amounts.model_fields}
+    return InvoicePreview(**amounts, due_at=due_at, is_estimate=False)
 
 
 def _batches_due(connection: Connection, until: datetime) -> Generator[list[str], None, None]:

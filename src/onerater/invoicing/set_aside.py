@@ -14,6 +14,8 @@ from onerater.subscriptions.model import Subscription
 
 Why = Literal["held", "behind", "failed"]
 
+FAR_BEHIND = "It has never been billed here, and is more than one period behind."
+
 _AMONG_THOSE_DUE = """
     current_period_end <= %(until)s AND (%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))
 """
@@ -51,18 +53,19 @@ def retry_set_aside(
     )
 
 
+def is_far_behind(subscription: Subscription, book: PriceBook, now: datetime) -> bool:
+    """An import that forgot `billed_through` must not mail a customer years of invoices."""
+    if subscription.may_back_bill:
+        return False
+    return seat_period_at(subscription, book, subscription.current_period_end).end <= now
+
+
 def without_those_far_behind(
     connection: Connection, book: PriceBook, subscriptions: Sequence[Subscription], now: datetime
 ) -> list[Subscription]:
-    """An import that forgot `billed_through` must not mail a customer years of invoices."""
-    behind = {
-        s.id
-        for s in subscriptions
-        if not s.may_back_bill and seat_period_at(s, book, s.current_period_end).end <= now
-    }
+    behind = {s.id for s in subscriptions if is_far_behind(s, book, now)}
     if behind:
-        reason = "It has never been billed here, and is more than one period behind."
-        set_aside(connection, sorted(behind), "behind", reason)
+        set_aside(connection, sorted(behind), "behind", FAR_BEHIND)
     return [subscription for subscription in subscriptions if subscription.id not in behind]
 
 

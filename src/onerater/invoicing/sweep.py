@@ -80,12 +80,14 @@ def sweep(
     *,
     only: Sequence[str] | None = None,
     unattended: bool = False,
+    watermark_max: int | None = None,
     on_issued: Callable[[Sequence[Draft]], None] = lambda drafts: None,
 ) -> SweepResult:
     """Bills every boundary up to and including `until`, which defaults to now.
 
     An unattended sweep sets aside a never-billed subscription that is more than a period behind,
-    and looks for late usage on only as many ended subscriptions as have their turn.
+    and looks for late usage on only as many ended subscriptions as have their turn. Events past
+    `watermark_max` are left to a later sweep.
     """
     until = until or engine.now()
     if until > engine.now():
@@ -104,7 +106,8 @@ def sweep(
             return tally.result(until, [])
         refuse_until_confirmed(connection)
         retry_set_aside(connection, until, only, include_behind=not unattended)
-        run, scope = _Sweep(connection, engine, until, unattended, issued), due.Scope(until, only)
+        run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
+        scope = due.Scope(until, only)
         # Those that take long to count go last, so that nobody waits for them.
         if busy := list(busy_subscriptions(connection, until)):
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
@@ -131,6 +134,7 @@ class _Sweep:
     engine: Engine
     until: datetime
     unattended: bool
+    watermark_max: int | None
     on_issued: Callable[[Sequence[Draft]], None]
 
     def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
@@ -153,6 +157,8 @@ class _Sweep:
         """Returns the rows it selected. A failing batch is halved until the culprit is alone."""
         connection, rows, ids = self.connection, [], []
         watermark = read_watermark(connection)
+        if self.watermark_max is not None:
+            watermark = min(watermark, self.watermark_max)
         try:
             with connection.transaction():
                 use_indexes(connection)

@@ -62,7 +62,7 @@ def create_subscription(engine: Engine, request: NewSubscription) -> Subscriptio
 
 def prepare(connection: Connection, engine: Engine, request: NewSubscription) -> Subscription:
     zone = load_customer(connection, request.customer).timezone
-    return new_subscription(load_price_book(connection), request, zone, engine.now())
+    return new_subscription(load_price_book(connection), request, zone, engine.effective_at())
 
 
 def plan_we_can_hold(book: PriceBook, name: str) -> Plan:

@@ -12,6 +12,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError
 from onerater.paging import Page, contains_pattern
+from onerater.rating.periods import format_time
 from onerater.subscriptions.model import load_subscriptions
 
 
@@ -41,6 +42,7 @@ class SubscriptionView(BaseModel):
     started_at: datetime
     trial_end: datetime | None
     ends_at: datetime | None
+    credit_unused: bool = Field(description="The seats' unused time is given back at the end.")
     billed_through: datetime
     current_period_end: datetime
     usage_from: datetime
@@ -54,12 +56,27 @@ class SubscriptionView(BaseModel):
 
 _COPIED = set(SubscriptionView.model_fields) - {
     "rater",
+    "credit_unused",
     "plan",
     "seats",
     "scheduled",
     "terms",
     "ownerships",
 }
+
+
+def agreed_terms(view: SubscriptionView) -> dict[str, object]:
+    """What a person can change about it."""
+    later = view.scheduled
+    return {
+        "plan": view.plan,
+        "seats": view.seats,
+        "scheduled change": later
+        and f"{later.seats} on {later.plan} from {format_time(later.starts_at)}",
+        "end": view.ends_at,
+        "credit for unused seats": view.credit_unused,
+        "hold": view.set_aside_reason if view.set_aside == "held" else None,
+    }
 
 
 def get_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
@@ -124,6 +141,7 @@ def view_subscriptions(
             SubscriptionView(
                 **{name: getattr(subscription, name) for name in _COPIED},
                 rater="stripe" if subscription.stripe_sub_id else "onerater",
+                credit_unused=subscription.credit_unused_seats,
                 plan=current.plan,
                 seats=current.seats,
                 scheduled=None if subscription.terms[-1] is current else terms[-1],

@@ -10,6 +10,9 @@ from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
 
 def drain_inbox(engine: Engine) -> int:
     """Takes in what has committed. A rejected event stays, with its reason, for a person."""
+    if engine.is_preview:
+        # It was drained before the preview began, and rows locked here would hold up their sender.
+        return 0
     drained = 0
     with engine.db.connection() as connection:
         while True:

@@ -7,7 +7,7 @@ from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import as_json, text_array
-from onerater.db.pool import Connection
+from onerater.db.pool import Connection, is_rehearsal
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
 from onerater.subscriptions.model import Subscription, load_subscriptions
@@ -52,8 +52,10 @@ def note_routing_change(connection: Connection, subscription_ids: Sequence[str])
 def reroute_events(engine: Engine) -> None:
     """Works through the noted changes. A crash repeats work and loses none."""
     with engine.db.connection() as connection:
+        whose = "WHERE noted_by = pg_current_xact_id()" if is_rehearsal(connection) else ""
         while changes := connection.execute(
-            "SELECT id, subscription FROM routing_changes ORDER BY id LIMIT %s", [_CHANGES_PER_PASS]
+            f"SELECT id, subscription FROM routing_changes {whose} ORDER BY id LIMIT %s",
+            [_CHANGES_PER_PASS],
         ).fetchall():
             # Waits for senders that routed their events before the change.
             read_watermark(connection)

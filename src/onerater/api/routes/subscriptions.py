@@ -2,9 +2,10 @@
 
 from fastapi import Response
 
-from onerater.api.frame import Acting, After, Limit, Preview, new_router
+from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.changes import cancellation, charges, holds, terms
-from onerater.changes.applying import Outcome, preview_new_subscription
+from onerater.changes.applying import start_subscription
+from onerater.changes.outcome import Outcome
 from onerater.inputs import Input, Text
 from onerater.invoicing.preview import InvoicePreview, preview_next_invoice
 from onerater.invoicing.views import Rater
@@ -27,13 +28,11 @@ class Hold(Input):
     response_model=SubscriptionView,
 )
 def create_subscription(
-    engine: Acting, request: creation.NewSubscription, preview: Preview = False
+    run: Performing, request: creation.NewSubscription
 ) -> SubscriptionView | Response:
     """Starts one that we hold. The next sweep raises its first invoice."""
-    if preview:
-        outcome = preview_new_subscription(engine, request)
-        return Response(outcome.model_dump_json(), media_type="application/json")
-    return creation.create_subscription(engine, request)
+    outcome = run(lambda engine: start_subscription(engine, request))
+    return Response(outcome.model_dump_json()) if run.preview else outcome.subscription
 
 
 @router.get("/subscriptions")
@@ -77,46 +76,37 @@ def get_next_invoice(engine: Acting, id: str) -> InvoicePreview | None:
 
 
 @router.post("/subscriptions/{id}/change")
-def change_subscription(
-    engine: Acting, id: str, request: terms.TermsChange, preview: Preview = False
-) -> Outcome:
-    return terms.change_terms(engine, id, request, preview=preview)
+def change_subscription(run: Performing, id: str, request: terms.TermsChange) -> Outcome:
+    return run(lambda engine: terms.change_terms(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/cancel")
 def cancel_subscription(
-    engine: Acting,
-    id: str,
-    request: cancellation.Cancellation | None = None,
-    preview: Preview = False,
+    run: Performing, id: str, request: cancellation.Cancellation | None = None
 ) -> Outcome:
     """At the period's end, unless the body says otherwise."""
     request = request or cancellation.Cancellation()
-    return cancellation.cancel_subscription(engine, id, request, preview=preview)
+    return run(lambda engine: cancellation.cancel_subscription(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/resume")
-def resume_subscription(engine: Acting, id: str, preview: Preview = False) -> Outcome:
+def resume_subscription(run: Performing, id: str) -> Outcome:
     """Takes back a cancellation whose final invoice has not been raised."""
-    return cancellation.resume_subscription(engine, id, preview=preview)
+    return run(lambda engine: cancellation.resume_subscription(engine, id))
 
 
 @router.post("/subscriptions/{id}/charge")
-def add_charge(
-    engine: Acting, id: str, charge: charges.SubscriptionCharge, preview: Preview = False
-) -> Outcome:
-    return charges.add_charge(engine, id, charge, preview=preview)
+def add_charge(run: Performing, id: str, charge: charges.SubscriptionCharge) -> Outcome:
+    return run(lambda engine: charges.add_charge(engine, id, charge))
 
 
 @router.post("/subscriptions/{id}/hold")
-def hold_subscription(
-    engine: Acting, id: str, hold: Hold, preview: Preview = False
-) -> SubscriptionView:
+def hold_subscription(run: Performing, id: str, hold: Hold) -> SubscriptionView:
     """Keeps it out of the sweep. Once released, every boundary that it missed is billed."""
-    return holds.hold_subscription(engine, id, hold.reason, preview=preview)
+    return run(lambda engine: holds.hold_subscription(engine, id, hold.reason))
 
 
 @router.post("/subscriptions/{id}/release")
-def release_subscription(engine: Acting, id: str, preview: Preview = False) -> SubscriptionView:
+def release_subscription(run: Performing, id: str) -> SubscriptionView:
     """Also lets the worker bill it, however far behind it is."""
-    return holds.release_subscription(engine, id, preview=preview)
+    return run(lambda engine: holds.release_subscription(engine, id))

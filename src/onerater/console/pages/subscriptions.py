@@ -5,9 +5,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from onerater.changes.applying import Outcome, preview_new_subscription
+from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.console import charts, formats, queries
 from onerater.console.fields import Field, FieldError, Typed, heading
@@ -20,7 +21,12 @@ from onerater.invoicing.preview import preview_next_invoice
 from onerater.invoicing.views import InvoiceFilter, list_invoices
 from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.customers import get_customer
-from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
+from onerater.subscriptions.views import (
+    SubscriptionView,
+    agreed_terms,
+    get_subscription,
+    list_subscriptions,
+)
 from onerater.usage.so_far import usage_so_far
 
 _INVOICES_SHOWN = 24
@@ -87,7 +93,7 @@ def new_subscription(visit: Visit) -> Form:
 
     def preview(typed: Typed) -> Panel:
         request = typed.read(NewSubscription, customer=customer.id)
-        return Panel("outcome", preview_new_subscription(engine, request))
+        return Panel("outcome", start_subscription(engine, request))
 
     fields = [
         Field("id", "Subscription id", hint="Yours to choose. It cannot change.", is_required=True),
@@ -108,17 +114,24 @@ def new_subscription(visit: Visit) -> Form:
 @form("/subscription/change", "subscriptions")
 def change(visit: Visit) -> Form:
     shown = get_subscription(visit.engine, visit.argument())
-    plans = {str(shown.plan): str(shown.plan)} | _plans(visit.engine, shown.currency)
+    plans = {"": "No change", str(shown.plan): str(shown.plan)}
+    plans |= _plans(visit.engine, shown.currency)
+    plan_hint, seats_hint = f"Now {shown.plan}.", f"Now {shown.seats}."
+    if later := shown.scheduled:
+        day = formats.day(later.starts_at, shown.timezone)
+        plan_hint += f" From {day}: {later.plan}."
+        seats_hint += f" From {day}: {later.seats}."
     when = {"now": "Now, prorated", "period_end": "At the end of the period"}
     fields = [
-        Field("plan", "Plan", "select", shown.plan, choices=plans, width=4),
-        Field("seats", "Seats", "number", shown.seats, width=2),
+        # Empty, since today's values, sent for the period's end, would undo a scheduled change.
+        Field("plan", "Plan", "select", hint=plan_hint, choices=plans, width=3),
+        Field("seats", "Seats", "number", hint=f"{seats_hint} No change, if empty.", width=3),
         Field("when", "From", "radio", "now", choices=when),
         _INVOICE_NOW,
     ]
 
-    def run(typed: Typed, preview: bool) -> Outcome:
-        return change_terms(visit.engine, shown.id, typed.read(TermsChange), preview=preview)
+    def run(typed: Typed) -> Outcome:
+        return change_terms(visit.engine, shown.id, typed.read(TermsChange))
 
     return _previewed(shown, "Change", "Change subscription", "Changed.", run, fields)
 
@@ -134,8 +147,8 @@ def charge(visit: Visit) -> Form:
         _INVOICE_NOW,
     ]
 
-    def run(typed: Typed, preview: bool) -> Outcome:
-        return add_charge(visit.engine, shown.id, typed.read(SubscriptionCharge), preview=preview)
+    def run(typed: Typed) -> Outcome:
+        return add_charge(visit.engine, shown.id, typed.read(SubscriptionCharge))
 
     return _previewed(shown, "One-off charge on", "Add charge", "Charge added.", run, fields)
 
@@ -143,18 +156,19 @@ def charge(visit: Visit) -> Form:
 @form("/subscription/cancel", "subscriptions")
 def cancel(visit: Visit) -> Form:
     shown = get_subscription(visit.engine, visit.argument())
+    credits_unused = "true" if shown.credit_unused else None
     ends = {"period_end": "At the end of the period", "now": "Now", "day": "As this day begins:"}
     fields = [
         Field("ends", "Ends", "radio", "period_end", choices=ends, is_required=True),
         Field("day", "First day without service", "date", width=3),
-        Field("credit_unused", "Credit the seats' unused time", "checkbox"),
+        Field("credit_unused", "Credit the seats' unused time", "checkbox", credits_unused),
     ]
 
-    def run(typed: Typed, preview: bool) -> Outcome:
+    def run(typed: Typed) -> Outcome:
         if (typed["ends"] == "day") != ("day" in typed):
             raise FieldError({"day": "Give a day if it ends on one, and otherwise none."})
         request = typed.read(Cancellation, when=typed.get("day", typed["ends"]))
-        return cancel_subscription(visit.engine, shown.id, request, preview=preview)
+        return cancel_subscription(visit.engine, shown.id, request)
 
     return _previewed(shown, "Cancel", "Cancel subscription", "Cancelled.", run, fields)
 
@@ -163,8 +177,8 @@ def cancel(visit: Visit) -> Form:
 def resume(visit: Visit) -> Form:
     shown = get_subscription(visit.engine, visit.argument())
 
-    def run(typed: Typed, preview: bool) -> Outcome:
-        return resume_subscription(visit.engine, shown.id, preview=preview)
+    def run(typed: Typed) -> Outcome:
+        return resume_subscription(visit.engine, shown.id)
 
     return _previewed(shown, "Resume", "Resume subscription", "It no longer ends.", run, [])
 
@@ -174,19 +188,19 @@ def _previewed(
     verb: str,
     submit: str,
     notice: str,
-    run: Callable[[Typed, bool], Outcome],
+    run: Callable[[Typed], Outcome],
     fields: Sequence[Field],
 ) -> Form:
     def act(typed: Typed) -> Done:
-        issued = run(typed, False).issued
+        issued = run(typed).issued
         return Done(f"{notice} Issued {', '.join(issued)}." if issued else notice)
 
     def preview(typed: Typed) -> Panel:
-        return Panel("outcome", run(typed, True))
+        return Panel("outcome", run(typed))
 
-    return Form(
-        f"{verb} {shown.id}", submit, address("/subscription", id=shown.id), act, fields, preview
-    )
+    back = address("/subscription", id=shown.id)
+    edits = {f"subscription:{shown.id}": agreed_terms(shown)}
+    return Form(f"{verb} {shown.id}", submit, back, act, fields, preview, edits=edits)
 
 
 def _plans(engine: Engine, currency: str | None = None) -> dict[str, str]:

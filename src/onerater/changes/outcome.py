@@ -1,0 +1,125 @@
+"""What a change to a subscription did, and what follows from it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.moved_usage import MovedUsage, usage_parked_since, usage_taken_up_since
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import OneraterError
+from onerater.invoicing.drafts import Draft
+from onerater.invoicing.preview import InvoicePreview, as_raised, preview_subscriptions
+from onerater.invoicing.set_aside import FAR_BEHIND, is_far_behind
+from onerater.restores import CAUSE, is_restore_unconfirmed
+from onerater.subscriptions.model import Subscription, load_subscription, load_subscriptions
+from onerater.subscriptions.views import SubscriptionView, view_subscriptions
+
+
+class Outcome(BaseModel):
+    applied: bool
+    subscription: SubscriptionView
+    invoices: list[InvoicePreview] = Field(
+        description="What is raised at once, or else up to the invoice that carries the change."
+    )
+    issued: list[str] = Field(description="The numbers of those raised at once; none in a preview.")
+    next_invoice_before: InvoicePreview | None = Field(description="As it stood before the change.")
+    next_invoice_after: InvoicePreview | None = Field(description="The next that is still to come.")
+    waiting: str | None = Field(description="Why the sweep will not raise its invoices for now.")
+    usage_taken_up: list[MovedUsage] = Field(description="It was parked, and is now billed.")
+    usage_parked: list[MovedUsage] = Field(description="It is now parked, and not billed.")
+    shared_meters: list[str] = Field(
+        description="Another of the customer's subscriptions prices these too, so their events "
+        "are parked unless they name a subscription."
+    )
+
+    def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
+        """Events keep arriving, so how many move is left out; what they cost is on the invoices."""
+        first = {"invoices": self.invoices}
+        return first | {name: value for name, value in self if not name.startswith("usage_")}
+
+
+class Before(NamedTuple):
+    """How things stood when the change began."""
+
+    seq: int
+    next_invoice: InvoicePreview | None = None
+
+
+class Forecast(NamedTuple):
+    invoices: list[InvoicePreview]
+    problem: str | None = None
+
+
+def forecast(
+    connection: Connection, engine: Engine, subscription: Subscription, until: datetime
+) -> Forecast:
+    """Its invoices up to `until`, and at least the next. One that cannot be billed says why."""
+    if subscription.status == "canceled":
+        return Forecast([])
+    until = max(until, subscription.current_period_end)
+    try:
+        return Forecast(preview_subscriptions(connection, engine, [subscription.id], until))
+    except OneraterError as error:
+        return Forecast([], str(error))
+
+
+def outcome_of(
+    engine: Engine, name: str, before: Before, billed_at: datetime, raised: Sequence[Draft] = ()
+) -> Outcome:
+    """Call it once the change has committed and its events are rerouted."""
+    now = engine.effective_at()
+    with engine.db.connection() as connection:
+        book, subscription = load_price_book(connection), load_subscription(connection, name)
+        customer = subscription.customer
+        to_come, problem = forecast(connection, engine, subscription, max(billed_at, now))
+        return Outcome(
+            applied=not engine.is_preview,
+            subscription=view_subscriptions(connection, [name], now)[0],
+            invoices=as_raised(connection, raised) if raised else to_come,
+            issued=[] if engine.is_preview else [draft.number for draft in raised],
+            next_invoice_before=before.next_invoice,
+            next_invoice_after=next(iter(to_come), None),
+            waiting=_why_it_waits(connection, subscription, book, now) or problem,
+            usage_taken_up=usage_taken_up_since(connection, customer, before.seq),
+            usage_parked=usage_parked_since(connection, customer, before.seq),
+            shared_meters=_shared_meters(connection, subscription, book, now),
+        )
+
+
+def _why_it_waits(
+    connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
+) -> str | None:
+    if subscription.set_aside == "held":
+        return f"It is held until it is released: {subscription.set_aside_reason}"
+    if subscription.set_aside == "failed":
+        return subscription.set_aside_reason
+    if is_far_behind(subscription, book, now):
+        return f"{FAR_BEHIND} It is set aside until it is released, or a person runs the sweep."
+    return CAUSE if is_restore_unconfirmed(connection) else None
+
+
+def _shared_meters(
+    connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
+) -> list[str]:
+    rows = connection.execute(
+        "SELECT id FROM subscriptions WHERE customer = %s AND id <> %s AND status <> 'canceled'",
+        [subscription.customer, subscription.id],
+    )
+    shared: set[str] = set()
+    for other in load_subscriptions(connection, [row.id for row in rows]):
+        pair = (subscription, other)
+        start = max(now, *(each.started_at for each in pair))
+        changes = {term.starts_at for each in pair for term in each.terms if term.starts_at > start}
+        for instant in {start, *changes}:
+            shared |= _meters_at(subscription, book, instant) & _meters_at(other, book, instant)
+    return sorted(shared)
+
+
+def _meters_at(subscription: Subscription, book: PriceBook, instant: datetime) -> set[str]:
+    plan = subscription.term_at(instant).plan
+    has_ended = subscription.ends_at is not None and subscription.ends_at <= instant
+    return set() if has_ended or plan is None else set(book.plan(plan).usage)

@@ -1,0 +1,107 @@
+"""Previewing any operation, and confirming a preview.
+
+Confirming rehearses the operation once more at the previewed instant and compares the two. Only
+then does it run for real, in its own transactions, which check again under their locks.
+"""
+
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from onerater.engine import Engine, Seen
+from onerater.errors import ChangedError, InvalidInputError, RefusedError
+from onerater.invoicing.sweep import take_in_waiting_events
+from onerater.previews.figures import figures_of
+from onerater.unchanged import Facts, refuse_differences
+from onerater.usage.watermark import latest_seq
+
+VALID_MINUTES = 15
+_VALID_FOR = timedelta(minutes=VALID_MINUTES)
+
+Result = TypeVar("Result")
+# It must do all its work through the engine that it is given.
+Operation = Callable[[Engine], Result]
+
+
+class Previewed(NamedTuple, Generic[Result]):
+    result: Result
+    confirmation: str
+
+
+def perform(
+    engine: Engine, operation: Operation[Result], *, is_preview: bool, confirmation: str | None
+) -> tuple[Result, str | None]:
+    """Previews it, confirms its preview or simply does it. A preview comes with a confirmation."""
+    if is_preview and confirmation is not None:
+        raise InvalidInputError("Either preview or confirm, not both.")
+    if is_preview:
+        return preview(engine, operation)
+    if confirmation is not None:
+        engine = confirm(engine, confirmation, operation)
+    return operation(engine), None
+
+
+def preview(engine: Engine, operation: Operation[Result]) -> Previewed[Result]:
+    """Runs the operation, rolls it back, and remembers what it showed."""
+    take_in_waiting_events(engine)
+    now, confirmation = engine.now(), secrets.token_hex(8)
+    with engine.db.connection() as connection:
+        seen = Seen(dict(engine.seen.facts) if engine.seen else {}, now, latest_seq(connection))
+    result, figures = _rehearse(engine, seen, operation)
+    with engine.db.connection() as connection:
+        connection.execute("DELETE FROM previews WHERE made_at < %s", [now - _VALID_FOR])
+        connection.execute(
+            "INSERT INTO previews (confirmation, made_at, watermark, facts, figures)"
+            " VALUES (%s, %s, %s, %s, %s)",
+            [confirmation, now, seen.watermark, json.dumps(seen.facts), json.dumps(figures)],
+        )
+    return Previewed(result, confirmation)
+
+
+def confirm(engine: Engine, confirmation: str, operation: Operation[object]) -> Engine:
+    """Refuses unless the operation still comes to what its preview showed.
+
+    Returns the engine on which to do it for real. A preview can be confirmed only once.
+    """
+    previewed = _load_preview(engine, confirmation)
+    take_in_waiting_events(engine)
+    seen = Seen(previewed.facts, previewed.made_at, previewed.watermark)
+    _, figures = _rehearse(engine, seen, operation)
+    refuse_differences("The result", previewed.figures, figures, since="the preview")
+    with engine.db.connection() as connection:
+        if not connection.execute(
+            "UPDATE previews SET is_confirmed = true WHERE confirmation = %s AND NOT is_confirmed",
+            [confirmation],
+        ).rowcount:
+            raise _confirmed_already()
+    return replace(engine, seen=replace(seen, checked=set()))
+
+
+def _rehearse(engine: Engine, seen: Seen, operation: Operation[Result]) -> tuple[Result, Facts]:
+    with engine.db.rehearsal() as db:
+        rehearsing = replace(engine, db=db, seen=seen, is_preview=True)
+        result = operation(rehearsing)
+    return result, figures_of(result, rehearsing.effective_at(), engine.now())
+
+
+def _load_preview(engine: Engine, confirmation: str) -> Any:
+    with engine.db.connection() as connection:
+        previewed = connection.execute(
+            "SELECT * FROM previews WHERE confirmation = %s AND made_at >= %s",
+            [confirmation, engine.now() - _VALID_FOR],
+        ).fetchone()
+    if previewed is None:
+        raise ChangedError(
+            f"This preview is more than {VALID_MINUTES} minutes old, or unknown. "
+            "Nothing was done; preview it again."
+        )
+    if previewed.is_confirmed:
+        raise _confirmed_already()
+    return previewed
+
+
+def _confirmed_already() -> RefusedError:
+    return RefusedError("This preview was confirmed already; Activity shows what it did.")

@@ -1,0 +1,55 @@
+"""Turns an operation's result into labelled texts, so that two runs of it can be compared."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+
+from onerater.unchanged import Facts, as_text
+
+# A preview's document number, or the payment reference made from it.
+_DRAWN_NUMBER = re.compile(r"(RF\d\d)?PREVIEW-?\d+")
+
+
+def figures_of(result: object, previewed_at: datetime, now: datetime) -> Facts:
+    """Everything in it but what differs from run to run: drawn ids, numbers and the present time.
+
+    A model that shows usage still arriving defines `firm_figures(previewed_at)`, which returns
+    the part of it that confirming must reproduce.
+    """
+    figures: Facts = {}
+    for label, value in _leaves(result, "", previewed_at):
+        if isinstance(value, datetime) and previewed_at.replace(microsecond=0) <= value <= now:
+            value = "now"
+        figures[label.strip() or "result"] = _DRAWN_NUMBER.sub("a new number", as_text(value))
+    return figures
+
+
+def _leaves(value: Any, label: str, previewed_at: datetime) -> Iterator[tuple[str, object]]:
+    if hasattr(value, "firm_figures"):
+        value = value.firm_figures(previewed_at)
+    elif isinstance(value, BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+
+    if isinstance(value, Mapping):
+        for name, part in value.items():
+            if not _is_drawn_id(str(name), part):
+                yield from _leaves(part, f"{label} {str(name).replace('_', ' ')}", previewed_at)
+    elif isinstance(value, list | tuple):
+        for position, part in enumerate(value, 1):
+            yield from _leaves(part, f"{label.removesuffix('s')} {position}", previewed_at)
+    else:
+        yield label, value
+
+
+def _is_drawn_id(name: str, value: object) -> bool:
+    is_named_id = name == "id" or name.endswith("_id")
+    return isinstance(value, UUID) or (is_named_id and isinstance(value, int))
