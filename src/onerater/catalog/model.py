@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from datetime import date
 from functools import cache
 from typing import Annotated, Literal, Self
 
@@ -11,10 +12,12 @@ import stdnum.vatin
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from stdnum.exceptions import ValidationError as IdentifierError
 
+from onerater.countries import zones_of
 from onerater.errors import InvalidInputError
 from onerater.inputs import checked_by
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.money import places
+from onerater.rating.periods import check_zone
 from onerater.rating.prices import UsagePrice
 
 TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
@@ -94,6 +97,7 @@ def _printable(text: str) -> str:
 _Text = Annotated[str, Field(min_length=1, max_length=500), AfterValidator(_printable)]
 _Id = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_printable)]
 _Days = Annotated[int, Field(strict=True, ge=0, le=3650)]
+_Percent = Annotated[Number, Field(le=100)]
 _Interval = Annotated[Interval, BeforeValidator(lower_case)]
 Currency = Annotated[str, checked_by(_currency)]
 Email = Annotated[_Text, AfterValidator(_one_address)]
@@ -108,17 +112,30 @@ class Seller(FrozenModel):
     city: _Text | None = None
     postcode: _Text | None = None
     country: Annotated[str, checked_by(check_country)]
+    # The zone of the days on documents and in reports; by default the country's.
+    timezone: Annotated[str, checked_by(check_zone)] | None = None
     vat_id: Annotated[str, _identifier(stdnum.vatin.validate)] | None = None
     iban: Annotated[str, _identifier(stdnum.iban.validate)] | None = None
     bic: Annotated[str, _identifier(stdnum.bic.validate)] | None = None
     email: Email | None = None
     # No default: a rate is never guessed, not even zero.
-    tax_percent: Annotated[Number, Field(le=100)]
+    tax_percent: _Percent
+    # Later rates, by the first day of each.
+    tax_percent_from: dict[date, _Percent] = Field(default_factory=dict)
     tax_category: TaxCategoryText = "standard"
     tax_exemption_reason: _Text | None = None
     payment_terms_days: _Days = 14
     # Counted from the due date.
     reminder_days: tuple[_Days, ...] = (3, 10, 20)
+
+    @property
+    def zone_to_choose(self) -> str | None:
+        """Why `timezone` must be given, if it must and is not."""
+        zones = zones_of(self.country)
+        if self.timezone or len(zones) == 1:
+            return None
+        examples = " or ".join(f'"{zone}"' for zone in zones[:3] or ["Europe/Berlin"])
+        return f"{self.country} has no single time zone; add the seller's, as in {examples}"
 
     @field_validator("reminder_days")
     @classmethod

@@ -1,0 +1,47 @@
+"""The seller's calendar: the days that documents, payments, reports and pages go by.
+
+Billing periods are not counted here. They follow each subscription's own time zone.
+"""
+
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.countries import zones_of
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+
+
+class Days(NamedTuple):
+    """Converts between instants and the days of one time zone."""
+
+    zone: str
+
+    def day_of(self, instant: datetime) -> date:
+        return instant.astimezone(ZoneInfo(self.zone)).date()
+
+    def start_of(self, day: date) -> datetime:
+        return datetime.combine(day, time(), ZoneInfo(self.zone)).astimezone(UTC)
+
+    def end_of(self, day: date) -> datetime:
+        """The first instant that is no longer in `day`."""
+        return self.start_of(day + timedelta(days=1))
+
+
+def seller_days(book: PriceBook) -> Days:
+    """In the catalog's zone, or its country's. Until one is known, in UTC."""
+    if not book.versions:
+        return Days("UTC")
+    zones = zones_of(book.seller.country)
+    return Days(book.seller.timezone or (zones[0] if len(zones) == 1 else "UTC"))
+
+
+def load_days(connection: Connection) -> Days:
+    return seller_days(load_price_book(connection))
+
+
+def today(engine: Engine) -> date:
+    """The seller's date now. Whoever holds a connection uses `load_days` instead."""
+    with engine.db.connection() as connection:
+        return load_days(connection).day_of(engine.now())

@@ -1,0 +1,98 @@
+"""The tax settings that held on a given day.
+
+Replacing settings under which nothing was invoiced mends them: they are taken never to have held.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date, datetime
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+from onerater.catalog.model import Seller
+from onerater.catalog.pricebook import CatalogVersion, PriceBook
+from onerater.days import load_days, seller_days
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.taxes.rules import Tax, TaxSettings
+
+
+class Replaced(NamedTuple):
+    on: date
+    settings: TaxSettings
+
+
+def keep_replaced_settings(
+    connection: Connection, customer: str, old: TaxSettings, now: datetime
+) -> None:
+    """Records a customer's settings as they are replaced, if anything was invoiced under them."""
+    connection.execute(
+        """
+        INSERT INTO earlier_tax_settings
+        SELECT customer, max(id), %s, %s, %s, %s FROM invoices
+        WHERE customer = %s AND issuer = 'onerater' GROUP BY customer
+        ON CONFLICT DO NOTHING
+        """,
+        [load_days(connection).day_of(now), *old, customer],
+    )
+
+
+def replaced_settings(
+    connection: Connection, customers: Iterable[str]
+) -> dict[str, list[Replaced]]:
+    """By customer, oldest first."""
+    replaced = defaultdict(list)
+    for customer, day, *settings in connection.execute(
+        f"SELECT customer, replaced_on, {', '.join(TaxSettings._fields)} FROM earlier_tax_settings"
+        " WHERE customer = ANY(%s::text[]) ORDER BY customer, last_invoice",
+        [text_array(customers)],
+    ):
+        replaced[customer].append(Replaced(day, TaxSettings(*settings)))
+    return dict(replaced)
+
+
+def default_tax(sellers: list[Seller], day: date) -> Tax:
+    """What the first of `sellers` charged at home on `day`; a later one may have dated a rate."""
+    first, percent = sellers[0], sellers[0].tax_percent
+    for seller in sellers:
+        if begun := [start for start in seller.tax_percent_from if start <= day]:
+            percent = seller.tax_percent_from[max(begun)]
+    return Tax(first.tax_category, percent, first.tax_exemption_reason)
+
+
+class SellerHistory:
+    """The seller's tax through the catalog's versions. It asks about each change at most once."""
+
+    def __init__(self, connection: Connection, book: PriceBook) -> None:
+        self._connection, self._days = connection, seller_days(book)
+        self._seller = book.seller
+        # The first version of each run of versions that agree on tax.
+        self._changes = [next(run) for _, run in groupby(book.versions.values(), _tax_keys)]
+        self.as_day_began = cache(self._as_day_began)
+        self._was_invoiced = cache(self._find_invoice)
+
+    def _as_day_began(self, day: date) -> Tax:
+        since = [
+            self._changes[index].catalog.seller
+            for index, following in enumerate(self._changes[1:])
+            if self._days.day_of(following.effective_from) >= day and self._was_invoiced(index)
+        ]
+        return default_tax([*since, self._seller], day)
+
+    def _find_invoice(self, index: int) -> bool:
+        first, following = self._changes[index : index + 2]
+        found = self._connection.execute(
+            # The times only lead to the index. The margin is for clocks that disagree.
+            "SELECT FROM invoices WHERE issued_at >= %s - interval '1 day'"
+            " AND issued_at <= %s + interval '1 day'"
+            " AND catalog_version >= %s AND catalog_version < %s LIMIT 1",
+            [first.effective_from, following.effective_from, first.number, following.number],
+            prepare=False,
+        )
+        return bool(found.rowcount)
+
+
+def _tax_keys(version: CatalogVersion) -> tuple[object, ...]:
+    seller = version.catalog.seller
+    return (*(getattr(seller, name) for name in TaxSettings._fields), seller.tax_percent_from)
