@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from stdnum.iso7064 import mod_97_10
 
 from onerater.activity import record_activity
-from onerater.db.pool import Connection
+from onerater.db.pool import Connection, is_rehearsal
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.inputs import Input
@@ -45,6 +45,9 @@ def take_numbers(connection: Connection, kind: str, count: int) -> list[Number]:
     """The series stays locked until commit, so a rollback hands the numbers back."""
     if not count:
         return []
+    if is_rehearsal(connection):
+        query = "SELECT nextval('preview_numbers') FROM generate_series(1, %s)"
+        return [Number(0, n, f"PREVIEW-{n}") for (n,) in connection.execute(query, [count])]
     lock_series(connection)
     [series] = connection.execute(
         "UPDATE number_series SET next = next + %s WHERE kind = %s AND is_current RETURNING *",
@@ -110,4 +113,5 @@ def list_series(engine: Engine) -> list[SeriesView]:
 
 def lock_series(connection: Connection) -> None:
     # One lock for both kinds, so that no two issuers can take them in opposite orders.
-    connection.execute("SELECT pg_advisory_xact_lock(1869505906, 3)")
+    if not is_rehearsal(connection):
+        connection.execute("SELECT pg_advisory_xact_lock(1869505906, 3)")
