@@ -5,7 +5,7 @@ from datetime import datetime
 from operator import itemgetter
 
 from onerater.db.bulk import USE_INDEXES, as_json, copy_rows
-from onerater.db.pool import Connection
+from onerater.db.pool import Connection, is_rehearsal
 from onerater.usage.events import Event
 
 # In the order of Event's fields.
@@ -87,5 +87,6 @@ def void_revisions(
 
 def lock_revisions(connection: Connection) -> None:
     """Corrections and rerouting are rare, so they simply take turns."""
-    connection.execute("SELECT pg_advisory_xact_lock(1869505906, 2)")
+    if not is_rehearsal(connection):
+        connection.execute("SELECT pg_advisory_xact_lock(1869505906, 2)")
     hold_watermark(connection)
