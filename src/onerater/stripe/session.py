@@ -10,10 +10,10 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from onerater.clock import SleepingClock
-from onerater.db.pool import Connection, Database
+from onerater.db.pool import Connection, OneConnection
 from onerater.engine import Engine
 from onerater.errors import UnavailableError
-from onerater.stripe.gateway import Json, StripeRefusedError, call, require_key
+from onerater.stripe.gateway import Json, NotExecutedError, StripeRefusedError, call, require_key
 from onerater.stripe.rate_limit import wait_for_turn
 
 EVENT_LOCKS = 1869505910
@@ -40,22 +40,12 @@ class BusyError(UnavailableError):
     """Another process is doing this work."""
 
 
-class _OneConnection(Database):
-    """Work that holds a lock must not wait for a second connection, or a full pool deadlocks."""
-
-    def __init__(self, url: str, connection: Connection) -> None:
-        self.url, self._connection = url, connection
-
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        yield self._connection
-
-
 class Session:
     """Paths are templates such as `/v1/invoices/{id}`, which also name the rate limit."""
 
     def __init__(self, engine: Engine, connection: Connection) -> None:
-        self.engine = replace(engine, db=_OneConnection(engine.db.url, connection))
+        # Work that holds a lock must not wait for a second connection, or a full pool deadlocks.
+        self.engine = replace(engine, db=OneConnection(engine.db.url, connection))
         self.connection = connection
         self.calls = 0
         # How often the books have changed, for reporting.
@@ -148,8 +138,12 @@ class Session:
         before_sending: Callable[[], None] = lambda: None,
     ) -> Json:
         """`before_sending` runs after any wait, so that little lies between it and the call."""
-        assert self.connection.info.transaction_status != TransactionStatus.INTRANS
-        wait_for_turn(self.connection, self.engine, f"{method.upper()} {path}")
+        if not self.engine.is_preview:
+            assert self.connection.info.transaction_status != TransactionStatus.INTRANS
+            # A preview books no turn: the row would stay locked against every hand-over.
+            wait_for_turn(self.connection, self.engine, f"{method.upper()} {path}")
+        elif method != "get":
+            raise NotExecutedError("A preview sends nothing to Stripe.")
         before_sending()
         self.calls += 1
         return call(self.engine.settings, method, path.format(id=quote(id, safe="")), parameters)
