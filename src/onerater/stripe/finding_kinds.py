@@ -1,13 +1,6 @@
-"""Every finding about Stripe: the query that finds its cause, and the words for it.
+"""Findings about Stripe's invoices and the usage on them: each one's query, and its words."""
 
-Each query gives `subject, subscription, amount, currency, detail` for the subscriptions named in
-`%(names)s`. A finding clears when its query no longer returns it.
-
-They run for every invoice, so each starts from those subscriptions and goes on by key.
-"""
-
-from typing import NamedTuple
-
+from onerater.stripe.finding_queries import ANY_NAME, NAMED, Kind
 from onerater.stripe.lookups import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS, looked_up
 
 # Usage that cannot be priced yet; worked out from the catalog, not by a query.
@@ -20,18 +13,6 @@ INVOICE_MISSING = "stripe_invoice_missing"
 INVOICE_DIFFERS = "stripe_invoice_differs"
 TAG_DIFFERS = "stripe_tag_differs"
 
-
-class Kind(NamedTuple):
-    name: str
-    query: str
-    # These may name {subject}, {subscription}, {detail}, and {quoted}, for a shell.
-    cause: str
-    remedy: str
-
-
-# The subquery hides the names from the planner, so it has no reason to plan each call afresh.
-_ANY_NAME = "ANY((SELECT %(names)s::text[])::text[])"
-_NAMED = f"subscription = {_ANY_NAME}"
 _SEATS = "kind = 'subscription'"
 _TAGGED_LINE = looked_up("invoice_lines", "(invoice, position) = (t.invoice, t.position)")
 _CREDITED = f"""
@@ -43,7 +24,7 @@ _CREDITED = f"""
 # Measurements `m` of the named subscriptions, on a voided invoice `i`, that neither a revision nor
 # a replacement carries.
 VOIDED_USAGE = f"""
-    {looked_up("measurements", _NAMED)} m, {looked_up("invoices", "id = m.invoiced_on")} i
+    {looked_up("measurements", NAMED)} m, {looked_up("invoices", "id = m.invoiced_on")} i
     WHERE i.issuer = 'stripe' AND i.status = 'void' AND NOT EXISTS (
         SELECT FROM measurements r WHERE r.replaces = m.id
         UNION ALL
@@ -58,7 +39,7 @@ _USAGE_NOT_SENT = Kind(
     "stripe_usage_not_sent",
     f"""
     SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency, obstacle
-    FROM {looked_up("stripe_subscriptions", _NAMED)} s,
+    FROM {looked_up("stripe_subscriptions", NAMED)} s,
          {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
     WHERE obstacle IS NOT NULL GROUP BY 1, 4, 5
     """,
@@ -71,7 +52,7 @@ _DRAFT_OVERDUE = Kind(
     "stripe_draft_overdue",
     f"""
     SELECT id, subscription, NULL::numeric, NULL, created_at::date::text FROM stripe_invoices
-    WHERE {_NAMED} AND status = 'draft' AND read_at > due_by AND finalization_error IS NULL
+    WHERE {NAMED} AND status = 'draft' AND read_at > due_by AND finalization_error IS NULL
     """,
     "Stripe's invoice {subject} for {subscription} has been a draft since {detail}, so nothing on "
     "it is being collected.",
@@ -82,7 +63,7 @@ _FINALIZATION_FAILED = Kind(
     "stripe_finalization_failed",
     f"""
     SELECT id, subscription, NULL::numeric, NULL, finalization_error FROM stripe_invoices
-    WHERE {_NAMED} AND status = 'draft' AND finalization_error IS NOT NULL
+    WHERE {NAMED} AND status = 'draft' AND finalization_error IS NOT NULL
     """,
     "Stripe could not finalise {subject} for {subscription}: {detail}",
     "Mend that and finalise it: https://dashboard.stripe.com/invoices/{subject}",
@@ -96,10 +77,10 @@ BILLED_TWICE = Kind(
     FROM (SELECT * FROM (
               SELECT *, count(*) OVER (PARTITION BY measurement) AS lines FROM (
                   SELECT measurement, subscription, invoice, position FROM stripe_tags
-                  WHERE {_NAMED}
+                  WHERE {NAMED}
                   UNION
                   SELECT t.measurement, t.subscription, l.invoice, l.position
-                  FROM {looked_up("stripe_tags", _NAMED)} t, LATERAL (
+                  FROM {looked_up("stripe_tags", NAMED)} t, LATERAL (
                       SELECT t.measurement AS id UNION ALL
                       SELECT id FROM measurements WHERE replaces = t.measurement) same,
                   {looked_up("invoice_lines", "measurement = same.id")} l) places) counted
@@ -117,7 +98,7 @@ LINE_EDITED = Kind(
     f"""
     SELECT m.id::text, m.subscription, l.amount - m.amount - m.already_credited, i.currency,
            i.number
-    FROM {looked_up("stripe_tags", _NAMED)} t, {looked_up("measurements", "id = t.measurement")} m,
+    FROM {looked_up("stripe_tags", NAMED)} t, {looked_up("measurements", "id = t.measurement")} m,
          {_TAGGED_LINE} l, {looked_up("invoices", "id = l.invoice")} i
     WHERE i.status <> 'void'
       AND m.amount + m.already_credited NOT IN (l.amount, l.amount - {_CREDITED})
@@ -141,7 +122,7 @@ _ITEM_STRAYED = Kind(
     "stripe_item_strayed",
     f"""
     SELECT m.id::text, h.subscription, m.amount + m.already_credited, m.currency, h.stripe_invoice
-    FROM {looked_up("hand_overs", f"{_NAMED} AND state <> 'closed'")} h,
+    FROM {looked_up("hand_overs", f"{NAMED} AND state <> 'closed'")} h,
          {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
     WHERE i.status <> 'draft' AND l.outcome = 'open'
     """,
@@ -154,7 +135,7 @@ _UNKNOWN_TAG = Kind(
     f"""
     SELECT subscription, subscription, sum((tag ->> 'onerater_amount')::numeric),
            (SELECT currency FROM stripe_invoices WHERE id = min(stripe_invoice)), count(*)::text
-    FROM {UNKNOWN_TAGS} AND {_NAMED} GROUP BY 1
+    FROM {UNKNOWN_TAGS} AND {NAMED} GROUP BY 1
     """,
     "Stripe has usage lines for {subscription} that this database does not know ({detail}), as "
     "after a restore. Its usage is held.",
@@ -165,7 +146,7 @@ _AWAITING_REPLAY = Kind(
     "stripe_awaiting_replay",
     f"""
     SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
-    WHERE id = {_ANY_NAME} AND rating_hold IS NOT NULL
+    WHERE id = {ANY_NAME} AND rating_hold IS NOT NULL
       AND NOT EXISTS (SELECT FROM {UNKNOWN_TAGS} AND t.subscription = s.id)
     """,
     "The usage of {subscription} is held until the events lost in the restore are sent again.",
@@ -185,7 +166,7 @@ _SEATS_OVERLAP = Kind(
                + (SELECT coalesce(sum(subtotal), 0) FROM invoices
                   WHERE credits IN (ours.id, theirs.id) AND status <> 'void') AS amount,
                ours.currency, format('our %%s and on Stripe''s %%s', ours.number, theirs.number)
-        FROM {looked_up("invoice_lines", f"{_NAMED} AND {_SEATS}")} o,
+        FROM {looked_up("invoice_lines", f"{NAMED} AND {_SEATS}")} o,
              {looked_up("invoice_lines", f"subscription = o.subscription AND {_SEATS}")} l,
              {looked_up("invoices", "id = o.invoice")} ours,
              {looked_up("invoices", "id = l.invoice")} theirs
@@ -208,7 +189,7 @@ _SECOND_SUBSCRIPTION = Kind(
     "stripe_second_subscription",
     f"""
     SELECT id, subscription, NULL::numeric, NULL, '' FROM stripe_subscriptions
-    WHERE {_NAMED} AND role = 'duplicate'
+    WHERE {NAMED} AND role = 'duplicate'
     """,
     "A second live Stripe subscription, {subject}, is tagged {subscription}. It charges for seats "
     "but gets no usage.",
@@ -219,7 +200,7 @@ _CHARGES_STRANDED = Kind(
     "stripe_charges_stranded",
     f"""
     SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
-    WHERE id = {_ANY_NAME} AND stripe_sub_id IS NOT NULL AND (
+    WHERE id = {ANY_NAME} AND stripe_sub_id IS NOT NULL AND (
         EXISTS (SELECT FROM charges WHERE subscription = s.id AND invoiced_on IS NULL OFFSET 0)
         OR EXISTS (SELECT FROM terms WHERE subscription = s.id AND NOT is_settled OFFSET 0))
     """,
@@ -231,7 +212,7 @@ _MOVE_TO_STRIPE = Kind(
     "stripe_move_unfinished",
     f"""
     SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
-    WHERE {_NAMED} AND destination = 'stripe' AND state IN ('ready', 'sent') AND error IS NOT NULL
+    WHERE {NAMED} AND destination = 'stripe' AND state IN ('ready', 'sent') AND error IS NOT NULL
     """,
     "We have stopped billing {subscription}, and Stripe has no subscription for it yet: {detail}",
     "To try again, an hour or more after an unanswered call: onerater subscriptions "
@@ -242,7 +223,7 @@ _MOVE_FROM_STRIPE = Kind(
     "stripe_cancellation_refused",
     f"""
     SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
-    WHERE {_NAMED} AND destination = 'onerater' AND state IN ('ready', 'sent')
+    WHERE {NAMED} AND destination = 'onerater' AND state IN ('ready', 'sent')
       AND error IS NOT NULL
     """,
     "{subscription} cannot move from Stripe yet: {detail}",
@@ -253,7 +234,7 @@ _CARD_UNUSED = Kind(
     "stripe_card_unused",
     f"""
     SELECT id, subscription, NULL::numeric, NULL, error FROM card_collections
-    WHERE {_NAMED} AND state = 'collected' AND error IS NOT NULL
+    WHERE {NAMED} AND state = 'collected' AND error IS NOT NULL
     """,
     "A card was given for {subscription}, but we still bill it: {detail}",
     "Mend that and it moves by itself. To keep billing it: "
