@@ -77,7 +77,7 @@ def negotiate_price(
         usage_price = agreement.usage_price and agreement.usage_price.model_dump_json()
         connection.execute(
             "INSERT INTO negotiated_prices (customer, plan, meter, effective_from, seat_price,"
-            " usage_price) VALUES (%s, %s, %s, %s, %s, %s)",
+            " usage_price, currency) VALUES (%s, %s, %s, %s, %s, %s, %s)",
             [
                 customer_id,
                 agreement.plan,
@@ -85,6 +85,7 @@ def negotiate_price(
                 start,
                 agreement.seat_price,
                 usage_price,
+                plan.currency,
             ],
         )
         detail = agreement.model_dump(mode="json", exclude_none=True)
