@@ -10,7 +10,7 @@ from onerater.activity import record_activity
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.engine import Engine
-from onerater.errors import RefusedError
+from onerater.errors import InvalidInputError, RefusedError
 
 
 class Difference(BaseModel):
@@ -28,6 +28,8 @@ class CatalogChange(BaseModel):
 
 def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) -> CatalogChange:
     """Prices apply to periods that start from now on. An unchanged catalog makes no version."""
+    if problem := catalog.seller.zone_to_choose:
+        raise InvalidInputError(f"seller.timezone: {problem}.")
     with engine.db.transaction() as connection:
         connection.execute("LOCK TABLE catalogs IN EXCLUSIVE MODE")
         book, now = load_price_book(connection), engine.now()
