@@ -74,7 +74,7 @@ def test_everybody_gets_the_same_bytes_and_they_cannot_be_changed(issued):
 
 
 def test_a_seller_without_address_or_account_still_gets_a_pdf(books):
-    seller = '[seller]\nname = "Bare"\ncountry = "US"\ntimezone = "America/Denver"\ntax_percent = "0"\n'
+    seller = '[seller]\nname = "Bare"\ncountry = "JP"\ntax_percent = "0"\n'
     apply_catalog(books.engine, read_catalog((seller + plan()).encode()))
     books.subscribe()
     books.sweep()

@@ -26,6 +26,7 @@ class Stored(BaseModel, Generic[Content]):
     content: Content | None = None
     started_at: datetime | None = None
     computed_at: datetime | None = None
+    finished_at: datetime | None = None
     failure: str | None = None
     is_running: bool = False
 
@@ -52,6 +53,11 @@ def start(engine: Engine, name: str, compute: Compute, *, wait_seconds: float = 
     thread.join(wait_seconds)
 
 
+def discard(engine: Engine, name: str) -> None:
+    with engine.db.connection() as connection:
+        connection.execute("DELETE FROM stored_figures WHERE name = %s", [name])
+
+
 def work_out(engine: Engine, name: str, compute: Compute) -> None:
     """Does nothing if some process is at it already."""
     with engine.db.connect_apart() as connection:
@@ -75,9 +81,9 @@ def work_out(engine: Engine, name: str, compute: Compute) -> None:
             connection.execute(failed, [str(error), name])
         else:
             connection.execute(
-                "UPDATE stored_figures SET computed_at = %s, content = %s, failure = NULL"
-                " WHERE name = %s",
-                [now, content, name],
+                "UPDATE stored_figures SET computed_at = %s, finished_at = %s, content = %s,"
+                " failure = NULL WHERE name = %s",
+                [now, engine.now(), content, name],
             )
         # Closing lets go too, but only some time after the next page has looked.
         connection.execute("SELECT pg_advisory_unlock_all()")

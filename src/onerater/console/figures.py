@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from onerater.console.background import Content, Stored, read_stored, start
+from onerater.console.background import Content, Stored, discard, read_stored, start
 from onerater.console.queries import are_books_small
 from onerater.engine import Engine
 
 _FRESH_FOR = timedelta(hours=1)
+# A page that waits for its figures reloads more often than this.
+_AWAITED_FOR = timedelta(seconds=10)
 
 
 def figures(
@@ -21,4 +23,23 @@ def figures(
     if is_stale and not stored.is_running:
         start(engine, name, compute, wait_seconds=0)
         stored.is_running = True
+    return stored
+
+
+def current_figures(
+    engine: Engine, name: str, model: type[Content], compute: Callable[[Engine], Content]
+) -> Stored[Content]:
+    """Figures that are worked out for this visit, however long it takes, and are shown once."""
+    if are_books_small(engine):
+        return Stored(content=compute(engine))
+    stored = read_stored(engine, name, model)
+    is_awaited = stored.finished_at and engine.now() - stored.finished_at < _AWAITED_FOR
+    if not stored.is_running and not is_awaited:
+        discard(engine, name)
+        start(engine, name, compute)
+        stored = read_stored(engine, name, model)
+    if stored.content:
+        discard(engine, name)
+    else:
+        stored.is_running = stored.is_running or not stored.failure
     return stored

@@ -1,7 +1,8 @@
 """How money, numbers and times read on a page."""
 
 import re
-from datetime import date, datetime
+from contextvars import ContextVar
+from datetime import date, datetime, time
 from decimal import Decimal
 from functools import cache
 from zoneinfo import ZoneInfo
@@ -9,6 +10,7 @@ from zoneinfo import ZoneInfo
 from babel.numbers import get_currency_symbol
 from markupsafe import Markup
 
+from onerater.days import Days
 from onerater.documents.presentation import decimal_text, money_text
 from onerater.subscriptions.calendar import INSTANT
 
@@ -16,6 +18,8 @@ _MINUS = "\N{MINUS SIGN}"
 _PLACES_IN_TABLES = 3
 _RFC_3339 = re.compile(r"\b\d{4}-\d\d-\d\dT[\d:.]+Z")
 IN_STRIPE = re.compile(r"(https://dashboard\.stripe\.com/[\w/]+)")
+# Set for each request, so that no page has to remember whose days it shows.
+SELLER_ZONE = ContextVar("seller_zone", default="UTC")
 
 
 def money(amount: Decimal | str, currency: str) -> str:
@@ -37,22 +41,27 @@ def brief_quantity(number: Decimal | str) -> str:
     return quantity(exact) if near == exact else f"\N{ALMOST EQUAL TO}{quantity(near)}"
 
 
-def day(when: date | datetime, zone: str = "UTC") -> str:
+def days(zone: str | None = None) -> Days:
+    """The seller's calendar, unless a zone is named."""
+    return Days(zone or SELLER_ZONE.get())
+
+
+def day(when: date | datetime, zone: str | None = None) -> str:
     if isinstance(when, datetime):
-        when = when.astimezone(ZoneInfo(zone))
+        when = days(zone).day_of(when)
     return f"{when.day} {when:%b %Y}"
 
 
-def last_day(end: datetime, zone: str = "UTC") -> str:
+def last_day(end: datetime, zone: str | None = None) -> str:
     """A period that ends as May begins has 30 April as its last day."""
     return day(end - INSTANT, zone)
 
 
-def moment(when: datetime, zone: str = "UTC") -> str:
-    return f"{day(when, zone)}, {when.astimezone(ZoneInfo(zone)):%H:%M %Z}"
+def moment(when: datetime, zone: str | None = None) -> str:
+    return f"{day(when, zone)}, {when.astimezone(ZoneInfo(days(zone).zone)):%H:%M %Z}"
 
 
-def period(start: datetime | None, end: datetime | None, zone: str = "UTC") -> str:
+def period(start: datetime | None, end: datetime | None, zone: str | None = None) -> str:
     if start is None or end is None:
         return ""
     first, last = day(start, zone).split(), last_day(max(end, start + INSTANT), zone).split()
@@ -78,7 +87,11 @@ def with_plain_times(text: str) -> str:
             when = datetime.fromisoformat(found[0])
         except ValueError:
             return found[0]
-        return moment(when) if when.hour or when.minute else day(when)
+        # Periods begin at midnight, most often the seller's or that of UTC.
+        for zone in (days().zone, "UTC"):
+            if when.astimezone(ZoneInfo(zone)).time() == time.min:
+                return day(when, zone)
+        return moment(when)
 
     return _RFC_3339.sub(plain, text)
 

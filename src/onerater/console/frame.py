@@ -16,7 +16,9 @@ from starlette.routing import Route
 from onerater.access.sessions import Session, find_session, set_notice
 from onerater.api.bodies import check_storable, chunks_within
 from onerater.api.problems import ProblemError, as_problem
+from onerater.console.formats import SELLER_ZONE
 from onerater.console.rendering import ROOT, address, render
+from onerater.days import load_days
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
 
@@ -169,7 +171,14 @@ async def _admit(visit: Visit, who: Who, handler: Handler) -> Response:
         if visit.session:
             check_csrf(visit, visit.session.csrf)
     check_storable([dict(request.query_params), dict(visit.form)])
-    return await run_in_threadpool(handler, visit)
+    return await run_in_threadpool(_in_sellers_zone, handler, visit)
+
+
+def _in_sellers_zone(handler: Handler, visit: Visit) -> Response:
+    """Each call on the thread pool has a context of its own, so the zone ends with it."""
+    with visit.engine.db.connection() as connection:
+        SELLER_ZONE.set(load_days(connection).zone)
+    return handler(visit)
 
 
 class _Limited(Request):

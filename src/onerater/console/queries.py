@@ -1,7 +1,7 @@
 """Reads that only pages need. None counts or sorts a whole table unless its result is stored."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import load_price_book
+from onerater.days import today
 from onerater.db.bulk import text_array, use_indexes
 from onerater.engine import Engine
 from onerater.invoicing.views import InvoiceView, Rater, view_invoices
@@ -22,7 +23,7 @@ _CUSTOMERS_WALKED_MAX = 3_000
 
 class Billed(BaseModel):
     currency: str
-    month: datetime
+    month: date
     issuer: Rater
     rater: Rater
     amount: Decimal
@@ -35,20 +36,21 @@ class Overdue(BaseModel):
 
 
 class Takings(BaseModel):
-    months: list[datetime]
+    months: list[date]
     billed: list[Billed]
     overdue: list[Overdue]
 
 
 def takings(engine: Engine) -> Takings:
     """Lines are net of tax, and credit notes come off. Stripe's void invoices billed nothing."""
-    this_month = engine.now().replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    day = today(engine)
+    this_month = day.replace(day=1)
     months = [this_month - relativedelta(months=n) for n in reversed(range(MONTHS_SHOWN))]
     billed = """
-        SELECT i.currency, date_trunc('month', i.issued_at) AS month, i.issuer, l.rater,
+        SELECT i.currency, date_trunc('month', i.issue_date)::date AS month, i.issuer, l.rater,
                sum(l.amount) AS amount
         FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
-        WHERE i.issued_at >= %s AND (i.issuer, i.status) <> ('stripe', 'void')
+        WHERE i.issue_date >= %s AND (i.issuer, i.status) <> ('stripe', 'void')
           AND (i.issuer = 'stripe' OR i.series IS NOT NULL)
         GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
     """
@@ -61,7 +63,7 @@ def takings(engine: Engine) -> Takings:
     return Takings(
         months=[month for month in months if month >= first],
         billed=amounts,
-        overdue=[Overdue(**row._asdict()) for row in _rows(engine, overdue, engine.now().date())],
+        overdue=[Overdue(**row._asdict()) for row in _rows(engine, overdue, day)],
     )
 
 

@@ -45,6 +45,7 @@ _templates.filters |= {
     "quantity": formats.quantity,
     "brief_quantity": formats.brief_quantity,
     "day": formats.day,
+    "date": lambda instant: formats.days().day_of(instant),
     "last_day": formats.last_day,
     "moment": formats.moment,
     "linked": formats.linked,

@@ -72,7 +72,7 @@ def invoice_document(connection: Connection, invoice: Any) -> Document:
         "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position", [invoice.id]
     ).fetchall()
     credited = connection.execute(
-        "SELECT number, issued_at FROM invoices WHERE id = %s", [invoice.credits]
+        "SELECT number, issue_date FROM invoices WHERE id = %s", [invoice.credits]
     ).fetchone()
     [(credit_applied,)] = connection.execute(
         "SELECT coalesce(-sum(amount), 0) AS amount FROM ledger_entries"
@@ -82,7 +82,7 @@ def invoice_document(connection: Connection, invoice: Any) -> Document:
     return Document(
         kind=invoice.kind,
         number=invoice.number,
-        issue_date=invoice.issued_at.date(),
+        issue_date=invoice.issue_date,
         due_date=invoice.due_date,
         currency=invoice.currency,
         seller=Party(**{name: getattr(seller, name) for name in _PARTY_FIELDS}),
@@ -102,7 +102,7 @@ def invoice_document(connection: Connection, invoice: Any) -> Document:
         credit_applied=credit_applied,
         amount_due=invoice.total - credit_applied,
         credited_invoice_number=credited.number if credited else None,
-        credited_invoice_date=credited.issued_at.date() if credited else None,
+        credited_invoice_date=credited.issue_date if credited else None,
     )
 
 

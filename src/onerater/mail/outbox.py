@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from onerater.catalog.pricebook import PriceBook
+from onerater.days import seller_days
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -22,11 +24,12 @@ _QUEUE_REMINDERS = """
     INSERT INTO mails (invoice, reminder_day, actor, queued_at)
     SELECT i.id, due.day, 'system', %(now)s FROM invoices i,
     LATERAL (SELECT max(day) AS day FROM unnest(%(days)s::integer[]) day
-             WHERE i.due_date + day <= %(now)s::date) due,
+             WHERE i.due_date + day <= %(today)s) due,
     LATERAL (SELECT max(attempted_at) AS at FROM mails m
              WHERE m.invoice = i.id AND m.state IN ('sent', 'unknown')) last
-    WHERE i.status = 'open' AND i.due_date <= %(now)s::date AND i.disputed_at IS NULL
-      AND i.due_date + due.day > last.at::date AND last.at <= %(now)s - interval '1 day'
+    WHERE i.status = 'open' AND i.due_date <= %(today)s AND i.disputed_at IS NULL
+      AND i.due_date + due.day > (last.at AT TIME ZONE %(zone)s)::date
+      AND last.at <= %(now)s - interval '1 day'
     ORDER BY i.id
     ON CONFLICT DO NOTHING
 """
@@ -95,8 +98,12 @@ def record_pulse(connection: Connection, engine: Engine) -> None:
         )
 
 
-def queue_reminders(connection: Connection, now: datetime, days: Sequence[int]) -> None:
-    connection.execute(_QUEUE_REMINDERS, {"now": now, "days": list(days)})
+def queue_reminders(connection: Connection, now: datetime, book: PriceBook) -> None:
+    calendar, days = seller_days(book), list(book.seller.reminder_days)
+    connection.execute(
+        _QUEUE_REMINDERS,
+        {"now": now, "today": calendar.day_of(now), "zone": calendar.zone, "days": days},
+    )
 
 
 def cancel_needless(connection: Connection) -> None:

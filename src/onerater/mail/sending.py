@@ -77,7 +77,7 @@ def send_due_mail(engine: Engine) -> int:
         outbox.cancel_needless(connection)
         book = load_price_book(connection)
         if book.version and may_remind:
-            outbox.queue_reminders(connection, engine.now(), book.seller.reminder_days)
+            outbox.queue_reminders(connection, engine.now(), book)
         mail_ids = outbox.sendable(connection, engine.now(), _MAILS_PER_PASS)
         sent = _send_all(connection, engine, mail_ids)
         refresh_mail_findings(connection, engine.now())
@@ -109,7 +109,7 @@ def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
     """Puts the open invoices that were issued while mail was off into the outbox."""
     if not request.dry_run:
         _refuse_unless_on(engine)
-    which = f"{outbox.BACKLOG} AND i.issued_at >= coalesce(%(since)s::date, '-infinity')"
+    which = f"{outbox.BACKLOG} AND i.issue_date >= coalesce(%(since)s::date, '-infinity')"
     parameters = {"since": request.issued_from, "actor": engine.actor, "now": engine.now()}
     with engine.db.transaction() as connection:
         rows = connection.execute(

@@ -5,6 +5,7 @@ import datetime as dt
 from pydantic import Field
 
 from onerater.activity import record_activity
+from onerater.days import load_days
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.inputs import Input, Text
@@ -17,8 +18,7 @@ from onerater.receivables.settling import (
     ledger_transaction,
     open_item,
     our_invoice,
-    past_date,
-    start_of,
+    past_day,
 )
 
 
@@ -42,10 +42,11 @@ def write_off(engine: Engine, number: str, request: WriteOff) -> InvoiceView:
         invoice = our_invoice(connection, number, "mark it uncollectible")
         owner = (invoice.customer, invoice.currency)
         amount = at_most(request.amount, invoice.amount_due, owner[1], f"due on {invoice.number}")
-        day = past_date(engine, request.date)
-        if day < invoice.issued_at.date():
+        day = past_day(connection, engine, request.date)
+        if day < invoice.issue_date:
             raise RefusedError(f"{invoice.number} was issued after {day}; give a later date.")
-        at = max(start_of(day), invoice.issued_at) if request.date else engine.now()
+        start = load_days(connection).start_of(day)
+        at = max(start, invoice.issued_at) if request.date else engine.now()
         entry = LedgerEntry(*owner, "write_off", -amount, at, invoice.id, note=request.reason)
         post_entries(connection, engine, [entry])
         subject = f"invoice:{invoice.number}"

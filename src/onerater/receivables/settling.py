@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from onerater.days import load_days
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
@@ -113,11 +114,16 @@ def start_of(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
 
 
-def past_date(engine: Engine, day: date | None) -> date:
-    """Today by default. Tomorrow passes too, since it is today east of Greenwich."""
-    today = engine.now().date()
+def past_day(connection: Connection, engine: Engine, day: date | None) -> date:
+    """The seller's today by default. Tomorrow passes too, since it is today further east."""
+    today = load_days(connection).day_of(engine.now())
     if day and (day - today).days > 1:
         raise RefusedError(f"{day} is in the future; record it once it has happened.")
     if day and day.year < _YEAR_MIN:
         raise RefusedError(f"{day} is before {_YEAR_MIN}; check the year.")
     return day or today
+
+
+def past_date(engine: Engine, day: date | None) -> date:
+    with engine.db.connection() as connection:
+        return past_day(connection, engine, day)

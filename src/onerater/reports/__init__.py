@@ -1,1 +1,1 @@
-"""Closing the month, across both raters. Days are in UTC, and currencies never mix."""
+"""Closing the month, across both raters. Days are the seller's, and currencies never mix."""

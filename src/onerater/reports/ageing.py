@@ -9,9 +9,10 @@ from psycopg.rows import tuple_row
 from psycopg.types.string import TextLoader
 from pydantic import BaseModel, Field
 
+from onerater.days import today
 from onerater.engine import Engine
 from onerater.rating.money import format_money
-from onerater.reports.report import AsOf, Report, StreamedReport, end_of
+from onerater.reports.report import AsOf, Report, StreamedReport
 
 _ROWS_PER_FETCH = 5_000
 
@@ -34,10 +35,10 @@ _BALANCES = """
     WITH later AS (
         SELECT invoice, customer, currency, sum(amount) AS amount FROM (
             SELECT id AS invoice, customer, currency, total AS amount FROM invoices
-            WHERE issued_at >= %(end)s AND kind = 'invoice'
+            WHERE issue_date > %(day)s AND kind = 'invoice'
             UNION ALL
             SELECT invoice, customer, currency, amount FROM ledger_entries
-            WHERE effective_at >= %(end)s
+            WHERE effective_date > %(day)s
             UNION ALL
             SELECT NULL, customer, currency, balance FROM customer_credits WHERE balance <> 0) moves
         GROUP BY 1, 2, 3),
@@ -46,12 +47,12 @@ _BALANCES = """
                CASE WHEN amount > 0 THEN coalesce(%(day)s - due_date, 0) END AS days
         FROM (
             SELECT customer, currency, amount_due AS amount,
-                   coalesce(due_date, issued_at::date) AS due_date
+                   coalesce(due_date, issue_date) AS due_date
             FROM invoices i
             WHERE amount_due <> 0 AND NOT EXISTS (SELECT FROM later WHERE invoice = i.id)
             UNION ALL
             SELECT l.customer, l.currency, coalesce(i.amount_due, 0) - l.amount,
-                   coalesce(i.due_date, i.issued_at::date)
+                   coalesce(i.due_date, i.issue_date)
             FROM later l LEFT JOIN invoices i ON i.id = l.invoice) owed
         WHERE amount <> 0)
 """
@@ -74,7 +75,7 @@ def ageing(engine: Engine, when: AsOf, *, rows_max: int | None = None) -> Report
 def stream_ageing(
     engine: Engine, when: AsOf, *, rows_max: int | None = None
 ) -> StreamedReport[AgeingRow]:
-    day = when.as_of or engine.now().date()
+    day = when.as_of or today(engine)
     totals: list[AgeingRow] = []
 
     def customers() -> Iterator[AgeingRow]:
@@ -112,7 +113,7 @@ def _rows(engine: Engine, query: str, day: dt.date, limit: int | None) -> Iterat
         connection.execute("SET LOCAL work_mem = '64MB'; SET LOCAL cursor_tuple_fraction = 1")
         cursor.adapters.register_loader("numeric", TextLoader)
         cursor.itersize = _ROWS_PER_FETCH
-        cursor.execute(query, {"day": day, "end": end_of(day), "limit": limit})
+        cursor.execute(query, {"day": day, "limit": limit})
         for currency, customer, name, *amounts in cursor:
             cells = [currency, customer, name, *[_money(amount, currency) for amount in amounts]]
             yield AgeingRow.model_validate(dict(zip(fields, cells, strict=True)))

@@ -10,11 +10,11 @@ from typing import Annotated, Generic, Self, TextIO, TypeVar
 from pydantic import BaseModel, Field, model_validator
 from pydantic_core import to_json
 
+from onerater.days import today
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
 from onerater.inputs import Input
 from onerater.rating.money import format_money
-from onerater.receivables.settling import start_of
 from onerater.tables import write_csv
 
 Day = Annotated[dt.date, Field(ge=dt.date(1970, 1, 1), lt=dt.date(9999, 1, 1))]
@@ -39,7 +39,7 @@ class Between(Input):
         return self
 
     def days(self, engine: Engine) -> tuple[dt.date, dt.date]:
-        last = self.last_day or engine.now().date()
+        last = self.last_day or today(engine)
         first = self.first_day or last.replace(day=1)
         if last < first:
             raise InvalidInputError(f"{first} is after today; give the last day as well.")
@@ -95,10 +95,6 @@ class StreamedReport(Generic[Row]):
         for position, row in enumerate(self.rows):
             file.write(("," if position else "") + row.model_dump_json())
         file.write(f'],"totals":{to_json(self.totals).decode()}}}')
-
-
-def end_of(day: dt.date) -> dt.datetime:
-    return start_of(day + dt.timedelta(days=1))
 
 
 def with_money(row_type: type[Row], fields: Mapping[str, object]) -> Row:

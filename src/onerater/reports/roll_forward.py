@@ -4,8 +4,7 @@ from pydantic import BaseModel, Field
 
 from onerater.engine import Engine
 from onerater.invoicing.views import Rater
-from onerater.receivables.settling import start_of
-from onerater.reports.report import Between, Report, end_of, with_money
+from onerater.reports.report import Between, Report, with_money
 
 
 class RollForwardRow(BaseModel):
@@ -33,13 +32,13 @@ _ROLL_FORWARD = """
         sum(amount) AS closing
     FROM (
         SELECT currency, issuer,
-               CASE WHEN issued_at < %(start)s THEN 'opening' ELSE kind END AS kind,
+               CASE WHEN issue_date < %(first)s THEN 'opening' ELSE kind END AS kind,
                sum(total) AS amount
-        FROM invoices WHERE kind = 'invoice' AND issued_at < %(end)s GROUP BY 1, 2, 3
+        FROM invoices WHERE kind = 'invoice' AND issue_date <= %(last)s GROUP BY 1, 2, 3
         UNION ALL
-        SELECT currency, holder, CASE WHEN effective_at < %(start)s THEN 'opening' ELSE kind END,
+        SELECT currency, holder, CASE WHEN effective_date < %(first)s THEN 'opening' ELSE kind END,
                sum(amount)
-        FROM ledger_entries WHERE effective_at < %(end)s GROUP BY 1, 2, 3) moves
+        FROM ledger_entries WHERE effective_date <= %(last)s GROUP BY 1, 2, 3) moves
     GROUP BY currency, ROLLUP (issuer) ORDER BY currency, issuer
 """
 
@@ -47,7 +46,7 @@ _ROLL_FORWARD = """
 def roll_forward(engine: Engine, between: Between) -> Report[RollForwardRow]:
     first, last = between.days(engine)
     with engine.db.connection() as connection:
-        rows = connection.execute(_ROLL_FORWARD, {"start": start_of(first), "end": end_of(last)})
+        rows = connection.execute(_ROLL_FORWARD, {"first": first, "last": last})
         views = [with_money(RollForwardRow, row._asdict()) for row in rows]
     return Report[RollForwardRow](
         first_day=first,

@@ -4,8 +4,7 @@ from pydantic import BaseModel, Field
 
 from onerater.engine import Engine
 from onerater.invoicing.views import Rater
-from onerater.receivables.settling import start_of
-from onerater.reports.report import Between, Report, end_of, with_money
+from onerater.reports.report import Between, Report, with_money
 
 
 class TaxRow(BaseModel):
@@ -25,14 +24,13 @@ class TaxRow(BaseModel):
 _TAX = """
     WITH documents AS (
         SELECT id, 1 AS sign FROM invoices
-        WHERE issued_at >= %(start)s AND issued_at < %(end)s
+        WHERE issue_date BETWEEN %(first)s AND %(last)s
           AND (series IS NOT NULL OR issuer = 'stripe')
         UNION ALL
         SELECT id, -1 FROM invoices i, LATERAL (
-            SELECT greatest(max(effective_at), i.issued_at) AS at FROM ledger_entries
+            SELECT greatest(max(effective_date), i.issue_date) AS day FROM ledger_entries
             WHERE kind = 'credit_note' AND (invoice = i.id OR credit_note = i.id)) voided
-        WHERE issuer = 'stripe' AND status = 'void'
-          AND voided.at >= %(start)s AND voided.at < %(end)s)
+        WHERE issuer = 'stripe' AND status = 'void' AND voided.day BETWEEN %(first)s AND %(last)s)
     SELECT currency, issuer, country, category, trim_scale(percent)::text AS percent,
            count(*) AS documents, sum(total - tax) AS net, sum(tax) AS tax, sum(total) AS gross
     FROM (
@@ -49,7 +47,7 @@ _TAX = """
 def tax_report(engine: Engine, between: Between) -> Report[TaxRow]:
     first, last = between.days(engine)
     with engine.db.connection() as connection:
-        rows = connection.execute(_TAX, {"start": start_of(first), "end": end_of(last)})
+        rows = connection.execute(_TAX, {"first": first, "last": last})
         views = [with_money(TaxRow, row._asdict()) for row in rows]
     return Report[TaxRow](
         first_day=first,

@@ -11,11 +11,12 @@ from psycopg.types.json import Jsonb
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.days import Days, load_days, today
 from onerater.db.bulk import copy_rows, text_array, use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.views import Rater
-from onerater.reports.report import AsOf, Report, StreamedReport, end_of, with_money
+from onerater.reports.report import AsOf, Report, StreamedReport, with_money
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
@@ -58,13 +59,12 @@ def unbilled_usage(engine: Engine, when: AsOf) -> Report[UnbilledRow]:
 
 def stream_unbilled_usage(engine: Engine, when: AsOf) -> StreamedReport[UnbilledRow]:
     """Prices every subscription afresh, the largest first. A dashboard wants `unbilled_totals`."""
-    today = engine.now().date()
-    day = min(when.as_of or today, today)
+    day = min(when.as_of or dt.date.max, today(engine))
     totals: list[UnbilledRow] = []
 
     def summed() -> Iterator[_Priced]:
         sums: dict[str, Decimal] = defaultdict(Decimal)
-        for batch in _amounts(engine, end_of(day)):
+        for batch in _amounts(engine, day):
             for subscription, amount in batch:
                 sums[subscription.currency] += amount
             if not when.totals_only:
@@ -119,7 +119,7 @@ def _row(s: Subscription, amount: Decimal) -> tuple[object, ...]:
     return s.currency, s.customer, s.id, issuer, amount, s.rating_hold
 
 
-def _amounts(engine: Engine, end: dt.datetime) -> Iterator[_Priced]:
+def _amounts(engine: Engine, day: dt.date) -> Iterator[_Priced]:
     now, after = engine.now(), ""
     while True:
         with engine.db.transaction() as connection:
@@ -134,10 +134,10 @@ def _amounts(engine: Engine, end: dt.datetime) -> Iterator[_Priced]:
                 return
             subscriptions = load_subscriptions(connection, (row.id for row in rows))
             measurements = unbilled_measurements(connection, subscriptions, now)
-            if end <= now:
+            if (end := load_days(connection).end_of(day)) <= now:
                 measurements = [each for each in measurements if each.period_end <= end]
-                measurements += _invoiced_since(connection, subscriptions, end)
-                measurements += _running_at(connection, [row.id for row in rows], end)
+                measurements += _invoiced_since(connection, subscriptions, day, end)
+                measurements += _running_at(connection, [row.id for row in rows], day, end)
         amounts: dict[str, Decimal] = defaultdict(Decimal)
         for measurement in measurements:
             amounts[measurement.subscription] += measurement.line_amount
@@ -146,7 +146,7 @@ def _amounts(engine: Engine, end: dt.datetime) -> Iterator[_Priced]:
 
 
 def _invoiced_since(
-    connection: Connection, subscriptions: Sequence[Subscription], end: dt.datetime
+    connection: Connection, subscriptions: Sequence[Subscription], day: dt.date, end: dt.datetime
 ) -> list[Measurement]:
     return (
         connection.cursor(row_factory=args_row(Measurement))
@@ -154,16 +154,18 @@ def _invoiced_since(
             f"""
             SELECT {MEASUREMENT_COLUMNS} FROM measurements m
             WHERE subscription = ANY(%(ids)s::text[]) AND period_end <= %(end)s
-              AND (SELECT issued_at FROM invoices WHERE id = m.invoiced_on) >= %(end)s
+              AND (SELECT issue_date FROM invoices WHERE id = m.invoiced_on) > %(day)s
               AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
             """,
-            {"ids": text_array(s.id for s in subscriptions), "end": end},
+            {"ids": text_array(s.id for s in subscriptions), "day": day, "end": end},
         )
         .fetchall()
     )
 
 
-def _running_at(connection: Connection, ids: list[str], end: dt.datetime) -> list[Measurement]:
+def _running_at(
+    connection: Connection, ids: list[str], day: dt.date, end: dt.datetime
+) -> list[Measurement]:
     """The periods that were running then, priced as if they had been cut short there."""
     book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
     periods = (
@@ -186,4 +188,15 @@ def _running_at(connection: Connection, ids: list[str], end: dt.datetime) -> lis
                     periods.append(replace(period, end=end))
     cut = {(period.subscription, period.start) for period in periods}
     rated = measure(connection, book, subscriptions, periods, watermark, end).measurements
-    return [m for m in rated if (m.subscription, m.period_start) in cut and m.period_end == end]
+    # East of the seller, the next day's period has begun. A level carried into it costs its whole
+    # price from the first instant, though nothing has been used.
+    zones = {subscription.id: Days(subscription.timezone) for subscription in subscriptions}
+    return [
+        m
+        for m in rated
+        if (m.subscription, m.period_start) in cut
+        and m.period_end == end
+        and (
+            zones[m.subscription].day_of(m.period_start) <= day or not book.meters[m.meter].is_level
+        )
+    ]

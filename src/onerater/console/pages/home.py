@@ -1,7 +1,7 @@
 """Home: what needs a person, then the audit and the money."""
 
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 
 from starlette.responses import Response
@@ -108,7 +108,7 @@ def _refresh_derived(engine: Engine) -> None:
 
 def _by_currency(takings: Takings) -> dict[str, dict[str, object]]:
     """For each currency: the amounts by month, issuer and rater, and two series of bars."""
-    amounts: dict[str, dict[tuple[datetime, str, str], Decimal]] = {}
+    amounts: dict[str, dict[tuple[date, str, str], Decimal]] = {}
     for row in takings.billed:
         by_key = amounts.setdefault(row.currency, defaultdict(Decimal))
         by_key[row.month, row.issuer, row.rater] = row.amount

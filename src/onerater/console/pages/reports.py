@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from onerater.api.downloads import download
-from onerater.console.background import start
 from onerater.console.fields import Typed
-from onerater.console.figures import figures
-from onerater.console.forms import Done, Form, form
+from onerater.console.figures import current_figures
 from onerater.console.frame import Visit, attachment, page
-from onerater.console.rendering import address
 from onerater.engine import Engine
 from onerater.reports.ageing import AgeingRow, ageing, stream_ageing
 from onerater.reports.report import AsOf, Between, Report, StreamedReport
@@ -119,7 +116,7 @@ def reports(visit: Visit) -> Response:
         kind=asked.kind,
         has_span=asked.kind.dates is Between,
         rows_shown=_ROWS_SHOWN,
-        stored=figures(visit.engine, asked.name, asked.kind.model, asked.first_rows),
+        stored=current_figures(visit.engine, asked.name, asked.kind.model, asked.first_rows),
     )
 
 
@@ -130,17 +127,6 @@ def export(visit: Visit) -> Response:
     name = f"{asked.title.lower().replace(' ', '-')}-{report.last_day}.csv"
     # Without the byte order mark, Excel misreads names that are not ASCII.
     return download(report.write_csv, "text/csv", attachment(name), "utf-8-sig")
-
-
-@form("/reports/refresh", "reports")
-def refresh(visit: Visit) -> Form:
-    asked = _asked(visit)
-
-    def act(typed: Typed) -> Done:
-        start(visit.engine, asked.name, asked.first_rows)
-        return Done("")
-
-    return Form(f"Refresh: {asked.title}", "Refresh", address("/reports", **visit.options), act)
 
 
 def _asked(visit: Visit) -> _Asked:

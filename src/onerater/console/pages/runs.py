@@ -13,7 +13,7 @@ from onerater.console.rendering import address
 from onerater.findings.refresh import refresh_findings
 from onerater.inputs import Input, Text
 from onerater.invoicing.sweep import SweepResult
-from onerater.reports.report import Day, end_of
+from onerater.reports.report import Day
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.views import get_subscription, list_subscriptions
 
@@ -48,7 +48,7 @@ def next_run(visit: Visit) -> Response:
 def refresh(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         through = typed.read(_Horizon).through
-        until = end_of(through) - INSTANT if through else None
+        until = formats.days().end_of(through) - INSTANT if through else None
         start(visit.engine, NEXT_RUN, lambda engine: store_next_run(engine, until))
         return Done("")
 

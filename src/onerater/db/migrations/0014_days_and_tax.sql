@@ -44,3 +44,7 @@ CREATE TABLE earlier_tax_settings (
 );
 CREATE TRIGGER earlier_tax_settings_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON earlier_tax_settings
     EXECUTE FUNCTION refuse_change('what a setting was is final');
+
+-- Totals on Home now go by the seller's days, and a report is shown only if it has just finished.
+DELETE FROM stored_figures WHERE name = 'takings' OR starts_with(name, 'report ');
+ALTER TABLE stored_figures ADD COLUMN finished_at timestamptz;
