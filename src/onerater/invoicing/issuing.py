@@ -7,6 +7,7 @@ from decimal import Decimal
 import msgspec
 
 from onerater.catalog.pricebook import PriceBook
+from onerater.days import seller_days
 from onerater.db.bulk import copy_rows
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -18,7 +19,7 @@ from onerater.subscriptions.customers import buyer_snapshot
 
 _INVOICE_COLUMNS = """
     id, number, series, sequence, issuer, kind, customer, subscription, credits, issued_at,
-    due_date, currency, line_count, subtotal, tax, total, tax_category, tax_percent,
+    issue_date, due_date, currency, line_count, subtotal, tax, total, tax_category, tax_percent,
     tax_exemption_reason, catalog_version, buyer, po_number, note, reference, amount_due, status
 """
 _LINE_COLUMNS = """
@@ -55,10 +56,11 @@ def issue(
     )
     # Read after the series is locked, so that a later number never has an earlier time.
     now, rows = engine.now(), []
+    today = seller_days(book).day_of(now)
     for draft, (invoice_id,) in zip(drafts, ids.fetchall(), strict=True):
         number = next(numbers[draft.kind])
         draft.id, draft.number = invoice_id, number.text
-        rows.append(_invoice_row(draft, number, book, now.isoformat(), now.date()))
+        rows.append(_invoice_row(draft, number, book, now.isoformat(), today))
         for position, line in enumerate(draft.lines, 1):
             if line.key:
                 line.key.invoice, line.key.position = draft.id, position
@@ -123,6 +125,7 @@ def _invoice_row(
         draft.subscription,
         draft.credits,
         now,
+        today,
         due_date(draft, book, today),
         draft.currency,
         len(draft.lines),

@@ -1,10 +1,11 @@
 """Writing ledger entries. The schema moves `amount_due` and customers' credit to match."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.days import load_days
 from onerater.db.bulk import copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -31,10 +32,22 @@ class LedgerEntry(NamedTuple):
 
 def post_entries(connection: Connection, engine: Engine, entries: Sequence[LedgerEntry]) -> None:
     """Entries of zero are left out."""
-    columns = ", ".join((*LedgerEntry._fields, "recorded_at", "actor"))
-    now = engine.now()
-    rows = [(*entry, now, engine.actor) for entry in entries if entry.amount]
+    if not (entries := [entry for entry in entries if entry.amount]):
+        return
+    columns = ", ".join((*LedgerEntry._fields, "effective_date", "recorded_at", "actor"))
+    now, days = engine.now(), _days_of(connection, entries)
+    rows = [(*entry, days[entry.effective_at], now, engine.actor) for entry in entries]
     copy_rows(connection, "ledger_entries", columns, rows)
+
+
+def _days_of(connection: Connection, entries: Sequence[LedgerEntry]) -> dict[datetime, date]:
+    """The seller's day for each entry's time. A payment keeps the day that it was booked on."""
+    day_of = load_days(connection).day_of
+    days = {at: day_of(at) for at in {entry.effective_at for entry in entries}}
+    if payments := {str(entry.payment) for entry in entries if entry.payment}:
+        query = "SELECT effective_at, effective_date FROM ledger_entries WHERE payment = ANY(%s)"
+        days.update(connection.execute(query, [text_array(payments)]).fetchall())
+    return days
 
 
 def credit_balances(
