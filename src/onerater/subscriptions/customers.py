@@ -17,6 +17,8 @@ from onerater.errors import NotFoundError, RefusedError
 from onerater.inputs import Id, Input, Text, checked_by, parse_input
 from onerater.paging import Page, contains_pattern
 from onerater.rating.periods import check_zone
+from onerater.taxes.history import keep_replaced_settings
+from onerater.taxes.rules import TaxSettings
 
 
 class CustomerDetails(Input):
@@ -87,6 +89,9 @@ def update_customer(engine: Engine, customer_id: str, changes: Mapping[str, obje
         if changed := {name: value for name, value in after.items() if value != before[name]}:
             assignments = ", ".join(f"{name} = %({name})s" for name in changed)
             connection.execute(f"UPDATE customers SET {assignments} WHERE id = %(id)s", after)
+            if changed.keys() & set(TaxSettings._fields):
+                old = TaxSettings(*(before[name] for name in TaxSettings._fields))
+                keep_replaced_settings(connection, customer_id, old, engine.now())
             subject = f"customer:{customer_id}"
             record_activity(connection, engine, "customer updated", subject, **changed)
         return load_customer(connection, customer_id)
