@@ -221,16 +221,14 @@ def test_home_shows_the_money_and_runs_the_audit(billed, operator):
     assert "Nothing needs you" in operator.press(shown, "Dismiss", reason="A test").text
 
 
-def test_large_books_show_stored_totals_with_their_time(billed, operator):
+def test_a_report_on_large_books_agrees_with_its_export_after_a_payment(billed, operator):
     billed.sql("SELECT setval('event_seq', 1000000)")
-    assert "Total, EUR" in operator.worked_out("/reports").text
+    assert "€230.00" in operator.worked_out("/reports").text
     operator.press(operator.open("/invoice/pay", id="INV-000001"), "Record payment")
-    stale = operator.open("/reports")
-    assert "As of 10 May 2026" in stale.text and "€230.00" in stale.text
-    export = operator.http.get(stale.link("Export CSV")).text
-    assert "Acme Ltd" in export and "230.00" not in export
-    operator.press(stale, "Refresh")
-    assert "€230.00" not in operator.worked_out("/reports").text
+    shown = operator.worked_out("/reports")
+    assert "As of 10 May 2026" in shown.text and "€230.00" not in shown.text
+    export = operator.http.get(shown.link("Export CSV")).text
+    assert "€130.00" in shown.text and "130.00" in export
 
 
 def test_a_subscription_moves_from_stripe_and_is_changed_only_there(stripe_books):
