@@ -52,6 +52,7 @@ def find_freeable(
         SELECT m.id, m.stripe_item_id, i.created_at
         FROM hand_overs h, {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
         WHERE h.stripe_invoice = %s AND l.outcome = 'open'
+        ORDER BY m.period_start, m.meter, m.part
         """,
         [stripe_invoice],
     )
@@ -69,20 +70,7 @@ def find_freeable(
 def close_hand_overs(session: Session, stripe_invoice: str, freeable: Sequence[UUID]) -> None:
     """In the transaction that has recorded the invoice as out of draft."""
     connection, now = session.connection, session.now()
-    if freeable:
-        freed = connection.execute(
-            """
-            UPDATE hand_over_lines l SET outcome = 'freed' FROM hand_overs h
-            WHERE h.id = l.hand_over AND h.stripe_invoice = %s AND l.outcome = 'open'
-              AND l.measurement = ANY(%s)
-            RETURNING l.measurement
-            """,
-            [stripe_invoice, list(freeable)],
-        )
-        connection.execute(
-            "UPDATE measurements SET stripe_item_id = NULL WHERE id = ANY(%s)",
-            [[row.measurement for row in freed]],
-        )
+    free_lines(connection, stripe_invoice, freeable)
     parameters = {"invoice": stripe_invoice, "now": now, "later": now + _STRAY_LOOK_INTERVAL}
     connection.execute(
         f"""
@@ -100,4 +88,23 @@ def close_hand_overs(session: Session, stripe_invoice: str, freeable: Sequence[U
         WHERE id = %(invoice)s
         """,
         parameters,
+    )
+
+
+def free_lines(connection: Connection, stripe_invoice: str, measurements: Sequence[UUID]) -> None:
+    """The only thing that may clear `stripe_item_id`."""
+    if not measurements:
+        return
+    freed = connection.execute(
+        """
+        UPDATE hand_over_lines l SET outcome = 'freed' FROM hand_overs h
+        WHERE h.id = l.hand_over AND h.stripe_invoice = %s AND l.outcome = 'open'
+          AND l.measurement = ANY(%s)
+        RETURNING l.measurement
+        """,
+        [stripe_invoice, list(measurements)],
+    )
+    connection.execute(
+        "UPDATE measurements SET stripe_item_id = NULL WHERE id = ANY(%s)",
+        [[row.measurement for row in freed]],
     )

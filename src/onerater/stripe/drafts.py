@@ -42,13 +42,14 @@ def store_draft(
         INSERT INTO stripe_invoices AS i (
             id, stripe_customer, stripe_sub_id, subscription, purpose, status, created_at,
             period_end, currency, tax_rates, is_tax_inclusive, foreign_items, auto_advance,
-            wants_usage, due_by, read_at, look_at, finalization_error)
-        VALUES (%s, %s, %s, %s, %s, 'draft', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+            wants_usage, due_by, read_at, look_at, finalization_error, is_tax_automatic)
+        VALUES (%s, %s, %s, %s, %s, 'draft', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (id) DO UPDATE
         SET tax_rates = excluded.tax_rates, is_tax_inclusive = excluded.is_tax_inclusive,
             foreign_items = excluded.foreign_items, auto_advance = excluded.auto_advance,
             due_by = excluded.due_by, read_at = excluded.read_at, look_at = excluded.look_at,
-            finalization_error = excluded.finalization_error
+            finalization_error = excluded.finalization_error,
+            is_tax_automatic = excluded.is_tax_automatic
         WHERE i.status = 'draft' AND excluded.read_at IS NOT NULL
         """,
         [
@@ -60,6 +61,7 @@ def store_draft(
             invoice.purpose == "renewal" and link is not None and link.is_holder,
             *(finalizes_at + _DRAFT_TIME, now if is_fresh else None, look_at),
             dig(invoice.payload, "last_finalization_error", "message"),
+            invoice.is_tax_automatic,
         ],
     )
 
@@ -137,9 +139,9 @@ def _tax_for_usage(
     seat_lines = [line for line in invoice.lines if line.is_recurring]
     seat = min(seat_lines, key=lambda line: not plan_of(book, [line.price]), default=None)
     source = seat or (link.remote.main_item(book) if link else None)
-    if source is None:
+    # Under Stripe Tax our lines state that they are net, whatever the seats are.
+    if source is None or invoice.is_tax_automatic:
         return (), False
-    is_automatic = dig(invoice.payload, "automatic_tax", "enabled")
-    if is_automatic or set(source.tax_rates) in (set(), set(map(id_of, defaults))):
+    if set(source.tax_rates) in (set(), set(map(id_of, defaults))):
         return (), source.is_tax_inclusive or any(dig(rate, "inclusive") for rate in defaults)
     return source.tax_rates, source.is_tax_inclusive

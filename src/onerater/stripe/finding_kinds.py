@@ -14,6 +14,9 @@ INVOICE_DIFFERS = "stripe_invoice_differs"
 TAG_DIFFERS = "stripe_tag_differs"
 
 _SEATS = "kind = 'subscription'"
+_UNSETTLED = """
+    (customer, subscription) = (s.customer, s.id) AND status = ANY('{open, uncollectible}')
+"""
 _TAGGED_LINE = looked_up("invoice_lines", "(invoice, position) = (t.invoice, t.position)")
 _CREDITED = f"""
     (SELECT coalesce(-sum(c.amount), 0)
@@ -41,7 +44,7 @@ _USAGE_NOT_SENT = Kind(
     SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency, obstacle
     FROM {looked_up("stripe_subscriptions", NAMED)} s,
          {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
-    WHERE obstacle IS NOT NULL GROUP BY 1, 4, 5
+    WHERE obstacle IS NOT NULL AND m.stripe_item_id IS NULL GROUP BY 1, 4, 5
     """,
     "The usage of {subscription} is on no invoice: {detail}",
     "Mend that in Stripe, and the usage goes on the next invoice. Or bill it ourselves: "
@@ -116,6 +119,28 @@ _USAGE_VOIDED = Kind(
     """,
     "Stripe's invoice {subject} was voided with usage of {subscription} on it.",
     "If it is forgiven, dismiss this. To bill it again: onerater stripe reoffer {detail}",
+)
+
+# Stripe makes no attempt on the invoices of an unpaid subscription, and stops those that it finds
+# at a cancellation. With collection paused, it may write one off as it issues it.
+_USAGE_UNCOLLECTED = Kind(
+    "stripe_usage_uncollected",
+    f"""
+    SELECT i.number, s.id, sum(l.amount - {_CREDITED}), i.currency, i.stripe_id
+    FROM {looked_up("subscriptions", f"id = {ANY_NAME}")} s,
+         {looked_up("invoices", _UNSETTLED)} i, {looked_up("stripe_invoices", "invoice = i.id")} t,
+         {looked_up("invoice_lines", "invoice = i.id")} l
+    WHERE l.measurement IS NOT NULL AND CASE t.status
+        WHEN 'open' THEN i.due_date IS NULL AND t.purpose <> 'usage_only' AND (
+            s.status = 'unpaid' OR s.status = 'canceled' AND t.created_at < s.ends_at)
+        WHEN 'uncollectible' THEN i.issued_at + interval '1 hour' > (
+            SELECT min(effective_at) FILTER (WHERE kind = 'write_off') FROM ledger_entries
+            WHERE invoice = i.id) END
+    GROUP BY 1, 2, 4, 5 HAVING sum(l.amount - {_CREDITED}) > 0
+    """,
+    "Stripe is not collecting its invoice {subject}, which has usage of {subscription} on it.",
+    "If it is forgiven, dismiss this. Otherwise charge it: "
+    "https://dashboard.stripe.com/invoices/{detail}",
 )
 
 _ITEM_STRAYED = Kind(
@@ -248,6 +273,7 @@ KINDS = (
     BILLED_TWICE,
     LINE_EDITED,
     _USAGE_VOIDED,
+    _USAGE_UNCOLLECTED,
     _ITEM_STRAYED,
     _UNKNOWN_TAG,
     _AWAITING_REPLAY,

@@ -9,7 +9,7 @@ from uuid import UUID
 from onerater.rating.money import from_stripe
 from onerater.rating.periods import Period
 from onerater.stripe.gateway import Json
-from onerater.stripe.payloads import dig, id_of, optional_time, reader, to_time
+from onerater.stripe.payloads import dig, id_of, is_tax_automatic, optional_time, reader, to_time
 from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_metadata
 from onerater.stripe.tags import Tag, measurement_named_in, read_tag
 
@@ -69,6 +69,10 @@ class StripeInvoice:
 
     def time_of(self, transition: str) -> datetime | None:
         return optional_time(dig(self.payload, "status_transitions", transition))
+
+    @property
+    def is_tax_automatic(self) -> bool:
+        return is_tax_automatic(self.payload)
 
     @property
     def paid(self) -> Decimal:

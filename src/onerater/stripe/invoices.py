@@ -191,7 +191,7 @@ def _follow_status(session: Session, invoice: StripeInvoice, stored: Any) -> Non
     with connection.transaction():
         _store_status(connection, invoice, stored.subscription)
         _mirror(session, invoice)
-        if invoice.status == "void":
+        if invoice.status in ("void", "uncollectible"):
             review(connection, session.now(), subscriptions_on(connection, stored.invoice))
     session.changes += 1
 

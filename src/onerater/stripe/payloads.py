@@ -37,6 +37,11 @@ def id_of(value: Any) -> Any:
     return value["id"] if isinstance(value, dict) else value
 
 
+def is_tax_automatic(payload: Json) -> bool:
+    """Whether Stripe Tax taxes this invoice or subscription."""
+    return bool(dig(payload, "automatic_tax", "enabled"))
+
+
 def to_time(seconds: int) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 

@@ -20,7 +20,13 @@ from onerater.stripe.owed import Owed
 from onerater.stripe.session import Session, open_session
 from onerater.stripe.subscriptions import WEBHOOK_GRACE, refresh_subscription
 from onerater.stripe.terms import name_plans
-from onerater.stripe.usage_invoices import NEEDS_USAGE_INVOICE, finish_draft, raise_usage_invoice
+from onerater.stripe.usage_invoices import (
+    MAY_HAVE_LATE_USAGE,
+    NEEDS_USAGE_INVOICE,
+    finish_draft,
+    raise_usage_invoice,
+    rate_late_usage,
+)
 
 
 class UpkeepResult(BaseModel):
@@ -137,4 +143,5 @@ _STEPS: tuple[tuple[Owed, Callable[[Session, str], object]], ...] = (
     ),
     (_MOVES, advance_move),
     (NEEDS_USAGE_INVOICE, raise_usage_invoice),
+    (MAY_HAVE_LATE_USAGE, rate_late_usage),
 )

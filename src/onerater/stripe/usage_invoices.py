@@ -7,7 +7,6 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.stripe.findings import holds_on
 from onerater.stripe.gateway import Json, StripeRefusedError
 from onerater.stripe.handover import (
-    note_obstacle,
     obstacle_to,
     offer_usage,
     prepare_to_rate,
@@ -24,15 +23,30 @@ from onerater.stripe.invoices import (
 )
 from onerater.stripe.links import Link, load_link
 from onerater.stripe.owed import Owed
-from onerater.stripe.payloads import dig, id_of
+from onerater.stripe.payloads import is_tax_automatic
+from onerater.stripe.sending import note_obstacle
 from onerater.stripe.session import Session
 from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_subscription
 from onerater.stripe.subscriptions import apply_subscription
+from onerater.stripe.usage_invoice_settings import setting_not_copied, settings_like_renewals
 from onerater.subscriptions.model import lock_subscription
+from onerater.usage.measurements import Measurement
 
 _RETRY_INTERVAL = timedelta(hours=6)
 
-# An ended subscription has no renewal to come; a long period has none near.
+_LATE_USAGE_INTERVAL = timedelta(days=32)
+
+# Of a subscription `s` that has not ended, and its link `l`. A paused one has no renewal to come,
+# a long period has none near, and a renewal that is a day overdue may never come.
+_HAS_NO_RENEWAL_NEAR = """
+    l.owned_from <= %(now)s AND (
+        s.status = 'paused' OR s.current_period_end < %(now)s - interval '1 day'
+        OR s.current_period_end > greatest(l.period_start + interval '35 days',
+                                           %(now)s + interval '1 day')
+           AND l.invoices_seen_through >= l.period_start
+        OR (l.snapshot -> 'is_collection_paused')::boolean)
+"""
+
 _NEEDS_USAGE_INVOICE = """
     SELECT l.id, l.stripe_customer
     FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
@@ -43,11 +57,7 @@ _NEEDS_USAGE_INVOICE = """
               SELECT true FROM event_voids v
               WHERE v.subscription = s.id AND v.seq > s.usage_watermark
               UNION ALL {unbilled} LIMIT 1)
-          WHEN s.current_period_end > greatest(l.period_start + interval '35 days',
-                                               %(now)s + interval '1 day')
-               AND l.owned_from <= %(now)s AND l.invoices_seen_through >= l.period_start
-               AND s.status <> 'unpaid' AND NOT (l.snapshot -> 'is_collection_paused')::boolean
-          THEN ({unbilled} LIMIT 1) END
+          WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1) END
       AND NOT EXISTS (
           SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
              AND (i.wants_usage OR i.purpose = 'usage_only'))
@@ -56,15 +66,34 @@ _NEEDS_USAGE_INVOICE = """
              AND s.status IN ('canceled', 'incomplete_expired'))
     ORDER BY l.id
 """.format(
+    has_no_renewal_near=_HAS_NO_RENEWAL_NEAR,
     unbilled="""
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
         UNION ALL
         SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
            AND NOT EXISTS (SELECT FROM hand_over_lines
                            WHERE measurement = m.id AND outcome = 'open')
-    """
+    """,
 )
 NEEDS_USAGE_INVOICE = Owed(_NEEDS_USAGE_INVOICE, "stripe_subscriptions")
+
+# Telling late usage from the running period's means reading the events, so it is done seldom.
+MAY_HAVE_LATE_USAGE = Owed(
+    f"""
+    SELECT l.id, l.stripe_customer FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
+    WHERE l.role = 'holder' AND coalesce(l.late_usage_look_at <= %(now)s, true)
+      AND s.status NOT IN ('canceled', 'incomplete_expired') AND {_HAS_NO_RENEWAL_NEAR}
+      AND s.usage_closed_through > s.usage_from
+    ORDER BY l.id
+    """,
+    "stripe_subscriptions",
+)
+
+
+def rate_late_usage(session: Session, stripe_sub_id: str) -> None:
+    """What this finds is then owed an invoice. It makes no call to Stripe."""
+    if link := load_link(session.connection, stripe_sub_id):
+        _rate(session, link, prepare_to_rate(session))
 
 
 def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
@@ -86,12 +115,18 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     watermark = prepare_to_rate(session)
     if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
         return
-    with connection.transaction():
-        waiting = rate_usage(session, lock_subscription(connection, link.subscription), watermark)
-    is_inclusive = link.remote.main_item(load_price_book(connection)).is_tax_inclusive
-    if obstacle := obstacle_to(waiting, link.remote.currency, is_inclusive):
+    waiting = _rate(session, link, watermark)
+    seats = link.remote.main_item(load_price_book(connection))
+    is_inclusive = seats.is_tax_inclusive and not is_tax_automatic(payload)
+    if not waiting:
+        return
+    if obstacle := (
+        obstacle_to(waiting, link, link.remote.currency, is_inclusive)
+        or ("It is unpaid in Stripe." if link.remote.status == "unpaid" else None)
+        or setting_not_copied(payload)
+    ):
         _give_up_for_now(session, stripe_sub_id, obstacle)
-    elif waiting:
+    else:
         _create(session, link, payload)
 
 
@@ -127,6 +162,17 @@ def finish_draft(session: Session, stripe_invoice: str) -> None:
         refresh_invoice(session, stripe_invoice)
 
 
+def _rate(session: Session, link: Link, watermark: int) -> list[Measurement]:
+    connection = session.connection
+    with connection.transaction():
+        subscription = lock_subscription(connection, link.subscription)
+        connection.execute(
+            "UPDATE stripe_subscriptions SET late_usage_look_at = %s WHERE id = %s",
+            [session.now() + _LATE_USAGE_INTERVAL, link.remote.id],
+        )
+        return rate_usage(session, subscription, watermark)
+
+
 def _create(session: Session, link: Link, subscription: Json) -> None:
     """Empty and standing still, so that a lost answer leaves only a draft to delete."""
     remote = link.remote
@@ -139,7 +185,7 @@ def _create(session: Session, link: Link, subscription: Json) -> None:
             pending_invoice_items_behavior="exclude",
             metadata={USAGE_INVOICE_KEY: remote.id, SUBSCRIPTION_KEY: link.subscription},
             idempotency_key=f"onerater-usage-invoice-{uuid4()}",
-            **_collection_settings(subscription),
+            **settings_like_renewals(session, subscription),
         )
     except StripeRefusedError as refusal:
         _give_up_for_now(session, remote.id, str(refusal))
@@ -151,20 +197,6 @@ def _create(session: Session, link: Link, subscription: Json) -> None:
         [invoice.id],
     )
     finish_draft(session, invoice.id)
-
-
-def _collection_settings(subscription: Json) -> Json:
-    settings = {
-        "collection_method": subscription.get("collection_method"),
-        "days_until_due": subscription.get("days_until_due"),
-        "default_payment_method": id_of(subscription.get("default_payment_method")),
-        "default_source": id_of(subscription.get("default_source")),
-        "default_tax_rates": list(map(id_of, subscription.get("default_tax_rates") or ())) or None,
-        "automatic_tax": {"enabled": True}
-        if dig(subscription, "automatic_tax", "enabled")
-        else None,
-    }
-    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _give_up_for_now(session: Session, stripe_sub_id: str, obstacle: str) -> None:

@@ -1,0 +1,32 @@
+-- Stripe Tax, refused lines, credit notes of ours in Stripe, disputes, and what we do not know.
+
+-- Null for a draft that was stored before this was kept.
+ALTER TABLE stripe_invoices ADD is_tax_automatic boolean;
+
+-- When to look next for late usage, on a subscription with no renewal near.
+ALTER TABLE stripe_subscriptions ADD late_usage_look_at timestamptz;
+
+ALTER TABLE hand_overs
+    -- Stripe's answer, if it was a refusal. Nothing more of that call can take effect.
+    ADD refusal text,
+    -- One line of a call that was refused, sent by itself.
+    ADD is_second_try boolean NOT NULL DEFAULT false;
+
+CREATE OR REPLACE FUNCTION check_hand_over_line() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
+DECLARE
+    is_invoiced boolean := (
+        SELECT invoiced_on IS NOT NULL FROM measurements WHERE id = NEW.measurement FOR NO KEY UPDATE);
+    fault text := CASE
+        WHEN TG_OP = 'UPDATE' AND OLD.outcome <> 'open' THEN 'its hand-over is settled'
+        WHEN is_invoiced <> (NEW.outcome = 'landed') THEN 'it lands when it is invoiced, and only then'
+        WHEN NEW.outcome = 'freed' AND 'draft' = (
+            SELECT status FROM stripe_invoices WHERE id = (
+                SELECT stripe_invoice FROM hand_overs WHERE id = NEW.hand_over AND refusal IS NULL))
+        THEN 'it cannot be freed from a draft that did not refuse it'
+        END;
+BEGIN
+    IF fault IS NOT NULL THEN
+        RAISE integrity_constraint_violation USING MESSAGE = format('measurement %s: %s', NEW.measurement, fault);
+    END IF;
+    RETURN NEW;
+END $$;

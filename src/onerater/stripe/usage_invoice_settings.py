@@ -1,0 +1,65 @@
+"""The settings that make a usage-only invoice like a renewal of its subscription."""
+
+from onerater.stripe.gateway import Json
+from onerater.stripe.payloads import dig, id_of, is_tax_automatic
+from onerater.stripe.session import Session
+from onerater.stripe.usage_lines import usable_tax_rates
+
+# A subscription has these options for a card, and an invoice does not.
+_NOT_ON_INVOICES = ("mandate_options", "network")
+
+
+def settings_like_renewals(session: Session, subscription: Json) -> Json:
+    """Tax and discounts are always stated, or they would come from the account and customer."""
+    on_invoices = subscription.get("invoice_settings") or {}
+    is_automatic = is_tax_automatic(subscription)
+    rates = () if is_automatic else subscription.get("default_tax_rates") or ()
+    settings = {
+        "discounts": "",
+        "automatic_tax": {
+            "enabled": is_automatic,
+            "liability": _account(dig(subscription, "automatic_tax", "liability")),
+        },
+        "default_tax_rates": usable_tax_rates(session, map(id_of, rates)),
+        "payment_settings": _payment_settings(subscription.get("payment_settings") or {}),
+        "account_tax_ids": list(map(id_of, on_invoices.get("account_tax_ids") or ())),
+        "issuer": _account(on_invoices.get("issuer")),
+        "transfer_data": {"destination": id_of(dig(subscription, "transfer_data", "destination"))},
+        **{name: on_invoices.get(name) for name in ("custom_fields", "description", "footer")},
+        **{name: subscription.get(name) for name in ("collection_method", "days_until_due")},
+        **{
+            name: id_of(subscription.get(name))
+            for name in ("default_payment_method", "default_source", "on_behalf_of")
+        },
+    }
+    return _stated(settings)
+
+
+def setting_not_copied(subscription: Json) -> str | None:
+    """An invoice takes amounts where a subscription has shares of a total that is not yet known."""
+    share = dig(subscription, "transfer_data", "amount_percent")
+    if subscription.get("application_fee_percent") or share not in (None, 100):
+        return "It is shared with a connected account, which a usage-only invoice cannot be."
+    return None
+
+
+def _account(reference: Json | None) -> Json | None:
+    """None for our own, which is the default."""
+    account = id_of(dig(reference, "account"))
+    return {"type": "account", "account": account} if account else None
+
+
+def _payment_settings(settings: Json) -> Json:
+    options = dict(settings.get("payment_method_options") or {})
+    card = options.get("card") or {}
+    options["card"] = {name: card[name] for name in card if name not in _NOT_ON_INVOICES}
+    return {
+        "payment_method_types": settings.get("payment_method_types"),
+        "payment_method_options": options,
+    }
+
+
+def _stated(settings: Json) -> Json:
+    """Without what is unset, at any depth."""
+    pruned = {name: _stated(v) if isinstance(v, dict) else v for name, v in settings.items()}
+    return {name: value for name, value in pruned.items() if value not in (None, [], {})}
