@@ -105,7 +105,7 @@ def read_findings(
 
 
 def dismiss_finding(engine: Engine, finding_id: int, request: Dismissal) -> FindingView:
-    """Accepts it as it stands. It comes back if its amount changes, or if it clears and recurs."""
+    """Accepts it as it stands. It comes back if its cause grows, or if it clears and recurs."""
     with engine.db.transaction() as connection:
         row = connection.execute(
             "UPDATE findings SET dismissed_at = coalesce(dismissed_at, %s)"

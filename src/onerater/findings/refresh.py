@@ -7,26 +7,28 @@ from datetime import datetime
 from onerater import restores
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.findings.store import Finding, replace_findings
+from onerater.findings.store import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
-from onerater.rating.periods import format_time
+from onerater.rating.periods import format_time, period_at
 
 # Of one kind. Past this, one more finding stands for the rest.
 FINDINGS_MAX = 200
-_THE_REST = "..."
 
 
 def refresh_findings(engine: Engine) -> None:
     with engine.db.transaction() as connection:
         # Taking turns keeps an older reading from undoing a newer one.
         connection.execute("SELECT pg_advisory_xact_lock(1869505906, 50)")
+        now = engine.now()
+        replace_findings(connection, now, "set_aside", _set_aside(connection, "set_aside", now))
         for kind, derive in _DERIVED.items():
-            replace_findings(connection, engine.now(), kind, derive(connection, kind))
+            replace_findings(connection, now, kind, derive(connection, kind))
 
 
-def _set_aside(connection: Connection, kind: str) -> list[Finding]:
+def _set_aside(connection: Connection, kind: str, now: datetime) -> list[Finding]:
     rows = connection.execute(
-        "SELECT id, customer, set_aside, set_aside_reason, count(*) OVER () AS total"
+        "SELECT id, customer, set_aside, set_aside_reason, count(*) OVER () AS total,"
+        " current_period_end"
         " FROM subscriptions WHERE set_aside IS NOT NULL"
         " ORDER BY set_aside = 'held', id LIMIT %s",
         [FINDINGS_MAX],
@@ -41,11 +43,20 @@ def _set_aside(connection: Connection, kind: str) -> list[Finding]:
         }[row.set_aside]
         cause = f"Subscription {row.id} {state}: {row.set_aside_reason}"
         subject = f"{row.set_aside}:{row.id}"
-        findings.append(Finding(kind, subject, cause, remedy, row.customer, row.id))
+        size = {"months unbilled": _months_begun(row.current_period_end, now)}
+        findings.append(Finding(kind, subject, cause, remedy, row.customer, row.id, size=size))
     if rows and (more := rows[0].total - len(rows)):
         cause = f"Also set aside: {counted(more, 'more subscription')}."
-        findings.append(Finding(kind, _THE_REST, cause, command("sweep --dry-run")))
+        remedy = command("sweep --dry-run")
+        findings.append(Finding(kind, THE_REST, cause, remedy, size={"subscriptions": more}))
     return findings
+
+
+def _months_begun(due_at: datetime, now: datetime) -> int:
+    if now < due_at:
+        return 0
+    start = period_at(due_at, 1, "UTC", now).start
+    return (start.year - due_at.year) * 12 + start.month - due_at.month + 1
 
 
 def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
@@ -66,12 +77,15 @@ def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
             "They are billed once a subscription can take them; otherwise replace or void them. "
             f"List them: {command('usage parked', customer=row.customer)}",
             row.customer,
+            size={"events": row.events},
         )
         for row in rows
     ]
     if rows and (more := rows[0].total - sum(row.events for row in rows)):
         cause = f"Also parked: {counted(more, 'more event')}."
-        findings.append(Finding(kind, _THE_REST, cause, command("usage parked")))
+        findings.append(
+            Finding(kind, THE_REST, cause, command("usage parked"), size={"events": more})
+        )
     return findings
 
 
@@ -92,7 +106,7 @@ def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
         f"See them with {command('usage rejected')} and send them again, corrected. "
         f"Then: {command('usage discard-rejected --all')}"
     )
-    return [Finding(kind, "inbox", cause, remedy)]
+    return [Finding(kind, "inbox", cause, remedy, size={"events": count})]
 
 
 def _both_raters(connection: Connection, kind: str) -> list[Finding]:
@@ -100,7 +114,7 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
         """
         SELECT customer, min(id) FILTER (WHERE stripe_sub_id IS NULL) AS ours,
                min(id) FILTER (WHERE stripe_sub_id IS NOT NULL) AS stripes,
-               md5(string_agg(id, ',' ORDER BY id)) AS digest
+               array_agg(id) AS ids
         FROM subscriptions
         WHERE status NOT IN ('canceled', 'moving', 'incomplete', 'incomplete_expired')
           AND customer IN (SELECT customer FROM subscriptions WHERE stripe_sub_id IS NOT NULL)
@@ -110,13 +124,14 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
     return [
         Finding(
             kind,
-            # A further subscription is a new question, even if the first pair was intended.
-            f"{row.customer}:{row.digest[:8]}",
+            row.customer,
             f"{row.customer} is billed by us for {row.ours} and by Stripe for {row.stripes}.",
             "If that is intended, dismiss this. If they are the same contract, end one: "
             + command("subscriptions cancel", row.ours),
             row.customer,
             row.ours,
+            # A further subscription is a new question, even if the first pair was intended.
+            size=dict.fromkeys(row.ids, 1),
         )
         for row in rows
     ]
@@ -124,7 +139,6 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
 
 _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     restores.FINDING: restores.restore_findings,
-    "set_aside": _set_aside,
     "parked_usage": _parked_usage,
     "rejected_events": _rejected_events,
     "both_raters": _both_raters,

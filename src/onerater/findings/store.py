@@ -1,7 +1,7 @@
 """Opening and clearing findings, inside the caller's transaction."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 
@@ -21,21 +21,35 @@ class Finding:
     subscription: str | None = None
     amount: Decimal | None = None
     currency: str | None = None
+    # Any measures of the cause besides its amount, as in {"events": 3}.
+    size: Mapping[str, Decimal | int] = field(default_factory=dict)
 
 
-_OPEN = """
+# The subject of the finding that stands for all those of its kind that are not listed.
+THE_REST = "..."
+
+# A dismissed finding returns when any measure rises, or its amount moves away from zero.
+_HAS_GROWN = """
+    coalesce(excluded.amount, 0) NOT BETWEEN least(findings.amount, 0)
+                                         AND greatest(findings.amount, 0)
+    OR findings.size IS NOT NULL AND EXISTS (
+        SELECT FROM jsonb_each_text(excluded.size)
+        WHERE value::numeric > coalesce((findings.size ->> key)::numeric, 0))
+"""
+
+_OPEN = f"""
     INSERT INTO findings (kind, subject, cause, remedy, customer, subscription, amount, currency,
-                          opened_at)
+                          size, opened_at)
     SELECT DISTINCT ON (kind, subject) *, %s FROM json_to_recordset(%s) AS f (
         kind text, subject text, cause text, remedy text, customer text, subscription text,
-        amount numeric, currency text)
+        amount numeric, currency text, size jsonb)
     ORDER BY kind, subject
     ON CONFLICT (kind, subject) WHERE cleared_at IS NULL DO UPDATE
     SET cause = excluded.cause, remedy = excluded.remedy, amount = excluded.amount,
-        dismissed_at = CASE WHEN findings.amount IS NOT DISTINCT FROM excluded.amount
-                            THEN findings.dismissed_at END
-    WHERE (findings.cause, findings.remedy, findings.amount)
-          IS DISTINCT FROM (excluded.cause, excluded.remedy, excluded.amount)
+        size = excluded.size,
+        dismissed_at = CASE WHEN NOT ({_HAS_GROWN}) THEN findings.dismissed_at END
+    WHERE (findings.cause, findings.remedy, findings.amount, findings.size)
+          IS DISTINCT FROM (excluded.cause, excluded.remedy, excluded.amount, excluded.size)
 """
 
 
