@@ -9,7 +9,7 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from pydantic import BaseModel, Field, StringConstraints
 
-from onerater.activity import record_activity
+from onerater.activity import record_activity, record_change
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
@@ -106,9 +106,11 @@ def forget_attempts(connection: Connection, name: str) -> None:
 
 def _change(engine: Engine, name: str, action: str, column: str, value: object) -> None:
     with engine.db.transaction() as connection:
-        update = f"UPDATE users SET {column} = %s WHERE name = %s"
-        if not connection.execute(update, [value, name]).rowcount:
+        query = "SELECT role, disabled_at FROM users WHERE name = %s FOR NO KEY UPDATE"
+        if (before := connection.execute(query, [name]).fetchone()) is None:
             raise NotFoundError(f"There is no user named {name!r}.")
+        update = f"UPDATE users SET {column} = %s WHERE name = %s RETURNING role, disabled_at"
+        [after] = connection.execute(update, [value, name])
         connection.execute("DELETE FROM sessions WHERE user_name = %s", [name])
         forget_attempts(connection, name)
-        record_activity(connection, engine, action, f"user:{name}")
+        record_change(connection, engine, action, f"user:{name}", before._asdict(), after._asdict())

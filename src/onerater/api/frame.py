@@ -17,9 +17,9 @@ from pydantic import BaseModel
 
 from onerater.api.bodies import BODY_BYTES_MAX, check_storable, chunks_within, decode_json
 from onerater.api.idempotency import Attempt
-from onerater.api.problems import problem_response
+from onerater.api.problems import ProblemError, problem_response
 from onerater.engine import Engine
-from onerater.errors import InvalidInputError
+from onerater.errors import ChangedError, InvalidInputError
 from onerater.paging import PAGE_SIZE_MAX
 from onerater.previews.confirming import VALID_MINUTES, Operation, Result, perform
 
@@ -61,7 +61,9 @@ def file_body(media_type: str = "application/octet-stream") -> dict[str, Any]:
 
 async def _acting_engine(request: Request) -> Engine:
     engine: Engine = request.app.state.engine
-    return engine.acting_as(f"key:{request.scope['caller'].name}")
+    engine = engine.acting_as(f"key:{request.scope['caller'].name}")
+    expected = getattr(request.state, "expected", None)
+    return engine.having_seen(expected) if expected else engine
 
 
 async def _upload(request: Request) -> IO[bytes]:
@@ -140,6 +142,8 @@ class _Route(APIRoute):
             try:
                 return _with_confirmation(await run(request), request)
             except Exception as error:
+                if isinstance(error, ChangedError) and hasattr(request.state, "expected"):
+                    return problem_response(ProblemError(412, "changed", str(error)))
                 return problem_response(error)
 
         async def handle(received: Request) -> Response:

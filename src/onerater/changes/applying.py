@@ -1,8 +1,10 @@
 """The frame around every change: lock, check, change, and bill what that makes due."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
+from onerater.activity import record_change
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.moved_usage import has_only_gained_events
 from onerater.changes.outcome import Before, Outcome, forecast, outcome_of
@@ -61,8 +63,7 @@ def lock_unchanged(connection: Connection, engine: Engine, name: str) -> Subscri
     """Locks it, and refuses if it was changed or billed since the form or the preview."""
     subscription = lock_subscription(connection, name)
     if engine.seen:
-        [view] = view_subscriptions(connection, [name], engine.effective_at())
-        refuse_if_changed(engine, f"subscription:{name}", agreed_terms(view))
+        refuse_if_changed(engine, f"subscription:{name}", _terms_now(connection, engine, name))
         latest = connection.execute(
             "SELECT number FROM invoices WHERE customer = %s AND subscription = %s"
             " ORDER BY id DESC LIMIT 1",
@@ -75,6 +76,21 @@ def lock_unchanged(connection: Connection, engine: Engine, name: str) -> Subscri
         }
         refuse_if_changed(engine, f"the billing of:{name}", billed)
     return subscription
+
+
+@contextmanager
+def recorded(
+    connection: Connection, engine: Engine, action: str, name: str, /, **detail: object
+) -> Iterator[None]:
+    """Records in the activity what the block does to the subscription's terms."""
+    before = _terms_now(connection, engine, name)
+    yield
+    after = _terms_now(connection, engine, name)
+    record_change(connection, engine, action, f"subscription:{name}", before, after, **detail)
+
+
+def _terms_now(connection: Connection, engine: Engine, name: str) -> dict[str, object]:
+    return agreed_terms(view_subscriptions(connection, [name], engine.effective_at())[0])
 
 
 def _bill_now(engine: Engine, name: str) -> list[Draft]:

@@ -4,9 +4,8 @@ from datetime import datetime
 
 from pydantic import Field
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook
-from onerater.changes.applying import apply_change
+from onerater.changes.applying import apply_change, recorded
 from onerater.changes.outcome import Outcome
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -28,18 +27,19 @@ def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellat
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
         end = _end_asked_for(subscription, book, request.when, now)
-        connection.execute(
-            "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s",
-            [end, request.credit_unused, subscription.id],
-        )
-        # A change that is still to come stays, in case the cancellation is taken back.
-        connection.execute(
-            "DELETE FROM terms"
-            " WHERE subscription = %s AND starts_at BETWEEN %s AND %s AND NOT is_settled",
-            [subscription.id, end, now],
-        )
-        subject = f"subscription:{subscription.id}"
-        record_activity(connection, engine, "canceled", subject, ends_at=end, **dict(request))
+        with recorded(
+            connection, engine, "canceled", subscription.id, ends_at=end, **dict(request)
+        ):
+            connection.execute(
+                "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s",
+                [end, request.credit_unused, subscription.id],
+            )
+            # A change that is still to come stays, in case the cancellation is taken back.
+            connection.execute(
+                "DELETE FROM terms"
+                " WHERE subscription = %s AND starts_at BETWEEN %s AND %s AND NOT is_settled",
+                [subscription.id, end, now],
+            )
         return end
 
     return apply_change(engine, subscription_id, change)
@@ -53,11 +53,12 @@ def resume_subscription(engine: Engine, subscription_id: str) -> Outcome:
     ) -> datetime:
         if subscription.ends_at is None:
             raise RefusedError(f"{subscription.id!r} is not set to end.")
-        connection.execute(
-            "UPDATE subscriptions SET ends_at = NULL, credit_unused_seats = false WHERE id = %s",
-            [subscription.id],
-        )
-        record_activity(connection, engine, "resumed", f"subscription:{subscription.id}")
+        with recorded(connection, engine, "resumed", subscription.id):
+            connection.execute(
+                "UPDATE subscriptions SET ends_at = NULL, credit_unused_seats = false"
+                " WHERE id = %s",
+                [subscription.id],
+            )
         return subscription.billed_through
 
     return apply_change(engine, subscription_id, change)

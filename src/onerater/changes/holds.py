@@ -1,7 +1,6 @@
 """Keeping a subscription out of the sweep while a person looks at it."""
 
-from onerater.activity import record_activity
-from onerater.changes.applying import lock_unchanged
+from onerater.changes.applying import lock_unchanged, recorded
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoicing.set_aside import set_aside
@@ -15,20 +14,19 @@ def hold_subscription(engine: Engine, subscription_id: str, reason: str) -> Subs
     with engine.db.transaction() as connection:
         if lock_unchanged(connection, engine, subscription_id).stripe_sub_id:
             raise RefusedError(f"Stripe bills {subscription_id!r}; pause its collection in Stripe.")
-        set_aside(connection, [subscription_id], "held", reason)
-        subject = f"subscription:{subscription_id}"
-        record_activity(connection, engine, "held", subject, reason=reason)
+        with recorded(connection, engine, "held", subscription_id, reason=reason):
+            set_aside(connection, [subscription_id], "held", reason)
         return view_subscriptions(connection, [subscription_id], engine.now())[0]
 
 
 def release_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
     """Also lets the worker bill it however far behind it is."""
     with engine.db.transaction() as connection:
-        lock_unchanged(connection, engine, subscription_id)
-        connection.execute(
-            "UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,"
-            " may_back_bill = true WHERE id = %s",
-            [subscription_id],
-        )
-        record_activity(connection, engine, "released", f"subscription:{subscription_id}")
+        why = lock_unchanged(connection, engine, subscription_id).set_aside
+        with recorded(connection, engine, "released", subscription_id, was=why):
+            connection.execute(
+                "UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,"
+                " may_back_bill = true WHERE id = %s",
+                [subscription_id],
+            )
         return view_subscriptions(connection, [subscription_id], engine.now())[0]

@@ -5,9 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook
-from onerater.changes.applying import apply_change
+from onerater.changes.applying import apply_change, recorded
 from onerater.changes.outcome import Outcome
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -49,10 +48,9 @@ def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> 
         start = max(now, latest_settled) if request.when == "now" else boundary
         if subscription.ends_at and subscription.ends_at <= start:
             raise RefusedError(f"{subscription.id!r} ends before this change would take effect.")
-        write_terms(connection, subscription, book, request, start, boundary)
+        with recorded(connection, engine, "terms changed", subscription.id, **dict(request)):
+            write_terms(connection, subscription, book, request, start, boundary)
         note_routing_change(connection, [subscription.id])
-        subject = f"subscription:{subscription.id}"
-        record_activity(connection, engine, "terms changed", subject, **dict(request))
         if request.invoice_now:
             return invoice_at_once(connection, subscription, now)
         return usage_period_at(subscription, book, start - INSTANT).end

@@ -7,7 +7,7 @@ import typer
 
 from onerater.activity import list_activity
 from onerater.cli.frame import AsJson, command, open_engine
-from onerater.cli.output import every_item, print_list
+from onerater.cli.output import every_item, print_json, print_table
 
 
 @command("activity")
@@ -19,4 +19,9 @@ def activity(
     """List who changed what, newest first."""
     engine = open_engine()
     changes = every_item(lambda after: list_activity(engine, subject=subject, after=after))
-    print_list(islice(changes, limit), ["at", "actor", "action", "subject"], as_json)
+    shown = islice(changes, limit)
+    if as_json:
+        print_json(shown)
+        return
+    rows = ([a.at, a.actor, a.action, a.subject, "; ".join(a.summary())] for a in shown)
+    print_table(["At", "Actor", "Action", "Subject", "Detail"], rows)

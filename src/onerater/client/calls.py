@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
+import httpx
 import msgspec
 
 from onerater.client import replies
@@ -42,6 +43,15 @@ class SubscriptionFields(TypedDict, total=False):
     po_number: str
 
 
+class ChangeOptions(TypedDict, total=False):
+    preview: bool
+    # The `confirmation` of a preview: the change then comes to the same, or is refused.
+    confirm: str | None
+    # An ETag from `get_subscription_for_update`: the change is refused if anything differs now.
+    if_match: str | None
+    idempotency_key: str | None
+
+
 class Calls:
     """Give `idempotency_key` where your own code may repeat a call, as a retried job does."""
 
@@ -53,12 +63,22 @@ class Calls:
         return self._write(Customer, "POST", "/customers", {"id": id, **fields}, idempotency_key)
 
     def update_customer(
-        self, id: str, *, idempotency_key: str | None = None, **fields: Unpack[CustomerFields]
+        self,
+        id: str,
+        *,
+        if_match: str | None = None,
+        idempotency_key: str | None = None,
+        **fields: Unpack[CustomerFields],
     ) -> Customer:
-        return self._write(Customer, "PATCH", _path("customers", id), fields, idempotency_key)
+        path = _path("customers", id)
+        return self._write(Customer, "PATCH", path, fields, idempotency_key, if_match=if_match)
 
     def get_customer(self, id: str) -> Customer:
         return self._read(Customer, _path("customers", id))
+
+    def get_customer_for_update(self, id: str) -> tuple[Customer, str]:
+        """With its ETag, for `if_match`."""
+        return self._read_with_etag(Customer, _path("customers", id))
 
     def list_customers(self, *, search: str | None = None) -> Iterator[Customer]:
         return self._every(replies.Page[Customer], "/customers", search=search)
@@ -69,14 +89,29 @@ class Calls:
         *,
         customer: str,
         plan: str,
+        confirm: str | None = None,
         idempotency_key: str | None = None,
         **fields: Unpack[SubscriptionFields],
     ) -> Subscription:
         body = {"id": id, "customer": customer, "plan": plan, **fields}
-        return self._write(Subscription, "POST", "/subscriptions", body, idempotency_key)
+        query = _confirming(confirm)
+        return self._write(
+            Subscription, "POST", "/subscriptions", body, idempotency_key, query=query
+        )
+
+    def preview_subscription(
+        self, id: str, *, customer: str, plan: str, **fields: Unpack[SubscriptionFields]
+    ) -> Outcome:
+        """What `create_subscription` would do."""
+        body = {"id": id, "customer": customer, "plan": plan, **fields}
+        return self._preview("/subscriptions", body)
 
     def get_subscription(self, id: str) -> Subscription:
         return self._read(Subscription, _path("subscriptions", id))
+
+    def get_subscription_for_update(self, id: str) -> tuple[Subscription, str]:
+        """With its ETag, for `if_match`."""
+        return self._read_with_etag(Subscription, _path("subscriptions", id))
 
     def list_subscriptions(self, *, customer: str | None = None) -> Iterator[Subscription]:
         return self._every(replies.Page[Subscription], "/subscriptions", customer=customer)
@@ -89,11 +124,10 @@ class Calls:
         seats: int | None = None,
         when: Literal["now", "period_end"] = "now",
         invoice_now: bool = False,
-        preview: bool = False,
-        idempotency_key: str | None = None,
+        **options: Unpack[ChangeOptions],
     ) -> Outcome:
         body = {"plan": plan, "seats": seats, "when": when, "invoice_now": invoice_now}
-        return self._change(id, "change", body, preview, idempotency_key)
+        return self._change(id, "change", body, options)
 
     def cancel_subscription(
         self,
@@ -101,11 +135,13 @@ class Calls:
         *,
         when: Literal["now", "period_end"] | datetime | date = "period_end",
         credit_unused: bool = False,
-        preview: bool = False,
-        idempotency_key: str | None = None,
+        **options: Unpack[ChangeOptions],
     ) -> Outcome:
         body = {"when": when, "credit_unused": credit_unused}
-        return self._change(id, "cancel", body, preview, idempotency_key)
+        return self._change(id, "cancel", body, options)
+
+    def resume_subscription(self, id: str, **options: Unpack[ChangeOptions]) -> Outcome:
+        return self._change(id, "resume", None, options)
 
     def add_charge(
         self,
@@ -115,12 +151,11 @@ class Calls:
         unit_price: Decimal | str,
         quantity: Decimal | int = 1,
         invoice_now: bool = False,
-        preview: bool = False,
-        idempotency_key: str | None = None,
+        **options: Unpack[ChangeOptions],
     ) -> Outcome:
         body = {"description": description, "unit_price": unit_price, "quantity": quantity}
         body["invoice_now"] = invoice_now
-        return self._change(subscription, "charge", body, preview, idempotency_key)
+        return self._change(subscription, "charge", body, options)
 
     def usage_so_far(self, subscription: str) -> replies.UsageSoFar:
         """Events still in this client's buffer are not in it; `flush()` first."""
@@ -150,24 +185,40 @@ class Calls:
     def invoice_pdf(self, number: str) -> bytes:
         return self._call("GET", _path("invoices", number) + "/pdf")
 
-    def _change(self, id: str, verb: str, body: object, preview: bool, key: str | None) -> Outcome:
-        path = f"{_path('subscriptions', id)}/{verb}"
-        if preview:
-            # It changes nothing, and must not use up the key of the real change.
-            content = self._call(
-                "POST", path, body=msgspec.json.encode(body), query={"preview": "true"}
-            )
-            return msgspec.json.decode(content, type=Outcome)
-        return self._write(Outcome, "POST", path, body, key)
+    def _change(self, id: str, verb: str, body: object, options: ChangeOptions) -> Outcome:
+        # A misspelt `preview` must not make the change for real.
+        if unknown := sorted(options.keys() - ChangeOptions.__optional_keys__):
+            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+        path, if_match = f"{_path('subscriptions', id)}/{verb}", options.get("if_match")
+        if options.get("preview"):
+            return self._preview(path, body, if_match)
+        key, query = options.get("idempotency_key"), _confirming(options.get("confirm"))
+        return self._write(Outcome, "POST", path, body, key, query=query, if_match=if_match)
+
+    def _preview(self, path: str, body: object, if_match: str | None = None) -> Outcome:
+        """It changes nothing, and must not use up the key of the real change."""
+        content = self._call(
+            "POST",
+            path,
+            body=msgspec.json.encode(body),
+            query={"preview": "true"},
+            if_match=if_match,
+        )
+        return msgspec.json.decode(content, type=Outcome)
 
     def _read(self, reply: type[Reply], path: str, query: Mapping[str, str] | None = None) -> Reply:
         return msgspec.json.decode(self._call("GET", path, query=query), type=reply)
 
+    def _read_with_etag(self, reply: type[Reply], path: str) -> tuple[Reply, str]:
+        response = self._ask("GET", path)
+        return msgspec.json.decode(response.content, type=reply), response.headers["etag"]
+
     def _write(
-        self, reply: type[Reply], method: str, path: str, body: object, key: str | None
+        self, reply: type[Reply], method: str, path: str, body: object, key: str | None, **more: Any
     ) -> Reply:
+        key = key or str(uuid.uuid4())
         content = self._call(
-            method, path, body=msgspec.json.encode(body), idempotency_key=key or str(uuid.uuid4())
+            method, path, body=msgspec.json.encode(body), idempotency_key=key, **more
         )
         return msgspec.json.decode(content, type=reply)
 
@@ -185,10 +236,17 @@ class Calls:
             yield from page.items
 
     def _call(self, method: str, path: str, **request: Any) -> bytes:
+        return self._ask(method, path, **request).content
+
+    def _ask(self, method: str, path: str, **request: Any) -> httpx.Response:
         response = self._transport.request(method, path, **request)
         if not response.is_success:
             raise ApiError(response)
-        return response.content
+        return response
+
+
+def _confirming(confirmation: str | None) -> dict[str, str]:
+    return {} if confirmation is None else {"confirm": confirmation}
 
 
 def _path(collection: str, id: str) -> str:

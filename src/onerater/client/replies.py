@@ -86,6 +86,13 @@ class Invoice(_Amounts, frozen=True):
 
 class InvoicePreview(_Amounts, frozen=True):
     due_at: datetime
+    is_estimate: bool
+
+
+class MovedUsage(Struct, frozen=True):
+    subscription: str
+    meter: str
+    events: int
 
 
 class Outcome(Struct, frozen=True):
@@ -95,6 +102,14 @@ class Outcome(Struct, frozen=True):
     subscription: Subscription
     invoices: list[InvoicePreview]
     issued: list[str]
+    next_invoice_before: InvoicePreview | None
+    next_invoice_after: InvoicePreview | None
+    waiting: str | None
+    usage_taken_up: list[MovedUsage]
+    usage_parked: list[MovedUsage]
+    shared_meters: list[str]
+    # Only a preview has one.
+    confirmation: str | None = None
 
 
 class UsageLine(Struct, frozen=True):

@@ -54,11 +54,14 @@ class Transport:
         body: bytes | None = None,
         query: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
+        if_match: str | None = None,
     ) -> httpx.Response:
         """The first answer that trying again would not change."""
         if self._process_id != os.getpid():
             self._connect()  # A forked child must not share its parent's sockets.
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        if if_match is not None:
+            headers["If-Match"] = if_match
         deadline, pause = time.monotonic() + self._retry_seconds, _PAUSE_SECONDS_FIRST
         while True:
             wait = random.uniform(pause / 2, pause)

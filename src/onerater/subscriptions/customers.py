@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import stdnum.vatin
 from pydantic import Field, field_validator, model_validator
 
-from onerater.activity import record_activity
+from onerater.activity import record_change
 from onerater.catalog.model import Email, TaxCategoryText, check_country
 from onerater.db.bulk import as_json, text_array
 from onerater.db.pool import Connection
@@ -19,6 +19,7 @@ from onerater.paging import Page, contains_pattern
 from onerater.rating.periods import check_zone
 from onerater.taxes.history import keep_replaced_settings
 from onerater.taxes.rules import TaxSettings
+from onerater.unchanged import refuse_if_changed
 
 
 class CustomerDetails(Input):
@@ -71,19 +72,28 @@ def buyer_snapshot(customer: Customer) -> dict[str, str]:
     return {name: value for name in _ON_INVOICES if (value := getattr(customer, name))}
 
 
+def editable_details(customer: Customer) -> dict[str, object]:
+    return {name: getattr(customer, name) for name in CustomerDetails.model_fields}
+
+
 def create_customer(engine: Engine, customer: Customer) -> Customer:
     with engine.db.transaction() as connection:
         if not insert_customers(connection, [customer], engine.now()):
             raise RefusedError(f"Customer {customer.id!r} exists already; update it instead.")
-        record_activity(connection, engine, "customer created", f"customer:{customer.id}")
-        return load_customer(connection, customer.id)
+        created, subject = load_customer(connection, customer.id), f"customer:{customer.id}"
+        record_change(
+            connection, engine, "customer created", subject, {}, editable_details(created)
+        )
+        return created
 
 
 def update_customer(engine: Engine, customer_id: str, changes: Mapping[str, object]) -> Customer:
     """Issued invoices keep the old details, and running subscriptions their time zone."""
     with engine.db.transaction() as connection:
         connection.execute("SELECT FROM customers WHERE id = %s FOR NO KEY UPDATE", [customer_id])
-        before = dict(load_customer(connection, customer_id))
+        customer, subject = load_customer(connection, customer_id), f"customer:{customer_id}"
+        refuse_if_changed(engine, subject, editable_details(customer))
+        before = dict(customer)
         after = dict(parse_input(Customer, {**before, **changes, "id": customer_id}))
         after["name"] = after["name"] or customer_id
         if changed := {name: value for name, value in after.items() if value != before[name]}:
@@ -92,8 +102,7 @@ def update_customer(engine: Engine, customer_id: str, changes: Mapping[str, obje
             if changed.keys() & set(TaxSettings._fields):
                 old = TaxSettings(*(before[name] for name in TaxSettings._fields))
                 keep_replaced_settings(connection, customer_id, old, engine.now())
-            subject = f"customer:{customer_id}"
-            record_activity(connection, engine, "customer updated", subject, **changed)
+            record_change(connection, engine, "customer updated", subject, before, after, **changed)
         return load_customer(connection, customer_id)
 
 

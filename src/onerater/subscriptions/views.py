@@ -71,10 +71,10 @@ def agreed_terms(view: SubscriptionView) -> dict[str, object]:
     return {
         "plan": view.plan,
         "seats": view.seats,
-        "scheduled change": later
+        "scheduled_change": later
         and f"{later.seats} on {later.plan} from {format_time(later.starts_at)}",
-        "end": view.ends_at,
-        "credit for unused seats": view.credit_unused,
+        "ends_at": view.ends_at,
+        "credit_unused": view.credit_unused,
         "hold": view.set_aside_reason if view.set_aside == "held" else None,
     }
 

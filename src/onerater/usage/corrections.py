@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 
 from psycopg.rows import args_row
 
-from onerater.activity import record_activity
+from onerater.activity import record_activity, record_change
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, NotFoundError
+from onerater.unchanged import refuse_if_changed
 from onerater.usage.events import FUTURE_MAX, Event, read_event
 from onerater.usage.ingest import check_batch_size, zone_reader
+from onerater.usage.listing import EventRevision
 from onerater.usage.routing import route_events
 from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
 
@@ -27,7 +29,7 @@ def void_events(engine: Engine, customer: str, event_ids: Sequence[str], reason:
     """Returns how many were voided now; one that was void already is left so."""
     check_batch_size(len(event_ids))
     with engine.db.transaction() as connection:
-        latest = _lock_latest(connection, customer, event_ids, reason)
+        latest = _lock_latest(connection, engine, customer, event_ids, reason)
         live = [event for event, is_void in latest if not is_void]
         void_revisions(connection, live, reason, engine.actor, engine.now())
         if live:
@@ -43,7 +45,7 @@ def replace_event(
     if changes.keys() & {"id", "customer"}:
         raise InvalidInputError("An event keeps its id and customer; void it and send a new one.")
     with engine.db.transaction() as connection:
-        [(old, is_void)] = _lock_latest(connection, customer, [event_id], reason)
+        [(old, is_void)] = _lock_latest(connection, engine, customer, [event_id], reason)
         book, now = load_price_book(connection), engine.now()
         fields = {
             "id": old.id,
@@ -71,13 +73,26 @@ def replace_event(
             new.subscription = old.subscription
         void_revisions(connection, [] if is_void else [old], reason, engine.actor, now)
         store_events(connection, [new], now)
-        subject = f"customer:{customer}"
-        record_activity(connection, engine, "event replaced", subject, id=event_id, reason=reason)
+        before = _content(old, is_void) | {"subscription": old.addressed_to}
+        after = _content(new, is_void=False) | {"subscription": new.addressed_to}
+        subject, detail = f"customer:{customer}", {"id": event_id, "reason": reason}
+        record_change(connection, engine, "event replaced", subject, before, after, **detail)
     return True
 
 
+def editable_content(latest: EventRevision) -> dict[str, object]:
+    """What a correction rests on, from the event's latest revision."""
+    content = latest.model_dump(include={"meter", "time", "value"})
+    return content | {"voided": latest.state == "void"}
+
+
+def _content(event: Event, is_void: bool) -> dict[str, object]:
+    value = event.value if event.label is None else event.label
+    return {"meter": event.meter, "time": event.time, "value": value, "voided": is_void}
+
+
 def _lock_latest(
-    connection: Connection, customer: str, event_ids: Sequence[str], reason: str
+    connection: Connection, engine: Engine, customer: str, event_ids: Sequence[str], reason: str
 ) -> list[tuple[Event, bool]]:
     if not reason.strip():
         raise InvalidInputError("A correction needs a reason.")
@@ -89,4 +104,6 @@ def _lock_latest(
             f"Customer {customer!r} has no event {', '.join(map(repr, missing[:5]))}; "
             "nothing was changed."
         )
+    for event, is_void in latest:
+        refuse_if_changed(engine, f"event:{customer}/{event.id}", _content(event, is_void))
     return latest

@@ -2,6 +2,7 @@
 
 from fastapi import Response
 
+from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.changes import cancellation, charges, holds, terms
 from onerater.changes.applying import start_subscription
@@ -15,6 +16,7 @@ from onerater.subscriptions.views import SubscriptionView
 from onerater.usage.so_far import UsageSoFar, usage_so_far
 
 router = new_router("subscriptions")
+_EDITS = edits("subscription:{id}")
 
 
 class Hold(Input):
@@ -59,8 +61,10 @@ def list_subscriptions(
 
 
 @router.get("/subscriptions/{id}")
-def get_subscription(engine: Acting, id: str) -> SubscriptionView:
-    return views.get_subscription(engine, id)
+def get_subscription(engine: Acting, id: str, response: Response) -> SubscriptionView:
+    subscription = views.get_subscription(engine, id)
+    set_etag(response, views.agreed_terms(subscription))
+    return subscription
 
 
 @router.get("/subscriptions/{id}/usage")
@@ -75,12 +79,12 @@ def get_next_invoice(engine: Acting, id: str) -> InvoicePreview | None:
     return preview_next_invoice(engine, id)
 
 
-@router.post("/subscriptions/{id}/change")
+@router.post("/subscriptions/{id}/change", dependencies=_EDITS)
 def change_subscription(run: Performing, id: str, request: terms.TermsChange) -> Outcome:
     return run(lambda engine: terms.change_terms(engine, id, request))
 
 
-@router.post("/subscriptions/{id}/cancel")
+@router.post("/subscriptions/{id}/cancel", dependencies=_EDITS)
 def cancel_subscription(
     run: Performing, id: str, request: cancellation.Cancellation | None = None
 ) -> Outcome:
@@ -89,24 +93,24 @@ def cancel_subscription(
     return run(lambda engine: cancellation.cancel_subscription(engine, id, request))
 
 
-@router.post("/subscriptions/{id}/resume")
+@router.post("/subscriptions/{id}/resume", dependencies=_EDITS)
 def resume_subscription(run: Performing, id: str) -> Outcome:
     """Takes back a cancellation whose final invoice has not been raised."""
     return run(lambda engine: cancellation.resume_subscription(engine, id))
 
 
-@router.post("/subscriptions/{id}/charge")
+@router.post("/subscriptions/{id}/charge", dependencies=_EDITS)
 def add_charge(run: Performing, id: str, charge: charges.SubscriptionCharge) -> Outcome:
     return run(lambda engine: charges.add_charge(engine, id, charge))
 
 
-@router.post("/subscriptions/{id}/hold")
+@router.post("/subscriptions/{id}/hold", dependencies=_EDITS)
 def hold_subscription(run: Performing, id: str, hold: Hold) -> SubscriptionView:
     """Keeps it out of the sweep. Once released, every boundary that it missed is billed."""
     return run(lambda engine: holds.hold_subscription(engine, id, hold.reason))
 
 
-@router.post("/subscriptions/{id}/release")
+@router.post("/subscriptions/{id}/release", dependencies=_EDITS)
 def release_subscription(run: Performing, id: str) -> SubscriptionView:
     """Also lets the worker bill it, however far behind it is."""
     return run(lambda engine: holds.release_subscription(engine, id))

@@ -3,8 +3,10 @@
 from decimal import Decimal
 from typing import Annotated
 
+from fastapi import Response
 from pydantic import BaseModel, Field, StrictInt, StringConstraints
 
+from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, new_router
 from onerater.inputs import Id, Input, Text
 from onerater.paging import Page
@@ -43,6 +45,7 @@ class Changed(BaseModel):
 def list_events(
     engine: Acting,
     id: str,
+    response: Response,
     event_id: str | None = None,
     meter: str | None = None,
     since: str | None = None,
@@ -50,8 +53,8 @@ def list_events(
     after: After = None,
     limit: Limit = 100,
 ) -> Page[listing.EventRevision]:
-    """Every revision, by event id."""
-    return listing.list_events(
+    """Every revision, by event id. With only an `event_id`, the reply has that event's ETag."""
+    page = listing.list_events(
         engine,
         id,
         event_id=event_id,
@@ -61,6 +64,9 @@ def list_events(
         after=after,
         limit=limit,
     )
+    if event_id and page.items and not (meter or since or before or page.next):
+        set_etag(response, corrections.editable_content(page.items[-1]))
+    return page
 
 
 @router.post("/customers/{id}/events/void")
@@ -69,7 +75,9 @@ def void_events(engine: Acting, id: str, voiding: Voiding) -> Changed:
     return Changed(changed=corrections.void_events(engine, id, voiding.ids, voiding.reason))
 
 
-@router.post("/customers/{id}/events/{event_id}/replace")
+@router.post(
+    "/customers/{id}/events/{event_id}/replace", dependencies=edits("event:{id}/{event_id}")
+)
 def replace_event(engine: Acting, id: str, event_id: str, replacement: Replacement) -> Changed:
     """The original stays. The difference is credited or charged on the next invoice."""
     changes = replacement.model_dump(exclude_unset=True, exclude={"reason"})

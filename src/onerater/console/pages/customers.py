@@ -16,6 +16,7 @@ from onerater.subscriptions.customers import (
     Customer,
     CustomerDetails,
     create_customer,
+    editable_details,
     get_customer,
     list_customers,
     update_customer,
@@ -104,7 +105,9 @@ def edit_customer(visit: Visit) -> Form:
 
     about = "Issued invoices keep the old details, and running subscriptions their time zone."
     back = address("/customer", id=before.id)
-    return Form(f"Edit {before.name}", "Save", back, act, _details(before), about=about)
+    edits = {f"customer:{before.id}": editable_details(before)}
+    fields = _details(before)
+    return Form(f"Edit {before.name}", "Save", back, act, fields, about=about, edits=edits)
 
 
 @form("/customer/link", "customers")

@@ -11,8 +11,14 @@ from onerater.errors import NotFoundError
 from onerater.findings.wording import counted
 from onerater.inputs import Input, Text
 from onerater.rating.periods import format_time
-from onerater.usage.corrections import replace_event, void_events
-from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
+from onerater.usage.corrections import editable_content, replace_event, void_events
+from onerater.usage.listing import (
+    EventRevision,
+    discard_rejected,
+    list_events,
+    list_parked,
+    list_rejected,
+)
 
 _REASON = Field("reason", "Reason", hint="For your colleagues only.", is_required=True)
 _EFFECT = "The original is kept. Any difference is credited or charged once, on the next invoice."
@@ -65,18 +71,23 @@ def void(visit: Visit) -> Form:
     hint = "One to a line. You can paste a column from a line's CSV file."
     ids = Field("events", "Event ids", "lines", visit.option("event"), hint, is_required=True)
     back = address("/usage", customer=customer, event=visit.option("event"))
+    named = visit.request.query_params.get("event")
     return Form(
-        "Void events", "Void events", back, act, [ids, _REASON], about=_EFFECT, is_destructive=True
+        "Void events",
+        "Void events",
+        back,
+        act,
+        [ids, _REASON],
+        about=_EFFECT,
+        is_destructive=True,
+        edits=_edits(customer, _latest_revision(visit, customer, named)) if named else {},
     )
 
 
 @form("/usage/replace", "customers")
 def replace(visit: Visit) -> Form:
     customer, event_id = visit.argument("customer"), visit.argument("event")
-    revisions = list_events(visit.engine, customer, event_id=event_id, limit=1_000).items
-    if not revisions:
-        raise NotFoundError(f"Customer {customer!r} has no event {event_id!r}.")
-    event = revisions[-1]
+    event = _latest_revision(visit, customer, event_id)
 
     def act(typed: Typed) -> Done:
         changes = {
@@ -97,7 +108,8 @@ def replace(visit: Visit) -> Form:
         _REASON,
     ]
     back = address("/usage", customer=customer, event=event_id)
-    return Form(f"Correct event {event_id}", "Correct event", back, act, fields, about=_EFFECT)
+    title, edits = f"Correct event {event_id}", _edits(customer, event)
+    return Form(title, "Correct event", back, act, fields, about=_EFFECT, edits=edits)
 
 
 @form("/usage/discard", "parked")
@@ -109,3 +121,14 @@ def discard(visit: Visit) -> Form:
     about = "It will never be billed. The activity log keeps what it said."
     title, back = "Discard a rejected event", address("/parked")
     return Form(title, "Discard", back, act, about=about, is_destructive=True)
+
+
+def _latest_revision(visit: Visit, customer: str, event_id: str) -> EventRevision:
+    revisions = list_events(visit.engine, customer, event_id=event_id, limit=1_000).items
+    if not revisions:
+        raise NotFoundError(f"Customer {customer!r} has no event {event_id!r}.")
+    return revisions[-1]
+
+
+def _edits(customer: str, event: EventRevision) -> dict[str, dict[str, object]]:
+    return {f"event:{customer}/{event.id}": editable_content(event)}

@@ -1,0 +1,45 @@
+"""ETag and If-Match: a write is refused, with the difference, if its subject has changed.
+
+An ETag holds the values that were read, so that the refusal can name them.
+"""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import Depends, Header, Request, Response
+
+from onerater.errors import InvalidInputError
+from onerater.unchanged import Facts, as_facts
+
+_IfMatch = Annotated[
+    str | None,
+    Header(description="An ETag that was read before. Refused with 412 if anything differs now."),
+]
+
+
+def set_etag(response: Response, values: Mapping[str, object]) -> None:
+    """`values` are those that the operations pass to `refuse_if_changed`."""
+    packed = urlsafe_b64encode(msgspec.json.encode(as_facts(values)))
+    response.headers["ETag"] = f'"{packed.decode()}"'
+
+
+def edits(subject: str) -> list[Any]:
+    """The `dependencies` of a route that takes If-Match. `subject` reads `customer:{id}`."""
+
+    async def expect(request: Request, if_match: _IfMatch = None) -> None:
+        if if_match is not None and if_match != "*":
+            request.state.expected = {subject.format_map(request.path_params): _unpack(if_match)}
+
+    return [Depends(expect)]
+
+
+def _unpack(etag: str) -> Facts:
+    try:
+        # A proxy that compresses a reply marks its ETag as weak.
+        return msgspec.json.decode(
+            urlsafe_b64decode(etag.removeprefix("W/").strip('"')), type=Facts
+        )
+    except ValueError:
+        raise InvalidInputError("If-Match must be an ETag that this API gave.") from None
