@@ -103,7 +103,7 @@ def test_others_ingest_reroute_and_bill_while_a_preview_is_open(books):
     ("meanwhile", "said"),
     [
         (changing(seats=15), "seats was 10 and is now 15"),
-        (cancelling(), "end was empty and is now 2026-05-01"),
+        (cancelling(), "ends at was empty and is now 2026-05-01"),
         (lambda e: hold_subscription(e, "acme-team", "Disputed"), "hold was empty"),
         (
             lambda e: update_customer(e, "acme", {"tax_percent": 7}),
