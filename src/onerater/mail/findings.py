@@ -51,7 +51,8 @@ def _stuck(connection: Connection) -> list[Finding]:
             kind, why = "mail_refused", f"mail to {row.email} is not taken ({row.problem})"
         remedy = f"onerater customers update {shlex.quote(row.customer)} --email ADDRESS"
         cause = f"{what} cannot be mailed: {why}."
-        findings.append(Finding(kind, row.customer, cause, remedy, row.customer))
+        size = {"documents": row.count}
+        findings.append(Finding(kind, row.customer, cause, remedy, row.customer, size=size))
     return findings
 
 
@@ -72,10 +73,11 @@ def _missed(connection: Connection) -> list[Finding]:
     return [
         Finding(
             "mail_backlog",
-            row.number,
+            "backlog",
             f"Open invoices were issued while mail was off and have not been sent: {row.count},"
             f" up to {row.number}.",
             "Send them, after a dry run if you like: onerater mail send-backlog",
+            size={"documents": row.count},
         )
         for row in connection.execute(_MISSED)
     ]
