@@ -20,6 +20,7 @@ class Link:
     terms_from: datetime
     invoices_seen_through: datetime
     invoices_listed_at: datetime | None = None
+    hold: str | None = None
 
     @property
     def is_holder(self) -> bool:
@@ -29,7 +30,7 @@ class Link:
 def load_link(connection: Connection, stripe_sub_id: str | None) -> Link | None:
     row = connection.execute(
         "SELECT snapshot::text, subscription, role, owned_from, terms_from, invoices_seen_through,"
-        " invoices_listed_at FROM stripe_subscriptions WHERE id = %s",
+        " invoices_listed_at, hold FROM stripe_subscriptions WHERE id = %s",
         [stripe_sub_id],
     ).fetchone()
     return row and Link(msgspec.json.decode(row.snapshot, type=StripeSubscription), *row[1:])
@@ -42,12 +43,12 @@ def save_link(
         """
         INSERT INTO stripe_subscriptions AS s (
             id, stripe_customer, subscription, role, snapshot, owned_from, terms_from,
-            invoices_seen_through, period_start, look_at)
-        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+            invoices_seen_through, period_start, look_at, hold)
+        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (id) DO UPDATE
         SET role = excluded.role, snapshot = excluded.snapshot, read_seq = excluded.read_seq,
             owned_from = excluded.owned_from, terms_from = excluded.terms_from,
-            period_start = excluded.period_start, look_at = excluded.look_at
+            period_start = excluded.period_start, look_at = excluded.look_at, hold = excluded.hold
         """,
         [
             link.remote.id,
@@ -60,6 +61,7 @@ def save_link(
             link.invoices_seen_through,
             period_start,
             look_at,
+            link.hold,
         ],
     )
 

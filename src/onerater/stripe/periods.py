@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
 from onerater.usage.periods import UsagePeriod, close_period
 
+_AT_CREATION = timedelta(minutes=1)
+
 
 class Span(NamedTuple):
     """One of Stripe's periods as it was announced; the next may have begun before its end."""
@@ -23,6 +25,8 @@ class Span(NamedTuple):
     end: datetime
     months: int | None
     is_trial: bool
+    # Stripe calls it a trial, but it only moves the billing date of one that has paid before.
+    is_postponement: bool = False
 
 
 def known_spans(
@@ -45,7 +49,18 @@ def known_spans(
                 months = months_of.get(main_price(book, facts.quantities or {}))
                 spans[start] = Span(*facts.period, months, remote.is_trial_at(start))
     current = Span(*item.period, item.months, remote.is_trial_at(item.period.start))
-    return [*sorted(spans.values()), current]
+    return _with_postponements(remote, [*sorted(spans.values()), current])
+
+
+def _with_postponements(remote: StripeSubscription, spans: list[Span]) -> list[Span]:
+    """Usage is free only in the trial that a subscription begins with, however it is extended."""
+    start = min(spans[0].start, remote.trial.start if remote.trial else spans[0].start)
+    is_free = start <= remote.created + _AT_CREATION
+    for index, span in enumerate(spans):
+        is_free = is_free and span.is_trial
+        if span.is_trial and not is_free:
+            spans[index] = span._replace(is_trial=False, is_postponement=True)
+    return spans
 
 
 def span_at(spans: Sequence[Span], instant: datetime) -> Span | None:
@@ -75,10 +90,10 @@ def close_ended_periods(
             boundaries = [span.start for span in spans if span.start > start]
         end = min(whole.end, ended_at or whole.end, *boundaries)
         is_in_current_period = start >= link.owned_from and not boundaries
-        # Our clock can end a month inside Stripe's period, but only Stripe ends the period itself.
-        if not ended_at and (
-            end > max(as_of, spans[-1].start) or (is_in_current_period and end >= spans[-1].end)
-        ):
+        # Our clock can end a month inside Stripe's period, but only Stripe ends the period itself,
+        # unless it is paused and will not.
+        awaits_stripe = is_in_current_period and end >= spans[-1].end and not link.remote.is_paused
+        if not ended_at and (end > max(as_of, spans[-1].start) or awaits_stripe):
             break
         closed.append(close_period(subscription, end, whole, is_trial=is_trial))
     return closed
@@ -104,7 +119,8 @@ def window_at(
         if span.is_trial:
             return Period(span.start, span.end), True
         # A first or last period can be part of a cycle, and averages divide by the whole.
-        if not (months and whole.start <= span.start and span.end <= whole.end):
+        is_in_cycle = span.is_postponement or (whole.start <= span.start and span.end <= whole.end)
+        if not (months and is_in_cycle):
             whole = Period(span.start, span.end)
     on_cycle = replace(
         subscription, current_period_start=whole.start, current_period_end=whole.end, trial_end=None

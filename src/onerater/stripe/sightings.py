@@ -6,9 +6,11 @@ that, in whatever order and however late they come.
 
 from collections.abc import KeysView, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import as_json
@@ -24,6 +26,9 @@ SECOND = timedelta(seconds=1)
 
 _IN_PASSING, _READ, _CHANGE = 0, 1, 2
 _CLOCK_SKEW_MAX = timedelta(seconds=5)
+_PAID_AT_ONCE = timedelta(minutes=1)
+# Stripe voids the invoice of an update that is still waiting for its payment by then.
+_PENDING_UPDATE_MAX = timedelta(hours=24)
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +40,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     period: Period | None = None
     months: int | None = None
     is_trial: bool | None = None
+    # From the invoice of an update that may have waited for its payment, and never taken effect.
+    is_doubtful: bool = False
 
 
 _decode_facts = msgspec.json.Decoder(Facts).decode
@@ -53,13 +60,16 @@ class Sighting(NamedTuple):
         return plan_of(book, self.prices) is not None
 
 
-def event_sighting(
+def event_sightings(
     book: PriceBook, remote: StripeSubscription, at: datetime, previous: Json | None
-) -> Sighting:
+) -> list[Sighting]:
+    """None on a test clock, since an event's date may be the wall's and not that clock's."""
+    if remote.test_clock:
+        return []
     earlier_items = dig(previous, "items", "data") or ()
     earlier = {id_of(item.get("price") or item.get("plan")) for item in earlier_items} - {None}
     is_change = bool(earlier) and earlier != {item.price for item in remote.items}
-    return Sighting(at, _CHANGE if is_change else _IN_PASSING, _facts_of(book, remote))
+    return [Sighting(at, _CHANGE if is_change else _IN_PASSING, _facts_of(book, remote))]
 
 
 def read_sightings(
@@ -76,14 +86,17 @@ def read_sightings(
     return [Sighting(at, _READ, facts)]
 
 
-def invoice_sightings(book: PriceBook, invoice: StripeInvoice) -> list[Sighting]:
+def invoice_sightings(
+    book: PriceBook, invoice: StripeInvoice, read_at: datetime | None = None
+) -> list[Sighting]:
+    """`read_at` is when its status was read, if that is known."""
     if invoice.revises:
         return []
-    boundary = invoice.period.end
+    boundary, seen = invoice.period.end, partial(Facts, is_doubtful=_is_doubtful(invoice, read_at))
     recurring = [line for line in invoice.lines if line.is_recurring and line.price]
     sightings = [
         # A charge for the rest of a period dates the change to its price.
-        Sighting(line.period.start, _IN_PASSING, Facts({str(line.price): int(line.quantity)}))
+        Sighting(line.period.start, _IN_PASSING, seen({str(line.price): int(line.quantity)}))
         for line in invoice.lines
         if line.is_of_subscription_item and line.item and line.amount > 0
         # An invoice can sweep up what the customer's ended subscriptions left behind.
@@ -97,9 +110,21 @@ def invoice_sightings(book: PriceBook, invoice: StripeInvoice) -> list[Sighting]
         period = min(ahead, key=lambda line: not plan_of(book, [line.price])).period
         quantities = {str(line.price): int(line.quantity) for line in ahead}
         anchor = period.start if invoice.reason == "subscription_update" else None
-        facts = Facts(quantities, anchor=anchor, period=period)
+        facts = seen(quantities, anchor=anchor, period=period)
         sightings.append(Sighting(period.start, _IN_PASSING, facts))
     return sightings
+
+
+def _is_doubtful(invoice: StripeInvoice, read_at: datetime | None) -> bool:
+    """An update can be made to wait for its payment, and its invoice does not say if it was."""
+    is_charged = invoice.payload.get("collection_method") != "send_invoice"
+    if invoice.reason != "subscription_update" or not is_charged:
+        return False
+    paid_at = invoice.time_of("paid_at")
+    if paid_at and paid_at - invoice.created <= _PAID_AT_ONCE:
+        return False
+    unpaid_until = paid_at or invoice.time_of("voided_at") or read_at or invoice.created
+    return invoice.status == "void" or unpaid_until - invoice.created <= _PENDING_UPDATE_MAX
 
 
 def with_anchors_dated(sightings: Sequence[Sighting], since: datetime) -> list[Sighting]:
@@ -142,7 +167,29 @@ def load_sightings(connection: Connection, book: PriceBook, stripe_sub_id: str) 
         elif prices and prices <= beside_a_plan and not has_plan:
             continue
         sightings.append(sighting)
-    return without_replays(sightings)
+    return without_replays(without_failed_updates(sightings))
+
+
+def without_failed_updates(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """A doubtful sighting stands only if the next sure one bears it out."""
+    sure = [s for s in sightings if s.prices and not s.facts.is_doubtful]
+    return [s for s in sightings if not s.facts.is_doubtful or _is_borne_out(s, sure)]
+
+
+def _is_borne_out(doubtful: Sighting, sure: Sequence[Sighting]) -> bool:
+    same_second = [s for s in sure if s.at == doubtful.at]
+    later = (s for s in sure if s.at > doubtful.at)
+    witness = same_second[-1] if same_second else next(later, None)
+    if witness is None:
+        return False
+    claimed, shown = doubtful.facts, witness.facts
+    if not (claimed.quantities or {}).items() <= (shown.quantities or {}).items():
+        return False
+    if claimed.anchor and claimed.period:
+        renews_it = shown.period is not None and shown.period.start == claimed.period.end
+        return shown.anchor == claimed.anchor if shown.anchor else renews_it
+    # An event or a proration that shows a change says itself when that took effect.
+    return witness.weight != _CHANGE and shown.period is not None
 
 
 def without_replays(sightings: Sequence[Sighting]) -> list[Sighting]:
@@ -177,3 +224,9 @@ def _facts_of(book: PriceBook, remote: StripeSubscription) -> Facts:
         item.months,
         remote.is_trial_at(item.period.start),
     )
+
+
+def event_sighting(
+    book: PriceBook, remote: StripeSubscription, at: datetime, previous: Json | None
+) -> Sighting:
+    return event_sightings(book, replace(remote, test_clock=None), at, previous)[0]

@@ -1,6 +1,6 @@
 """A Stripe subscription, from before or after API version Basil, cut down to what billing uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from msgspec import Struct
@@ -13,6 +13,23 @@ from onerater.stripe.payloads import dig, id_of, optional_time, reader, to_time
 SUBSCRIPTION_KEY = "onerater_subscription"
 CUSTOMER_KEY = "onerater_customer"
 ENDED = ("canceled", "incomplete_expired")
+
+# Its first payment has not been made, so it has bought nothing.
+_ATTEMPTS = ("incomplete", "incomplete_expired")
+_STATUSES = (*_ATTEMPTS, "trialing", "active", "past_due", "unpaid", "paused", "canceled")
+_CHOICES = {
+    ("collection_method",): ("charge_automatically", "send_invoice"),
+    ("pause_collection", "behavior"): ("keep_as_draft", "mark_uncollectible", "void"),
+}
+# Each changes when Stripe invoices, or who is paid, in a way that usage cannot follow.
+_UNHANDLED_FEATURES = {
+    ("billing_schedules",): "it is billed in advance (billing_schedules)",
+    ("billing_thresholds", "reset_billing_cycle_anchor"): "a billing threshold restarts its period",
+    ("managed_payments", "enabled"): "Stripe is its seller (managed_payments)",
+    ("transfer_data",): "its payments go to a connected account (transfer_data)",
+    ("application_fee_percent",): "it pays a platform's fee (application_fee_percent)",
+    ("items", "has_more"): "it has more items than Stripe shows",
+}
 
 _MONTHS = {"month": 1, "year": 12}
 
@@ -28,7 +45,7 @@ class Item(Struct, frozen=True):
     is_tax_inclusive: bool
 
 
-class StripeSubscription(Struct, frozen=True):
+class StripeSubscription(Struct, frozen=True, omit_defaults=True):
     id: str
     customer: str
     # Our ids for it and its customer, where its metadata gives them.
@@ -44,6 +61,21 @@ class StripeSubscription(Struct, frozen=True):
     ended_at: datetime | None
     is_collection_paused: bool
     items: tuple[Item, ...]
+    test_clock: str | None = None
+    # In words, each value or feature of it that billing does not know.
+    unhandled: tuple[str, ...] = ()
+
+    @property
+    def is_attempt(self) -> bool:
+        return self.status in _ATTEMPTS
+
+    @property
+    def is_paused(self) -> bool:
+        return self.status == "paused"
+
+    @property
+    def has_known_status(self) -> bool:
+        return self.status in _STATUSES
 
     @property
     def name(self) -> str:
@@ -114,7 +146,20 @@ def read_subscription(payload: Json) -> StripeSubscription:
         ended_at=ended_at,
         is_collection_paused=bool(payload.get("pause_collection")),
         items=(items[0], *items[1:]),
+        test_clock=id_of(payload.get("test_clock")),
+        unhandled=tuple(_unhandled_in(payload)),
     )
+
+
+def _unhandled_in(payload: Json) -> Iterator[str]:
+    for path, known in {("status",): _STATUSES, **_CHOICES}.items():
+        if (value := dig(payload, *path)) not in (None, *known):
+            yield f"its {'.'.join(path)} is {value!r}"
+    for item in payload["items"]["data"]:
+        usage_type = dig(price_of(item), "recurring", "usage_type")
+        if usage_type not in (None, "licensed", "metered"):
+            yield f"one of its prices has the usage_type {usage_type!r}"
+    yield from (words for path, words in _UNHANDLED_FEATURES.items() if dig(payload, *path))
 
 
 def read_metadata(payload: Json, key: str) -> str | None:

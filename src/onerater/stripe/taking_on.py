@@ -47,11 +47,12 @@ def take_on(
     remote: StripeSubscription,
     customer: Customer,
     sightings: Sequence[Sighting],
+    as_of: datetime,
 ) -> Link:
     """Its usage is ours from the period now running, or from its start if we only heard late."""
     name = parse_input(_Metadata, {"onerater_subscription": remote.name}).onerater_subscription
     now, spans = engine.now(), known_spans(book, remote, sightings)
-    instant = max(spans[-1].start, remote.ended_at - SECOND if remote.ended_at else now)
+    instant = max(spans[-1].start, remote.ended_at - SECOND if remote.ended_at else as_of)
     if remote.created >= followed_since(connection, book, remote, now):
         priced = [sighting for sighting in sightings if sighting.facts.quantities]
         on_a_plan = next((s for s in priced if s.names_a_plan(book)), priced[0])

@@ -1,6 +1,6 @@
 """A Stripe subscription's dated plans, worked out from its sightings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import zip_longest
 from typing import NamedTuple
@@ -22,6 +22,7 @@ class StripeTerm(NamedTuple):
     anchor: datetime
     stripe_prices: list[str]
     metered_prices: list[str]
+    extra_plans: list[str]
 
 
 def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -> list[StripeTerm]:
@@ -36,17 +37,53 @@ def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -
     for at, _, facts in with_anchors_dated(sightings, link.owned_from):
         if terms and remote.ended_at and at >= remote.ended_at and at > link.terms_from:
             break
-        quantities, anchor = facts.quantities or quantities, facts.anchor or anchor
+        if facts.quantities and facts.period is None:
+            later = _next_prices(link, sightings, at)
+            quantities = _kept(book, quantities, facts.quantities, later)
+        elif facts.quantities:
+            quantities = {}
+        quantities, anchor = quantities | (facts.quantities or {}), facts.anchor or anchor
         metered = metered if facts.metered_prices is None else facts.metered_prices
-        prices = [price for price in quantities if plan_of(book, [price])][:1] or sorted(quantities)
+        prices = _on_a_plan(book, link, quantities) or sorted(quantities)
         start = at if terms and at > link.terms_from else link.owned_from
         plan, seats = plan_of(book, prices), quantities[prices[0]]
-        term = StripeTerm(start, plan, seats, anchor, prices, metered)
+        extra = {str(plan_of(book, [price])) for price in prices if plan}
+        term = StripeTerm(start, plan, seats, anchor, prices, metered, sorted(extra - {str(plan)}))
         if terms and terms[-1].starts_at == start:
             terms.pop()
         if not terms or terms[-1][1:] != term[1:]:
             terms.append(term)
     return terms
+
+
+def _on_a_plan(book: PriceBook, link: Link, prices: Iterable[str]) -> list[str]:
+    """In the order of the subscription's items, so that its main plan is that of the first."""
+    places = {item.price: place for place, item in enumerate(link.remote.items)}
+    named = [price for price in prices if plan_of(book, [price])]
+    return sorted(named, key=lambda price: places.get(price, -1))
+
+
+def _next_prices(link: Link, sightings: Sequence[Sighting], at: datetime) -> Collection[str]:
+    """By the first sighting from then on that shows them all."""
+    complete = (s.prices for s in sightings if s.at >= at and s.facts.period)
+    return next(complete, {item.price for item in link.remote.items})
+
+
+def _kept(
+    book: PriceBook, before: dict[str, int], prorated: Collection[str], later: Collection[str]
+) -> dict[str, int]:
+    """A proration shows one price. Another stayed if it is there later, and is not its rival."""
+
+    def meters(prices: Iterable[str]) -> frozenset[str]:
+        return book.meters_ever_priced.get(plan_of(book, prices) or "", frozenset())
+
+    if set(prorated) <= before.keys():
+        return before
+    return {
+        price: quantity
+        for price, quantity in before.items()
+        if price in later and set(prorated) <= set(later) and not meters([price]) & meters(prorated)
+    }
 
 
 def _first_anchor(sightings: Sequence[Sighting], current: datetime) -> datetime:
@@ -110,11 +147,31 @@ def name_plans(connection: Connection, book: PriceBook) -> None:
         """,
         [as_json(prices)],
     )
+    _look_again_at_extra_plans(connection, sorted(book.plan_of_stripe_price))
 
 
-def _pricing_changes(terms: Sequence[StripeTerm]) -> list[tuple[datetime, str | None, list[str]]]:
-    changes: list[tuple[datetime, str | None, list[str]]] = []
+def _look_again_at_extra_plans(connection: Connection, named: list[str]) -> None:
+    """A price that has just been named may be a second product beside a subscription's plan."""
+    [(known,)] = connection.execute("SELECT named_prices FROM stripe_progress")
+    if new := sorted(set(named) - set(known)):
+        connection.execute(
+            """
+            WITH noted AS (UPDATE stripe_progress SET named_prices = %(named)s)
+            UPDATE stripe_subscriptions SET look_at = '1970-01-01Z'
+            WHERE role = 'holder' AND id IN (
+                SELECT stripe_sub_id FROM stripe_sightings
+                WHERE facts -> 'quantities' ?| %(new)s
+                  AND 1 < (SELECT count(*) FROM jsonb_object_keys(facts -> 'quantities') price
+                           WHERE price = ANY(%(named)s)))
+            """,
+            {"named": named, "new": new},
+        )
+
+
+def _pricing_changes(terms: Sequence[StripeTerm]) -> list[tuple[datetime, object]]:
+    changes: list[tuple[datetime, object]] = []
     for term in terms:
-        if not changes or changes[-1][1:] != (term.plan, term.metered_prices):
-            changes.append((term.starts_at, term.plan, term.metered_prices))
+        pricing = ({term.plan, *term.extra_plans}, term.metered_prices)
+        if not changes or changes[-1][1] != pricing:
+            changes.append((term.starts_at, pricing))
     return changes

@@ -1,0 +1,66 @@
+"""The findings about a Stripe subscription's state, and about moves between raters."""
+
+from onerater.stripe.finding_queries import NAMED, Kind
+from onerater.stripe.lookups import looked_up
+
+_HELD = Kind(
+    "stripe_subscription_held",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, hold FROM stripe_subscriptions
+    WHERE {NAMED} AND role = 'holder' AND hold IS NOT NULL
+    """,
+    "No further usage of {subscription} is billed, because onerater cannot follow it in "
+    "Stripe: {detail}.",
+    "Change that in Stripe, or upgrade onerater, and it catches up: "
+    "https://dashboard.stripe.com/subscriptions/{subject}",
+)
+
+# Only in books from before unpaid attempts were left alone.
+_NOBODY_BILLS = Kind(
+    "stripe_attempt_ended_billing",
+    f"""
+    SELECT l.id, l.subscription, NULL::numeric, NULL, l.owned_from::date::text
+    FROM {looked_up("stripe_subscriptions", NAMED)} l
+    WHERE l.role = 'holder' AND l.snapshot ->> 'status' = 'incomplete_expired' AND EXISTS (
+        SELECT FROM ownerships WHERE subscription = l.subscription AND rater = 'onerater' OFFSET 0)
+    """,
+    "Stripe's {subject} took {subscription} from us but was never paid, so nobody bills it from "
+    "{detail}.",
+    "If the customer has left, dismiss this. To bill it again: "
+    "onerater subscriptions move-from-stripe {quoted}",
+)
+
+_MOVE_TO_STRIPE = Kind(
+    "stripe_move_unfinished",
+    f"""
+    SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
+    WHERE {NAMED} AND destination = 'stripe' AND state IN ('ready', 'sent') AND error IS NOT NULL
+    """,
+    "We have stopped billing {subscription}, and Stripe has no subscription for it yet: {detail}",
+    "To try again, an hour or more after an unanswered call: onerater subscriptions "
+    "move-to-stripe {quoted} . To take it back: onerater subscriptions move-from-stripe {quoted}",
+)
+
+_MOVE_FROM_STRIPE = Kind(
+    "stripe_cancellation_refused",
+    f"""
+    SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
+    WHERE {NAMED} AND destination = 'onerater' AND state IN ('ready', 'sent')
+      AND error IS NOT NULL
+    """,
+    "{subscription} cannot move from Stripe yet: {detail}",
+    "Mend that, then: onerater subscriptions move-from-stripe {quoted}",
+)
+
+_CARD_UNUSED = Kind(
+    "stripe_card_unused",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, error FROM card_collections
+    WHERE {NAMED} AND state = 'collected' AND error IS NOT NULL
+    """,
+    "A card was given for {subscription}, but we still bill it: {detail}",
+    "Mend that and it moves by itself. To keep billing it: "
+    "onerater subscriptions move-from-stripe {quoted}",
+)
+
+KINDS = (_HELD, _NOBODY_BILLS, _MOVE_TO_STRIPE, _MOVE_FROM_STRIPE, _CARD_UNUSED)
