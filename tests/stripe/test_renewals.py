@@ -170,14 +170,14 @@ def test_trial_usage_is_free(books):
 
 
 @either_way
-def test_a_trial_added_later_frees_only_its_own_time(books):
+def test_a_billing_date_moved_with_a_trial_frees_no_usage(books):
     stripe_id = books.subscribe_in_stripe()
     books.move_to("2026-04-10")
     books.use(500, "2026-04-05")
     books.change_in_stripe(stripe_id, trial_end=at("2026-04-20"), proration_behavior="none")
     books.use(300, "2026-04-10")
     books.move_to("2026-05-21")
-    assert books.amounts("usage") == ["5.00"]
+    assert books.amounts("usage") == ["5.00", "3.00"]
     books.assert_sound()
 
 

@@ -15,7 +15,7 @@ from onerater.stripe.links import load_link, note_connection, snapshot_of
 from onerater.stripe.payloads import dig, reader, to_time
 from onerater.stripe.reaching_back import claim_ended_period, reach_back
 from onerater.stripe.session import Session
-from onerater.stripe.sightings import SECOND, event_sighting, store_sightings
+from onerater.stripe.sightings import SECOND, event_sightings, store_sightings
 from onerater.stripe.subscription_payloads import read_subscription
 from onerater.stripe.subscriptions import is_of_interest, note_sightings, refresh_subscription
 
@@ -64,9 +64,9 @@ def sight_subscription(session: Session, event: Event) -> None:
         read_subscription(_snapshot_in(event.payload)),
     )
     previous = dig(event.payload, "data", "previous_attributes")
-    sighting = event_sighting(book, remote, to_time(event.payload["created"]), previous)
+    sightings = event_sightings(book, remote, to_time(event.payload["created"]), previous)
     with session.customer_lock(remote.customer):
-        note_sightings(session, book, remote.id, [sighting])
+        note_sightings(session, book, remote.id, sightings)
 
 
 @reader
@@ -83,9 +83,9 @@ def _on_subscription(session: Session, event: Event, payload: Json) -> None:
         if load_link(connection, remote.id) is None:
             if not is_of_interest(connection, book, remote):
                 return
-            note_connection(connection, shown_at)
+            note_connection(connection, session.now() if remote.test_clock else shown_at)
         previous = dig(event.payload, "data", "previous_attributes")
-        sightings = [event_sighting(book, remote, _time_of(session, event), previous)]
+        sightings = event_sightings(book, remote, _time_of(session, event), previous)
         # If it shows what we have, any later change has an event of its own still to come.
         is_stored = connection.execute(
             "UPDATE stripe_subscriptions SET read_seq = DEFAULT"

@@ -233,39 +233,6 @@ _CHARGES_STRANDED = Kind(
     "Bill it with onerater invoices create, then dismiss this.",
 )
 
-_MOVE_TO_STRIPE = Kind(
-    "stripe_move_unfinished",
-    f"""
-    SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
-    WHERE {NAMED} AND destination = 'stripe' AND state IN ('ready', 'sent') AND error IS NOT NULL
-    """,
-    "We have stopped billing {subscription}, and Stripe has no subscription for it yet: {detail}",
-    "To try again, an hour or more after an unanswered call: onerater subscriptions "
-    "move-to-stripe {quoted} . To take it back: onerater subscriptions move-from-stripe {quoted}",
-)
-
-_MOVE_FROM_STRIPE = Kind(
-    "stripe_cancellation_refused",
-    f"""
-    SELECT subscription, subscription, NULL::numeric, NULL, error FROM rater_moves
-    WHERE {NAMED} AND destination = 'onerater' AND state IN ('ready', 'sent')
-      AND error IS NOT NULL
-    """,
-    "{subscription} cannot move from Stripe yet: {detail}",
-    "Mend that, then: onerater subscriptions move-from-stripe {quoted}",
-)
-
-_CARD_UNUSED = Kind(
-    "stripe_card_unused",
-    f"""
-    SELECT id, subscription, NULL::numeric, NULL, error FROM card_collections
-    WHERE {NAMED} AND state = 'collected' AND error IS NOT NULL
-    """,
-    "A card was given for {subscription}, but we still bill it: {detail}",
-    "Mend that and it moves by itself. To keep billing it: "
-    "onerater subscriptions move-from-stripe {quoted}",
-)
-
 KINDS = (
     _USAGE_NOT_SENT,
     _DRAFT_OVERDUE,
@@ -280,7 +247,4 @@ KINDS = (
     _SEATS_OVERLAP,
     _SECOND_SUBSCRIPTION,
     _CHARGES_STRANDED,
-    _MOVE_TO_STRIPE,
-    _MOVE_FROM_STRIPE,
-    _CARD_UNUSED,
 )

@@ -17,8 +17,9 @@ from onerater.stripe.invoices import load_stored, refresh_invoices_of, settle_in
 from onerater.stripe.links import load_link, note_connection
 from onerater.stripe.moves import advance_move
 from onerater.stripe.owed import Owed
+from onerater.stripe.progress import WEBHOOK_GRACE
 from onerater.stripe.session import Session, open_session
-from onerater.stripe.subscriptions import WEBHOOK_GRACE, refresh_subscription
+from onerater.stripe.subscriptions import refresh_subscription
 from onerater.stripe.terms import name_plans
 from onerater.stripe.usage_invoices import (
     MAY_HAVE_LATE_USAGE,
