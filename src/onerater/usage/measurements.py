@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from decimal import Decimal
 from operator import attrgetter
+from typing import Any
 from uuid import UUID
 
 from psycopg.rows import args_row
@@ -37,6 +38,7 @@ class Measurement:
     replaces: UUID | None = None
     stripe_item_id: str | None = None
     invoiced_on: int | None = None
+    shares: list[dict[str, Any]] | None = None
 
     @property
     def line_amount(self) -> Decimal:
@@ -54,7 +56,7 @@ _NAMES = [column.name for column in fields(Measurement)]
 MEASUREMENT_COLUMNS = ", ".join(_NAMES)
 _TYPES = """
     uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
-    timestamptz uuid text int8
+    timestamptz uuid text int8 jsonb
 """
 _as_row = attrgetter(*_NAMES)
 
