@@ -23,6 +23,7 @@ from onerater.restores import refuse_until_confirmed
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
+from onerater.unchanged import refuse_if_changed
 
 _Positive = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=6)]
 
@@ -68,6 +69,8 @@ def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView
         refuse_until_confirmed(connection)
         book = load_price_book(connection)
         draft = _one_off_draft(connection, book, request, engine.now())
+        amounts = {"customer": request.customer, "tax": draft.tax, "total": draft.total}
+        refuse_if_changed(engine, "the invoice", amounts)
         issue(connection, engine, book, [draft])
         record_activity(connection, engine, "one-off invoice issued", f"invoice:{draft.number}")
         return view_invoices(connection, [draft.id])[0]
