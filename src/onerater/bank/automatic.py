@@ -13,6 +13,7 @@ from onerater.bank.evidence import (
 )
 from onerater.bank.mentions import Candidate, Mention, Strength
 from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, close_entry, save_outcomes
+from onerater.days import load_days
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
@@ -27,7 +28,7 @@ from onerater.receivables.allocating import (
 )
 from onerater.receivables.ledger import post_entries
 from onerater.receivables.reversing import take_back
-from onerater.receivables.settling import money_text, start_of
+from onerater.receivables.settling import money_text
 
 # How far apart a payment recorded by hand and its booking may be, and still be one.
 MANUAL_PAYMENT_DAYS = 21
@@ -81,6 +82,7 @@ def _match_batch(
     }
     payments: list[Payment] = []
     ledger, outcomes, findings = [], [], []
+    days = load_days(connection)
     for entry, mentioned in zip(entries, mentions, strict=True):
         if not (named := certain(mentioned)):
             continue
@@ -95,7 +97,7 @@ def _match_batch(
             # Its place in the list stands in for the id, as ids are drawn all at once.
             payment = Payment(len(payments), entry.date, entry.amount, entry.currency, "bank")
             payments.append(payment)
-            ledger += payment_entries(payment, named, {}, None)
+            ledger += payment_entries(payment, named, {}, None, days)
             note = f"Names {', '.join(invoice.number for invoice in named)}."
             outcomes.append(Outcome(entry.id, "matched", payment.id, note))
     ids = dict[int | None, int](enumerate(draw_payment_ids(connection, len(payments))))
@@ -181,7 +183,7 @@ def _match_reversals(connection: Connection, engine: Engine, debits: list[Any]) 
             try:
                 with connection.transaction():
                     payment = load_payment(connection, original.payment)
-                    take_back(connection, engine, payment, start_of(debit.date))
+                    take_back(connection, engine, payment, debit.date)
                 outcome = Outcome(debit.id, "matched", payment.id, f"Reverses entry {original.id}.")
             except RefusedError as error:
                 outcome = Outcome(debit.id, "unmatched", note=str(error))

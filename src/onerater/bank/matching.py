@@ -20,7 +20,7 @@ from onerater.receivables.allocating import (
     load_payment,
 )
 from onerater.receivables.reversing import restore, take_back
-from onerater.receivables.settling import RowId, ledger_transaction, money_text, start_of
+from onerater.receivables.settling import RowId, ledger_transaction, money_text
 from onerater.receivables.views import load_allocations
 
 
@@ -111,7 +111,7 @@ def _link(connection: Connection, engine: Engine, entry: Any, payment: Payment) 
     if not load_allocations(connection, [payment.id]):
         raise RefusedError(f"Payment {payment.id} is undone or reversed already.")
     if _takes_back(entry, payment):
-        take_back(connection, engine, payment, start_of(entry.date))
+        take_back(connection, engine, payment, entry.date)
 
 
 def _takes_back(entry: Any, payment: Payment) -> bool:

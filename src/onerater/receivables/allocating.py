@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, field_validator
 
+from onerater.days import Days, load_days
 from onerater.db.bulk import copy_rows
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -22,7 +23,6 @@ from onerater.receivables.settling import (
     money_text,
     open_item,
     our_invoice,
-    start_of,
 )
 from onerater.subscriptions.customers import load_customer
 
@@ -113,15 +113,20 @@ def allocate(
         if share.amount:
             what = f"unpaid on {item.number}"
             fixed[item.id] = at_most(share.amount, item.unpaid, item.currency, what)
-    entries = payment_entries(payment, list(items.values()), fixed, allocation.customer)
+    days = load_days(connection)
+    entries = payment_entries(payment, list(items.values()), fixed, allocation.customer, days)
     post_entries(connection, engine, entries)
 
 
 def payment_entries(
-    payment: Payment, items: Sequence[OpenItem], fixed: dict[int, Decimal], customer: str | None
+    payment: Payment,
+    items: Sequence[OpenItem],
+    fixed: dict[int, Decimal],
+    customer: str | None,
+    days: Days,
 ) -> list[LedgerEntry]:
     """Invoices in `fixed` get that amount, and the others what they can take, in order."""
-    at, entries = start_of(payment.date), []
+    at, entries = days.start_of(payment.date), []
     rest = payment.amount - sum(fixed.values(), ZERO)
     if rest < 0:
         raise RefusedError(
@@ -153,5 +158,5 @@ def _refund_entry(connection: Connection, refund: Payment, allocation: Allocatio
         )
     credit = credit_of(connection, customer, currency)
     amount = at_most(-refund.amount, credit, currency, f"in the {currency} credit of {customer}")
-    at = start_of(refund.date)
+    at = load_days(connection).start_of(refund.date)
     return LedgerEntry(customer, currency, "refund", amount, at, payment=refund.id)

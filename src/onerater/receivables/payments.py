@@ -25,8 +25,7 @@ from onerater.receivables.settling import (
     credit_of,
     in_currency,
     ledger_transaction,
-    past_date,
-    start_of,
+    past_day,
 )
 from onerater.receivables.views import PaymentView, view_payments
 from onerater.subscriptions.customers import load_customer
@@ -75,7 +74,10 @@ def record_payment(engine: Engine, request: NewPayment) -> PaymentView:
         if currency is None and request.invoices:
             currency = find_invoice(connection, request.invoices[0].invoice).currency
         currency = currency or _only_currency(connection, request.customer or "")
-        day, amount = past_date(engine, request.date), in_currency(request.amount, currency)
+        day, amount = (
+            past_day(connection, engine, request.date),
+            in_currency(request.amount, currency),
+        )
         payment = Payment(0, day, amount, currency, "manual", request.note)
         payment = add_payment(connection, engine, payment, request)
         return _recorded(connection, engine, "payment recorded", payment)
@@ -89,7 +91,7 @@ def record_refund(engine: Engine, request: NewRefund) -> PaymentView:
         credit = credit_of(connection, customer, currency)
         what = f"in the {currency} credit of {customer}"
         amount = at_most(request.amount, credit, currency, what)
-        day = past_date(engine, request.date)
+        day = past_day(connection, engine, request.date)
         refund = Payment(0, day, -amount, currency, "manual", request.note)
         refund = add_payment(connection, engine, refund, Allocation(customer=customer))
         return _recorded(connection, engine, "refund recorded", refund)
@@ -109,9 +111,9 @@ def undo_payment(engine: Engine, payment_id: int, request: PaymentUndo) -> Payme
     with ledger_transaction(engine) as connection:
         payment = load_payment(connection, payment_id)
         if request.returned_on:
-            if past_date(engine, request.returned_on) < payment.date:
+            if past_day(connection, engine, request.returned_on) < payment.date:
                 raise RefusedError(f"The payment is from {payment.date}; give a later date.")
-            take_back(connection, engine, payment, start_of(request.returned_on))
+            take_back(connection, engine, payment, request.returned_on)
             return _recorded(connection, engine, "payment reversed", payment)
         take_back(connection, engine, payment)
         connection.execute(

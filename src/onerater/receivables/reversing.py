@@ -1,10 +1,11 @@
 """Taking a payment back off the books, with whatever its surplus has paid for since."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+from onerater.days import load_days
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
@@ -19,16 +20,18 @@ IN_FORCE = """
 
 
 def take_back(
-    connection: Connection, engine: Engine, payment: Payment, returned_at: datetime | None = None
+    connection: Connection, engine: Engine, payment: Payment, returned_on: date | None = None
 ) -> None:
-    """Without `returned_at` it was a mistake, and is undone as of its own day."""
+    """Without `returned_on` it was a mistake, and is undone as of its own day."""
     rows = connection.execute(
         f"SELECT * FROM ledger_entries e WHERE payment = %s AND {IN_FORCE} ORDER BY id",
         [payment.id],
     ).fetchall()
     if not rows:
         raise RefusedError(f"Payment {payment.id} is undone or reversed already.")
-    at = max(returned_at or rows[0].effective_at, rows[0].effective_at)
+    at = rows[0].effective_at
+    if returned_on and returned_on > rows[0].effective_date:
+        at = load_days(connection).start_of(returned_on)
     entries = [
         LedgerEntry(
             row.customer, row.currency, row.kind, -row.amount, at, row.invoice, None, payment.id,
