@@ -5,8 +5,9 @@ def test_a_file_is_posted_as_the_body(books, api):
         return api.post(f"/v1/imports/{what}", content=text, params=query)
 
     subscriptions = "id,customer,plan,seats,start\ns,acme,team,1,2026-04-01\nt,acme,team,,"
-    assert post("subscriptions", subscriptions, preview=True).json()["created"] == 1
-    reply = post("subscriptions", subscriptions).json()
+    previewed = post("subscriptions", subscriptions, preview=True).json()
+    assert previewed["created"] == 1
+    reply = post("subscriptions", subscriptions, confirm=previewed["confirmation"]).json()
     assert (reply["created"], reply["rejected"][0]["line"]) == (1, 3)
     usage = '{"id": 1, "customer": "acme", "meter": "envelopes", "time": "2026-04-01", "value": 1}'
     assert post("usage", usage).json()["accepted"] == 1

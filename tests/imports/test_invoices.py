@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,7 @@ from onerater.errors import RefusedError
 from onerater.imports.invoices import import_invoices
 from onerater.invoicing.numbering import NewSeries, start_series
 from onerater.invoicing.pdfs import invoice_pdf
+from onerater.previews.confirming import preview
 from tests.bank.readers.files import booking, camt, statement, transaction
 
 HEADER = "number,customer,currency,total,tax,amount_due,issue_date,due_date,reference"
@@ -19,9 +21,10 @@ def run(books):
     books.catalog()
     books.subscribe()
 
-    def run(*lines, **options):
+    def run(*lines, dry_run=False, **options):
         file = io.BytesIO("\n".join([HEADER, *lines]).encode())
-        return import_invoices(books.engine, file, **options)
+        operation = partial(import_invoices, source=file, **options)
+        return preview(books.engine, operation).result if dry_run else operation(books.engine)
 
     return run
 

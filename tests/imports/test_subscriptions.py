@@ -1,10 +1,12 @@
 import io
+from functools import partial
 
 import pytest
 
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import InvalidInputError
 from onerater.imports.subscriptions import import_subscriptions
+from onerater.previews.confirming import preview
 from onerater.subscriptions.customers import get_customer
 from tests.books import at, plan
 
@@ -15,8 +17,10 @@ HEADER = "id,customer,plan,seats,start"
 def run(books):
     books.catalog(plan(envelopes="0.01"), plan("annual", "100.00", "year"), tax="19")
 
-    def run(*lines, **options):
-        return import_subscriptions(books.engine, io.BytesIO("\n".join(lines).encode()), **options)
+    def run(*lines, dry_run=False, **options):
+        file = io.BytesIO("\n".join(lines).encode())
+        operation = partial(import_subscriptions, source=file, **options)
+        return preview(books.engine, operation).result if dry_run else operation(books.engine)
 
     return run
 

@@ -9,6 +9,7 @@ import typer
 
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, open_engine
 from onerater.cli.output import print_json, progress, say, warn
+from onerater.cli.previews import Confirm, run
 from onerater.imports.invoices import import_invoices
 from onerater.imports.reports import Progress, Report, RowsReport
 from onerater.imports.subscriptions import import_subscriptions
@@ -23,6 +24,7 @@ Mark = Annotated[DecimalMark | None, typer.Option(help="How to read a number lik
 def subscriptions(
     file: Path,
     dry_run: Preview = False,
+    confirm: Confirm = None,
     date_order: Order = None,
     decimal_mark: Mark = None,
     as_json: AsJson = False,
@@ -34,13 +36,12 @@ def subscriptions(
     tax_percent, tax_exemption_reason, payment_terms_days.
     """
     with _bar() as on_progress:
-        report = import_subscriptions(
-            open_engine(),
-            file,
-            dry_run=dry_run,
-            date_order=date_order,
-            decimal_mark=decimal_mark,
-            progress=on_progress,
+        report = run(
+            lambda engine: import_subscriptions(
+                engine, file, date_order=date_order, decimal_mark=decimal_mark, progress=on_progress
+            ),
+            dry_run,
+            confirm,
         )
     summary = f"{_rows('Subscriptions', report)} New customers: {report.customers_created}."
     _finish(report, summary, as_json)
@@ -75,6 +76,7 @@ def usage(
 def invoices(
     file: Path,
     dry_run: Preview = False,
+    confirm: Confirm = None,
     date_order: Order = None,
     decimal_mark: Mark = None,
     as_json: AsJson = False,
@@ -85,13 +87,12 @@ def invoices(
     reference, po_number.
     """
     with _bar() as on_progress:
-        report = import_invoices(
-            open_engine(),
-            file,
-            dry_run=dry_run,
-            date_order=date_order,
-            decimal_mark=decimal_mark,
-            progress=on_progress,
+        report = run(
+            lambda engine: import_invoices(
+                engine, file, date_order=date_order, decimal_mark=decimal_mark, progress=on_progress
+            ),
+            dry_run,
+            confirm,
         )
     _finish(report, _rows("Invoices", report), as_json)
 

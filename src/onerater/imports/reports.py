@@ -61,7 +61,7 @@ def import_in_batches(
     rows: Iterable[Row],
     import_batch: BatchImporter,
     *,
-    dry_run: bool,
+    dry_run: bool = False,
     progress: Callable[[int], None],
 ) -> None:
     """Each batch commits alone. A dry run does the very same work and rolls all of it back."""

@@ -56,7 +56,6 @@ def import_subscriptions(
     engine: Engine,
     source: Source,
     *,
-    dry_run: bool = False,
     date_order: DateOrder | None = None,
     decimal_mark: DecimalMark | None = None,
     progress: Progress = lambda done, total: None,
@@ -65,15 +64,14 @@ def import_subscriptions(
     with open_table(source, REQUIRED, OPTIONAL) as table:
         with engine.db.connection() as connection:
             book = load_price_book(connection)
-        report = SubscriptionsReport(dry_run=dry_run, unknown_columns=list(table.unknown_columns))
+        report = SubscriptionsReport(
+            dry_run=engine.is_preview, unknown_columns=list(table.unknown_columns)
+        )
         reader = _Reader(table, book, date_order, decimal_mark)
         total = cells.check_file(table, reader.values)
         importer = _Importer(engine, book, reader, report)
-        import_in_batches(
-            engine, table, importer, dry_run=dry_run, progress=lambda done: progress(done, total)
-        )
-    if not dry_run:
-        reroute_events(engine)
+        import_in_batches(engine, table, importer, progress=lambda done: progress(done, total))
+    reroute_events(engine)
     return report
 
 

@@ -1,8 +1,8 @@
 """Imports. The body is the file; rows that are refused are listed, and the rest are stored."""
 
-from typing import BinaryIO, cast
+from typing import IO, BinaryIO, cast
 
-from onerater.api.frame import Acting, Preview, Upload, accepts, file_body, new_router
+from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router
 from onerater.imports import invoices, subscriptions, usage
 from onerater.imports.reports import RowsReport
 from onerater.imports.subscriptions import SubscriptionsReport
@@ -17,18 +17,15 @@ router = new_router("imports")
 @router.post("/imports/subscriptions", openapi_extra=file_body("text/csv"))
 @accepts(FILE_BYTES_MAX, is_repeatable=True)
 def import_subscriptions(
-    engine: Acting,
+    run: Performing,
     file: Upload,
-    preview: Preview = False,
     date_order: DateOrder | None = None,
     decimal_mark: DecimalMark | None = None,
 ) -> SubscriptionsReport:
-    return subscriptions.import_subscriptions(
-        engine,
-        cast(BinaryIO, file),
-        dry_run=preview,
-        date_order=date_order,
-        decimal_mark=decimal_mark,
+    return run(
+        lambda engine: subscriptions.import_subscriptions(
+            engine, _rewound(file), date_order=date_order, decimal_mark=decimal_mark
+        )
     )
 
 
@@ -42,23 +39,26 @@ def import_usage(
 ) -> UsageReport:
     """CSV or JSON Lines."""
     return usage.import_usage(
-        engine, cast(BinaryIO, file), date_order=date_order, decimal_mark=decimal_mark
+        engine, _rewound(file), date_order=date_order, decimal_mark=decimal_mark
     )
 
 
 @router.post("/imports/invoices", openapi_extra=file_body("text/csv"))
 @accepts(FILE_BYTES_MAX, is_repeatable=True)
 def import_invoices(
-    engine: Acting,
+    run: Performing,
     file: Upload,
-    preview: Preview = False,
     date_order: DateOrder | None = None,
     decimal_mark: DecimalMark | None = None,
 ) -> RowsReport:
-    return invoices.import_invoices(
-        engine,
-        cast(BinaryIO, file),
-        dry_run=preview,
-        date_order=date_order,
-        decimal_mark=decimal_mark,
+    return run(
+        lambda engine: invoices.import_invoices(
+            engine, _rewound(file), date_order=date_order, decimal_mark=decimal_mark
+        )
     )
+
+
+def _rewound(file: IO[bytes]) -> BinaryIO:
+    """Confirming reads it twice."""
+    file.seek(0)
+    return cast(BinaryIO, file)
