@@ -63,11 +63,24 @@ class History:
                 return term
         return self.terms[0]
 
-    def negotiated_at(self, plan: str, meter: str | None, period_start: datetime) -> Any:
-        for price in reversed(self.negotiated):
-            if (price.plan, price.meter) == (plan, meter) and price.effective_from <= period_start:
-                return price
-        return None
+    def agreed(
+        self, plan: str, meter: str | None, period_start: datetime, decided_by: int | None = None
+    ) -> list[Any]:
+        """The agreements that held for a period, oldest first; by default, as of today."""
+        agreements: list[Any] = []
+        struck_out = set()
+        for row in reversed(self.negotiated):
+            if (row.plan, row.meter) != (plan, meter) or row.id > (decided_by or row.id):
+                continue
+            if row.starts_at > period_start or row.id in struck_out:
+                continue
+            if row.withdraws:
+                struck_out.add(row.withdraws)
+            elif row.seat_price is None and row.usage_price is None:
+                break
+            else:
+                agreements.insert(0, row)
+        return agreements
 
     def finding(
         self, kind: str, detail: str, cause: str, remedy: str, amount: Decimal | None = None
@@ -81,14 +94,16 @@ class History:
 _SUBSCRIPTIONS = """
     SELECT id, customer, currency, timezone, status, stripe_sub_id, started_at, trial_end, ends_at,
            credit_unused_seats, current_period_end, billed_through, usage_from,
-           usage_closed_through, usage_watermark,
+           usage_closed_through, usage_watermark, reprices_through,
            r.subscription IS NOT NULL AS awaits_rerouting
     FROM subscriptions
     LEFT JOIN (SELECT DISTINCT subscription FROM routing_changes) r ON r.subscription = id
     WHERE %(only)s::text IS NULL OR id = %(only)s ORDER BY id
 """
 _TERMS = """
-    SELECT subscription, starts_at, plan, seats, anchor, is_settled, metered_prices FROM terms
+    SELECT subscription, starts_at, plan, seats, anchor, is_settled, metered_prices,
+           array_remove(plan || extra_plans, NULL) AS plans
+    FROM terms
     WHERE %(only)s::text IS NULL OR subscription = %(only)s ORDER BY subscription, starts_at, id
 """
 _OWNERSHIPS = """
@@ -97,8 +112,14 @@ _OWNERSHIPS = """
     ORDER BY subscription, starts_at, ends_at, id
 """
 _NEGOTIATED = """
-    SELECT s.id AS subscription, n.* FROM subscriptions s JOIN negotiated_prices n USING (customer)
-    WHERE %(only)s::text IS NULL OR s.id = %(only)s ORDER BY s.id, n.effective_from, n.id
+    SELECT s.id AS subscription, n.*,
+           coalesce((n.starts ->> s.id)::timestamptz, n.effective_from) AS starts_at
+    FROM subscriptions s
+    JOIN negotiated_prices n ON n.customer = s.customer AND n.currency = s.currency
+    WHERE %(only)s::text IS NULL OR s.id = %(only)s
+    -- Undated rows are the oldest, and among them the later start wins.
+    ORDER BY s.id, CASE WHEN n.decided_at IS NOT NULL THEN n.id END NULLS FIRST,
+             n.effective_from, n.id
 """
 
 

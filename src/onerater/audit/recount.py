@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
@@ -36,8 +37,9 @@ _PLAN_FOR_A_HALF = """
 # A subscription's rank is its place in order of id, from 1. The starts and ends of its periods cut
 # time into slots: 0 is before the first period, 1 the first period, 3 the second, and so on.
 _SUBSCRIPTIONS = """
-    SELECT *, ARRAY(SELECT unnest(ARRAY[period_start, period_end]) FROM usage_periods p
-                    WHERE p.subscription = s.subscription ORDER BY 1) AS bounds
+    SELECT *, coalesce(%(bounds)s::timestamptz[], ARRAY(
+        SELECT unnest(ARRAY[period_start, period_end]) FROM usage_periods p
+        WHERE p.subscription = s.subscription ORDER BY 1)) AS bounds
     FROM (SELECT id AS subscription, row_number() OVER (ORDER BY id) AS rank, customer, usage_from,
                  ends_at, usage_closed_through,
                  coalesce(%(watermark)s::bigint, usage_watermark) AS watermark
@@ -52,7 +54,7 @@ _EVENTS = f"""
            m.is_level AND e.time < s.usage_closed_through AS is_reading,
            e.time < s.usage_from AS is_early, e.time >= s.ends_at AS is_after_end,
            e.subscription IS NOT NULL AND e.customer IS DISTINCT FROM s.customer AS is_foreign
-    FROM (SELECT * FROM events WHERE {{chosen}}) e
+    FROM (SELECT * FROM events WHERE {{chosen}} {{narrowed}}) e
     LEFT JOIN event_voids v ON v.event = e.seq
     LEFT JOIN unnest(%(meters)s::text[], %(are_levels)s::boolean[], %(are_averages)s::boolean[])
               WITH ORDINALITY m (name, is_level, is_average, number) ON m.name = e.meter
@@ -171,7 +173,7 @@ def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[
         for connection, half in zip(connections, HALVES, strict=True):
             connection.execute(_PLAN_FOR_A_HALF)
             cursor = stack.enter_context(connection.cursor())
-            query = _SUMMARIES.format(chosen=half)
+            query = _SUMMARIES.format(chosen=half, narrowed="")
             rows: Any = cursor.stream(query, _parameters(book), size=_ROWS_PER_CHUNK)
             streams.append(stack.enter_context(closing(rows)))
         with ThreadPoolExecutor(len(streams)) as pool:
@@ -181,9 +183,25 @@ def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[
 def recount_at(
     connection: Connection, book: PriceBook, subscription: str, watermark: int
 ) -> Recount:
-    query = _SUMMARIES.format(chosen="subscription = %(only)s")
+    query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed="")
     parameters = _parameters(book, subscription, watermark)
     return Recount(connection.execute(query, parameters, prepare=False))
+
+
+def recount_until(
+    connection: Connection, book: PriceBook, period: Any, meter: str, end: datetime, watermark: int
+) -> Decimal:
+    """A meter's running total, from the start of a period up to an instant inside it."""
+    known = book.meters[meter]
+    # A level may be carried in from any earlier time.
+    narrowed = "AND meter = %(meter)s AND time < %(end)s"
+    narrowed += "" if known.is_level else " AND time >= %(start)s"
+    query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed=narrowed)
+    parameters = _parameters(book, period.subscription, watermark)
+    start = period.period_start
+    parameters |= {"meter": meter, "start": start, "end": end, "bounds": [start, end]}
+    recount = Recount(connection.execute(query, parameters, prepare=False))
+    return recount.quantities(meter, known.aggregation, [period._replace(period_end=end)])[0]
 
 
 def _parameters(
@@ -192,6 +210,7 @@ def _parameters(
     return {
         "only": only,
         "watermark": watermark,
+        "bounds": None,
         "slots": 2**24,
         "radix": len(book.meters) + 1,
         "meters": list(book.meters),

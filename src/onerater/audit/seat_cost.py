@@ -103,10 +103,10 @@ def shares_of(
 def _seat_price(
     history: History, book: PriceBook, plan: str, period_start: datetime, catalog: int
 ) -> Decimal | None:
-    own = history.negotiated_at(plan, None, period_start)
-    if own and own.seat_price is not None:
-        return Decimal(own.seat_price)
-    versions = book.plan_versions[plan]
+    if agreements := history.agreed(plan, None, period_start):
+        return Decimal(agreements[-1].seat_price)
+    currency = history.subscription.currency
+    versions = book.priced_versions.get((plan, currency)) or book.plan_versions[plan]
     for version in reversed(versions):
         if version.number <= catalog and version.effective_from <= period_start:
             return version.plan.seat_price

@@ -9,16 +9,15 @@ from functools import cache
 from typing import Any
 
 from onerater.audit.history import History
-from onerater.audit.recount import Recount, recount_at
+from onerater.audit.recount import Recount, recount_at, recount_until
 from onerater.audit.remedies import RESTORE, settle_difference
-from onerater.audit.usage_prices import PeriodPrices, prices_in, recorded_price
+from onerater.audit.usage_prices import Leg, PeriodPrices, owed_for, prices_in, recorded_legs
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.pool import Connection
 from onerater.findings.store import Finding
 from onerater.findings.wording import command, counted, span
 from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
 from onerater.rating.periods import format_time
-from onerater.rating.prices import UsagePrice
 
 _ZERO = Decimal(0)
 
@@ -28,8 +27,8 @@ PERIODS = """
 """
 MEASUREMENTS = """
     SELECT m.subscription, m.meter, m.period_start, m.quantity, m.amount, m.plan, m.catalog_version,
-           m.negotiated_price, m.watermark, m.replaces IS NOT NULL AS is_reoffer, i.number,
-           r.replaces IS NOT NULL AS is_replaced
+           m.negotiated_price, m.shares, m.watermark, m.replaces IS NOT NULL AS is_reoffer,
+           i.number, r.replaces IS NOT NULL AS is_replaced
     FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
     LEFT JOIN (SELECT DISTINCT replaces FROM measurements WHERE replaces IS NOT NULL) r
            ON r.replaces = m.id
@@ -157,27 +156,29 @@ class UsageAudit:
         if (last and last.watermark is None) or not (last or period.is_rated):
             return None
         is_free = period.is_trial or meter in prices.rated_by_stripe
-        price = None if is_free else prices.ours.get(meter)
+        legs = [] if is_free else prices.ours.get(meter, [])
         if not period.is_rated:
             # It waits to be rated again, perhaps on another plan; so far the old price stands.
-            price = recorded_price(self.book, self.history.negotiated, last)
-        elif self._adds_up(parts, price, quantity):
+            legs = recorded_legs(self.book, self.history, last)
+        owed = self._owed(meter, period, legs, quantity, s.usage_watermark)
+        if period.is_rated and self._adds_up(parts, owed, quantity):
             return None
         kind = "usage_not_measured"
         if last:
             then = self._quantities(self._recount_at(last.watermark), meter)[index]
-            if not self._adds_up(parts, price, then):
-                kind, quantity = "usage_price", then
+            owed_then = self._owed(meter, period, legs, then, last.watermark)
+            if not self._adds_up(parts, owed_then, then):
+                kind, quantity, owed = "usage_price", then, owed_then
             elif not period.is_rated:
                 return None
-        right = round_money(price.amount(quantity) if price else _ZERO, s.currency)
+        right = round_money(owed or _ZERO, s.currency)
         measured, amount = _sums(parts)
         cause = (
             f"The {meter} of {s.id} {span(period.period_start, period.period_end)} were measured "
             f"as {format_quantity(measured)} for {round_money(amount, s.currency):f} {s.currency}"
         ) + (
             f", but the events come to {format_quantity(quantity)}, which costs {right:f}."
-            if price
+            if legs
             else ", but they were not ours to charge for."
         )
         remedy = settle_difference(s.id, amount - right, last.number if last else None)
@@ -187,13 +188,24 @@ class UsageAudit:
         detail = f"{meter} {period.period_start}"
         return self.history.finding(kind, detail, cause, remedy, abs(amount - right))
 
-    def _adds_up(self, parts: list[Any], price: UsagePrice | None, quantity: Decimal) -> bool:
+    def _owed(
+        self, meter: str, period: Any, legs: list[Leg], quantity: Decimal, watermark: int
+    ) -> Decimal | None:
+        """Unrounded; None if the meter is not ours to charge for."""
+        if not (legs and quantity):
+            return _ZERO if legs else None
+        totals = [
+            recount_until(self.connection, self.book, period, meter, leg.starts_at, watermark)
+            for leg in legs[1:]
+        ]
+        return owed_for(legs, [*totals, quantity])
+
+    def _adds_up(self, parts: list[Any], owed: Decimal | None, quantity: Decimal) -> bool:
         measured, amount = _sums(parts)
-        if price is None:
+        if owed is None:
             return not amount
         currency, on_stripe = self.history.subscription.currency, self.history.was_ever_stripes
-        exact = price.amount(quantity)
-        return measured == quantity and agrees(amount, exact, currency, on_stripe=on_stripe)
+        return measured == quantity and agrees(amount, owed, currency, on_stripe=on_stripe)
 
     def _quantities(self, recount: Recount, meter: str) -> list[Decimal]:
         known = self.book.meters.get(meter)

@@ -1,6 +1,6 @@
 """Making a catalog the current one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
@@ -8,9 +8,21 @@ from pydantic import BaseModel
 
 from onerater.activity import record_activity
 from onerater.catalog.model import Catalog
-from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
+from onerater.db.bulk import as_json
+from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
+
+# Parked events reopen their periods as they are taken up. These are for events that a subscription
+# holds already, such as a level carried over from another plan.
+_RATE_AGAIN = """
+    UPDATE usage_periods p SET is_rated = false
+    FROM json_to_recordset(%s) AS f (plan text, meter text, since timestamptz), terms t
+    WHERE f.plan = ANY(t.plan || t.extra_plans) AND p.subscription = t.subscription
+      AND p.period_end > f.since AND p.is_rated
+      AND EXISTS (SELECT FROM events e WHERE e.subscription = t.subscription AND e.meter = f.meter)
+"""
 
 
 class Difference(BaseModel):
@@ -44,19 +56,42 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
         applied = bool(differences) and not dry_run
         version = book.version + applied
         if applied:
-            connection.execute(
-                "INSERT INTO catalogs (version, effective_from, content) VALUES (%s, %s, %s)",
-                [version, now, catalog.model_dump_json()],
-            )
-            connection.execute(
-                "INSERT INTO routing_changes (subscription)"
-                " SELECT id FROM subscriptions"
-                " WHERE customer IN (SELECT customer FROM parked_events)"
-            )
+            store_version(connection, version, now, catalog, _first_prices(book, catalog, now))
             record_activity(connection, engine, "catalog applied", f"catalog:{version}")
     return CatalogChange(
         version=version, applied=applied, effective_from=now, differences=differences
     )
+
+
+def store_version(
+    connection: Connection,
+    version: int,
+    now: datetime,
+    catalog: Catalog,
+    first_prices: Sequence[FirstPrice],
+) -> None:
+    """The caller holds the lock on the catalogs."""
+    reaching_back = as_json(first._asdict() for first in first_prices)
+    connection.execute(
+        "INSERT INTO catalogs (version, effective_from, content, first_prices)"
+        " VALUES (%s, %s, %s, %s)",
+        [version, now, catalog.model_dump_json(), reaching_back],
+    )
+    connection.execute(
+        "INSERT INTO routing_changes (subscription)"
+        " SELECT id FROM subscriptions WHERE customer IN (SELECT customer FROM parked_events)"
+    )
+    if first_prices:
+        connection.execute(_RATE_AGAIN, [reaching_back])
+
+
+def _first_prices(book: PriceBook, catalog: Catalog, now: datetime) -> list[FirstPrice]:
+    return [
+        FirstPrice(name, meter, now)
+        for name, plan in catalog.plans.items()
+        for meter in plan.usage
+        if name in book.plan_versions and meter not in book.plan(name).usage
+    ]
 
 
 def current_catalog(engine: Engine) -> Catalog:

@@ -1,20 +1,29 @@
 """Every version of the catalog, and which of them applies when."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from onerater.catalog.model import Catalog, Meter, Plan, Seller
 from onerater.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
+from onerater.rating.prices import UsagePrice
+
+
+class FirstPrice(NamedTuple):
+    """A meter's new price on a plan also covers the periods without one that end after `since`."""
+
+    plan: str
+    meter: str
+    since: datetime
 
 
 class CatalogVersion(NamedTuple):
     number: int
     effective_from: datetime
     catalog: Catalog
+    first_prices: Sequence[FirstPrice] = ()
 
 
 class PlanVersion(NamedTuple):
@@ -34,23 +43,31 @@ class PriceBook:
         self.plan_versions: dict[str, list[PlanVersion]] = {}
         self.plan_of_stripe_price: dict[str, str] = {}
         self.meter_of_stripe_price: dict[str, str] = {}
-        plan_versions: dict[str, list[PlanVersion]] = defaultdict(list)
-        for number, effective_from, catalog in versions:
+        # By plan and currency, with the prices in that currency.
+        self.priced_versions: dict[tuple[str, str], list[PlanVersion]] = {}
+        # By plan, each with the instant at which it was decided.
+        self.first_prices: dict[str, list[tuple[datetime, FirstPrice]]] = {}
+        for number, effective_from, catalog, first_prices in versions:
+            for first in first_prices:
+                self.first_prices.setdefault(first.plan, []).append((effective_from, first))
             self.meters.update(catalog.meters)
             for name, meter in catalog.meters.items():
                 self.meter_of_stripe_price.update(dict.fromkeys(meter.stripe_prices, name))
             for name, plan in catalog.plans.items():
                 self.plan_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, name))
-                if not plan_versions[name] or plan_versions[name][-1].plan != plan:
-                    plan_versions[name].append(PlanVersion(number, effective_from, plan))
-        self.plan_versions = dict(plan_versions)
+                for currency in (plan.currency, *plan.currencies):
+                    history = self.priced_versions.setdefault((name, currency), [])
+                    priced = plan.in_currency(currency)
+                    if priced and (not history or history[-1].plan != priced):
+                        history.append(PlanVersion(number, effective_from, priced))
+                self.plan_versions[name] = self.priced_versions[name, plan.currency]
         self.meters_ever_priced = {
             name: frozenset[str]().union(*(version.plan.usage for version in history))
-            for name, history in plan_versions.items()
+            for name, history in self.plan_versions.items()
         }
         self.meters_always_priced = {
             name: self.meters_ever_priced[name].intersection(*(v.plan.usage for v in history))
-            for name, history in plan_versions.items()
+            for name, history in self.plan_versions.items()
         }
 
     @property
@@ -73,13 +90,34 @@ class PriceBook:
         """The latest form of a plan. Its currency and intervals are the same in every version."""
         return self.plan_versions[name][-1].plan
 
-    def plan_at(self, name: str, period_start: datetime) -> PlanVersion:
+    def is_sold_in(self, name: str, currency: str) -> bool:
+        """A currency left out of a later catalog stays, like a plan, for those who pay in it."""
+        return (name, currency) in self.priced_versions
+
+    def plan_at(self, name: str, period_start: datetime, currency: str = "") -> PlanVersion:
         """A change applies to periods that start after it; the first version has no start."""
-        history = self.plan_versions[name]
+        history = self._history(name, currency)
         for version in reversed(history):
             if version.effective_from <= period_start:
                 return version
         return history[0]
+
+    def usage_prices(
+        self, name: str, currency: str, start: datetime, end: datetime
+    ) -> dict[str, tuple[int, UsagePrice]]:
+        """A plan's price for each meter in a period, and the catalog version that states it."""
+        number, _, plan = self.plan_at(name, start, currency)
+        prices = {meter: (number, price) for meter, price in plan.usage.items()}
+        for decided_at, (_, meter, since) in self.first_prices.get(name, ()):
+            if start < decided_at and since < end:
+                for later in self._history(name, currency):
+                    if later.number > number and meter in later.plan.usage:
+                        prices.setdefault(meter, (later.number, later.plan.usage[meter]))
+        return prices
+
+    def _history(self, name: str, currency: str) -> list[PlanVersion]:
+        """In the plan's own currency, unless it is also sold in this one."""
+        return self.priced_versions.get((name, currency)) or self.plan_versions[name]
 
 
 _latest: dict[UUID, PriceBook] = {}
@@ -95,12 +133,16 @@ def load_price_book(connection: Connection) -> PriceBook:
         rows = connection.execute(
             "SELECT * FROM catalogs WHERE version <= %s ORDER BY version", [row.version]
         )
-        book = PriceBook(
-            [
-                CatalogVersion(r.version, r.effective_from, Catalog.model_validate(r.content))
-                for r in rows
-            ]
-        )
+        book = PriceBook([_version(row) for row in rows])
         _latest.clear()
         _latest[row.cache_key] = book
     return book
+
+
+def _version(row: Any) -> CatalogVersion:
+    first_prices = [
+        FirstPrice(first["plan"], first["meter"], datetime.fromisoformat(first["since"]))
+        for first in row.first_prices
+    ]
+    catalog = Catalog.model_validate(row.content)
+    return CatalogVersion(row.version, row.effective_from, catalog, first_prices)

@@ -11,7 +11,7 @@ from onerater.explain.events import EVENT_COUNTS
 from onerater.explain.views import DayOfUsage, Usage
 from onerater.explain.working import Setting
 from onerater.rating.money import format_quantity
-from onerater.usage.quantities import QUANTITY_PLACES, TOTALS
+from onerater.usage.quantities import QUANTITY_PLACES, TOTALS, Window, read_quantities
 
 _DAYS = """
     WITH days AS MATERIALIZED (
@@ -64,6 +64,16 @@ def count_again(setting: Setting, measurement: Any) -> tuple[Decimal, Usage]:
         daily=[DayOfUsage(date=row.day, quantity=format_quantity(row.quantity)) for row in days],
         **counts._asdict(),
     )
+
+
+def count_until(setting: Setting, measurement: Any, instants: list[datetime]) -> list[Decimal]:
+    """The period's running total at each of these instants."""
+    m, aggregation = measurement, setting.book.meters[measurement.meter].aggregation
+    whole = Window(
+        aggregation, m.subscription, m.meter, m.period_start, m.period_end, m.full_seconds, m.watermark
+    )
+    windows = [whole._replace(end=instant) for instant in instants]
+    return read_quantities(setting.connection, windows)
 
 
 def _days(measurement: Any, zone: ZoneInfo) -> Iterator[dict[str, object]]:

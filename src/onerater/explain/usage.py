@@ -1,17 +1,17 @@
 """A usage line: its events counted again, priced tier by tier, less what was billed before."""
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
 from onerater.audit.usage import agrees
-from onerater.audit.usage_prices import recorded_price
-from onerater.explain.counting import count_again
+from onerater.audit.usage_prices import Leg, owed_for, recorded_legs
+from onerater.explain.counting import count_again, count_until
 from onerater.explain.events import measurement_of
 from onerater.explain.views import Moment, Step, Usage
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
 from onerater.rating.money import EXACT, round_for_stripe, round_money
-from onerater.rating.prices import UsagePrice
 
 _ZERO = Decimal(0)
 
@@ -56,10 +56,13 @@ def explain_usage(setting: Setting, line: Any) -> Working:
         return working
     quantity, working.usage = count_again(setting, measurement)
     earlier = setting.connection.execute(_EARLIER, measurement._asdict()).fetchall()
-    price = recorded_price(setting.book, setting.history.negotiated, measurement)
-    working.summary = _summary(setting, measurement, working.usage, earlier, price)
-    working.recomputed, working.steps = _price_again(setting, measurement, price, quantity, earlier)
-    added = (quantity if price else _ZERO) - sum(part.quantity for part in earlier)
+    legs = recorded_legs(setting.book, setting.history, measurement)
+    totals = [*count_until(setting, measurement, [leg.starts_at for leg in legs[1:]]), quantity]
+    working.summary = _summary(setting, measurement, working.usage, earlier, legs)
+    if len(legs) > 1:
+        working.summary[1:1] = _changes_of_plan(setting, measurement, legs, totals)
+    working.recomputed, working.steps = _price_again(setting, measurement, legs, totals, earlier)
+    added = (quantity if legs else _ZERO) - sum(part.quantity for part in earlier)
     if added != measurement.quantity:
         working.fault = (
             f"The events add {grouped(added)}, but {grouped(measurement.quantity)} was measured."
@@ -91,7 +94,7 @@ def _timeline(setting: Setting, measurement: Any) -> list[Moment]:
 
 
 def _summary(
-    setting: Setting, measurement: Any, usage: Usage, earlier: list[Any], price: UsagePrice | None
+    setting: Setting, measurement: Any, usage: Usage, earlier: list[Any], legs: list[Leg]
 ) -> list[str]:
     name = setting.book.meters[usage.meter].name or usage.meter
     how = _HOW_COUNTED[usage.aggregation].format(
@@ -101,7 +104,7 @@ def _summary(
     sentences = [f"Usage of {name} {during} came to {grouped(usage.quantity)}: {how}."]
     if usage.carried_in is not None:
         sentences.append(f"The level was {grouped(usage.carried_in)} as the period began.")
-    if price is None:
+    if not legs:
         sentences.append("The plan does not charge for it in this period.")
     if earlier:
         before = grouped(sum((part.quantity for part in earlier), _ZERO))
@@ -116,20 +119,53 @@ def _summary(
     return sentences
 
 
-def _price_again(
-    setting: Setting,
-    measurement: Any,
-    price: UsagePrice | None,
-    quantity: Decimal,
-    earlier: list[Any],
-) -> tuple[Decimal, list[Step]]:
-    assert setting.history is not None
-    currency, steps = measurement.currency, []
-    for step in price.steps(quantity) if price else ():
+def _changes_of_plan(
+    setting: Setting, measurement: Any, legs: list[Leg], totals: list[Decimal]
+) -> list[str]:
+    sentences = [
+        "The plan changed in this period. Each unit is priced by the plan in force when it was "
+        "used, at its place in the period's running total."
+    ]
+    ends = [*(leg.starts_at for leg in legs[1:]), measurement.period_end]
+    for leg, end, total, share in zip(legs, ends, totals, measurement.shares, strict=True):
+        terms = "at the agreed price" if share["negotiated_price"] else "at its list price"
+        who = f"On {_plan_name(setting, leg)}, {terms}," if leg.price else "With no price for it,"
+        during = setting.during(leg.starts_at, end)
+        sentences.append(f"{who} {during}, the total reached {grouped(total)}.")
+    return sentences
+
+
+def _plan_name(setting: Setting, leg: Leg) -> str:
+    return setting.book.plan(str(leg.plan)).name or str(leg.plan)
+
+
+def _steps_of_leg(
+    setting: Setting, leg: Leg, passed: Decimal, reached: Decimal, prefix: str
+) -> Iterator[Step]:
+    """The price of the running total at the leg's end, less that of the total at its start."""
+    if leg.price is None:
+        return
+    for step in leg.price.steps(reached):
         calculation = f"{grouped(step.quantity)} × {setting.exact(step.unit_price)}"
         calculation += f" + {setting.exact(step.flat)}" if step.flat else ""
-        steps.append(setting.step(step.label, step.amount, calculation))
-    exact = price.amount(quantity) if price else _ZERO
+        yield setting.step(prefix + step.label, step.amount, calculation)
+    if passed:
+        of_earlier = leg.price.amount(passed)
+        label = f"{prefix}Less the first {grouped(passed)}, used before the change"
+        yield setting.step(label, EXACT.minus(of_earlier))
+        if (below_zero := EXACT.subtract(of_earlier, leg.price.amount(reached))) > 0:
+            yield setting.step(f"{prefix}Raised to zero", below_zero)
+
+
+def _price_again(
+    setting: Setting, measurement: Any, legs: list[Leg], totals: list[Decimal], earlier: list[Any]
+) -> tuple[Decimal, list[Step]]:
+    assert setting.history is not None
+    currency, steps = measurement.currency, list[Step]()
+    for leg, passed, reached in zip(legs, (_ZERO, *totals), totals, strict=False):
+        prefix = f"{_plan_name(setting, leg)}: " if len(legs) > 1 and leg.price else ""
+        steps += _steps_of_leg(setting, leg, passed, reached, prefix)
+    exact = owed_for(legs, totals)
     before = sum((part.amount for part in earlier), _ZERO)
     rounded = (round_for_stripe if setting.invoice.issuer == "stripe" else round_money)(
         exact, currency

@@ -1,16 +1,16 @@
 """A subscription as billing sees it: its row, its dated terms and its customer's own prices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from decimal import Decimal
+from typing import Any
 
 from psycopg.rows import args_row, tuple_row
 
+from onerater.catalog.agreements import IN_ORDER_OF_DECISION, NegotiatedPrice, decided_for, standing
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.errors import NotFoundError
-from onerater.rating.prices import UsagePrice, parse_usage_price
 
 
 @dataclass(slots=True)
@@ -22,16 +22,12 @@ class Term:
     anchor: datetime
     is_settled: bool
     metered_prices: list[str]
+    extra_plans: Sequence[str] = ()
 
-
-@dataclass(frozen=True, slots=True)
-class NegotiatedPrice:
-    id: int
-    plan: str
-    meter: str | None
-    effective_from: datetime
-    seat_price: Decimal | None
-    usage_price: UsagePrice | None
+    @property
+    def plans(self) -> tuple[str, ...]:
+        """More than one only where Stripe has several products on the subscription."""
+        return (self.plan, *self.extra_plans) if self.plan else tuple(self.extra_plans)
 
 
 @dataclass(slots=True)
@@ -60,6 +56,7 @@ class Subscription:
     set_aside_reason: str | None
     may_back_bill: bool
     po_number: str | None
+    reprices_through: datetime | None = None
     terms: list[Term] = field(default_factory=list)
     negotiated: list[NegotiatedPrice] = field(default_factory=list)
 
@@ -79,10 +76,11 @@ class Subscription:
     def negotiated_at(
         self, plan: str, meter: str | None, period_start: datetime
     ) -> NegotiatedPrice | None:
-        for price in reversed(self.negotiated):
-            if (price.plan, price.meter) == (plan, meter) and price.effective_from <= period_start:
-                return price
-        return None
+        """The last agreement that stands for the period, if any does."""
+        if not self.negotiated:
+            return None
+        agreements = standing(decided_for(self.negotiated, plan, meter, period_start))
+        return agreements[-1] if agreements else None
 
 
 COLUMNS = tuple(column.name for column in fields(Subscription)[:-2])
@@ -97,23 +95,21 @@ def load_subscriptions(connection: Connection, ids: Iterable[str]) -> list[Subsc
     )
     by_id = {subscription.id: subscription for subscription in subscriptions}
     for subscription_id, *term in connection.cursor(row_factory=tuple_row).execute(
-        "SELECT subscription, id, starts_at, plan, seats, anchor, is_settled, metered_prices"
-        " FROM terms WHERE subscription = ANY(%s::text[]) ORDER BY starts_at, id",
+        "SELECT subscription, id, starts_at, plan, seats, anchor, is_settled, metered_prices,"
+        " extra_plans FROM terms WHERE subscription = ANY(%s::text[]) ORDER BY starts_at, id",
         [text_array(by_id)],
     ):
         by_id[subscription_id].terms.append(Term(*term))
-    negotiated: dict[str, list[NegotiatedPrice]] = {}
+    negotiated: dict[tuple[str, str], list[Any]] = {}
     for row in connection.execute(
         "SELECT * FROM negotiated_prices WHERE customer = ANY(%s::text[])"
-        " ORDER BY effective_from, id",
+        f" ORDER BY {IN_ORDER_OF_DECISION}",
         [text_array(subscription.customer for subscription in subscriptions)],
     ):
-        price = parse_usage_price(row.usage_price) if row.usage_price else None
-        negotiated.setdefault(row.customer, []).append(
-            NegotiatedPrice(row.id, row.plan, row.meter, row.effective_from, row.seat_price, price)
-        )
-    for subscription in subscriptions:
-        subscription.negotiated = negotiated.get(subscription.customer, [])
+        negotiated.setdefault((row.customer, row.currency), []).append(row)
+    for s in subscriptions if negotiated else ():
+        rows = negotiated.get((s.customer, s.currency), ())
+        s.negotiated = [NegotiatedPrice.from_row(row, s.id) for row in rows]
     return subscriptions
 
 

@@ -5,9 +5,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from psycopg.rows import args_row
 
@@ -18,7 +18,7 @@ from onerater.rating.money import round_for_stripe, round_money
 from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement, new_measurement_id, store_measurements
 from onerater.usage.periods import UsagePeriod, store_periods
-from onerater.usage.pricing import MeterPrice, meters_ever_priced, price_period
+from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period
 from onerater.usage.quantities import FROM_EVENTS, Counting, Window, read_quantities
 
 _ZERO = Decimal(0)
@@ -42,6 +42,7 @@ class _Measured(NamedTuple):
     amount: Decimal = _ZERO
     credit_left: Decimal = _ZERO
     price: tuple[object, ...] = ()
+    shares: list[dict[str, Any]] | None = None
 
 
 _NOTHING_MEASURED = _Measured()
@@ -75,7 +76,8 @@ _MEASURED = """
                - sum(m.already_credited) FILTER (WHERE counts) AS credit_left,
            (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
            (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
-           (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price
+           (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price,
+           (array_agg(m.shares ORDER BY m.part DESC))[1] AS shares
     FROM json_to_recordset(%s) AS p (subscription text, start timestamptz)
     JOIN measurements m ON m.subscription = p.subscription AND m.period_start = p.start,
     LATERAL (SELECT
@@ -103,33 +105,38 @@ def measure(
     rating = Rating(closing, reopened)
     measured = _measured_before(connection, rating.reopened)
     windows: list[Window] = []
-    terms: list[tuple[MeterPrice | None, _Measured]] = []
+    terms: list[tuple[Window, list[Stretch], _Measured]] = []
     for period in (*rating.reopened, *closing):
         subscription = by_id[period.subscription]
         pricing = price_period(subscription, book, period.start, period.end)
         period.is_rated = period.is_trial or pricing.hold is None
-        if period.is_trial or not period.is_rated:
+        if period.is_trial or pricing.whole_hold:
             continue
         if len(pricing.prices) < len(meters_ever_priced(subscription, book)):
             rating.to_reroute.add(subscription.id)
         earlier = measured.get((period.subscription, period.start), {})
-        for meter in sorted((pricing.prices.keys() | earlier.keys()) - pricing.rated_by_stripe):
-            windows.append(
-                Window(
-                    book.meters[meter].aggregation,
-                    subscription.id,
-                    meter,
-                    period.start,
-                    period.end,
-                    period.full_seconds,
-                    subscription.usage_watermark,
-                )
+        ours = (pricing.prices.keys() | earlier.keys()) - pricing.rated_by_stripe
+        for meter in sorted(ours.difference(pricing.meter_holds)):
+            stretches = pricing.prices.get(meter, [])
+            window = Window(
+                book.meters[meter].aggregation,
+                subscription.id,
+                meter,
+                period.start,
+                period.end,
+                period.full_seconds,
+                subscription.usage_watermark,
             )
-            terms.append((pricing.prices.get(meter), earlier.get(meter, _NOTHING_MEASURED)))
-    quantities = read_quantities(connection, windows, counting)
-    for window, (price, before), quantity in zip(windows, terms, quantities, strict=True):
+            # Each stretch needs the running total at its end.
+            for stretch in stretches:
+                is_last = stretch is stretches[-1]
+                windows.append(window if is_last else window._replace(end=stretch.until))
+            terms.append((window, stretches, earlier.get(meter, _NOTHING_MEASURED)))
+    quantities = iter(read_quantities(connection, windows, counting))
+    for window, stretches, before in terms:
+        totals = [next(quantities) for _ in stretches]
         subscription = by_id[window.subscription]
-        if measurement := _difference(subscription, window, price, before, quantity, now):
+        if measurement := _difference(subscription, window, stretches, totals, before, now):
             rating.measurements.append(measurement)
     return rating
 
@@ -213,7 +220,7 @@ def _measured_before(
     for row in connection.execute(_MEASURED, [as_json(periods)]) if periods else ():
         price = (row.plan, row.catalog_version, row.negotiated_price)
         measured.setdefault((row.subscription, row.period_start), {})[row.meter] = _Measured(
-            row.parts, row.quantity, row.amount, max(row.credit_left, _ZERO), price
+            row.parts, row.quantity, row.amount, max(row.credit_left, _ZERO), price, row.shares
         )
     return measured
 
@@ -221,18 +228,23 @@ def _measured_before(
 def _difference(
     subscription: Subscription,
     window: Window,
-    price: MeterPrice | None,
+    stretches: list[Stretch],
+    totals: list[Decimal],
     before: _Measured,
-    quantity: Decimal,
     now: datetime,
 ) -> Measurement | None:
-    plan, version, negotiated = source = price[1:] if price else (None, None, None)
-    quantity = quantity if price else _ZERO
+    source: tuple[str | None, int | None, int | None] = (None, None, None)
+    for stretch in stretches:
+        source = stretch[2:] if stretch.price else source
+    quantity = totals[-1] if totals else _ZERO
+    shares = list(map(_share, stretches, totals)) if len(stretches) > 1 else None
     # What was adopted after a restore names no price, and may have had one that is now lost.
-    if quantity == before.quantity and (not any(before.price) or source == before.price):
+    if quantity == before.quantity and (
+        not any(before.price) or (source, shares) == (before.price, before.shares)
+    ):
         return None
     rounded = round_for_stripe if subscription.stripe_sub_id else round_money
-    amount = rounded(price.price.amount(quantity) if price else _ZERO, subscription.currency)
+    amount = rounded(cost_of(stretches, totals), subscription.currency)
     if before.parts:
         # Parts rated before a move to Stripe may be finer than Stripe's step.
         amount = rounded(amount - before.amount, subscription.currency)
@@ -249,9 +261,18 @@ def _difference(
         amount,
         min(-amount, before.credit_left) if amount < 0 else _ZERO,
         subscription.currency,
-        plan,
-        version,
-        negotiated,
+        *source,
         window.watermark,
         now,
+        shares=shares,
     )
+
+
+def _share(stretch: Stretch, total: Decimal) -> dict[str, Any]:
+    return {
+        "until": stretch.until.astimezone(UTC).isoformat(),
+        "total": f"{total:f}",
+        "plan": stretch.plan,
+        "catalog_version": stretch.catalog_version,
+        "negotiated_price": stretch.negotiated_price,
+    }

@@ -1,57 +1,171 @@
-"""Which price applies to a meter in one period of one subscription."""
+"""Which prices apply to a meter in one period of one subscription, and what they come to."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.catalog.agreements import agreed_usage_price, decided_for
 from onerater.catalog.pricebook import PriceBook
+from onerater.rating.money import EXACT
+from onerater.rating.periods import format_time
 from onerater.rating.prices import UsagePrice
-from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.model import Subscription, Term
+
+_ZERO = Decimal(0)
 
 
-class MeterPrice(NamedTuple):
-    price: UsagePrice
-    plan: str
-    catalog_version: int
-    negotiated_price: int | None
+class Stretch(NamedTuple):
+    """The part of a period in which one plan prices a meter, or none does."""
+
+    until: datetime
+    price: UsagePrice | None = None
+    plan: str | None = None
+    catalog_version: int | None = None
+    negotiated_price: int | None = None
 
 
-class PeriodPricing(NamedTuple):
-    prices: dict[str, MeterPrice]
+@dataclass(slots=True)
+class PeriodPricing:
+    # For each meter, stretches that follow one another from the period's start to its end.
+    prices: dict[str, list[Stretch]] = field(default_factory=dict)
     # Meters that a metered Stripe price stands for. We never rate these.
-    rated_by_stripe: frozenset[str]
-    # Why the period cannot be rated yet, if so.
-    hold: str | None
+    rated_by_stripe: set[str] = field(default_factory=set)
+    # Why no meter can be rated yet, if so.
+    whole_hold: str | None = None
+    # Why a single meter cannot.
+    meter_holds: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def hold(self) -> str | None:
+        """Why some or all of the period's usage has to wait."""
+        return self.whole_hold or next(iter(self.meter_holds.values()), None)
 
 
 def price_period(
     subscription: Subscription, book: PriceBook, start: datetime, end: datetime
 ) -> PeriodPricing:
-    """Each meter is priced by the last plan in the period that prices it."""
-    prices: dict[str, MeterPrice] = {}
-    rated_by_stripe: set[str] = set()
-    hold = subscription.rating_hold
+    """Each unit is priced by the plan in force when it was used, unless a later plan reprices."""
+    pricing = PeriodPricing(whole_hold=subscription.rating_hold)
+    terms: list[Term] = []
     for term in subscription.terms_during(start, end):
-        for stripe_price in term.metered_prices:
-            if meter := book.meter_of_stripe_price.get(stripe_price):
-                rated_by_stripe.add(meter)
-            else:
-                hold = f"Stripe meters usage on {stripe_price}, which no meter's stripe_prices name"
-        if term.plan is None:
-            hold = "Stripe has it on a price that no plan's stripe_prices name"
+        _note_stripes_prices(pricing, book, term)
+        # A change of seats alone is no change of plan.
+        if not terms or terms[-1].plans != term.plans:
+            terms.append(term)
+    is_old = subscription.reprices_through is not None and start <= subscription.reprices_through
+    for index, term in enumerate(terms):
+        until = terms[index + 1].starts_at if index + 1 < len(terms) else end
+        priced = _price_term(pricing, subscription, book, term, (start, end), until)
+        if index == 0:
+            pricing.prices = {meter: [stretch] for meter, stretch in priced.items()}
             continue
-        version, _, plan = book.plan_at(term.plan, start)
-        if plan.currency != subscription.currency:
-            hold = f"plan {term.plan} is in {plan.currency}, but it is in {subscription.currency}"
-        for meter, price in plan.usage.items():
-            own = subscription.negotiated_at(term.plan, meter, start)
-            if own and own.usage_price:
-                prices[meter] = MeterPrice(own.usage_price, term.plan, version, own.id)
-            else:
-                prices[meter] = MeterPrice(price, term.plan, version, None)
-    return PeriodPricing(prices, frozenset(rated_by_stripe), hold)
+        reprices = is_old or any(
+            book.plan_at(plan, term.starts_at).plan.on_plan_change == "reprice"
+            for plan in term.plans
+            if plan not in terms[index - 1].plans
+        )
+        for meter in pricing.prices.keys() | priced.keys():
+            pricing.prices[meter] = _followed_by(
+                pricing.prices.get(meter) or [Stretch(term.starts_at)],
+                priced.get(meter) or Stretch(until),
+                # The last reading is one figure for the whole period, and cannot be shared out.
+                reprices=reprices or book.meters[meter].aggregation == "latest",
+            )
+    for meter in pricing.rated_by_stripe:
+        pricing.meter_holds.pop(meter, None)
+    return pricing
+
+
+def cost_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:
+    """What each stretch adds at its own price, unrounded. `totals` run from the period's start."""
+    cost = before = _ZERO
+    for stretch, total in zip(stretches, totals, strict=True):
+        if price := stretch.price:
+            added = price.amount(total)
+            if before:
+                added = max(EXACT.subtract(added, price.amount(before)), _ZERO)
+            cost = EXACT.add(cost, added)
+        before = total
+    return cost
 
 
 def meters_ever_priced(subscription: Subscription, book: PriceBook) -> frozenset[str]:
     return frozenset[str]().union(
-        *(book.meters_ever_priced[term.plan] for term in subscription.terms if term.plan)
+        *(book.meters_ever_priced[plan] for term in subscription.terms for plan in term.plans)
     )
+
+
+def _followed_by(stretches: list[Stretch], new: Stretch, *, reprices: bool) -> list[Stretch]:
+    *earlier, last = stretches
+    if reprices and new.price and new.plan != last.plan:
+        return [new]
+    if reprices or new.plan == last.plan:
+        return [*earlier, last._replace(until=new.until)]
+    return [*stretches, new]
+
+
+def _note_stripes_prices(pricing: PeriodPricing, book: PriceBook, term: Term) -> None:
+    for price in term.metered_prices:
+        if meter := book.meter_of_stripe_price.get(price):
+            pricing.rated_by_stripe.add(meter)
+        else:
+            pricing.whole_hold = (
+                f"Stripe meters usage on {price}, which no meter's stripe_prices name"
+            )
+    if term.plan is None:
+        pricing.whole_hold = "Stripe has it on a price that no plan's stripe_prices name"
+
+
+def _price_term(
+    pricing: PeriodPricing,
+    subscription: Subscription,
+    book: PriceBook,
+    term: Term,
+    period: tuple[datetime, datetime],
+    until: datetime,
+) -> dict[str, Stretch]:
+    """What the term's plans ask for each meter. Whatever stands in the way goes into `pricing`."""
+    (start, end), currency = period, subscription.currency
+    offers: dict[str, list[Stretch]] = {}
+    for plan in term.plans:
+        if not book.is_sold_in(plan, currency):
+            pricing.whole_hold = (
+                f"plan {plan} is in {book.plan(plan).currency}, but it is in {currency}; "
+                f"give its prices under [plans.{plan}.currencies.{currency}]"
+            )
+        for meter, (version, price) in book.usage_prices(plan, currency, start, end).items():
+            decision = None
+            if subscription.negotiated:
+                decisions = decided_for(subscription.negotiated, plan, meter, start)
+                price, decision = agreed_usage_price(price, decisions)
+            offers.setdefault(meter, []).append(Stretch(until, price, plan, version, decision))
+    priced = {}
+    for meter, rivals in offers.items():
+        chosen = rivals[0] if len(rivals) == 1 else _settle(book, meter, rivals, start)
+        if chosen is None:
+            pricing.meter_holds[meter] = (
+                f"plans {' and '.join(str(rival.plan) for rival in rivals)} each price {meter}; "
+                "leave it to one of them in the catalog, or agree a price for it on one of them "
+                f"with --effective-from {format_time(start)}"
+            )
+        priced[meter] = chosen or rivals[0]
+    return priced
+
+
+def _settle(book: PriceBook, meter: str, rivals: list[Stretch], start: datetime) -> Stretch | None:
+    """The one plan with an agreed price, or else the one that the catalog later left it to."""
+    agreed = [rival for rival in rivals if rival.negotiated_price]
+    if len(agreed) == 1:
+        return agreed[0]
+    for version in book.versions.values():
+        if version.effective_from > start:
+            left = [
+                rival
+                for rival in rivals
+                if meter in book.plan_at(str(rival.plan), version.effective_from).plan.usage
+            ]
+            if len(left) == 1:
+                return left[0]
+    return None

@@ -21,7 +21,7 @@ _Candidate = tuple[str, datetime, datetime | None, list[str | None], list[list[d
 
 _CANDIDATES = """
     SELECT customer, id, started_at, ends_at,
-           ARRAY(SELECT plan FROM terms WHERE subscription = s.id),
+           ARRAY(SELECT unnest(plan || extra_plans) FROM terms WHERE subscription = s.id),
            CASE WHEN EXISTS (SELECT FROM lapses WHERE subscription = s.id OFFSET 0) THEN ARRAY(
                SELECT ARRAY[starts_at, ends_at] FROM lapses WHERE subscription = s.id) END
     FROM subscriptions s WHERE customer = ANY(%s::text[])
@@ -51,7 +51,7 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
 def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
     pricing = price_period(subscription, book, period.start, period.end)
     # A held period keeps its events: they wait for its price to be known.
-    return meter in pricing.prices or meter in pricing.rated_by_stripe or pricing.hold is not None
+    return meter in pricing.prices or meter in pricing.rated_by_stripe or bool(pricing.whole_hold)
 
 
 def closed_periods(connection: Connection, subscription_id: str) -> list[Period]:
