@@ -74,13 +74,14 @@ def test_a_preview_changes_nothing_and_matches_the_change(books):
     assert [line.amount for line in books.invoices()[2].lines] == ["120.00"]
 
 
-def test_a_period_s_usage_is_priced_once_by_its_last_plan(books):
+def test_a_peak_is_priced_by_the_plan_in_force_when_it_was_reached(books):
     books.catalog(plan("team", None, mailboxes="2.00"), plan("plus", None, mailboxes="3.00"))
     books.subscribe()
     books.use(10, "2026-04-01", "mailboxes")
     change(books, "2026-04-16", plan="plus")
+    books.use(12, "2026-04-20", "mailboxes")
     books.sweep("2026-05-01")
-    assert books.totals() == ["30.00"]
+    assert books.totals() == ["26.00"]
 
 
 def test_yearly_to_monthly_waits_for_the_period_s_end(books):

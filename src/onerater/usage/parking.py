@@ -86,7 +86,7 @@ def _gaps_in_cover(
     connection: Connection, book: PriceBook, subscription: Subscription
 ) -> list[dict[str, object]]:
     """The times at which the subscription may hold events that it will never bill."""
-    plans = [term.plan for term in subscription.terms if term.plan]
+    plans = [plan for term in subscription.terms for plan in term.plans]
     priced = meters_ever_priced(subscription, book)
     # Events may have been taken for a scheduled plan that was then called off.
     gaps: list[tuple[str, object, object]] = [
