@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -41,6 +42,9 @@ class Panel(NamedTuple):
 
     template: str
     shown: Any
+
+    def firm_figures(self, previewed_at: datetime) -> Any:
+        return self.shown
 
 
 @dataclass(frozen=True)

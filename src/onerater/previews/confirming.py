@@ -14,8 +14,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from onerater.engine import Engine, Seen
 from onerater.errors import ChangedError, InvalidInputError, RefusedError
 from onerater.invoicing.sweep import take_in_waiting_events
-from onerater.previews.figures import figures_of
-from onerater.unchanged import Facts, refuse_differences
+from onerater.previews.figures import figures_of, refuse_other_figures
+from onerater.unchanged import Facts
 from onerater.usage.watermark import latest_seq
 
 VALID_MINUTES = 15
@@ -70,7 +70,7 @@ def confirm(engine: Engine, confirmation: str, operation: Operation[object]) -> 
     take_in_waiting_events(engine)
     seen = Seen(previewed.facts, previewed.made_at, previewed.watermark)
     _, figures = _rehearse(engine, seen, operation)
-    refuse_differences("The result", previewed.figures, figures, since="the preview")
+    refuse_other_figures(previewed.figures, figures)
     with engine.db.connection() as connection:
         if not connection.execute(
             "UPDATE previews SET is_confirmed = true WHERE confirmation = %s AND NOT is_confirmed",

@@ -9,10 +9,11 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from onerater.unchanged import Facts, as_text
+from onerater.unchanged import Facts, as_text, refuse_differences
 
 # A preview's document number, or the payment reference made from it.
 _DRAWN_NUMBER = re.compile(r"(RF\d\d)?PREVIEW-?\d+")
+_AMOUNT = re.compile(r"\b(total|amount)$")
 
 
 def figures_of(result: object, previewed_at: datetime, now: datetime) -> Facts:
@@ -25,14 +26,24 @@ def figures_of(result: object, previewed_at: datetime, now: datetime) -> Facts:
     for label, value in _leaves(result, "", previewed_at):
         if isinstance(value, datetime) and previewed_at.replace(microsecond=0) <= value <= now:
             value = "now"
-        figures[label.strip() or "result"] = _DRAWN_NUMBER.sub("a new number", as_text(value))
+        figures[_unnumbered(label.strip() or "result")] = _unnumbered(as_text(value))
     return figures
 
 
+def refuse_other_figures(previewed: Facts, present: Facts) -> None:
+    """Where totals or amounts differ it names only those, as the rest follows from them."""
+    refuse_differences("The result", _amounts(previewed), _amounts(present), since="the preview")
+    refuse_differences("The result", previewed, present, since="the preview")
+
+
+def _amounts(figures: Facts) -> Facts:
+    return {label: text for label, text in figures.items() if _AMOUNT.search(label)}
+
+
 def _leaves(value: Any, label: str, previewed_at: datetime) -> Iterator[tuple[str, object]]:
-    if hasattr(value, "firm_figures"):
+    while hasattr(value, "firm_figures"):
         value = value.firm_figures(previewed_at)
-    elif isinstance(value, BaseModel):
+    if isinstance(value, BaseModel):
         value = dict(value)
     elif dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -40,6 +51,8 @@ def _leaves(value: Any, label: str, previewed_at: datetime) -> Iterator[tuple[st
         value = value._asdict()
 
     if isinstance(value, Mapping):
+        if description := value.get("description"):
+            label += f" ({description})"
         for name, part in value.items():
             if not _is_drawn_id(str(name), part):
                 yield from _leaves(part, f"{label} {str(name).replace('_', ' ')}", previewed_at)
@@ -48,6 +61,10 @@ def _leaves(value: Any, label: str, previewed_at: datetime) -> Iterator[tuple[st
             yield from _leaves(part, f"{label.removesuffix('s')} {position}", previewed_at)
     else:
         yield label, value
+
+
+def _unnumbered(text: str) -> str:
+    return _DRAWN_NUMBER.sub("a new number", text)
 
 
 def _is_drawn_id(name: str, value: object) -> bool:
