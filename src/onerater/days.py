@@ -11,6 +11,8 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.countries import zones_of
 from onerater.db.pool import Connection
 from onerater.engine import Engine
+from onerater.findings.store import Finding
+from onerater.findings.wording import command
 
 
 class Days(NamedTuple):
@@ -45,3 +47,13 @@ def today(engine: Engine) -> date:
     """The seller's date now. Whoever holds a connection uses `load_days` instead."""
     with engine.db.connection() as connection:
         return load_days(connection).day_of(engine.now())
+
+
+def zone_findings(connection: Connection, kind: str) -> list[Finding]:
+    """A stored catalog may lack the time zone that applying it now asks for."""
+    book = load_price_book(connection)
+    if not book.versions or not (problem := book.seller.zone_to_choose):
+        return []
+    cause = "Invoices and reports are dated in UTC, as the catalog gives no seller.timezone."
+    remedy = f"{problem}. Then: {command('catalog apply', 'FILE')}"
+    return [Finding(kind, "seller", cause, remedy)]

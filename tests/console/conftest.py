@@ -2,7 +2,9 @@ import pytest
 from argon2 import PasswordHasher
 
 from onerater.access import users
+from tests.books import plan
 from tests.console.visitor import Visitor
+from tests.mail.parties import ADDRESS, apply_seller
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +27,8 @@ def console(engine):
 @pytest.fixture
 def billed(books):
     """INV-000001 is April's seats, 100.00; INV-000002 is May's and April's usage, 130.00."""
-    books.catalog()
-    books.customer(name="Acme Ltd", email="billing@acme.example")
+    apply_seller(books, plan(envelopes="0.01"))
+    books.customer(email="billing@acme.example", **ADDRESS)
     books.subscribe(seats=10)
     books.sweep("2026-04-01")
     books.move_to("2026-04-30")

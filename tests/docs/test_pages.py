@@ -14,6 +14,7 @@ from tests.bank.readers.files import camt, statement
 from tests.books import plan
 from tests.docs.pages import DOCS, ROOT, blocks, shell_blocks
 from tests.frames import run_command
+from tests.mail.parties import ADDRESS, apply_seller
 from tests.mail.postbox import open_postbox
 from tests.receivables.desk import transfer
 
@@ -29,7 +30,9 @@ NOT_RUN = {"operations.md", "performance.md", "proof.md"}
 def bill_april(books, page):
     """Acme has two open invoices and a parked event; Globex is on Stripe where a page needs it."""
     books.catalog(plan(envelopes="0.01"), tax=19)
-    books.customer(email="ap@acme.example", country="DE")
+    if page == "email.md":
+        apply_seller(books, plan(envelopes="0.01"), tax_percent="19")
+    books.customer(email="ap@acme.example", **ADDRESS)
     books.subscribe(seats=10)
     for event_id in ("e1", "e2", "e3"):
         books.use(5000, "2026-04-03", id=event_id)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tests.frames import client_for, eventually, run_command
+from tests.mail.parties import ADDRESS, apply_seller
 from tests.mail.postbox import open_postbox
 
 FIRST = "INV-000001"
@@ -10,8 +11,10 @@ FIRST = "INV-000001"
 
 @pytest.fixture
 def postbox(books):
-    books.catalog()
-    books.customer(email="ap@acme.example")
+    apply_seller(
+        books,
+    )
+    books.customer(email="ap@acme.example", **ADDRESS)
     books.subscribe()
     books.sweep()
     with open_postbox() as postbox:

@@ -6,8 +6,6 @@ from decimal import Decimal
 import psycopg
 import pytest
 
-from onerater.catalog.apply import apply_catalog
-from onerater.catalog.reader import read_catalog
 from onerater.documents import render
 from onerater.errors import RefusedError, UnavailableError
 from onerater.imports.invoices import import_invoices
@@ -24,7 +22,8 @@ from onerater.mail.sending import (
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.subscriptions.customers import update_customer
-from tests.books import SELLER, Books, plan
+from tests.books import Books, plan
+from tests.mail.parties import ADDRESS, apply_seller
 from tests.mail.postbox import open_postbox
 
 FIRST = "INV-000001"
@@ -39,8 +38,8 @@ def postbox():
 @pytest.fixture
 def off(books):
     """A yearly subscription, whose first invoice falls due on 15 April."""
-    books.catalog(plan(interval="year"), plan("free", "0"))
-    books.customer(email="ap@acme.example")
+    apply_seller(books, plan(interval="year"), plan("free", "0"))
+    books.customer(email="ap@acme.example", **ADDRESS)
     books.subscribe()
     return books
 
@@ -71,7 +70,7 @@ def settle(books, kind, amount="10.00"):
 
 
 def another(books, name, **details):
-    books.customer(name, **{"email": f"ap@{name}.example"} | details)
+    books.customer(name, **ADDRESS | {"email": f"ap@{name}.example"} | details)
     books.subscribe(name, name)
 
 
@@ -255,8 +254,7 @@ def test_an_invoice_past_the_limit_of_a_pdf_is_a_finding(on, monkeypatch, limit)
     [r"A\r\nBcc: x@example.com", "=?utf-8?q?A=0D=0ABcc:_x@example.com?=", "Müller <x@y>, 株"],
 )
 def test_names_stay_text_in_headers(on, postbox, name):
-    seller = SELLER.format(tax="0").replace("Example Mail GmbH", name)
-    apply_catalog(on.engine, read_catalog((seller + plan(interval="year")).encode()))
+    apply_seller(on, plan(interval="year"), name=name)
     on.sweep()
     work(on)
     [message] = postbox.messages

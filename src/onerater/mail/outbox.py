@@ -8,6 +8,7 @@ from onerater.days import seller_days
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
+from onerater.mail.withholding import withhold_incomplete
 
 PULSE_AGE_MAX = timedelta(minutes=15)
 _REMINDER_ROUND = timedelta(minutes=10)
@@ -28,6 +29,7 @@ _QUEUE_REMINDERS = """
     LATERAL (SELECT max(attempted_at) AS at FROM mails m
              WHERE m.invoice = i.id AND m.state IN ('sent', 'unknown')) last
     WHERE i.status = 'open' AND i.due_date <= %(today)s AND i.disputed_at IS NULL
+      AND NOT EXISTS (SELECT FROM mails m WHERE m.invoice = i.id AND m.state = 'withheld')
       AND i.due_date + due.day > (last.at AT TIME ZONE %(zone)s)::date
       AND last.at <= %(now)s - interval '1 day'
     ORDER BY i.id
@@ -62,11 +64,12 @@ def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[i
 
     It is on if this process has SMTP configured, or a worker that has is running.
     """
-    connection.execute(
+    queued = connection.execute(
         """
         INSERT INTO mails (invoice, actor, queued_at)
         SELECT unnest(%(ids)s::bigint[]), 'system', %(now)s
         WHERE %(is_configured)s OR EXISTS (SELECT FROM mail_pulse WHERE seen_at > %(recently)s)
+        RETURNING id, invoice
         """,
         {
             "ids": text_array(map(str, invoice_ids)),
@@ -75,6 +78,7 @@ def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[i
             "recently": engine.now() - PULSE_AGE_MAX,
         },
     )
+    withhold_incomplete(connection, queued.fetchall())
 
 
 def is_new_round(connection: Connection, now: datetime) -> bool:
@@ -111,15 +115,18 @@ def cancel_needless(connection: Connection) -> None:
 
 
 def sendable(connection: Connection, now: datetime, limit: int) -> list[int]:
-    """A mail that met a problem waits for its time, unless the address has changed since."""
+    """The next mails to send. Those among them that must not go are withheld instead.
+
+    A mail that met a problem waits for its time, unless the address has changed since.
+    """
     rows = connection.execute(
         """
-        SELECT m.id FROM mails m JOIN invoices i ON i.id = m.invoice
-                                 JOIN customers c ON c.id = i.customer
+        SELECT m.id, m.invoice
+        FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
         WHERE m.state = 'waiting' AND c.email IS NOT NULL
           AND (m.retry_at IS NULL OR m.retry_at <= %s OR m.recipient <> c.email)
         ORDER BY m.id LIMIT %s
         """,
         [now, limit],
     )
-    return [row.id for row in rows]
+    return withhold_incomplete(connection, rows.fetchall())

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from onerater.activity import record_activity
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.pool import Connection
+from onerater.documents.requirements import in_words
 from onerater.engine import Engine
 from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store import Finding, clear_finding, open_findings, replace_findings
@@ -20,6 +21,7 @@ from onerater.mail import outbox
 from onerater.mail.delivery import deliver, mark_abandoned
 from onerater.mail.findings import KINDS, refresh_mail_findings
 from onerater.mail.smtp import ServerError, open_smtp
+from onerater.mail.withholding import how_to_mend, reasons_to_withhold
 from onerater.rating.money import format_money
 from onerater.subscriptions.customers import load_customer
 
@@ -36,7 +38,7 @@ _SERVER_FINDING = ("mail_server", "smtp")
 class MailView(BaseModel):
     kind: Literal["document", "reminder"]
     reminder_day: int | None = Field(description="Days after the due date.")
-    state: Literal["waiting", "sending", "sent", "unknown", "cancelled"]
+    state: Literal["waiting", "sending", "sent", "unknown", "cancelled", "withheld"]
     recipient: str | None
     problem: str | None
     actor: str
@@ -92,6 +94,10 @@ def send_invoice(engine: Engine, number: str) -> MailView:
         _refuse_unless_on(engine)
         if load_customer(connection, invoice.customer).email is None:
             raise RefusedError(f"Customer {invoice.customer!r} has no email address; add one.")
+        if missing := reasons_to_withhold(connection, [invoice.id]).get(invoice.id):
+            reissued = invoice.number if invoice.kind == "invoice" else None
+            remedy = how_to_mend(missing, invoice.customer, reissued)
+            raise RefusedError(f"{number} cannot be mailed without {in_words(missing)}. {remedy}")
         mark_abandoned(connection)
         with open_smtp(engine.settings) as server:
             mail_id = _queue_again(connection, engine, invoice.id, invoice.number)

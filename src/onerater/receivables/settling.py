@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -109,11 +109,6 @@ def money_text(amount: Decimal, currency: str) -> str:
     return f"{format_money(amount, currency)} {currency}"
 
 
-def start_of(day: date) -> datetime:
-    """The books keep days in UTC."""
-    return datetime.combine(day, time(), UTC)
-
-
 def past_day(connection: Connection, engine: Engine, day: date | None) -> date:
     """The seller's today by default. Tomorrow passes too, since it is today further east."""
     today = load_days(connection).day_of(engine.now())
@@ -122,8 +117,3 @@ def past_day(connection: Connection, engine: Engine, day: date | None) -> date:
     if day and day.year < _YEAR_MIN:
         raise RefusedError(f"{day} is before {_YEAR_MIN}; check the year.")
     return day or today
-
-
-def past_date(engine: Engine, day: date | None) -> date:
-    with engine.db.connection() as connection:
-        return past_day(connection, engine, day)

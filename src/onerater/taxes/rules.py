@@ -40,7 +40,9 @@ class TaxUnknownError(RefusedError):
     """Nothing is invoiced until a person supplies what is missing."""
 
     def __init__(self, customer: str, why: str, remedy: str) -> None:
-        super().__init__(f"The tax for customer {customer!r} cannot be told: {why}. {remedy}")
+        self.cause = f"The tax for customer {customer!r} cannot be told: {why}."
+        self.remedy = remedy
+        super().__init__(f"{self.cause} {remedy}")
 
 
 def decide_tax(seller: Seller, default: Tax, buyer: Buyer, own: TaxSettings) -> Tax:
@@ -89,7 +91,7 @@ def _category_by_place(
     else:
         why = f"they are in {place}, elsewhere in the EU, and have no EU VAT id"
     update = command("customers update", buyer.id, vat_id="VAT_ID")
-    raise _unknown(buyer, why, f"If they have a VAT id there: {update}. Otherwise give")
+    raise _unknown(buyer, why, f"If they have a VAT id there, add it with `{update}`. If not, give")
 
 
 def _unknown(buyer: Buyer, why: str, lead: str = "Give") -> TaxUnknownError:

@@ -1,4 +1,4 @@
--- The seller's day on every document and ledger entry, and customers' earlier tax settings.
+-- The seller's day on every document and ledger entry, earlier tax settings, and withheld mail.
 
 -- A day is stored, so that no change of time zone moves anything into another month. Existing rows
 -- keep the UTC day that their PDFs and reports have shown. Generating the column fills it in one
@@ -48,3 +48,8 @@ CREATE TRIGGER earlier_tax_settings_are_final BEFORE UPDATE OR DELETE OR TRUNCAT
 -- Totals on Home now go by the seller's days, and a report is shown only if it has just finished.
 DELETE FROM stored_figures WHERE name = 'takings' OR starts_with(name, 'report ');
 ALTER TABLE stored_figures ADD COLUMN finished_at timestamptz;
+
+-- A withheld mail never goes, as its document lacks the fields in `missing`.
+ALTER TABLE mails ADD COLUMN missing text[], DROP CONSTRAINT mails_state_check,
+    ADD CHECK (state IN ('waiting', 'sending', 'sent', 'unknown', 'cancelled', 'withheld'));
+CREATE INDEX mails_withheld ON mails (invoice) WHERE state = 'withheld';

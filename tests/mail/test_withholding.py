@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import pytest
+
+from onerater.errors import RefusedError
+from onerater.findings.listing import list_findings
+from onerater.findings.refresh import refresh_findings
+from onerater.mail.sending import (
+    BacklogRequest,
+    mail_history,
+    send_backlog,
+    send_due_mail,
+    send_invoice,
+)
+from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
+from tests.books import Books, plan
+from tests.mail.parties import ADDRESS, apply_seller
+from tests.mail.postbox import open_postbox
+
+FIRST, STARTERS_IBAN = "INV-000001", "DE89370400440532013000"
+
+
+@pytest.fixture
+def postbox():
+    with open_postbox() as postbox:
+        yield postbox
+
+
+@pytest.fixture
+def on(books, postbox):
+    mail = {"smtp_url": f"smtp://127.0.0.1:{postbox.port}", "mail_from": "billing@example.com"}
+    return Books(replace(books.engine, settings=replace(books.engine.settings, **mail)))
+
+
+def bill(books, seller, customer):
+    apply_seller(books, plan(interval="year"), **{"tax_percent": "19"} | seller)
+    books.customer(email="ap@acme.example", **ADDRESS | customer)
+    books.subscribe()
+    books.sweep()
+
+
+def findings(books):
+    refresh_findings(books.engine)
+    return list_findings(books.engine).items
+
+
+@pytest.mark.parametrize(
+    ("seller", "customer", "named", "remedy"),
+    [
+        ({}, {"name": None}, "customer's name", "customers update acme --name"),
+        ({}, {"street": None, "city": None}, "street and the customer's city", "--city"),
+        ({}, {"country": None}, "customer's country", "--country"),
+        ({"iban": STARTERS_IBAN}, {}, "seller's own iban", "catalog apply"),
+        ({"vat_id": "DE136695976", "iban": STARTERS_IBAN}, {}, "own vat_id and", "catalog apply"),
+        ({"vat_id": None}, {}, "seller's own vat_id", "catalog apply"),
+        ({"street": None}, {}, "seller's street", "catalog apply"),
+    ],
+)
+def test_an_incomplete_invoice_gets_no_mail_or_reminder(
+    on, postbox, seller, customer, named, remedy
+):
+    bill(on, seller, customer)
+    [finding] = findings(on)
+    assert named in finding.cause and remedy in finding.remedy
+    assert finding.remedy.endswith(f"onerater invoices reissue {FIRST}")
+    with pytest.raises(RefusedError, match=named):
+        send_invoice(on.engine, FIRST)
+    for day in ("2026-04-01", "2026-05-20"):
+        on.move_to(day)
+        send_due_mail(on.engine)
+    assert postbox.messages == []
+    assert [mail.state for mail in mail_history(on.engine, FIRST)] == ["withheld"]
+
+
+def test_the_backlog_is_checked_too_and_cancelling_clears_the_finding(books, on, postbox):
+    bill(books, {}, {"street": None})
+    send_backlog(on.engine, BacklogRequest())
+    assert (send_due_mail(on.engine), len(findings(on))) == (0, 1)
+    issue_credit_note(on.engine, FIRST, NewCreditNote())
+    assert (send_due_mail(on.engine), findings(on)) == (0, [])
+
+
+@pytest.mark.parametrize(("seller", "reminders"), [({}, 1), ({"iban": STARTERS_IBAN}, 0)])
+def test_one_that_went_already_is_reminded_of_unless_it_misdirects_the_money(
+    books, on, seller, reminders
+):
+    bill(books, seller, {"street": None})
+    books.sql(
+        "INSERT INTO mails (invoice, state, actor, queued_at, attempted_at)"
+        " VALUES (1, 'sent', 'system', '2026-04-01', '2026-04-01')"
+    )
+    on.move_to("2026-04-20")
+    assert (send_due_mail(on.engine), len(findings(on))) == (reminders, 1 - reminders)
