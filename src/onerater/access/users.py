@@ -14,6 +14,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
 from onerater.inputs import Id, Input
+from onerater.unchanged import refuse_if_changed
 
 PASSWORD_LENGTH_MIN = 12
 
@@ -109,6 +110,7 @@ def _change(engine: Engine, name: str, action: str, column: str, value: object) 
         query = "SELECT role, disabled_at FROM users WHERE name = %s FOR NO KEY UPDATE"
         if (before := connection.execute(query, [name]).fetchone()) is None:
             raise NotFoundError(f"There is no user named {name!r}.")
+        refuse_if_changed(engine, f"user:{name}", before._asdict())
         update = f"UPDATE users SET {column} = %s WHERE name = %s RETURNING role, disabled_at"
         [after] = connection.execute(update, [value, name])
         connection.execute("DELETE FROM sessions WHERE user_name = %s", [name])

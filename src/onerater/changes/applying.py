@@ -12,6 +12,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.invoicing.drafts import Draft
+from onerater.invoicing.preview import next_of
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
 from onerater.previews import confirming
 from onerater.subscriptions.calendar import next_due
@@ -38,7 +39,7 @@ def apply_change(
         _refuse_unless_ours(subscription)
         book, now = load_price_book(connection), engine.effective_at()
         to_come = forecast(connection, engine, subscription, subscription.current_period_end)
-        before = Before(latest_seq(connection), next(iter(to_come.invoices), None))
+        before = Before(latest_seq(connection), next_of(to_come.invoices))
         billed_at = change(connection, subscription, book, now)
         connection.execute(
             "UPDATE subscriptions SET current_period_end = %s WHERE id = %s",

@@ -12,7 +12,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import OneraterError
 from onerater.invoicing.drafts import Draft
-from onerater.invoicing.preview import InvoicePreview, as_raised, preview_subscriptions
+from onerater.invoicing.preview import InvoicePreview, as_raised, next_of, preview_subscriptions
 from onerater.invoicing.set_aside import FAR_BEHIND, is_far_behind
 from onerater.restores import CAUSE, is_restore_unconfirmed
 from onerater.subscriptions.model import Subscription, load_subscription, load_subscriptions
@@ -82,7 +82,7 @@ def outcome_of(
             invoices=as_raised(connection, raised) if raised else to_come,
             issued=[] if engine.is_preview else [draft.number for draft in raised],
             next_invoice_before=before.next_invoice,
-            next_invoice_after=next(iter(to_come), None),
+            next_invoice_after=next_of(to_come),
             waiting=_why_it_waits(connection, subscription, book, now) or problem,
             usage_taken_up=usage_taken_up_since(connection, customer, before.seq),
             usage_parked=usage_parked_since(connection, customer, before.seq),

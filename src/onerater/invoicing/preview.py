@@ -91,7 +91,13 @@ def preview_next_invoice(engine: Engine, subscription_id: str) -> InvoicePreview
             )
         until = subscription.current_period_end
         previews = preview_subscriptions(connection, engine, [subscription_id], until)
-    return previews[0] if previews else None
+    return next_of(previews)
+
+
+def next_of(previews: Sequence[InvoicePreview]) -> InvoicePreview | None:
+    """The first boundary's own document, which follows any credit notes for earlier invoices."""
+    first = [preview for preview in previews if preview.due_at == previews[0].due_at]
+    return first[-1] if first else None
 
 
 def preview_subscriptions(

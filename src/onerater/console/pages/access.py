@@ -65,7 +65,8 @@ def change_role(visit: Visit) -> Form:
         return Done(f"Changed the role of {name}.")
 
     fields = [Field("role", "Role", "radio", choices=_ROLES, is_required=True)]
-    return Form(f"Role of {name}", "Set role", _BACK, act, fields, about="It signs them out.")
+    about, edits = "It signs them out.", _edits(visit, name)
+    return Form(f"Role of {name}", "Set role", _BACK, act, fields, about=about, edits=edits)
 
 
 @form("/user/disable", "access")
@@ -88,7 +89,7 @@ def enable_user(visit: Visit) -> Form:
         users.enable_user(visit.engine, name)
         return Done(f"Enabled {name}.")
 
-    return Form(f"Enable {name}", "Enable user", _BACK, act)
+    return Form(f"Enable {name}", "Enable user", _BACK, act, edits=_edits(visit, name))
 
 
 @form("/key/new", "access")
@@ -114,6 +115,14 @@ def revoke_key(visit: Visit) -> Form:
 
     about = "Whatever uses it is refused within a second. This cannot be undone."
     return Form(f"Revoke {name}", "Revoke key", _BACK, act, about=about, is_destructive=True)
+
+
+def _edits(visit: Visit, name: str) -> dict[str, dict[str, object]]:
+    return {
+        f"user:{name}": user.model_dump(include={"role", "disabled_at"})
+        for user in users.list_users(visit.engine)
+        if user.name == name
+    }
 
 
 def _someone_else(visit: Visit) -> str:
