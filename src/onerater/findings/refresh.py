@@ -5,11 +5,14 @@ from collections.abc import Callable
 from datetime import datetime
 
 from onerater import restores
+from onerater.days import zone_findings
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.findings.store import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
+from onerater.mail.withholding import withheld_findings
 from onerater.rating.periods import format_time, period_at
+from onerater.taxes.waiting import waiting_for_tax
 
 # Of one kind. Past this, one more finding stands for the rest.
 FINDINGS_MAX = 200
@@ -33,7 +36,7 @@ def _set_aside(connection: Connection, kind: str, now: datetime) -> list[Finding
         " ORDER BY set_aside = 'held', id LIMIT %s",
         [FINDINGS_MAX],
     ).fetchall()
-    findings = []
+    findings, waiting = [], waiting_for_tax(connection)
     for row in rows:
         release = command("subscriptions release", row.id)
         state, remedy = {
@@ -42,6 +45,8 @@ def _set_aside(connection: Connection, kind: str, now: datetime) -> list[Finding
             "failed": ("could not be billed", f"Mend the cause, then: {release}"),
         }[row.set_aside]
         cause = f"Subscription {row.id} {state}: {row.set_aside_reason}"
+        if unknown := waiting.get(row.id):
+            cause, remedy = f"Subscription {row.id} waits. {unknown.cause}", unknown.remedy
         subject = f"{row.set_aside}:{row.id}"
         size = {"months unbilled": _months_begun(row.current_period_end, now)}
         findings.append(Finding(kind, subject, cause, remedy, row.customer, row.id, size=size))
@@ -142,4 +147,6 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "parked_usage": _parked_usage,
     "rejected_events": _rejected_events,
     "both_raters": _both_raters,
+    "seller_timezone": zone_findings,
+    "mail_withheld": withheld_findings,
 }

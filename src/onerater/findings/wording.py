@@ -6,7 +6,7 @@ from datetime import datetime
 from onerater.rating.periods import format_time
 
 
-def command(name: str, *arguments: str, **options: object) -> str:
+def command(name: str, /, *arguments: str, **options: object) -> str:
     """A command that can be pasted into a shell, whatever the ids in it hold."""
     flags = [
         word

@@ -11,6 +11,7 @@ from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.subscriptions.calendar import seat_period_at
 from onerater.subscriptions.model import Subscription
+from onerater.taxes.waiting import waiting_for_tax
 
 Why = Literal["held", "behind", "failed"]
 
@@ -40,6 +41,8 @@ def retry_set_aside(
     connection: Connection, until: datetime, only: Sequence[str] | None, *, include_behind: bool
 ) -> None:
     """A failure's cause may have gone. A person's hold is never lifted here."""
+    # Many may wait for their tax, and the worker would fail on each of them on every pass.
+    unmended = [] if include_behind else waiting_for_tax(connection)
     connection.execute(
         f"""
         UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,
@@ -47,9 +50,15 @@ def retry_set_aside(
         WHERE id IN (
             SELECT id FROM subscriptions
             WHERE (set_aside = 'failed' OR (set_aside = 'behind' AND %(behind)s))
+              AND id NOT IN (SELECT unnest(%(unmended)s::text[]))
               AND {_AMONG_THOSE_DUE} ORDER BY id FOR NO KEY UPDATE)
         """,
-        {"until": until, "only": only and text_array(only), "behind": include_behind},
+        {
+            "until": until,
+            "only": only and text_array(only),
+            "behind": include_behind,
+            "unmended": text_array(unmended),
+        },
     )
 
 

@@ -32,6 +32,7 @@ from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
 from onerater.restores import is_restore_unconfirmed, refuse_until_confirmed
 from onerater.subscriptions.model import load_subscriptions
+from onerater.taxes.rules import TaxUnknownError
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
@@ -207,3 +208,7 @@ class _Sweep:
         _log.error("Could not bill %r", subscription_id, exc_info=None if is_expected else error)
         reason = str(error).partition("\n")[0] or type(error).__name__
         set_aside(self.connection, [subscription_id], "failed", reason)
+        if isinstance(error, TaxUnknownError):
+            # It was due to be billed, so however long it waits, it does not count as far behind.
+            query = "UPDATE subscriptions SET may_back_bill = true WHERE id = %s"
+            self.connection.execute(query, [subscription_id])
