@@ -28,7 +28,7 @@ from onerater.errors import OneraterError
 from onerater.findings.kinds import AUDIT_PREFIX
 from onerater.findings.listing import FindingFilter, read_findings
 from onerater.findings.refresh import refresh_findings
-from onerater.findings.store import Finding, replace_findings
+from onerater.findings.store import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.rating.money import places
 
@@ -204,7 +204,7 @@ def _by_kind(findings: Iterable[Finding], prefix: str) -> dict[str, list[Finding
         if (more := count - VIOLATIONS_MAX) > 0:
             cause = f"The audit found {counted(more, 'more violation')} of this kind."
             remedy = f"Settle those that are listed, then: {command('audit')}"
-            kept[kind].append(Finding(kind, f"{more} more", cause, remedy))
+            kept[kind].append(Finding(kind, THE_REST, cause, remedy, size={"violations": more}))
     return kept
 
 
