@@ -1,5 +1,8 @@
 """Customers and their negotiated prices. An id in a path is percent-encoded."""
 
+from fastapi import Response
+
+from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, new_router
 from onerater.changes import prices
 from onerater.changes.prices import NegotiatedPriceView, PriceAgreement
@@ -24,11 +27,13 @@ def list_customers(
 
 
 @router.get("/customers/{id}")
-def get_customer(engine: Acting, id: str) -> Customer:
-    return customers.get_customer(engine, id)
+def get_customer(engine: Acting, id: str, response: Response) -> Customer:
+    customer = customers.get_customer(engine, id)
+    set_etag(response, customers.editable_details(customer))
+    return customer
 
 
-@router.patch("/customers/{id}")
+@router.patch("/customers/{id}", dependencies=edits("customer:{id}"))
 def update_customer(engine: Acting, id: str, changes: CustomerDetails) -> Customer:
     """Changes the fields that are sent; null clears one. Issued invoices keep the old details."""
     return customers.update_customer(engine, id, changes.model_dump(exclude_unset=True))
