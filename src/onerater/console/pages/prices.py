@@ -4,7 +4,6 @@ from onerater.changes.charges import (
     Charge,
     OneOffInvoice,
     issue_one_off_invoice,
-    preview_one_off_invoice,
 )
 from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.console import queries
@@ -120,7 +119,7 @@ def one_off_invoice(visit: Visit) -> Form:
         return Done(f"Issued {number}.", address("/invoice", id=number))
 
     def preview(typed: Typed) -> Panel:
-        return Panel("one_off", preview_one_off_invoice(engine, read(typed)))
+        return Panel("one_off", issue_one_off_invoice(engine, read(typed)))
 
     usual = [each.currency for each in list_subscriptions(engine, customer=customer.id).items]
     usual += [plan.currency for plan in queries.plans_on_sale(engine).values()]
