@@ -190,6 +190,9 @@ def test_every_recorded_event_is_accepted_and_its_subscriptions_followed(books, 
         if payload["object"] == "subscription":
             stripe.objects["subscriptions"][payload["id"]] = payload
             payload["items"]["data"][0]["price"]["id"] = "price_team"
+        if payload["object"] == "dispute":
+            stripe.objects["disputes"][payload["id"]] = payload
+    stripe.lists.append("invoice_payments")
     deliver(books, events)
     followed = books.sql("SELECT id, status FROM subscriptions ORDER BY 1")
     assert followed == [("sub_JLEPMp81LApOJl", "active"), ("sub_JdIzvfy6o5GZRd", "canceled")]

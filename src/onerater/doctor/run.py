@@ -13,6 +13,7 @@ from onerater.doctor.books import check_catalog, check_restore, check_worker
 from onerater.doctor.checks import Check, ok, problem
 from onerater.doctor.database import check_cache, check_schema, check_server
 from onerater.doctor.stripe_account import check_stripe_account, check_stripe_key
+from onerater.doctor.stripe_permissions import check_permissions
 from onerater.engine import Engine
 from onerater.errors import OneraterError
 from onerater.mail.smtp import check_smtp
@@ -41,6 +42,7 @@ def _all_checks(settings: Settings, clock: Clock) -> Iterator[Check]:
     # Engine.open would migrate.
     with closing(Engine(Database(database_url(settings)), clock, settings)) as engine:
         if _is_ok("stripe key", key):
+            yield from _guarded("stripe permissions", check_permissions(settings))
             yield from _guarded("stripe", check_stripe_account(engine))
         yield from check_catalog(engine)
         yield from check_worker(engine)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import load_price_book
 from onerater.doctor.checks import Check, ok, problem
+from onerater.doctor.stripe_tax import check_tax
 from onerater.engine import Engine
 from onerater.errors import OneraterError
 from onerater.findings.wording import counted
@@ -51,6 +52,7 @@ def check_stripe_account(engine: Engine) -> Iterator[Check]:
         if book.versions:
             yield from _check_prices(session, book.catalog)
         yield from _check_endpoint(session)
+        yield from check_tax(session)
 
 
 def _check_endpoint(session: Session) -> Iterator[Check]:

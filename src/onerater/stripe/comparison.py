@@ -3,6 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -13,8 +14,13 @@ from onerater.engine import Engine
 from onerater.errors import InvalidInputError
 from onerater.findings.store import Finding
 from onerater.rating.money import from_stripe
-from onerater.stripe.finding_kinds import INVOICE_DIFFERS, INVOICE_MISSING, TAG_DIFFERS
-from onerater.stripe.gateway import Json, is_configured
+from onerater.stripe.finding_kinds import (
+    DISPUTE_DIFFERS,
+    INVOICE_DIFFERS,
+    INVOICE_MISSING,
+    TAG_DIFFERS,
+)
+from onerater.stripe.gateway import Json, StripeRefusedError, is_configured
 from onerater.stripe.invoice_payloads import STAGES, StripeInvoice, read_invoice
 from onerater.stripe.payloads import id_of, to_time
 from onerater.stripe.session import Session, open_session
@@ -26,7 +32,8 @@ _RECONCILE = "onerater reconcile --full"
 _INSPECT = "Compare the two by hand; if a backup was restored, follow the restore procedure."
 
 _OUR_INVOICES = """
-    SELECT p.id, i.number, i.status, i.total, i.line_count,
+    SELECT p.id, i.number, i.total, i.line_count,
+           (SELECT status FROM stripe_invoices WHERE id = p.id),
            coalesce(i.customer, s.customer) AS customer, s.id AS subscription, l.owned_from,
            s.usage_from,
            (SELECT json_object_agg(stripe_line_id, amount::text) FROM invoice_lines
@@ -54,7 +61,11 @@ def compare_with_stripe(engine: Engine) -> list[Finding]:
         return []
     with open_session(engine) as session:
         comparison = _Comparison(session)
-        return [*comparison.invoices(), *comparison.items(), *comparison.only_ours()]
+        found = [*comparison.invoices(), *comparison.items(), *comparison.only_ours()]
+        # As in reconciling, a stand-in for Stripe need not have this list.
+        with suppress(StripeRefusedError):
+            found += comparison.disputes()
+        return found
 
 
 class _Ids:
@@ -103,6 +114,9 @@ class _Comparison:
     def _compare_invoice(self, theirs: StripeInvoice, ours: Any) -> Finding | None:
         name, total = theirs.payload.get("number") or theirs.id, theirs.amount("total")
         about = (ours.customer, ours.subscription, total, theirs.currency)
+        if theirs.status not in STAGES:
+            cause = f"{name} has the status {theirs.status}, which this version does not handle."
+            return Finding(INVOICE_DIFFERS, theirs.id, cause, _INSPECT, *about)
         transitions = theirs.payload.get("status_transitions") or {}
         changed_at = max(filter(None, transitions.values()), default=0)
         is_settled = theirs.status != "draft" and to_time(changed_at) <= self.settled_before
@@ -158,6 +172,24 @@ class _Comparison:
         return Finding(
             TAG_DIFFERS, item["id"], cause, remedy, customer, subscription, amount, currency
         )
+
+    def disputes(self) -> Iterator[Finding]:
+        for page in self.session.pages("/v1/disputes"):
+            query = "SELECT id, status FROM stripe_disputes WHERE id = ANY(%s::text[])"
+            ours = dict(
+                self.connection.execute(query, [text_array(d["id"] for d in page)]).fetchall()
+            )
+            for dispute in page:
+                id, status = dispute["id"], dispute["status"]
+                if status != ours.get(id) and to_time(dispute["created"]) <= self.settled_before:
+                    cause = (
+                        f"Dispute {id} is {status} in Stripe, and {ours.get(id, 'unknown')} here."
+                    )
+                    currency = dispute["currency"].upper()
+                    amount = from_stripe(dispute["amount"], currency)
+                    yield Finding(
+                        DISPUTE_DIFFERS, id, cause, _RECONCILE, None, None, amount, currency
+                    )
 
     def only_ours(self) -> Iterator[Finding]:
         for row in self.connection.cursor().stream(

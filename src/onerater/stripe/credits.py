@@ -20,6 +20,7 @@ from onerater.stripe.invoice_payloads import (
 from onerater.stripe.invoices import load_stored, refresh_invoice, subscriptions_on
 from onerater.stripe.ledger import mirror_invoice
 from onerater.stripe.payloads import id_of, optional_time, reader, to_time
+from onerater.stripe.payments import invoice_paid_by, payer_of
 from onerater.stripe.recording import insert_document
 from onerater.stripe.session import Session
 
@@ -83,17 +84,10 @@ def apply_refund(session: Session, payload: Json) -> None:
     ).fetchone()
     if stored and (stored.has_failed or not refund.has_failed):
         return
-    stripe_invoice = stored.stripe_invoice if stored else _invoice_paid_by(session, refund)
-    invoice = stripe_invoice and load_stored(connection, stripe_invoice)
-    if (
-        stripe_invoice
-        and not invoice
-        and (found := session.find("/v1/invoices/{id}", stripe_invoice))
-    ):
-        stripe_customer = id_of(found["customer"])
-    else:
-        stripe_customer = invoice.stripe_customer if invoice else refund.id
-    with session.customer_lock(stripe_customer):
+    stripe_invoice = (
+        stored.stripe_invoice if stored else invoice_paid_by(session, refund.payment_intent)
+    )
+    with session.customer_lock(payer_of(session, stripe_invoice) or refund.id):
         is_ours = stripe_invoice and _recorded(session, stripe_invoice)
         with connection.transaction():
             connection.execute(
@@ -206,11 +200,3 @@ def _read_refund(payload: Json) -> _Refund:
         to_time(payload["created"]),
         payload["status"] in ("failed", "canceled"),
     )
-
-
-def _invoice_paid_by(session: Session, refund: _Refund) -> str | None:
-    if refund.payment_intent is None:
-        return None
-    payment = {"type": "payment_intent", "payment_intent": refund.payment_intent}
-    found = next(session.each("/v1/invoice_payments", payment=payment), None)
-    return str(id_of(found["invoice"])) if found else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import load_price_book
 from onerater.stripe.cards import refresh_checkout
 from onerater.stripe.credits import apply_credit_note, apply_refund
+from onerater.stripe.disputes import DISPUTE_EVENTS, apply_dispute
 from onerater.stripe.gateway import Json
 from onerater.stripe.handover import offer_usage
 from onerater.stripe.invoice_payloads import read_invoice
@@ -24,7 +25,6 @@ class Event(NamedTuple):
     id: str
     type: str
     is_live: bool
-    is_of_connected_account: bool
     object_id: str | None
     payload: Json
 
@@ -41,10 +41,23 @@ def read_event(payload: Json) -> Event:
         payload["id"],
         payload["type"].removeprefix("v1."),
         bool(payload.get("livemode")),
-        bool(payload.get("account") or payload.get("context")),
         dig(payload, "data", "object", "id") or dig(payload, "related_object", "id"),
         payload,
     )
+
+
+def is_of_our_account(session: Session, event: Event) -> bool:
+    """An organisation's events name their account. Ours is the one whose objects our key finds."""
+    connection, context = session.connection, event.payload.get("context")
+    own = "SELECT FROM stripe_progress WHERE own_context = %s"
+    if not context or connection.execute(own, [str(context)]).rowcount:
+        return True
+    if event.type == "invoice.deleted":
+        return load_stored(connection, str(event.object_id)) is not None
+    if session.find(_HANDLERS[event.type][0], str(event.object_id)) is None:
+        return False
+    connection.execute("UPDATE stripe_progress SET own_context = %s", [str(context)])
+    return True
 
 
 def handle_event(session: Session, event: Event) -> None:
@@ -131,6 +144,10 @@ def _on_refund(session: Session, event: Event, payload: Json) -> None:
     apply_refund(session, payload)
 
 
+def _on_dispute(session: Session, event: Event, payload: Json) -> None:
+    apply_dispute(session, payload)
+
+
 def _on_checkout(session: Session, event: Event, payload: Json) -> None:
     refresh_checkout(session, str(event.object_id))
 
@@ -162,6 +179,7 @@ _HANDLERS: dict[str, tuple[str, Callable[[Session, Event, Json], None]]] = {
     **dict.fromkeys(
         ("refund.created", "refund.updated", "refund.failed"), ("/v1/refunds/{id}", _on_refund)
     ),
+    **dict.fromkeys(DISPUTE_EVENTS, ("/v1/disputes/{id}", _on_dispute)),
     CARD_EVENT: ("/v1/checkout/sessions/{id}", _on_checkout),
 }
 

@@ -11,6 +11,7 @@ UNUSABLE = "stripe_unusable"
 # Given by the comparison that an audit makes.
 INVOICE_MISSING = "stripe_invoice_missing"
 INVOICE_DIFFERS = "stripe_invoice_differs"
+DISPUTE_DIFFERS = "stripe_dispute_differs"
 TAG_DIFFERS = "stripe_tag_differs"
 
 _SEATS = "kind = 'subscription'"
@@ -233,7 +234,20 @@ _CHARGES_STRANDED = Kind(
     "Bill it with onerater invoices create, then dismiss this.",
 )
 
+UNKNOWN_INVOICE = Kind(
+    "stripe_invoice_unknown",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, string_agg(field || ' ' || value, ' and ')
+    FROM stripe_unknown_invoices WHERE {NAMED} GROUP BY 1, 2
+    """,
+    "Stripe's invoice {subject} has the {detail}, which this version does not handle. The usage of "
+    "{subscription} is held.",
+    "Upgrade onerater, or see what it bills and dismiss this to let the usage go on: "
+    "https://dashboard.stripe.com/invoices/{subject}",
+)
+
 KINDS = (
+    UNKNOWN_INVOICE,
     _USAGE_NOT_SENT,
     _DRAFT_OVERDUE,
     _FINALIZATION_FAILED,

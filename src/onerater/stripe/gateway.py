@@ -23,7 +23,11 @@ class NotExecutedError(UnavailableError):
     """Stripe certainly did nothing, so the call may be made again."""
 
 
-class NotPermittedError(NotExecutedError):
+class KeyRefusedError(NotExecutedError):
+    """Nothing will get through until a person mends the key."""
+
+
+class NotPermittedError(KeyRefusedError):
     """The key is restricted, and lacks the permission."""
 
 
@@ -87,7 +91,7 @@ def _explain(error: stripe.StripeError, request: str) -> Exception:
             return NotExecutedError(f"Could not connect to Stripe for {request}.")
         return UnknownOutcomeError(f"Stripe did not answer {request}.")
     if status in (401, 403):
-        return (NotPermittedError if status == 403 else NotExecutedError)(
+        return (NotPermittedError if status == 403 else KeyRefusedError)(
             f"Stripe does not let this key {request}: check ONERATER_STRIPE_API_KEY."
         )
     if status == 429:

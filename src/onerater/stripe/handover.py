@@ -21,6 +21,7 @@ from onerater.stripe.links import Link, load_link
 from onerater.stripe.lookups import THEIR_INVOICES, THEIR_LINES
 from onerater.stripe.sending import hand_overs_on, insert_hand_over, note_obstacle, send_ready
 from onerater.stripe.session import Session
+from onerater.stripe.unknown_invoices import is_held_by_an_invoice
 from onerater.subscriptions.model import Subscription, lock_subscription
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.measurements import Measurement, uninvoiced_measurements
@@ -113,7 +114,9 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> None:
         return
     with connection.transaction():
         subscription, is_held = lock_subscription(connection, link.subscription), False
-        if subscription.stripe_sub_id == link.remote.id and _will_be_collected(draft, link):
+        if is_held_by_an_invoice(session, subscription.id):
+            is_held = True
+        elif subscription.stripe_sub_id == link.remote.id and _will_be_collected(draft, link):
             waiting = rate_usage(session, subscription, watermark)
             if obstacle := obstacle_to(waiting, link, draft.currency, draft.is_tax_inclusive):
                 note_obstacle(session, link.remote.id, obstacle)

@@ -19,6 +19,12 @@ USAGE_INVOICE_KEY = "onerater_usage_of"
 # An invoice only ever moves to a later stage.
 STAGES = {"draft": 0, "open": 1, "uncollectible": 2, "paid": 3, "void": 3, "deleted": 3}
 
+# Only a renewal carries usage. The rest are recorded as they are.
+BILLING_REASONS = {
+    *(f"subscription_{name}" for name in ("create", "cycle", "update", "threshold")),
+    *("subscription", "manual", "quote_accept", "automatic_pending_invoice_item_invoice", None),
+}
+
 
 @dataclass(slots=True)
 class StripeLine:
@@ -109,8 +115,6 @@ class StripeCreditNote:
 
 @reader
 def read_invoice(payload: Json) -> StripeInvoice:
-    if payload["status"] not in STAGES:
-        raise ValueError(f"its status {payload['status']!r} is unknown")
     details = dig(payload, "parent", "subscription_details") or payload.get("subscription_details")
     subscription = id_of(dig(details, "subscription") or payload.get("subscription"))
     reason, revises = payload.get("billing_reason"), id_of(dig(payload, "from_invoice", "invoice"))

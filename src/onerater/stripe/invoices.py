@@ -5,6 +5,7 @@ from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
+from onerater.errors import InvalidInputError
 from onerater.stripe.closing import (
     close_hand_overs,
     fetch_lines,
@@ -16,7 +17,7 @@ from onerater.stripe.customers import customer_known_as
 from onerater.stripe.drafts import adopt_draft_lines, store_draft
 from onerater.stripe.findings import review
 from onerater.stripe.gateway import Json
-from onerater.stripe.invoice_payloads import STAGES, StripeInvoice, read_invoice
+from onerater.stripe.invoice_payloads import BILLING_REASONS, STAGES, StripeInvoice, read_invoice
 from onerater.stripe.ledger import mirror_invoice
 from onerater.stripe.links import Link, load_link
 from onerater.stripe.payloads import to_seconds
@@ -25,6 +26,7 @@ from onerater.stripe.session import Session
 from onerater.stripe.sightings import invoice_sightings
 from onerater.stripe.subscription_payloads import plan_of
 from onerater.stripe.subscriptions import follow_renewal, note_sightings, refresh_subscription
+from onerater.stripe.unknown_invoices import forget_unknown_status, note_unknown
 
 _CLOCK_SKEW_MAX = timedelta(days=1)
 
@@ -65,6 +67,14 @@ def apply_invoice(
 ) -> None:
     """The snapshot may be of any age; one that is older than what we have changes nothing."""
     connection = session.connection
+    if invoice.status not in STAGES:
+        if not note_unknown(session, invoice, "status", invoice.status) and _is_ours(
+            session, invoice
+        ):
+            raise InvalidInputError(
+                f"Stripe's {invoice.id} has the unknown status {invoice.status!r}."
+            )
+        return
     stored = load_stored(connection, invoice.id)
     if stored and STAGES[stored.status] > STAGES[invoice.status]:
         return
@@ -84,7 +94,9 @@ def apply_invoice(
         fetch_tags(session, invoice)
     if link is None and not _concerns_us(invoice):
         return
-    if link and stored is None:
+    if invoice.reason not in BILLING_REASONS:
+        note_unknown(session, invoice, "billing reason", invoice.reason)
+    elif link and stored is None:
         _learn_of_subscription(session, book, link, invoice)
     if invoice.status == "draft":
         _keep_draft(session, book, invoice, link, is_fresh)
@@ -119,6 +131,18 @@ def settle_invoice(session: Session, stripe_id: str) -> None:
     with connection.transaction():
         close_hand_overs(session, stripe_id, freeable)
         review(connection, session.now(), filter(None, [stored.subscription]))
+
+
+def look_at_unknown_status(session: Session, stripe_id: str) -> None:
+    invoice = refresh_invoice(session, stripe_id)
+    if invoice is None or invoice.status in STAGES:
+        forget_unknown_status(session, stripe_id)
+
+
+def _is_ours(session: Session, invoice: StripeInvoice) -> bool:
+    connection = session.connection
+    is_known = customer_known_as(connection, invoice.customer) is not None
+    return is_known or _may_be_ours(load_price_book(connection), invoice)
 
 
 def _may_be_ours(book: PriceBook, invoice: StripeInvoice) -> bool:
@@ -209,6 +233,8 @@ def is_news(stored: Any, payload: Json) -> bool:
     if stored is None or stored.status == "draft":
         return True
     invoice = read_invoice(payload)
+    if invoice.status not in STAGES:
+        return True
     return STAGES[invoice.status] > STAGES[stored.status] or invoice.paid > stored.paid
 
 

@@ -15,15 +15,24 @@ _Sums = dict[tuple[str, bool, int | None], Decimal]
 
 
 def mirror_invoice(
-    connection: Connection, engine: Engine, stripe_id: str, when: Mapping[str, datetime | None]
+    connection: Connection,
+    engine: Engine,
+    stripe_id: str,
+    when: Mapping[str, datetime | None],
+    why: str | None = None,
 ) -> None:
-    """`when` dates new entries by kind; the others are dated now."""
+    """`when` dates new entries by kind; the others are dated now. `why` is their note."""
     invoice = connection.execute(
         """
         SELECT i.id, i.customer, i.currency, i.total, s.status, s.balance_applied, s.paid,
                (SELECT coalesce(sum(amount), 0) FROM stripe_refunds
-                WHERE stripe_invoice = s.id AND NOT has_failed) AS refunded
-        FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice WHERE s.id = %s
+                WHERE stripe_invoice = s.id AND NOT has_failed) AS refunded, disputes.*
+        FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice, LATERAL (
+            SELECT least(coalesce(sum(amount) FILTER (WHERE is_withdrawn), 0), s.paid) AS withdrawn,
+                   least(coalesce(sum(amount) FILTER (WHERE outcome = 'lost'), 0), s.paid) AS lost,
+                   min(created_at) FILTER (WHERE outcome = 'open') AS disputed_at
+            FROM stripe_disputes WHERE stripe_invoice = s.id) disputes
+        WHERE s.id = %s
         FOR NO KEY UPDATE OF i
         """,
         [stripe_id],
@@ -62,14 +71,23 @@ def mirror_invoice(
             when.get(kind) or engine.now(),
             invoice.id if is_on_invoice else None,
             note,
+            note=why,
             holder="stripe",
         )
         for (kind, is_on_invoice, note), amount in missing.items()
     ]
     post_entries(connection, engine, entries)
     connection.execute(
-        "UPDATE invoices SET status = %s WHERE id = %s", [invoice.status, invoice.id]
+        "UPDATE invoices SET status = %s, disputed_at = %s WHERE id = %s",
+        [_status(invoice), invoice.disputed_at, invoice.id],
     )
+
+
+def _status(invoice: Any) -> str:
+    """Stripe leaves an invoice paid when the money is taken back."""
+    if invoice.status != "paid" or not invoice.withdrawn:
+        return str(invoice.status)
+    return "open" if invoice.withdrawn > invoice.lost else "uncollectible"
 
 
 def _wanted(invoice: Any, notes: list[Any]) -> _Sums:
@@ -82,7 +100,9 @@ def _wanted(invoice: Any, notes: list[Any]) -> _Sums:
     if (bare_refunds := invoice.refunded - sum(note.refunded for note in notes)) > 0:
         sums["refund", True, None] += bare_refunds
         sums["write_off", True, None] -= bare_refunds
-    sums["payment", True, None] = -invoice.paid
+    sums["payment", True, None] = invoice.withdrawn - invoice.paid
+    # Stripe never collects a paid invoice again.
+    sums["write_off", True, None] -= invoice.lost
     # Voiding an invoice gives back the balance that it used.
     if invoice.status != "void":
         sums["credit_applied", True, None] = invoice.balance_applied

@@ -13,7 +13,15 @@ from onerater.clock import SleepingClock
 from onerater.db.pool import Connection, OneConnection
 from onerater.engine import Engine
 from onerater.errors import UnavailableError
-from onerater.stripe.gateway import Json, NotExecutedError, StripeRefusedError, call, require_key
+from onerater.stripe.gateway import (
+    Json,
+    KeyRefusedError,
+    NotExecutedError,
+    StripeRefusedError,
+    call,
+    require_key,
+)
+from onerater.stripe.permissions import report_refused_key
 from onerater.stripe.rate_limit import wait_for_turn
 
 EVENT_LOCKS = 1869505910
@@ -146,7 +154,12 @@ class Session:
             raise NotExecutedError("A preview sends nothing to Stripe.")
         before_sending()
         self.calls += 1
-        return call(self.engine.settings, method, path.format(id=quote(id, safe="")), parameters)
+        address = path.format(id=quote(id, safe=""))
+        try:
+            return call(self.engine.settings, method, address, parameters)
+        except KeyRefusedError as error:
+            report_refused_key(self.connection, self.now(), method, path, error)
+            raise
 
 
 @contextmanager

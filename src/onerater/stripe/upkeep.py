@@ -13,10 +13,16 @@ from onerater.stripe.finding_kinds import UNUSABLE
 from onerater.stripe.findings import REVIEWED_KINDS, review
 from onerater.stripe.gateway import is_configured
 from onerater.stripe.handover import prepare_to_rate
-from onerater.stripe.invoices import load_stored, refresh_invoices_of, settle_invoice
+from onerater.stripe.invoices import (
+    load_stored,
+    look_at_unknown_status,
+    refresh_invoices_of,
+    settle_invoice,
+)
 from onerater.stripe.links import load_link, note_connection
 from onerater.stripe.moves import advance_move
 from onerater.stripe.owed import Owed
+from onerater.stripe.permissions import review_key
 from onerater.stripe.progress import WEBHOOK_GRACE
 from onerater.stripe.session import Session, open_session
 from onerater.stripe.subscriptions import refresh_subscription
@@ -28,6 +34,7 @@ from onerater.stripe.usage_invoices import (
     raise_usage_invoice,
     rate_late_usage,
 )
+from onerater.stripe.webhook_findings import review_webhooks
 
 
 class UpkeepResult(BaseModel):
@@ -52,6 +59,8 @@ def do_what_is_owed(attempts: Attempts, grace: timedelta, skip: Container[str] =
     session, connection = attempts.session, attempts.session.connection
     note_connection(connection, session.now())
     name_plans(connection, load_price_book(connection))
+    review_key(connection, session.engine.settings, session.now())
+    review_webhooks(connection, session.now())
     prepare_to_rate(session)
     for owed, work in _STEPS:
         parameters = {"now": session.now(), "grace": grace}
@@ -131,11 +140,18 @@ _MOVES = _owed(
     key="subscription",
 )
 
+_UNKNOWN_STATUSES = _owed(
+    "stripe_unknown_invoices",
+    "field = 'status' AND seen_at <= %(now)s - %(grace)s",
+    order="seen_at",
+)
+
 # Drafts come first, since their hour is running.
 _STEPS: tuple[tuple[Owed, Callable[[Session, str], object]], ...] = (
     (_DRAFTS_WAITING, finish_draft),
     (_SUBSCRIPTIONS_DUE, refresh_subscription),
     (_RENEWALS_UNSEEN, _list_invoices),
+    (_UNKNOWN_STATUSES, look_at_unknown_status),
     (_DRAFTS_WAITING, finish_draft),
     (_owed("stripe_invoices", "look_at <= %(now)s", order="look_at"), _look_at_invoice),
     (

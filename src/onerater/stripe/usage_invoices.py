@@ -28,6 +28,7 @@ from onerater.stripe.sending import note_obstacle
 from onerater.stripe.session import Session
 from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_subscription
 from onerater.stripe.subscriptions import apply_subscription
+from onerater.stripe.unknown_invoices import IS_HELD_BY_AN_INVOICE
 from onerater.stripe.usage_invoice_settings import setting_not_copied, settings_like_renewals
 from onerater.subscriptions.model import lock_subscription
 from onerater.usage.measurements import Measurement
@@ -58,6 +59,7 @@ _NEEDS_USAGE_INVOICE = """
               WHERE v.subscription = s.id AND v.seq > s.usage_watermark
               UNION ALL {unbilled} LIMIT 1)
           WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1) END
+      AND NOT {is_held_by_an_invoice}
       AND NOT EXISTS (
           SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
              AND (i.wants_usage OR i.purpose = 'usage_only'))
@@ -66,6 +68,7 @@ _NEEDS_USAGE_INVOICE = """
              AND s.status IN ('canceled', 'incomplete_expired'))
     ORDER BY l.id
 """.format(
+    is_held_by_an_invoice=IS_HELD_BY_AN_INVOICE,
     has_no_renewal_near=_HAS_NO_RENEWAL_NEAR,
     unbilled="""
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated

@@ -64,7 +64,7 @@ def _active_twin(session: Session, archived: Json) -> Json:
 
 def _product_like(session: Session, price: str) -> Json:
     """The price's own product, which has the tax code. An archived one may take no new price."""
-    product = session.get("/v1/prices/{id}", price, expand=["product"])["product"]
+    product = session.get("/v1/products/{id}", session.get("/v1/prices/{id}", price)["product"])
     if product["active"]:
         return {"product": product["id"]}
     code = id_of(product.get("tax_code"))

@@ -12,10 +12,18 @@ from pydantic import BaseModel
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, UnavailableError
 from onerater.paging import Page
-from onerater.stripe.events import CARD_EVENT, EVENT_TYPES, Event, handle_event, read_event
+from onerater.stripe.events import (
+    CARD_EVENT,
+    EVENT_TYPES,
+    Event,
+    handle_event,
+    is_of_our_account,
+    read_event,
+)
 from onerater.stripe.findings import report_unusable
-from onerater.stripe.gateway import StripeRefusedError, is_configured, is_live
+from onerater.stripe.gateway import KeyRefusedError, StripeRefusedError, is_configured, is_live
 from onerater.stripe.session import EVENT_LOCKS, BusyError, Session, open_session
+from onerater.stripe.webhook_findings import report_failure, review_webhooks
 
 TOLERANCE_SECONDS = 300
 CARD_COLLECTED = "A card may be waiting for its move."
@@ -119,7 +127,7 @@ def _work(session: Session, event: Event) -> WebhookReply:
     ).fetchone()
     if earlier and earlier.state in ("done", "ignored"):
         return WebhookReply(200, earlier.detail)
-    if event.is_of_connected_account:
+    if event.payload.get("account"):
         return _conclude(session, event, "ignored", 200, "It is of a connected account.")
     if event.type not in EVENT_TYPES:
         return _conclude(session, event, "ignored", 200, "This type of event needs no work.")
@@ -129,7 +137,12 @@ def _work(session: Session, event: Event) -> WebhookReply:
         report_unusable(session.connection, session.now(), "livemode", cause)
         return _conclude(session, event, "ignored", 200, cause)
     try:
+        if not is_of_our_account(session, event):
+            return _conclude(session, event, "ignored", 200, "It is of another account.")
         handle_event(session, event)
+    except KeyRefusedError as error:
+        # It has its finding. Refusing would only hold the customer's invoice for three days.
+        return _conclude(session, event, "unusable", 200, str(error))
     except UnavailableError as error:
         return _conclude(session, event, "failed", 503, str(error))
     except (InvalidInputError, StripeRefusedError) as error:
@@ -150,13 +163,18 @@ def _work(session: Session, event: Event) -> WebhookReply:
 def _conclude(
     session: Session, event: Event, state: WebhookState, status: int, detail: str
 ) -> WebhookReply:
-    session.connection.execute(
+    [(attempts,)] = session.connection.execute(
         """
         INSERT INTO stripe_webhooks AS w (id, type, object_id, state, detail, received_at)
         VALUES (%s, %s, %s, %s, %s, %s)
         ON CONFLICT (id) DO UPDATE
         SET state = excluded.state, detail = excluded.detail, attempts = w.attempts + 1
+        RETURNING attempts
         """,
         [event.id, event.type, event.object_id, state, detail, session.now()],
     )
+    if state == "failed":
+        report_failure(session.connection, session.now(), event.type, detail)
+    elif attempts > 1:
+        review_webhooks(session.connection, session.now())
     return WebhookReply(status, detail)

@@ -30,3 +30,33 @@ BEGIN
     END IF;
     RETURN NEW;
 END $$;
+
+-- A payment that was challenged, or a bank debit that failed after it had succeeded.
+CREATE TABLE stripe_disputes (
+    id             text COLLATE "C" PRIMARY KEY,
+    -- Null for a payment that no invoice asked for.
+    stripe_invoice text COLLATE "C",
+    amount         numeric     NOT NULL,
+    status         text        NOT NULL,
+    reason         text        NOT NULL,
+    -- An inquiry is open and takes no money.
+    outcome        text        NOT NULL CHECK (outcome IN ('open', 'won', 'lost')),
+    is_withdrawn   boolean     NOT NULL,
+    created_at     timestamptz NOT NULL
+);
+CREATE INDEX stripe_disputes_by_invoice ON stripe_disputes (stripe_invoice);
+
+-- An invoice with a status or a billing reason that this version does not handle.
+CREATE TABLE stripe_unknown_invoices (
+    id              text COLLATE "C" NOT NULL,
+    field           text NOT NULL CHECK (field IN ('status', 'billing reason')),
+    value           text NOT NULL,
+    subscription    text COLLATE "C" NOT NULL REFERENCES subscriptions,
+    stripe_customer text COLLATE "C" NOT NULL,
+    seen_at         timestamptz NOT NULL,
+    PRIMARY KEY (id, field)
+);
+CREATE INDEX stripe_unknown_invoices_by_subscription ON stripe_unknown_invoices (subscription);
+
+-- What an organisation's events call the account that our key belongs to.
+ALTER TABLE stripe_progress ADD own_context text;
