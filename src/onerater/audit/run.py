@@ -20,6 +20,7 @@ from onerater.audit.recount import HALVES, Recounts, recount_all
 from onerater.audit.remedies import RESTORE
 from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
 from onerater.audit.seats import FREE_PERIODS, SEAT_LINES, check_seats
+from onerater.audit.stripe_usage import STRIPE_CHECKS
 from onerater.audit.usage import MEASUREMENTS, PERIODS, UsageAudit
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
@@ -66,7 +67,7 @@ def audit(engine: Engine) -> AuditReport:
         [unattached] = connection.execute(UNATTACHED_COUNTS)
         events.update(unattached._asdict())
         # A connection cannot roll back until the rows that it streams are given up.
-        with closing(_violations(connections, events)) as findings:
+        with closing(_violations(connections, events, now)) as findings:
             found = _by_kind(findings, AUDIT_PREFIX)
     is_compared, stripe_error = False, None
     if engine.settings.stripe_api_key:
@@ -122,7 +123,9 @@ def _snapshot(engine: Engine) -> Iterator[list[Connection]]:
         yield [first, *others]
 
 
-def _violations(connections: list[Connection], events: Counter[str]) -> Generator[Finding]:
+def _violations(
+    connections: list[Connection], events: Counter[str], now: datetime
+) -> Generator[Finding]:
     connection, for_checks, *for_recounts = connections
     book = load_price_book(connection)
     with recount_all(for_recounts, book) as recounting, ThreadPoolExecutor(1) as pool:
@@ -138,6 +141,8 @@ def _violations(connections: list[Connection], events: Counter[str]) -> Generato
     connection.execute(_IN_HEAP_ORDER)
     for check in EVENT_CHECKS:
         yield from check.run(connection, met)
+    for check in STRIPE_CHECKS:
+        yield from check.run(connection, {"now": now})
     yield from chain.from_iterable(checks.result())
 
 
