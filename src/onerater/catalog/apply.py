@@ -6,11 +6,11 @@ from datetime import datetime
 import msgspec
 from pydantic import BaseModel
 
-from onerater.activity import record_activity
+from onerater.activity import record_change
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
 from onerater.db.bulk import as_json
-from onerater.db.pool import Connection
+from onerater.db.pool import Connection, is_rehearsal
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 
@@ -43,8 +43,7 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
     if problem := catalog.seller.zone_to_choose:
         raise InvalidInputError(f"seller.timezone: {problem}.")
     with engine.db.transaction() as connection:
-        connection.execute("LOCK TABLE catalogs IN EXCLUSIVE MODE")
-        book, now = load_price_book(connection), engine.now()
+        book, now = lock_catalog(connection), engine.now()
         _refuse_redefinitions(book, catalog)
         before = dict(settings_of(book.catalog)) if book.versions else {}
         after = dict(settings_of(catalog))
@@ -57,10 +56,18 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
         version = book.version + applied
         if applied:
             store_version(connection, version, now, catalog, _first_prices(book, catalog, now))
-            record_activity(connection, engine, "catalog applied", f"catalog:{version}")
+            subject = f"catalog:{version}"
+            record_change(connection, engine, "catalog applied", subject, before, after)
     return CatalogChange(
         version=version, applied=applied, effective_from=now, differences=differences
     )
+
+
+def lock_catalog(connection: Connection) -> PriceBook:
+    """Changes to the catalog take turns until they commit."""
+    if not is_rehearsal(connection):
+        connection.execute("LOCK TABLE catalogs IN EXCLUSIVE MODE")
+    return load_price_book(connection)
 
 
 def store_version(

@@ -6,11 +6,17 @@ from typing import Annotated
 
 import typer
 
-from onerater.catalog.apply import apply_catalog, current_catalog, settings_of
+from onerater.catalog.apply import current_catalog, settings_of
+from onerater.catalog.first_prices import Backdating
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
+from onerater.cli.bills import print_bills
 from onerater.cli.frame import AsJson, Preview, command, open_engine, read_file
 from onerater.cli.output import print_json, print_list, print_table, say
+from onerater.cli.previews import Confirm, run
 from onerater.errors import InvalidInputError
+from onerater.findings.wording import counted
+from onerater.inputs import parse_input
+from onerater.repricing.catalog import Reach, backdate_price, change_catalog
 
 _STARTER = Path(__file__).with_name("starter.toml")
 
@@ -27,17 +33,51 @@ def init(file: Annotated[Path, typer.Argument()] = Path("catalog.toml")) -> None
 
 
 @command("catalog apply")
-def apply(file: Path, preview: Preview = False, as_json: AsJson = False) -> None:
-    """Show the difference and apply it. Prices apply to periods that start from now on."""
+def apply(
+    file: Path, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
+) -> None:
+    """Show the difference and whose bills it changes, and apply it."""
     catalog = read_catalog(read_file(file, CATALOG_BYTES_MAX))
-    change = apply_catalog(open_engine(), catalog, dry_run=preview)
+    change = run(lambda engine: change_catalog(engine, catalog), preview, confirm)
     if as_json:
         print_json(change)
         return
     unchanged = f"No difference from version {change.version}."
     print_list(change.differences, ["key", "before", "after"], as_json=False, empty=unchanged)
+    if change.compared or change.not_compared:
+        say()
+        _print_reach(change)
     if change.differences:
         say(f"\nApplied as version {change.version}." if change.applied else "\nNot applied.")
+
+
+@command("catalog backdate")
+def backdate(
+    plan: Annotated[str, typer.Option()],
+    meter: Annotated[str, typer.Option()],
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="Bill the period running then, and each after it.")
+    ],
+    preview: Preview = False,
+    confirm: Confirm = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bill a meter's usage from before the plan priced it, at its first price."""
+    request = parse_input(Backdating, {"plan": plan, "meter": meter, "since": since})
+    outcome = run(lambda engine: backdate_price(engine, request), preview, confirm)
+    if as_json:
+        print_json(outcome)
+        return
+    _print_reach(outcome)
+    say("\nApplied." if outcome.applied else "\nNot applied.")
+
+
+def _print_reach(reach: Reach) -> None:
+    if reach.bills or not reach.not_compared:
+        print_bills(reach.bills)
+    if reach.not_compared:
+        more = counted(reach.not_compared, "more subscription")
+        say(f"Compared {reach.compared:,}; {more} may be affected.")
 
 
 @command("catalog show")

@@ -8,17 +8,23 @@ from typing import Annotated, Any
 
 import typer
 
+from onerater.catalog.apply import current_catalog
 from onerater.changes.prices import (
-    NegotiatedPriceView,
     PriceAgreement,
+    PriceDecision,
     list_negotiated_prices,
     negotiate_price,
+    withdraw_price,
 )
-from onerater.cli.frame import AsJson, command, given, open_engine
+from onerater.cli.bills import print_bills
+from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.output import every_item, print_fields, print_json, print_list, print_table, say
+from onerater.cli.previews import Confirm, run
 from onerater.errors import InvalidInputError
 from onerater.inputs import parse_input
 from onerater.paging import PAGE_SIZE_MAX
+from onerater.rating.prices import PackagePrice
+from onerater.repricing.agreed import NegotiatedPriceView
 from onerater.subscriptions import customers
 from onerater.subscriptions.customers import Customer, CustomerDetails
 
@@ -102,31 +108,61 @@ def price(
     meter: str | None = None,
     usage_price: Annotated[
         str | None,
-        typer.Option(help='A unit price, or as in the catalog: model="package", size=10, price=1'),
+        typer.Option(
+            help="A price for each unit, or the keys to change, as in the catalog: "
+            'included=500, or model="package", size=10, price=1'
+        ),
     ] = None,
     standard: Annotated[
         bool, typer.Option("--standard", help="Go back to the catalog's price.")
     ] = False,
-    effective_from: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For periods that start then or later.")
+    first_period: Annotated[
+        str | None, typer.Option(metavar="running|next", help="The running one by default.")
     ] = None,
+    effective_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Or: for periods that start then or later.")
+    ] = None,
+    currency: Annotated[str | None, typer.Option(help="Their subscription's by default.")] = None,
+    preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Agree a price with one customer, for a plan's seats or for one of its meters."""
     if standard == (seat_price is not None or usage_price is not None):
         raise InvalidInputError("Give one of --seat-price, --usage-price and --standard.")
-    fields = given(plan=plan, meter=meter, seat_price=seat_price, effective_from=effective_from)
+    fields = given(plan=plan, meter=meter, seat_price=seat_price, currency=currency)
+    fields |= given(first_period=first_period, effective_from=effective_from)
     if usage_price is not None:
-        fields["usage_price"] = _read_usage_price(usage_price)
-    prices = negotiate_price(open_engine(), id, parse_input(PriceAgreement, fields))
+        fields["usage_price"] = _read_usage_price(usage_price, plan, meter)
+    agreement = parse_input(PriceAgreement, fields)
+    decision = run(lambda engine: negotiate_price(engine, id, agreement), preview, confirm)
     if as_json:
-        print_json(prices)
+        print_json(decision if preview else decision.as_list())
     else:
-        _print_prices(prices)
+        _print_decision(decision)
 
 
-def _read_usage_price(text: str) -> Any:
+@command("customers withdraw-price")
+def withdraw(
+    id: str,
+    price: Annotated[int, typer.Argument(help="Its number, from `customers show`.")],
+    preview: Preview = False,
+    confirm: Confirm = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take an agreed price back, for every period that is not billed yet."""
+    decision = run(lambda engine: withdraw_price(engine, id, price), preview, confirm)
+    (print_json if as_json else _print_decision)(decision)
+
+
+def _read_usage_price(text: str, plan: str, meter: str | None) -> Any:
     if "=" not in text:
+        listed = current_catalog(open_engine()).plans.get(plan)
+        if listed and isinstance(listed.usage.get(meter or ""), PackagePrice):
+            raise InvalidInputError(
+                f"The plan sells {meter} in packages, so say what the price is for: "
+                f"""'price="{text}"' for a package, or 'model="unit", price="{text}"'."""
+            )
         return {"model": "unit", "price": text}
     try:
         return tomllib.loads(f"price = {{ {text} }}", parse_float=Decimal)["price"]
@@ -140,11 +176,33 @@ def _print_customer(customer: Customer, as_json: bool) -> None:
     (print_json if as_json else print_fields)({"id": customer.id, **dict(customer)})
 
 
+def _print_decision(decision: PriceDecision) -> None:
+    _print_prices(decision.prices)
+    say()
+    print_bills(decision.bills)
+    if not decision.applied:
+        say("\nNot applied.")
+
+
 def _print_prices(prices: list[NegotiatedPriceView]) -> None:
     def describe(price: NegotiatedPriceView) -> object:
         if price.usage_price:
-            return price.usage_price.model_dump_json(exclude_none=True)
+            keys = set(price.named_keys) if price.named_keys else None
+            return price.usage_price.model_dump_json(include=keys, exclude_none=True)
         return "the catalog's" if price.seat_price is None else price.seat_price
 
-    rows = [(p.plan, p.meter or "(seats)", p.effective_from, describe(p)) for p in prices]
-    print_table(["Plan", "Meter", "From", "Price"], rows)
+    print_table(
+        ["Number", "Plan", "Meter", "From", "Price", "Currency", "Status"],
+        [
+            (
+                p.id,
+                p.plan,
+                p.meter or "(seats)",
+                p.effective_from,
+                describe(p),
+                p.currency,
+                p.status,
+            )
+            for p in prices
+        ],
+    )

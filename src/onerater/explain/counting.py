@@ -69,10 +69,8 @@ def count_again(setting: Setting, measurement: Any) -> tuple[Decimal, Usage]:
 def count_until(setting: Setting, measurement: Any, instants: list[datetime]) -> list[Decimal]:
     """The period's running total at each of these instants."""
     m, aggregation = measurement, setting.book.meters[measurement.meter].aggregation
-    whole = Window(
-        aggregation, m.subscription, m.meter, m.period_start, m.period_end, m.full_seconds, m.watermark
-    )
-    windows = [whole._replace(end=instant) for instant in instants]
+    what = (aggregation, m.subscription, m.meter, m.period_start)
+    windows = [Window(*what, until, m.full_seconds, m.watermark) for until in instants]
     return read_quantities(setting.connection, windows)
 
 

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from onerater.errors import InvalidInputError
 from onerater.rating.fields import FrozenModel, Number, invalid_input, lower_case
 from onerater.rating.money import EXACT, format_quantity
 
@@ -164,6 +165,39 @@ UsagePrice = Annotated[
     BeforeValidator(_with_model_in_lower_case),
 ]
 _USAGE_PRICE: TypeAdapter[UsagePrice] = TypeAdapter(UsagePrice)
+
+
+class PriceKeys(FrozenModel):
+    """Some of a usage price's keys."""
+
+    model: Annotated[
+        Literal["unit", "package", "graduated", "volume"] | None, BeforeValidator(lower_case)
+    ] = None
+    included: Number | None = None
+    price: Number | None = None
+    size: Number | None = None
+    tiers: tuple[Tier, ...] | None = Field(default=None, max_length=_TIERS_MAX)
+
+    @model_validator(mode="after")
+    def _names_a_key(self) -> Self:
+        if not self.named():
+            raise ValueError(f"name at least one of {', '.join(type(self).model_fields)}")
+        return self
+
+    def named(self) -> dict[str, Any]:
+        return {key: value for key, value in self if value is not None}
+
+    def laid_over(self, price: UsagePrice) -> UsagePrice:
+        """The price with these keys changed. Another model keeps only the allowance."""
+        named = self.named()
+        if self.model not in (None, price.model):
+            return parse_usage_price({"included": price.included} | named)
+        if foreign := sorted(named.keys() - type(price).model_fields.keys()):
+            raise InvalidInputError(
+                f"The price is of the model {price.model}, which has no {foreign[0]}: "
+                "name the model that is meant."
+            )
+        return parse_usage_price(dict(price) | named)
 
 
 def parse_usage_price(mapping: Mapping[str, Any]) -> UsagePrice:

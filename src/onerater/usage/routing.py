@@ -15,6 +15,8 @@ from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
 
+BEFORE_FIRST_PRICE = "the plan had no price for the meter yet"
+
 # A subscription's id, start and end, every plan that it has been on, and its lapses. There is one
 # for nearly every event, so it stays the plain tuple that the driver makes.
 _Candidate = tuple[str, datetime, datetime | None, list[str | None], list[list[datetime]] | None]
@@ -44,8 +46,7 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
         if len(takers) == 1:
             event.subscription, event.parked_because = takers[0], None
         else:
-            names = [candidate[0] for candidate in own]
-            event.subscription, event.parked_because = None, _reason(event, book, names, takers)
+            event.subscription, event.parked_because = None, _reason(event, book, own, takers)
 
 
 def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
@@ -97,13 +98,27 @@ class _Coverage:
         return takes_meter(subscription, self._book, period, event.meter)
 
 
-def _reason(event: Event, book: PriceBook, own: list[str], takers: list[str]) -> str:
+def _reason(event: Event, book: PriceBook, own: list[_Candidate], takers: list[str]) -> str:
     if event.meter not in book.meters:
         return "the catalog has no such meter"
     if not own:
         return "the customer has no subscription"
     if takers:
         return "several of the customer's subscriptions price the meter, and the event names none"
-    if event.addressed_to is not None and event.addressed_to not in own:
+    if event.addressed_to is not None and event.addressed_to not in [each[0] for each in own]:
         return "the customer has no subscription of the name given"
+    if any(_is_before_first_price(event, book, candidate) for candidate in own):
+        return BEFORE_FIRST_PRICE
     return "no subscription of the customer prices the meter at that time"
+
+
+def _is_before_first_price(event: Event, book: PriceBook, candidate: _Candidate) -> bool:
+    _, started_at, ends_at, plans, _ = candidate
+    if event.time < started_at or (ends_at is not None and event.time >= ends_at):
+        return False
+    return any(
+        event.meter in book.plan(plan).usage
+        and event.meter not in book.plan_at(plan, event.time).plan.usage
+        for plan in plans
+        if plan
+    )

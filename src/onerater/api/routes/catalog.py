@@ -1,10 +1,12 @@
 """The catalog."""
 
-from onerater.api.frame import Acting, Preview, Upload, accepts, file_body, new_router
+from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router
 from onerater.catalog import apply
-from onerater.catalog.apply import CatalogChange
+from onerater.catalog.first_prices import Backdating
 from onerater.catalog.model import Catalog
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
+from onerater.repricing import catalog as repricing
+from onerater.repricing.catalog import BackdatingOutcome, CatalogOutcome
 
 router = new_router("catalog")
 
@@ -16,6 +18,13 @@ def get_catalog(engine: Acting) -> Catalog:
 
 @router.put("/catalog", openapi_extra=file_body())
 @accepts(CATALOG_BYTES_MAX)
-def apply_catalog(engine: Acting, file: Upload, preview: Preview = False) -> CatalogChange:
-    """The body is the TOML file. Its prices apply to periods that start from now on."""
-    return apply.apply_catalog(engine, read_catalog(file.read()), dry_run=preview)
+def apply_catalog(run: Performing, file: Upload) -> CatalogOutcome:
+    """The body is the TOML file. A changed price applies to periods that start from now on."""
+    catalog = read_catalog(file.read())
+    return run(lambda engine: repricing.change_catalog(engine, catalog))
+
+
+@router.post("/catalog/backdate")
+def backdate_price(run: Performing, request: Backdating) -> BackdatingOutcome:
+    """Bills a meter's usage from before the plan priced it, at its first price."""
+    return run(lambda engine: repricing.backdate_price(engine, request))

@@ -3,10 +3,11 @@
 from fastapi import Response
 
 from onerater.api.editing import edits, set_etag
-from onerater.api.frame import Acting, After, Limit, new_router
+from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.changes import prices
-from onerater.changes.prices import NegotiatedPriceView, PriceAgreement
+from onerater.changes.prices import PriceAgreement, PriceDecision
 from onerater.paging import Page
+from onerater.repricing.agreed import NegotiatedPriceView
 from onerater.subscriptions import customers
 from onerater.subscriptions.customers import Customer, CustomerDetails
 
@@ -46,6 +47,14 @@ def list_negotiated_prices(engine: Acting, id: str) -> list[NegotiatedPriceView]
 
 @router.post("/customers/{id}/prices", status_code=201)
 def negotiate_price(
-    engine: Acting, id: str, agreement: PriceAgreement
-) -> list[NegotiatedPriceView]:
-    return prices.negotiate_price(engine, id, agreement)
+    run: Performing, id: str, agreement: PriceAgreement
+) -> list[NegotiatedPriceView] | PriceDecision:
+    """Lists the customer's prices, with `bills` on the new one. A preview is an object."""
+    decision = run(lambda engine: prices.negotiate_price(engine, id, agreement))
+    return decision if run.preview else decision.as_list()
+
+
+@router.post("/customers/{id}/prices/{price}/withdraw")
+def withdraw_price(run: Performing, id: str, price: int) -> PriceDecision:
+    """Periods that are not billed yet are priced as if it had never been agreed."""
+    return run(lambda engine: prices.withdraw_price(engine, id, price))

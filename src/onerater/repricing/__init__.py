@@ -1,0 +1,1 @@
+"""Changing what things cost, and showing whose bills that changes."""

@@ -1,0 +1,169 @@
+"""Applying a catalog, or backdating a meter's first price, and saying whose bills change."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from onerater.catalog.apply import CatalogChange, apply_catalog
+from onerater.catalog.first_prices import Backdating, extend_first_price
+from onerater.catalog.model import Catalog
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.invoicing.sweep import take_in_waiting_events
+from onerater.repricing.bills import BillChange, Standing, change_since, standing_of
+from onerater.usage.parking import reroute_events
+
+# However large the books, only this much is compared, and the rest is counted.
+COMPARED_MAX = 200
+_COMPARING_SECONDS_MAX = 3
+_PARKED_EVENTS_MAX = 20_000
+
+_PRICED_KEYS = {"seat_price", "usage", "currencies"}
+_TAX_KEYS = {"country", "tax_category", "tax_percent", "tax_percent_from"}
+
+# Those with parked events come first, as only their very next invoice can gain whole lines.
+# `parked_by_then` is how many events must be taken up to compare them and all before them.
+_CANDIDATES = """
+    SELECT id, count(*) OVER () AS total,
+           sum(events) OVER (ORDER BY events = 0, events, id) AS parked_by_then
+    FROM (
+        SELECT s.id, coalesce(p.events, 0) AS events FROM subscriptions s
+        LEFT JOIN (SELECT customer, count(*) AS events FROM parked_events GROUP BY 1) p
+               USING (customer)
+        WHERE (s.status <> 'canceled' OR (%(reaches_back)s AND p.events > 0)) AND (
+            (%(changes_tax)s AND s.stripe_sub_id IS NULL)
+            OR s.id IN (SELECT subscription FROM terms
+                        WHERE plan || extra_plans && %(plans)s::text[]))) s
+    ORDER BY events = 0, events, id LIMIT %(limit)s
+"""
+
+
+class Reach(BaseModel):
+    bills: list[BillChange] = Field(description="Of the subscriptions compared, those affected.")
+    compared: int
+    not_compared: int = Field(description="Further subscriptions that may be affected.")
+
+
+class CatalogOutcome(Reach, CatalogChange):
+    def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
+        """Which subscriptions are compared depends on the time that it takes."""
+        return {"differences": self.differences}
+
+
+class BackdatingOutcome(Reach):
+    applied: bool
+    plan: str
+    meter: str
+    since: datetime = Field(description="Periods that end after this are billed.")
+
+    def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
+        return {"plan": self.plan, "meter": self.meter, "since": self.since}
+
+
+def change_catalog(engine: Engine, catalog: Catalog) -> CatalogOutcome:
+    with engine.db.connection() as connection:
+        book = load_price_book(connection)
+    changes_tax = bool(book.versions) and _differ(book.seller, catalog.seller, _TAX_KEYS)
+    reach = _try_out(
+        engine,
+        lambda trying: apply_catalog(trying, catalog),
+        _repriced_plans(book, catalog),
+        changes_tax=changes_tax,
+    )
+    change = apply_catalog(engine, catalog, dry_run=engine.is_preview)
+    _take_up_few_parked_events(engine)
+    return CatalogOutcome(**dict(change), **dict(reach))
+
+
+def backdate_price(engine: Engine, request: Backdating) -> BackdatingOutcome:
+    """Bills a meter's usage from before the plan priced it, at its first price."""
+    reach = _try_out(
+        engine,
+        lambda trying: extend_first_price(trying, request),
+        [request.plan],
+        reaches_back=True,
+    )
+    first = extend_first_price(engine, request)
+    _take_up_few_parked_events(engine)
+    return BackdatingOutcome(applied=not engine.is_preview, **first._asdict(), **dict(reach))
+
+
+def _repriced_plans(book: PriceBook, catalog: Catalog) -> list[str]:
+    return [
+        name
+        for name, plan in catalog.plans.items()
+        if name in book.plan_versions and _differ(book.plan(name), plan, _PRICED_KEYS)
+    ]
+
+
+def _differ(old: BaseModel, new: BaseModel, keys: set[str]) -> bool:
+    return any(getattr(old, key) != getattr(new, key) for key in keys)
+
+
+def _try_out(
+    engine: Engine,
+    operation: Callable[[Engine], object],
+    plans: Sequence[str],
+    *,
+    changes_tax: bool = False,
+    reaches_back: bool = False,
+) -> Reach:
+    """Runs the operation, compares bills before and after, and rolls it back."""
+    if not (plans or changes_tax):
+        return Reach(bills=[], compared=0, not_compared=0)
+    # What an earlier change has yet to take up is not this one's doing.
+    _take_up_few_parked_events(engine)
+    with engine.db.rehearsal() as db, db.connection() as connection:
+        trying = replace(engine, db=db, is_preview=True)
+        candidates = connection.execute(
+            _CANDIDATES,
+            {
+                "plans": text_array(plans),
+                "changes_tax": changes_tax,
+                "reaches_back": reaches_back,
+                "limit": COMPARED_MAX,
+            },
+            prepare=False,
+        ).fetchall()
+        names = [row.id for row in candidates if row.parked_by_then <= _PARKED_EVENTS_MAX]
+        before = _standings_within_time(connection, trying, names)
+        operation(trying)
+        connection.execute(
+            "DELETE FROM routing_changes"
+            " WHERE noted_by = pg_current_xact_id() AND subscription <> ALL(%s::text[])",
+            [text_array(standing.subscription.id for standing in before)],
+        )
+        reroute_events(trying)
+        changes = [change_since(connection, trying, standing) for standing in before]
+    return Reach(
+        bills=[change for change in changes if change],
+        compared=len(before),
+        not_compared=(candidates[0].total if candidates else 0) - len(before),
+    )
+
+
+def _standings_within_time(
+    connection: Connection, engine: Engine, names: Sequence[str]
+) -> list[Standing]:
+    deadline, standings = time.monotonic() + _COMPARING_SECONDS_MAX, []
+    for name in names:
+        standings.append(standing_of(connection, engine, name))
+        if time.monotonic() > deadline:
+            break
+    return standings
+
+
+def _take_up_few_parked_events(engine: Engine) -> None:
+    """Many are left to the worker, or to whatever rates usage next."""
+    if engine.is_preview:
+        return
+    with engine.db.connection() as connection:
+        query = "SELECT FROM parked_events OFFSET %s LIMIT 1"
+        are_many = connection.execute(query, [_PARKED_EVENTS_MAX]).rowcount
+    if not are_many:
+        take_in_waiting_events(engine)

@@ -1,0 +1,60 @@
+"""A subscription's periods and prices to come, on either rater."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.invoicing.preview import LOOK_AHEAD_MAX
+from onerater.invoicing.seats import bill_next_period
+from onerater.rating.periods import Period
+from onerater.subscriptions.calendar import is_in_trial, usage_period_at
+from onerater.subscriptions.model import Subscription
+from onerater.usage.pricing import price_period
+
+
+class Priced(NamedTuple):
+    """A period, the boundary at which it is billed, and whatever decides its cost."""
+
+    due_at: datetime
+    period: Period
+    terms: object
+
+
+def unclosed_usage_periods(subscription: Subscription, book: PriceBook) -> Iterator[Period]:
+    """Beyond Stripe's current period, they assume that it keeps its billing day."""
+    start, last = subscription.usage_closed_through, subscription.ends_at
+    while last is None or start < last:
+        if subscription.current_period_start and start >= subscription.current_period_end:
+            subscription = replace(subscription, current_period_start=None, timezone="UTC")
+        end = usage_period_at(subscription, book, start).end
+        yield Period(start, min(end, last or end))
+        start = end
+
+
+def running_usage_period(
+    subscription: Subscription, book: PriceBook, now: datetime
+) -> Period | None:
+    """Its first, if it has not started yet; None once it has ended."""
+    return next((p for p in unclosed_usage_periods(subscription, book) if now < p.end), None)
+
+
+def usage_to_come(subscription: Subscription, book: PriceBook, now: datetime) -> Iterator[Priced]:
+    for period in unclosed_usage_periods(subscription, book):
+        if period.start > now + LOOK_AHEAD_MAX:
+            return
+        if not is_in_trial(subscription, period.start):
+            pricing = price_period(subscription, book, *period)
+            prices = {meter: [s.price for s in each] for meter, each in pricing.prices.items()}
+            yield Priced(period.end, period, (prices, pricing.hold))
+
+
+def seats_to_come(subscription: Subscription, book: PriceBook, now: datetime) -> Iterator[Priced]:
+    """Nothing while Stripe prices them."""
+    if subscription.stripe_sub_id or subscription.status == "moving":
+        return
+    ahead, horizon = replace(subscription), subscription.ends_at or now + LOOK_AHEAD_MAX
+    while (start := ahead.billed_through) < horizon:
+        line = bill_next_period(ahead, book)
+        yield Priced(start, Period(start, ahead.billed_through), line.amount if line else 0)
