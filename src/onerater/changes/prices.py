@@ -135,9 +135,7 @@ def list_negotiated_prices(engine: Engine, customer_id: str) -> list[NegotiatedP
         return view_agreements(connection, customer_id)
 
 
-def _find_price(
-    connection: Connection, customer_id: str, price_id: int
-) -> NegotiatedPriceView:
+def _find_price(connection: Connection, customer_id: str, price_id: int) -> NegotiatedPriceView:
     for price in view_agreements(connection, customer_id):
         if price.id == price_id:
             return price
