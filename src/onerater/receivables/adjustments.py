@@ -1,15 +1,19 @@
 """What a person does to an open invoice without money moving."""
 
 import datetime as dt
+from decimal import Decimal
+from typing import Any
 
 from pydantic import Field
 
-from onerater.activity import record_activity
+from onerater.activity import record_change
 from onerater.days import load_days
+from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.inputs import Input, Text
-from onerater.invoicing.views import InvoiceView, get_invoice
+from onerater.invoicing.views import InvoiceView, find_invoice, get_invoice
+from onerater.rating.money import format_money
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.settling import (
     Amount,
@@ -20,6 +24,7 @@ from onerater.receivables.settling import (
     our_invoice,
     past_day,
 )
+from onerater.unchanged import refuse_if_changed
 
 
 class WriteOff(Input):
@@ -39,7 +44,7 @@ class CreditToApply(Input):
 def write_off(engine: Engine, number: str, request: WriteOff) -> InvoiceView:
     """Money that arrives later undoes the write-off by itself."""
     with ledger_transaction(engine) as connection:
-        invoice = our_invoice(connection, number, "mark it uncollectible")
+        invoice = unchanged_invoice(connection, engine, number, "mark it uncollectible")
         owner = (invoice.customer, invoice.currency)
         amount = at_most(request.amount, invoice.amount_due, owner[1], f"due on {invoice.number}")
         day = past_day(connection, engine, request.date)
@@ -49,28 +54,28 @@ def write_off(engine: Engine, number: str, request: WriteOff) -> InvoiceView:
         at = max(start, invoice.issued_at) if request.date else engine.now()
         entry = LedgerEntry(*owner, "write_off", -amount, at, invoice.id, note=request.reason)
         post_entries(connection, engine, [entry])
-        subject = f"invoice:{invoice.number}"
-        record_activity(connection, engine, "invoice written off", subject, amount=amount)
+        _record(connection, engine, "invoice written off", invoice, amount=amount)
     return get_invoice(engine, number)
 
 
 def undo_write_off(engine: Engine, number: str) -> InvoiceView:
     with ledger_transaction(engine) as connection:
-        item = open_item(connection, our_invoice(connection, number, "change its status").id)
+        invoice = unchanged_invoice(connection, engine, number, "change its status")
+        item = open_item(connection, invoice.id)
         amount = at_most(None, item.written_off, item.currency, f"written off on {item.number}")
         entry = LedgerEntry(
             item.customer, item.currency, "write_off", amount, engine.now(), item.id
         )
         post_entries(connection, engine, [entry])
-        subject = f"invoice:{item.number}"
-        record_activity(connection, engine, "write-off undone", subject, amount=amount)
+        _record(connection, engine, "write-off undone", invoice, amount=amount)
     return get_invoice(engine, number)
 
 
 def apply_credit(engine: Engine, number: str, request: CreditToApply) -> InvoiceView:
     """New invoices take the customer's credit by themselves; this is for one that is open."""
     with ledger_transaction(engine) as connection:
-        item = open_item(connection, our_invoice(connection, number, "apply the balance").id)
+        invoice = unchanged_invoice(connection, engine, number, "apply the balance")
+        item = open_item(connection, invoice.id)
         owner, currency, now = (item.customer, item.currency), item.currency, engine.now()
         due = at_most(request.amount, item.unpaid, currency, f"due on {item.number}")
         credit = credit_of(connection, *owner)
@@ -78,31 +83,56 @@ def apply_credit(engine: Engine, number: str, request: CreditToApply) -> Invoice
         amount = min(due, at_most(request.amount, credit, currency, what))
         spent = LedgerEntry(*owner, "credit_applied", amount, now)
         post_entries(connection, engine, [spent, *item.settle("credit_applied", amount, now)])
-        subject = f"invoice:{item.number}"
-        record_activity(connection, engine, "credit applied", subject, amount=amount)
+        _record(connection, engine, "credit applied", invoice, amount=amount)
     return get_invoice(engine, number)
 
 
 def dispute(engine: Engine, number: str, request: Dispute) -> InvoiceView:
     """A disputed invoice stays due, but gets no reminders."""
     with ledger_transaction(engine) as connection:
-        invoice = our_invoice(connection, number, "handle the dispute")
+        invoice = unchanged_invoice(connection, engine, number, "handle the dispute")
         if invoice.status != "open":
             raise RefusedError(f"{invoice.number} is {invoice.status}, so nothing is in dispute.")
         connection.execute(
             "UPDATE invoices SET disputed_at = coalesce(disputed_at, %s) WHERE id = %s",
             [engine.now(), invoice.id],
         )
-        subject = f"invoice:{invoice.number}"
-        record_activity(connection, engine, "invoice disputed", subject, reason=request.reason)
+        _record(connection, engine, "invoice disputed", invoice, reason=request.reason)
     return get_invoice(engine, number)
 
 
 def resolve_dispute(engine: Engine, number: str) -> InvoiceView:
     with ledger_transaction(engine) as connection:
-        invoice = our_invoice(connection, number, "handle the dispute")
+        invoice = unchanged_invoice(connection, engine, number, "handle the dispute")
         if invoice.disputed_at is None:
             raise RefusedError(f"{invoice.number} is not disputed.")
         connection.execute("UPDATE invoices SET disputed_at = NULL WHERE id = %s", [invoice.id])
-        record_activity(connection, engine, "dispute resolved", f"invoice:{invoice.number}")
+        _record(connection, engine, "dispute resolved", invoice)
     return get_invoice(engine, number)
+
+
+def balance_seen(invoice: Any) -> dict[str, dict[str, object]]:
+    """The `edits` of a form that settles or disputes an invoice, from its row or its view."""
+    return {f"the balance of:{invoice.number}": _balance(invoice)}
+
+
+def unchanged_invoice(connection: Connection, engine: Engine, number: str, in_stripe: str) -> Any:
+    """`our_invoice`, unless its balance differs from the form's. Call it under the lock."""
+    invoice = our_invoice(connection, number, in_stripe)
+    for subject, values in balance_seen(invoice).items():
+        refuse_if_changed(engine, subject, values)
+    return invoice
+
+
+def _balance(invoice: Any) -> dict[str, object]:
+    return {
+        "amount_due": format_money(Decimal(invoice.amount_due), invoice.currency),
+        "disputed": invoice.disputed_at is not None,
+    }
+
+
+def _record(
+    connection: Connection, engine: Engine, action: str, before: Any, **detail: object
+) -> None:
+    subject, after = f"invoice:{before.number}", find_invoice(connection, before.number)
+    record_change(connection, engine, action, subject, _balance(before), _balance(after), **detail)

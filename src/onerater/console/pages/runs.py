@@ -15,7 +15,7 @@ from onerater.inputs import Input, Text
 from onerater.invoicing.sweep import SweepResult
 from onerater.reports.report import Day
 from onerater.subscriptions.calendar import INSTANT
-from onerater.subscriptions.views import get_subscription, list_subscriptions
+from onerater.subscriptions.views import agreed_terms, get_subscription, list_subscriptions
 
 _SET_ASIDE_SHOWN = 10
 
@@ -58,7 +58,8 @@ def refresh(visit: Visit) -> Form:
 
 @form("/subscription/hold", "subscriptions")
 def hold(visit: Visit) -> Form:
-    name = get_subscription(visit.engine, visit.argument()).id
+    shown = get_subscription(visit.engine, visit.argument())
+    name = shown.id
 
     def act(typed: Typed) -> Done:
         hold_subscription(visit.engine, name, typed.read(_Hold).reason)
@@ -66,7 +67,8 @@ def hold(visit: Visit) -> Form:
 
     fields = [Field("reason", "Reason", hint="For your colleagues only.", is_required=True)]
     about = "No invoice is raised until it is released. Then everything that it missed is billed."
-    return Form(f"Hold {name}", "Hold", _back(visit), act, fields, about=about)
+    edits = {f"subscription:{name}": agreed_terms(shown)}
+    return Form(f"Hold {name}", "Hold", _back(visit), act, fields, about=about, edits=edits)
 
 
 @form("/subscription/release", "subscriptions")
@@ -82,7 +84,8 @@ def release(visit: Visit) -> Form:
         "Within a minute it gets an invoice for every period that has begun since "
         f"{formats.day(shown.billed_through, shown.timezone)}, however many there are."
     )
-    return Form(f"Release {shown.id}", "Release", _back(visit), act, about=about)
+    edits = {f"subscription:{shown.id}": agreed_terms(shown)}
+    return Form(f"Release {shown.id}", "Release", _back(visit), act, about=about, edits=edits)
 
 
 def _back(visit: Visit) -> str:
