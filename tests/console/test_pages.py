@@ -16,6 +16,7 @@ UNLINKED = {
     *("/console/invoice/undo-write-off", "/console/invoices/send-backlog"),
     *("/console/restore/adopt", "/console/restore/release", "/console/subscription/resume"),
     *("/console/usage/discard", "/console/user/enable", "/console/refresh"),
+    *("/console/customer/withdraw-price", "/console/parked/backdate"),
     "/console/restore/confirm",
 }
 
