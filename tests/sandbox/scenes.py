@@ -18,6 +18,16 @@ def subscribe(sim, card="good", amount=3100, **params):
     return sim.subscribe(sim.create_customer(card), sim.create_price(amount), **params)
 
 
+def customer_in(sim, country, **params):
+    return sim.create_customer(address={"country": country}, **params)
+
+
+def subscribe_with_tax(sim, customer=None, currency="eur", **price):
+    """A subscription to 100.00 a month under Stripe Tax."""
+    customer, price = customer or customer_in(sim, "DE"), sim.create_price(10000, currency, **price)
+    return sim.subscribe(customer, price, automatic_tax={"enabled": True})
+
+
 def renewal_draft(sim, **params):
     subscription = subscribe(sim, **params)
     sim.advance_to(at(2))

@@ -10,7 +10,7 @@ import pytest
 import stripe
 
 from onerater.sandbox.simulator.routing import ROUTES
-from tests.sandbox.scenes import at, lines, one_off, subscribe
+from tests.sandbox.scenes import at, lines, one_off, subscribe, subscribe_with_tax
 
 SDK = Path(stripe.__file__).parent
 ALL_ROUTES = [route for group in ROUTES.values() for route in group]
@@ -115,7 +115,7 @@ def test_events_for_an_old_endpoint_have_the_recorded_shapes(sim, api, inbox, sa
 
 @pytest.mark.parametrize("name", ["invoice_payment_failed", "invoice_upcoming"])
 def test_current_events_have_the_recorded_shapes(sim, samples, name):
-    subscription = subscribe(sim, automatic_tax={"enabled": True})
+    subscription = subscribe_with_tax(sim)
     sim.set_card(sim.subscription(subscription)["customer"], "declining")
     sim.advance_to(at(2, 2))
     [event] = sim.events(name.replace("_", ".", 1))
@@ -132,7 +132,7 @@ def sdk_parameter_types():
         re.DOTALL,
     )
     types = {}
-    for folder in ("", "billing_portal", "checkout", "test_helpers"):
+    for folder in ("", "billing_portal", "checkout", "tax", "test_helpers"):
         for service in (SDK / folder).glob("_*_service.py"):
             for name, method, path in call.findall(service.read_text()):
                 types[without_names(f"{method.upper()} {path}")] = (folder, name)
@@ -166,7 +166,7 @@ def mismatches(schema, name, classes):
         elif parameter.is_list != ("List[" in annotation):
             found.append(f"{name}.{parameter_name} is {annotation}")
         elif parameter.children:
-            [nested] = [word for word in re.findall(r"\w+", annotation) if word in classes]
+            [nested] = {word for word in re.findall(r"\w+", annotation) if word in classes}
             found += mismatches(parameter.children, nested, classes)
     for parameter_name, annotation in classes[name].items():
         required = parameter_name in schema and schema[parameter_name].required

@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 import stripe
 
-from tests.sandbox.scenes import DAY, HOUR, amounts, at, lines, one_off, renewal_draft
+from tests.sandbox.scenes import DAY, HOUR, amounts, at, customer_in, lines, one_off, renewal_draft
 
 
 def item_id(line):
@@ -154,16 +154,12 @@ def test_discounts_come_before_tax_and_line_rates_override_the_default(sim, api)
     assert (priced.subtotal, priced.total_excluding_tax, priced.total) == (2100, 1900, 2180)
 
 
-def test_automatic_tax_applies_one_rate(sim):
-    assert renewal_draft(sim, automatic_tax={"enabled": True})["total"] == 3720
-
-
 def test_changing_a_price_leaves_its_invoices_alone(sim, api):
     price = sim.create_price(1000)
-    sim.subscribe(sim.create_customer(), price, automatic_tax={"enabled": True})
-    api.prices.update(price, {"tax_behavior": "inclusive"})
+    sim.subscribe(customer_in(sim, "DE"), price, automatic_tax={"enabled": True})
+    api.prices.update(price, {"tax_behavior": "exclusive"})
     sim.advance_to(at(2))
-    assert [invoice["total"] for invoice in sim.invoices()] == [1200, 1000]
+    assert [invoice["total"] for invoice in sim.invoices()] == [1000, 1200]
 
 
 def test_failed_finalization_leaves_a_draft(sim, api):

@@ -1,12 +1,24 @@
 """The billing that follows a change to a subscription's items, anchor, trial or end."""
 
+from copy import copy
+from typing import NamedTuple
+
 from . import drafts, renewals
 from .records import Invoice, Line, Subscription, SubscriptionItem
 from .subscription_lines import charge_line, charge_lines, credit_line, metered_lines
 from .world import World
 
 
-def bill_change(
+class Change(NamedTuple):
+    """What a change bills. Prorations become invoice items, pending unless it is `invoiced`."""
+
+    prorations: list[Line]
+    lines: list[Line]
+    invoiced: bool
+    period_start: int
+
+
+def plan_change(
     world: World,
     subscription: Subscription,
     before: Subscription,
@@ -14,62 +26,79 @@ def bill_change(
     restart: bool,
     proration_behavior: str,
     proration_date: int,
-) -> Invoice | None:
-    """Move the period, make prorations, and return the invoice if the change raises one."""
+) -> Change:
+    """Move the period of `subscription`, which may be a rehearsal, and store nothing."""
     now = subscription.timeline.now
     prorate = proration_behavior != "none"
     new_interval = subscription.interval != before.interval
     if new_interval and subscription.billing_mode == "classic":
         restart = restart or subscription.status != "trialing"
+    prorations: list[Line | None] = []
     lines: list[Line] = []
     if restart:
-        lines = _restart_period(world, subscription, before, prorate)
+        prorations = [credit_line(world, copy(item), now) for item in before.items if prorate]
+        lines = _restart_period(world, subscription)
     else:
         if new_interval and subscription.status != "trialing":
             subscription.period_start = now
         subscription.period_end = renewals.period_end_from(subscription, now)
         if prorate and subscription.status != "trialing":
-            _prorate(world, subscription, before, proration_date)
+            prorations = _prorate(world, subscription, before, proration_date)
     if subscription.cancel_at_period_end:
         subscription.cancel_at = subscription.period_end
-    renewals.schedule_renewal(world, subscription)
-    pending = drafts.pending_items(
+    made = [line for line in prorations if line is not None]
+    pending = made or drafts.pending_items(
         world, subscription.customer, subscription.currency, subscription
     )
     invoices_pending = proration_behavior == "always_invoice" or new_interval
-    if not restart and not (pending and invoices_pending):
+    return Change(made, lines, restart or bool(pending and invoices_pending), before.period_start)
+
+
+def bill_change(world: World, subscription: Subscription, change: Change) -> Invoice | None:
+    """Store the prorations, and return the invoice if the change raises one."""
+    for line in change.prorations:
+        drafts.create_item(world, subscription.customer, subscription.currency, line)
+    renewals.schedule_renewal(world, subscription)
+    if not change.invoiced:
         return None
-    period = (before.period_start, now)
-    return renewals.raise_invoice(world, subscription, "subscription_update", lines, period)
+    period = (change.period_start, subscription.timeline.now)
+    return renewals.raise_invoice(world, subscription, "subscription_update", change.lines, period)
 
 
-def _restart_period(
-    world: World, subscription: Subscription, before: Subscription, prorate: bool
-) -> list[Line]:
+def rehearse_change(world: World, subscription: Subscription, change: Change) -> Invoice:
+    """The next invoice after the change: its own, or else the renewal."""
+    if change.invoiced:
+        lines = change.prorations + change.lines
+        return renewals.rehearse_invoice(world, subscription, lines, subscription.timeline.now)
+    invoice = renewals.rehearse_renewal(world, subscription)
+    invoice.lines = (*change.prorations, *invoice.lines)
+    return invoice
+
+
+def _restart_period(world: World, subscription: Subscription) -> list[Line]:
     now = subscription.timeline.now
-    for item in before.items if prorate else ():
-        _add_proration(world, subscription, credit_line(world, item, now))
     usage = metered_lines(world, subscription, now)
     trialing = subscription.status == "trialing"
     subscription.anchor = subscription.trial_end if trialing and subscription.trial_end else now
+    subscription.update(billing_cycle_anchor_config=None)
     if subscription.cancel_at_period_end:
         subscription.cancel_at = None
     renewals.begin_period(subscription, now)
     return charge_lines(world, subscription, now, subscription.period_end) + usage
 
 
-def _prorate(world: World, subscription: Subscription, before: Subscription, at: int) -> None:
+def _prorate(
+    world: World, subscription: Subscription, before: Subscription, at: int
+) -> list[Line | None]:
     end = subscription.period_end
     terms_before = {_terms(item) for item in before.items} if end <= before.period_end else set()
     kept = {item.id: item for item in subscription.items if _terms(item) in terms_before}
-    for item in before.items:
-        unused_from = end if item.id in kept else at
-        _add_proration(
-            world, subscription, credit_line(world, kept.get(item.id, item), unused_from)
-        )
-    for item in subscription.items:
-        if item.id not in kept and not item.metered:
-            _add_proration(world, subscription, _remaining_time(world, subscription, item, at))
+    credits = [
+        credit_line(world, kept.get(item.id) or copy(item), end if item.id in kept else at)
+        for item in before.items
+    ]
+    new = [item for item in subscription.items if item.id not in kept and not item.metered]
+    return [*credits, *(_remaining_time(world, subscription, item, at) for item in new)]
 
 
 def _terms(item: SubscriptionItem) -> tuple[str, str, int]:
@@ -83,8 +112,3 @@ def _remaining_time(
     # Even a change in the period's first second is a proration.
     line.proration, line.discountable, line.metadata = True, False, {}
     return line
-
-
-def _add_proration(world: World, subscription: Subscription, line: Line | None) -> None:
-    if line is not None:
-        drafts.create_item(world, subscription.customer, subscription.currency, line)

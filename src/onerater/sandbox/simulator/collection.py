@@ -3,7 +3,8 @@
 from copy import copy
 from functools import partial
 
-from . import payments
+from . import payments, tax
+from .balances import balance_of, change_balance
 from .records import Invoice, Plain, Subscription
 from .timeline import DAY, HOUR
 from .totals import invoice_total
@@ -12,11 +13,6 @@ from .world import World
 UNDELIVERED_DRAFT_SECONDS = 72 * HOUR
 MINIMUM_CHARGES = {"gbp": 30}
 MINIMUM_CHARGE_DEFAULT = 50
-FINALIZATION_ERROR = {
-    "type": "invalid_request_error",
-    "code": "customer_tax_location_invalid",
-    "message": "The customer's location isn't recognized, so tax cannot be calculated.",
-}
 
 
 def announce_draft(world: World, invoice: Invoice) -> None:
@@ -59,8 +55,12 @@ def revises_paid_invoice(world: World, invoice: Invoice) -> bool:
 
 def finalize(world: World, invoice: Invoice) -> bool:
     """Open the invoice, and settle it if nothing is to be charged. False if that fails."""
-    if not world.failing_finalization.isdisjoint((invoice.id, invoice.customer.id)):
-        invoice.update(last_finalization_error=FINALIZATION_ERROR)
+    tax.follow_customer(world, invoice)
+    unplaced = invoice.assessment is not None and not invoice.assessment.rates
+    if unplaced and invoice.subscription and world.quirks.tax_is_dropped_without_location:
+        _drop_automatic_tax(world, invoice, invoice.subscription)
+    elif unplaced or not world.failing_finalization.isdisjoint((invoice.id, invoice.customer.id)):
+        invoice.update(last_finalization_error=tax.LOCATION_ERROR)
         world.emit("invoice.finalization_failed", invoice)
         return False
     if invoice["last_finalization_error"]:
@@ -84,14 +84,35 @@ def finalize(world: World, invoice: Invoice) -> bool:
     return True
 
 
+def _drop_automatic_tax(world: World, invoice: Invoice, subscription: Subscription) -> None:
+    previous = copy(subscription)
+    invoice.assessment = None
+    invoice.automatic_tax = subscription.automatic_tax = False
+    invoice.tax_disabled_reason = "finalization_requires_location_inputs"
+    subscription.tax_disabled_reason = "requires_location_inputs"
+    world.emit("customer.subscription.updated", subscription, previous)
+
+
 def _apply_balance(world: World, invoice: Invoice) -> None:
     """A credit, or a sum too small to charge, is carried in the customer's balance."""
     customer = invoice.customer
-    owed = invoice_total(world.quirks, invoice) + customer.balance
-    chargeable = owed >= MINIMUM_CHARGES.get(invoice.currency, MINIMUM_CHARGE_DEFAULT)
-    invoice.starting_balance = customer.balance
-    invoice.amount_due = owed if chargeable else 0
-    invoice.ending_balance = customer.balance = owed - invoice.amount_due
+    invoice.starting_balance = balance_of(customer, invoice.currency)
+    owed = invoice_total(invoice) + invoice.starting_balance
+    invoice.amount_due = _if_chargeable(owed, invoice.currency)
+    invoice.ending_balance = owed - invoice.amount_due
+    change = invoice.ending_balance - invoice.starting_balance
+    kind = "invoice_too_small" if invoice.ending_balance > 0 else "applied_to_invoice"
+    change_balance(world, customer, invoice.currency, change, kind, invoice=invoice.id)
+
+
+def chargeable(invoice: Invoice) -> int:
+    """What a draft would ask for if it were finalised now."""
+    owed = invoice_total(invoice) + balance_of(invoice.customer, invoice.currency)
+    return _if_chargeable(owed, invoice.currency)
+
+
+def _if_chargeable(owed: int, currency: str) -> int:
+    return owed if owed >= MINIMUM_CHARGES.get(currency, MINIMUM_CHARGE_DEFAULT) else 0
 
 
 def schedule_charge(world: World, invoice: Invoice, at: int) -> None:
@@ -148,7 +169,11 @@ def void(world: World, invoice: Invoice) -> None:
     if invoice.status == "void":
         return
     invoice.voided_at = invoice.timeline.now
-    invoice.customer.balance += invoice.starting_balance - (invoice.ending_balance or 0)
+    change, kind = (
+        invoice.starting_balance - (invoice.ending_balance or 0),
+        "unapplied_from_invoice",
+    )
+    change_balance(world, invoice.customer, invoice.currency, change, kind, invoice=invoice.id)
     _close(world, invoice, "void", "invoice.voided")
 
 

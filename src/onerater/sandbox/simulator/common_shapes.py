@@ -3,6 +3,20 @@
 from .records import Json, Plain, Record
 
 EMBEDDED_LINES_MAX = 10
+PAYMENT_SETTINGS: Json = dict.fromkeys(
+    ("default_mandate", "payment_method_options", "payment_method_types")
+)
+SUBSCRIPTION_SETTINGS: Json = {
+    "invoice_settings": {
+        **dict.fromkeys(("account_tax_ids", "custom_fields", "description", "footer")),
+        "issuer": {"type": "self"},
+    },
+    "payment_settings": {
+        "payment_method_options": None,
+        "payment_method_types": None,
+        "save_default_payment_method": "off",
+    },
+}
 
 
 def envelope(record: Record) -> Json:
@@ -33,6 +47,6 @@ def plan_shape(price: Plain) -> Json | None:
         "object": "plan",
         "amount": price["unit_amount"],
         "amount_decimal": price["unit_amount_decimal"],
-        "tiers_mode": None,
-        "transform_usage": None,
+        "tiers_mode": price["tiers_mode"],
+        "transform_usage": price["transform_quantity"],
     }

@@ -1,9 +1,12 @@
 """Setting an account up and looking at it without HTTP, as a person in Stripe's dashboard would."""
 
+from collections.abc import Callable
+from copy import copy
 from typing import Any, Literal
 
 import msgspec
 
+from . import discounts
 from .gateway import execute, prepare
 from .invoice_shapes import all_line_shapes
 from .records import Customer, Invoice, Json, Subscription
@@ -32,7 +35,7 @@ class Dashboard:
 
     def create_price(
         self,
-        unit_amount: int,
+        unit_amount: int | None,
         currency: str = "eur",
         interval: str = "month",
         interval_count: int = 1,
@@ -73,9 +76,30 @@ class Dashboard:
                 settings = {"default_payment_method": self._create(path, {"customer": customer})}
                 self.request("POST", f"/v1/customers/{customer}", invoice_settings=settings)
 
+    def discount_customer(self, customer: str, coupon: str) -> None:
+        """Stripe's API can no longer do this, but older accounts have such customers."""
+        with self._world.lock:
+            record = self._world.get(Customer, customer)
+            entries = [{"coupon": coupon}]
+            [record.discount] = discounts.redeem(self._world, record, record.currency, entries)
+            self._world.emit("customer.discount.created", record.discount)
+
+    def override(self, id: str, **fields: Any) -> None:
+        """Show these fields on an object, as a later Stripe might; it behaves as before."""
+        with self._world.lock:
+            record = self._world.records[id]
+            previous = copy(record)
+            record.update(**fields)
+            prefix = "customer." if isinstance(record, Subscription) else ""
+            self._world.emit(f"{prefix}{record.kind}.updated", record, previous)
+
     def report_metered_usage(self, subscription: str, quantity: int) -> None:
         with self._world.lock:
             self._world.get(Subscription, subscription).metered_usage += quantity
+
+    def refuse_lines(self, which: Callable[[Json], bool] | None) -> None:
+        """Refuse each new invoice item or line for whose parameters `which` is true."""
+        self._world.refuses_line = which
 
     def fail_finalization(self, customer_or_invoice: str) -> None:
         self._world.failing_finalization.add(customer_or_invoice)

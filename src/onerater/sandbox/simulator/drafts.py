@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from copy import copy
 
+from . import discounts
+from .balances import balance_of
+from .common_shapes import PAYMENT_SETTINGS
 from .records import Customer, Invoice, InvoiceItem, Line, Subscription
 from .world import World
 
@@ -17,7 +20,7 @@ def new_draft(
     subscription: Subscription | None = None,
 ) -> Invoice:
     """An empty draft, not yet stored."""
-    now = customer.timeline.now
+    now, shown = customer.timeline.now, customer["invoice_settings"] or {}
     return Invoice(
         id=world.new_id("in"),
         created=now,
@@ -28,13 +31,31 @@ def new_draft(
         billing_reason=reason,
         period_start=now,
         period_end=now,
-        starting_balance=customer.balance,
+        starting_balance=balance_of(customer, currency),
+        discounts=discounts.running([customer.discount], now),
+        fields={name: value for name in ("custom_fields", "footer") if (value := shown.get(name))},
         subscription=subscription,
         subscription_metadata=(subscription["metadata"] or {}) if subscription else None,
     )
 
 
+def inherit(invoice: Invoice, subscription: Subscription) -> None:
+    """Give a draft the settings of its subscription, whose discounts replace the customer's."""
+    invoice.collection_method = subscription.collection_method
+    invoice.days_until_due = subscription.days_until_due
+    invoice.default_tax_rates = subscription.default_tax_rates
+    invoice.automatic_tax = subscription.automatic_tax
+    own_discounts = discounts.running(subscription.discounts, invoice.created)
+    invoice.discounts = own_discounts or invoice.discounts
+    handed_down = {"on_behalf_of": subscription["on_behalf_of"]}
+    handed_down |= subscription["invoice_settings"] or {}
+    if payment := subscription["payment_settings"]:
+        handed_down["payment_settings"] = {name: payment.get(name) for name in PAYMENT_SETTINGS}
+    invoice.update(**{name: value for name, value in handed_down.items() if value})
+
+
 def store_draft(world: World, invoice: Invoice) -> None:
+    discounts.use_up_customers(invoice)
     subscription_id = invoice.subscription.id if invoice.subscription else None
     world.add(invoice, invoice.customer.id, subscription_id, invoice.status)
     invoice.customer.currency = invoice.customer.currency or invoice.currency
@@ -87,7 +108,7 @@ def pending_items(
         if item.line.subscription_id is None or subscription is None:
             return True
         owner = world.get(Subscription, item.line.subscription_id)
-        return owner is subscription or owner.ended
+        return owner.id == subscription.id or owner.ended
 
     return [item for item in customer.pending_items if item.currency == currency and is_free(item)]
 

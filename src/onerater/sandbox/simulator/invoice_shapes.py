@@ -3,7 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from .common_shapes import EMBEDDED_LINES_MAX, envelope, listing, plain_shape, plan_shape
+from .common_shapes import (
+    EMBEDDED_LINES_MAX,
+    PAYMENT_SETTINGS,
+    envelope,
+    listing,
+    plain_shape,
+    plan_shape,
+)
 from .records import Collectable, Invoice, InvoiceItem, Json, Line
 from .totals import PricedLine, Tax, price_lines
 from .world import World
@@ -17,12 +24,9 @@ _INVOICE_CONSTANTS: Json = {
     "account_name": "Simulated account",
     "amount_overpaid": 0,
     "amount_shipping": 0,
-    "customer_tax_ids": [],
     "issuer": {"type": "self"},
     "metadata": {},
-    "payment_settings": dict.fromkeys(
-        ("default_mandate", "payment_method_options", "payment_method_types")
-    ),
+    "payment_settings": PAYMENT_SETTINGS,
     "total_pretax_credit_amounts": [],
 }
 
@@ -30,7 +34,7 @@ _INVOICE_CONSTANTS: Json = {
 def collection_shape(record: Collectable) -> Json:
     return {
         "automatic_tax": {
-            "disabled_reason": None,
+            "disabled_reason": record.tax_disabled_reason,
             "enabled": record.automatic_tax,
             "liability": {"type": "self"} if record.automatic_tax else None,
         },
@@ -46,7 +50,7 @@ def collection_shape(record: Collectable) -> Json:
 
 
 def invoice_shape(world: World, invoice: Invoice, legacy: bool) -> Json:
-    priced = price_lines(world.quirks, invoice, invoice.lines)
+    priced = price_lines(invoice)
     embedded = [line_shape(world, invoice, line, legacy) for line in priced[:EMBEDDED_LINES_MAX]]
     lines = listing(embedded, f"/v1/invoices/{invoice.id}/lines", len(priced) > len(embedded))
     draft = invoice.status == "draft"
@@ -67,7 +71,11 @@ def invoice_shape(world: World, invoice: Invoice, legacy: bool) -> Json:
         "auto_advance": invoice.auto_advance,
         "automatically_finalizes_at": None,
         "billing_reason": invoice.billing_reason,
-        "customer_tax_exempt": details.get("tax_exempt", "none"),
+        "customer_tax_exempt": details.get("tax_exempt") or "none",
+        "customer_tax_ids": [
+            {"type": tax_id["type"], "value": tax_id["value"]}
+            for tax_id in invoice.customer_tax_ids
+        ],
         "due_date": invoice.due_date,
         "effective_at": invoice.finalized_at,
         "hosted_invoice_url": link,
@@ -84,7 +92,8 @@ def invoice_shape(world: World, invoice: Invoice, legacy: bool) -> Json:
         "webhooks_delivered_at": invoice.webhooks_delivered_at,
         **invoice.fields,
     }
-    tax_status = "requires_location_inputs" if invoice["last_finalization_error"] else "complete"
+    placed = invoice.assessment and invoice.assessment.rates
+    tax_status = "complete" if placed else "requires_location_inputs"
     shape["automatic_tax"] |= {
         "provider": "stripe" if invoice.automatic_tax else None,
         "status": tax_status if invoice.automatic_tax else None,
@@ -94,23 +103,27 @@ def invoice_shape(world: World, invoice: Invoice, legacy: bool) -> Json:
         expected = invoice.finalizes_at or grace_start + world.quirks.draft_seconds
         shape["automatically_finalizes_at"] = expected
         shape["next_payment_attempt"] = expected if invoice.charges_card else None
-    if invoice.billing_reason == "upcoming":
+    if not invoice.id:
         del shape["id"]
     return shape
 
 
 def _amounts_shape(invoice: Invoice, priced: Sequence[PricedLine], legacy: bool) -> Json:
     discounts: Counter[str] = Counter()
-    taxes: dict[tuple[str, bool], Tax] = {}
+    taxes: dict[tuple[str, str], Tax] = {}
     for line in priced:
         discounts.update(line.discounts)
         for tax in line.taxes:
-            so_far = taxes.get(tax[:2], Tax(tax.rate_id, tax.inclusive, 0, 0))
-            taxes[tax[:2]] = tax._replace(
+            key = tax.rate_id, tax.reason
+            so_far = taxes.get(key, Tax(tax.rate_id, tax.inclusive, 0, 0))
+            taxes[key] = tax._replace(
                 amount=so_far.amount + tax.amount,
                 taxable_amount=so_far.taxable_amount + tax.taxable_amount,
             )
-    subtotal = sum(line.amount for line in invoice.lines)
+    subtotal = sum(
+        each.line.amount - sum(each.discounts.get(own.id, 0) for own in each.line.discounts)
+        for each in priced
+    )
     total = sum(line.total for line in priced)
     all_tax = sum(tax.amount for tax in taxes.values())
     included_tax = sum(tax.amount for tax in taxes.values() if tax.inclusive)
@@ -160,8 +173,7 @@ def _legacy_links(invoice: Invoice) -> Json:
 
 
 def all_line_shapes(world: World, invoice: Invoice, legacy: bool = False) -> list[Json]:
-    priced = price_lines(world.quirks, invoice, invoice.lines)
-    return [line_shape(world, invoice, line, legacy) for line in priced]
+    return [line_shape(world, invoice, line, legacy) for line in price_lines(invoice)]
 
 
 def line_shape(world: World, invoice: Invoice, priced: PricedLine, legacy: bool) -> Json:
@@ -235,7 +247,7 @@ def _charge_shape(line: Line, currency: str, legacy: bool) -> Json:
         "currency": currency,
         "description": line.description,
         "discountable": line.discountable,
-        "discounts": [],
+        "discounts": [discount.id for discount in line.discounts],
         "livemode": False,
         "metadata": line.metadata,
         "period": {"start": line.start, "end": line.end},
@@ -268,7 +280,7 @@ def _discount_amounts(amounts: dict[str, int]) -> list[Json]:
 def tax_shape(tax: Tax, legacy: bool = False) -> Json:
     shape = {
         "amount": tax.amount,
-        "taxability_reason": "standard_rated",
+        "taxability_reason": tax.reason,
         "taxable_amount": tax.taxable_amount,
     }
     if legacy:

@@ -24,16 +24,26 @@ INTEGERS = _names(
     """amount amount_off automatically_finalizes_at backdate_start_date balance
     billing_cycle_anchor cancel_at credit_amount days_until_due due_date duration_in_months end
     expires_at frozen_time gt gte interval_count limit lt lte out_of_band_amount proration_date
-    quantity refund_amount resumes_at seconds start to trial_end trial_period_days unit_amount"""
+    quantity refund_amount resumes_at seconds start to trial_end trial_period_days unit_amount
+    amount_gte day_of_month divide_by end_date flat_amount hour minute month second start_date
+    timestamp up_to"""
 )
-DECIMALS = _names("percent_off percentage quantity_decimal unit_amount_decimal")
+DECIMALS = _names(
+    """amount_percent application_fee_percent percent_off percentage quantity_decimal
+    unit_amount_decimal"""
+)
 BOOLEANS = _names(
     """active auto_advance cancel_at_period_end deleted delivery_success disabled discountable
-    enabled inclusive invoice_now off_session paid_out_of_band pending prorate"""
+    enabled inclusive invoice_now off_session paid_out_of_band pending prorate confirm
+    reset_billing_cycle_anchor"""
 )
 # Filters given either as one time or as bounds.
 RANGES = _names("created current_period_end current_period_start")
-WORDS_FOR_TIMES = {"trial_end": ("now",), "cancel_at": ("min_period_end", "max_period_end")}
+WORDS_FOR_NUMBERS = {
+    **dict.fromkeys(("end_date", "start_date", "trial_end"), ("now",)),
+    "cancel_at": ("min_period_end", "max_period_end"),
+    "up_to": ("inf",),
+}
 CHOICES = {
     "behavior": _names("keep_as_draft mark_uncollectible void delete unassign"),
     "collection_method": _names("charge_automatically send_invoice"),
@@ -43,8 +53,12 @@ CHOICES = {
     "mode": _names("setup subscription"),
     "payment_behavior": _names("allow_incomplete default_incomplete error_if_incomplete"),
     "pending_invoice_items_behavior": _names("exclude include"),
+    "preview_mode": _names("next recurring"),
+    "round": _names("down up"),
     "proration_behavior": _names("always_invoice create_prorations none"),
-    "tax_behavior": _names("exclusive inclusive unspecified"),
+    "tax_behavior": _names("exclusive inclusive inferred_by_currency unspecified"),
+    "tax_exempt": _names("exempt none reverse"),
+    "tiers_mode": _names("graduated volume"),
     "usage_type": _names("licensed metered"),
 }
 METADATA_KEYS_MAX = 50
@@ -111,6 +125,8 @@ def check(schema: Schema, given: object, path: str = "") -> Json:
 def _check_value(parameter: Parameter, name: str, value: Any, place: str) -> Any:
     if name in ("metadata", "invoice_metadata"):
         return _check_metadata(value, place)
+    if name == "currency_options" and isinstance(value, dict):
+        return {code: check(parameter.children, value[code], f"{place}[{code}]") for code in value}
     if name in RANGES:
         return check(_BOUNDS, value if isinstance(value, dict) else {"gte": value, "lte": value})
     if not parameter.is_list:
@@ -128,7 +144,7 @@ def _check_scalar(name: str, value: object, place: str) -> object:
     if isinstance(value, dict | list):
         raise Refusal(f"Invalid value for {place}: expected a single value.", param=place)
     text = str(int(value.timestamp()) if isinstance(value, datetime) else value)
-    if name in INTEGERS and text not in WORDS_FOR_TIMES.get(name, ()):
+    if name in INTEGERS and text not in WORDS_FOR_NUMBERS.get(name, ()):
         if not re.fullmatch(r"-?[0-9]{1,11}", text):
             raise Refusal(f"Invalid integer: {text}", code="parameter_invalid_integer", param=place)
         return int(text)

@@ -19,6 +19,10 @@ class Quirks:
     uncollectible_can_be_voided: bool = True
     unpaid_invoices_stay_draft: bool = True
     round_lines_up: bool = False
+    negative_lines_with_automatic_tax: bool = False
+    tax_is_dropped_without_location: bool = False
+    archived_rates_stay_usable: bool = False
+    one_off_inherits_from_subscription: bool = False
 
     account_api_version: str | None = None
     draft_delay_seconds: int = 0
@@ -29,3 +33,9 @@ class Quirks:
     payment_retry_days: tuple[int, ...] = (3, 5, 7)
     after_failed_payments: Literal["unpaid", "canceled", "past_due"] = "unpaid"
     automatic_tax_percent: int = 20
+    automatic_tax_by_default: bool = False
+    tax_settings_complete: bool = True
+    default_tax_behavior: Literal["exclusive", "inclusive", "inferred_by_currency"] | None = (
+        "inferred_by_currency"
+    )
+    default_tax_code: str | None = "txcd_10103001"

@@ -5,8 +5,9 @@ shows is replaced on change, never altered in place: hence tuples, and dicts tha
 """
 
 from collections.abc import Callable
+from copy import copy
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
@@ -40,6 +41,8 @@ class Plain(Record, kw_only=True, eq=False):
     """An object with so little behaviour that it is stored in Stripe's own shape."""
 
     object: str
+    # What a reply leaves out unless it is asked for with `expand`.
+    on_request: Json | None = None
 
     @property
     def kind(self) -> str:
@@ -50,8 +53,10 @@ class Customer(Record, kw_only=True, eq=False):
     KIND = "customer"
 
     timeline: Timeline
-    balance: int = 0
+    balances: dict[str, int] = {}
     currency: str | None = None
+    discount: "Discount | None" = None
+    tax_ids: tuple[Plain, ...] = ()
     delinquent: bool = False
     default_payment_method: str | None = None
     invoice_count: int = 0
@@ -71,6 +76,8 @@ class Line(Struct, kw_only=True, eq=False):
     quantity: Decimal = Decimal(1)
     tax_rates: tuple[Plain, ...] = ()
     tax_behavior: str | None = None
+    tax_code: str | None = None
+    discounts: "tuple[Discount, ...]" = ()
     item_id: str | None = None
     subscription_id: str | None = None
     subscription_item_id: str | None = None
@@ -96,12 +103,23 @@ class Discount(Record, kw_only=True, eq=False):
     end: int | None
 
 
+class Assessment(NamedTuple):
+    """What Stripe Tax makes of one customer, with the account's defaults at that moment."""
+
+    # Stripe's own tax rates, by whether they are inclusive; none if it cannot place the customer.
+    rates: dict[bool, Plain]
+    reason: str
+    default_behavior: str | None
+    default_code: str | None
+
+
 class SubscriptionItem(Struct, kw_only=True, eq=False):
     id: str
     created: int
     price: Plain
     quantity: int
     tax_rates: tuple[Plain, ...] = ()
+    discounts: tuple[Discount, ...] = ()
     metadata: Json = {}
     # The last charge for this item, since credits follow what was really billed.
     billed: Line | None = None
@@ -127,6 +145,7 @@ class Collectable(Record, kw_only=True, eq=False):
     default_payment_method: str | None = None
     default_tax_rates: tuple[Plain, ...] = ()
     automatic_tax: bool = False
+    tax_disabled_reason: str | None = None
     discounts: tuple[Discount, ...] = ()
 
     @property
@@ -175,6 +194,8 @@ class Invoice(Collectable, kw_only=True, eq=False):
     period_start: int
     period_end: int
     customer_details: Json
+    customer_tax_ids: tuple[Plain, ...] = ()
+    assessment: Assessment | None = None
     lines: tuple[Line, ...] = ()
     subscription: Subscription | None = None
     subscription_metadata: Json | None = None
@@ -208,6 +229,13 @@ class Event(Record, kw_only=True, eq=False):
     request: Json
     unaccepted: int = 0
     on_accepted: Callable[[], None] | None = None
+
+
+def rehearsal_of(subscription: Subscription) -> Subscription:
+    """A copy that can be changed and billed without touching the original."""
+    rehearsal = copy(subscription)
+    rehearsal.items = tuple(copy(item) for item in subscription.items)
+    return rehearsal
 
 
 def adopt(record: Record, changed_copy: Record) -> None:

@@ -2,8 +2,8 @@
 
 from copy import copy
 
-from . import collection, drafts, payments
-from .records import Invoice, Line, Subscription
+from . import collection, discounts, drafts, payments, tax
+from .records import Invoice, Line, Subscription, rehearsal_of
 from .subscription_lines import charge_lines, credit_line, metered_lines
 from .timeline import DAY, cycle_containing
 from .world import World
@@ -112,9 +112,9 @@ def raise_invoice(
 ) -> Invoice:
     """Store a draft with the pending items and `lines`. Nobody hears of it until `release`."""
     invoice = _draft_for(world, subscription, reason, period)
-    subscription.discounts = tuple(
-        discount for discount in invoice.discounts if discount.coupon["duration"] != "once"
-    )
+    subscription.discounts = discounts.lasting(subscription.discounts, invoice.created)
+    for item in subscription.items:
+        item.discounts = discounts.lasting(item.discounts, invoice.created)
     drafts.store_draft(world, invoice)
     drafts.attach_pending_items(world, invoice)
     for line in lines:
@@ -123,22 +123,42 @@ def raise_invoice(
     return invoice
 
 
+def rehearse_invoice(
+    world: World, subscription: Subscription, lines: list[Line], at: int
+) -> Invoice:
+    """The invoice that `lines` and the pending items would make at that time; nothing is stored."""
+    invoice = _draft_for(world, subscription, "upcoming", (subscription.period_start, at), at)
+    items = drafts.pending_items(world, invoice.customer, invoice.currency, subscription)
+    invoice.lines = (*(item.line for item in items), *lines)
+    return invoice
+
+
+def rehearse_renewal(world: World, subscription: Subscription) -> Invoice:
+    rehearsal, start, end = (
+        rehearsal_of(subscription),
+        subscription.period_start,
+        subscription.period_end,
+    )
+    invoice = rehearse_invoice(world, rehearsal, _move_period(world, rehearsal), end)
+    invoice.period_start = start
+    return invoice
+
+
 def _draft_for(
-    world: World, subscription: Subscription, reason: str, period: tuple[int, int]
+    world: World,
+    subscription: Subscription,
+    reason: str,
+    period: tuple[int, int],
+    created: int | None = None,
 ) -> Invoice:
     customer = subscription.customer
     invoice = drafts.new_draft(world, customer, subscription.currency, reason, subscription)
+    invoice.created = created or invoice.created
+    invoice.discounts = discounts.running(invoice.discounts, invoice.created)
     invoice.period_start, invoice.period_end = period
     invoice.auto_advance = True
-    invoice.collection_method = subscription.collection_method
-    invoice.days_until_due = subscription.days_until_due
-    invoice.default_tax_rates = subscription.default_tax_rates
-    invoice.automatic_tax = subscription.automatic_tax
-    invoice.discounts = tuple(
-        discount
-        for discount in subscription.discounts
-        if discount.end is None or discount.end > invoice.created
-    )
+    drafts.inherit(invoice, subscription)
+    tax.follow_customer(world, invoice)
     return invoice
 
 
@@ -185,12 +205,8 @@ def _announce_upcoming(world: World, subscription: Subscription, end: int) -> No
     renews = subscription.status in RUNNING and subscription.cancel_at != end
     if not renews or subscription.period_end != end or not subscription.charges_card:
         return
-    rehearsal = copy(subscription)
-    rehearsal.items = tuple(copy(item) for item in subscription.items)
-    invoice = _draft_for(world, subscription, "upcoming", (subscription.period_start, end))
-    items = drafts.pending_items(world, invoice.customer, invoice.currency, subscription)
-    invoice.id, invoice.created = "", end
-    invoice.lines = (*(item.line for item in items), *_move_period(world, rehearsal))
+    invoice = rehearse_renewal(world, subscription)
+    invoice.id = ""
     world.emit("invoice.upcoming", invoice)
 
 

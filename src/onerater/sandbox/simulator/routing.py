@@ -59,6 +59,8 @@ def route(name: str, parameters: str = "") -> Callable[[H], H]:
         schema = parse_schema(f"{parameters} expand[]" if expandable else "")
         group = ROUTES.setdefault((method, *path.split("/")[1:3]), [])
         group.append(Route(name, pattern, schema, handler))
+        # A fixed path, such as `/v1/invoices/create_preview`, must not be taken for an id.
+        group.sort(key=lambda each: "{" in each.name)
         return handler
 
     return register

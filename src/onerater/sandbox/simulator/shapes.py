@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from . import invoice_shapes
-from .common_shapes import envelope, listing, plain_shape, plan_shape
+from . import invoice_shapes, tax
+from .balances import balance_of
+from .common_shapes import SUBSCRIPTION_SETTINGS, envelope, listing, plain_shape, plan_shape
 from .records import (
     Customer,
     Discount,
@@ -13,6 +14,7 @@ from .records import (
     Invoice,
     InvoiceItem,
     Json,
+    Plain,
     Record,
     Subscription,
     SubscriptionItem,
@@ -26,11 +28,13 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 
 # Stripe names these in a reply by id, and gives the object on request.
 EXPANDABLE = frozenset(
-    """charge confirmation_secret coupon customer default_payment_method default_source
-    default_tax_rates discounts invoice invoice_item items latest_charge latest_invoice
+    """account_tax_ids applies_to balance_transaction charge confirmation_secret coupon
+    credit_note currency_options customer customer_balance_transaction default_payment_method
+    default_source default_tax_rates discounts generated_sepa_debit invoice
+    invoice_credit_balance invoice_item items latest_attempt latest_charge latest_invoice
     latest_revision lines payment_intent payment_method payments pending_setup_intent price
-    product refund refunds schedule setup_intent subscription tax_ids tax_rate tax_rates
-    test_clock""".split()  # noqa: SIM905
+    product refund refunds schedule setup_intent subscription tax tax_ids tax_rate tax_rates
+    test_clock tiers""".split()  # noqa: SIM905
 )
 
 
@@ -46,9 +50,7 @@ def render(world: World, record: Record, version: str = CURRENT_VERSION) -> Json
         case Customer():
             return _customer_shape(record)
         case Discount():
-            source = {"type": "coupon", "coupon": record.coupon.id}
-            dates = {"start": record.created, "end": record.end}
-            return {"id": record.id, "object": "discount", "source": source} | dates | record.fields
+            return _discount_shape(record)
         case Event():
             return event_shape(world, record, None)
     shape = plain_shape(record)
@@ -112,22 +114,43 @@ def expand(world: World, value: object, path: Sequence[str], version: str) -> ob
     if not path or not isinstance(value, dict):
         return value
     name = path[0]
-    if value.get("object") == "invoice" and name in ("payments", "confirmation_secret"):
-        value = {name: _shown_on_request(world, value["id"])[name]} | value
-    if value.get("object") == "customer" and name == "tax_ids":
-        tax_ids = [plain_shape(tax_id) for tax_id in world.filed("tax_id", value["id"])]
-        value = {name: listing(tax_ids, f"/v1/customers/{value['id']}/tax_ids")} | value
     if name not in value:
-        return value
+        shown = _shown_on_request(world, world.records.get(value.get("id") or ""))
+        if name not in shown:
+            return value
+        value = value | {name: shown[name]}
     return value | {name: expand(world, value[name], path[1:], version)}
 
 
-def _shown_on_request(world: World, invoice_id: str) -> Json:
-    payments = [plain_shape(payment) for payment in world.filed("invoice_payment", invoice_id)]
-    secret = {"client_secret": f"{invoice_id}_secret", "type": "payment_intent"}
+def _shown_on_request(world: World, record: Record | None) -> Json:
+    match record:
+        case Invoice():
+            payments = [plain_shape(each) for each in world.filed("invoice_payment", record.id)]
+            secret = {"client_secret": f"{record.id}_secret", "type": "payment_intent"}
+            return {
+                "payments": listing(payments, "/v1/invoices/payments"),
+                "confirmation_secret": secret if payments else None,
+            }
+        case Customer():
+            tax_ids = [plain_shape(tax_id) for tax_id in record.tax_ids]
+            return {
+                "invoice_credit_balance": {code: -owed for code, owed in record.balances.items()},
+                "tax": tax.customer_status(record),
+                "tax_ids": listing(tax_ids, f"/v1/customers/{record.id}/tax_ids"),
+            }
+        case Plain():
+            return record.on_request or {}
+    return {}
+
+
+def _discount_shape(discount: Discount) -> Json:
     return {
-        "payments": listing(payments, "/v1/invoices/payments"),
-        "confirmation_secret": secret if payments else None,
+        "id": discount.id,
+        "object": "discount",
+        "source": {"type": "coupon", "coupon": discount.coupon.id},
+        "start": discount.created,
+        "end": discount.end,
+        **discount.fields,
     }
 
 
@@ -138,24 +161,24 @@ def deleted_shape(record: Record) -> Json:
 def _customer_shape(customer: Customer) -> Json:
     return {
         **envelope(customer),
-        **dict.fromkeys(("address", "default_source", "description", "discount", "email")),
+        **dict.fromkeys(("address", "default_source", "description", "email")),
         **dict.fromkeys(("name", "phone", "shipping")),
-        "balance": customer.balance,
+        "balance": balance_of(customer),
         "currency": customer.currency,
         "delinquent": customer.delinquent,
+        "discount": customer.discount and _discount_shape(customer.discount),
         "invoice_prefix": customer.id[-8:].upper(),
-        "invoice_settings": {
-            "custom_fields": None,
-            "default_payment_method": customer.default_payment_method,
-            "footer": None,
-            "rendering_options": None,
-        },
         "metadata": {},
         "next_invoice_sequence": customer.invoice_count + 1,
         "preferred_locales": [],
         "tax_exempt": "none",
         "test_clock": customer.timeline.test_clock,
         **customer.fields,
+        "invoice_settings": {
+            **dict.fromkeys(("custom_fields", "footer", "rendering_options")),
+            **(customer["invoice_settings"] or {}),
+            "default_payment_method": customer.default_payment_method,
+        },
     }
 
 
@@ -166,13 +189,8 @@ _SUBSCRIPTION_CONSTANTS: Json = {
     **dict.fromkeys(("pending_invoice_item_interval", "pending_update", "schedule")),
     "transfer_data": None,
     "cancellation_details": {"comment": None, "feedback": None, "reason": None},
-    "invoice_settings": {"account_tax_ids": None, "issuer": {"type": "self"}},
     "metadata": {},
-    "payment_settings": {
-        "payment_method_options": None,
-        "payment_method_types": None,
-        "save_default_payment_method": "off",
-    },
+    **SUBSCRIPTION_SETTINGS,
 }
 
 
@@ -232,6 +250,6 @@ def _subscription_item_shape(
         "price": plain_shape(item.price),
         "subscription": subscription.id,
         "tax_rates": [plain_shape(rate) for rate in item.tax_rates],
-        **({} if legacy else {"discounts": []}),
+        **({} if legacy else {"discounts": [each.id for each in item.discounts]}),
         **({} if item.metered else {"quantity": item.quantity}),
     }

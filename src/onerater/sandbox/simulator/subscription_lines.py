@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
+from . import discounts, pricing
 from .records import Line, Subscription, SubscriptionItem
 from .timeline import cycle_containing
 from .totals import line_amount, nearest
@@ -63,19 +64,21 @@ def _line(
     start: int,
     end: int,
 ) -> Line:
-    unit_amount = Decimal(item.price["unit_amount_decimal"])
+    price, currency = item.price, subscription.currency
     return Line(
         id=world.new_id("il"),
-        amount=line_amount(world.quirks, unit_amount * quantity),
+        amount=line_amount(world.quirks, pricing.cost(price, currency, quantity)),
         start=start,
         end=end,
         description=f"{quantity} × {_product_name(world, item)}",
         metadata=subscription["metadata"] or {},
-        price=item.price,
-        unit_amount=unit_amount,
+        price=price,
+        unit_amount=pricing.unit_amount(price, currency),
         quantity=Decimal(quantity),
         tax_rates=item.tax_rates,
-        tax_behavior=item.price["tax_behavior"],
+        tax_behavior=pricing.option_of(price, currency)["tax_behavior"],
+        tax_code=world.records[price["product"]]["tax_code"],
+        discounts=discounts.running(item.discounts, start),
         subscription_id=subscription.id,
         subscription_item_id=item.id,
     )

@@ -70,3 +70,23 @@ def cycle_containing(anchor: int, interval: Interval, time: int) -> tuple[int, i
     while (end := boundary(anchor, interval, cycles + 1)) <= time:
         start, cycles = end, cycles + 1
     return start, end
+
+
+def anchor_on_day(
+    earliest: int, interval: Interval, day_of_month: int, month: int | None, **clock: int | None
+) -> int | None:
+    """The first time from `earliest` that is on that very day, skipping months that lack it."""
+    start = datetime.fromtimestamp(earliest, UTC)
+    unit, count = interval
+    step = count * (12 if unit == "year" else 1)
+    time = {name: getattr(start, name) if value is None else value for name, value in clock.items()}
+    first = ((month or start.month) - start.month) % step
+    for months in range(first, 9 * max(step, 12), step):
+        day = start + relativedelta(months=months)
+        try:
+            anchor = datetime(day.year, day.month, day_of_month, **time, tzinfo=UTC)
+        except ValueError:
+            continue
+        if anchor >= start:
+            return int(anchor.timestamp())
+    return None

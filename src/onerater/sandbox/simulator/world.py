@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 
 from .errors import Refusal
 from .quirks import Quirks
-from .records import Event, Json, Plain, Record
+from .records import Event, Invoice, Json, Plain, Record
 from .timeline import Timeline
 
 R = TypeVar("R", bound=Record)
 
+ACCOUNT_COUNTRY = "DE"
+ACCOUNT_CURRENCY = "eur"
 NO_REQUEST: Json = {"id": None, "idempotency_key": None}
 by_sequence = attrgetter("sequence")
 
@@ -32,6 +34,15 @@ class World:
         self.request = NO_REQUEST
         self.failing_finalization: set[str] = set()
         self.checkout_requests: dict[str, Json] = {}
+        self.refuses_line: Callable[[Json], bool] | None = None
+        self.previews: dict[str, Invoice] = {}
+        self.tax_defaults: Json = {
+            "tax_behavior": quirks.default_tax_behavior,
+            "tax_code": quirks.default_tax_code,
+        }
+        self.head_office: Json | None = (
+            {"address": {"country": ACCOUNT_COUNTRY}} if quirks.tax_settings_complete else None
+        )
         self.listeners: list[Callable[[Event], None]] = []
         self.records: dict[str, Record] = {}
         # Kind, then an owner's id or a status ("" for all), to records in order of creation.

@@ -8,8 +8,11 @@ from . import (
     customers,
     invoice_items,
     invoices,
+    previews,
+    prices,
     subscription_updates,
     subscriptions,
+    tax_ids,
     test_clocks,
 )
 
@@ -21,7 +24,10 @@ __all__ = [
     "customers",
     "invoice_items",
     "invoices",
+    "previews",
+    "prices",
     "subscription_updates",
     "subscriptions",
+    "tax_ids",
     "test_clocks",
 ]

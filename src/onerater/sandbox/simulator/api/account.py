@@ -10,6 +10,7 @@ from ..records import Event, Json, Plain
 from ..routing import PAGING, Call, Page, deletable, listable, page, retrievable, route, set_fields
 from ..timeline import DAY
 from ..webhooks import secret_of
+from ..world import ACCOUNT_COUNTRY, ACCOUNT_CURRENCY
 
 EVENT_LIFETIME_SECONDS = 30 * DAY
 EVENT_TYPES_MAX = 20
@@ -22,8 +23,8 @@ def retrieve_account(call: Call) -> Json:
         "object": "account",
         "business_profile": {"name": "Simulated account"},
         "charges_enabled": True,
-        "country": "DE",
-        "default_currency": "eur",
+        "country": ACCOUNT_COUNTRY,
+        "default_currency": ACCOUNT_CURRENCY,
         "details_submitted": True,
         "email": None,
         "settings": {"dashboard": {"display_name": "Simulated account", "timezone": "Etc/UTC"}},

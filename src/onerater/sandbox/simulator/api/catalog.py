@@ -1,84 +1,20 @@
-"""Products, prices, coupons and tax rates."""
-
-from decimal import Decimal
+"""Coupons, tax rates and the account's tax settings."""
 
 from ..errors import Refusal, missing_parameter
 from ..records import Json, Plain
-from ..routing import Call, deletable, listable, pick, retrievable, route, updatable
-from ..world import World
-
-INTERVAL_COUNTS = range(1, 157)
-
-retrievable("/v1/products", "product")
-listable("/v1/products", "product", others="active created")
-updatable("/v1/products", "product", "active description metadata name tax_code")
-
-
-@route("POST /v1/products", "name! id active description metadata tax_code unit_label")
-def create_product(call: Call) -> Plain:
-    return _add_product(call.world, call.params)
-
-
-@route("DELETE /v1/products/{id}")
-def delete_product(call: Call) -> Json:
-    product = call.world.plain("product", call.id)
-    if call.world.filed("price", product.id):
-        raise Refusal("This product cannot be deleted because it has one or more prices.")
-    product.deleted = True
-    return {"id": product.id, "object": "product", "deleted": True}
-
-
-def _add_product(world: World, params: Json) -> Plain:
-    defaults: Json = {"active": True, "description": None, "metadata": {}, "tax_code": None}
-    return world.add_plain("product", "prod", defaults | pick(params, params))
-
-
-retrievable("/v1/prices", "price")
-listable("/v1/prices", "price", indexed="product", others="active created currency type")
-updatable("/v1/prices", "price", "active lookup_key metadata nickname tax_behavior")
-
-
-@route(
-    "POST /v1/prices",
-    """currency! active lookup_key metadata nickname product product_data{name! metadata}
-    recurring{interval! interval_count meter usage_type} tax_behavior unit_amount
-    unit_amount_decimal""",
+from ..routing import (
+    PAGING,
+    Call,
+    Page,
+    deletable,
+    listable,
+    page_of_lines,
+    pick,
+    retrievable,
+    route,
+    updatable,
 )
-def create_price(call: Call) -> Plain:
-    world, params = call.world, call.params
-    amounts = pick(params, ("unit_amount", "unit_amount_decimal"))
-    if len(amounts) != 1 or min(amounts.values()) < 0:
-        raise Refusal("Pass one of unit_amount and unit_amount_decimal, not below zero.")
-    amount = Decimal(*amounts.values())
-    recurring = params.get("recurring")
-    if recurring:
-        defaults: Json = {"interval_count": 1, "meter": None, "usage_type": "licensed"}
-        recurring = defaults | {"trial_period_days": None} | pick(recurring, recurring)
-        if recurring["interval_count"] not in INTERVAL_COUNTS:
-            raise Refusal("Invalid interval_count.", param="recurring[interval_count]")
-    if params.get("product"):
-        product = world.plain("product", params["product"])
-    elif params.get("product_data"):
-        product = _add_product(world, params["product_data"])
-    else:
-        raise missing_parameter("product")
-    fields = {
-        **dict.fromkeys(("custom_unit_amount", "lookup_key", "nickname", "tiers_mode")),
-        "active": True,
-        "billing_scheme": "per_unit",
-        "metadata": {},
-        "product": product.id,
-        "recurring": recurring,
-        "tax_behavior": "unspecified",
-        "transform_quantity": None,
-        "type": "recurring" if recurring else "one_time",
-        "unit_amount": int(amount) if amount % 1 == 0 else None,
-        "unit_amount_decimal": f"{amount:f}",
-        **pick(params, ("id", "active", "currency", "lookup_key", "metadata", "nickname")),
-        **pick(params, ("tax_behavior",)),
-    }
-    return world.add_plain("price", "price", fields, product.id)
-
+from ..world import ACCOUNT_COUNTRY
 
 retrievable("/v1/coupons", "coupon")
 listable("/v1/coupons", "coupon", others="created")
@@ -87,7 +23,8 @@ deletable("/v1/coupons", "coupon")
 
 @route(
     "POST /v1/coupons",
-    "id amount_off currency duration duration_in_months metadata name percent_off",
+    """id amount_off applies_to{products[]} currency duration duration_in_months metadata name
+    percent_off""",
 )
 def create_coupon(call: Call) -> Plain:
     params = pick(call.params, call.params)
@@ -100,7 +37,10 @@ def create_coupon(call: Call) -> Plain:
         raise missing_parameter("duration_in_months")
     unset = dict.fromkeys(("amount_off", "currency", "duration_in_months", "name", "percent_off"))
     defaults: Json = {**unset, "duration": "once", "metadata": {}, "valid": True}
-    return call.world.add_plain("coupon", "coupon", defaults | params)
+    on_request = {"applies_to": params.pop("applies_to", None)}
+    coupon = call.world.add_plain("coupon", "coupon", defaults | params)
+    coupon.on_request = on_request
+    return coupon
 
 
 retrievable("/v1/tax_rates", "tax_rate")
@@ -120,3 +60,48 @@ def create_tax_rate(call: Call) -> Plain:
     unset = dict.fromkeys(("country", "description", "jurisdiction", "state", "tax_type"))
     defaults: Json = {"active": True, "effective_percentage": params["percentage"], "metadata": {}}
     return call.world.add_plain("tax_rate", "txr", unset | defaults | params)
+
+
+@route("GET /v1/tax/settings")
+def retrieve_tax_settings(call: Call) -> Json:
+    world = call.world
+    details = (
+        {"active": {}} if world.head_office else {"pending": {"missing_fields": ["head_office"]}}
+    )
+    return {
+        "object": "tax.settings",
+        "defaults": {"provider": "stripe", **world.tax_defaults},
+        "head_office": world.head_office,
+        "livemode": False,
+        "status": "active" if world.head_office else "pending",
+        "status_details": details,
+    }
+
+
+@route("GET /v1/tax/registrations", f"{PAGING} status")
+def list_tax_registrations(call: Call) -> Page:
+    registration = {
+        "id": "taxreg_simulated",
+        "object": "tax.registration",
+        "active_from": 0,
+        "country": ACCOUNT_COUNTRY,
+        "country_options": {ACCOUNT_COUNTRY.lower(): {"type": "oss_union"}},
+        "created": 0,
+        "expires_at": None,
+        "livemode": False,
+        "status": "active",
+    }
+    listed = call.world.head_office and call.params.get("status") in (None, "active", "all")
+    return page_of_lines(call, [registration] if listed else [])
+
+
+@route(
+    "POST /v1/tax/settings",
+    """defaults{tax_behavior tax_code}
+    head_office{address!{city country line1 line2 postal_code state}}""",
+)
+def update_tax_settings(call: Call) -> Json:
+    world, defaults = call.world, call.params.get("defaults") or {}
+    world.tax_defaults = world.tax_defaults | pick(defaults, defaults)
+    world.head_office = call.params.get("head_office") or world.head_office
+    return retrieve_tax_settings(call)

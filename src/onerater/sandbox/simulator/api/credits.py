@@ -4,11 +4,13 @@ from copy import copy
 from decimal import Decimal
 
 from .. import collection
+from ..balances import change_balance
+from ..common_shapes import plain_shape
 from ..errors import Refusal, missing_parameter
 from ..invoice_shapes import tax_shape
 from ..records import Invoice, Json, Line, Plain
 from ..routing import PAGING, Call, Page, listable, page, page_of_lines, pick, retrievable, route
-from ..totals import PricedLine, Tax, invoice_total, nearest, price_lines
+from ..totals import PricedLine, invoice_total, nearest, price_lines, taxes_at
 from ..world import World
 
 retrievable("/v1/invoice_payments", "invoice_payment")
@@ -70,23 +72,43 @@ def _refund(world: World, charge: Plain, params: Json) -> Plain:
     return refund
 
 
-@route(
-    "POST /v1/credit_notes",
-    """invoice! amount credit_amount email_type memo metadata out_of_band_amount reason
-    refund_amount lines[type! amount description invoice_line_item quantity unit_amount]""",
-)
-def create_credit_note(call: Call) -> Plain:
-    world, params = call.world, call.params
+CREDIT_PARAMETERS = """invoice! amount credit_amount email_type memo metadata out_of_band_amount
+    reason refund_amount lines[type! amount description invoice_line_item metadata quantity
+    tax_rates[] unit_amount]"""
+
+
+@route("GET /v1/credit_notes/preview", CREDIT_PARAMETERS)
+def preview_credit_note(call: Call) -> Plain:
+    world = call.world
+    invoice, credits = _checked_credits(world, call.params)
+    fields = _credit_note_fields(world, invoice, credits, call.params)
+    return Plain(id=world.new_id("cn"), object="credit_note", created=0, fields=fields)
+
+
+def _checked_credits(world: World, params: Json) -> tuple[Invoice, list[PricedLine]]:
     invoice = world.get(Invoice, params["invoice"])
     if invoice.status not in ("open", "paid", "uncollectible"):
         raise Refusal(f"An invoice that is {invoice.status} cannot have a credit note.")
     credits = _credits(world, invoice, params)
     total = sum(credit.total for credit in credits)
     credited = invoice.credited_before_payment + invoice.credited_after_payment
-    if not 0 < total <= invoice_total(world.quirks, invoice) - credited:
+    if not 0 < total <= invoice_total(invoice) - credited:
         raise Refusal("The credit must be positive, and no more than is left of the invoice.")
+    return invoice, credits
+
+
+def _split(invoice: Invoice, credits: list[PricedLine]) -> tuple[int, int]:
+    """How much of the credit cuts what is owed, and how much has been paid already."""
+    total = sum(credit.total for credit in credits)
     before_payment = 0 if invoice.status == "paid" else min(total, invoice.amount_due)
-    after_payment = total - before_payment
+    return before_payment, total - before_payment
+
+
+@route("POST /v1/credit_notes", CREDIT_PARAMETERS)
+def create_credit_note(call: Call) -> Plain:
+    world, params = call.world, call.params
+    invoice, credits = _checked_credits(world, params)
+    before_payment, after_payment = _split(invoice, credits)
     ways = pick(params, ("refund_amount", "credit_amount", "out_of_band_amount"))
     if sum(ways.values()) != after_payment or min(ways.values(), default=0) < 0:
         raise Refusal(
@@ -97,17 +119,16 @@ def create_credit_note(call: Call) -> Plain:
         refund = _refund(world, world.plain("charge", invoice.charge_id or ""), {"amount": amount})
         refunds.append({"refund": refund.id, "amount_refunded": amount, "type": "refund"})
     previous = copy(invoice)
-    invoice.customer.balance -= ways.get("credit_amount", 0)
+    fields = _credit_note_fields(world, invoice, credits, params) | {"refunds": refunds}
     invoice.amount_due -= before_payment
     invoice.credited_before_payment += before_payment
     invoice.credited_after_payment += after_payment
-    fields = _credit_note_fields(world, invoice, credits, params) | {
-        "post_payment_amount": after_payment,
-        "pre_payment_amount": before_payment,
-        "refunds": refunds,
-        "type": ("mixed" if after_payment else "pre_payment") if before_payment else "post_payment",
-    }
     note = world.add_plain("credit_note", "cn", fields, invoice.id, invoice.customer.id)
+    change, links = -ways.get("credit_amount", 0), {"credit_note": note.id, "invoice": invoice.id}
+    if made := change_balance(
+        world, invoice.customer, invoice.currency, change, "credit_note", **links
+    ):
+        note.update(customer_balance_transaction=made.id)
     world.emit("credit_note.created", note)
     world.emit("invoice.updated", invoice, previous)
     if before_payment and not invoice.amount_due:
@@ -119,20 +140,19 @@ def _credits(world: World, invoice: Invoice, params: Json) -> list[PricedLine]:
     """What is credited. A credit for an invoice's line has that line's id; others have none."""
     if bool(params.get("lines")) == (params.get("amount") is not None):
         raise Refusal("Pass either amount or lines.")
-    entries = params.get("lines") or [{"type": "custom_line_item", "unit_amount": params["amount"]}]
-    billed = {p.line.id: p for p in price_lines(world.quirks, invoice, invoice.lines)}
+    if params.get("amount") is not None:
+        return [PricedLine(Line(id="", amount=params["amount"], start=0, end=0), {}, [])]
+    billed = {priced.line.id: priced for priced in price_lines(invoice)}
     credited = [
         (line["invoice_line_item"], line["amount"])
         for note in world.filed("credit_note", invoice.id)
         for line in (note["lines"] if note["status"] == "issued" else ())
     ]
     credits = []
-    for entry in entries:
+    for entry in params["lines"]:
         quantity = entry.get("quantity") or 1
         if entry["type"] == "custom_line_item":
-            amount = (entry.get("unit_amount") or 0) * quantity
-            line = Line(id="", amount=amount, start=0, end=0, description=entry.get("description"))
-            credits.append(PricedLine(line, {}, []))
+            credits.append(_custom_credit(world, invoice, entry, quantity))
             continue
         source = billed.get(entry.get("invoice_line_item") or "")
         if source is None:
@@ -141,27 +161,46 @@ def _credits(world: World, invoice: Invoice, params: Json) -> list[PricedLine]:
         amount = entry.get("amount") or nearest(
             whole.amount * quantity / (whole.quantity or Decimal(1))
         )
+        if invoice.automatic_tax and entry.get("amount"):
+            amount = _with_included_tax(source, amount)
         left = whole.amount - sum(part for line_id, part in credited if line_id == whole.id)
         if not 0 < amount <= left:
             raise Refusal(f"The credit for {whole.id} must be between 1 and {left}.", param="lines")
         credited.append((whole.id, amount))
-        credits.append(_share_of(source, amount))
+        credits.append(_share_of(source, amount, entry.get("metadata") or {}))
     return credits
 
 
-def _share_of(source: PricedLine, amount: int) -> PricedLine:
+def _custom_credit(world: World, invoice: Invoice, entry: Json, quantity: int) -> PricedLine:
+    if invoice.automatic_tax:
+        raise Refusal("A custom_line_item is not valid on an invoice with automatic_tax.")
+    amount = (entry.get("unit_amount") or 0) * quantity
+    line = Line(id="", amount=amount, start=0, end=0, description=entry.get("description"))
+    line.metadata = entry.get("metadata") or {}
+    line.tax_rates = tuple(world.plain("tax_rate", each) for each in entry.get("tax_rates") or ())
+    return PricedLine(line, {}, taxes_at(line.tax_rates, amount))
+
+
+def _with_included_tax(source: PricedLine, net: int) -> int:
+    gross = source.line.amount - sum(source.discounts.values())
+    included = sum(tax.amount for tax in source.taxes if tax.inclusive)
+    return nearest(Decimal(net * gross) / (gross - included)) if included else net
+
+
+def _share_of(source: PricedLine, amount: int, metadata: Json) -> PricedLine:
     def share(whole: int) -> int:
         return nearest(Decimal(whole * amount) / source.line.amount)
 
     line = copy(source.line)
-    line.amount = amount
+    line.amount, line.metadata = amount, metadata
     return PricedLine(
         line,
         {discount: share(part) for discount, part in source.discounts.items()},
         [
-            Tax(t.rate_id, t.inclusive, share(t.amount), share(t.taxable_amount))
-            for t in source.taxes
+            tax._replace(amount=share(tax.amount), taxable_amount=share(tax.taxable_amount))
+            for tax in source.taxes
         ],
+        share(source.spared),
     )
 
 
@@ -171,6 +210,7 @@ def _credit_note_fields(
     taxes = [tax for credit in credits for tax in credit.taxes]
     total = sum(credit.total for credit in credits)
     subtotal = sum(credit.line.amount for credit in credits)
+    before_payment, after_payment = _split(invoice, credits)
     number = len(world.filed("credit_note", invoice.id)) + 1
     return {
         **{name: params.get(name) for name in ("memo", "out_of_band_amount", "reason")},
@@ -179,9 +219,7 @@ def _credit_note_fields(
         "created": invoice.timeline.now,
         "currency": invoice.currency,
         "customer": invoice.customer.id,
-        "customer_balance_transaction": (
-            world.new_id("cbtxn") if params.get("credit_amount") else None
-        ),
+        "customer_balance_transaction": None,
         "discount_amount": sum(sum(credit.discounts.values()) for credit in credits),
         "discount_amounts": [],
         "effective_at": invoice.timeline.now,
@@ -190,6 +228,9 @@ def _credit_note_fields(
         "metadata": params.get("metadata") or {},
         "number": f"{invoice.number}-CN-{number:02}",
         "pdf": f"https://invoice.stripe.invalid/credit_notes/{invoice.id}/{number}",
+        "post_payment_amount": after_payment,
+        "pre_payment_amount": before_payment,
+        "refunds": [],
         "shipping_cost": None,
         "status": "issued",
         "subtotal": subtotal,
@@ -197,6 +238,7 @@ def _credit_note_fields(
         "total": total,
         "total_excluding_tax": total - sum(tax.amount for tax in taxes),
         "total_taxes": [tax_shape(tax) for tax in taxes],
+        "type": ("mixed" if after_payment else "pre_payment") if before_payment else "post_payment",
         "voided_at": None,
     }
 
@@ -213,7 +255,8 @@ def _credit_line_shape(world: World, credit: PricedLine) -> Json:
         "discount_amounts": [],
         "invoice_line_item": line.id or None,
         "livemode": False,
-        "tax_rates": [],
+        "metadata": line.metadata,
+        "tax_rates": [plain_shape(rate) for rate in line.tax_rates],
         "taxes": [tax_shape(tax) for tax in credit.taxes],
         "type": "invoice_line_item" if line.id else "custom_line_item",
     }

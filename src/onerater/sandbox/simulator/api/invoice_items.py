@@ -3,7 +3,7 @@
 from copy import copy
 from decimal import Decimal
 
-from .. import drafts
+from .. import discounts, drafts, pricing, tax
 from ..errors import Refusal, missing_parameter
 from ..invoice_shapes import all_line_shapes
 from ..records import Customer, Invoice, InvoiceItem, Json, Line, Subscription
@@ -23,13 +23,17 @@ from ..totals import line_amount
 from ..world import World
 from . import settings
 from .invoices import require_draft
+from .prices import inline_price
 
 LINES_PER_CALL_MAX = 50
 AMOUNT_MAX = 99_999_999_999
-LINE_PARAMETERS = """amount description discountable metadata period{start! end!} pricing{price}
-    price_data{currency! product! tax_behavior unit_amount unit_amount_decimal} quantity
-    quantity_decimal tax_rates[]"""
-ITEM_PARAMETERS = f"{LINE_PARAMETERS} tax_behavior tax_code unit_amount_decimal"
+_PRICE_DATA = "currency! tax_behavior unit_amount unit_amount_decimal"
+_SHARED = f"""amount description discountable {discounts.PARAMETER} metadata period{{start! end!}}
+    pricing{{price}} quantity quantity_decimal tax_rates[]"""
+LINE_PARAMETERS = f"""{_SHARED}
+    price_data{{{_PRICE_DATA} product product_data{{name! description metadata tax_code}}}}"""
+ITEM_PARAMETERS = f"""{_SHARED} price_data{{{_PRICE_DATA} product!}} tax_behavior tax_code
+    unit_amount_decimal"""
 
 retrievable("/v1/invoiceitems", "invoiceitem")
 
@@ -39,48 +43,56 @@ def create_item(call: Call) -> InvoiceItem:
     world, params = call.world, call.params
     customer = world.get(Customer, params["customer"])
     invoice = world.get(Invoice, params["invoice"]) if params.get("invoice") else None
-    line = _new_line(world, customer, params)
-    currency = _currency_of(line, params) or (invoice or customer).currency
+    currency = _currency_of(world, params) or (invoice or customer).currency
     if currency is None:
         raise missing_parameter("currency")
+    line = new_line(world, customer, currency, params)
     if params.get("subscription"):
         subscription = world.get(Subscription, params["subscription"])
         if subscription.customer is not customer:
             raise Refusal(f"{subscription.id} belongs to another customer.", param="subscription")
         line.subscription_id = subscription.id
+        if invoice is None:
+            tax.refuse_incompatible(world, subscription, line)
     if invoice is None:
         return drafts.create_item(world, customer, currency, line)
     coded = world.quirks.not_editable_code_on_items
     require_draft(invoice, "invoice_not_editable" if coded else None)
-    _check_fit(invoice, customer, currency, line, waiting=0)
+    _check_fit(world, invoice, customer, currency, line, waiting=0)
     previous = copy(invoice)
     item = drafts.create_item(world, customer, currency, line, invoice)
     world.emit("invoice.updated", invoice, previous)
     return item
 
 
-def _new_line(world: World, customer: Customer, params: Json) -> Line:
+def new_line(world: World, customer: Customer, currency: str, params: Json) -> Line:
     if not pick(params, ("amount", "unit_amount_decimal", "pricing", "price_data")):
         raise missing_parameter("amount")
+    if world.refuses_line and world.refuses_line(params):
+        raise Refusal("This invoice item is not valid.")
     now = customer.timeline.now
-    line = _changed(world, Line(id=world.new_id("il"), amount=0, start=now, end=now), params)
+    empty = Line(id=world.new_id("il"), amount=0, start=now, end=now)
+    line = _changed(world, customer, currency, empty, params)
     if params.get("discountable") is None:
         line.discountable = line.amount >= 0
     return line
 
 
-def _changed(world: World, old: Line, params: Json) -> Line:
+def _changed(world: World, customer: Customer, currency: str, old: Line, params: Json) -> Line:
     line = copy(old)
-    _set_amount(world, line, params)
+    _set_amount(world, line, currency, params)
     if period := params.get("period"):
         if period["end"] < period["start"]:
             raise Refusal("The period's end must not be before its start.", param="period")
         line.start, line.end = period["start"], period["end"]
     if "tax_rates" in params:
-        line.tax_rates = settings.tax_rates(world, params["tax_rates"])
+        line.tax_rates = settings.tax_rates(world, params["tax_rates"], line.tax_rates)
+    if "discounts" in params:
+        line.discounts = discounts.redeem(world, customer, currency, params["discounts"])
+    line.tax_code = params.get("tax_code", line.tax_code)
     if "metadata" in params:
         line.metadata = merge_metadata(line.metadata, params["metadata"])
-    if behavior := (params.get("price_data") or params).get("tax_behavior"):
+    if behavior := params.get("tax_behavior"):
         if line.tax_behavior not in (None, "unspecified", behavior):
             raise Refusal("tax_behavior cannot be changed once it is chosen.")
         line.tax_behavior = behavior
@@ -90,10 +102,12 @@ def _changed(world: World, old: Line, params: Json) -> Line:
     return line
 
 
-def _set_amount(world: World, line: Line, params: Json) -> None:
+def _set_amount(world: World, line: Line, currency: str, params: Json) -> None:
     quantities = pick(params, ("quantity", "quantity_decimal"))
-    unit_amounts = pick(params.get("price_data") or params, ("unit_amount", "unit_amount_decimal"))
+    unit_amounts = pick(params, ("unit_amount", "unit_amount_decimal"))
     price_id = (params.get("pricing") or {}).get("price")
+    if params.get("price_data"):
+        price_id = inline_price(world, params["price_data"]).id
     if params.get("amount") is not None:
         if quantities or unit_amounts or price_id:
             raise Refusal("You may only specify one of these parameters: amount, quantity.")
@@ -102,8 +116,15 @@ def _set_amount(world: World, line: Line, params: Json) -> None:
         raise Refusal("Pass one unit amount, and one quantity that is not negative.")
     if price_id:
         line.price = world.plain("price", price_id)
-        line.tax_behavior = line.price["tax_behavior"]
-        unit_amounts = {"price": line.price["unit_amount_decimal"]}
+        if line.price["recurring"]:
+            raise Refusal("An invoice item takes only a one-time price.", param="pricing")
+        option, product = (
+            pricing.option_of(line.price, currency),
+            world.records[line.price["product"]],
+        )
+        line.tax_behavior, line.tax_code = option["tax_behavior"], product["tax_code"]
+        line.description = line.description or product["name"]
+        unit_amounts = {"price": option["unit_amount_decimal"]}
     if not quantities and not unit_amounts:
         return
     line.quantity = Decimal(*quantities.values()) if quantities else line.quantity
@@ -115,19 +136,20 @@ def _set_amount(world: World, line: Line, params: Json) -> None:
         raise Refusal("The amount is too large.", code="amount_too_large")
 
 
-def _currency_of(line: Line, params: Json) -> str | None:
+def _currency_of(world: World, params: Json) -> str | None:
     currency: str | None = (params.get("price_data") or params).get("currency")
-    return currency or (line.price["currency"] if line.price else None)
+    price_id = (params.get("pricing") or {}).get("price")
+    return currency or (world.plain("price", price_id)["currency"] if price_id else None)
 
 
 def _check_fit(
-    invoice: Invoice, customer: Customer, currency: str, line: Line, waiting: int
+    world: World, invoice: Invoice, customer: Customer, currency: str, line: Line, waiting: int
 ) -> None:
     if customer is not invoice.customer:
         raise Refusal(f"{invoice.id} belongs to another customer.", param="invoice")
     if currency != invoice.currency:
         raise Refusal(f"You cannot combine {currency} and {invoice.currency} on one invoice.")
-    settings.refuse_mixed_taxes(invoice, line.tax_rates)
+    tax.refuse_incompatible(world, invoice, line)
     item_count = waiting + sum(1 for other in invoice.lines if other.item_id)
     if item_count >= drafts.ITEMS_PER_INVOICE_MAX:
         raise Refusal(f"An invoice can have at most {drafts.ITEMS_PER_INVOICE_MAX} items.")
@@ -140,13 +162,16 @@ def update_item(call: Call) -> InvoiceItem:
     invoice = world.get(Invoice, item.invoice_id) if item.invoice_id else None
     if invoice and set(call.params) - {"metadata"}:
         require_draft(invoice)
-    item.line = _changed(world, item.line, call.params)
+    line = _changed(world, item.customer, item.currency, item.line, call.params)
     if invoice:
-        _replace_line(world, invoice, item.line)
+        _replace_line(world, invoice, line)
+    item.line = line
     return item
 
 
 def _replace_line(world: World, invoice: Invoice, changed: Line) -> None:
+    if invoice.status == "draft":
+        tax.refuse_incompatible(world, invoice, changed)
     previous = copy(invoice)
     invoice.lines = tuple(changed if line.id == changed.id else line for line in invoice.lines)
     world.emit("invoice.updated", invoice, previous)
@@ -182,7 +207,7 @@ def list_items(call: Call) -> Page:
 
 @route("GET /v1/invoices/{id}/lines", PAGING)
 def list_lines(call: Call) -> Page:
-    invoice = call.world.get(Invoice, call.id)
+    invoice = call.world.previews.get(call.id) or call.world.get(Invoice, call.id)
     return page_of_lines(call, all_line_shapes(call.world, invoice, call.version < BASIL_DATE))
 
 
@@ -212,11 +237,11 @@ def _addition(
         item = world.get(InvoiceItem, params["invoice_item"])
         if item.invoice_id or item in earlier:
             raise Refusal(f"{item.id} is already on an invoice.")
-        _check_fit(invoice, item.customer, item.currency, item.line, len(earlier))
+        _check_fit(world, invoice, item.customer, item.currency, item.line, len(earlier))
         return item
-    line = _new_line(world, invoice.customer, params)
-    currency = _currency_of(line, params) or invoice.currency
-    _check_fit(invoice, invoice.customer, currency, line, len(earlier))
+    currency = (params.get("price_data") or {}).get("currency") or invoice.currency
+    line = new_line(world, invoice.customer, currency, params)
+    _check_fit(world, invoice, invoice.customer, currency, line, len(earlier))
     return line
 
 
@@ -265,10 +290,11 @@ def update_line(call: Call) -> Json:
     world = call.world
     invoice = world.get(Invoice, call.id)
     require_draft(invoice)
-    line = _changed(world, _line_of(invoice, call.line_id), call.params)
+    old = _line_of(invoice, call.line_id)
+    line = _changed(world, invoice.customer, invoice.currency, old, call.params)
+    _replace_line(world, invoice, line)
     if item := drafts.own_item(world, invoice, line):
         item.line = line
-    _replace_line(world, invoice, line)
     return all_line_shapes(world, invoice, call.version < BASIL_DATE)[invoice.lines.index(line)]
 
 

@@ -4,21 +4,28 @@ from copy import copy
 
 from msgspec.structs import replace
 
-from .. import collection, drafts, payments
+from .. import collection, drafts, payments, tax
+from ..common_shapes import PAYMENT_SETTINGS
 from ..errors import Refusal, card_declined, missing_parameter, no_payment_method
 from ..records import Customer, Invoice, Json, Subscription, adopt
 from ..routing import PAGING, Call, Page, page, retrievable, route, set_fields
 from ..shapes import deleted_shape
-from ..world import World
+from ..world import ACCOUNT_CURRENCY, World
 from . import settings
 
-PARAMETERS = f"{settings.PARAMETERS} auto_advance automatically_finalizes_at due_date footer"
+PARAMETERS = f"""{settings.PARAMETERS} account_tax_ids[] application_fee_amount auto_advance
+    automatically_finalizes_at {settings.CUSTOM_FIELDS} due_date footer issuer{{type! account}}
+    payment_settings{{default_mandate payment_method_types[]
+    payment_method_options{{{settings.PAYMENT_METHOD_OPTIONS} card{{request_three_d_secure}}}}}}
+    transfer_data{{destination! amount}}"""
+PLAIN_FIELDS = ("account_tax_ids", "custom_fields", "description", "footer", "issuer", "metadata")
 EDITABLE_WHEN_FINAL = {
     "auto_advance",
     "default_payment_method",
     "description",
     "footer",
     "metadata",
+    "payment_settings",
 }
 
 retrievable("/v1/invoices", "invoice")
@@ -35,10 +42,19 @@ def create_invoice(call: Call) -> Invoice:
     original = world.get(Invoice, source["invoice"]) if source else None
     invoice = _unsaved_revision(world, original) if original else _unsaved_invoice(world, params)
     _apply(world, invoice, params)
+    takes_pending = params.get("pending_invoice_items_behavior") == "include" and not original
+    items = drafts.pending_items(world, invoice.customer, invoice.currency, invoice.subscription)
+    lines = [item.line for item in items] if takes_pending else []
+    if world.quirks.automatic_tax_by_default and not (original or params.get("automatic_tax")):
+        own_rates = invoice.default_tax_rates or any(line.tax_rates for line in lines)
+        invoice.automatic_tax = tax.is_possible(world, invoice.customer) and not own_rates
+    for line in lines:
+        tax.refuse_incompatible(world, invoice, line)
+    tax.follow_customer(world, invoice)
     drafts.store_draft(world, invoice)
     if original:
         _copy_lines(world, original, invoice)
-    elif params.get("pending_invoice_items_behavior") == "include":
+    elif takes_pending:
         drafts.attach_pending_items(world, invoice)
     collection.announce_draft(world, invoice)
     return invoice
@@ -53,8 +69,11 @@ def _unsaved_invoice(world: World, params: Json) -> Invoice:
     customer = world.get(Customer, customer_id)
     if subscription and subscription.customer is not customer:
         raise Refusal(f"{subscription.id} belongs to another customer.", param="subscription")
-    currency = params.get("currency") or (subscription or customer).currency or "eur"
-    return drafts.new_draft(world, customer, currency, "manual", subscription)
+    currency = params.get("currency") or (subscription or customer).currency or ACCOUNT_CURRENCY
+    invoice = drafts.new_draft(world, customer, currency, "manual", subscription)
+    if subscription and world.quirks.one_off_inherits_from_subscription:
+        drafts.inherit(invoice, subscription)
+    return invoice
 
 
 def _unsaved_revision(world: World, original: Invoice) -> Invoice:
@@ -73,7 +92,7 @@ def _unsaved_revision(world: World, original: Invoice) -> Invoice:
         *("default_payment_method", "default_tax_rates", "automatic_tax", "discounts"),
     ):
         setattr(invoice, name, getattr(original, name))
-    set_fields(invoice, original.fields, ("description", "footer", "metadata"))
+    set_fields(invoice, original.fields, (*PLAIN_FIELDS, "on_behalf_of", "payment_settings"))
     invoice.update(from_invoice={"action": "revision", "invoice": original.id})
     return invoice
 
@@ -91,7 +110,13 @@ def _copy_lines(world: World, original: Invoice, revision: Invoice) -> None:
 def _apply(world: World, invoice: Invoice, params: Json) -> None:
     invoice.due_date = params.get("due_date", invoice.due_date)
     settings.apply_settings(world, invoice, params)
-    set_fields(invoice, params, ("description", "footer", "metadata"))
+    settings.check_display(world, params)
+    settings.merge_settings(invoice, params, {"payment_settings": PAYMENT_SETTINGS})
+    set_fields(invoice, params, PLAIN_FIELDS)
+    if params.get("automatic_tax"):
+        for line in invoice.lines:
+            tax.refuse_incompatible(world, invoice, line)
+        tax.follow_customer(world, invoice)
     if params.get("auto_advance") is False:
         collection.stop_advancing(invoice)
     elif params.get("auto_advance"):

@@ -1,6 +1,7 @@
 """Creating, listing and cancelling subscriptions."""
 
-from .. import drafts, payments, renewals
+from .. import collection, discounts, payments, pricing, renewals, tax
+from ..common_shapes import SUBSCRIPTION_SETTINGS
 from ..errors import Refusal, card_declined, missing_parameter, no_payment_method
 from ..records import Customer, Json, Line, Plain, Subscription, SubscriptionItem
 from ..routing import (
@@ -15,29 +16,38 @@ from ..routing import (
     within,
 )
 from ..subscription_lines import charge_lines
-from ..timeline import DAY, HOUR, boundary
-from ..totals import price_lines
+from ..timeline import DAY, HOUR, anchor_on_day, boundary, cycle_containing
 from ..world import World
 from . import settings
+from .prices import inline_price
 
 INCOMPLETE_SECONDS = 23 * HOUR
-SHARED_PARAMETERS = f"""{settings.PARAMETERS} cancel_at cancel_at_period_end off_session
-    payment_behavior proration_behavior trial_end
+ITEM_PARAMETERS = f"""price quantity metadata tax_rates[] {discounts.PARAMETER}
+    price_data{{currency! product! recurring!{{interval! interval_count}} tax_behavior unit_amount
+    unit_amount_decimal}}"""
+SHARED_PARAMETERS = f"""{settings.PARAMETERS} application_fee_percent cancel_at
+    cancel_at_period_end off_session payment_behavior proration_behavior trial_end
+    invoice_settings{{account_tax_ids[] {settings.CUSTOM_FIELDS} description footer
+    issuer{{type! account}}}}
+    payment_settings{{payment_method_types[] save_default_payment_method payment_method_options{{
+    {settings.PAYMENT_METHOD_OPTIONS} card{{network request_three_d_secure}}}}}}
+    transfer_data{{destination! amount_percent}}
     trial_settings{{end_behavior!{{missing_payment_method!}}}}"""
+ANCHOR_CONFIG = "billing_cycle_anchor_config{day_of_month! month hour minute second}"
 
 retrievable("/v1/subscriptions", "subscription")
 
 
 @route(
     "POST /v1/subscriptions",
-    f"""{SHARED_PARAMETERS} customer! items![price! quantity metadata tax_rates[]] currency
+    f"""{SHARED_PARAMETERS} {ANCHOR_CONFIG} customer! items![{ITEM_PARAMETERS}] currency
     backdate_start_date billing_cycle_anchor billing_mode{{type!}} trial_period_days""",
 )
 def create_subscription(call: Call) -> Subscription:
     world, params = call.world, call.params
-    subscription = _unsaved_subscription(world, params)
+    subscription = unsaved_subscription(world, world.get(Customer, params["customer"]), params)
     customer, now = subscription.customer, subscription.created
-    lines = _first_lines(world, subscription, params.get("proration_behavior") != "none")
+    lines = first_lines(world, subscription, params.get("proration_behavior") != "none")
     behavior = params.get("payment_behavior") or "allow_incomplete"
     needs_payment = _needs_payment(world, subscription, lines)
     card = payments.card_for(world, subscription)
@@ -63,10 +73,9 @@ def create_subscription(call: Call) -> Subscription:
     return subscription
 
 
-def _unsaved_subscription(world: World, params: Json) -> Subscription:
-    customer = world.get(Customer, params["customer"])
+def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subscription:
     now = customer.timeline.now
-    items = tuple(new_item(world, now, item) for item in params["items"])
+    items = tuple(new_item(world, customer, item) for item in params["items"])
     if not items:
         raise missing_parameter("items")
     start = params.get("backdate_start_date") or now
@@ -85,6 +94,12 @@ def _unsaved_subscription(world: World, params: Json) -> Subscription:
         period_end=start,
         billing_mode=(params.get("billing_mode") or {}).get("type", "flexible"),
     )
+    for other in world.filed("subscription", customer.id):
+        if not other.ended and other.currency != subscription.currency:
+            raise Refusal(
+                "You cannot combine currencies on a single customer. This customer has an "
+                f"active subscription with currency {other.currency}."
+            )
     apply_shared(world, subscription, params)
     trial_end = params.get("trial_end")
     if params.get("trial_period_days"):
@@ -100,11 +115,27 @@ def _unsaved_subscription(world: World, params: Json) -> Subscription:
                 param="billing_cycle_anchor",
             )
         subscription.anchor = anchor
+    if config := params.get("billing_cycle_anchor_config"):
+        if anchor or subscription.interval[0] not in ("month", "year"):
+            raise Refusal("billing_cycle_anchor_config needs a monthly or yearly price, alone.")
+        subscription.anchor = _configured_anchor(subscription, config)
     apply_cancellation(subscription, params, renewals.period_end_from(subscription, now))
     return subscription
 
 
-def _first_lines(world: World, subscription: Subscription, prorate: bool) -> list[Line]:
+def _configured_anchor(subscription: Subscription, config: Json) -> int:
+    shown: Json = {
+        name: config.get(name) for name in ("day_of_month", "month", "hour", "minute", "second")
+    }
+    subscription.update(billing_cycle_anchor_config=shown)
+    earliest = subscription.trial_end or subscription.created
+    anchor = anchor_on_day(earliest, subscription.interval, **shown)
+    if anchor is None:
+        raise Refusal("There is no such date.", param="billing_cycle_anchor_config")
+    return anchor
+
+
+def first_lines(world: World, subscription: Subscription, prorate: bool) -> list[Line]:
     """Lines for each period up to the present one. Without `prorate`, only a whole period's."""
     now, lines = subscription.created, []
     while subscription.period_end <= now:
@@ -114,7 +145,8 @@ def _first_lines(world: World, subscription: Subscription, prorate: bool) -> lis
         )
     if prorate or subscription.status == "trialing":
         return lines
-    if subscription.anchor == now:
+    cycle_start, _ = cycle_containing(subscription.anchor, subscription.interval, now)
+    if now == (cycle_start if subscription["billing_cycle_anchor_config"] else subscription.anchor):
         return [line for line in lines if line.start == now]
     for item in subscription.items:
         item.billed = None
@@ -124,17 +156,23 @@ def _first_lines(world: World, subscription: Subscription, prorate: bool) -> lis
 def _needs_payment(world: World, subscription: Subscription, lines: list[Line]) -> bool:
     if not lines or not subscription.charges_card:
         return False
-    customer = subscription.customer
-    pending = drafts.pending_items(world, customer, subscription.currency, subscription)
-    priced = price_lines(world.quirks, subscription, [*(item.line for item in pending), *lines])
-    return sum(line.total for line in priced) + customer.balance > 0
+    invoice = renewals.rehearse_invoice(world, subscription, lines, subscription.timeline.now)
+    return collection.chargeable(invoice) > 0
 
 
-def new_item(world: World, now: int, params: Json) -> SubscriptionItem:
-    price = recurring_price(world, params.get("price") or "")
+def new_item(world: World, customer: Customer, params: Json) -> SubscriptionItem:
+    now, price = customer.timeline.now, item_price(world, params)
     item = SubscriptionItem(id=world.new_id("si"), created=now, price=price, quantity=1)
-    change_item(world, item, params)
+    change_item(world, customer, item, params)
     return item
+
+
+def item_price(world: World, params: Json) -> Plain:
+    if bool(params.get("price")) == bool(params.get("price_data")):
+        raise Refusal("An item needs either a price or price_data.", param="items")
+    if params.get("price_data"):
+        return inline_price(world, params["price_data"])
+    return recurring_price(world, params["price"])
 
 
 def recurring_price(world: World, price_id: str) -> Plain:
@@ -144,13 +182,16 @@ def recurring_price(world: World, price_id: str) -> Plain:
     return price
 
 
-def change_item(world: World, item: SubscriptionItem, params: Json) -> None:
+def change_item(world: World, customer: Customer, item: SubscriptionItem, params: Json) -> None:
     if params.get("quantity") is not None:
         if item.metered or params["quantity"] < 0:
             raise Refusal("A quantity needs a licensed price, and cannot be negative.")
         item.quantity = params["quantity"]
     if "tax_rates" in params:
-        item.tax_rates = settings.tax_rates(world, params["tax_rates"])
+        item.tax_rates = settings.tax_rates(world, params["tax_rates"], item.tax_rates)
+    if "discounts" in params:
+        wanted = params["discounts"]
+        item.discounts = discounts.redeem(world, customer, None, wanted, subscription_item=item.id)
     if "metadata" in params:
         item.metadata = merge_metadata(item.metadata, params["metadata"])
 
@@ -159,14 +200,17 @@ def apply_shared(world: World, subscription: Subscription, params: Json) -> None
     items = subscription.items
     if len({item.price.id for item in items}) < len(items):
         raise Refusal("A subscription cannot have the same price on two items.", param="items")
-    if any(item.price["currency"] != subscription.currency for item in items):
-        raise Refusal(f"Every price must be in {subscription.currency}.", param="items")
     if len({item.interval for item in items}) != 1:
         raise Refusal("A subscription needs items, all with one interval.", param="items")
     settings.apply_settings(world, subscription, params)
     for item in items:
-        settings.refuse_mixed_taxes(subscription, item.tax_rates)
-    set_fields(subscription, params, ("description", "metadata"))
+        option = pricing.option_of(item.price, subscription.currency)
+        tax.refuse_unspecified(world, subscription, option["tax_behavior"])
+        tax.refuse_own_rates(subscription, item.tax_rates)
+    settings.check_display(world, params.get("invoice_settings") or {})
+    settings.merge_settings(subscription, params, SUBSCRIPTION_SETTINGS)
+    plain = ("application_fee_percent", "description", "metadata", "transfer_data")
+    set_fields(subscription, params, plain)
     if trial_settings := params.get("trial_settings"):
         behavior = trial_settings["end_behavior"]["missing_payment_method"]
         subscription.without_card_after_trial = behavior
