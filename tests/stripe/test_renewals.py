@@ -302,7 +302,7 @@ def test_a_failed_finalisation_is_a_finding_until_it_is_mended(books):
 
 
 @either_way
-def test_a_plan_changed_in_stripe_prices_the_period_once(stripe_books):
+def test_a_plan_changed_in_stripe_prices_only_what_came_after(stripe_books):
     books = stripe_books
     books.catalog(plan(mailboxes="2.00"), plan("large", mailboxes="3.00"))
     stripe_id = books.subscribe_in_stripe()
@@ -310,9 +310,10 @@ def test_a_plan_changed_in_stripe_prices_the_period_once(stripe_books):
     books.move_to("2026-04-16")
     large = books.sim.create_price(2000, id="price_large")
     books.change_in_stripe(stripe_id, large, proration_behavior="always_invoice")
+    books.use(12, "2026-04-20", "mailboxes")
     books.move_to("2026-05-02")
-    assert books.totals() == ["10.00", "5.00", "50.00"]
-    assert books.amounts("usage") == ["30.00"]
+    assert books.totals() == ["10.00", "5.00", "46.00"]
+    assert books.amounts("usage") == ["26.00"]
     books.assert_sound()
 
 
@@ -373,6 +374,7 @@ def test_on_an_unnamed_price_it_advances_with_its_usage_held(books):
     books.move_to("2026-04-10")
     new_price = books.sim.create_price(1000, id="price_new")
     books.change_in_stripe(stripe_id, new_price, proration_behavior="none")
+    books.use(100, "2026-04-11")
     books.move_to("2026-05-02")
     assert (books.usage_in_stripe(), list(books.findings())) == ([], ["stripe_usage_held"])
 
@@ -380,7 +382,7 @@ def test_on_an_unnamed_price_it_advances_with_its_usage_held(books):
     books.work()
     assert books.findings() == {}
     books.move_to("2026-06-02")
-    assert books.amounts("usage") == ["14.00"]
+    assert books.amounts("usage") == ["9.00"]
     books.assert_sound()
 
 
