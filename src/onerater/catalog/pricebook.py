@@ -10,6 +10,9 @@ from onerater.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
 from onerater.rating.prices import UsagePrice
 
+# Why an event is parked that backdating a first price would bill.
+BEFORE_FIRST_PRICE = "the plan had no price for the meter yet"
+
 
 class FirstPrice(NamedTuple):
     """A meter's new price on a plan also covers the periods without one that end after `since`."""

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from psycopg.rows import tuple_row
 
-from onerater.catalog.pricebook import PriceBook
+from onerater.catalog.pricebook import BEFORE_FIRST_PRICE, PriceBook
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.rating.periods import Period
@@ -15,7 +15,7 @@ from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
 
-BEFORE_FIRST_PRICE = "the plan had no price for the meter yet"
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 # A subscription's id, start and end, every plan that it has been on, and its lapses. There is one
 # for nearly every event, so it stays the plain tuple that the driver makes.
@@ -46,7 +46,10 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
         if len(takers) == 1:
             event.subscription, event.parked_because = takers[0], None
         else:
-            event.subscription, event.parked_because = None, _reason(event, book, own, takers)
+            names = [candidate[0] for candidate in own]
+            is_early = any(coverage.was_priced_later(candidate, event) for candidate in own)
+            reason = _reason(event, book, names, takers, is_before_first_price=is_early)
+            event.subscription, event.parked_because = None, reason
 
 
 def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
@@ -97,28 +100,29 @@ class _Coverage:
         period = period or usage_period_at(subscription, self._book, event.time)
         return takes_meter(subscription, self._book, period, event.meter)
 
+    def was_priced_later(self, candidate: _Candidate, event: Event) -> bool:
+        """Whether the plan of the event's time has since been given a price for its meter."""
+        name, started_at, ends_at, _, _ = candidate
+        if name not in self._histories or not started_at <= event.time < (ends_at or _FOR_EVER):
+            return False
+        return any(
+            event.meter in self._book.plan(plan).usage
+            and event.meter not in self._book.meters_always_priced[plan]
+            for plan in self._histories[name][0].term_at(event.time).plans
+        )
 
-def _reason(event: Event, book: PriceBook, own: list[_Candidate], takers: list[str]) -> str:
+
+def _reason(
+    event: Event, book: PriceBook, own: list[str], takers: list[str], *, is_before_first_price: bool
+) -> str:
     if event.meter not in book.meters:
         return "the catalog has no such meter"
     if not own:
         return "the customer has no subscription"
     if takers:
         return "several of the customer's subscriptions price the meter, and the event names none"
-    if event.addressed_to is not None and event.addressed_to not in [each[0] for each in own]:
+    if event.addressed_to is not None and event.addressed_to not in own:
         return "the customer has no subscription of the name given"
-    if any(_is_before_first_price(event, book, candidate) for candidate in own):
+    if is_before_first_price:
         return BEFORE_FIRST_PRICE
     return "no subscription of the customer prices the meter at that time"
-
-
-def _is_before_first_price(event: Event, book: PriceBook, candidate: _Candidate) -> bool:
-    _, started_at, ends_at, plans, _ = candidate
-    if event.time < started_at or (ends_at is not None and event.time >= ends_at):
-        return False
-    return any(
-        event.meter in book.plan(plan).usage
-        and event.meter not in book.plan_at(plan, event.time).plan.usage
-        for plan in plans
-        if plan
-    )

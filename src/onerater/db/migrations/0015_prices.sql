@@ -25,6 +25,10 @@ UPDATE subscriptions s SET reprices_through = greatest(
 -- Objects of plan, meter and since. A period that ends after `since`, and began while the plan did
 -- not price the meter, takes the first price that the plan gave it afterwards.
 ALTER TABLE catalogs ADD COLUMN first_prices jsonb NOT NULL DEFAULT '[]';
+-- Routing these again tells which of them a first price could reach.
+INSERT INTO routing_changes (subscription) SELECT id FROM subscriptions WHERE customer IN (
+    SELECT customer FROM parked_events
+    WHERE reason = 'no subscription of the customer prices the meter at that time');
 
 ALTER TABLE negotiated_prices
     ADD COLUMN currency   text,
