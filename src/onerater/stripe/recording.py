@@ -7,6 +7,7 @@ from uuid import UUID
 
 import msgspec
 
+from onerater.days import load_days
 from onerater.db.bulk import as_json, copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.stripe.gateway import Json
@@ -121,26 +122,28 @@ def insert_document(
     """An invoice starts as wholly due; the ledger takes it from there."""
     subtotal, discount, tax, total = (-sum_ if credits else sum_ for sum_ in read_totals(payload))
     due_at = optional_time(payload.get("due_date"))
+    days = load_days(connection)
     [(invoice_id,)] = connection.execute(
         """
         INSERT INTO invoices (
             number, issuer, kind, customer, subscription, credits, issued_at, due_date, currency,
             line_count, subtotal, discount, tax, total, buyer, note, stripe_id, stripe_url,
-            amount_due, status)
+            amount_due, status, issue_date)
         SELECT CASE WHEN 'stripe' = ANY(ARRAY(SELECT issuer FROM invoices WHERE number = n))
                     THEN n || ' ' || stripe_id ELSE n END,
                'stripe', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s,
-               stripe_id, %s, %s, %s
+               stripe_id, %s, %s, %s, %s
         FROM (SELECT %s::text AS n, %s::text AS stripe_id) document
         RETURNING id
         """,
         [
             *("credit_note" if credits else "invoice", customer, subscription, credits, issued_at),
-            *(due_at and due_at.date(), payload["currency"].upper(), line_count),
+            *(due_at and days.day_of(due_at), payload["currency"].upper(), line_count),
             *(subtotal, discount, tax, total, _buyer(connection, payload, customer)),
             payload.get("memo"),
             payload.get("hosted_invoice_url") or payload.get("pdf"),
             *((0, "paid") if credits else (total, "open")),
+            days.day_of(issued_at),
             *(payload.get("number") or payload["id"], payload["id"]),
         ],
     )
