@@ -31,8 +31,8 @@ from onerater.subscriptions.customers import Customer, CustomerDetails
 _HELP = {
     "country": "Two letters, as in DE.",
     "timezone": "As in Europe/Berlin. UTC by default.",
-    "tax_category": "standard, reverse_charge, exempt or out_of_scope.",
-    "tax_percent": "The seller's by default.",
+    "tax_category": "standard, reverse_charge, exempt or out_of_scope. By default by country.",
+    "tax_percent": "By default the seller's at home, and by country and VAT id abroad.",
     "payment_terms_days": "The seller's by default.",
 }
 
