@@ -177,14 +177,16 @@ def _print_customer(customer: Customer, as_json: bool) -> None:
 
 
 def _print_decision(decision: PriceDecision) -> None:
-    _print_prices(decision.prices)
+    # A preview draws a number that the real thing will not get.
+    is_unnumbered = not decision.applied and decision.agreement.status != "withdrawn"
+    _print_prices(decision.prices, decision.agreement.id if is_unnumbered else None)
     say()
     print_bills(decision.bills)
     if not decision.applied:
         say("\nNot applied.")
 
 
-def _print_prices(prices: list[NegotiatedPriceView]) -> None:
+def _print_prices(prices: list[NegotiatedPriceView], new: int | None = None) -> None:
     def describe(price: NegotiatedPriceView) -> object:
         if price.usage_price:
             keys = set(price.named_keys) if price.named_keys else None
@@ -195,7 +197,7 @@ def _print_prices(prices: list[NegotiatedPriceView]) -> None:
         ["Number", "Plan", "Meter", "From", "Price", "Currency", "Status"],
         [
             (
-                p.id,
+                "new" if p.id == new else p.id,
                 p.plan,
                 p.meter or "(seats)",
                 p.effective_from,
