@@ -112,7 +112,8 @@ def test_a_subscription_is_created_changed_cancelled_and_resumed_as_previewed(bi
 def test_negotiated_prices_reach_the_next_bill(billed, operator):
     shown = operator.open("/customer/usage-price", id="acme")
     tiers = {"tier1.up_to": "100", "tier1.price": "0", "tier2.price": "0.005"}
-    assert "Tier 1 unit price: This does not fit" in operator.press(shown, "Preview", **tiers).text
+    misfit = operator.press(shown, "Preview", model="unit", **tiers)
+    assert "Tier 1 unit price: This does not fit" in misfit.text
     operator.confirm(shown, "Agree price", model="graduated", effective_from="2026-05-01", **tiers)
     shown = operator.open("/customer/seat-price", id="acme")
     page = operator.confirm(shown, "Agree price", seat_price="7.5")

@@ -79,7 +79,6 @@ def customer(visit: Visit) -> Response:
         ),
         payments=list_payments(engine, LedgerFilter(customer=name), limit=_RECENT),
         prices=list_negotiated_prices(engine, name),
-        currencies=queries.plan_currencies(engine),
     )
 
 
