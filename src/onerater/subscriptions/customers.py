@@ -23,7 +23,7 @@ from onerater.unchanged import refuse_if_changed
 
 
 class CustomerDetails(Input):
-    """Tax and payment terms left null are the seller's."""
+    """Tax left null follows the country and VAT id; payment terms left null are the seller's."""
 
     name: Text | None = None
     email: Email | None = None

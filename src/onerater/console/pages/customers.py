@@ -26,7 +26,7 @@ from onerater.subscriptions.views import list_subscriptions, view_subscriptions
 _RECENT = 10
 _FOUND_MAX = 20
 _TAX_CATEGORIES = {
-    "": "As the seller",
+    "": "By country and VAT id",
     "standard": "Standard",
     "reverse_charge": "Reverse charge",
     "exempt": "Exempt",
@@ -141,7 +141,7 @@ def end_links(visit: Visit) -> Form:
 
 
 def _details(now: CustomerDetails) -> list[Field]:
-    as_seller = "The seller's, if empty."
+    as_seller, by_place = "The seller's, if empty.", "If empty, by country and VAT id."
     return [
         Field("name", "Name", value=now.name, width=3),
         Field("email", "Email for invoices", "email", now.email, width=3),
@@ -154,7 +154,7 @@ def _details(now: CustomerDetails) -> list[Field]:
         heading("Tax and terms"),
         Field("vat_id", "VAT id", value=now.vat_id, width=2),
         Field("tax_category", "Tax", "select", now.tax_category, choices=_TAX_CATEGORIES, width=2),
-        Field("tax_percent", "Tax rate, %", "number", now.tax_percent, as_seller, width=2),
+        Field("tax_percent", "Tax rate, %", "number", now.tax_percent, by_place, width=2),
         Field("tax_exemption_reason", "Reason for exemption", value=now.tax_exemption_reason),
         Field(
             "payment_terms_days",
