@@ -76,7 +76,7 @@ def write_terms(
     current = subscription.term_at(start)
     plan = request.plan or _plan_of(current)
     seats = current.seats if request.seats is None else request.seats
-    if plan != current.plan and plan_we_can_hold(book, plan).currency != subscription.currency:
+    if plan != current.plan and not plan_we_can_hold(book, plan).in_currency(subscription.currency):
         raise RefusedError(
             f"Plan {plan!r} is not in {subscription.currency}; to change currency, cancel this "
             "subscription and create another."

@@ -45,6 +45,7 @@ def create(
         str | None, typer.Option(metavar="TIME", help="Earlier events are never billed.")
     ] = None,
     po_number: str | None = None,
+    currency: Annotated[str | None, typer.Option(help="The plan's first by default.")] = None,
     preview: Preview = False,
     confirm: Confirm = None,
     as_json: AsJson = False,
@@ -52,7 +53,7 @@ def create(
     """Start a subscription that we hold. The next sweep raises its first invoice."""
     fields = given(id=id, customer=customer, plan=plan, seats=seats, start=start)
     fields |= given(trial_days=trial_days, billed_through=billed_through, usage_from=usage_from)
-    request = parse_input(NewSubscription, fields | given(po_number=po_number))
+    request = parse_input(NewSubscription, fields | given(po_number=po_number, currency=currency))
     outcome = run(lambda engine: start_subscription(engine, request), preview, confirm)
     if preview:
         _print_outcome(outcome, as_json)

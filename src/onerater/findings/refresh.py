@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from onerater import restores
+from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.days import zone_findings
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -79,7 +80,7 @@ def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
             json.dumps([row.customer, row.meter, row.reason]),
             f"{counted(row.events, 'event')} of {row.meter} for {row.customer}, dated "
             f"{_dates(row.first, row.last)}, cannot be billed: {row.reason}.",
-            "They are billed once a subscription can take them; otherwise replace or void them. "
+            f"{_how_to_bill(row.reason)}; otherwise replace or void them. "
             f"List them: {command('usage parked', customer=row.customer)}",
             row.customer,
             size={"events": row.events},
@@ -92,6 +93,12 @@ def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
             Finding(kind, THE_REST, cause, command("usage parked"), size={"events": more})
         )
     return findings
+
+
+def _how_to_bill(reason: str) -> str:
+    if reason == BEFORE_FIRST_PRICE:
+        return "To bill them, backdate the meter's first price"
+    return "They are billed once a subscription can take them"
 
 
 def _dates(first: datetime, last: datetime) -> str:

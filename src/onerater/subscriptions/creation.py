@@ -9,7 +9,7 @@ import psycopg
 from pydantic import Field
 
 from onerater.activity import record_activity
-from onerater.catalog.model import Plan
+from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import copy_rows
 from onerater.db.pool import Connection
@@ -45,6 +45,7 @@ class NewSubscription(Input):
     )
     usage_from: Text | None = Field(default=None, description="Earlier events are never billed.")
     po_number: Text | None = None
+    currency: Currency | None = Field(default=None, description="The plan's first, if left out.")
 
 
 def create_subscription(engine: Engine, request: NewSubscription) -> SubscriptionView:
@@ -76,6 +77,9 @@ def new_subscription(
     book: PriceBook, request: NewSubscription, zone: str, now: datetime
 ) -> Subscription:
     plan = plan_we_can_hold(book, request.plan)
+    currency = request.currency or plan.currency
+    if not plan.in_currency(currency):
+        raise RefusedError(f"Plan {request.plan!r} is not sold in {currency}.")
     start = _read_time(request.start, zone) if request.start else now.replace(microsecond=0)
     trial_days = request.trial_days
     if trial_days is None:
@@ -84,7 +88,7 @@ def new_subscription(
     subscription = Subscription(
         id=request.id,
         customer=request.customer,
-        currency=plan.currency,
+        currency=currency,
         timezone=zone,
         status="trialing" if trial_days else "active",
         stripe_sub_id=None,

@@ -9,6 +9,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from onerater.activity import record_activity
+from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.paging import Page
@@ -26,6 +27,10 @@ class ParkedEvent(BaseModel):
     time: datetime
     value: str | None
     reason: str
+
+    @property
+    def can_be_backdated(self) -> bool:
+        return self.reason == BEFORE_FIRST_PRICE
 
 
 class EventRevision(BaseModel):

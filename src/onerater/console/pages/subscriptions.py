@@ -106,6 +106,8 @@ def new_subscription(visit: Visit) -> Form:
         Field("billed_through", "First day not billed there", "date", width=3),
         Field("usage_from", "Bill usage from", "date", width=3),
     ]
+    if any(plan.currencies for plan in queries.plans_on_sale(engine).values()):
+        fields.append(Field("currency", "Currency", hint="If empty, the one shown.", width=2))
     title, back = f"New subscription for {customer.name}", address("/customer", id=customer.id)
     about = "It is paid by bank transfer. To collect by card, move it to Stripe afterwards."
     return Form(title, "Create subscription", back, act, fields, preview, about)
@@ -207,6 +209,6 @@ def _plans(engine: Engine, currency: str | None = None) -> dict[str, str]:
     return {
         name: f"{plan.name or name}: {formats.money(plan.seat_price or '0', plan.currency)}"
         f" a seat each {plan.interval}"
-        for name, plan in queries.plans_on_sale(engine).items()
-        if plan.can_be_held and currency in (None, plan.currency)
+        for name, listed in queries.plans_on_sale(engine).items()
+        if (plan := listed.in_currency(currency or listed.currency)) and plan.can_be_held
     }
