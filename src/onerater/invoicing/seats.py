@@ -146,7 +146,7 @@ def _cost(
 def _seat_price(
     subscription: Subscription, book: PriceBook, plan: str, period_start: datetime
 ) -> _SeatPrice:
-    version = book.plan_at(plan, period_start)
+    version = book.plan_at(plan, period_start, subscription.currency)
     own = subscription.negotiated_at(plan, None, period_start)
     if own and own.seat_price is not None:
         return _SeatPrice(own.seat_price, version.number, own.id)
