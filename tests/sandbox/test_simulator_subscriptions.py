@@ -109,7 +109,11 @@ def test_paused_subscription_has_no_periods_until_resumed(sim, api, anchor, end)
     assert len(sim.invoices()) == 1
     sim.set_card(sim.subscription(subscription)["customer"], "good")
     resumed = api.subscriptions.resume(subscription, {"billing_cycle_anchor": {"type": anchor}})
-    assert (resumed.status, period(sim, subscription)) == ("active", (unix(3, 20), end))
+    if anchor == "now":
+        assert resumed.status == "paused"
+        api.invoices.pay(resumed.latest_invoice)
+    assert sim.subscription(subscription)["status"] == "active"
+    assert period(sim, subscription) == (unix(3, 20), end)
     sim.advance_to(at(4, 21))
     assert sum(i["amount_paid"] for i in sim.invoices()) == (6200 if anchor == "now" else 5700)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from . import drafts, renewals
 from .records import Invoice, Line, Subscription, SubscriptionItem
-from .subscription_lines import charge_line, charge_lines, credit_line, metered_lines
+from .subscription_lines import charge_line, charge_lines, credit_line, item_period, metered_lines
 from .world import World
 
 
@@ -83,6 +83,8 @@ def _restart_period(world: World, subscription: Subscription) -> list[Line]:
     subscription.update(billing_cycle_anchor_config=None)
     if subscription.cancel_at_period_end:
         subscription.cancel_at = None
+    for item in subscription.items:
+        item.billed = None
     renewals.begin_period(subscription, now)
     return charge_lines(world, subscription, now, subscription.period_end) + usage
 
@@ -94,7 +96,9 @@ def _prorate(
     terms_before = {_terms(item) for item in before.items} if end <= before.period_end else set()
     kept = {item.id: item for item in subscription.items if _terms(item) in terms_before}
     credits = [
-        credit_line(world, kept.get(item.id) or copy(item), end if item.id in kept else at)
+        credit_line(world, same, item_period(subscription, same)[1])
+        if (same := kept.get(item.id))
+        else credit_line(world, copy(item), at)
         for item in before.items
     ]
     new = [item for item in subscription.items if item.id not in kept and not item.metered]
@@ -108,7 +112,7 @@ def _terms(item: SubscriptionItem) -> tuple[str, str, int]:
 def _remaining_time(
     world: World, subscription: Subscription, item: SubscriptionItem, start: int
 ) -> Line:
-    line = charge_line(world, subscription, item, start, subscription.period_end)
+    line = charge_line(world, subscription, item, start, item_period(subscription, item)[1])
     # Even a change in the period's first second is a proration.
     line.proration, line.discountable, line.metadata = True, False, {}
     return line

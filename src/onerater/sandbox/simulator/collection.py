@@ -3,7 +3,7 @@
 from copy import copy
 from functools import partial
 
-from . import payments, tax
+from . import disputes, payments, phases, tax
 from .balances import balance_of, change_balance
 from .records import Invoice, Plain, Subscription
 from .timeline import DAY, HOUR
@@ -50,7 +50,8 @@ def _finalize_if_due(world: World, invoice: Invoice) -> None:
 
 def revises_paid_invoice(world: World, invoice: Invoice) -> bool:
     source = invoice["from_invoice"]
-    return bool(source) and world.get(Invoice, source["invoice"]).status == "paid"
+    original = world.get(Invoice, source["invoice"]) if source else None
+    return original is not None and (original.status == "paid" or original.processing)
 
 
 def finalize(world: World, invoice: Invoice) -> bool:
@@ -61,10 +62,12 @@ def finalize(world: World, invoice: Invoice) -> bool:
         _drop_automatic_tax(world, invoice, invoice.subscription)
     elif unplaced or not world.failing_finalization.isdisjoint((invoice.id, invoice.customer.id)):
         invoice.update(last_finalization_error=tax.LOCATION_ERROR)
+        _ask_for_attention(invoice, invoice.timeline.now)
         world.emit("invoice.finalization_failed", invoice)
         return False
     if invoice["last_finalization_error"]:
         invoice.update(last_finalization_error=None)
+        _ask_for_attention(invoice, None)
     if invoice["from_invoice"]:
         void(world, world.get(Invoice, invoice["from_invoice"]["invoice"]))
     customer, now = invoice.customer, invoice.timeline.now
@@ -82,6 +85,14 @@ def finalize(world: World, invoice: Invoice) -> bool:
     if not invoice.amount_due:
         mark_paid(world, invoice)
     return True
+
+
+def _ask_for_attention(invoice: Invoice, failed_at: int | None) -> None:
+    reason = "failed_invoice_finalization"
+    attention = {"reason": reason, reason: {"failed_at": failed_at, "invoice": invoice.id}}
+    if invoice.subscription:
+        details = {"requires_attention": attention if failed_at else None}
+        invoice.subscription.update(collection_details=details)
 
 
 def _drop_automatic_tax(world: World, invoice: Invoice, subscription: Subscription) -> None:
@@ -126,36 +137,91 @@ def _collect_if_due(world: World, invoice: Invoice, at: int) -> None:
         collect(world, invoice)
 
 
-def collect(world: World, invoice: Invoice) -> None:
+def collect(world: World, invoice: Invoice, on_session: bool = False) -> None:
     """Stripe's own attempt to be paid, with its retries."""
     subscription = invoice.subscription
     invoice.next_payment_attempt = None
-    if invoice.status != "open" or not invoice.charges_card:
+    if invoice.status != "open" or not invoice.charges_card or invoice.processing:
         return
     if subscription and subscription.status == "unpaid":
         return
-    if pay(world, invoice, payments.card_for(world, invoice)):
-        return
+    if not pay(world, invoice, payments.method_for(world, invoice), on_session):
+        _after_failure(world, invoice)
+
+
+def _after_failure(world: World, invoice: Invoice) -> None:
+    subscription = invoice.subscription
     first_invoice = subscription is not None and subscription.status == "incomplete"
-    waits = () if first_invoice else world.quirks.payment_retry_days
+    waits = () if first_invoice or invoice.on_outcome else world.quirks.payment_retry_days
     exhausted = invoice.attempt_count > len(waits)
     if exhausted:
         invoice.auto_advance = False
     else:
         retry_at = invoice.timeline.now + waits[invoice.attempt_count - 1] * DAY
         schedule_charge(world, invoice, retry_at)
+    status = world.quirks.after_failed_payments if exhausted else "past_due"
+    waited_for = invoice.on_outcome is not None
+    announce_failure(world, invoice)
+    if not waited_for:
+        fall_behind(world, invoice, status)
+
+
+def announce_failure(world: World, invoice: Invoice) -> None:
     world.emit("invoice.payment_failed", invoice)
-    _fall_behind(world, invoice, world.quirks.after_failed_payments if exhausted else "past_due")
+    if invoice.on_outcome:
+        invoice.on_outcome("failed")
 
 
-def pay(world: World, invoice: Invoice, card: Plain | None) -> bool:
+def pay(world: World, invoice: Invoice, method: Plain | None, on_session: bool = False) -> bool:
+    """Make one attempt. False if it fails at once; a debit takes days to succeed or fail."""
     invoice.attempt_count += 1
-    paid = card is not None and payments.charge_card(world, invoice, card)
-    invoice.customer.delinquent = not paid
+    outcome = payments.outcome_of(invoice, method, on_session)
+    invoice.customer.delinquent = outcome in ("failed", "requires_action")
+    if method is None:
+        return False
+    if outcome == "requires_action":
+        payments.intent_of(world, invoice).update(status=outcome)
+        world.emit("invoice.payment_action_required", invoice)
+        return False
+    charge = payments.start_charge(world, invoice, method)
+    if outcome == "failed":
+        payments.fail(world, charge)
+    elif outcome == "succeeded":
+        _receive(world, invoice, charge)
+        if payments.last4(method) == payments.DISPUTED_LAST4:
+            disputes.open_dispute(world, charge)
+    else:
+        invoice.processing, invoice.next_payment_attempt = True, None
+        world.emit("charge.pending", charge)
+        due = invoice.timeline.now + world.quirks.debit_days * DAY
+        invoice.timeline.schedule(due, _finish_debit, world, invoice, charge, method)
+        if invoice.subscription and invoice.subscription.status == "incomplete":
+            set_subscription_status(world, invoice.subscription, "active")
+    return outcome != "failed"
+
+
+def _receive(world: World, invoice: Invoice, charge: Plain) -> None:
+    payments.succeed(world, invoice, charge)
+    invoice.amount_paid = invoice.amount_due
+    mark_paid(world, invoice)
+
+
+def _finish_debit(world: World, invoice: Invoice, charge: Plain, method: Plain) -> None:
+    invoice.processing = False
+    paid = payments.last4(method) not in payments.FAILING_LAST4
+    first = invoice.billing_reason == "subscription_create"
     if paid:
-        invoice.amount_paid = invoice.amount_due
-        mark_paid(world, invoice)
-    return paid
+        _receive(world, invoice, charge)
+    else:
+        payments.fail(world, charge)
+        invoice.customer.delinquent = True
+        if first and world.quirks.failed_first_debit_voids_invoice:
+            announce_failure(world, invoice)
+            void(world, invoice)
+        else:
+            _after_failure(world, invoice)
+    if listener := world.on_first_payment.pop(invoice.id, None):
+        listener(paid)
 
 
 def mark_paid(world: World, invoice: Invoice) -> None:
@@ -189,6 +255,9 @@ def _close(world: World, invoice: Invoice, status: str, event_type: str) -> None
         payments.cancel_payment(invoice)
     world.emit(event_type, invoice)
     subscription = invoice.subscription
+    if invoice.on_outcome:
+        invoice.on_outcome(status)
+        return
     if subscription is None or subscription.latest_invoice != invoice.id:
         return
     if subscription.status == "incomplete" and status == "void":
@@ -210,16 +279,18 @@ def _set_status(world: World, invoice: Invoice, status: str) -> None:
 
 def _mark_overdue(world: World, invoice: Invoice) -> None:
     if invoice.status == "open":
-        _fall_behind(world, invoice, "past_due")
+        fall_behind(world, invoice, "past_due")
 
 
-def _fall_behind(world: World, invoice: Invoice, status: str) -> None:
+def fall_behind(world: World, invoice: Invoice, status: str) -> None:
     subscription = invoice.subscription
     if subscription is None or invoice.billing_reason == "manual":
         return
     if subscription.status not in ("active", "past_due"):
         return
-    if status == "canceled":
+    if status == "paused" and subscription.billing_mode == "flexible" and not subscription.schedule:
+        pause_subscription(world, subscription, "final_payment_failure")
+    elif status in ("canceled", "paused"):
         close_subscription(world, subscription, invoice.timeline.now, "payment_failed")
     else:
         set_subscription_status(world, subscription, status)
@@ -232,13 +303,28 @@ def set_subscription_status(world: World, subscription: Subscription, status: st
         world.emit("customer.subscription.updated", subscription, previous)
 
 
+def pause_subscription(world: World, subscription: Subscription, reason: str) -> None:
+    previous, now = copy(subscription), subscription.timeline.now
+    paused = {"type": "subscription", "subscription": {"type": reason}, "transitioned_at": now}
+    subscription.status = "paused"
+    subscription.update(status_details={"paused": paused})
+    world.emit("customer.subscription.updated", subscription, previous)
+    world.emit("customer.subscription.paused", subscription)
+
+
+def note_cancellation(subscription: Subscription, **details: str | None) -> None:
+    known = subscription["cancellation_details"] or dict.fromkeys(("comment", "feedback", "reason"))
+    subscription.update(cancellation_details=known | details)
+
+
 def close_subscription(world: World, subscription: Subscription, at: int, reason: str) -> None:
     """End a subscription. Its open and draft invoices are left where they stand."""
     subscription.status = "canceled"
     subscription.canceled_at = subscription.canceled_at or at
     subscription.ended_at = at
-    details = {"comment": None, "feedback": None} | (subscription["cancellation_details"] or {})
-    subscription.update(cancellation_details=details | {"reason": reason})
+    subscription.pending = None
+    note_cancellation(subscription, reason=reason)
+    phases.end_with_subscription(world, subscription, at)
     world.emit("customer.subscription.deleted", subscription)
     for invoice in world.filed("invoice", subscription.id):
         if invoice.auto_advance and not invoice.deleted:

@@ -6,15 +6,22 @@ from typing import Any, Literal
 
 import msgspec
 
-from . import discounts
+from . import collection, discounts, disputes, payments, renewals
+from .errors import Refusal
 from .gateway import execute, prepare
 from .invoice_shapes import all_line_shapes
-from .records import Customer, Invoice, Json, Subscription
+from .records import Customer, Invoice, Json, Plain, Subscription
 from .shapes import encode, render
 from .world import World
 
-Card = Literal["good", "declining"]
-CARD_TOKENS = {"good": "pm_card_visa", "declining": "pm_card_chargeCustomerFail"}
+Card = Literal["good", "declining", "authenticating", "sepa", "failing_sepa"]
+CARD_TOKENS = {
+    "good": "pm_card_visa",
+    "declining": "pm_card_chargeCustomerFail",
+    "authenticating": "pm_card_authenticationRequiredOnSetup",
+    "sepa": "pm_success_de",
+    "failing_sepa": "pm_failed_de",
+}
 
 
 class Dashboard:
@@ -95,7 +102,62 @@ class Dashboard:
 
     def report_metered_usage(self, subscription: str, quantity: int) -> None:
         with self._world.lock:
-            self._world.get(Subscription, subscription).metered_usage += quantity
+            record = self._world.get(Subscription, subscription)
+            record.metered_usage += quantity
+            renewals.check_threshold(self._world, record)
+
+    def dispute(
+        self,
+        invoice: str,
+        amount: int | None = None,
+        reason: str = "fraudulent",
+        inquiry: bool = False,
+    ) -> str:
+        world = self._world
+        with world.lock:
+            dispute = disputes.open_dispute(world, self._charge(invoice), amount, reason, inquiry)
+            subscription = world.get(Invoice, invoice).subscription
+            cancels = world.quirks.cancel_when_disputed and not inquiry
+            if cancels and subscription and not subscription.ended:
+                now = subscription.timeline.now
+                collection.close_subscription(world, subscription, now, "payment_disputed")
+            return dispute.id
+
+    def escalate_dispute(self, dispute: str) -> None:
+        with self._world.lock:
+            disputes.escalate(self._world, self._world.plain("dispute", dispute))
+
+    def close_dispute(self, dispute: str, won: bool) -> None:
+        with self._world.lock:
+            disputes.close(self._world, self._world.plain("dispute", dispute), won)
+
+    def fail_late(self, invoice: str) -> None:
+        """The bank returns a debit that had succeeded."""
+        with self._world.lock:
+            if self._world.quirks.late_failure_is_dispute:
+                self.close_dispute(self.dispute(invoice, reason="insufficient_funds"), won=False)
+            else:
+                payments.fail(self._world, self._charge(invoice))
+
+    def fail_refund(self, refund: str) -> None:
+        """The refund comes back, as it does from a closed account."""
+        with self._world.lock:
+            record = self._world.plain("refund", refund)
+            if record["status"] != "succeeded":
+                raise Refusal("This refund has failed already.")
+            charge, previous = self._world.plain("charge", record["charge"]), copy(record)
+            charge.update(
+                amount_refunded=charge["amount_refunded"] - record["amount"], refunded=False
+            )
+            record.update(status="failed", failure_reason="expired_or_canceled_card")
+            self._world.emit("refund.updated", record, previous)
+            self._world.emit("refund.failed", record)
+
+    def _charge(self, invoice: str) -> Plain:
+        charge = self._world.records.get(self._world.get(Invoice, invoice).charge_id or "")
+        if not isinstance(charge, Plain) or charge["status"] != "succeeded":
+            raise Refusal(f"{invoice} has no successful charge.")
+        return charge
 
     def refuse_lines(self, which: Callable[[Json], bool] | None) -> None:
         """Refuse each new invoice item or line for whose parameters `which` is true."""

@@ -28,7 +28,10 @@ def missing_parameter(name: str) -> Refusal:
     return Refusal(f"Missing required param: {name}.", code="parameter_missing", param=name)
 
 
-def card_declined() -> Refusal:
+def payment_failed(outcome: str = "failed") -> Refusal:
+    if outcome == "requires_action":
+        message, code = "This payment needs the customer's action.", "authentication_required"
+        return Refusal(message, status=402, code=code, type="card_error")
     return Refusal("Your card was declined.", status=402, code="card_declined", type="card_error")
 
 

@@ -12,6 +12,7 @@ from .common_shapes import listing
 from .errors import Refusal
 from .faults import Fault
 from .parameters import check, decode_form
+from .permissions import Key
 from .records import Json, Record
 from .routing import Call, Page, Route, find_route
 from .shapes import CURRENT_VERSION, EXPANDABLE, encode, expand, render
@@ -107,13 +108,13 @@ class Gateway:
         self._stored: OrderedDict[str, StoredReply] = OrderedDict()
         self._request_numbers = itertools.count(1)
 
-    def answer(self, request: Request, fault: Fault | None) -> Reply | None:
+    def answer(self, request: Request, key: Key, fault: Fault | None) -> Reply | None:
         """The reply, or None if the connection is to be dropped."""
         with self._world.lock:
             request_id = f"req_{next(self._request_numbers):014}"
             self._world.request = {"id": request_id, "idempotency_key": request.idempotency_key}
             try:
-                reply = self._admit(request, fault)
+                reply = self._admit(request, key, fault)
             except Refusal as refusal:
                 reply = refusal_reply(refusal)
             finally:
@@ -122,7 +123,7 @@ class Gateway:
             return None
         return reply._replace(headers=(*reply.headers, ("Request-Id", request_id)))
 
-    def _admit(self, request: Request, fault: Fault | None) -> Reply:
+    def _admit(self, request: Request, api_key: Key, fault: Fault | None) -> Reply:
         route, _ = find_route(request.method, request.path)
         self.calls[route.name] += 1
         if self._over_limit(route) or (fault and fault.reply == "rate_limit"):
@@ -131,8 +132,13 @@ class Gateway:
             return LOCK_TIMEOUT
         if fault and fault.reply == "drop" and fault.effect == "none":
             return SERVER_ERROR
+        if self._world.quirks.permission_checked_first:
+            api_key.check_request(request.method, request.path)
         given = decode_form(request.form)
         prepared = prepare(self._world, request.method, request.path, given, request.version)
+        if prepared.call.id in self._world.records or not prepared.call.id:
+            api_key.check_request(request.method, request.path)
+        api_key.check_expansions(prepared.expansions)
         key = request.idempotency_key if request.method == "POST" else None
         if key is None:
             return self._run(prepared, fault)

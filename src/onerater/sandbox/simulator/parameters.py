@@ -35,7 +35,7 @@ DECIMALS = _names(
 BOOLEANS = _names(
     """active auto_advance cancel_at_period_end deleted delivery_success disabled discountable
     enabled inclusive invoice_now off_session paid_out_of_band pending prorate confirm
-    reset_billing_cycle_anchor"""
+    preserve_cancel_date"""
 )
 # Filters given either as one time or as bounds.
 RANGES = _names("created current_period_end current_period_start")
@@ -48,10 +48,15 @@ CHOICES = {
     "behavior": _names("keep_as_draft mark_uncollectible void delete unassign"),
     "collection_method": _names("charge_automatically send_invoice"),
     "duration": _names("forever once repeating"),
+    "end_behavior": _names("cancel release"),
+    "invoicing_behavior": _names("invoice pending_invoice_item"),
     "interval": _names("day week month year"),
     "missing_payment_method": _names("cancel create_invoice pause"),
     "mode": _names("setup subscription"),
-    "payment_behavior": _names("allow_incomplete default_incomplete error_if_incomplete"),
+    "payment_behavior": _names(
+        """allow_incomplete default_incomplete error_if_incomplete pending_if_incomplete
+        resume_on_payment_attempt resume_on_payment_success"""
+    ),
     "pending_invoice_items_behavior": _names("exclude include"),
     "preview_mode": _names("next recurring"),
     "round": _names("down up"),

@@ -1,26 +1,39 @@
-"""Cards, and the objects that charging one leaves behind."""
+"""Payment methods, and the objects that charging one leaves behind."""
+
+from typing import Literal
 
 from .records import Collectable, Customer, Invoice, Plain
 from .world import World
 
-DECLINING_LAST4 = "0341"
-TEST_CARDS = {
-    "pm_card_visa": ("visa", "4242"),
-    "pm_card_mastercard": ("mastercard", "4444"),
-    "pm_card_chargeCustomerFail": ("visa", DECLINING_LAST4),
+Outcome = Literal["succeeded", "processing", "failed", "requires_action"]
+
+FAILING_LAST4 = ("0341", "3001")
+# Once set up, this card pays off session; on session it always asks its holder.
+AUTHENTICATING_LAST4 = "3155"
+DISPUTED_LAST4 = "0259"
+TEST_METHODS = {
+    "pm_card_visa": ("card", "4242"),
+    "pm_card_mastercard": ("card", "4444"),
+    "pm_card_chargeCustomerFail": ("card", "0341"),
+    "pm_card_authenticationRequiredOnSetup": ("card", AUTHENTICATING_LAST4),
+    "pm_card_createDispute": ("card", DISPUTED_LAST4),
+    "pm_success_de": ("sepa_debit", "3000"),
+    "pm_failed_de": ("sepa_debit", "3001"),
 }
 
 
-def attach_card(world: World, customer: Customer, test_card: str) -> Plain:
-    brand, last4 = TEST_CARDS[test_card]
-    card = {"brand": brand, "last4": last4, "exp_month": 12, "exp_year": 2099}
-    fields = {"type": "card", "card": card, "customer": customer.id, "metadata": {}}
+def attach_method(world: World, customer: Customer, token: str) -> Plain:
+    kind, last4 = TEST_METHODS[token]
+    brand = "mastercard" if last4 == "4444" else "visa"
+    card = {"brand": brand, "exp_month": 12, "exp_year": 2099}
+    details = {"last4": last4, **(card if kind == "card" else {"country": "DE"})}
+    fields = {"type": kind, kind: details, "customer": customer.id, "metadata": {}}
     method = world.add_plain("payment_method", "pm", fields, customer.id)
     world.emit("payment_method.attached", method)
     return method
 
 
-def card_for(world: World, payer: Collectable) -> Plain | None:
+def method_for(world: World, payer: Collectable) -> Plain | None:
     subscription = payer.subscription if isinstance(payer, Invoice) else None
     for method_id in (
         payer.default_payment_method,
@@ -32,8 +45,20 @@ def card_for(world: World, payer: Collectable) -> Plain | None:
     return None
 
 
-def declines(card: Plain) -> bool:
-    return bool(card["card"]["last4"] == DECLINING_LAST4)
+def last4(method: Plain) -> str:
+    return str(method[method["type"]]["last4"])
+
+
+def outcome_of(payer: Collectable, method: Plain | None, on_session: bool) -> Outcome:
+    """What an attempt to charge this method would show at once."""
+    allowed = (payer["payment_settings"] or {}).get("payment_method_types")
+    if method is None or (allowed and method["type"] not in allowed):
+        return "failed"
+    if method["type"] == "sepa_debit":
+        return "processing" if payer.currency == "eur" else "failed"
+    if on_session and last4(method) == AUTHENTICATING_LAST4:
+        return "requires_action"
+    return "failed" if last4(method) in FAILING_LAST4 else "succeeded"
 
 
 def request_payment(world: World, invoice: Invoice) -> Plain:
@@ -64,35 +89,51 @@ def cancel_payment(invoice: Invoice) -> None:
         invoice.payment.update(status="canceled", status_transitions=transitions)
 
 
-def charge_card(world: World, invoice: Invoice, card: Plain) -> bool:
+def intent_of(world: World, invoice: Invoice) -> Plain:
     assert invoice.payment is not None, "bug: an open invoice always expects a payment"
-    intent = world.plain("payment_intent", invoice.payment["payment"]["payment_intent"])
-    paid = not declines(card)
+    return world.plain("payment_intent", invoice.payment["payment"]["payment_intent"])
+
+
+def start_charge(world: World, invoice: Invoice, method: Plain) -> Plain:
+    intent = intent_of(world, invoice)
     fields = {
         "created": invoice.timeline.now,
         "amount": invoice.amount_due,
-        "amount_captured": invoice.amount_due if paid else 0,
+        "amount_captured": 0,
         "amount_refunded": 0,
         "currency": invoice.currency,
         "customer": invoice.customer.id,
         "disputed": False,
-        "failure_code": None if paid else "card_declined",
+        "failure_code": None,
         "metadata": {},
-        "paid": paid,
+        "paid": False,
         "payment_intent": intent.id,
-        "payment_method": card.id,
+        "payment_method": method.id,
+        "payment_method_details": {"type": method["type"]},
         "refunded": False,
-        "status": "succeeded" if paid else "failed",
+        "status": "pending",
     }
     charge = world.add_plain("charge", "ch", fields, invoice.customer.id, intent.id)
     invoice.charge_id = charge.id
-    intent.update(latest_charge=charge.id)
-    world.emit(f"charge.{charge['status']}", charge)
-    if paid:
-        intent.update(status="succeeded", amount=invoice.amount_due)
-        transitions = {"canceled_at": None, "paid_at": invoice.timeline.now}
-        invoice.payment.update(
-            status="paid", amount_paid=invoice.amount_due, status_transitions=transitions
-        )
-        world.emit("invoice_payment.paid", invoice.payment)
-    return paid
+    intent.update(latest_charge=charge.id, status="processing", amount=invoice.amount_due)
+    return charge
+
+
+def succeed(world: World, invoice: Invoice, charge: Plain) -> None:
+    assert invoice.payment is not None, "bug: an open invoice always expects a payment"
+    charge.update(amount_captured=charge["amount"], paid=True, status="succeeded")
+    world.emit("charge.succeeded", charge)
+    intent_of(world, invoice).update(status="succeeded")
+    transitions = {"canceled_at": None, "paid_at": invoice.timeline.now}
+    invoice.payment.update(
+        status="paid", amount_paid=charge["amount"], status_transitions=transitions
+    )
+    world.emit("invoice_payment.paid", invoice.payment)
+
+
+def fail(world: World, charge: Plain) -> None:
+    by_card = charge["payment_method_details"]["type"] == "card"
+    code = "card_declined" if by_card else "insufficient_funds"
+    charge.update(amount_captured=0, failure_code=code, paid=False, status="failed")
+    world.plain("payment_intent", charge["payment_intent"]).update(status="requires_payment_method")
+    world.emit("charge.failed", charge)

@@ -23,7 +23,16 @@ class Quirks:
     tax_is_dropped_without_location: bool = False
     archived_rates_stay_usable: bool = False
     one_off_inherits_from_subscription: bool = False
+    cancelled_incomplete_expires: bool = True
+    failed_first_debit_voids_invoice: bool = True
+    late_failure_is_dispute: bool = True
+    prebilled_renewals_are_invoiced: bool = False
+    permission_checked_first: bool = True
+    events_dated_by_test_clock: bool = False
 
+    events_have_context: bool = False
+    cancel_when_disputed: bool = False
+    debit_days: int = 5
     account_api_version: str | None = None
     draft_delay_seconds: int = 0
     draft_seconds: int = 3600
@@ -31,7 +40,7 @@ class Quirks:
     first_webhook_retry_seconds: int = 300
     upcoming_days: int = 7
     payment_retry_days: tuple[int, ...] = (3, 5, 7)
-    after_failed_payments: Literal["unpaid", "canceled", "past_due"] = "unpaid"
+    after_failed_payments: Literal["unpaid", "canceled", "past_due", "paused"] = "unpaid"
     automatic_tax_percent: int = 20
     automatic_tax_by_default: bool = False
     tax_settings_complete: bool = True

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
-from .timeline import Interval, Timeline
+from .timeline import Interval, Timeline, usual_length
 
 Json = dict[str, Any]
 
@@ -177,14 +177,47 @@ class Subscription(Collectable, kw_only=True, eq=False):
     latest_invoice: str | None = None
     metered_usage: int = 0
     announced_period_end: int | None = None
+    prebilled_until: int = 0
+    pending: "Pending | None" = None
+    schedule: "Schedule | None" = None
 
     @property
     def interval(self) -> Interval:
-        return self.items[0].interval
+        """The shortest of its items' intervals, which is how often it renews."""
+        return min((item.interval for item in self.items), key=usual_length)
 
     @property
     def ended(self) -> bool:
         return self.status in ("canceled", "incomplete_expired")
+
+
+class Pending(NamedTuple):
+    """A change, or a resumption, that waits for its invoice to be paid."""
+
+    changed: Subscription
+    invoice_id: str
+    expires_at: int
+
+
+class Phase(NamedTuple):
+    start: int
+    end: int
+    items: tuple[SubscriptionItem, ...]
+    default_tax_rates: tuple[Plain, ...]
+    discounts: tuple[Discount, ...]
+    metadata: Json
+    proration_behavior: str = "create_prorations"
+
+
+class Schedule(Record, kw_only=True, eq=False):
+    KIND = "subscription_schedule"
+
+    customer: Customer
+    phases: tuple[Phase, ...]
+    status: str = "not_started"
+    end_behavior: str = "release"
+    current: Phase | None = None
+    subscription: Subscription | None = None
 
 
 class Invoice(Collectable, kw_only=True, eq=False):
@@ -214,6 +247,9 @@ class Invoice(Collectable, kw_only=True, eq=False):
     next_payment_attempt: int | None = None
     payment: Plain | None = None
     charge_id: str | None = None
+    processing: bool = False
+    # Told "failed", or the status that closes the invoice, if a change waits for it.
+    on_outcome: Callable[[str], None] | None = None
     finalized_at: int | None = None
     paid_at: int | None = None
     voided_at: int | None = None

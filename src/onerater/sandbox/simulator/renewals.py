@@ -2,13 +2,14 @@
 
 from copy import copy
 
-from . import collection, discounts, drafts, payments, tax
-from .records import Invoice, Line, Subscription, rehearsal_of
+from . import collection, discounts, drafts, payments, phases, tax
+from .records import Invoice, Json, Line, Subscription, rehearsal_of
 from .subscription_lines import charge_lines, credit_line, metered_lines
-from .timeline import DAY, cycle_containing
+from .timeline import DAY, HOUR, cycle_containing
 from .world import World
 
 TRIAL_NOTICE_SECONDS = 3 * DAY
+UNPAID_SECONDS_MAX = 23 * HOUR
 RUNNING = ("trialing", "active", "past_due", "unpaid")
 
 
@@ -52,13 +53,12 @@ def _stops_after_trial(world: World, subscription: Subscription) -> bool:
         or subscription.without_card_after_trial == "create_invoice"
     ):
         return False
-    if not subscription.charges_card or payments.card_for(world, subscription):
+    if not subscription.charges_card or payments.method_for(world, subscription):
         return False
     if subscription.without_card_after_trial == "cancel":
         cancel(world, subscription, subscription.period_end)
     else:
-        collection.set_subscription_status(world, subscription, "paused")
-        world.emit("customer.subscription.paused", subscription)
+        collection.pause_subscription(world, subscription, "trial_end_without_payment_method")
     return True
 
 
@@ -66,18 +66,28 @@ def _renew(world: World, subscription: Subscription) -> None:
     previous = copy(subscription)
     lines = _move_period(world, subscription)
     ended_period = (previous.period_start, previous.period_end)
-    invoice = raise_invoice(world, subscription, "subscription_cycle", lines, ended_period)
+    invoice = None
+    prebilled = subscription.period_end <= subscription.prebilled_until
+    if lines or not prebilled or world.quirks.prebilled_renewals_are_invoiced:
+        invoice = raise_invoice(world, subscription, "subscription_cycle", lines, ended_period)
     world.emit("customer.subscription.updated", subscription, previous)
-    release(world, invoice, at_once=False)
+    if invoice:
+        release(world, invoice, at_once=False)
     schedule_renewal(world, subscription)
 
 
 def _move_period(world: World, subscription: Subscription) -> list[Line]:
-    boundary = subscription.period_end
+    boundary, interval = subscription.period_end, subscription.interval
     usage = metered_lines(world, subscription, boundary)
+    if phase := phases.due_phase(subscription, boundary):
+        phases.enter(subscription, phase)
+    if subscription.interval != interval:
+        subscription.anchor = boundary
     if subscription.status == "trialing":
         subscription.status = "active"
     begin_period(subscription, boundary)
+    if subscription.period_end <= subscription.prebilled_until:
+        return usage
     return charge_lines(world, subscription, boundary, subscription.period_end) + usage
 
 
@@ -134,13 +144,11 @@ def rehearse_invoice(
 
 
 def rehearse_renewal(world: World, subscription: Subscription) -> Invoice:
-    rehearsal, start, end = (
-        rehearsal_of(subscription),
-        subscription.period_start,
-        subscription.period_end,
-    )
-    invoice = rehearse_invoice(world, rehearsal, _move_period(world, rehearsal), end)
-    invoice.period_start = start
+    rehearsal = rehearsal_of(subscription)
+    rehearsal.schedule = copy(subscription.schedule)
+    lines = _move_period(world, rehearsal)
+    invoice = rehearse_invoice(world, rehearsal, lines, subscription.period_end)
+    invoice.period_start = subscription.period_start
     return invoice
 
 
@@ -162,7 +170,9 @@ def _draft_for(
     return invoice
 
 
-def release(world: World, invoice: Invoice, *, at_once: bool, charge: bool = True) -> None:
+def release(
+    world: World, invoice: Invoice, *, at_once: bool, charge: bool = True, on_session: bool = False
+) -> None:
     """Set a subscription's new invoice going: final within the request, or as a draft."""
     subscription = invoice.subscription
     assert subscription is not None, "bug: only a subscription's invoices are released"
@@ -170,7 +180,7 @@ def release(world: World, invoice: Invoice, *, at_once: bool, charge: bool = Tru
         _release_paused(world, invoice, subscription.pause_collection["behavior"])
     elif at_once and invoice.charges_card:
         if collection.finalize(world, invoice) and charge:
-            collection.collect(world, invoice)
+            collection.collect(world, invoice, on_session)
         # As from Stripe, this `invoice.created` can show the invoice already paid.
         collection.announce_draft(world, invoice)
     else:
@@ -196,9 +206,45 @@ def resume_collection(world: World, subscription: Subscription, pause: object) -
         world.emit("customer.subscription.updated", subscription, previous)
 
 
+def invoice_pending_items(world: World, subscription: Subscription, setting: Json) -> None:
+    """Bill the pending items, and do so again after each `pending_invoice_item_interval`."""
+    if subscription["pending_invoice_item_interval"] is not setting or subscription.ended:
+        return
+    now, customer = subscription.timeline.now, subscription.customer
+    waiting = drafts.pending_items(world, customer, subscription.currency, subscription)
+    if waiting and subscription.status in RUNNING:
+        reason = "automatic_pending_invoice_item_invoice"
+        release(world, raise_invoice(world, subscription, reason, [], (now, now)), at_once=False)
+    schedule_pending_items(world, subscription)
+
+
+def schedule_pending_items(world: World, subscription: Subscription) -> None:
+    setting, due = subscription["pending_invoice_item_interval"], None
+    if setting:
+        interval = setting["interval"], max(1, setting.get("interval_count") or 1)
+        _, due = cycle_containing(subscription.anchor, interval, subscription.timeline.now)
+        subscription.timeline.schedule(due, invoice_pending_items, world, subscription, setting)
+    subscription.update(next_pending_invoice_item_invoice=due)
+
+
+def check_threshold(world: World, subscription: Subscription) -> None:
+    """Bill metered usage early once it comes to the subscription's threshold."""
+    threshold = (subscription["billing_thresholds"] or {}).get("amount_gte")
+    if not threshold or subscription.status not in RUNNING:
+        return
+    period = (subscription.period_start, subscription.timeline.now)
+    usage = metered_lines(world, copy(subscription), period[1])
+    if sum(line.amount for line in usage) >= threshold:
+        subscription.metered_usage = 0
+        invoice = raise_invoice(world, subscription, "subscription_threshold", usage, period)
+        release(world, invoice, at_once=True)
+
+
 def expire_if_incomplete(world: World, subscription: Subscription) -> None:
     if subscription.status == "incomplete" and subscription.latest_invoice:
-        collection.void(world, world.get(Invoice, subscription.latest_invoice))
+        invoice = world.get(Invoice, subscription.latest_invoice)
+        if invoice.status != "draft":
+            collection.void(world, invoice)
 
 
 def _announce_upcoming(world: World, subscription: Subscription, end: int) -> None:

@@ -14,11 +14,14 @@ from .records import (
     Invoice,
     InvoiceItem,
     Json,
+    Phase,
     Plain,
     Record,
+    Schedule,
     Subscription,
     SubscriptionItem,
 )
+from .subscription_lines import item_period
 from .world import World
 
 CURRENT_VERSION = "2026-12-16.endive"
@@ -47,6 +50,8 @@ def render(world: World, record: Record, version: str = CURRENT_VERSION) -> Json
             return invoice_shapes.item_shape(record, legacy)
         case Subscription():
             return _subscription_shape(record, legacy)
+        case Schedule():
+            return _schedule_shape(record)
         case Customer():
             return _customer_shape(record)
         case Discount():
@@ -101,6 +106,7 @@ def event_shape(world: World, event: Event, version: str | None) -> Json:
         "pending_webhooks": event.unaccepted,
         "request": event.request,
         "type": event.type,
+        **event.fields,
     }
 
 
@@ -186,8 +192,9 @@ _SUBSCRIPTION_CONSTANTS: Json = {
     **dict.fromkeys(("application", "application_fee_percent", "billing_cycle_anchor_config")),
     **dict.fromkeys(("billing_thresholds", "customer_account", "default_source", "description")),
     **dict.fromkeys(("next_pending_invoice_item_invoice", "on_behalf_of", "pending_setup_intent")),
-    **dict.fromkeys(("pending_invoice_item_interval", "pending_update", "schedule")),
-    "transfer_data": None,
+    **dict.fromkeys(("collection_details", "managed_payments", "pending_invoice_item_interval")),
+    **dict.fromkeys(("status_details", "transfer_data")),
+    "billing_schedules": [],
     "cancellation_details": {"comment": None, "feedback": None, "reason": None},
     "metadata": {},
     **SUBSCRIPTION_SETTINGS,
@@ -195,14 +202,8 @@ _SUBSCRIPTION_CONSTANTS: Json = {
 
 
 def _subscription_shape(subscription: Subscription, legacy: bool) -> Json:
-    period = {
-        "current_period_start": subscription.period_start,
-        "current_period_end": subscription.period_end,
-    }
-    items = [
-        _subscription_item_shape(subscription, item, legacy) | ({} if legacy else period)
-        for item in subscription.items
-    ]
+    period = _period_shape(subscription.period_start, subscription.period_end)
+    items = [_subscription_item_shape(subscription, item, legacy) for item in subscription.items]
     only_item = items[0] if len(items) == 1 else {}
     url = f"/v1/subscription_items?subscription={subscription.id}"
     mode = subscription.billing_mode
@@ -225,6 +226,8 @@ def _subscription_shape(subscription: Subscription, legacy: bool) -> Json:
         "items": listing(items, url) | {"total_count": len(items)},
         "latest_invoice": subscription.latest_invoice,
         "pause_collection": subscription.pause_collection,
+        "pending_update": _pending_shape(subscription, legacy),
+        "schedule": subscription.schedule and subscription.schedule.id,
         "plan": only_item.get("plan"),
         "quantity": only_item.get("quantity"),
         "start_date": subscription.start_date,
@@ -234,6 +237,24 @@ def _subscription_shape(subscription: Subscription, legacy: bool) -> Json:
         },
         "trial_start": subscription.trial_start,
         **subscription.fields,
+    }
+
+
+def _period_shape(start: int, end: int) -> Json:
+    return {"current_period_start": start, "current_period_end": end}
+
+
+def _pending_shape(subscription: Subscription, legacy: bool) -> Json | None:
+    if subscription.pending is None or subscription.status == "paused":
+        return None
+    changed = subscription.pending.changed
+    items = [_subscription_item_shape(changed, item, legacy) for item in changed.items]
+    return {
+        "billing_cycle_anchor": None if changed.anchor == subscription.anchor else changed.anchor,
+        "expires_at": subscription.pending.expires_at,
+        "subscription_items": items,
+        "trial_end": None if changed.trial_end == subscription.trial_end else changed.trial_end,
+        "trial_from_plan": None,
     }
 
 
@@ -251,5 +272,38 @@ def _subscription_item_shape(
         "subscription": subscription.id,
         "tax_rates": [plain_shape(rate) for rate in item.tax_rates],
         **({} if legacy else {"discounts": [each.id for each in item.discounts]}),
+        **({} if legacy else _period_shape(*item_period(subscription, item))),
         **({} if item.metered else {"quantity": item.quantity}),
+    }
+
+
+def _schedule_shape(schedule: Schedule) -> Json:
+    current = schedule.current if schedule.status == "active" else None
+    return {
+        **envelope(schedule),
+        **dict.fromkeys(("canceled_at", "completed_at", "released_at", "released_subscription")),
+        "current_phase": current and {"start_date": current.start, "end_date": current.end},
+        "customer": schedule.customer.id,
+        "end_behavior": schedule.end_behavior,
+        "metadata": {},
+        "phases": [_phase_shape(phase) for phase in schedule.phases],
+        "status": schedule.status,
+        "subscription": schedule.subscription and schedule.subscription.id,
+        "test_clock": schedule.customer.timeline.test_clock,
+        **schedule.fields,
+    }
+
+
+def _phase_shape(phase: Phase) -> Json:
+    return {
+        "default_tax_rates": [plain_shape(rate) for rate in phase.default_tax_rates],
+        "discounts": [{"coupon": each.coupon.id, "discount": each.id} for each in phase.discounts],
+        "end_date": phase.end,
+        "items": [
+            {"price": item.price.id, **({} if item.metered else {"quantity": item.quantity})}
+            for item in phase.items
+        ],
+        "metadata": phase.metadata,
+        "proration_behavior": phase.proration_behavior,
+        "start_date": phase.start,
     }

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import stripe
 
@@ -15,6 +15,7 @@ from .errors import Refusal
 from .faults import Fault, FaultHook, FaultQueue
 from .gateway import Gateway, Reply, Request, refusal_reply
 from .parameters import check, decode_form, parse_schema
+from .permissions import RESOURCES, Access, Key
 from .quirks import Quirks
 from .records import Json
 from .server import Server
@@ -45,6 +46,7 @@ class Simulator(Dashboard):
         world = World(to_microseconds(start), seed, quirks or Quirks(), keep_events)
         super().__init__(world)
         self.api_key = world.new_id("sk_test")
+        self._keys = {self.api_key: Key()}
         self.webhook_secret = world.new_id("whsec")
         self.manual_webhooks = manual_webhooks
         self.fault_hook: FaultHook | None = None
@@ -109,11 +111,35 @@ class Simulator(Dashboard):
         self._deliver_unless_manual()
         return identifier
 
-    def complete_checkout(self, session: str, card: Card = "good") -> Json:
+    def complete_checkout(
+        self,
+        session: str,
+        card: Card | Literal["bancontact", "ideal"] = "good",
+        address: Json | None = None,
+    ) -> Json:
         with self._world.lock:
-            complete_session(self._world, session, CARD_TOKENS[card])
+            complete_session(self._world, session, CARD_TOKENS.get(card, card), address)
         self._deliver_unless_manual()
         return self.request("GET", f"/v1/checkout/sessions/{session}")
+
+    def create_clock(self, time: datetime | None = None) -> str:
+        return self._create("/v1/test_helpers/test_clocks", {"frozen_time": time or self.now()})
+
+    def advance_clock(self, clock: str, time: datetime) -> None:
+        """Advance a test clock, and wait until it is ready. The account's own clock stays."""
+        self.request("POST", f"/v1/test_helpers/test_clocks/{clock}/advance", frozen_time=time)
+        self._advance_test_clocks()
+        self._deliver_unless_manual()
+
+    def restricted_key(self, default: Access = "none", **access: Access) -> str:
+        if unknown := set(access) - set(RESOURCES.values()):
+            raise ValueError(f"Stripe has no permission named {', '.join(sorted(unknown))}")
+        key = self._world.new_id("rk_test")
+        self._keys[key] = Key(default, access)
+        return key
+
+    def revoke_key(self, key: str) -> None:
+        del self._keys[key]
 
     def add_endpoint(
         self,
@@ -163,7 +189,8 @@ class Simulator(Dashboard):
         self._faults.add(fault, method, path, times)
 
     def _answer(self, request: Request) -> Reply | None:
-        if request.api_key != self.api_key:
+        key = self._keys.get(request.api_key or "")
+        if key is None:
             return refusal_reply(Refusal("Invalid API Key provided.", status=401))
         if request.path.startswith("/simulator/"):
             try:
@@ -173,7 +200,7 @@ class Simulator(Dashboard):
         fault = self._faults.take(request.method, request.path)
         if fault is None and self.fault_hook:
             fault = self.fault_hook(request.method, request.path)
-        reply = self._gateway.answer(request, fault)
+        reply = self._gateway.answer(request, key, fault)
         if request.path.startswith("/v1/test_helpers/"):
             self._advance_test_clocks()
         return reply

@@ -14,8 +14,21 @@ from .world import World
 
 def charge_lines(world: World, subscription: Subscription, start: int, end: int) -> list[Line]:
     """Licensed items, in advance. Each item remembers its line, for later credits."""
-    licensed = [item for item in subscription.items if not item.metered]
-    return [charge_line(world, subscription, item, start, end) for item in licensed]
+    lines = []
+    for item in subscription.items:
+        longer = item.interval != subscription.interval
+        if not item.metered and not (longer and item.billed and item.billed.end > start):
+            item_end = item_period(subscription, item)[1] if longer else end
+            lines.append(charge_line(world, subscription, item, start, item_end))
+    return lines
+
+
+def item_period(subscription: Subscription, item: SubscriptionItem) -> tuple[int, int]:
+    """The subscription's period, unless the item has a longer interval of its own."""
+    if item.interval == subscription.interval or subscription.status == "trialing":
+        return subscription.period_start, subscription.period_end
+    start, end = cycle_containing(subscription.anchor, item.interval, subscription.period_start)
+    return max(start, subscription.start_date), min(end, subscription.cancel_at or end)
 
 
 def charge_line(

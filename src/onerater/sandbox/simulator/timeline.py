@@ -61,10 +61,13 @@ def boundary(anchor: int, interval: Interval, cycles: int) -> int:
     return int((datetime.fromtimestamp(anchor, UTC) + relativedelta(months=months)).timestamp())
 
 
-def cycle_containing(anchor: int, interval: Interval, time: int) -> tuple[int, int]:
+def usual_length(interval: Interval) -> int:
     unit, count = interval
-    usual_length = count * DAY * {"day": 1, "week": 7, "month": 30, "year": 365}[unit]
-    cycles = (time - anchor) // usual_length
+    return count * DAY * {"day": 1, "week": 7, "month": 30, "year": 365}[unit]
+
+
+def cycle_containing(anchor: int, interval: Interval, time: int) -> tuple[int, int]:
+    cycles = (time - anchor) // usual_length(interval)
     while (start := boundary(anchor, interval, cycles)) > time:
         cycles -= 1
     while (end := boundary(anchor, interval, cycles + 1)) <= time:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .errors import Refusal
 from .quirks import Quirks
-from .records import Event, Invoice, Json, Plain, Record
+from .records import Customer, Event, Invoice, Json, Plain, Record
 from .timeline import Timeline
 
 R = TypeVar("R", bound=Record)
@@ -35,6 +35,7 @@ class World:
         self.failing_finalization: set[str] = set()
         self.checkout_requests: dict[str, Json] = {}
         self.refuses_line: Callable[[Json], bool] | None = None
+        self.on_first_payment: dict[str, Callable[[bool], None]] = {}
         self.previews: dict[str, Invoice] = {}
         self.tax_defaults: Json = {
             "tax_behavior": quirks.default_tax_behavior,
@@ -91,6 +92,12 @@ class World:
     def plain(self, kind: str, identifier: str) -> Plain:
         return self.get(Plain, identifier, kind)
 
+    def time_for(self, record: Record) -> int:
+        """The time on the clock of the customer to whom a record belongs."""
+        owner = getattr(record, "customer", None) or self.records.get(record["customer"] or "")
+        owner = owner or record
+        return (owner.timeline if isinstance(owner, Customer) else self.timeline).now
+
     def emit(
         self,
         event_type: str,
@@ -108,6 +115,10 @@ class World:
             request=self.request,
             on_accepted=on_accepted,
         )
+        if self.quirks.events_have_context:
+            event.update(context=self.account_id)
+        if self.quirks.events_dated_by_test_clock:
+            event.update(created=self.time_for(record))
         if self.keep_events:
             self.add(event)
         for listener in self.listeners:

@@ -1,9 +1,9 @@
-"""Money after an invoice is final: payments, charges, refunds and credit notes."""
+"""Money after an invoice is final: payments, charges, disputes, refunds and credit notes."""
 
 from copy import copy
 from decimal import Decimal
 
-from .. import collection
+from .. import collection, disputes
 from ..balances import change_balance
 from ..common_shapes import plain_shape
 from ..errors import Refusal, missing_parameter
@@ -17,6 +17,8 @@ retrievable("/v1/invoice_payments", "invoice_payment")
 retrievable("/v1/payment_intents", "payment_intent")
 retrievable("/v1/charges", "charge")
 listable("/v1/charges", "charge", indexed="payment_intent customer", others="created")
+retrievable("/v1/disputes", "dispute")
+listable("/v1/disputes", "dispute", indexed="charge payment_intent", others="created")
 retrievable("/v1/refunds", "refund")
 listable("/v1/refunds", "refund", indexed="charge payment_intent", others="created")
 retrievable("/v1/credit_notes", "credit_note")
@@ -38,6 +40,13 @@ def list_invoice_payments(call: Call) -> Page:
     return page(call, call.world.filed("invoice_payment", intent_id or get("invoice")), keep)
 
 
+@route("POST /v1/disputes/{id}/close")
+def concede_dispute(call: Call) -> Plain:
+    dispute = call.world.plain("dispute", call.id)
+    disputes.close(call.world, dispute, won=False)
+    return dispute
+
+
 @route("POST /v1/refunds", "amount charge metadata payment_intent reason")
 def create_refund(call: Call) -> Plain:
     world, params = call.world, call.params
@@ -52,6 +61,8 @@ def create_refund(call: Call) -> Plain:
 def _refund(world: World, charge: Plain, params: Json) -> Plain:
     left = charge["amount_captured"] - charge["amount_refunded"]
     amount = left if params.get("amount") is None else params["amount"]
+    if disputes.blocks_refund(world, charge):
+        raise Refusal(f"{charge.id} has been charged back.", code="charge_disputed")
     if not left:
         raise Refusal(f"{charge.id} has nothing left to refund.", code="charge_already_refunded")
     if not 0 < amount <= left:
@@ -89,6 +100,8 @@ def _checked_credits(world: World, params: Json) -> tuple[Invoice, list[PricedLi
     invoice = world.get(Invoice, params["invoice"])
     if invoice.status not in ("open", "paid", "uncollectible"):
         raise Refusal(f"An invoice that is {invoice.status} cannot have a credit note.")
+    if invoice.processing:
+        raise Refusal("An invoice cannot have a credit note while a payment for it is processing.")
     credits = _credits(world, invoice, params)
     total = sum(credit.total for credit in credits)
     credited = invoice.credited_before_payment + invoice.credited_after_payment

@@ -29,7 +29,7 @@ def create_customer(call: Call) -> Customer:
     default = (params.get("invoice_settings") or {}).get("default_payment_method")
     if clock_id:
         world.plain("test_helpers.test_clock", clock_id)
-    if token not in (None, *payments.TEST_CARDS) or default not in (None, token):
+    if token not in (None, *payments.TEST_METHODS) or default not in (None, token):
         raise Refusal(f"No such payment_method: '{default or token}'", code="resource_missing")
     for tax_id in params.get("tax_id_data") or ():
         check_tax_id(tax_id)
@@ -41,7 +41,7 @@ def create_customer(call: Call) -> Customer:
     for tax_id in params.get("tax_id_data") or ():
         add_tax_id(world, customer, tax_id)
     if token:
-        card = payments.attach_card(world, customer, token)
+        card = payments.attach_method(world, customer, token)
         customer.default_payment_method = card.id if default else None
     world.emit("customer.created", customer)
     return customer
@@ -149,15 +149,15 @@ listable("/v1/payment_methods", "payment_method", indexed="customer", others="ty
 @route("GET /v1/customers/{id}/payment_methods", f"{PAGING} type")
 def list_customer_payment_methods(call: Call) -> Page:
     methods = call.world.filed("payment_method", call.world.get(Customer, call.id).id)
-    cards_wanted = call.params.get("type") in (None, "card")
-    return page(call, methods, lambda method: cards_wanted and method["customer"] == call.id)
+    kind = call.params.get("type")
+    return page(call, methods, lambda m: kind in (None, m["type"]) and m["customer"] == call.id)
 
 
 @route("POST /v1/payment_methods/{id}/attach", "customer!")
 def attach_payment_method(call: Call) -> Plain:
     customer = call.world.get(Customer, call.params["customer"])
-    if call.id in payments.TEST_CARDS:
-        return payments.attach_card(call.world, customer, call.id)
+    if call.id in payments.TEST_METHODS:
+        return payments.attach_method(call.world, customer, call.id)
     method = call.world.plain("payment_method", call.id)
     if method["customer"] != customer.id:
         raise Refusal("This payment method was attached to another customer, or detached.")

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from .. import collection, drafts, payments, tax
 from ..common_shapes import PAYMENT_SETTINGS
-from ..errors import Refusal, card_declined, missing_parameter, no_payment_method
+from ..errors import Refusal, missing_parameter, no_payment_method, payment_failed
 from ..records import Customer, Invoice, Json, Subscription, adopt
 from ..routing import PAGING, Call, Page, page, retrievable, route, set_fields
 from ..shapes import deleted_shape
@@ -77,7 +77,7 @@ def _unsaved_invoice(world: World, params: Json) -> Invoice:
 
 
 def _unsaved_revision(world: World, original: Invoice) -> Invoice:
-    if original.status not in ("open", "uncollectible"):
+    if original.status not in ("open", "uncollectible") or original.processing:
         raise Refusal("Only an open or uncollectible invoice can be revised.")
     if original.credited_before_payment:
         raise Refusal("An invoice with credit notes cannot be revised.")
@@ -206,12 +206,13 @@ def pay_invoice(call: Call) -> Invoice:
         invoice.update(amount_paid_off_stripe=invoice.amount_due)
         collection.mark_paid(world, invoice)
         return invoice
-    card = world.plain("payment_method", chosen) if chosen else payments.card_for(world, invoice)
+    card = world.plain("payment_method", chosen) if chosen else payments.method_for(world, invoice)
     if card is None:
         raise no_payment_method()
-    if not collection.pay(world, invoice, card):
-        world.emit("invoice.payment_failed", invoice)
-        raise card_declined()
+    on_session = call.params.get("off_session") is False
+    if not collection.pay(world, invoice, card, on_session):
+        collection.announce_failure(world, invoice)
+        raise payment_failed(payments.outcome_of(invoice, card, on_session))
     return invoice
 
 
@@ -247,6 +248,8 @@ def _invoice_that_is(call: Call, action: str, *statuses: str) -> Invoice:
     invoice = call.world.get(Invoice, call.id)
     if invoice.status not in statuses:
         raise Refusal(f"This invoice cannot be {action}, because its status is {invoice.status}.")
+    if invoice.processing:
+        raise Refusal(f"This invoice cannot be {action} while a payment for it is processing.")
     return invoice
 
 

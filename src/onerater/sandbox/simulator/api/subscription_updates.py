@@ -1,17 +1,22 @@
-"""Updating and resuming subscriptions."""
+"""Updating subscriptions."""
 
 from copy import copy
 
-from .. import renewals
-from ..changes import Change, bill_change, plan_change
+from .. import collection, pending, renewals
+from ..changes import Change, bill_change, plan_change, rehearse_change
 from ..errors import Refusal
-from ..records import Json, Subscription, SubscriptionItem, adopt, rehearsal_of
-from ..routing import Call, route, set_fields
+from ..records import Invoice, Json, Subscription, SubscriptionItem, adopt, rehearsal_of
+from ..routing import Call, route
 from ..world import World
 from . import subscriptions
 
 _BILLING_PARAMETERS = {
     *("items", "billing_cycle_anchor", "trial_end", "cancel_at", "cancel_at_period_end"),
+}
+_WHILE_INCOMPLETE = {"default_payment_method", "description", "metadata", "payment_settings"}
+_WHILE_PENDING = {
+    *("billing_cycle_anchor", "items", "off_session", "payment_behavior", "proration_behavior"),
+    *("proration_date", "trial_end"),
 }
 
 
@@ -27,16 +32,47 @@ def update_subscription(call: Call) -> Subscription:
     renewals.catch_up(world, subscription)
     before = copy(subscription)
     changed, change = rehearse_update(world, subscription, params)
+    behavior, on_session = params.get("payment_behavior"), not params.get("off_session")
+    can_wait = before.charges_card and set(params) <= _WHILE_PENDING
+    if behavior == "pending_if_incomplete" and not can_wait:
+        raise Refusal(
+            "A pending update changes only items, the anchor or a trial, and needs a card."
+        )
+    fails = (
+        change is not None
+        and change.invoiced
+        and subscriptions.needs_payment(rehearse_change(world, changed, change))
+        and subscriptions.fails_at_once(world, changed, params)
+    )
+    invoice: Invoice | None
+    if change and fails and behavior == "pending_if_incomplete":
+        invoice = pending.hold(world, subscription, changed, change, takes_effect_on=("paid",))
+    else:
+        invoice = _carry_out(world, subscription, changed, change)
+    world.emit("customer.subscription.updated", subscription, before)
+    if invoice:
+        charge = behavior != "default_incomplete"
+        renewals.release(world, invoice, at_once=True, charge=charge, on_session=on_session)
+        if not charge and invoice.status == "open":
+            collection.fall_behind(world, invoice, "past_due")
+    return subscription
+
+
+def _carry_out(
+    world: World, subscription: Subscription, changed: Subscription, change: Change | None
+) -> Invoice | None:
+    before = copy(subscription)
+    if change:
+        pending.discard(world, subscription)
+        changed.pending = None
     adopt(subscription, changed)
+    if subscription["pending_invoice_item_interval"] is not before["pending_invoice_item_interval"]:
+        renewals.schedule_pending_items(world, subscription)
     pause = subscription.pause_collection
     if pause and pause is not before.pause_collection and pause["resumes_at"]:
         resume = renewals.resume_collection
         subscription.timeline.schedule(pause["resumes_at"], resume, world, subscription, pause)
-    invoice = bill_change(world, subscription, change) if change else None
-    world.emit("customer.subscription.updated", subscription, before)
-    if invoice:
-        renewals.release(world, invoice, at_once=True)
-    return subscription
+    return bill_change(world, subscription, change) if change else None
 
 
 def rehearse_update(
@@ -46,6 +82,13 @@ def rehearse_update(
     changes_billing = not _BILLING_PARAMETERS.isdisjoint(params)
     if before.ended and set(params) - {"metadata", "cancellation_details"}:
         raise Refusal("A canceled subscription can only update cancellation_details and metadata.")
+    if before.status == "incomplete" and not set(params) <= _WHILE_INCOMPLETE:
+        raise Refusal("An incomplete subscription can only update metadata and how it is paid.")
+    if before.schedule and not {"cancel_at", "cancel_at_period_end"}.isdisjoint(params):
+        raise Refusal(
+            f"The subscription is managed by the subscription schedule `{before.schedule.id}`, and "
+            "updating any cancelation behavior directly is not allowed."
+        )
     if changes_billing and before.status not in renewals.RUNNING:
         raise Refusal(f"The billing of a subscription that is {before.status} cannot be changed.")
     proration_date = params.get("proration_date") or before.timeline.now
@@ -71,7 +114,7 @@ def _apply_update(world: World, subscription: Subscription, params: Json) -> boo
         subscription.items = _items_after(world, subscription, item_params)
     subscriptions.apply_shared(world, subscription, params)
     subscriptions.apply_cancellation(subscription, params, subscription.period_end)
-    set_fields(subscription, params, ("cancellation_details",))
+    collection.note_cancellation(subscription, **params.get("cancellation_details") or {})
     if "pause_collection" in params:
         pause = params["pause_collection"]
         subscription.pause_collection = pause and {"resumes_at": None, **pause}
@@ -84,13 +127,13 @@ def _apply_update(world: World, subscription: Subscription, params: Json) -> boo
         if subscription.cancel_at_period_end:
             subscription.cancel_at = trial_end
         return not trialing
-    resets_anchor = _anchor_choice(params) == "now"
+    resets_anchor = anchor_choice(params) == "now"
     if resets_anchor and trialing:
         raise Refusal("The anchor cannot be reset during a trial; pass trial_end=now.")
     return resets_anchor
 
 
-def _anchor_choice(params: Json) -> str | None:
+def anchor_choice(params: Json) -> str | None:
     choice: str | None = (params.get("billing_cycle_anchor") or {}).get("type")
     if choice not in (None, "now", "unchanged"):
         raise Refusal("Invalid billing_cycle_anchor[type]: must be now or unchanged.")
@@ -114,30 +157,3 @@ def _items_after(
         new.price, new.quantity = subscriptions.item_price(world, params), 1
     subscriptions.change_item(world, subscription.customer, new, params)
     return tuple(new if item is old else item for item in items)
-
-
-@route("POST /v1/subscriptions/{id}/resume", "billing_cycle_anchor{type!} proration_behavior")
-def resume_subscription(call: Call) -> Subscription:
-    world = call.world
-    subscription = world.get(Subscription, call.id)
-    if subscription.status != "paused":
-        raise Refusal("Only a paused subscription can be resumed.")
-    keeps_anchor = _anchor_choice(call.params) == "unchanged"
-    before, now = copy(subscription), subscription.timeline.now
-    subscription.status = "active"
-    if keeps_anchor:
-        subscription.period_start = now
-    change = plan_change(
-        world,
-        subscription,
-        before,
-        restart=not keeps_anchor,
-        proration_behavior=call.params.get("proration_behavior") or "create_prorations",
-        proration_date=now,
-    )
-    invoice = bill_change(world, subscription, change)
-    world.emit("customer.subscription.resumed", subscription)
-    world.emit("customer.subscription.updated", subscription, before)
-    if invoice:
-        renewals.release(world, invoice, at_once=True)
-    return subscription

@@ -2,8 +2,17 @@
 
 from .. import collection, discounts, payments, pricing, renewals, tax
 from ..common_shapes import SUBSCRIPTION_SETTINGS
-from ..errors import Refusal, card_declined, missing_parameter, no_payment_method
-from ..records import Customer, Json, Line, Plain, Subscription, SubscriptionItem
+from ..errors import Refusal, missing_parameter, no_payment_method, payment_failed
+from ..records import (
+    Customer,
+    Invoice,
+    Json,
+    Line,
+    Plain,
+    Subscription,
+    SubscriptionItem,
+    rehearsal_of,
+)
 from ..routing import (
     PAGING,
     Call,
@@ -16,12 +25,12 @@ from ..routing import (
     within,
 )
 from ..subscription_lines import charge_lines
-from ..timeline import DAY, HOUR, anchor_on_day, boundary, cycle_containing
+from ..timeline import DAY, Interval, anchor_on_day, boundary, cycle_containing
 from ..world import World
 from . import settings
 from .prices import inline_price
 
-INCOMPLETE_SECONDS = 23 * HOUR
+PREBILLED_PERIODS_MAX = 12
 ITEM_PARAMETERS = f"""price quantity metadata tax_rates[] {discounts.PARAMETER}
     price_data{{currency! product! recurring!{{interval! interval_count}} tax_behavior unit_amount
     unit_amount_decimal}}"""
@@ -31,6 +40,7 @@ SHARED_PARAMETERS = f"""{settings.PARAMETERS} application_fee_percent cancel_at
     issuer{{type! account}}}}
     payment_settings{{payment_method_types[] save_default_payment_method payment_method_options{{
     {settings.PAYMENT_METHOD_OPTIONS} card{{network request_three_d_secure}}}}}}
+    billing_thresholds{{amount_gte}} pending_invoice_item_interval{{interval! interval_count}}
     transfer_data{{destination! amount_percent}}
     trial_settings{{end_behavior!{{missing_payment_method!}}}}"""
 ANCHOR_CONFIG = "billing_cycle_anchor_config{day_of_month! month hour minute second}"
@@ -41,47 +51,57 @@ retrievable("/v1/subscriptions", "subscription")
 @route(
     "POST /v1/subscriptions",
     f"""{SHARED_PARAMETERS} {ANCHOR_CONFIG} customer! items![{ITEM_PARAMETERS}] currency
-    backdate_start_date billing_cycle_anchor billing_mode{{type!}} trial_period_days""",
+    backdate_start_date billing_cycle_anchor billing_mode{{type!}} trial_period_days
+    billing_schedules[bill_until!{{type! timestamp duration{{interval! interval_count}}}}]""",
 )
 def create_subscription(call: Call) -> Subscription:
     world, params = call.world, call.params
     subscription = unsaved_subscription(world, world.get(Customer, params["customer"]), params)
     customer, now = subscription.customer, subscription.created
     lines = first_lines(world, subscription, params.get("proration_behavior") != "none")
+    lines += _prebilled_lines(world, subscription, params.get("billing_schedules") or [])
     behavior = params.get("payment_behavior") or "allow_incomplete"
-    needs_payment = _needs_payment(world, subscription, lines)
-    card = payments.card_for(world, subscription)
-    if needs_payment and card is None and behavior != "default_incomplete":
-        raise no_payment_method()
-    if needs_payment and card and payments.declines(card) and behavior == "error_if_incomplete":
-        raise card_declined()
-    if needs_payment and (behavior == "default_incomplete" or (card and payments.declines(card))):
-        subscription.status = "incomplete"
-        expiry = now + INCOMPLETE_SECONDS
-        customer.timeline.schedule(expiry, renewals.expire_if_incomplete, world, subscription)
-    world.add(subscription, customer.id, customer.timeline.test_clock)
-    customer.currency = customer.currency or subscription.currency
-    invoice = None
-    if lines or subscription.status == "trialing":
-        invoice = renewals.raise_invoice(
-            world, subscription, "subscription_create", lines, (now, now)
-        )
-    world.emit("customer.subscription.created", subscription)
+    on_session = not params.get("off_session")
+    if behavior == "pending_if_incomplete":
+        raise Refusal("pending_if_incomplete is only for updates.", param="payment_behavior")
+    if lines and needs_payment(renewals.rehearse_invoice(world, subscription, lines, now)):
+        if behavior != "default_incomplete" and not payments.method_for(world, subscription):
+            raise no_payment_method()
+        if behavior == "default_incomplete" or fails_at_once(world, subscription, params):
+            subscription.status = "incomplete"
+            expiry = now + renewals.UNPAID_SECONDS_MAX
+            customer.timeline.schedule(expiry, renewals.expire_if_incomplete, world, subscription)
+    invoice = store(world, subscription, lines)
     if invoice:
-        renewals.release(world, invoice, at_once=True, charge=behavior != "default_incomplete")
-    renewals.schedule_renewal(world, subscription)
+        charge = behavior != "default_incomplete"
+        renewals.release(world, invoice, at_once=True, charge=charge, on_session=on_session)
+    if subscription["pending_invoice_item_interval"]:
+        renewals.schedule_pending_items(world, subscription)
     return subscription
 
 
-def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subscription:
+def store(world: World, subscription: Subscription, lines: list[Line]) -> Invoice | None:
+    """Store and announce a new subscription. The caller releases its first invoice."""
+    customer, now, invoice = subscription.customer, subscription.created, None
+    world.add(subscription, customer.id, customer.timeline.test_clock)
+    customer.currency = customer.currency or subscription.currency
+    if lines or subscription.status == "trialing":
+        reason = "subscription_create"
+        invoice = renewals.raise_invoice(world, subscription, reason, lines, (now, now))
+    world.emit("customer.subscription.created", subscription)
+    renewals.schedule_renewal(world, subscription)
+    return invoice
+
+
+def new_subscription(
+    world: World, customer: Customer, items: tuple[SubscriptionItem, ...], params: Json
+) -> Subscription:
+    """One that has no settings or period yet."""
     now = customer.timeline.now
-    items = tuple(new_item(world, customer, item) for item in params["items"])
-    if not items:
-        raise missing_parameter("items")
     start = params.get("backdate_start_date") or now
     if start > now:
         raise Refusal("backdate_start_date must be in the past.", param="backdate_start_date")
-    subscription = Subscription(
+    return Subscription(
         id=world.new_id("sub"),
         created=now,
         customer=customer,
@@ -94,6 +114,13 @@ def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subs
         period_end=start,
         billing_mode=(params.get("billing_mode") or {}).get("type", "flexible"),
     )
+
+
+def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subscription:
+    items = tuple(new_item(world, customer, item) for item in params["items"])
+    if not items:
+        raise missing_parameter("items")
+    subscription, now = new_subscription(world, customer, items, params), customer.timeline.now
     for other in world.filed("subscription", customer.id):
         if not other.ended and other.currency != subscription.currency:
             raise Refusal(
@@ -153,11 +180,43 @@ def first_lines(world: World, subscription: Subscription, prorate: bool) -> list
     return []
 
 
-def _needs_payment(world: World, subscription: Subscription, lines: list[Line]) -> bool:
-    if not lines or not subscription.charges_card:
-        return False
-    invoice = renewals.rehearse_invoice(world, subscription, lines, subscription.timeline.now)
-    return collection.chargeable(invoice) > 0
+def _prebilled_lines(world: World, subscription: Subscription, schedules: list[Json]) -> list[Line]:
+    """Lines for the later periods that `billing_schedules` asks to bill now."""
+    if not schedules:
+        return []
+    bill_until = schedules[0]["bill_until"]
+    until = bill_until.get("timestamp") or 0
+    if duration := bill_until.get("duration"):
+        until = boundary(subscription.created, interval_of(duration), 1)
+    latest = boundary(subscription.created, subscription.interval, PREBILLED_PERIODS_MAX)
+    if subscription.status != "active" or not subscription.period_end <= until <= latest:
+        raise Refusal("Prebilling takes 1 to 12 periods, and no trial.", param="billing_schedules")
+    ahead, lines = rehearsal_of(subscription), []
+    while ahead.period_end < min(until, ahead.cancel_at or until):
+        renewals.begin_period(ahead, ahead.period_end)
+        lines += charge_lines(world, ahead, ahead.period_start, ahead.period_end)
+    subscription.prebilled_until = ahead.period_end
+    shown = {"duration": None, "timestamp": None, **bill_until, "computed_timestamp": until}
+    subscription.update(billing_schedules=[{"applies_to": None, "bill_until": shown, "key": "all"}])
+    return lines
+
+
+def interval_of(duration: Json) -> Interval:
+    return duration["interval"], duration.get("interval_count") or 1
+
+
+def needs_payment(rehearsed: Invoice) -> bool:
+    return rehearsed.charges_card and collection.chargeable(rehearsed) > 0
+
+
+def fails_at_once(world: World, subscription: Subscription, params: Json) -> bool:
+    """Whether a charge within this request would fail. `error_if_incomplete` then refuses it."""
+    method = payments.method_for(world, subscription)
+    outcome = payments.outcome_of(subscription, method, not params.get("off_session"))
+    fails = outcome in ("failed", "requires_action")
+    if fails and params.get("payment_behavior") == "error_if_incomplete":
+        raise payment_failed(outcome) if method else no_payment_method()
+    return fails
 
 
 def new_item(world: World, customer: Customer, params: Json) -> SubscriptionItem:
@@ -200,8 +259,9 @@ def apply_shared(world: World, subscription: Subscription, params: Json) -> None
     items = subscription.items
     if len({item.price.id for item in items}) < len(items):
         raise Refusal("A subscription cannot have the same price on two items.", param="items")
-    if len({item.interval for item in items}) != 1:
-        raise Refusal("A subscription needs items, all with one interval.", param="items")
+    intervals = {item.interval for item in items}
+    if not items or (len(intervals) > 1 and subscription.billing_mode == "classic"):
+        raise Refusal("A subscription needs items, and in classic mode one interval.")
     settings.apply_settings(world, subscription, params)
     for item in items:
         option = pricing.option_of(item.price, subscription.currency)
@@ -210,7 +270,9 @@ def apply_shared(world: World, subscription: Subscription, params: Json) -> None
     settings.check_display(world, params.get("invoice_settings") or {})
     settings.merge_settings(subscription, params, SUBSCRIPTION_SETTINGS)
     plain = ("application_fee_percent", "description", "metadata", "transfer_data")
-    set_fields(subscription, params, plain)
+    set_fields(
+        subscription, params, (*plain, "billing_thresholds", "pending_invoice_item_interval")
+    )
     if trial_settings := params.get("trial_settings"):
         behavior = trial_settings["end_behavior"]["missing_payment_method"]
         subscription.without_card_after_trial = behavior
@@ -239,6 +301,8 @@ def apply_cancellation(subscription: Subscription, params: Json, period_end: int
     else:
         return
     subscription.canceled_at = now if subscription.cancel_at else None
+    reason = "cancellation_requested" if subscription.cancel_at else None
+    collection.note_cancellation(subscription, reason=reason)
 
 
 @route(
@@ -250,7 +314,11 @@ def cancel_subscription(call: Call) -> Subscription:
     renewals.catch_up(world, subscription)
     if subscription.ended:
         raise Refusal(f"No such subscription: '{call.id}'", status=404, code="resource_missing")
-    set_fields(subscription, params, ("cancellation_details",))
+    collection.note_cancellation(subscription, **params.get("cancellation_details") or {})
+    if subscription.status == "incomplete" and world.quirks.cancelled_incomplete_expires:
+        renewals.expire_if_incomplete(world, subscription)
+        if subscription.ended:
+            return subscription
     subscription.cancel_at = subscription.canceled_at = None
     subscription.cancel_at_period_end = False
     renewals.cancel(
