@@ -86,7 +86,7 @@ class LostChanges:
         plans = [
             plan
             for plan, versions in book.plan_versions.items()
-            if book.plan(plan).currency == s.currency
+            if book.is_sold_in(plan, s.currency)
             and any(name in (plan, version.plan.name) for version in versions)
         ]
         if (current := s.term_at(start).plan) in plans:
