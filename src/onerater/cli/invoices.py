@@ -4,12 +4,14 @@ from typing import Annotated
 
 import typer
 
-from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice, preview_one_off_invoice
+from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
 from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.output import print_fields, print_json, print_list, print_table, say
+from onerater.cli.previews import Confirm, run
 from onerater.errors import InvalidInputError
 from onerater.inputs import parse_input
 from onerater.invoicing.numbering import DocumentKind, NewSeries, list_series, start_series
+from onerater.invoicing.preview import as_unnumbered
 from onerater.invoicing.views import (
     Amounts,
     InvoiceFilter,
@@ -70,6 +72,7 @@ def create(
     po_number: str | None = None,
     note: str | None = None,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Issue a one-off invoice, outside any subscription."""
@@ -84,8 +87,8 @@ def create(
     ]
     fields = given(customer=customer, currency=currency, po_number=po_number, note=note)
     request = parse_input(OneOffInvoice, {**fields, "lines": lines})
-    operation = preview_one_off_invoice if preview else issue_one_off_invoice
-    print_invoice(operation(open_engine(), request), as_json)
+    invoice = run(lambda engine: issue_one_off_invoice(engine, request), preview, confirm)
+    print_invoice(as_unnumbered(invoice, invoice.issued_at) if preview else invoice, as_json)
 
 
 @command("numbering list")

@@ -71,20 +71,17 @@ def import_invoices(
     engine: Engine,
     source: Source,
     *,
-    dry_run: bool = False,
     date_order: DateOrder | None = None,
     decimal_mark: DecimalMark | None = None,
     progress: Progress = lambda done, total: None,
 ) -> RowsReport:
     """Stores the good rows and reports the rest. It can be run again with the same file."""
     with open_table(source, REQUIRED, OPTIONAL) as table:
-        report = RowsReport(dry_run=dry_run, unknown_columns=list(table.unknown_columns))
+        report = RowsReport(dry_run=engine.is_preview, unknown_columns=list(table.unknown_columns))
         reader = _Reader(table, date_order, decimal_mark)
         total = cells.check_file(table, reader.invoice)
         importer = _Importer(engine, reader, report)
-        import_in_batches(
-            engine, table, importer, dry_run=dry_run, progress=lambda done: progress(done, total)
-        )
+        import_in_batches(engine, table, importer, progress=lambda done: progress(done, total))
     return report
 
 
@@ -121,9 +118,7 @@ class _Importer:
     report: RowsReport
 
     def __call__(self, connection: Connection, rows: list[Row]) -> None:
-        # A dry run would hold the lock, and so the sweep, until its very end.
-        if not self.report.dry_run:
-            lock_series(connection)
+        lock_series(connection)
         series = connection.execute("SELECT * FROM number_series").fetchall()
         customers = load_customers(connection, {row.cells["customer"] for row in rows})
         numbers = text_array(row.cells["number"] for row in rows)

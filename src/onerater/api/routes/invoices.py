@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import Field
 
-from onerater.api.frame import Acting, Limit, Preview, new_router
-from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice, preview_one_off_invoice
+from onerater.api.frame import Acting, Limit, Performing, Preview, new_router
+from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
 from onerater.inputs import Input, Text
 from onerater.invoicing import numbering, views
-from onerater.invoicing.preview import InvoicePreview, preview_run
+from onerater.invoicing.preview import InvoicePreview, as_unnumbered, preview_run
 from onerater.invoicing.sweep import SweepResult, sweep
 from onerater.invoicing.views import InvoiceFilter, InvoiceView
 from onerater.paging import PAGE_SIZE_MAX, Page
@@ -54,14 +54,12 @@ def get_invoice(engine: Acting, number: str) -> InvoiceView:
     responses={200: {"model": InvoicePreview, "description": "A preview."}},
     response_model=InvoiceView,
 )
-def create_one_off_invoice(
-    engine: Acting, request: OneOffInvoice, preview: Preview = False
-) -> InvoiceView | Response:
+def create_one_off_invoice(run: Performing, request: OneOffInvoice) -> InvoiceView | Response:
     """Issues an invoice outside any subscription. Send an Idempotency-Key, so a retry is safe."""
-    if preview:
-        draft = preview_one_off_invoice(engine, request)
-        return Response(draft.model_dump_json(), media_type="application/json")
-    return issue_one_off_invoice(engine, request)
+    invoice = run(lambda engine: issue_one_off_invoice(engine, request))
+    if run.preview:
+        return Response(as_unnumbered(invoice, invoice.issued_at).model_dump_json())
+    return invoice
 
 
 @router.post("/sweep")
