@@ -20,16 +20,19 @@ ROUTES_TRIED = [
 BILLING_ROUTES = [
     route
     for route in ROUTES_TRIED
-    if route.name.startswith(("POST /v1/subscriptions", "POST /v1/invoice", "POST /v1/credit"))
+    if route.name.startswith(("POST /v1/subscription", "POST /v1/invoice", "POST /v1/credit"))
 ]
 TIMES = {"automatically_finalizes_at", "billing_cycle_anchor", "cancel_at", "due_date", "end"}
 TIMES |= {"backdate_start_date", "proration_date", "resumes_at", "start", "trial_end"}
+TIMES |= {"end_date", "start_date", "timestamp"}
 WORDS = {
     "currency": ["eur", "eur", "usd"],
     "type": ["now", "unchanged", "classic", "invoice_line_item", "custom_line_item"],
+    "country": ["DE", "FR"],
     "payment_method": ["pm_card_visa"],
 }
 ALIASES = {"invoice_item": "invoiceitem", "invoice_line_item": "line_item", "line": "line_item"}
+ALIASES |= {"from_subscription": "subscription"}
 
 
 class History:
@@ -94,10 +97,14 @@ def run_history(make_sim, seed, steps):
     sim.add_endpoint(lambda body, signature: 200, version)
     prices = [sim.create_price(3100), sim.create_price(40), sim.create_price(9000, "eur", "year")]
     sim.create_price(5, metered=True)
-    for card, price in zip(["good", "good", "declining"], prices, strict=True):
-        sim.subscribe(sim.create_customer(card), price)
+    can_tax = sim.request("GET", "/v1/tax/settings")["status"] == "active"
+    for card in ("good", "declining", "authenticating", "sepa", "failing_sepa"):
+        customer = sim.create_customer(card, address={"country": "FR"})
+        taxed = {"enabled": can_tax and chance.random() < 0.5}
+        sim.subscribe(customer, chance.choice(prices), automatic_tax=taxed, off_session=True)
+    sim.request("POST", "/v1/coupons", percent_off=10)
     history = History(sim, chance)
-    for path in ("prices", "customers", "subscriptions", "invoices", "charges"):
+    for path in ("prices", "customers", "subscriptions", "invoices", "charges", "coupons"):
         history.note(sim.request("GET", f"/v1/{path}"))
     for _ in range(steps):
         history.step()
