@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -9,12 +10,11 @@ from onerater.changes.charges import (
     SubscriptionCharge,
     add_charge,
     issue_one_off_invoice,
-    preview_one_off_invoice,
 )
 from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
-from onerater.previews.confirming import preview
+from onerater.previews.confirming import confirm, preview
 from onerater.subscriptions.creation import NewSubscription
 from onerater.subscriptions.views import get_subscription, list_subscriptions
 from tests.books import at, plan
@@ -241,8 +241,11 @@ def test_a_customer_without_a_subscription_can_be_invoiced(books):
     books.customer()
     lines = [{"description": "Workshop", "unit_price": "100"}]
     request = OneOffInvoice(customer="acme", currency="eur", lines=lines)
-    assert preview_one_off_invoice(books.engine, request).total == "119.00"
-    assert issue_one_off_invoice(books.engine, request).amount_due == "119.00"
+    operation = partial(issue_one_off_invoice, request=request)
+    previewed = preview(books.engine, operation)
+    assert (previewed.result.total, books.invoices()) == ("119.00", [])
+    issued = operation(confirm(books.engine, previewed.confirmation, operation))
+    assert (issued.number, issued.amount_due) == ("INV-000001", "119.00")
 
 
 def test_a_new_subscription_can_be_previewed(books):

@@ -16,7 +16,6 @@ from onerater.engine import Engine
 from onerater.inputs import Id, Input, Text
 from onerater.invoicing.drafts import Draft, charge_line, total_up
 from onerater.invoicing.issuing import issue
-from onerater.invoicing.preview import InvoicePreview, as_previews
 from onerater.invoicing.tax import tax_for
 from onerater.invoicing.views import InvoiceView, view_invoices
 from onerater.restores import refuse_until_confirmed
@@ -74,12 +73,6 @@ def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView
         issue(connection, engine, book, [draft])
         record_activity(connection, engine, "one-off invoice issued", f"invoice:{draft.number}")
         return view_invoices(connection, [draft.id])[0]
-
-
-def preview_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoicePreview:
-    with engine.db.connection() as connection:
-        draft = _one_off_draft(connection, load_price_book(connection), request, engine.now())
-        return as_previews(connection, [draft], {})[0]
 
 
 def _one_off_draft(

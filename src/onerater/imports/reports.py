@@ -61,26 +61,17 @@ def import_in_batches(
     rows: Iterable[Row],
     import_batch: BatchImporter,
     *,
-    dry_run: bool = False,
     progress: Callable[[int], None],
 ) -> None:
-    """Each batch commits alone. A dry run does the very same work and rolls all of it back."""
-
-    def run(connection: Connection) -> None:
-        done = 0
-        for batch in batched(rows, _ROWS_PER_BATCH):
-            with connection.transaction():
-                import_batch(connection, batch)
-            done += len(batch)
-            progress(done)
-
+    """Each batch commits alone."""
+    done = 0
     try:
         with engine.db.connection() as connection:
-            if dry_run:
-                with connection.transaction(force_rollback=True):
-                    run(connection)
-            else:
-                run(connection)
+            for batch in batched(rows, _ROWS_PER_BATCH):
+                with connection.transaction():
+                    import_batch(connection, batch)
+                done += len(batch)
+                progress(done)
     except (psycopg.errors.UniqueViolation, psycopg.errors.DeadlockDetected):
         raise UnavailableError(
             "Someone else wrote the same rows at the same time. Nothing is doubled;"

@@ -113,7 +113,7 @@ def sweep(
         if busy := list(busy_subscriptions(connection, until)):
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
         run.bill_due(scope, skip_locked=True)
-        if not unattended:
+        if not unattended or only is not None:
             # A person who asked expects everything billed, so wait for rows that others hold.
             run.bill_due(scope, skip_locked=False)
         if unattended and only is None:
