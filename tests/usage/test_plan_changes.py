@@ -89,6 +89,21 @@ def test_each_aggregation_is_split_at_its_running_total_as_events_come_and_go(bo
     checked(books)
 
 
+def test_usage_so_far_reads_each_part_from_its_own_tally(books):
+    start(books, dict.fromkeys(METERS, "1"), dict.fromkeys(METERS, "10"))
+    change(books, "2026-04-16", plan="second")
+    for meter in METERS:
+        for value, day in [(6, "01"), (3, "11"), (12, "16")]:
+            books.use(value, f"2026-04-{day}", meter)
+    counted = usage_so_far(books.engine, "acme-team")
+    tally_subscription(books.engine, "acme-team", readings_left_out=0)
+    assert usage_so_far(books.engine, "acme-team") == counted
+    books.sql(
+        "UPDATE usage_tallies SET total = total + 1 WHERE meter = 'calls' AND cut < 'infinity'"
+    )
+    assert Decimal(usage_so_far(books.engine, "acme-team").amount) == Decimal(counted.amount) - 9
+
+
 def test_an_event_moved_across_the_change_is_priced_again(books):
     start(books, {"envelopes": "1"}, {"envelopes": "3"})
     change(books, "2026-04-16", plan="second")

@@ -4,7 +4,7 @@ import pytest
 
 from onerater.audit.run import audit
 from onerater.changes.prices import PriceAgreement, negotiate_price
-from onerater.errors import InvalidInputError
+from onerater.errors import InvalidInputError, RefusedError
 from onerater.explain.lines import explain_invoice
 from onerater.stripe.findings import holds_on
 from tests.books import plan
@@ -70,6 +70,15 @@ def test_a_currency_added_later_prices_held_periods_and_has_its_own_agreements(b
     assert negotiate_price(books.engine, "acme", allowance).agreement.currency == "USD"
     books.sweep("2026-05-01")
     assert verified(books) == [(None, "12.00"), (None, "12.00"), ("envelopes", "12.00")]
+
+
+def test_we_can_hold_a_subscription_in_a_further_currency(books):
+    books.catalog(plan(envelopes="1"), IN_DOLLARS)
+    with pytest.raises(RefusedError, match="not sold in GBP"):
+        books.subscribe(currency="gbp")
+    books.subscribe(currency="usd")
+    books.sweep("2026-04-01")
+    assert [(each.total, each.currency) for each in books.invoices()] == [("12.00", "USD")]
 
 
 def test_each_currency_must_price_the_same_things(books):

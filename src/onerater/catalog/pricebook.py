@@ -72,6 +72,13 @@ class PriceBook:
             name: self.meters_ever_priced[name].intersection(*(v.plan.usage for v in history))
             for name, history in self.plan_versions.items()
         }
+        # By plan and meter: from this instant on, every period of the plan prices the meter.
+        self.priced_from = {
+            (plan, first.meter): decided_at
+            for plan, firsts in self.first_prices.items()
+            for decided_at, first in reversed(firsts)
+            if self._is_priced_ever_since(plan, first.meter, decided_at)
+        }
 
     @property
     def catalog(self) -> Catalog:
@@ -117,6 +124,15 @@ class PriceBook:
                     if later.number > number and meter in later.plan.usage:
                         prices.setdefault(meter, (later.number, later.plan.usage[meter]))
         return prices
+
+    def _is_priced_ever_since(self, name: str, meter: str, instant: datetime) -> bool:
+        return all(
+            meter in version.plan.usage
+            for (plan, _), history in self.priced_versions.items()
+            if plan == name
+            for version in history
+            if version.effective_from >= instant or version is history[-1]
+        )
 
     def _history(self, name: str, currency: str) -> list[PlanVersion]:
         """In the plan's own currency, unless it is also sold in this one."""

@@ -23,7 +23,7 @@ _ZERO = Decimal(0)
 class Bill(BaseModel):
     usage: str = Field(description="The usage so far, net of tax.")
     subtotal: str = Field(description="Net of tax. On Stripe's invoice, only our part: the usage.")
-    total: str | None = Field(description="With tax; null where Stripe works that out.")
+    total: str | None = Field(description="With tax; null on Stripe, and once it has ended.")
 
 
 class BillChange(BaseModel):

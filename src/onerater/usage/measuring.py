@@ -128,9 +128,10 @@ def measure(
                 subscription.usage_watermark,
             )
             # Each stretch needs the running total at its end.
-            for stretch in stretches:
-                is_last = stretch is stretches[-1]
-                windows.append(window if is_last else window._replace(end=stretch.until))
+            for stretch in stretches[:-1]:
+                windows.append(window._replace(end=stretch.until, is_cut=True))
+            if stretches:
+                windows.append(window)
             terms.append((window, stretches, earlier.get(meter, _NOTHING_MEASURED)))
     quantities = iter(read_quantities(connection, windows, counting))
     for window, stretches, before in terms:

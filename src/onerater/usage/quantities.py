@@ -22,6 +22,8 @@ class Window(NamedTuple):
     end: datetime
     full_seconds: Decimal
     watermark: int
+    # It ends at a change of plan, before its period does.
+    is_cut: bool = False
 
 
 SEEN = "events_seen(w.subscription, w.meter, w.watermark) e"
@@ -82,7 +84,7 @@ _QUANTITIES = f"""
     SELECT w.index, trim_scale(round(coalesce({{quantity}}, 0), {QUANTITY_PLACES}))
     FROM json_to_recordset(%s) AS w (
         index integer, subscription text, meter text, start timestamptz, until timestamptz,
-        full_seconds numeric, watermark bigint)
+        full_seconds numeric, watermark bigint, cut timestamptz)
 """
 
 
@@ -101,6 +103,7 @@ def read_quantities(
                 "until": window.end,
                 "full_seconds": window.full_seconds,
                 "watermark": window.watermark,
+                "cut": window.end if window.is_cut else None,
             }
         )
     quantities: dict[int, Decimal] = {}

@@ -86,7 +86,9 @@ class _Coverage:
                 return False
         always, ever = self._book.meters_always_priced, self._book.meters_ever_priced
         for plan in plans:
-            if event.meter not in always.get(plan or "", ()):
+            if event.meter not in always.get(plan or "", ()) and (
+                event.time < self._book.priced_from.get((plan or "", event.meter), _FOR_EVER)
+            ):
                 break
         else:
             return True

@@ -7,7 +7,8 @@ tally, or recounts if something since has changed what the tally covers.
 from onerater.usage.quantities import FROM_EVENTS, TOTALS, Counting, earliest_arrival_after
 
 # Everything here is SQL about a window `w` and its tally `t`.
-SAME_KEY = "(t.subscription, t.meter, t.period_start) = (w.subscription, w.meter, w.start)"
+SAME_KEY = """(t.subscription, t.meter, t.period_start, t.cut)
+    = (w.subscription, w.meter, w.start, coalesce(w.cut, 'infinity'))"""
 _SINCE = "subscription = t.subscription AND seq > t.watermark AND seq <= w.watermark"
 _NO_VOID = f"NOT EXISTS (SELECT FROM event_voids WHERE {_SINCE} AND time <= t.until)"
 

@@ -1,18 +1,18 @@
 """Keeping the tallies of busy subscriptions up to date. Skipping it only makes reading slower."""
 
+from collections.abc import Iterator
 from datetime import timedelta
-from itertools import product
 from typing import Any
 
-from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.subscriptions.model import load_subscription
+from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.measuring import periods_to_reopen
-from onerater.usage.periods import close_running_periods
-from onerater.usage.pricing import meters_ever_priced
+from onerater.usage.periods import UsagePeriod, close_running_periods
+from onerater.usage.pricing import meters_ever_priced, price_period
 from onerater.usage.quantities import WITHIN
 from onerater.usage.tallies import ARRIVED, FROM_TALLIES, HOLDS, LEVELS, SAME_KEY
 from onerater.usage.watermark import read_watermark
@@ -25,7 +25,8 @@ _KEPT_UNUSED = timedelta(days=31)
 _READINGS_LEFT_OUT = 1_000
 
 _WINDOW = """(SELECT %(subscription)s::text AS subscription, %(meter)s::text AS meter,
-    %(start)s AS start, %(until)s AS until, %(watermark)s::bigint AS watermark) w"""
+    %(start)s AS start, %(until)s AS until, %(watermark)s::bigint AS watermark,
+    %(cut)s::timestamptz AS cut) w"""
 
 _LEVEL_UNTIL = f"""
     SELECT (SELECT e.time FROM {WITHIN} ORDER BY e.time DESC OFFSET %(left_out)s LIMIT 1)
@@ -38,11 +39,11 @@ _DISCARD_SPOILT = f"""
 
 _STORE = f"""
     INSERT INTO usage_tallies
-        (subscription, meter, period_start, aggregation, until, watermark, total, tallied_at)
+        (subscription, meter, period_start, aggregation, until, watermark, total, tallied_at, cut)
     SELECT w.subscription, w.meter, w.start, %(aggregation)s, w.until, w.watermark,
-           coalesce(({{total}}), 0), %(now)s
+           coalesce(({{total}}), 0), %(now)s, coalesce(w.cut, 'infinity')
     FROM {_WINDOW}
-    ON CONFLICT (subscription, meter, period_start) DO UPDATE
+    ON CONFLICT (subscription, meter, period_start, cut) DO UPDATE
     SET (until, watermark, total, tallied_at)
         = (excluded.until, excluded.watermark, excluded.total, excluded.tallied_at)
 """
@@ -96,9 +97,20 @@ def tally_subscription(
             subscription = load_subscription(connection, subscription_id)
             running = close_running_periods(subscription, book, now)
             late = periods_to_reopen(connection, [subscription], running, watermark, FROM_TALLIES)
-            for period, meter in product([*late, *running], meters_ever_priced(subscription, book)):
-                window = {"meter": meter, "start": period.start, "until": period.end, **common}
-                _tally(connection, book.meters[meter].aggregation, window, readings_left_out)
+            for period in (*late, *running):
+                for window in _windows(subscription, book, period):
+                    aggregation = book.meters[window["meter"]].aggregation
+                    _tally(connection, aggregation, window | common, readings_left_out)
+
+
+def _windows(
+    subscription: Subscription, book: PriceBook, period: UsagePeriod
+) -> Iterator[dict[str, Any]]:
+    """Each meter over the whole period, and up to each change of plan in it."""
+    prices = price_period(subscription, book, period.start, period.end).prices
+    for meter in meters_ever_priced(subscription, book):
+        for cut in (*(stretch.until for stretch in prices.get(meter, [])[:-1]), None):
+            yield {"meter": meter, "start": period.start, "until": cut or period.end, "cut": cut}
 
 
 def _tally(

@@ -11,6 +11,10 @@ ALTER TABLE measurements ADD COLUMN shares jsonb;
 CREATE TRIGGER measurements_keep_their_shares BEFORE UPDATE OF shares ON measurements
     EXECUTE FUNCTION refuse_change('a rated amount is final; correct the events instead');
 
+-- A tally up to a change of plan is kept beside that of the whole period.
+ALTER TABLE usage_tallies ADD COLUMN cut timestamptz NOT NULL DEFAULT 'infinity',
+    DROP CONSTRAINT usage_tallies_pkey, ADD PRIMARY KEY (subscription, meter, period_start, cut);
+
 -- In a usage period that began by this instant, the last plan prices the whole period.
 ALTER TABLE subscriptions ADD COLUMN reprices_through timestamptz;
 -- The books' own latest date tells what has begun; this host's clock may not be the one they ran on.
