@@ -92,13 +92,6 @@ def plans_on_sale(engine: Engine) -> dict[str, Plan]:
         return dict(load_price_book(connection).catalog.plans)
 
 
-def plan_currencies(engine: Engine) -> dict[str, str]:
-    """Also of the plans that are no longer on sale."""
-    with engine.db.connection() as connection:
-        book = load_price_book(connection)
-    return {name: book.plan(name).currency for name in book.plan_versions}
-
-
 def seller_name(engine: Engine) -> str:
     rows = _rows(
         engine, "SELECT content #>> '{seller,name}' FROM catalogs ORDER BY version DESC LIMIT 1"
