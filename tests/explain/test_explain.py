@@ -77,7 +77,7 @@ def test_a_correction_deducts_what_was_billed_and_what_was_credited(books):
     books.use(50, "2026-04-04")
     books.sweep("2026-07-01")
 
-    line = explain_line(books.engine, "INV-000004", 2)
+    line = explain_line(books.engine, "CN-000002", 1)
 
     assert steps(line) == [
         ("Units", "150 × 0.01", "1.50"),
@@ -85,14 +85,17 @@ def test_a_correction_deducts_what_was_billed_and_what_was_credited(books):
         ("Already refunded by a credit note", "", "1.00"),
     ]
     assert (line.line.amount, line.agrees) == ("-4.50", True)
-    assert rows(books, "INV-000004", 2, "id", "value", "role") == [
+    assert rows(books, "CN-000002", 1, "id", "value", "role") == [
         ("e0001", "100", "counted"),
         ("e0001", "700", "withdrawn"),
         ("e0003", "50", "counted"),
     ]
     original = explain_line(books.engine, "INV-000002", 2)
     assert original.agrees
-    assert original.timeline[-1].text == "1.00 EUR credited on CN-000001"
+    assert [moment.text for moment in original.timeline[-2:]] == [
+        "1.00 EUR credited on CN-000001",
+        "4.50 EUR corrected on CN-000002",
+    ]
     assert rows(books, "INV-000002", 2, "value") == [("700",)]
 
 

@@ -6,8 +6,9 @@ import pytest
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
+from onerater.previews import confirming
 from onerater.receivables.adjustments import WriteOff, write_off
-from onerater.receivables.credit_notes import NewCreditNote, creditable_lines, preview_credit_note
+from onerater.receivables.credit_notes import NewCreditNote, creditable_lines, issue_credit_note
 from onerater.usage.corrections import replace_event
 from tests.books import plan
 from tests.receivables.desk import (
@@ -42,7 +43,8 @@ def test_a_credit_reduces_what_is_due_first_as_previewed_and_at_the_old_rate(tax
     invoice(taxed, "30", "70")
     pay(taxed, "100", ONE)
     taxed.catalog(tax="7")
-    preview = preview_credit_note(taxed.engine, ONE, NewCreditNote(amount="50"))
+    request = NewCreditNote(amount="50")
+    preview, _ = confirming.preview(taxed.engine, lambda e: issue_credit_note(e, ONE, request))
     assert (preview.invoice_due_after, preview.to_customer_credit) == ("0.00", "40.00")
     note = credit_note(taxed, amount="50")
     assert (note.total, note.lines, note.credits) == (preview.total, preview.lines, ONE)

@@ -8,6 +8,17 @@ _INVOICE = (
     "i.issuer || ' ' || i.number AS subject, i.customer, i.subscription, i.currency, i.number"
 )
 
+# Each line with the amounts of those that continue it at other taxes.
+WHOLE_LINES = """
+    (SELECT l.subscription, l.invoice, l.position, l.type, l.kind, l.rater, l.plan, l.term,
+            l.quantity, l.amount + coalesce(rest.amount, 0) AS amount, l.period_start, l.period_end,
+            l.negotiated_price, l.measurement, l.adjusts_invoice, l.adjusts_position
+     FROM invoice_lines l LEFT JOIN (
+         SELECT rest_of_invoice AS invoice, rest_of_position AS position, sum(amount) AS amount
+         FROM invoice_lines WHERE rest_of_invoice IS NOT NULL GROUP BY 1, 2
+     ) rest USING (invoice, position) WHERE l.rest_of_invoice IS NULL)
+"""
+
 _LINES = Check(
     "invoice_lines",
     f"""
@@ -31,30 +42,63 @@ _TOTALS = Check(
     "{number} has a total of {total} {currency}, which is not {subtotal} plus {tax} of tax.",
 )
 
-# The credit notes of one invoice round their tax cumulatively, so each may be a unit off alone.
+# Tax is given back as it was charged, which may be a unit or two off for each corrected line.
 # An imported invoice's tax is the earlier system's, and so is that of its credit notes.
 _TAX = Check(
     "invoice_tax",
     f"""
-    SELECT {_INVOICE}, abs(i.tax - i.due) AS amount, i.tax, i.due, i.tax_percent
-    FROM (SELECT i.*, round(i.subtotal * coalesce(i.tax_percent, 0) * 0.01, {_PLACES}) AS due
-          FROM invoices i LEFT JOIN invoices credited ON credited.id = i.credits
-          WHERE i.series IS NOT NULL AND (i.credits IS NULL OR credited.series IS NOT NULL)) i
-    WHERE abs(i.tax - i.due) > CASE WHEN i.credits IS NULL THEN 0 ELSE 0.1 ^ {_PLACES} END
+    SELECT {_INVOICE}, abs(i.tax - t.due) AS amount, i.tax, t.due
+    FROM invoices i JOIN (
+        SELECT t.invoice, sum(round(t.net * coalesce(t.percent, 0) * 0.01, {_PLACES})) AS due,
+               bool_or(t.net <= 0 OR i.kind = 'credit_note') AS gives_back
+        FROM invoice_taxes t JOIN invoices i ON i.id = t.invoice
+        WHERE i.series IS NOT NULL GROUP BY 1) t ON t.invoice = i.id
+    LEFT JOIN (
+        SELECT c.invoice, count(*) AS lines,
+               bool_or(o.issuer = 'onerater' AND o.series IS NULL) AS imported
+        FROM line_corrections c JOIN invoices o ON o.id = c.corrected_invoice GROUP BY 1
+    ) c ON c.invoice = i.id
+    WHERE c.imported IS NOT TRUE AND abs(i.tax - t.due)
+        > CASE WHEN t.gives_back THEN (1 + 2 * coalesce(c.lines, 0)) * 0.1 ^ {_PLACES} ELSE 0 END
     """,
-    "{number} has {tax} {currency} of tax, but {tax_percent}% of its lines is {due}.",
+    "{number} has {tax} {currency} of tax, but at their rates its lines come to {due}.",
 )
 
+# A line whose amount was changed is reported by `_LINES`.
+_TAX_BY_RATE = Check(
+    "invoice_tax_rates",
+    f"""
+    SELECT {_INVOICE}, r.amount FROM invoices i JOIN (
+        SELECT invoice, max(abs(net)) AS amount, sum(lines) AS lines FROM (
+            SELECT invoice, sum(net) AS net, sum(lines) AS lines FROM (
+                SELECT invoice, tax_category, tax_percent, amount AS net, amount AS lines
+                FROM invoice_lines
+                UNION ALL SELECT invoice, category, percent, -net, 0 FROM invoice_taxes) amounts
+            GROUP BY invoice, tax_category, tax_percent) rates
+        GROUP BY invoice HAVING max(abs(net)) > 0) r ON r.invoice = i.id
+    WHERE i.series IS NOT NULL AND r.lines = i.subtotal
+    """,
+    "The tax of {number} is worked out on {amount} {currency} at another rate than its lines have.",
+)
+
+# An invoice that carries corrections of earlier ones charged more than its total.
 _OVERCREDITED = Check(
     "credited_too_much",
     f"""
-    SELECT {_INVOICE}, c.credited - i.total AS amount, i.total, c.credited
+    SELECT {_INVOICE}, c.credited - i.total - own.given AS amount, c.credited,
+           i.total + own.given AS charged
     FROM invoices i JOIN (
         SELECT credits, -sum(total) AS credited FROM invoices
-        WHERE credits IS NOT NULL AND issuer = 'onerater' GROUP BY 1) c ON c.credits = i.id
-    WHERE c.credited > i.total
+        WHERE credits IS NOT NULL AND issuer = 'onerater' GROUP BY 1) c ON c.credits = i.id,
+    LATERAL (
+        SELECT (SELECT coalesce(sum(tax_given_back), 0) FROM invoice_taxes WHERE invoice = i.id)
+             - (SELECT coalesce(sum(amount), 0) FROM invoice_lines
+                WHERE invoice = i.id AND amount < 0)
+             - (SELECT coalesce(sum(amount + tax), 0) FROM line_corrections
+                WHERE corrected_invoice = i.id AND amount < 0) AS given) own
+    WHERE c.credited > i.total + own.given
     """,
-    "{number} was for {total} {currency}, but its credit notes come to {credited}.",
+    "{number} charged {charged} {currency}, but its credit notes come to {credited}.",
 )
 
 # Each series is closed with its next number, so that a missing last invoice is a gap too.
@@ -76,7 +120,7 @@ _NUMBERS = Check(
 
 _MEASUREMENT_LINES = Check(
     "measurement_lines",
-    """
+    f"""
     SELECT m.id::text AS subject, s.customer, m.subscription, m.currency, m.meter,
            m.period_start::date AS start, m.amount + m.already_credited AS rated,
            abs(coalesce(l.sum, 0) - CASE WHEN m.invoiced_on IS NULL THEN 0
@@ -86,7 +130,7 @@ _MEASUREMENT_LINES = Check(
     FROM measurements m JOIN subscriptions s ON s.id = m.subscription
     LEFT JOIN invoices i ON i.id = m.invoiced_on
     LEFT JOIN (SELECT measurement, count(*), sum(amount), min(invoice) AS invoice
-               FROM invoice_lines WHERE measurement IS NOT NULL GROUP BY 1) l
+               FROM {WHOLE_LINES} l WHERE measurement IS NOT NULL GROUP BY 1) l
            ON l.measurement = m.id
     WHERE l.invoice IS DISTINCT FROM m.invoiced_on OR l.count > 1
        OR (i.issuer = 'onerater' AND (l.sum <> m.amount + m.already_credited
@@ -103,6 +147,7 @@ _UNMEASURED_LINES = Check(
            i.number, l.position, l.amount
     FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
     WHERE l.kind = 'usage' AND (i.issuer = 'onerater' OR l.measurement IS NOT NULL)
+      AND l.rest_of_invoice IS NULL
       AND NOT EXISTS (SELECT FROM measurements m WHERE m.id = l.measurement)
     """,
     "Line {position} of {number} charges {amount} {currency} for usage that was never measured.",
@@ -118,7 +163,8 @@ _CREDIT_DEDUCTED = Check(
     LEFT JOIN (SELECT l.measurement, -sum(c.amount) AS credited FROM invoice_lines c
                JOIN invoice_lines l
                  ON (l.invoice, l.position) = (c.adjusts_invoice, c.adjusts_position)
-               WHERE c.adjusts_invoice IS NOT NULL GROUP BY 1) c ON c.measurement = m.id
+               WHERE c.adjusts_invoice IS NOT NULL AND c.amount < 0
+               GROUP BY 1) c ON c.measurement = m.id
     WHERE NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
       AND m.subscription IN (SELECT subscription FROM measurements WHERE already_credited > 0)
     GROUP BY m.subscription, m.meter, m.period_start, s.customer, s.currency
@@ -144,7 +190,9 @@ _STRIPE_OVERLAP = Check(
                              t.amount / extract(epoch FROM t.period_end - t.period_start)),
                      {_PLACES})
                + (SELECT coalesce(sum(c.subtotal), 0) FROM invoices c
-                  WHERE c.credits IN (i.id, theirs.id) AND c.status <> 'void') AS amount
+                  WHERE c.credits = theirs.id AND c.status <> 'void')
+               + (SELECT coalesce(sum(c.amount), 0) FROM invoice_lines c
+                  WHERE c.adjusts_invoice = i.id AND c.type IN ('credit', 'reissued')) AS amount
         FROM invoice_lines l JOIN invoice_lines t ON t.subscription = l.subscription
              AND l.period_start < t.period_end AND t.period_start < l.period_end
         JOIN invoices i ON i.id = l.invoice JOIN invoices theirs ON theirs.id = t.invoice
@@ -175,6 +223,7 @@ DOCUMENT_CHECKS = (
     _LINES,
     _TOTALS,
     _TAX,
+    _TAX_BY_RATE,
     _OVERCREDITED,
     _NUMBERS,
     _MEASUREMENT_LINES,

@@ -11,6 +11,7 @@ from itertools import chain
 
 from psycopg.sql import SQL
 
+from onerater.audit.corrections import CORRECTION_CHECKS
 from onerater.audit.documents import DOCUMENT_CHECKS
 from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
 from onerater.audit.history import BySubscription, History, read_histories, started, stream
@@ -154,7 +155,10 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
         "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
     )
     parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
-    runs = [check.run(connection, parameters) for check in (*DOCUMENT_CHECKS, *LEDGER_CHECKS)]
+    runs = [
+        check.run(connection, parameters)
+        for check in (*DOCUMENT_CHECKS, *CORRECTION_CHECKS, *LEDGER_CHECKS)
+    ]
     return [started(run) for run in runs]
 
 

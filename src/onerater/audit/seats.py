@@ -7,6 +7,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
+from onerater.audit.documents import WHOLE_LINES
 from onerater.audit.history import History
 from onerater.audit.ownership import FOR_EVER
 from onerater.audit.remedies import RESTORE, settle_difference
@@ -18,16 +19,27 @@ from onerater.findings.wording import span
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import Period, format_time
 
-# Seat lines and their prorations. A credit note that a person raised is a gift, not a proration.
-SEAT_LINES = """
-    SELECT l.subscription, l.kind, l.plan, l.quantity, l.amount, l.period_start, l.period_end,
-           l.negotiated_price, l.invoice, l.position, l.adjusts_invoice, l.adjusts_position,
-           i.number, coalesce(i.catalog_version, 0) AS catalog
-    FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
+SEAT_LINES = f"""
+    SELECT l.*, i.number, coalesce(i.catalog_version, 0) AS catalog
+    FROM {WHOLE_LINES} l JOIN invoices i ON i.id = l.invoice
     WHERE l.rater = 'onerater' AND l.subscription IS NOT NULL AND l.period_start < l.period_end
-      AND (l.kind = 'subscription' OR (l.kind = 'adjustment' AND l.plan IS NOT NULL
-           AND l.meter IS NULL AND i.credits IS NULL AND i.issuer = 'onerater'))
+      AND (l.kind = 'subscription' OR l.type IN ('unused_time', 'remaining_time'))
     ORDER BY l.subscription, l.period_start, l.invoice, l.position
+"""
+
+# Whether credit notes, at some point, left nothing of a seat line and its prorations. A reissue
+# takes and gives the same, at one instant.
+_WAS_GIVEN_BACK = """
+    SELECT coalesce(bool_or(rest <= 0 AND has_credit), false) FROM (
+        SELECT %(amount)s + sum(l.amount) OVER so_far AS rest,
+               bool_or(l.type = 'credit') OVER so_far AS has_credit
+        FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
+        WHERE (l.adjusts_invoice, l.adjusts_position) IN (
+            SELECT %(invoice)s, %(position)s UNION ALL
+            SELECT invoice, position FROM invoice_lines
+            WHERE (adjusts_invoice, adjusts_position) = (%(invoice)s, %(position)s))
+        WINDOW so_far AS (ORDER BY coalesce(
+            (SELECT min(id) FROM invoices WHERE replaces = i.credits AND id > i.id), i.id))) steps
 """
 
 FREE_PERIODS = "SELECT subscription, period_start FROM usage_periods WHERE is_trial ORDER BY 1, 2"
@@ -54,7 +66,7 @@ def check_seats(
                 settle_difference(s.id, excess, line.number),
                 abs(excess),
             )
-    yield from _check_billed_once(history, book, lines, _lapses(history, free))
+    yield from _check_billed_once(connection, history, book, lines, _lapses(history, free))
     is_swept = s.stripe_sub_id is None and s.status in ("trialing", "active")
     if is_swept and s.current_period_end > s.billed_through:
         cause = (
@@ -77,7 +89,11 @@ def _lapses(history: History, free: list[Any]) -> list[Period]:
 
 
 def _check_billed_once(
-    history: History, book: PriceBook, lines: list[Any], lapses: list[Period]
+    connection: Connection,
+    history: History,
+    book: PriceBook,
+    lines: list[Any],
+    lapses: list[Period],
 ) -> Iterator[Finding]:
     changes: _Changes = defaultdict(list)
     billed = ((line.plan, line.quantity, line.period_start, line.period_end) for line in lines)
@@ -90,8 +106,20 @@ def _check_billed_once(
         for plan, seats in changes[start]:
             excess[plan] += seats
         for plan, seats in excess.items():
+            if seats > 0 and _was_given_back(connection, lines, start):
+                continue
             if seats > 0 or (seats < 0 and not any(x.start <= start < x.end for x in lapses)):
                 yield from _miscounted(history, book, lines, plan, seats, Period(start, end))
+
+
+def _was_given_back(connection: Connection, lines: list[Any], at: datetime) -> bool:
+    """Then no document is issued only to say that the unused time is worth nothing."""
+    return any(
+        is_given_back
+        for line in lines
+        if line.adjusts_invoice is None and line.period_start <= at < line.period_end
+        for (is_given_back,) in connection.execute(_WAS_GIVEN_BACK, line._asdict())
+    )
 
 
 def _seats_owed(

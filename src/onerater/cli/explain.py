@@ -69,6 +69,8 @@ def _print_line(explanation: LineExplanation) -> None:
     for moment in explanation.timeline:
         say(f"  {plain(moment.at):20}  {plain(moment.text)}")
     say(f"  {plain(explanation.verdict)}")
+    if explanation.standing and explanation.standing.text:
+        say(f"  {explanation.standing.text}")
 
 
 def _print_chart(usage: Usage) -> None:

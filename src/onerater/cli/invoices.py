@@ -15,6 +15,7 @@ from onerater.invoicing.preview import as_unnumbered
 from onerater.invoicing.views import (
     Amounts,
     InvoiceFilter,
+    LineView,
     Rater,
     Status,
     all_invoices,
@@ -119,12 +120,12 @@ def print_invoice(invoice: Amounts, as_json: bool = False) -> None:
     totals = {name: fields.pop(name) for name in _TOTALS if name in fields}
     if not totals.get("discount", "").strip("0."):
         totals.pop("discount", None)
-    lines = fields.pop("lines")
+    lines, taxes, given_back = (fields.pop(name, []) for name in ("lines", "taxes", "given_back"))
     print_fields({"number": "(preview; not issued)"} | fields)
     say()
     rows = [
         (
-            line.description,
+            line.description + _what_it_corrects(line),
             line.rater,
             line.period_start,
             line.period_end,
@@ -133,9 +134,19 @@ def print_invoice(invoice: Amounts, as_json: bool = False) -> None:
         )
         for line in lines
     ]
-    rows += [
-        ("", "", "", "", name.replace("_", " ").capitalize(), amount)
-        for name, amount in totals.items()
-    ]
+    for name, amount in totals.items():
+        if name == "tax" and len(taxes) > 1:
+            rows += [("", "", "", "", f"Tax, {t.percent}% of {t.net}", t.tax) for t in taxes]
+        else:
+            rows.append(("", "", "", "", name.replace("_", " ").capitalize(), amount))
     headings = ["Line", "Rater", "From", "To", "Quantity", invoice.currency]
     print_table(headings, rows, right=headings[-2:])
+    if given_back:
+        say()
+        given = [(each.document, each.line, each.amount, each.tax) for each in given_back]
+        print_table(["Given back on", "Of line", "Net", "Tax"], given, right=["Net", "Tax"])
+
+
+def _what_it_corrects(line: LineView) -> str:
+    numbers = dict.fromkeys(each.invoice for each in line.corrects if each.invoice)
+    return f", corrects {', '.join(numbers)}" if numbers and line.type != "credit" else ""

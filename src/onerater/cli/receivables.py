@@ -7,12 +7,15 @@ import typer
 from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.invoices import print_invoice
 from onerater.cli.output import every_item, print_json, print_list, print_table, say
+from onerater.cli.previews import Confirm, run
 from onerater.errors import InvalidInputError
+from onerater.findings.wording import command as wording
 from onerater.inputs import parse_input
 from onerater.invoicing.views import InvoiceView
 from onerater.receivables import adjustments, payments, views
 from onerater.receivables.allocating import Allocation
-from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note, preview_credit_note
+from onerater.receivables.credit_notes import NewCreditNote, as_preview, issue_credit_note
+from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
 from onerater.receivables.views import AllocationView, LedgerFilter, PaymentView
 
 Day = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Today by default.")]
@@ -35,13 +38,40 @@ def credit(
     includes_tax: Annotated[bool, typer.Option("--includes-tax")] = False,
     reason: Annotated[str | None, typer.Option(help="Printed on the credit note.")] = None,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
-    """Issue a credit note: for the whole invoice, some lines, or an amount."""
+    """Issue a credit note: for the whole invoice, some lines, or an amount.
+
+    To bill the same again with other details or tax, use `invoices reissue` instead.
+    """
     fields = given(amount=amount, includes_tax=includes_tax, reason=reason)
     request = parse_input(NewCreditNote, fields | {"lines": with_amounts("position", line)})
-    operation = preview_credit_note if preview else issue_credit_note
-    print_invoice(operation(open_engine(), number, request), as_json)
+    note = run(lambda engine: issue_credit_note(engine, number, request), preview, confirm)
+    print_invoice(as_preview(note) if preview else note, as_json)
+    if preview and not (as_json or line or amount):
+        say(f"\nTo bill it again with other details or tax: {wording('invoices reissue', number)}")
+
+
+@command("invoices reissue")
+def reissue(
+    number: str,
+    reason: Annotated[str | None, typer.Option(help="Printed on the credit note.")] = None,
+    po_number: Annotated[str | None, typer.Option(help="For the replacement.")] = None,
+    preview: Preview = False,
+    confirm: Confirm = None,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel an invoice and replace it, with the customer's details and tax as they are now."""
+    request = parse_input(Reissue, given(reason=reason, po_number=po_number))
+    done = run(lambda engine: reissue_invoice(engine, number, request), preview, confirm)
+    shown = unnumbered(done) if preview else done
+    if as_json:
+        print_json(shown)
+        return
+    print_invoice(shown.credit_note)
+    say()
+    print_invoice(shown.invoice)
 
 
 @command("invoices write-off")
@@ -170,7 +200,7 @@ def ledger(
     """List everything that changed what is owed, the latest first."""
     which = parse_input(LedgerFilter, given(customer=customer, invoice=invoice))
     found = every_item(lambda after: views.list_ledger(open_engine(), which, after=after))
-    fields = ["effective_at", "kind", "customer", "invoice", "amount", "currency", "payment"]
+    fields = ["effective_date", "kind", "customer", "invoice", "amount", "currency", "payment"]
     print_list(found, fields, as_json, right=["amount"])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 from onerater.audit.history import read_histories
@@ -9,19 +10,37 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import use_indexes
 from onerater.engine import Engine
 from onerater.explain.events import find_line
-from onerater.explain.seats import explain_one_off, explain_our_seats, explain_stripes_line
+from onerater.explain.seats import (
+    explain_one_off,
+    explain_our_seats,
+    explain_reissued,
+    explain_stripes_line,
+)
+from onerater.explain.standing import Standings
 from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment
 from onerater.explain.working import Setting, Working
-from onerater.invoicing.views import find_invoice, line_view, view_invoices
+from onerater.invoicing.views import InvoiceView, LineView, find_invoice, view_invoices
 from onerater.rating.money import format_money
 
-_CREDITS = """
-    SELECT note.number, note.issued_at, -c.amount AS amount
-    FROM invoice_lines c JOIN invoices note ON note.id = c.invoice
-    WHERE (c.adjusts_invoice, c.adjusts_position) = (%s, %s) AND note.status <> 'void'
-      AND c.amount < 0
-    ORDER BY note.issued_at, note.id
+# Stripe's credit notes, and the unused time that was set against remaining time, only adjust it.
+_GIVEN_BACK = """
+    SELECT own.number, own.issued_at, c.amount, l.type FROM (
+        SELECT invoice, position, amount FROM line_corrections
+        WHERE (corrected_invoice, corrected_position) = (%(invoice)s, %(position)s) AND amount <> 0
+        UNION ALL
+        SELECT invoice, position, -amount FROM invoice_lines
+        WHERE (adjusts_invoice, adjusts_position) = (%(invoice)s, %(position)s)
+          AND rater = 'stripe') c
+    JOIN invoice_lines l USING (invoice, position) JOIN invoices own ON own.id = c.invoice
+    WHERE own.issuer = 'onerater' OR own.status <> 'void' ORDER BY own.issued_at, own.id
+"""
+_HOW_GIVEN = {"credit": "credited", "unused_time": "given back as unused time"}
+_PIECES = """
+    SELECT i.number, l.position, l.amount FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
+    WHERE (l.invoice, l.position) = (%(invoice)s, %(position)s)
+       OR (l.rest_of_invoice, l.rest_of_position) = (%(invoice)s, %(position)s)
+    ORDER BY l.invoice, l.position
 """
 
 
@@ -31,17 +50,21 @@ def explain_invoice(engine: Engine, number: str) -> InvoiceExplanation:
         rows = connection.execute(
             "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position", [invoice.id]
         ).fetchall()
-        lines = [_explain(setting, line) for line in rows]
+        [view], standings = (
+            view_invoices(connection, [invoice.id]),
+            Standings(setting, engine.now()),
+        )
+        lines = [_explain(setting, view, standings, line) for line in rows]
         return InvoiceExplanation(
-            invoice=view_invoices(connection, [invoice.id])[0],
-            lines=lines,
-            agrees=all(line.agrees is not False for line in lines),
+            invoice=view, lines=lines, agrees=all(line.agrees is not False for line in lines)
         )
 
 
 def explain_line(engine: Engine, number: str, position: int) -> LineExplanation:
     with _setting(engine, number) as setting:
-        return _explain(setting, find_line(setting.connection, setting.invoice, position))
+        line = find_line(setting.connection, setting.invoice, position)
+        [view] = view_invoices(setting.connection, [setting.invoice.id])
+        return _explain(setting, view, Standings(setting, engine.now()), line)
 
 
 @contextmanager
@@ -60,16 +83,20 @@ def _setting(engine: Engine, number: str) -> Iterator[Setting]:
         yield Setting(connection, load_price_book(connection), invoice, history, zone)
 
 
-def _explain(setting: Setting, line: Any) -> LineExplanation:
+def _explain(
+    setting: Setting, view: InvoiceView, standings: Standings, line: Any
+) -> LineExplanation:
     invoice, working = setting.invoice, _work_out(setting, line)
+    shown = next(each for each in view.lines if each.position == line.position)
     currency, recomputed = invoice.currency, working.recomputed
     issuer = "Stripe" if invoice.issuer == "stripe" else "us"
     timeline = [
         *working.timeline,
         Moment(at=invoice.issued_at, text=f"Invoiced by {issuer} on {invoice.number}"),
     ]
-    for note in setting.connection.execute(_CREDITS, [invoice.id, line.position]):
-        text = f"{format_money(note.amount, currency)} {currency} credited on {note.number}"
+    for note in setting.connection.execute(_GIVEN_BACK, line._asdict()):
+        how = _HOW_GIVEN.get(note.type, "corrected") if note.amount > 0 else "restored"
+        text = f"{format_money(abs(note.amount), currency)} {currency} {how} on {note.number}"
         timeline.append(Moment(at=note.issued_at, text=text))
     agrees, verdict = None, working.basis
     if recomputed is not None:
@@ -88,13 +115,14 @@ def _explain(setting: Setting, line: Any) -> LineExplanation:
         customer=invoice.customer,
         subscription=invoice.subscription,
         currency=currency,
-        line=line_view(line, line.position, line.rater, currency),
+        line=shown,
         rated_by=working.rated_by,
         price=working.price,
-        summary=working.summary,
+        summary=working.summary + _corrected(shown, currency),
         steps=working.steps,
         usage=working.usage,
         timeline=timeline,
+        standing=standings.of(line, _first_billed(setting, line)),
         recomputed_amount=None if recomputed is None else format_money(recomputed, currency),
         agrees=agrees,
         verdict=verdict,
@@ -102,10 +130,45 @@ def _explain(setting: Setting, line: Any) -> LineExplanation:
 
 
 def _work_out(setting: Setting, line: Any) -> Working:
+    """A correction that spans several taxes is worked out whole, less its other lines."""
+    first = _line_at(setting, line.rest_of_invoice, line.rest_of_position) or line
+    pieces = setting.connection.execute(_PIECES, first._asdict()).fetchall()
+    working = _work_out_whole(setting, first._replace(amount=sum(x.amount for x in pieces)))
+    for piece in pieces:
+        is_other = (piece.number, piece.position) != (setting.invoice.number, line.position)
+        if is_other and working.recomputed is not None:
+            label = f"Given back on line {piece.position} of {piece.number}"
+            working.steps.append(setting.step(label, -piece.amount))
+            working.recomputed -= piece.amount
+    return working
+
+
+def _work_out_whole(setting: Setting, line: Any) -> Working:
     if line.measurement is not None:
         return explain_usage(setting, line)
     if setting.invoice.issuer == "stripe":
         return explain_stripes_line(setting, line)
-    if line.plan is not None and line.meter is None and setting.history:
+    if line.type in ("seats", "unused_time", "remaining_time") and setting.history:
         return explain_our_seats(setting, line)
+    if line.type == "reissued":
+        return explain_reissued(setting, line)
     return explain_one_off(setting, line)
+
+
+def _corrected(line: LineView, currency: str) -> list[str]:
+    return [
+        f"It gives back {each.amount} {currency} of line {each.position} of {each.invoice}, "
+        "at that line's tax."
+        for each in line.corrects
+        if each.invoice and Decimal(each.amount) > 0
+    ]
+
+
+def _first_billed(setting: Setting, line: Any) -> Any:
+    is_copy = line.type == "reissued"
+    return _line_at(setting, line.adjusts_invoice, line.adjusts_position) if is_copy else line
+
+
+def _line_at(setting: Setting, invoice: int | None, position: int | None) -> Any:
+    query = "SELECT * FROM invoice_lines WHERE invoice = %s AND position = %s"
+    return invoice and setting.connection.execute(query, [invoice, position]).fetchone()

@@ -9,6 +9,15 @@ from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
 from onerater.rating.money import EXACT, round_money
 
+# A replacement has the lines of the credit note that was issued with it, in the same order.
+_CANCELLED = """
+    SELECT note.number, c.amount FROM invoices i, LATERAL (
+        SELECT * FROM invoices WHERE credits = i.replaces AND id < i.id ORDER BY id DESC LIMIT 1
+    ) note
+    JOIN invoice_lines c ON c.invoice = note.id
+    WHERE i.id = %(invoice)s AND c.position = %(position)s
+"""
+
 
 def explain_our_seats(setting: Setting, line: Any) -> Working:
     history, currency = setting.history, setting.invoice.currency
@@ -22,11 +31,11 @@ def explain_our_seats(setting: Setting, line: Any) -> Working:
         "the plan's price and the dates",
         setting.price_source(line),
     )
-    seats = counted(int(abs(line.quantity)), "seat")
+    seats = counted(line.seats, "seat")
     during = setting.during(line.period_start, line.period_end)
-    if line.kind == "subscription":
+    if line.type == "seats":
         working.summary.append(f"{seats}, charged in advance {during}.")
-    elif line.quantity < 0:
+    elif line.type == "unused_time":
         working.summary.append(f"{seats} were given back {during}, as that time was not used.")
     else:
         working.summary.append(f"After a change, {seats} are charged {during}.")
@@ -64,9 +73,9 @@ def explain_stripes_line(setting: Setting, line: Any) -> Working:
 def explain_one_off(setting: Setting, line: Any) -> Working:
     rated_by = "A person entered this amount here. It is not part of anything that Stripe bills."
     summary = _adjusted(setting, line)
-    if setting.invoice.credits and setting.invoice.note:
+    if line.type == "credit" and setting.invoice.note:
         summary.append(f"Reason: {setting.invoice.note}")
-    if setting.invoice.series is None:
+    if line.type == "imported":
         rated_by = "An earlier billing system priced this line; it was imported."
     if line.unit_price is None:
         return Working(rated_by, None, "It has no price to recompute it from.", summary=summary)
@@ -74,6 +83,20 @@ def explain_one_off(setting: Setting, line: Any) -> Working:
     calculation = f"{grouped(line.quantity)} × {setting.exact(line.unit_price)}"
     steps = [setting.step(line.description, amount, calculation)]
     return Working(rated_by, amount, "its quantity and price", summary=summary, steps=steps)
+
+
+def explain_reissued(setting: Setting, line: Any) -> Working:
+    """It must bill exactly what the credit note before it cancelled."""
+    rated_by = "It was priced for the invoice that this one replaces, and is not priced again."
+    cancelled = setting.connection.execute(_CANCELLED, line._asdict()).fetchall()
+    steps = [setting.step(f"Cancelled by {note.number}", -note.amount) for note in cancelled]
+    summary = [
+        f"It was first billed as line {line.adjusts_position} of {number}, whose explanation "
+        "gives its arithmetic."
+        for number in _adjusted_number(setting, line)
+    ]
+    amount = -sum((note.amount for note in cancelled), Decimal(0))
+    return Working(rated_by, amount, "the cancelled invoice", summary=summary, steps=steps)
 
 
 def _why_ours(setting: Setting, line: Any) -> str:
@@ -102,10 +125,13 @@ def _ownership_at(setting: Setting, line: Any, rater: str) -> Any:
 
 
 def _adjusted(setting: Setting, line: Any) -> list[str]:
-    rows = setting.connection.execute(
-        "SELECT number FROM invoices WHERE id = %s", [line.adjusts_invoice]
-    )
-    return [f"It adjusts line {line.adjusts_position} of {number}." for (number,) in rows]
+    numbers = _adjusted_number(setting, line)
+    return [f"It adjusts line {line.adjusts_position} of {number}." for number in numbers]
+
+
+def _adjusted_number(setting: Setting, line: Any) -> list[str]:
+    query = "SELECT number FROM invoices WHERE id = %s"
+    return [row.number for row in setting.connection.execute(query, [line.adjusts_invoice])]
 
 
 def _calculation(setting: Setting, line: Any, share: Share) -> str:

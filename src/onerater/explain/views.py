@@ -46,6 +46,28 @@ class Moment(BaseModel):
     text: str
 
 
+class UsageNow(BaseModel):
+    """A meter's period by the events known today."""
+
+    amount: str
+    difference: str = Field(description="How much less that is than when the line was rated.")
+    quantity: str
+    daily: list[DayOfUsage]
+    text: str
+
+
+class Standing(BaseModel):
+    """What has become of a line that charged. Amounts are net of tax."""
+
+    given_back: str
+    left_to_give_back: str
+    to_offer: str = Field(
+        description="What corrected usage still owes; otherwise all that is left."
+    )
+    usage: UsageNow | None = Field(description="Set if the period's usage has changed since.")
+    text: str
+
+
 class LineExplanation(BaseModel):
     number: str
     customer: str
@@ -58,6 +80,7 @@ class LineExplanation(BaseModel):
     steps: list[Step] = []
     usage: Usage | None = Field(default=None, description="Set if there are events to download.")
     timeline: list[Moment] = []
+    standing: Standing | None = None
     recomputed_amount: str | None = None
     agrees: bool | None = Field(default=None, description="Null where we cannot recompute it.")
     verdict: str

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import date
 from decimal import Decimal
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import msgspec
 from pydantic import model_validator
 
 from onerater.activity import record_activity
+from onerater.days import load_days
 from onerater.db.bulk import copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
@@ -31,10 +32,10 @@ PAID_BEFORE = "paid before the import"
 
 _AMOUNTS = ("total", "tax", "amount_due")
 _DATES = ("issue_date", "due_date")
-_DESCRIPTION = "Invoice from an earlier system"
+_LINE = ("adjustment", "imported", "onerater", "Invoice from an earlier system", 1)
 
 _STORED = """
-    SELECT number, series, customer, currency, total, tax, issued_at::date AS issue_date, due_date,
+    SELECT number, series, customer, currency, total, tax, issue_date, due_date,
            reference, po_number,
            total + (SELECT coalesce(sum(amount), 0) FROM ledger_entries e
                     WHERE e.invoice = i.id AND e.note = %s AND e.reverses IS NULL) AS amount_due
@@ -125,7 +126,7 @@ class _Importer:
         stored = {
             s.number: s._asdict() for s in connection.execute(_STORED, [PAID_BEFORE, numbers])
         }
-        fresh = []
+        fresh, today = [], load_days(connection).day_of(self.engine.now())
         for row in rows:
             try:
                 invoice = self.reader.invoice(row)
@@ -133,7 +134,7 @@ class _Importer:
                     _refuse_a_difference(invoice, stored[invoice.number])
                     self.report.unchanged += 1
                     continue
-                _check_new(invoice, customers, series, self.engine.now().date())
+                _check_new(invoice, customers, series, today)
             except OneraterError as error:
                 self.report.reject(row.line, row.cells["number"], error)
             else:
@@ -196,18 +197,21 @@ def _insert(
     ids = connection.execute(
         "SELECT nextval('invoices_id_seq') AS id FROM generate_series(1, %s)", [len(invoices)]
     )
-    rows, lines, payments = [], [], []
+    rows, lines, taxes, payments = [], [], [], []
+    days = load_days(connection)
     for old, (invoice_id,) in zip(invoices, ids, strict=True):
         tax, owner = old.tax or Decimal(0), (old.customer, old.currency)
-        issued_at = engine.now()
-        if day := old.issue_date or (old.due_date and min(old.due_date, issued_at.date())):
-            issued_at = datetime.combine(day, time(), UTC)
+        issued_at, day = engine.now(), days.day_of(engine.now())
+        if old.issue_date or old.due_date:
+            day = old.issue_date or min(old.due_date or day, day)
+            issued_at = days.start_of(day)
         buyer = msgspec.json.encode(buyer_snapshot(customers[old.customer])).decode()
         head = (invoice_id, old.number, "onerater", "invoice", "open", *owner, buyer, 1)
         amounts = (old.total - tax, tax, old.total, old.total)
-        due_date = old.due_date or issued_at.date()
-        rows.append((*head, *amounts, issued_at, due_date, old.reference, old.po_number))
-        lines.append((invoice_id, 1, "adjustment", "onerater", _DESCRIPTION, 1, old.total - tax))
+        dates = (issued_at, day, old.due_date or day)
+        rows.append((*head, *amounts, *dates, old.reference, old.po_number))
+        lines.append((invoice_id, 1, *_LINE, old.total - tax))
+        taxes.append((invoice_id, 1, old.total - tax, tax))
         paid = old.total - (old.amount_due or old.total)
         payments.append(
             LedgerEntry(*owner, "payment", -paid, issued_at, invoice_id, note=PAID_BEFORE)
@@ -216,11 +220,12 @@ def _insert(
         connection,
         "invoices",
         "id, number, issuer, kind, status, customer, currency, buyer, line_count, subtotal, tax,"
-        " total, amount_due, issued_at, due_date, reference, po_number",
+        " total, amount_due, issued_at, issue_date, due_date, reference, po_number",
         rows,
     )
-    columns = "invoice, position, kind, rater, description, quantity, amount"
+    columns = "invoice, position, kind, type, rater, description, quantity, amount"
     copy_rows(connection, "invoice_lines", columns, lines)
+    copy_rows(connection, "invoice_taxes", "invoice, position, net, tax", taxes)
     post_entries(connection, engine, payments)
     numbers = [old.number for old in invoices]
     record_activity(connection, engine, "invoices imported", "import", numbers=numbers)

@@ -5,7 +5,7 @@ number and total. Its usage counts as measured, and further usage is held until 
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
 from decimal import Decimal
@@ -21,21 +21,23 @@ from onerater.engine import Engine
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.findings.wording import command
 from onerater.imports.restored_changes import LostChanges
-from onerater.imports.restored_file import Issued, IssuedFile
+from onerater.imports.restored_corrections import Ties, keep_stated_tax
+from onerater.imports.restored_file import Issued, IssuedFile, IssuedLine
 from onerater.imports.restored_lines import LineMaker, plain_line
-from onerater.inputs import parse_input
-from onerater.invoicing.drafting import draft_run
-from onerater.invoicing.drafts import Draft, Line, total_up
+from onerater.invoicing.correcting import Corrector
+from onerater.invoicing.drafting import work_out_bills
+from onerater.invoicing.drafts import Draft, total_up
 from onerater.invoicing.issuing import issue
+from onerater.invoicing.left_to_give_back import Billed
+from onerater.invoicing.lines import DocumentKey, Line
 from onerater.invoicing.runs import store_run
 from onerater.invoicing.tax import Tax, tax_for
 from onerater.invoicing.views import InvoiceView, find_invoice, view_invoices
-from onerater.receivables.credit_notes import NewCreditNote, credit_invoice
-from onerater.receivables.creditable import Creditable
+from onerater.receivables.settling import our_invoice
 from onerater.restores import AWAITING_REPLAY, begin_restore
 from onerater.stripe.findings import review
 from onerater.subscriptions.calendar import INSTANT
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.customers import Customer, load_customer
 from onerater.subscriptions.model import Subscription, lock_subscription
 
 _BOUNDARIES_MAX = 1_000
@@ -158,13 +160,12 @@ class _Entry:
     notes: list[str]
 
     def issue_again(self, file: IssuedFile) -> InvoiceView:
-        issued = self.issued
-        if issued.credits:
-            return self._credit(issued.credits)
-        if issued.subscription:
-            draft = self._sweep(self._subscription(issued.subscription), file)
+        issued, billed = self.issued, Billed(self.connection)
+        if issued.subscription and issued.is_swept:
+            draft = self._sweep(self._subscription(issued.subscription), file, billed)
         else:
-            draft = self._draft([plain_line(line) for line in issued.lines], issued.currency)
+            lines = [plain_line(line) for line in issued.lines]
+            draft = self._draft(lines, issued.currency, billed)
             issue(self.connection, self.engine, self.book, [draft])
         return view_invoices(self.connection, [draft.id])[0]
 
@@ -189,60 +190,80 @@ class _Entry:
         subscription.rating_hold = AWAITING_REPLAY
         return subscription
 
-    def _sweep(self, subscription: Subscription, file: IssuedFile) -> Draft:
+    def _sweep(self, subscription: Subscription, file: IssuedFile, billed: Billed) -> Draft:
         connection, book, issued = self.connection, self.book, self.issued
-        boundary = issued.billed_at
+        boundary, beside = issued.billed_at, file.prorations_beside(issued)
         if boundary and boundary > issued.issued_at:
             raise RefusedError("It bills a period that had not begun when it was issued.")
         if boundary and subscription.status != "canceled":
             changes = LostChanges(
                 connection, book, subscription, file.billed_until[subscription.id], self.notes
             )
-            subscription = changes.make_again(issued, boundary)
-        run = draft_run(
+            subscription = changes.make_again(issued, beside, boundary)
+        run, bills = work_out_bills(
             connection,
             book,
+            billed,
             [subscription],
             until=boundary or subscription.current_period_end - INSTANT,
             watermark=0,
             now=issued.issued_at,
             boundaries_max=_BOUNDARIES_MAX,
         )
-        maker = LineMaker(connection, book, run, issued.issued_at, self.notes)
-        run.drafts = [self._draft(maker.lines_for(issued.lines), subscription.currency)]
+        maker = LineMaker(connection, book, billed, run, issued.issued_at, self.notes)
+        lines = maker.lines_for(issued.lines, [x for bill in bills for x in bill.lines], beside)
+        run.drafts = [self._draft(lines, subscription.currency, billed)]
         store_run(connection, self.engine, book, run)
         review(connection, self.engine.now(), [subscription.id])
         return run.drafts[0]
 
-    def _draft(self, lines: list[Line], currency: str) -> Draft:
+    def _draft(self, lines: list[Line], currency: str, billed: Billed) -> Draft:
         issued, now = self.issued, self.engine.now()
+        credits, replaces = (self._invoice(billed, n) for n in (issued.credits, issued.replaces))
         customer = load_customer(self.connection, issued.customer)
+        customer = customer.model_copy(update=credits.buyer if credits else None)
         customer = customer.model_copy(update={"name": issued.customer_name or customer.name})
+        # Earlier versions dated documents in UTC.
+        day = issued.issue_date or now.date()
         if issued.due_date:
-            days = (issued.due_date - now.date()).days
+            days = (issued.due_date - day).days
             customer = customer.model_copy(update={"payment_terms_days": days})
-        tax = tax_for(self.book.seller, customer)
-        if issued.tax_category and issued.tax_percent is not None:
-            reason = tax.exemption_reason if tax.category == issued.tax_category else None
-            tax = Tax(issued.tax_category, issued.tax_percent, reason)
-        draft = total_up(customer, issued.subscription, currency, now, lines, tax)
-        draft.po_number, draft.note = issued.po_number, issued.note
+        for line, stated in zip(lines, issued.lines, strict=True):
+            line.tax = self._tax(stated, customer)
+        self._tie(lines, billed)
+        draft = total_up(customer, issued.subscription, currency, now, lines)
+        draft.po_number, draft.note, draft.issue_date = issued.po_number, issued.note, day
+        draft.credits, draft.replaces = credits, replaces
+        draft.reduces_invoices = issued.names_corrections or credits is not None
+        keep_stated_tax(draft, issued.total)
         return draft
 
-    def _credit(self, number: str) -> InvoiceView:
-        creditable = Creditable(self.connection, find_invoice(self.connection, number))
-        chosen = []
-        for credit in self.issued.lines:
-            named = (credit.description, credit.period_start, credit.meter)
-            for line in creditable.lines.values():
-                is_named = (line.description, line.period_start, line.meter) == named
-                if is_named and creditable.left_on(line) >= -credit.amount:
-                    amount = creditable.take(line, -credit.amount)
-                    chosen.append({"position": line.position, "amount": amount})
-                    break
-            else:
-                raise RefusedError(
-                    f"{number} has no line {credit.description!r} with {-credit.amount} to credit."
-                )
-        request = parse_input(NewCreditNote, {"lines": chosen, "reason": self.issued.note})
-        return credit_invoice(self.connection, self.engine, number, request)
+    def _tie(self, lines: list[Line], billed: Billed) -> None:
+        issued, ties = self.issued, Ties(self.connection, billed, self.issued)
+        if issued.names_corrections:
+            ties.as_stated(lines)
+        elif issued.credits:
+            ties.credit_by_description(lines, issued.credits)
+        else:
+            corrector = Corrector(billed, lines)
+            corrector.work_out_tax(corrector.tie(lines, is_inferred=True))
+
+    def _invoice(self, billed: Billed, number: str | None) -> DocumentKey | None:
+        if number is None:
+            return None
+        invoice = our_invoice(self.connection, number, "credit it")
+        billed.load([invoice.id])
+        return billed.document(invoice.id)
+
+    def _tax(self, line: IssuedLine, customer: Customer) -> Tax:
+        """As the file states it. Earlier lists give it for the whole document, with no reason."""
+        if line.tax_category and line.tax_percent is not None:
+            return Tax(line.tax_category, line.tax_percent, line.tax_exemption_reason)
+        category, percent = self.issued.tax_category, self.issued.tax_percent
+        day = self.engine.now().date()
+        if category is None or percent is None:
+            return tax_for(self.book.seller, customer, day)
+        with suppress(RefusedError):
+            if (usual := tax_for(self.book.seller, customer, day)).category == category:
+                return Tax(category, percent, usual.exemption_reason)
+        return Tax(category, percent, None)

@@ -33,9 +33,11 @@ class LostChanges:
     billed_until: datetime
     made: list[str] = field(default_factory=list)
 
-    def make_again(self, issued: Issued, boundary: datetime) -> Subscription:
-        """So that a sweep to `boundary` would raise the seat lines of `issued`."""
-        seats = [line for line in issued.lines if line.is_for_seats]
+    def make_again(
+        self, issued: Issued, beside: list[IssuedLine], boundary: datetime
+    ) -> Subscription:
+        """So that a sweep to `boundary` would raise the seat lines of `issued` and `beside`."""
+        seats = [line for line in (*issued.lines, *beside) if line.is_for_seats]
         ends_at = self.subscription.ends_at
         is_past_end = ends_at and any(line.period_start == ends_at for line in _charged(seats))
         if ends_at and (is_past_end or self.billed_until > ends_at):
@@ -43,11 +45,11 @@ class LostChanges:
         for start in sorted({line.period_start for line in seats if line.period_start}):
             starting = [line for line in seats if line.period_start == start]
             if charged := _charged(starting):
-                self._set_terms(start, self._plan_of(charged[-1], start), int(charged[-1].quantity))
+                self._set_terms(start, self._plan_of(charged[-1], start), charged[-1].seats or 0)
             else:
                 self._stop_seats(start, is_credited=True)
         self._notice_an_end(issued, boundary)
-        if any(line.kind == "adjustment" for line in seats):
+        if any(line.is_proration for line in seats):
             self.subscription.invoice_at = invoice_at_once(
                 self.connection, self.subscription, boundary
             )
@@ -56,7 +58,7 @@ class LostChanges:
 
     def _notice_an_end(self, issued: Issued, boundary: datetime) -> None:
         s, book = self.subscription, self.book
-        seat_line = next((line for line in issued.lines if line.kind == "subscription"), None)
+        seat_line = next((line for line in issued.lines if line.type == "seats"), None)
         if seat_line and (end := seat_line.period_end):
             if end < seat_period_at(s, book, end - INSTANT).end:
                 self._set_end(end, is_credited=True)
@@ -82,6 +84,9 @@ class LostChanges:
 
     def _plan_of(self, line: IssuedLine, start: datetime) -> str | None:
         book, s = self.book, self.subscription
+        if line.plan in book.plan_versions:
+            return line.plan
+        # Earlier lists name the plan only in the description.
         name = line.description.removesuffix(", remaining time").removesuffix(" seats")
         plans = [
             plan
@@ -118,4 +123,4 @@ class LostChanges:
 
 
 def _charged(lines: list[IssuedLine]) -> list[IssuedLine]:
-    return [line for line in lines if line.quantity > 0]
+    return [line for line in lines if line.type != "unused_time"]

@@ -9,12 +9,18 @@ from onerater.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.imports.restored_file import IssuedLine
 from onerater.invoicing.drafting import Run
-from onerater.invoicing.drafts import Line
+from onerater.invoicing.left_to_give_back import Billed
+from onerater.invoicing.lines import Line
 from onerater.usage.measurements import Measurement, new_measurement_id
+
+_PLAIN_FIELDS = {
+    *("type", "description", "quantity", "unit_price", "amount", "period_start", "period_end"),
+    *("meter", "plan", "seats", "seat_price"),
+}
 
 
 def plain_line(issued: IssuedLine) -> Line:
-    return Line(**dict(issued))
+    return Line(**issued.model_dump(include=_PLAIN_FIELDS))
 
 
 @dataclass
@@ -23,12 +29,16 @@ class LineMaker:
 
     connection: Connection
     book: PriceBook
+    billed: Billed
     run: Run
     issued_at: datetime
     notes: list[str]
 
-    def lines_for(self, issued: list[IssuedLine]) -> list[Line]:
-        drafted = [line for draft in self.run.drafts for line in draft.lines]
+    def lines_for(
+        self, issued: list[IssuedLine], drafted: list[Line], beside: list[IssuedLine]
+    ) -> list[Line]:
+        """`beside` are prorations that were issued with these, on another document."""
+        self._is_split = bool(beside)
         self._seats = [line for line in drafted if line.kind != "usage" and line.period_start]
         self._uninvoiced, self.run.carried_over = self.run.carried_over, []
         self._subscription = self.run.subscriptions[0]
@@ -37,11 +47,19 @@ class LineMaker:
             [self._subscription.id],
         ).fetchall()
         lines = [self._line(line) for line in issued]
-        if self._seats:
-            raise RefusedError(
-                f"It lacks {_named(self._seats[0])}, which the subscription as restored owes."
-            )
+        elsewhere = {_key(plain_line(line)) for line in beside}
+        for line in self._seats:
+            if _key(line) not in elsewhere and not self._has_nothing_left(line):
+                raise RefusedError(
+                    f"It lacks {_named(line)}, which the subscription as restored owes."
+                )
         return lines
+
+    def _has_nothing_left(self, line: Line) -> bool:
+        """No document is issued for unused time that credit notes have given back already."""
+        if line.type != "unused_time" or not (line.adjusts and line.adjusts.document):
+            return False
+        return not any(each.left for each in self.billed.seat_lines([line.adjusts])[line.adjusts])
 
     def _line(self, issued: IssuedLine) -> Line:
         line = plain_line(issued)
@@ -49,6 +67,8 @@ class LineMaker:
             return self._seat_line(line)
         if issued.kind == "usage":
             line.measurement = self._measurement(issued)
+            if line.type == "usage":
+                line.type = line.measurement.line_type
             return line
         for charge in self._charges:
             terms = (charge.description, charge.quantity, charge.unit_price)
@@ -59,13 +79,17 @@ class LineMaker:
 
     def _seat_line(self, line: Line) -> Line:
         drafted = next((seats for seats in self._seats if _key(seats) == _key(line)), None)
+        if drafted is None and self._is_split and line.type != "seats":
+            return line
         if drafted is None:
             raise RefusedError(
                 f"It bills {_named(line)}, which the subscription as restored does not owe. "
                 "Check that it was created with its original start, plan and trial."
             )
         self._seats.remove(drafted)
-        if drafted.amount != line.amount:
+        # Less unused time is given back where a credit note came first.
+        is_limited = line.type == "unused_time" and line.amount > drafted.amount
+        if drafted.amount != line.amount and not is_limited:
             self.notes.append(
                 f"{self._subscription.id}: {_named(line)} were billed at {line.amount}, but cost "
                 f"{drafted.amount} by the restored prices. A price may have been lost."
@@ -134,7 +158,7 @@ class LineMaker:
 
 
 def _key(line: Line) -> tuple[object, ...]:
-    return line.kind, line.quantity, line.period_start, line.period_end
+    return line.type, line.quantity, line.period_start, line.period_end
 
 
 def _named(line: Line) -> str:

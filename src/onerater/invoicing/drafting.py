@@ -9,9 +9,12 @@ from typing import Any
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
-from onerater.invoicing.drafts import Draft, Line, LineKey, charge_line, total_up, usage_line
+from onerater.invoicing.correcting import Corrector
+from onerater.invoicing.drafts import Draft
+from onerater.invoicing.left_to_give_back import Billed
+from onerater.invoicing.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoicing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
-from onerater.invoicing.tax import tax_for
+from onerater.invoicing.tax import Taxes
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
 from onerater.subscriptions.customers import load_customers
@@ -19,6 +22,21 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement, uninvoiced_measurements
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
+
+# Unused time that adjusts no line shows that the period was billed before the import.
+_LATEST_SEAT_LINES = """
+    SELECT l.* FROM unnest(%s::text[]) AS s (id), LATERAL (
+        SELECT * FROM (
+            (SELECT * FROM invoice_lines
+             WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
+             ORDER BY period_start DESC LIMIT 1)
+            UNION ALL
+            SELECT * FROM invoice_lines
+            WHERE subscription = s.id AND adjusts_invoice IS NULL
+              AND type IN ('unused_time', 'remaining_time')) candidates
+        ORDER BY period_start DESC, type = 'unused_time' DESC LIMIT 1) l
+    WHERE l.type <> 'unused_time'
+"""
 
 
 @dataclass
@@ -34,7 +52,9 @@ class Run:
 
 
 @dataclass(slots=True)
-class _Bill:
+class Bill:
+    """What one subscription owes at one boundary, before tax."""
+
     subscription: Subscription
     boundary: datetime
     lines: list[Line] = field(default_factory=list)
@@ -51,17 +71,52 @@ def draft_run(
     now: datetime,
     boundaries_max: int,
 ) -> Run:
-    """One draft for each boundary up to `until`; an ended subscription gets one for late usage."""
+    """The documents for each boundary up to `until`, and for an ended subscription's late usage."""
+    issued = Billed(connection)
+    run, bills = work_out_bills(
+        connection,
+        book,
+        issued,
+        subscriptions,
+        until=until,
+        watermark=watermark,
+        now=now,
+        boundaries_max=boundaries_max,
+    )
+    customers = load_customers(connection, {s.customer for s in subscriptions})
+    taxes = Taxes(connection, book, customers)
+    corrector = Corrector(issued, (line for bill in bills for line in bill.lines))
+    for bill in bills:
+        s, customer = bill.subscription, customers[bill.subscription.customer]
+        for line in bill.lines:
+            line.tax = tax_of(line, taxes, customer, s.timezone, max(now, bill.boundary))
+        run.drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
+    return run
+
+
+def work_out_bills(
+    connection: Connection,
+    book: PriceBook,
+    issued: Billed,
+    subscriptions: Sequence[Subscription],
+    *,
+    until: datetime,
+    watermark: int,
+    now: datetime,
+    boundaries_max: int,
+) -> tuple[Run, list[Bill]]:
+    """A run without its drafts, and the bills that have lines, the earliest first."""
     ids = [subscription.id for subscription in subscriptions]
     unsettled = [(s.id, term) for s in subscriptions for term in s.terms if not term.is_settled]
     adjustable = {name for name, _ in unsettled} | {s.id for s in subscriptions if s.ends_at}
-    billed, charges = _latest_seat_lines(connection, adjustable), _waiting_charges(connection, ids)
-    bills: list[_Bill] = []
+    seats = _latest_seat_lines(connection, issued, adjustable)
+    charges = _waiting_charges(connection, ids)
+    bills: list[Bill] = []
     for s in subscriptions:
         if s.status == "canceled":
-            bills.append(_Bill(s, now))
+            bills.append(Bill(s, now))
         else:
-            bills += _walk(s, book, until, boundaries_max, billed.get(s.id), charges[s.id])
+            bills += _walk(s, book, until, boundaries_max, seats.get(s.id), charges[s.id])
 
     closing = [period for bill in bills for period in bill.periods]
     carried_over = uninvoiced_measurements(connection, ids)
@@ -73,18 +128,9 @@ def draft_run(
         bill = closed_by.get((name, measurement.period_start)) or first_bill[name]
         bill.lines.append(usage_line(measurement, book))
 
-    customers = load_customers(connection, {s.customer for s in subscriptions})
-    drafts = []
-    for bill in sorted(bills, key=lambda bill: bill.boundary):
-        if bill.lines:
-            s = bill.subscription
-            customer = customers[s.customer]
-            tax = tax_for(book.seller, customer)
-            drafts.append(
-                total_up(customer, s.id, s.currency, bill.boundary, bill.lines, tax, s.po_number)
-            )
     settled = [(name, term.id) for name, term in unsettled if term.is_settled]
-    return Run(subscriptions, drafts, rating, carried_over, settled)
+    bills = sorted((bill for bill in bills if bill.lines), key=lambda bill: bill.boundary)
+    return Run(subscriptions, [], rating, carried_over, settled), bills
 
 
 def _walk(
@@ -94,11 +140,12 @@ def _walk(
     boundaries_max: int,
     billed: BilledSeats | None,
     charges: list[Any],
-) -> list[_Bill]:
+) -> list[Bill]:
     assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
-    bills: list[_Bill] = []
+    bills: list[Bill] = []
     while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
-        bill = _Bill(subscription, boundary, settle_changes(subscription, book, boundary, billed))
+        prorations, billed = settle_changes(subscription, book, boundary, billed)
+        bill = Bill(subscription, boundary, prorations)
         bills.append(bill)
         bill.periods = close_periods_through(subscription, book, boundary)
         is_last = subscription.ends_at is not None and boundary >= subscription.ends_at
@@ -106,7 +153,7 @@ def _walk(
             bill.lines += credit_after_end(subscription, book, boundary, billed)
         elif subscription.billed_through <= boundary:
             start = subscription.billed_through
-            if (line := bill_next_period(subscription, book)) and line.key:
+            if line := bill_next_period(subscription, book):
                 bill.lines.insert(0, line)
                 billed = BilledSeats(line.key, Period(start, subscription.billed_through))
         while charges and (is_last or charges[0].created_at <= boundary):
@@ -131,27 +178,15 @@ def _walk(
     return bills
 
 
-def _latest_seat_lines(connection: Connection, ids: set[str]) -> dict[str, BilledSeats]:
+def _latest_seat_lines(
+    connection: Connection, issued: Billed, ids: set[str]
+) -> dict[str, BilledSeats]:
     if not ids:
         return {}
-    rows = connection.execute(
-        """
-        SELECT l.* FROM unnest(%s::text[]) AS s (id), LATERAL (
-            SELECT subscription, invoice, position, period_start, period_end,
-                   (SELECT seats_net_billed(seat) FROM invoices note
-                    WHERE note.customer = (SELECT customer FROM invoices WHERE id = seat.invoice)
-                      AND note.credits >= seat.invoice LIMIT 1) AS creditable
-            FROM invoice_lines seat
-            WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
-            ORDER BY period_start DESC LIMIT 1) l
-        """,
-        [text_array(ids)],
-    )
+    rows = connection.execute(_LATEST_SEAT_LINES, [text_array(ids)])
     return {
         row.subscription: BilledSeats(
-            LineKey(row.invoice, row.position),
-            Period(row.period_start, row.period_end),
-            row.creditable,
+            issued.key(row.invoice, row.position), Period(row.period_start, row.period_end)
         )
         for row in rows
     }

@@ -1,91 +1,61 @@
 """An invoice of ours before it has a number."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
+from typing import NamedTuple
 
-from onerater.catalog.pricebook import PriceBook
+from onerater.invoicing.lines import ZERO, DocumentKey, Line, charge_line
 from onerater.invoicing.numbering import DocumentKind
 from onerater.invoicing.tax import Tax
-from onerater.rating.money import EXACT, percent_of, round_money
+from onerater.rating.money import percent_of
 from onerater.subscriptions.customers import Customer
-from onerater.usage.measurements import Measurement
+
+__all__ = ["Draft", "TaxTotal", "charge_line", "place", "rate_of", "total_up"]
+
+Rate = tuple[str, Decimal]
 
 
-@dataclass(slots=True)
-class LineKey:
-    """Filled in at issue, so a line can adjust one that is issued in the same run."""
+class TaxTotal(NamedTuple):
+    """One rate of a document. `net` and `tax` are less what it gives back of earlier ones."""
 
-    invoice: int = 0
-    position: int = 0
-
-
-@dataclass(slots=True)
-class Line:
-    kind: str
-    description: str
-    quantity: Decimal | int
-    amount: Decimal
-    unit_price: Decimal | None = None
-    period_start: datetime | None = None
-    period_end: datetime | None = None
-    meter: str | None = None
-    plan: str | None = None
-    catalog_version: int | None = None
-    negotiated_price: int | None = None
-    measurement: Measurement | None = None
-    charge: int | None = None
-    key: LineKey | None = None
-    adjusts: LineKey | None = None
-
-
-def charge_line(
-    description: str,
-    quantity: Decimal,
-    unit_price: Decimal,
-    currency: str,
-    charge: int | None = None,
-) -> Line:
-    amount = round_money(EXACT.multiply(quantity, unit_price), currency)
-    return Line("adjustment", description, quantity, amount, unit_price, charge=charge)
-
-
-def usage_line(measurement: Measurement, book: PriceBook) -> Line:
-    return Line(
-        "usage",
-        measurement.description(book),
-        measurement.quantity,
-        measurement.line_amount,
-        None,
-        measurement.period_start,
-        measurement.period_end,
-        measurement.meter,
-        measurement.plan,
-        measurement.catalog_version,
-        measurement.negotiated_price,
-        measurement,
-    )
+    rule: Tax
+    net: Decimal
+    tax: Decimal
+    tax_given_back: Decimal
+    net_given_back: Decimal
 
 
 @dataclass(slots=True)
 class Draft:
     """One whose total is negative is issued as a credit note."""
 
+    key: DocumentKey
     customer: Customer
     subscription: str | None
     currency: str
     due_at: datetime
     lines: list[Line]
-    tax_rule: Tax
+    taxes: list[TaxTotal]
     subtotal: Decimal
     tax: Decimal
     po_number: str | None = None
     note: str | None = None
     # The invoice that a credit note is raised against.
-    credits: int | None = None
-    # Filled in at issue.
-    id: int = 0
-    number: str = ""
+    credits: DocumentKey | None = None
+    replaces: DocumentKey | None = None
+    # Set for a document that is entered again after a restore, to be as it was at the time.
+    issue_date: date | None = None
+    reduces_invoices: bool = True
+
+    @property
+    def id(self) -> int:
+        return self.key.id
+
+    @property
+    def number(self) -> str:
+        return self.key.number or ""
 
     @property
     def total(self) -> Decimal:
@@ -96,19 +66,64 @@ class Draft:
         return "credit_note" if self.total < 0 or self.credits else "invoice"
 
 
+def rate_of(tax: Tax | None) -> Rate:
+    """Taxes that differ only in their stated reason are one rate."""
+    assert tax is not None, "every line has its tax by now"
+    return tax.category, tax.percent
+
+
+def place(lines: list[Line]) -> DocumentKey:
+    """Numbers the lines as those of one document, unless they are already."""
+    key = lines[0].key.document or DocumentKey()
+    for position, line in enumerate(lines, 1):
+        line.key.document, line.key.position = key, position
+    return key
+
+
 def total_up(
     customer: Customer,
     subscription: str | None,
     currency: str,
     due_at: datetime,
     lines: list[Line],
-    tax_rule: Tax,
+    tax_rule: Tax | None = None,
     po_number: str | None = None,
 ) -> Draft:
-    """Tax is rounded once, on the sum of the lines."""
-    subtotal = sum((line.amount for line in lines), Decimal(0))
-    tax = percent_of(subtotal, tax_rule.percent, currency)
-    po_number = po_number or customer.po_number
+    """Makes a draft of the lines. `tax_rule` is for those that have no tax of their own."""
+    key, by_rate = place(lines), dict[Rate, list[Line]]()
+    for line in lines:
+        line.tax = line.tax or tax_rule
+        by_rate.setdefault(rate_of(line.tax), []).append(line)
+    taxes = [_tax_total(same, currency) for same in by_rate.values()]
+    subtotal, tax = _sum(each.net for each in taxes), _sum(each.tax for each in taxes)
+    key.unpaid, key.is_our_invoice = max(subtotal + tax, ZERO), subtotal + tax >= 0
+    key.po_number = po_number or customer.po_number
     return Draft(
-        customer, subscription, currency, due_at, lines, tax_rule, subtotal, tax, po_number
+        key, customer, subscription, currency, due_at, lines, taxes, subtotal, tax, key.po_number
     )
+
+
+def _tax_total(lines: list[Line], currency: str) -> TaxTotal:
+    """Tax is rounded once, on the sum of the lines, unless they give back more than they charge.
+
+    Then it is the tax that the corrected invoices charged, which rounding again could exceed.
+    """
+    rule, net = lines[0].tax, _sum(line.amount for line in lines)
+    assert rule is not None
+    giving = [line for line in lines if line.given_back]
+    if not giving:
+        return TaxTotal(rule, net, percent_of(net, rule.percent, currency), ZERO, ZERO)
+    named = [each for line in giving for each in line.corrections_of_others()]
+    net_given = _sum(line.given_back for line in giving)
+    # Seats that an earlier system billed have no line here whose tax could be given back.
+    tax_given = percent_of(net_given - _sum(c.amount for c in named), rule.percent, currency)
+    tax_given += _sum(each.tax for each in named)
+    if net > 0 and net_given > 0:
+        tax = percent_of(net, rule.percent, currency)
+    else:
+        tax = percent_of(net + net_given, rule.percent, currency) - tax_given
+    return TaxTotal(rule, net, tax, tax_given, net_given)
+
+
+def _sum(amounts: Iterable[Decimal]) -> Decimal:
+    return sum(amounts, ZERO)

@@ -30,6 +30,7 @@ ENDED_WITH_USAGE_TO_BILL = f"""
         SELECT true FROM event_voids v WHERE v.subscription = s.id AND v.seq > s.usage_watermark
         UNION ALL
         SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+          AND (m.quantity > 0 OR m.amount + m.already_credited <> 0)
         UNION ALL
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
         LIMIT 1)

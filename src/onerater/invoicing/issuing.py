@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
-from decimal import Decimal
 
 import msgspec
 
@@ -11,28 +10,38 @@ from onerater.days import seller_days
 from onerater.db.bulk import copy_rows
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.invoicing.drafts import Draft, Line
+from onerater.invoicing.drafts import Draft
+from onerater.invoicing.lines import ZERO, Line, LineKey
 from onerater.invoicing.numbering import Number, payment_reference, take_numbers
+from onerater.invoicing.settlement import settle, spend_credit
 from onerater.mail.outbox import queue_issued
-from onerater.receivables.ledger import APPLIED_AT_ISSUE, LedgerEntry, credit_balances, post_entries
 from onerater.subscriptions.customers import buyer_snapshot
 
+__all__ = ["due_date", "issue", "spend_credit"]
+
 _INVOICE_COLUMNS = """
-    id, number, series, sequence, issuer, kind, customer, subscription, credits, issued_at,
-    issue_date, due_date, currency, line_count, subtotal, tax, total, tax_category, tax_percent,
-    tax_exemption_reason, catalog_version, buyer, po_number, note, reference, amount_due, status
+    id, number, series, sequence, issuer, kind, customer, subscription, credits, replaces,
+    issued_at, issue_date, due_date, currency, line_count, subtotal, tax, total, tax_category,
+    tax_percent, tax_exemption_reason, catalog_version, buyer, po_number, note, reference,
+    amount_due, status
 """
 _LINE_COLUMNS = """
     invoice, position, kind, rater, subscription, meter, description, quantity, unit_price, amount,
     period_start, period_end, plan, catalog_version, negotiated_price, measurement,
-    adjusts_invoice, adjusts_position
+    adjusts_invoice, adjusts_position, rest_of_invoice, rest_of_position,
+    type, term, seats, seat_price, tax_category, tax_percent, tax_exemption_reason
 """
 _LINE_TYPES = """
     int8 int4 text text text text text numeric numeric numeric
     timestamptz timestamptz text int4 int8 uuid
-    int8 int4
+    int8 int4 int8 int4
+    text int8 int4 numeric text numeric text
 """
-_ZERO = Decimal(0)
+_TAX_COLUMNS = "invoice, position, category, percent, exemption_reason, net, tax, tax_given_back"
+_TAX_TYPES = "int8 int4 text numeric text numeric numeric numeric"
+_CORRECTION_COLUMNS = """
+    invoice, position, corrected_invoice, corrected_position, amount, tax, is_inferred
+"""
 
 
 def issue(
@@ -42,10 +51,9 @@ def issue(
     drafts: Sequence[Draft],
     store_measurements: Callable[[], None] = lambda: None,
 ) -> None:
-    """Numbers and stores the drafts in order, and spends customers' credit on them.
+    """Numbers and stores the drafts in order, and settles them.
 
     `store_measurements` runs once `invoiced_on` is set in memory and before the lines are written.
-    The ledger entries of a credit note that names its invoice are the caller's to post.
     """
     numbers = {
         kind: iter(take_numbers(connection, kind, sum(draft.kind == kind for draft in drafts)))
@@ -59,31 +67,16 @@ def issue(
     today = seller_days(book).day_of(now)
     for draft, (invoice_id,) in zip(drafts, ids.fetchall(), strict=True):
         number = next(numbers[draft.kind])
-        draft.id, draft.number = invoice_id, number.text
-        rows.append(_invoice_row(draft, number, book, now.isoformat(), today))
-        for position, line in enumerate(draft.lines, 1):
-            if line.key:
-                line.key.invoice, line.key.position = draft.id, position
+        draft.key.id, draft.key.number = invoice_id, number.text
+        rows.append(_invoice_row(draft, number, book, now.isoformat(), draft.issue_date or today))
+        for line in draft.lines:
             if line.measurement:
                 line.measurement.invoiced_on = draft.id
     copy_rows(connection, "invoices", _INVOICE_COLUMNS, rows)
     store_measurements()
-    lines = [_line_row(d, n, line) for d in drafts for n, line in enumerate(d.lines, 1)]
-    copy_rows(connection, "invoice_lines", _LINE_COLUMNS, lines, _LINE_TYPES)
-    _settle_with_credit(connection, engine, drafts)
+    _store_lines(connection, drafts)
+    settle(connection, engine, drafts)
     queue_issued(connection, engine, [draft.id for draft in drafts if draft.total])
-
-
-def spend_credit(drafts: Sequence[Draft], credit: dict[tuple[str, str], Decimal]) -> list[Decimal]:
-    """How much credit each draft takes, in order. A negative total adds to `credit`."""
-    spent = []
-    for draft in drafts:
-        account = (draft.customer.id, draft.currency)
-        taken = _ZERO if draft.credits else min(credit.get(account, _ZERO), draft.total)
-        if taken:
-            credit[account] = credit.get(account, _ZERO) - taken
-        spent.append(max(taken, _ZERO))
-    return spent
 
 
 def due_date(draft: Draft, book: PriceBook, today: date) -> date | None:
@@ -93,27 +86,29 @@ def due_date(draft: Draft, book: PriceBook, today: date) -> date | None:
     return today + timedelta(days=book.seller.payment_terms_days if days is None else days)
 
 
-def _settle_with_credit(connection: Connection, engine: Engine, drafts: Sequence[Draft]) -> None:
-    credit = credit_balances(connection, {draft.customer.id for draft in drafts}, lock=True)
-    now, entries = engine.now(), []
-    for draft, spent in zip(drafts, spend_credit(drafts, credit), strict=True):
-        owner = (draft.customer.id, draft.currency)
-        if draft.total < 0 and not draft.credits:
-            entries.append(
-                LedgerEntry(*owner, "credit_note", draft.total, now, credit_note=draft.id)
-            )
-        elif spent:
-            entries.append(LedgerEntry(*owner, "credit_applied", spent, now))
-            entries.append(
-                LedgerEntry(*owner, "credit_applied", -spent, now, draft.id, note=APPLIED_AT_ISSUE)
-            )
-    post_entries(connection, engine, entries)
+def _store_lines(connection: Connection, drafts: Sequence[Draft]) -> None:
+    lines = [_line_row(draft, line) for draft in drafts for line in draft.lines]
+    copy_rows(connection, "invoice_lines", _LINE_COLUMNS, lines, _LINE_TYPES)
+    taxes = [
+        (draft.id, position, *each.rule, each.net, each.tax, each.tax_given_back)
+        for draft in drafts
+        for position, each in enumerate(draft.taxes, 1)
+    ]
+    copy_rows(connection, "invoice_taxes", _TAX_COLUMNS, taxes, _TAX_TYPES)
+    corrections = [
+        (*line.key.stored, *each.of.stored, each.amount, each.tax, each.is_inferred)
+        for draft in drafts
+        for line in draft.lines
+        for each in line.corrects
+    ]
+    copy_rows(connection, "line_corrections", _CORRECTION_COLUMNS, corrections)
 
 
 def _invoice_row(
     draft: Draft, number: Number, book: PriceBook, now: str, today: date
 ) -> tuple[object, ...]:
     kind, total = draft.kind, draft.total
+    only_rate = draft.taxes[0].rule if len(draft.taxes) == 1 else (None, None, None)
     return (
         draft.id,
         number.text,
@@ -123,7 +118,8 @@ def _invoice_row(
         kind,
         draft.customer.id,
         draft.subscription,
-        draft.credits,
+        draft.credits and draft.credits.id,
+        draft.replaces and draft.replaces.id,
         now,
         today,
         due_date(draft, book, today),
@@ -132,21 +128,21 @@ def _invoice_row(
         draft.subtotal,
         draft.tax,
         total,
-        *draft.tax_rule,
+        *only_rate,
         book.version,
         msgspec.json.encode(buyer_snapshot(draft.customer)).decode(),
         draft.po_number,
         draft.note,
         payment_reference(number.text) if kind == "invoice" else None,
-        max(total, _ZERO),
+        max(total, ZERO),
         "open" if total > 0 else "paid",
     )
 
 
-def _line_row(draft: Draft, position: int, line: Line) -> tuple[object, ...]:
+def _line_row(draft: Draft, line: Line) -> tuple[object, ...]:
+    assert line.tax is not None
     return (
-        draft.id,
-        position,
+        *line.key.stored,
         line.kind,
         "onerater",
         draft.subscription,
@@ -161,6 +157,15 @@ def _line_row(draft: Draft, position: int, line: Line) -> tuple[object, ...]:
         line.catalog_version,
         line.negotiated_price,
         line.measurement and line.measurement.id,
-        line.adjusts and line.adjusts.invoice,
-        line.adjusts and line.adjusts.position,
+        *_named(line.adjusts),
+        *_named(line.rest_of),
+        line.type,
+        line.term,
+        line.seats,
+        line.seat_price,
+        *line.tax,
     )
+
+
+def _named(line: LineKey | None) -> tuple[int | None, int | None]:
+    return line.stored if line else (None, None)

@@ -6,7 +6,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.drafting import Run
 from onerater.invoicing.issuing import issue
-from onerater.usage.measurements import store_measurements
+from onerater.usage.measurements import mark_invoiced, store_measurements
 from onerater.usage.measuring import store_rated_periods
 
 _ADVANCE = """
@@ -29,14 +29,12 @@ def store_run(connection: Connection, engine: Engine, book: PriceBook, run: Run)
 
     def store_usage() -> None:
         store_measurements(connection, run.rating.measurements)
-        for measurement in run.carried_over:
-            connection.execute(
-                "UPDATE measurements SET invoiced_on = %s WHERE id = %s",
-                [measurement.invoiced_on, measurement.id],
-            )
+        mark_invoiced(connection, run.carried_over)
 
     if run.drafts:
         issue(connection, engine, book, run.drafts, store_usage)
+    else:
+        store_usage()
     connection.cursor().executemany(
         "UPDATE charges SET invoiced_on = %s WHERE id = %s",
         [(draft.id, line.charge) for draft in run.drafts for line in draft.lines if line.charge],

@@ -1,6 +1,5 @@
 """The price of seats. Nothing that talks to Stripe may import this: Stripe prices its own."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -8,21 +7,21 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.invoicing.drafts import Line, LineKey
+from onerater.invoicing.lines import Line, LineKey
 from onerater.rating.money import prorate, round_money
 from onerater.rating.periods import Period, period_at
 from onerater.subscriptions.calendar import seat_period_at
 from onerater.subscriptions.model import Subscription, Term
 
 
-@dataclass(slots=True)
-class BilledSeats:
-    """Our latest seat line for a subscription, which is the only one that is ever adjusted."""
+class BilledSeats(NamedTuple):
+    """Our latest seat line for a subscription, which is the only one that is ever adjusted.
+
+    In a period that began with nothing to pay, the first remaining time stands in for it.
+    """
 
     key: LineKey
     period: Period
-    # What can still be given back, where a credit note may have given some already.
-    creditable: Decimal | None = None
 
 
 class _SeatPrice(NamedTuple):
@@ -39,24 +38,27 @@ def bill_next_period(subscription: Subscription, book: PriceBook) -> Line | None
     if subscription.ends_at and subscription.credit_unused_seats:
         end = min(end, subscription.ends_at)
     subscription.billed_through = end
-    line = _line(subscription, book, subscription.term_at(start), Period(start, end), period)
-    if line:
-        line.key = LineKey()
-    return line
+    return _line(subscription, book, subscription.term_at(start), Period(start, end), period)
 
 
 def settle_changes(
     subscription: Subscription, book: PriceBook, boundary: datetime, billed: BilledSeats | None
-) -> list[Line]:
+) -> tuple[list[Line], BilledSeats | None]:
     """For each change inside billed time: the old terms' rest back, the new terms' rest due."""
     lines = []
     for old, new in pairwise(subscription.terms):
         if new.is_settled or new.starts_at > boundary:
             continue
         new.is_settled = True
-        lines += _adjustment(subscription, book, old, new.starts_at, billed, is_credit=True)
-        lines += _adjustment(subscription, book, new, new.starts_at, billed, is_credit=False)
-    return lines
+        unused = _adjustment(subscription, book, old, new.starts_at, billed, is_credit=True)
+        remaining = _adjustment(subscription, book, new, new.starts_at, billed, is_credit=False)
+        lines += unused + remaining
+        if remaining and not unused and not remaining[0].adjusts:
+            remaining[0].seat_period = None
+            billed = BilledSeats(
+                remaining[0].key, Period(new.starts_at, subscription.billed_through)
+            )
+    return lines, billed
 
 
 def credit_after_end(
@@ -84,16 +86,15 @@ def _adjustment(
     line = _line(subscription, book, term, span, seat_period_at(subscription, book, span.start))
     if line is None:
         return []
-    line.kind = "adjustment"
+    line.type = "unused_time" if is_credit else "remaining_time"
     line.description += ", unused time" if is_credit else ", remaining time"
     if is_credit:
         line.quantity, line.amount = -line.quantity, 0 - line.amount
     # Seats that were billed before an import have no line of ours to name.
     if billed and billed.period.start <= span.start < billed.period.end:
         line.adjusts = billed.key
-        if billed.creditable is not None:
-            line.amount = max(line.amount, 0 - billed.creditable)
-            billed.creditable += line.amount
+    else:
+        line.seat_period = (subscription.id, span.end)
     return [line]
 
 
@@ -113,7 +114,7 @@ def _line(
     if not term.seats or (price is None and not cost):
         return None
     return Line(
-        "subscription",
+        "seats",
         f"{book.plan(term.plan).name or term.plan} seats",
         term.seats,
         round_money(cost, subscription.currency),
@@ -124,6 +125,9 @@ def _line(
         term.plan,
         version,
         negotiated,
+        term=term.id,
+        seats=term.seats,
+        seat_price=price,
     )
 
 

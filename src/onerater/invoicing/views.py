@@ -1,37 +1,33 @@
 """Invoices and credit notes of both issuers, as users see them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from onerater.days import today
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError
 from onerater.inputs import Input, Text
+from onerater.invoicing.line_views import (
+    GivenBack,
+    LineView,
+    Rater,
+    StoredLines,
+    TaxView,
+    line_view,
+)
 from onerater.paging import PAGE_SIZE_MAX, Page, contains_pattern
 from onerater.rating.money import format_money, format_quantity
 
-Rater = Literal["onerater", "stripe"]
+__all__ = ["LineView", "Rater", "line_view"]
+
 Status = Literal["open", "paid", "void", "uncollectible"]
 
 _LINES_PER_PAGE_MAX = 20_000
-
-
-class LineView(BaseModel):
-    position: int
-    kind: Literal["subscription", "usage", "adjustment"]
-    rater: Rater
-    meter: str | None
-    description: str
-    quantity: str
-    unit_price: str | None
-    amount: str
-    period_start: datetime | None
-    period_end: datetime | None
 
 
 class Amounts(BaseModel):
@@ -47,6 +43,7 @@ class Amounts(BaseModel):
     total: str
     amount_due: str
     lines: list[LineView]
+    taxes: list[TaxView] = Field(default=[], description="The tax, rate by rate.")
 
 
 class InvoiceView(Amounts):
@@ -55,13 +52,17 @@ class InvoiceView(Amounts):
     status: Status
     reference: str | None
     issued_at: datetime
+    issue_date: date = Field(description="In the seller's time zone.")
     due_date: date | None
     discount: str = Field(description="Taken off by Stripe, between subtotal and total.")
-    tax_category: str | None
+    tax_category: str | None = Field(description="Null if it has several rates: see `taxes`.")
     tax_percent: str | None
     po_number: str | None
     note: str | None
     credits: str | None = Field(description="The number of the invoice that this one credits.")
+    replaces: str | None = Field(description="The invoice that was cancelled to make way for it.")
+    replaced_by: str | None
+    given_back: list[GivenBack] = Field(description="The credits and corrections of its lines.")
     disputed_at: datetime | None
     stripe_id: str | None
     stripe_url: str | None
@@ -94,25 +95,6 @@ class InvoiceFilter(Input):
     newest_first: bool = False
 
 
-def line_view(line: Any, position: int, rater: Rater, currency: str) -> LineView:
-    """`line` is a stored row or a draft's line."""
-    price = line.unit_price
-    return LineView(
-        position=position,
-        kind=line.kind,
-        rater=rater,
-        meter=line.meter,
-        description=line.description,
-        quantity=str(line.quantity)
-        if type(line.quantity) is int
-        else format_quantity(line.quantity),
-        unit_price=None if price is None else f"{price:f}",
-        amount=format_money(line.amount, currency),
-        period_start=line.period_start,
-        period_end=line.period_end,
-    )
-
-
 def find_invoice(connection: Connection, number: str, *, lock: bool = False) -> Any:
     """The stored row, by number or by Stripe's id. Where both issuers used a number, ours wins."""
     row = connection.execute(
@@ -138,9 +120,10 @@ def list_invoices(
     limit: int = 100,
 ) -> Page[InvoiceView]:
     """Oldest first, unless the filter says otherwise. Very long invoices make a shorter page."""
+    day = today(engine)
     with engine.db.connection() as connection:
         last = find_invoice(connection, after) if after else None
-        rows = _chosen(connection, engine.now().date(), which, "id, line_count", last, limit + 1)
+        rows = _chosen(connection, day, which, "id, line_count", last, limit + 1)
         items = view_invoices(connection, next(_id_batches(rows[:limit])))
     following = (items[-1].stripe_id or items[-1].number) if len(rows) > len(items) else None
     return Page[InvoiceView](items=items, next=following)
@@ -157,13 +140,13 @@ def all_invoices(engine: Engine, which: InvoiceFilter | None = None) -> Iterator
 
 def invoice_summaries(engine: Engine, which: InvoiceFilter) -> Iterator[InvoiceSummary]:
     """The same invoices as `all_invoices`, without reading their lines."""
-    columns = "id, issued_at, number, issuer, customer, status, total, amount_due, currency"
+    columns = (
+        "id, issued_at, issue_date, number, issuer, customer, status, total, amount_due, currency"
+    )
     for rows in _pages(engine, which, columns):
-        for _, issued_at, number, issuer, customer, status, total, due, currency in rows:
+        for _, _, day, number, issuer, customer, status, total, due, currency in rows:
             amounts = format_money(total, currency), format_money(due, currency)
-            yield InvoiceSummary(
-                number, issued_at.date(), issuer, customer, status, *amounts, currency
-            )
+            yield InvoiceSummary(number, day, issuer, customer, status, *amounts, currency)
 
 
 def _id_batches(rows: Sequence[Any]) -> Iterator[list[int]]:
@@ -180,10 +163,10 @@ def _id_batches(rows: Sequence[Any]) -> Iterator[list[int]]:
 
 
 def _pages(engine: Engine, which: InvoiceFilter | None, columns: str) -> Iterator[list[Any]]:
-    last, today = None, engine.now().date()
+    last, day = None, today(engine)
     while True:
         with engine.db.connection() as connection:
-            rows = _chosen(connection, today, which, columns, last, PAGE_SIZE_MAX)
+            rows = _chosen(connection, day, which, columns, last, PAGE_SIZE_MAX)
         yield rows
         if len(rows) < PAGE_SIZE_MAX:
             return
@@ -192,7 +175,7 @@ def _pages(engine: Engine, which: InvoiceFilter | None, columns: str) -> Iterato
 
 def _chosen(
     connection: Connection,
-    today: date,
+    day: date,
     which: InvoiceFilter | None,
     columns: str,
     last: Any,
@@ -211,8 +194,11 @@ def _chosen(
         "kind = %(kind)s": which.kind,
         "status = 'open' AND due_date < %(today)s": which.overdue,
         "disputed_at IS NOT NULL": which.disputed,
-        "issued_at >= %(issued_from)s": which.issued_from,
-        "issued_at < %(issued_before)s": which.issued_before,
+        # The day of issue is within one of the instant's in UTC, which lets its index serve.
+        "issue_date >= %(issued_from)s"
+        " AND issued_at >= %(issued_from)s::date - 1": which.issued_from,
+        "issue_date < %(issued_before)s"
+        " AND issued_at < %(issued_before)s::date + 1": which.issued_before,
         "(number ILIKE %(search)s OR customer ILIKE %(search)s"
         " OR buyer ->> 'name' ILIKE %(search)s)": which.search,
         f"(issued_at, id) {beyond} (%(after_time)s, %(after_id)s)": last,
@@ -223,7 +209,7 @@ def _chosen(
         f" ORDER BY issued_at {order}, id {order} LIMIT %(limit)s",
         dict(which)
         | {"search": which.search and contains_pattern(which.search)}
-        | {"today": today, "limit": limit}
+        | {"today": day, "limit": limit}
         | ({"after_time": last.issued_at, "after_id": last.id} if last else {}),
         # The best index depends on the values: most invoices may be open, or hardly any.
         prepare=False,
@@ -232,29 +218,26 @@ def _chosen(
 
 def view_invoices(connection: Connection, ids: Sequence[int]) -> list[InvoiceView]:
     """In the order of `ids`."""
-    lines, wanted = defaultdict(list), [text_array(map(str, ids))]
-    for line in connection.execute(
-        "SELECT invoice, position, kind, rater, meter, description, quantity, unit_price, amount,"
-        " period_start, period_end FROM invoice_lines WHERE invoice = ANY(%s::bigint[])"
-        " ORDER BY invoice, position",
-        wanted,
-    ).fetchall():
-        lines[line.invoice].append(line)
     rows = connection.execute(
-        "SELECT i.*, (SELECT number FROM invoices c WHERE c.id = i.credits) AS credited_number"
-        " FROM invoices i WHERE id = ANY(%s::bigint[])",
-        wanted,
+        """
+        SELECT i.*, (SELECT number FROM invoices c WHERE c.id = i.credits) AS credited_number,
+               (SELECT number FROM invoices r WHERE r.id = i.replaces) AS replaced_number,
+               (SELECT number FROM invoices r WHERE r.replaces = i.id) AS replaced_by
+        FROM invoices i WHERE id = ANY(%s::bigint[])
+        """,
+        [text_array(map(str, ids))],
     ).fetchall()
-    views = {row.id: _invoice_view(row, lines[row.id]) for row in rows}
+    lines = StoredLines(connection, ids)
+    views = {row.id: _invoice_view(row, lines) for row in rows}
     return [views[invoice_id] for invoice_id in ids]
 
 
-def _invoice_view(row: Any, lines: Sequence[Any]) -> InvoiceView:
+def _invoice_view(row: Any, lines: StoredLines) -> InvoiceView:
     fields = row._asdict()
     for name in ("subtotal", "discount", "tax", "total", "amount_due"):
         fields[name] = format_money(fields[name], row.currency)
     fields["tax_percent"] = None if row.tax_percent is None else format_quantity(row.tax_percent)
     fields["customer_name"] = row.buyer.get("name", row.customer)
-    fields["credits"] = row.credited_number
-    fields["lines"] = [line_view(line, line.position, line.rater, row.currency) for line in lines]
-    return InvoiceView(**fields)
+    fields["credits"], fields["replaces"] = row.credited_number, row.replaced_number
+    fields["lines"], fields["taxes"] = lines.views(row), lines.taxes(row)
+    return InvoiceView(**fields, given_back=lines.given_back(row))

@@ -1,9 +1,7 @@
 """Credit notes against an invoice of ours: whole, by line or by amount."""
 
-from datetime import datetime
 from decimal import Decimal
-from fractions import Fraction
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -13,16 +11,13 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
 from onerater.inputs import Input, Text
-from onerater.invoicing.drafts import Draft, Line, LineKey
 from onerater.invoicing.issuing import issue
+from onerater.invoicing.lines import Line
 from onerater.invoicing.numbering import lock_series
-from onerater.invoicing.tax import Tax
-from onerater.invoicing.views import Amounts, InvoiceView, line_view, view_invoices
-from onerater.rating.money import format_money, percent_of, places, round_money
+from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
+from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
-from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.settling import (
-    ZERO,
     Amount,
     at_most,
     in_currency,
@@ -31,7 +26,7 @@ from onerater.receivables.settling import (
     our_invoice,
 )
 from onerater.restores import refuse_until_confirmed
-from onerater.subscriptions.customers import load_customer
+from onerater.unchanged import refuse_if_changed
 
 _IN_STRIPE = "issue the credit note"
 
@@ -60,190 +55,144 @@ class NewCreditNote(Input):
         return self
 
 
-class CreditNotePreview(Amounts):
-    credits: str
+class _Effect(BaseModel):
     invoice_due_after: str
     to_customer_credit: str = Field(description="The part that was paid already.")
+
+
+class IssuedCreditNote(InvoiceView, _Effect):
+    pass
+
+
+class CreditNotePreview(Amounts, _Effect):
+    credits: str
 
 
 class CreditableLine(BaseModel):
     position: int
     description: str
     amount: str
-    creditable: str
-
-
-class _Credited(NamedTuple):
-    subtotal: Decimal
-    tax: Decimal
+    creditable: str = Field(description="Left to give back, net of tax, if it alone is credited.")
 
 
 def creditable_lines(engine: Engine, number: str) -> list[CreditableLine]:
-    """The most that each line could be credited with, if it alone were."""
     with engine.db.connection() as connection:
         invoice = our_invoice(connection, number, _IN_STRIPE)
-        creditable = Creditable(connection, invoice)
+        creditable, [view] = (
+            Creditable(connection, invoice),
+            view_invoices(connection, [invoice.id]),
+        )
     return [
         CreditableLine(
             position=line.position,
             description=line.description,
-            amount=format_money(line.amount, invoice.currency),
-            creditable=format_money(creditable.left_on(line), invoice.currency),
+            amount=line.amount,
+            creditable=format_money(creditable.left_on(line.position), invoice.currency),
         )
-        for line in creditable.lines.values()
+        for line in view.lines
     ]
 
 
-def preview_credit_note(engine: Engine, number: str, request: NewCreditNote) -> CreditNotePreview:
+def left_to_give_back(engine: Engine, number: str) -> dict[str, str]:
+    """What a form that credits or reissues the invoice relies on."""
     with engine.db.connection() as connection:
-        invoice = our_invoice(connection, number, _IN_STRIPE)
-        draft = _draft(connection, invoice, request, engine.now())
-        item = open_item(connection, invoice.id)
-    currency = invoice.currency
-    return CreditNotePreview(
-        kind="credit_note",
-        customer=invoice.customer,
-        customer_name=draft.customer.name or invoice.customer,
-        subscription=invoice.subscription,
-        currency=currency,
-        subtotal=format_money(draft.subtotal, currency),
-        tax=format_money(draft.tax, currency),
-        total=format_money(draft.total, currency),
-        amount_due=format_money(ZERO, currency),
-        lines=[line_view(line, n, "onerater", currency) for n, line in enumerate(draft.lines, 1)],
-        credits=invoice.number,
-        invoice_due_after=format_money(max(item.due + draft.total, ZERO), currency),
-        to_customer_credit=format_money(max(-draft.total - item.unpaid, ZERO), currency),
-    )
+        return _left(Creditable(connection, our_invoice(connection, number, _IN_STRIPE)))
 
 
-def issue_credit_note(engine: Engine, number: str, request: NewCreditNote) -> InvoiceView:
+def issue_credit_note(engine: Engine, number: str, request: NewCreditNote) -> IssuedCreditNote:
     """It reduces what is due first; the rest becomes the customer's credit."""
     with engine.db.transaction() as connection:
         refuse_until_confirmed(connection)
-        return credit_invoice(connection, engine, number, request)
+        return _credit(connection, engine, number, request)
 
 
-def credit_invoice(
+def as_preview(note: IssuedCreditNote) -> CreditNotePreview:
+    """Without the number, which a preview does not draw."""
+    return CreditNotePreview(**dict(note))
+
+
+def _credit(
     connection: Connection, engine: Engine, number: str, request: NewCreditNote
-) -> InvoiceView:
-    invoice = our_invoice(connection, number, _IN_STRIPE)
+) -> IssuedCreditNote:
+    creditable = lock_for_credit(connection, engine, number, _IN_STRIPE)
+    invoice, before = creditable.invoice, open_item(connection, creditable.invoice.id)
+    draft = creditable.draft(_lines(creditable, request), engine.now(), request.reason)
+    issue(connection, engine, load_price_book(connection), [draft])
+    subject, after = f"invoice:{invoice.number}", open_item(connection, invoice.id)
+    record_activity(
+        connection, engine, "invoice credited", subject, number=draft.number, total=draft.total
+    )
+    to_credit = -draft.total - (before.unpaid - after.unpaid)
+    return IssuedCreditNote(
+        **dict(view_invoices(connection, [draft.id])[0]),
+        invoice_due_after=format_money(after.due, invoice.currency),
+        to_customer_credit=format_money(to_credit, invoice.currency),
+    )
+
+
+def lock_for_credit(
+    connection: Connection, engine: Engine, number: str, in_stripe: str
+) -> Creditable:
+    """`in_stripe` says what to do instead if the invoice is Stripe's."""
+    invoice = our_invoice(connection, number, in_stripe)
     # No rater may give the same usage or seats back while we do.
     connection.execute(
         "SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [invoice.subscription]
     )
     lock_series(connection)
-    draft = _draft(connection, invoice, request, engine.now())
-    issue(connection, engine, load_price_book(connection), [draft])
-    item, now = open_item(connection, invoice.id), engine.now()
-    taken = min(-draft.total, item.unpaid)
-    rest = LedgerEntry(
-        item.customer, item.currency, "credit_note", draft.total + taken, now, None, draft.id
-    )
-    entries = item.settle("credit_note", taken, now, credit_note=draft.id)
-    post_entries(connection, engine, [*entries, rest])
-    subject = f"invoice:{invoice.number}"
-    record_activity(
-        connection, engine, "invoice credited", subject, number=draft.number, total=draft.total
-    )
-    return view_invoices(connection, [draft.id])[0]
+    query = "SELECT number FROM invoices WHERE replaces = %s"
+    creditable = Creditable(connection, invoice)
+    if not creditable.left and (new := connection.execute(query, [invoice.id]).fetchone()):
+        raise RefusedError(f"{invoice.number} was replaced by {new.number}; name that invoice.")
+    refuse_if_changed(engine, f"invoice:{invoice.number}", _left(creditable))
+    return creditable
 
 
-def _draft(connection: Connection, invoice: Any, request: NewCreditNote, now: datetime) -> Draft:
-    [row] = connection.execute(
-        "SELECT coalesce(-sum(subtotal), 0) AS subtotal, coalesce(-sum(tax), 0) AS tax"
-        " FROM invoices WHERE credits = %s",
-        [invoice.id],
-    )
-    before = _Credited(*row)
-    amount = request.amount
+def _left(creditable: Creditable) -> dict[str, str]:
+    return {"left to give back": money_text(creditable.left, creditable.invoice.currency)}
+
+
+def _lines(creditable: Creditable, request: NewCreditNote) -> list[Line]:
+    if request.lines:
+        return [_chosen_line(creditable, choice) for choice in request.lines]
+    invoice, amount = creditable.invoice, request.amount
     if amount and request.includes_tax:
-        amount = _net_of(invoice, before, in_currency(amount, invoice.currency))
-    lines = _lines(Creditable(connection, invoice), invoice, request.lines, amount)
-    subtotal = sum((line.amount for line in lines), ZERO)
-    return Draft(
-        # The buyer as on the invoice, since the tax that is given back depends on them.
-        load_customer(connection, invoice.customer).model_copy(update=invoice.buyer),
-        invoice.subscription,
-        invoice.currency,
-        now,
-        lines,
-        _tax_rule(invoice),
-        subtotal,
-        ZERO - _tax_on(invoice, before, -subtotal),
-        invoice.po_number,
-        request.reason,
-        credits=invoice.id,
-    )
+        amount = _net_of(creditable, in_currency(amount, invoice.currency))
+    what = f"left to credit, before tax, on {invoice.number}"
+    net = at_most(amount, creditable.left, invoice.currency, what)
+    # Cancelling all of an invoice cancels the corrections that it carries too.
+    if amount is None and (undone := creditable.undone_corrections()):
+        return creditable.credit_all_charges() + undone
+    return [creditable.credit(line, share) for line, share in creditable.shares_of(net)]
 
 
-def _lines(
-    creditable: Creditable, invoice: Any, chosen: list[LineCredit], amount: Decimal | None
-) -> list[Line]:
-    currency, left = invoice.currency, "left to credit, before tax, on"
-    taken: list[tuple[Any, Decimal]] = []
-    for choice in chosen:
-        if (line := creditable.lines.get(choice.position)) is None:
-            raise NotFoundError(f"{invoice.number} has no line {choice.position}.")
-        what = f"{left} line {line.position} of {invoice.number}"
-        share = at_most(choice.amount, creditable.left_on(line), currency, what)
-        taken.append((line, creditable.take(line, share)))
-    if not chosen:
-        wanted = invoice.subtotal if amount is None else amount
-        for line in creditable.in_order_for(wanted):
-            if share := min(wanted, creditable.left_on(line)):
-                taken.append((line, creditable.take(line, share)))
-                wanted -= share
-        taken.sort(key=lambda pair: pair[0].position)
-        found = sum((share for _, share in taken), ZERO)
-        at_most(amount, found, currency, f"{left} {invoice.number}")
-    return [_credit_line(line, round_money(share, currency)) for line, share in taken]
+def _chosen_line(creditable: Creditable, choice: LineCredit) -> Line:
+    invoice = creditable.invoice
+    if choice.position > invoice.line_count:
+        raise NotFoundError(f"{invoice.number} has no line {choice.position}.")
+    what = f"left to credit, before tax, on line {choice.position} of {invoice.number}"
+    share = at_most(choice.amount, creditable.left_on(choice.position), invoice.currency, what)
+    return creditable.credit(creditable.lines[choice.position], share)
 
 
-def _credit_line(line: Any, amount: Decimal) -> Line:
-    return Line(
-        "adjustment",
-        line.description,
-        -1,
-        -amount,
-        amount,
-        line.period_start,
-        line.period_end,
-        line.meter,
-        adjusts=LineKey(line.invoice, line.position),
-    )
-
-
-def _tax_rule(invoice: Any) -> Tax:
-    """An imported invoice may give its tax without the rate."""
-    percent = invoice.tax_percent
-    if percent is None:
-        percent = round(100 * invoice.tax / invoice.subtotal, 2) if invoice.subtotal else ZERO
-    return Tax(invoice.tax_category or "standard", percent, invoice.tax_exemption_reason)
-
-
-def _tax_on(invoice: Any, before: _Credited, net: Decimal) -> Decimal:
-    """Cumulative, so that credits in parts give back exactly the tax that was charged."""
-    credited = before.subtotal + net
-    tax: Decimal = invoice.tax
-    if credited != invoice.subtotal:
-        tax = min(tax, percent_of(credited, _tax_rule(invoice).percent, invoice.currency))
-    return tax - before.tax
-
-
-def _net_of(invoice: Any, before: _Credited, gross: Decimal) -> Decimal:
-    currency = invoice.currency
-    left = invoice.total - before.subtotal - before.tax
-    at_most(gross, left, currency, f"left to credit on {invoice.number}")
-    rate = Fraction(_tax_rule(invoice).percent) / 100
-    estimate = round_money(Fraction(gross) / (1 + rate), currency)
+def _net_of(creditable: Creditable, gross: Decimal) -> Decimal:
+    """The net amount that comes to `gross`, found by bisection: tax never falls as it grows."""
+    currency = creditable.invoice.currency
     step = Decimal(1).scaleb(-places(currency))
-    nets = [net for net in (estimate, estimate - step, estimate + step) if net > 0]
-    totals = {net + _tax_on(invoice, before, net): net for net in nets}
-    if gross not in totals:
+
+    def with_tax(steps: int) -> Decimal:
+        return creditable.with_tax(creditable.shares_of(steps * step))
+
+    low, high = 1, int(creditable.left / step)
+    at_most(gross, with_tax(high), currency, f"left to credit on {creditable.invoice.number}")
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if with_tax(middle) < gross else (low, middle)
+    if with_tax(low) != gross:
+        totals = (with_tax(max(low - 1, 1)), with_tax(low))
         nearest = min(totals, key=lambda total: abs(total - gross))
         raise RefusedError(
             f"No net amount comes to {money_text(gross, currency)} with this invoice's tax; "
             f"the nearest is {money_text(nearest, currency)}."
         )
-    return totals[gross]
+    return low * step

@@ -1,69 +1,134 @@
-"""How much of each line can still be given back, counting every way it may have been already."""
+"""Making the lines of a credit note from what is left to give back of an invoice."""
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from onerater.db.pool import Connection
-from onerater.receivables.settling import ZERO
+from onerater.invoicing.drafts import Draft, total_up
+from onerater.invoicing.left_to_give_back import Billed, Charged, TaxAccount, stored_tax
+from onerater.invoicing.lines import ZERO, Correction, Line, LineKey
+from onerater.rating.money import percent_of, round_money
+from onerater.subscriptions.customers import load_customer
 
-_WHOLE_CREDIT_ORDER = ("usage", "subscription", "adjustment")
-
-# `usage_billed` is the meter's whole period after corrections, invoiced yet or not, and credits.
-_LINES = """
-    SELECT l.*, root.invoice AS root_invoice, root.position AS root_position,
-        (SELECT coalesce(-sum(c.amount), 0) FROM invoices note
-         JOIN invoice_lines c ON c.invoice = note.id
-         WHERE note.credits = l.invoice AND c.adjusts_position = l.position) AS credited,
-        (SELECT sum(m.amount + m.already_credited + (
-                    SELECT coalesce(sum(c.amount), 0) FROM invoice_lines u
-                    JOIN invoice_lines c
-                        ON (c.adjusts_invoice, c.adjusts_position) = (u.invoice, u.position)
-                    JOIN invoices note ON note.id = c.invoice AND note.status <> 'void'
-                    WHERE u.measurement = m.id))
-         FROM measurements own
-         JOIN measurements m USING (subscription, period_start, meter)
-         WHERE own.id = l.measurement
-           AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)) AS usage_billed,
-        seats_net_billed(root) AS seats_billed
-    FROM invoice_lines l
-    LEFT JOIN invoice_lines root ON root.kind = 'subscription'
-        AND root.invoice = coalesce(l.adjusts_invoice, l.invoice)
-        AND root.position = coalesce(l.adjusts_position, l.position)
-    WHERE l.invoice = %s ORDER BY l.position
+# Its own lines that give back, unless a credit note has undone them.
+_CORRECTING = """
+    SELECT * FROM invoice_lines WHERE invoice = %(id)s AND amount < 0 AND NOT EXISTS (
+        SELECT FROM invoices note JOIN invoice_lines c ON c.invoice = note.id
+        WHERE note.credits = %(id)s AND c.type = 'credit' AND c.amount > 0)
+    ORDER BY position
+"""
+_CREDITED = """
+    SELECT coalesce(-sum(c.amount), 0) AS amount FROM invoices note
+    JOIN invoice_lines c ON c.invoice = note.id WHERE note.credits = %s AND c.type = 'credit'
+"""
+# The meters' periods that it bills, itself or in place of another invoice.
+_USAGE = """
+    SELECT DISTINCT m.subscription, m.period_start, m.meter FROM invoice_lines l
+    JOIN invoice_lines first ON (first.invoice, first.position) = (
+        coalesce(l.adjusts_invoice, l.invoice), coalesce(l.adjusts_position, l.position))
+    JOIN measurements m ON m.id = first.measurement WHERE l.invoice = %s
 """
 
 
 class Creditable:
-    """Each credit counts against the invoice, its line, and the usage or seats behind the line."""
+    """An invoice of ours. Each credit that is made from it leaves that much less."""
 
     def __init__(self, connection: Connection, invoice: Any) -> None:
-        rows = connection.execute(_LINES, [invoice.id]).fetchall()
-        self.lines = {line.position: line for line in rows}
-        self._limits: dict[int, dict[Hashable, Decimal]] = {}
-        self._left: dict[Hashable, Decimal] = {}
-        invoice_left = invoice.subtotal - sum(line.credited for line in rows)
-        for line in rows:
-            limits = {"invoice": invoice_left, line.position: line.amount - line.credited}
-            if line.usage_billed is not None:
-                limits[line.meter, line.period_start] = line.usage_billed
-            if line.seats_billed is not None:
-                limits[line.root_invoice, line.root_position] = line.seats_billed
-            self._limits[line.position] = limits
-            self._left |= limits
+        self.invoice, self._connection, self._billed = invoice, connection, Billed(connection)
+        self.document = self._billed.document(invoice.id)
+        self.lines = self._billed.lines_of(invoice.id)
+        self._billed.usage_lines(connection.execute(_USAGE, [invoice.id]), less_waiting=True)
+        [(credited,)] = connection.execute(_CREDITED, [invoice.id])
+        # An invoice that carries a correction comes to less than its charges.
+        self._room: Decimal = invoice.subtotal - credited
 
-    def left_on(self, line: Any) -> Decimal:
-        return max(min(self._left[limit] for limit in self._limits[line.position]), ZERO)
+    @property
+    def left(self) -> Decimal:
+        """Of the whole invoice, net of tax."""
+        return max(min(self._room, sum((x.left for x in self.lines.values()), ZERO)), ZERO)
 
-    def in_order_for(self, amount: Decimal) -> list[Any]:
-        """A negative line leaves a whole credit short of the others' sum. Usage and seats must not
-        bear that, or a correction or cancellation would give it back again."""
-        lines = list(self.lines.values())
-        if amount >= self._left.get("invoice", ZERO):
-            lines.sort(key=lambda line: _WHOLE_CREDIT_ORDER.index(line.kind))
-        return lines
+    def left_on(self, position: int) -> Decimal:
+        return min(self.lines[position].left, self.left) if position in self.lines else ZERO
 
-    def take(self, line: Any, amount: Decimal) -> Decimal:
-        for limit in self._limits[line.position]:
-            self._left[limit] -= amount
-        return amount
+    def shares_of(self, amount: Decimal) -> list[tuple[Charged, Decimal]]:
+        """Spreads it over the lines in their order."""
+        shares = []
+        for line in self.lines.values():
+            if share := min(amount, line.left):
+                shares.append((line, share))
+                amount -= share
+        return shares
+
+    def with_tax(self, shares: Iterable[tuple[Charged, Decimal]]) -> Decimal:
+        """What crediting these would come to."""
+        nets: dict[TaxAccount, Decimal] = defaultdict(Decimal)
+        for line, share in shares:
+            nets[self._billed.account(line.key, line.tax)] += share
+        return sum((net + account.tax_on(net) for account, net in nets.items()), ZERO)
+
+    def credit(self, line: Charged, amount: Decimal) -> Line:
+        amount = round_money(amount, self.invoice.currency)
+        self._room -= amount
+        tax = self._billed.account(line.key, line.tax).give_back(amount)
+        credit = self._credit_line(line.row, amount)
+        credit.tax, credit.corrects = line.tax, (line.take(amount)._replace(tax=tax),)
+        return credit
+
+    def credit_all_charges(self) -> list[Line]:
+        return [self.credit(line, line.left) for line in self.lines.values() if line.left]
+
+    def undone_corrections(self) -> list[Line]:
+        """Lines that cancel those by which the invoice corrected earlier ones.
+
+        There are none if they would outweigh what is left of its charges.
+        """
+        connection, invoice, lines = self._connection, self.invoice, []
+        query = "SELECT * FROM line_corrections WHERE invoice = %s"
+        corrections = connection.execute(query, [invoice.id]).fetchall()
+        gross = self.with_tax((line, line.left) for line in self.lines.values())
+        for row in connection.execute(_CORRECTING, {"id": invoice.id}).fetchall():
+            own = [each for each in corrections if each.position == row.position]
+            netted = sum(each.amount for each in own if each.corrected_invoice == invoice.id)
+            if row.amount + netted and (tax := stored_tax(row)):
+                line = self._credit_line(row, row.amount + netted)
+                line.tax, line.corrects = tax, tuple(self._undoing(own))
+                gross -= line.amount + percent_of(line.amount, tax.percent, invoice.currency)
+                lines.append(line)
+        return lines if gross > 0 else []
+
+    def draft(self, lines: list[Line], now: datetime, reason: str | None) -> Draft:
+        invoice = self.invoice
+        # The buyer as on the invoice, since the tax that is given back depends on them.
+        buyer = load_customer(self._connection, invoice.customer).model_copy(update=invoice.buyer)
+        draft = total_up(buyer, invoice.subscription, invoice.currency, now, lines)
+        draft.po_number, draft.note, draft.credits = invoice.po_number, reason, self.document
+        return draft
+
+    def _undoing(self, corrections: list[Any]) -> Iterable[Correction]:
+        for each in corrections:
+            if each.corrected_invoice != self.invoice.id:
+                line = self._billed.key(each.corrected_invoice, each.corrected_position)
+                yield Correction(line, -each.amount, -each.tax, each.is_inferred)
+
+    def _credit_line(self, row: Any, amount: Decimal) -> Line:
+        return Line(
+            "credit",
+            row.description,
+            -1 if amount > 0 else 1,
+            -amount,
+            abs(amount),
+            row.period_start,
+            row.period_end,
+            row.meter,
+            adjusts=self._first_billed(row),
+        )
+
+    def _first_billed(self, row: Any) -> LineKey:
+        if row.type == "reissued":
+            return self._billed.key(row.adjusts_invoice, row.adjusts_position)
+        if row.rest_of_invoice:
+            return self._billed.key(row.rest_of_invoice, row.rest_of_position)
+        return self._billed.key(row.invoice, row.position)

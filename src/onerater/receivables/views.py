@@ -54,6 +54,7 @@ class LedgerEntryView(BaseModel):
     payment: int | None
     reverses: int | None
     effective_at: dt.datetime
+    effective_date: dt.date
     actor: str
     note: str | None
 
@@ -95,6 +96,7 @@ def list_ledger(
         rows = connection.execute(
             f"""
             SELECT id, kind, amount, currency, holder, customer, payment, reverses, effective_at,
+                   effective_date,
                    actor, note, (SELECT number FROM invoices WHERE id = e.invoice) AS invoice,
                    (SELECT number FROM invoices WHERE id = e.credit_note) AS credit_note
             FROM ledger_entries e WHERE id < %(after)s {conditions}

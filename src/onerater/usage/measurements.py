@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from decimal import Decimal
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from psycopg.rows import args_row
@@ -14,6 +14,10 @@ from psycopg.rows import args_row
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import copy_rows, text_array
 from onerater.db.pool import Connection
+
+UsageLineType = Literal["usage", "late_usage", "usage_correction"]
+
+_SUFFIXES = {"usage": "", "late_usage": " (late usage)", "usage_correction": " (correction)"}
 
 
 @dataclass(slots=True)
@@ -39,26 +43,35 @@ class Measurement:
     stripe_item_id: str | None = None
     invoiced_on: int | None = None
     shares: list[dict[str, Any]] | None = None
+    unit_price: Decimal | None = None
 
     @property
     def line_amount(self) -> Decimal:
         return self.amount + self.already_credited
 
+    @property
+    def line_type(self) -> UsageLineType:
+        return usage_line_type(self.part, self.quantity, self.replaces)
+
     def description(self, book: PriceBook) -> str:
         meter = book.meters.get(self.meter)
         name = meter.name if meter and meter.name else self.meter
-        if self.part == 1 or self.replaces:
-            return name
-        return f"{name} ({'correction' if self.quantity <= 0 else 'late usage'})"
+        return name + _SUFFIXES[self.line_type]
 
 
 _NAMES = [column.name for column in fields(Measurement)]
 MEASUREMENT_COLUMNS = ", ".join(_NAMES)
 _TYPES = """
     uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
-    timestamptz uuid text int8 jsonb
+    timestamptz uuid text int8 jsonb numeric
 """
 _as_row = attrgetter(*_NAMES)
+
+
+def usage_line_type(part: int, quantity: Decimal, replaces: UUID | None) -> UsageLineType:
+    if part == 1 or replaces:
+        return "usage"
+    return "usage_correction" if quantity <= 0 else "late_usage"
 
 
 def new_measurement_id(now: datetime) -> UUID:
@@ -70,6 +83,14 @@ def new_measurement_id(now: datetime) -> UUID:
 def store_measurements(connection: Connection, measurements: Sequence[Measurement]) -> None:
     rows = [_as_row(measurement) for measurement in measurements]
     copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, rows, _TYPES)
+
+
+def mark_invoiced(connection: Connection, measurements: Iterable[Measurement]) -> None:
+    """Saves `invoiced_on` for those that were stored before they had one."""
+    connection.cursor().executemany(
+        "UPDATE measurements SET invoiced_on = %s WHERE id = %s",
+        [(each.invoiced_on, each.id) for each in measurements if each.invoiced_on],
+    )
 
 
 def uninvoiced_measurements(

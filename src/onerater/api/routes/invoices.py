@@ -58,7 +58,8 @@ def create_one_off_invoice(run: Performing, request: OneOffInvoice) -> InvoiceVi
     """Issues an invoice outside any subscription. Send an Idempotency-Key, so a retry is safe."""
     invoice = run(lambda engine: issue_one_off_invoice(engine, request))
     if run.preview:
-        return Response(as_unnumbered(invoice, invoice.issued_at).model_dump_json())
+        preview = as_unnumbered(invoice, invoice.issued_at)
+        return Response(preview.model_dump_json(), media_type="application/json")
     return invoice
 
 

@@ -3,15 +3,22 @@
 from typing import Annotated
 
 from fastapi import Query, Response
+from pydantic import BaseModel
 
-from onerater.api.frame import Acting, After, Limit, Preview, new_router
+from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.invoicing.views import InvoiceView
 from onerater.paging import Page
-from onerater.receivables import adjustments, credit_notes, payments, views
+from onerater.receivables import adjustments, credit_notes, payments, reissuing, views
 from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
 from onerater.receivables.allocating import Allocation
-from onerater.receivables.credit_notes import CreditableLine, CreditNotePreview, NewCreditNote
+from onerater.receivables.credit_notes import (
+    CreditableLine,
+    CreditNotePreview,
+    IssuedCreditNote,
+    NewCreditNote,
+)
 from onerater.receivables.payments import NewPayment, NewRefund, PaymentUndo
+from onerater.receivables.reissuing import Reissue, Reissued, ReissuePreview
 from onerater.receivables.views import Balance, LedgerEntryView, LedgerFilter, PaymentView
 
 router = new_router("receivables")
@@ -26,16 +33,32 @@ class LedgerQuery(LedgerFilter):
     "/invoices/{number}/credit-notes",
     status_code=201,
     responses={200: {"model": CreditNotePreview, "description": "A preview."}},
-    response_model=InvoiceView,
+    response_model=IssuedCreditNote,
 )
 def issue_credit_note(
-    engine: Acting, number: str, request: NewCreditNote, preview: Preview = False
-) -> InvoiceView | Response:
+    run: Performing, number: str, request: NewCreditNote
+) -> IssuedCreditNote | Response:
     """An empty object credits all that is left of the invoice."""
-    if preview:
-        draft = credit_notes.preview_credit_note(engine, number, request)
-        return Response(draft.model_dump_json(), media_type="application/json")
-    return credit_notes.issue_credit_note(engine, number, request)
+    note = run(lambda engine: credit_notes.issue_credit_note(engine, number, request))
+    return _previewed(credit_notes.as_preview(note)) if run.preview else note
+
+
+@router.post(
+    "/invoices/{number}/reissue",
+    status_code=201,
+    responses={200: {"model": ReissuePreview, "description": "A preview."}},
+    response_model=Reissued,
+)
+def reissue_invoice(
+    run: Performing, number: str, request: Reissue | None = None
+) -> Reissued | Response:
+    """Cancels the invoice and replaces it, with the customer's details and tax as they are now."""
+    done = run(lambda engine: reissuing.reissue_invoice(engine, number, request or Reissue()))
+    return _previewed(reissuing.unnumbered(done)) if run.preview else done
+
+
+def _previewed(preview: BaseModel) -> Response:
+    return Response(preview.model_dump_json(), media_type="application/json")
 
 
 @router.get("/invoices/{number}/creditable")

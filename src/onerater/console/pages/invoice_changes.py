@@ -12,17 +12,20 @@ from onerater.console.queries import invoice_setting
 from onerater.console.rendering import ROOT, address
 from onerater.engine import Engine
 from onerater.errors import UnavailableError
-from onerater.invoicing.views import get_invoice
+from onerater.explain.lines import explain_line
+from onerater.invoicing.views import InvoiceView, get_invoice
 from onerater.mail.sending import BacklogRequest, send_backlog, send_invoice
 from onerater.receivables import adjustments
 from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
 from onerater.receivables.credit_notes import (
     LineCredit,
     NewCreditNote,
+    as_preview,
     creditable_lines,
     issue_credit_note,
-    preview_credit_note,
+    left_to_give_back,
 )
+from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
 from onerater.subscriptions.customers import get_customer
 
 _PRIVATE_REASON = Field("reason", "Reason", hint="For your colleagues only.")
@@ -50,7 +53,7 @@ def credit(visit: Visit) -> Form:
         return Done(f"Issued the credit note {number}.", address("/invoice", id=number))
 
     def preview(typed: Typed) -> Panel:
-        note = preview_credit_note(engine, key, read(typed))
+        note = as_preview(issue_credit_note(engine, key, read(typed)))
         return Panel("credit_note", {"note": note, "zone": invoice_setting(engine, invoice).zone})
 
     left = {line.position: line.creditable for line in lines}
@@ -65,15 +68,64 @@ def credit(visit: Visit) -> Form:
             f"line{line.position}.amount",
             f"{line.position}. {line.description}",
             "number",
-            left.get(line.position) if visit.option("line") == str(line.position) else None,
-            f"Up to {formats.money(left.get(line.position, '0'), invoice.currency)}",
+            _offer(visit, key, line.position),
+            _room(invoice, line.position, left.get(line.position, "0")),
             width=3,
         )
         for line in invoice.lines
         if Decimal(line.amount) > 0
     ]
     back = address("/invoice", id=key)
-    return Form(f"Credit {invoice.number}", "Issue credit note", back, act, fields, preview)
+    about = "To bill the same again with other details or tax, reissue the invoice instead."
+    title, edits = f"Credit {invoice.number}", _edits(engine, invoice)
+    return Form(title, "Issue credit note", back, act, fields, preview, about, edits=edits)
+
+
+def _offer(visit: Visit, key: str, position: int) -> str | None:
+    """Filled in for the line whose page led here: after a correction, only the difference."""
+    if visit.option("line") != str(position):
+        return None
+    standing = explain_line(visit.engine, key, position).standing
+    return standing.to_offer if standing and Decimal(standing.to_offer) else None
+
+
+def _room(invoice: InvoiceView, position: int, left: str) -> str:
+    given = [
+        f"{formats.money(each.amount, invoice.currency)} was given back on {each.document}"
+        for each in invoice.given_back
+        if each.line == position and Decimal(each.amount) > 0
+    ]
+    return "; ".join([f"Up to {formats.money(left, invoice.currency)}", *given])
+
+
+def _edits(engine: Engine, invoice: InvoiceView) -> dict[str, dict[str, str]]:
+    return {f"invoice:{invoice.number}": left_to_give_back(engine, key_of(invoice))}
+
+
+@form("/invoice/reissue", "invoices")
+def reissue(visit: Visit) -> Form:
+    engine = visit.engine
+    invoice = get_invoice(engine, visit.argument())
+    key = key_of(invoice)
+
+    def act(typed: Typed) -> Done:
+        number = reissue_invoice(engine, key, typed.read(Reissue)).invoice.number
+        return Done(f"{number} replaces {invoice.number}.", address("/invoice", id=number))
+
+    def preview(typed: Typed) -> Panel:
+        shown = unnumbered(reissue_invoice(engine, key, typed.read(Reissue)))
+        return Panel("reissue", {"reissue": shown, "zone": invoice_setting(engine, invoice).zone})
+
+    fields = [
+        Field("reason", "Reason", hint="Printed on the credit note."),
+        Field("po_number", "PO number", hint="For the replacement; the usual one, if empty."),
+    ]
+    about = (
+        "A credit note cancels it, and a new invoice bills the same with the customer's details "
+        "and tax as they are now, so correct those first. What was paid carries over."
+    )
+    title, back = f"Reissue {invoice.number}", address("/invoice", id=key)
+    return Form(title, "Reissue", back, act, fields, preview, about, edits=_edits(engine, invoice))
 
 
 @form("/invoice/write-off", "invoices")

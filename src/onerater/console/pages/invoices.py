@@ -14,6 +14,7 @@ from onerater.console.pages.documents import events_response, key_of, line_conte
 from onerater.console.rendering import address
 from onerater.invoicing.views import InvoiceFilter, get_invoice, list_invoices
 from onerater.mail.sending import mail_history
+from onerater.receivables.credit_notes import creditable_lines
 from onerater.receivables.views import LedgerFilter, customer_balances, list_ledger
 from onerater.reports.report import Between
 
@@ -58,6 +59,8 @@ def invoice(visit: Visit) -> Response:
         ledger=list_ledger(engine, LedgerFilter(invoice=key_of(shown))).items,
         mails=mail_history(engine, shown.number) if setting.has_pdf else [],
         activity=list_activity(engine, subject=f"invoice:{shown.number}", limit=20).items,
+        is_creditable=(shown.issuer, shown.kind) == ("onerater", "invoice")
+        and any(Decimal(line.creditable) for line in creditable_lines(engine, key_of(shown))),
         has_credit=any(
             (each.holder, each.currency) == ("onerater", shown.currency) and Decimal(each.credit)
             for each in customer_balances(engine, shown.customer)

@@ -1,0 +1,105 @@
+"""How a line stands today: what has been given back of it, and what its usage comes to now."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from onerater.explain.counting import count_again
+from onerater.explain.events import measurement_of
+from onerater.explain.views import Standing, UsageNow
+from onerater.explain.working import Setting
+from onerater.invoicing.left_to_give_back import Billed
+from onerater.rating.money import format_money
+from onerater.receivables.creditable import Creditable
+from onerater.subscriptions.model import load_subscription
+from onerater.usage.measuring import measure
+from onerater.usage.watermark import latest_seq
+
+_ZERO = Decimal(0)
+
+_RATED = """
+    SELECT sum(amount) AS now, sum(amount) FILTER (WHERE part <= %(original_part)s) AS then
+    FROM measurements
+    WHERE (subscription, period_start, meter) = (%(subscription)s, %(period_start)s, %(meter)s)
+      AND replaces IS NULL
+"""
+
+
+class Standings:
+    """For the lines of one invoice, which share the work of rating again."""
+
+    def __init__(self, setting: Setting, now: datetime) -> None:
+        self._setting, self._now = setting, now
+        connection, invoice = setting.connection, setting.invoice
+        self._charged = Billed(connection).lines_of(invoice.id)
+        is_ours = (invoice.issuer, invoice.kind) == ("onerater", "invoice")
+        self._creditable = Creditable(connection, invoice) if is_ours else None
+        self._unrated: list[Any] | None = None
+
+    def of(self, line: Any, first_billed: Any) -> Standing | None:
+        """None for a line that did not charge."""
+        if (charged := self._charged.get(line.position)) is None:
+            return None
+        currency = self._setting.invoice.currency
+        left = self._creditable.left_on(line.position) if self._creditable else charged.left
+        given = line.amount - charged.left
+        usage, to_come = (
+            self._usage_now(first_billed) if first_billed.measurement else (None, _ZERO)
+        )
+        has_fallen = usage is not None and Decimal(usage.difference) > 0
+        sentences = [usage.text] if usage else []
+        if given:
+            sentences.append(f"{self._money(given)} of this line has been given back.")
+        if to_come:
+            sentences.append(
+                f"A correction of {self._money(to_come)} is still to come, unless a credit note "
+                "gives it first."
+            )
+        return Standing(
+            given_back=format_money(given, currency),
+            left_to_give_back=format_money(left, currency),
+            to_offer=format_money(min(left, to_come) if has_fallen else left, currency),
+            usage=usage,
+            text=" ".join(sentences),
+        )
+
+    def _usage_now(self, line: Any) -> tuple[UsageNow | None, Decimal]:
+        """Also what a correction that is not yet rated will give back."""
+        setting, connection = self._setting, self._setting.connection
+        measurement = measurement_of(connection, line)
+        if measurement is None or measurement.watermark is None:
+            return None, _ZERO
+        [(rated, then)] = connection.execute(_RATED, measurement._asdict())
+        unrated = [
+            each
+            for each in self._rate_again(measurement.subscription)
+            if (each.period_start, each.meter) == (measurement.period_start, measurement.meter)
+        ]
+        amount = rated + sum(each.amount for each in unrated)
+        if amount == then:
+            return None, _ZERO
+        _, counted = count_again(setting, measurement._replace(watermark=latest_seq(connection)))
+        currency = setting.invoice.currency
+        usage = UsageNow(
+            amount=format_money(amount, currency),
+            difference=format_money(then - amount, currency),
+            quantity=counted.quantity,
+            daily=counted.daily,
+            text=(
+                f"The period's usage has changed since: now {self._money(amount)}, "
+                f"difference {self._money(abs(then - amount))}."
+            ),
+        )
+        return usage, max(-sum((each.line_amount for each in unrated), _ZERO), _ZERO)
+
+    def _rate_again(self, name: str) -> list[Any]:
+        if self._unrated is None:
+            connection, book = self._setting.connection, self._setting.book
+            subscription, seen = load_subscription(connection, name), latest_seq(connection)
+            rating = measure(connection, book, [subscription], [], seen, self._now)
+            self._unrated = list(rating.measurements)
+        return self._unrated
+
+    def _money(self, amount: Decimal) -> str:
+        currency = self._setting.invoice.currency
+        return f"{format_money(amount, currency)} {currency}"

@@ -1,0 +1,165 @@
+"""Cancelling an invoice and replacing it, with the customer's details and tax as they are now."""
+
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from onerater.activity import record_activity
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.db.pool import Connection
+from onerater.engine import Engine
+from onerater.errors import RefusedError
+from onerater.inputs import Input, Text
+from onerater.invoicing.drafts import Draft, total_up
+from onerater.invoicing.issuing import issue
+from onerater.invoicing.lines import Line, LineKey, tax_of
+from onerater.invoicing.tax import Taxes
+from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
+from onerater.rating.money import round_money
+from onerater.receivables.credit_notes import lock_for_credit
+from onerater.receivables.creditable import Creditable
+from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.receivables.settling import open_item
+from onerater.restores import refuse_until_confirmed
+from onerater.subscriptions.customers import load_customer
+from onerater.usage.quantities import QUANTITY_PLACES
+
+
+class Reissue(Input):
+    reason: Text | None = Field(default=None, description="Printed on the credit note.")
+    po_number: Text | None = Field(default=None, description="For the replacement.")
+
+
+class Reissued(BaseModel):
+    replaces: str
+    credit_note: InvoiceView
+    invoice: InvoiceView = Field(description="What was paid is applied to it as credit.")
+
+
+class ReissuePreview(BaseModel):
+    replaces: str
+    credit_note: Amounts
+    invoice: Amounts
+
+
+def unnumbered(reissued: Reissued) -> ReissuePreview:
+    """A preview draws no numbers."""
+    note, invoice = (Amounts(**dict(each)) for each in (reissued.credit_note, reissued.invoice))
+    return ReissuePreview(replaces=reissued.replaces, credit_note=note, invoice=invoice)
+
+
+def reissue_invoice(engine: Engine, number: str, request: Reissue) -> Reissued:
+    """Credits all that is left of the invoice, and bills the same again on a new one."""
+    with engine.db.transaction() as connection:
+        refuse_until_confirmed(connection)
+        old = lock_for_credit(connection, engine, number, "revise it")
+        if old.invoice.series is None:
+            raise RefusedError(
+                f"{old.invoice.number} was imported, so only its totals are here. Credit it, and "
+                "issue a one-off invoice in its place."
+            )
+        book, written_off = (
+            load_price_book(connection),
+            open_item(connection, old.document.id).written_off,
+        )
+        note, new = _drafts(connection, book, old, request, engine.now())
+        issue(connection, engine, book, [note, new])
+        _write_off_again(connection, engine, new, written_off)
+        numbers = {"cancelled": old.invoice.number, "credit_note": note.number}
+        for each in (old.invoice.number, new.number):
+            record_activity(
+                connection,
+                engine,
+                "invoice reissued",
+                f"invoice:{each}",
+                **numbers,
+                replacement=new.number,
+                reason=request.reason,
+            )
+        credit_note, invoice = view_invoices(connection, [note.id, new.id])
+    return Reissued(replaces=old.invoice.number, credit_note=credit_note, invoice=invoice)
+
+
+def _drafts(
+    connection: Connection, book: PriceBook, old: Creditable, request: Reissue, now: datetime
+) -> tuple[Draft, Draft]:
+    invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
+    if replacement := connection.execute(
+        "SELECT number FROM invoices WHERE replaces = %s", [invoice.id]
+    ).fetchone():
+        raise RefusedError(f"{invoice.number} was replaced by {replacement.number}; reissue that.")
+    if not old.left:
+        raise RefusedError(
+            f"All of {invoice.number} has been given back, so nothing is left to reissue."
+        )
+    subscription = connection.execute(
+        "SELECT timezone, po_number FROM subscriptions WHERE id = %s", [invoice.subscription]
+    ).fetchone()
+    zone, po_number = subscription or ("UTC", invoice.po_number)
+    undone, credits = old.undone_corrections(), old.credit_all_charges()
+    taxes, lines = Taxes(connection, book, [customer.id]), []
+    for credit in credits:
+        line = _billed_again(
+            credit, old.lines[credit.corrects[0].of.position].row, invoice.currency
+        )
+        line.tax = tax_of(line, taxes, customer, zone, now, is_reissue=True)
+        lines.append(line)
+    if _mixes_with_out_of_scope(lines):
+        raise RefusedError(
+            f"Only some lines of {invoice.number} would be out of scope, and those cannot share an "
+            "invoice with others. Give the customer a tax category of their own first."
+        )
+    # A correction of an earlier invoice keeps its tax. Where it cannot move, it stays in force.
+    carried = [_corrected_again(line) for line in undone]
+    if not _mixes_with_out_of_scope(lines + carried) and _outweighs(lines, carried):
+        credits, lines = credits + undone, lines + carried
+    note = old.draft(credits, now, request.reason or "Cancelled, and replaced by a new invoice.")
+    po_number = request.po_number or po_number
+    new = total_up(customer, invoice.subscription, invoice.currency, now, lines, None, po_number)
+    new.note, new.replaces = invoice.note, old.document
+    return note, new
+
+
+def _billed_again(credit: Line, row: Any, currency: str) -> Line:
+    """What is left of a line keeps its unit price, if a quantity comes to it at that price."""
+    amount, quantity, price = -credit.amount, row.quantity, row.unit_price
+    if amount != row.amount:
+        quantity = round(amount / price, QUANTITY_PLACES) if price and row.meter else None
+        if quantity is None or round_money(quantity * price, currency) != amount:
+            quantity, price = Decimal(1), amount
+    line = _opposite(credit)
+    line.quantity, line.unit_price = quantity, price
+    return line
+
+
+def _corrected_again(undone: Line) -> Line:
+    line = _opposite(undone)
+    line.corrects = tuple(c._replace(amount=-c.amount, tax=-c.tax) for c in undone.corrects)
+    return line
+
+
+def _opposite(credit: Line) -> Line:
+    line = replace(credit, type="reissued", key=LineKey(), corrects=())
+    line.quantity, line.amount = -credit.quantity, -credit.amount
+    return line
+
+
+def _mixes_with_out_of_scope(lines: list[Line]) -> bool:
+    return len({line.tax and line.tax.category == "out_of_scope" for line in lines}) > 1
+
+
+def _outweighs(charges: list[Line], corrections: list[Line]) -> bool:
+    """Whether the two together still make an invoice, at the charges' new tax."""
+    return sum(x.amount * (100 + x.tax.percent) for x in charges + corrections if x.tax) > 0
+
+
+def _write_off_again(connection: Connection, engine: Engine, new: Draft, amount: Decimal) -> None:
+    """The credit note undid the write-off, and a new number does not make the money collectable."""
+    item = open_item(connection, new.id)
+    entry = LedgerEntry(
+        item.customer, item.currency, "write_off", -min(amount, item.due), engine.now(), item.id
+    )
+    post_entries(connection, engine, [entry])

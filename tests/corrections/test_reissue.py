@@ -1,0 +1,136 @@
+import pytest
+
+from onerater.errors import RefusedError
+from onerater.invoicing.views import get_invoice
+from onerater.receivables.adjustments import WriteOff, write_off
+from tests.books import plan
+from tests.corrections.shorthand import (
+    assert_sound,
+    cancel,
+    correct,
+    documents,
+    metered,
+    reissue,
+    set_customer,
+)
+from tests.receivables.desk import (
+    ONE,
+    THREE,
+    TWO,
+    credit,
+    credit_note,
+    foreign_invoice,
+    invoice,
+    pay,
+    state,
+)
+
+FRENCH = {"name": "Acme SAS", "country": "FR", "vat_id": "FR40303265045"}
+
+
+def test_an_invoice_is_replaced_with_the_right_tax_and_its_usage_stays_correctable(books):
+    metered(books, 40200, 10000)
+    set_customer(books, **FRENCH)
+    done = reissue(books, ONE, reason="Wrong VAT")
+    assert (done.credit_note.total, done.credit_note.customer_name) == ("-597.38", "acme")
+    new = done.invoice
+    assert (new.total, new.tax_category, new.customer_name) == (
+        "502.00",
+        "reverse_charge",
+        "Acme SAS",
+    )
+    assert (new.replaces, get_invoice(books.engine, ONE).replaced_by) == (ONE, TWO)
+    correct(books, "e0001", 0)
+    books.sweep("2026-06-01")
+    assert documents(books)[3:] == [("CN-000002", "-402.00", TWO)]
+    assert (state(books), state(books, TWO)) == (("void", "0.00"), ("open", "100.00"))
+    assert_sound(books)
+
+
+def test_twice_in_a_row_after_a_payment_a_credit_and_a_correction(books):
+    metered(books, 8000, 2000)
+    pay(books, "30", ONE)
+    credit_note(books, amount="5")
+    correct(books, "e0002", 0)
+    books.sweep("2026-06-01")
+    set_customer(books, tax_percent=7)
+    [line] = reissue(books, ONE).invoice.lines
+    assert (line.type, line.quantity, line.unit_price, line.amount) == (
+        "reissued",
+        "8000",
+        "0.01",
+        "80.00",
+    )
+    set_customer(books, tax_percent=10)
+    last = reissue(books, TWO, po_number="PO-7").invoice
+    assert (last.number, last.total, last.amount_due, last.po_number) == (
+        THREE,
+        "88.00",
+        "58.00",
+        "PO-7",
+    )
+    with pytest.raises(RefusedError, match=f"replaced by {TWO}"):
+        reissue(books, ONE)
+    correct(books, "e0001", 0)
+    books.sweep("2026-07-01")
+    assert (books.totals()[-1], state(books, THREE)[1], credit(books)) == (
+        "-88.00",
+        "0.00",
+        "30.00",
+    )
+    assert_sound(books)
+
+
+def test_reissued_seats_are_given_back_at_their_new_tax(books):
+    books.catalog(plan(seat_price="30.00"), tax="19")
+    books.subscribe()
+    books.sweep()
+    set_customer(books, tax_percent=7)
+    reissue(books, ONE)
+    cancel(books, "2026-04-11")
+    assert documents(books)[3:] == [("CN-000002", "-21.40", TWO)]
+    assert state(books, TWO) == ("open", "10.70")
+    assert_sound(books)
+
+
+@pytest.mark.parametrize(
+    ("details", "total", "due"),
+    [({"city": "Bonn"}, "309.40", "309.40"), ({"country": "US"}, "300.00", "252.40")],
+)
+def test_a_correction_that_it_carried_is_given_once(books, details, total, due):
+    metered(books, 10000)
+    pay(books, "119", ONE)
+    books.move_to("2026-05-20")
+    books.use(30000, "2026-05-03")
+    correct(books, "e0001", 6000)
+    books.sweep("2026-06-01")
+    set_customer(books, **details)
+    reissue(books, TWO)
+    last = reissue(books, THREE).invoice
+    assert (last.total, last.amount_due) == (total, due)
+    assert credit_note(books, ONE).total == "-71.40"
+    assert_sound(books)
+
+
+def test_what_was_written_off_stays_written_off(books):
+    books.catalog(tax="19")
+    invoice(books, "100")
+    write_off(books.engine, ONE, WriteOff(amount="19"))
+    assert reissue(books, ONE).invoice.amount_due == "100.00"
+    assert_sound(books)
+
+
+def test_what_cannot_be_reissued_is_refused_with_the_remedy(books):
+    books.catalog(tax="19")
+    invoice(books, "100")
+    credit_note(books)
+    foreign_invoice(books, "ABC-0001", "10")
+    foreign_invoice(books, "OLD-1", "10", issuer="onerater")
+    for number, remedy in [
+        (ONE, "nothing is left to reissue"),
+        ("CN-000001", "name an invoice"),
+        ("ABC-0001", "revise it in Stripe's dashboard"),
+        ("OLD-1", "issue a one-off invoice"),
+    ]:
+        with pytest.raises(RefusedError, match=remedy):
+            reissue(books, number)
