@@ -234,4 +234,5 @@ def _on_invoice(
         return Done(notice)
 
     back, above = address("/invoice", id=key_of(invoice)), Panel("invoice", invoice)
-    return Form(f"{verb}: {invoice.number}", verb, back, act, fields, about=about, above=above)
+    title, edits = f"{verb}: {invoice.number}", adjustments.balance_seen(invoice)
+    return Form(title, verb, back, act, fields, about=about, above=above, edits=edits)
