@@ -18,6 +18,7 @@ from onerater.previews.confirming import confirm, preview
 from onerater.subscriptions.creation import NewSubscription
 from onerater.subscriptions.views import get_subscription, list_subscriptions
 from tests.books import at, plan
+from tests.receivables.desk import pay
 
 
 def change(books, time, **request):
@@ -102,7 +103,7 @@ def test_monthly_to_yearly_now_pays_the_rest_of_the_month_at_the_yearly_rate(boo
     books.sweep()
     change(books, "2026-04-21", plan="yearly")
     books.sweep("2027-04-30")
-    assert books.amounts() == ["60.00", "365.00", "-20.00", "10.00"]
+    assert books.amounts() == ["60.00", "-20.00", "10.00", "365.00"]
     assert books.lines("subscription")[1].period_end == at("2027-05-01")
 
 
@@ -122,10 +123,11 @@ def test_a_negative_total_is_a_credit_note_and_the_credit_pays_the_next_invoice(
     books.catalog(tax=20)
     books.subscribe(seats=10)
     books.sweep()
+    pay(books, "120", "INV-000001")
     change(books, "2026-04-16", seats=2, invoice_now=True)
     books.sweep("2026-07-01")
     assert [(i.number, i.total, i.amount_due, i.status) for i in books.invoices()] == [
-        ("INV-000001", "120.00", "120.00", "open"),
+        ("INV-000001", "120.00", "0.00", "paid"),
         ("CN-000001", "-48.00", "0.00", "paid"),
         ("INV-000002", "24.00", "0.00", "paid"),
         ("INV-000003", "24.00", "0.00", "paid"),

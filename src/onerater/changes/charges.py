@@ -14,9 +14,10 @@ from onerater.changes.terms import invoice_at_once
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.inputs import Id, Input, Text
-from onerater.invoicing.drafts import Draft, charge_line, total_up
+from onerater.invoicing.drafts import Draft, total_up
 from onerater.invoicing.issuing import issue
-from onerater.invoicing.tax import tax_for
+from onerater.invoicing.lines import charge_line
+from onerater.invoicing.tax import Taxes
 from onerater.invoicing.views import InvoiceView, view_invoices
 from onerater.restores import refuse_until_confirmed
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
@@ -83,7 +84,7 @@ def _one_off_draft(
         charge_line(charge.description, charge.quantity, charge.unit_price, currency)
         for charge in request.lines
     ]
-    tax = tax_for(book.seller, customer)
+    tax = Taxes(connection, book, [customer.id]).at_issue(customer, now)
     draft = total_up(customer, None, currency, now, lines, tax, request.po_number)
     draft.note = request.note
     return draft

@@ -15,10 +15,11 @@ from onerater.errors import InvalidInputError, OneraterError, RefusedError
 from onerater.invoicing import due
 from onerater.invoicing.drafting import draft_run
 from onerater.invoicing.drafts import Draft
-from onerater.invoicing.issuing import spend_credit
+from onerater.invoicing.line_views import line_view, tax_views
 from onerater.invoicing.set_aside import SetAside, list_set_aside
+from onerater.invoicing.settlement import spend_credit
 from onerater.invoicing.sweep import SweepResult, Tally, take_in_waiting_events
-from onerater.invoicing.views import Amounts, line_view, view_invoices
+from onerater.invoicing.views import Amounts, view_invoices
 from onerater.rating.money import format_money
 from onerater.receivables.ledger import credit_balances
 from onerater.subscriptions.model import load_subscription, load_subscriptions
@@ -130,6 +131,7 @@ def as_previews(
                 line_view(line, position, "onerater", draft.currency)
                 for position, line in enumerate(draft.lines, 1)
             ],
+            taxes=tax_views(draft),
         )
         for draft, spent in zip(drafts, spend_credit(drafts, credit), strict=True)
     ]
