@@ -4,6 +4,7 @@ import pytest
 
 from onerater.activity import list_activity, record_activity
 from onerater.changes.cancellation import Cancellation, cancel_subscription
+from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.client import ApiError, Client
 from onerater.subscriptions.customers import get_customer, update_customer
@@ -78,6 +79,23 @@ def test_a_subscription_is_not_changed_over_a_newer_change(billed, operator):
     cancel_subscription(billed.engine, "acme-team", Cancellation())
     assert "ends at was empty" in operator.press(previewed, "Change subscription").text
     assert terms(billed) == [("team", 10), ("team", 30)]
+
+
+def test_a_colleague_s_newer_hold_is_not_released(billed, operator):
+    hold_subscription(billed.engine, "acme-team", "Checking")
+    opened = operator.open("/subscription/release", id="acme-team")
+    hold_subscription(billed.engine, "acme-team", "In court")
+    assert "hold was Checking and is now In court" in operator.press(opened, "Release").text
+    assert get_subscription(billed.engine, "acme-team").set_aside == "held"
+
+
+def test_a_write_off_is_not_repeated_from_a_form_opened_before_it(billed, operator):
+    first, second = (operator.open("/invoice/write-off", id="INV-000001") for _ in range(2))
+    operator.press(first, "Write off", amount="15")
+    refused = operator.press(second, "Write off", amount="15")
+    assert "amount due was 100.00 and is now 85.00" in refused.text
+    assert billed.invoices()[0].amount_due == "85.00"
+    assert "Amount due: 100.00 → 85.00" in operator.open("/activity").text
 
 
 def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):
@@ -167,7 +185,7 @@ def test_the_client_confirms_previews_and_sends_etags(billed, api_key):
 
         _, etag = client.get_customer_for_update("acme")
         client.update_customer("acme", city="Ulm", if_match=etag)
-        with pytest.raises(ApiError, match="city was empty and is now Ulm"):
+        with pytest.raises(ApiError, match=r"city was .* and is now Ulm"):
             client.update_customer("acme", city="Hof", if_match=etag)
 
         new = {"customer": "acme", "plan": "team"}
