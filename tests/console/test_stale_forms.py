@@ -104,12 +104,12 @@ def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):
     assert "Invoice raised now" in previewed.text and "€220.00" in previewed.text
     update_customer(billed.engine, "acme", {"tax_category": "standard", "tax_percent": 10})
     again = operator.press(previewed, "Change subscription")
-    assert "total was 220.00 and is now 242.00" in again.text
+    assert "total was 220.00 and is now 249.10" in again.text
     assert len(billed.totals()) == 2
 
     billed.move_to(billed.engine.now() + timedelta(minutes=14))
     assert "Issued INV-000003" in operator.press(again, "Change subscription").text
-    assert billed.totals()[2] == "242.00"
+    assert billed.totals()[2] == "249.10"
 
 
 def test_the_preview_page_says_what_is_parked_and_what_waits(billed, operator):

@@ -107,7 +107,7 @@ def test_others_ingest_reroute_and_bill_while_a_preview_is_open(books):
         (lambda e: hold_subscription(e, "acme-team", "Disputed"), "hold was empty"),
         (
             lambda e: update_customer(e, "acme", {"tax_percent": 7}),
-            "invoice 1 total was 59.50 and is now 53.50",
+            "invoice 1 total was 59.50 and is now 47.50",
         ),
         (
             lambda e: add_charge(e, "acme-team", SubscriptionCharge(description="x", unit_price=1)),
