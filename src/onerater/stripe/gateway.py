@@ -1,9 +1,9 @@
 """The one place that calls Stripe, and that decides what a failed call may have done."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import stripe
 from urllib3.exceptions import ConnectTimeoutError, NewConnectionError
@@ -17,6 +17,16 @@ API_VERSION = "2026-12-16.endive"
 _SECRET = re.compile(r"\b(sk|rk|whsec)_[\w*]+")
 
 Json = dict[str, Any]
+
+
+class Caller(Protocol):
+    """What code needs that only talks to Stripe, so that the contract check can run it too."""
+
+    def get(self, path: str, id: str = "", /, **parameters: object) -> Json: ...
+
+    def post(self, path: str, id: str = "", /, **parameters: object) -> Json: ...
+
+    def each(self, path: str, id: str = "", /, **parameters: object) -> Iterator[Json]: ...
 
 
 class NotExecutedError(UnavailableError):

@@ -1,11 +1,12 @@
 """Finding the invoice that a refunded or disputed payment paid."""
 
+from onerater.stripe.gateway import Caller
 from onerater.stripe.invoices import load_stored
 from onerater.stripe.payloads import id_of
 from onerater.stripe.session import Session
 
 
-def invoice_paid_by(session: Session, payment_intent: str | None) -> str | None:
+def invoice_paid_by(session: Caller, payment_intent: str | None) -> str | None:
     if payment_intent is None:
         return None
     payment = {"type": "payment_intent", "payment_intent": payment_intent}

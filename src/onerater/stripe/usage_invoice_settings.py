@@ -1,15 +1,14 @@
 """The settings that make a usage-only invoice like a renewal of its subscription."""
 
-from onerater.stripe.gateway import Json
+from onerater.stripe.gateway import Caller, Json
 from onerater.stripe.payloads import dig, id_of, is_tax_automatic
-from onerater.stripe.session import Session
 from onerater.stripe.usage_lines import usable_tax_rates
 
 # A subscription has these options for a card, and an invoice does not.
 _NOT_ON_INVOICES = ("mandate_options", "network")
 
 
-def settings_like_renewals(session: Session, subscription: Json) -> Json:
+def settings_like_renewals(session: Caller, subscription: Json) -> Json:
     """Tax and discounts are always stated, or they would come from the account and customer."""
     on_invoices = subscription.get("invoice_settings") or {}
     is_automatic = is_tax_automatic(subscription)

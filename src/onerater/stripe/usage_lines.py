@@ -6,7 +6,7 @@ from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.rating.money import format_quantity, to_stripe
-from onerater.stripe.gateway import Json
+from onerater.stripe.gateway import Caller, Json
 from onerater.stripe.links import Link
 from onerater.stripe.payloads import id_of, to_seconds
 from onerater.stripe.session import Session
@@ -26,7 +26,7 @@ def write_lines(
     """It reads from Stripe only under Stripe Tax, or for seats with tax rates of their own."""
     book, lines = load_price_book(session.connection), []
     main = link.remote.main_item(book)
-    product_of = cache(lambda price: _product_like(session, price))
+    product_of = cache(lambda price: product_like(session, price))
     rates_like = cache(lambda rates: usable_tax_rates(session, rates))
     for measurement in measurements:
         seats = next(
@@ -47,13 +47,13 @@ def write_lines(
     return lines
 
 
-def usable_tax_rates(session: Session, ids: Iterable[str]) -> list[str]:
+def usable_tax_rates(session: Caller, ids: Iterable[str]) -> list[str]:
     """An archived rate stays on its subscriptions but cannot be applied anew, so a twin is."""
     rates = [session.get("/v1/tax_rates/{id}", id) for id in ids]
     return [id_of(rate if rate["active"] else _active_twin(session, rate)) for rate in rates]
 
 
-def _active_twin(session: Session, archived: Json) -> Json:
+def _active_twin(session: Caller, archived: Json) -> Json:
     for rate in session.each("/v1/tax_rates", active=True):
         if all(rate.get(name) == archived.get(name) for name in _RATE_FIELDS):
             return rate
@@ -62,7 +62,7 @@ def _active_twin(session: Session, archived: Json) -> Json:
     return session.post("/v1/tax_rates", description=description, **fields)
 
 
-def _product_like(session: Session, price: str) -> Json:
+def product_like(session: Caller, price: str) -> Json:
     """The price's own product, which has the tax code. An archived one may take no new price."""
     product = session.get("/v1/products/{id}", session.get("/v1/prices/{id}", price)["product"])
     if product["active"]:
