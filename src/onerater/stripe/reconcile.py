@@ -12,6 +12,7 @@ from onerater.db.bulk import as_json, text_array
 from onerater.engine import Engine
 from onerater.stripe.attempts import Attempts
 from onerater.stripe.credits import apply_credit_note, apply_refund, mirror_balance
+from onerater.stripe.disputes import DISPUTE_EVENTS, apply_dispute
 from onerater.stripe.events import SUBSCRIPTION_EVENTS, read_event, sight_subscription
 from onerater.stripe.finding_kinds import UNUSABLE
 from onerater.stripe.findings import report_unusable, review
@@ -40,8 +41,10 @@ _WEBHOOKS_KEPT = timedelta(days=90)
 _LATER_CHANGES = [
     *(f"invoice.{verb}" for verb in ("finalized", "paid", "voided", "marked_uncollectible")),
     *("credit_note.voided", "refund.updated", "refund.failed"),
+    *DISPUTE_EVENTS,
 ]
 
+_APPLY = {"credit_note": apply_credit_note, "refund": apply_refund, "dispute": apply_dispute}
 _DETAILS = ("id", "name", "email", "address", "metadata")
 
 _log = logging.getLogger(__name__)
@@ -51,7 +54,7 @@ class ReconcileResult(BaseModel):
     is_configured: bool = Field(default=True, description="False without a Stripe key.")
     subscriptions: int = Field(default=0, description="Taken on or brought up to date.")
     invoices: int = Field(default=0, description="Recorded, or changed in state.")
-    credits: int = Field(default=0, description="Credit notes, refunds and balances recorded.")
+    credits: int = Field(default=0, description="Credit notes, refunds, disputes and balances.")
     work_done: int = Field(default=0, description="Hand-overs, closings and moves that were owed.")
     stripe_calls: int = 0
     failures: dict[str, str] = Field(default={}, description="Tried again by the next run.")
@@ -229,7 +232,7 @@ class _Reconciliation:
                         apply_invoice(self.session, invoice, is_fresh=is_fresh, may_take_on=False)
 
     def _catch_up_credits(self) -> None:
-        for path in ("/v1/credit_notes", "/v1/refunds"):
+        for path in ("/v1/credit_notes", "/v1/refunds", "/v1/disputes"):
             for page in self._if_offered(path) if self.is_full else self._recent(path):
                 self._apply_credits(reversed(page))
         for id, (balance, currency) in () if self.attempts.failures else self.balances.items():
@@ -239,8 +242,7 @@ class _Reconciliation:
     def _apply_credits(self, payloads: Iterable[Json]) -> None:
         for payload in payloads:
             with self.attempts.on(payload["id"]):
-                apply = apply_refund if payload["object"] == "refund" else apply_credit_note
-                apply(self.session, payload)
+                _APPLY[payload["object"]](self.session, payload)
 
     def _note_complete(self, periods: list[Json]) -> None:
         connection, began_at = self.connection, self.began_at
