@@ -42,6 +42,8 @@ class Panel(NamedTuple):
 
     template: str
     shown: Any
+    # Fields that a preview wants answered with its confirmation. They are read from the request.
+    asks: Sequence[Field] = ()
 
     def firm_figures(self, previewed_at: datetime) -> Any:
         return self.shown
