@@ -150,7 +150,7 @@ class Session:
             assert self.connection.info.transaction_status != TransactionStatus.INTRANS
             # A preview books no turn: the row would stay locked against every hand-over.
             wait_for_turn(self.connection, self.engine, f"{method.upper()} {path}")
-        elif method != "get":
+        elif method != "get" and path != "/v1/invoices/create_preview":
             raise NotExecutedError("A preview sends nothing to Stripe.")
         before_sending()
         self.calls += 1
