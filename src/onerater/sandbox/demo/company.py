@@ -34,7 +34,6 @@ class Account(NamedTuple):
             postcode=self.postcode,
             country=self.country,
             vat_id=self.vat_id,
-            tax_category="reverse_charge" if self.vat_id else None,
         )
 
 

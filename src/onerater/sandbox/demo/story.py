@@ -14,6 +14,7 @@ from onerater.catalog.apply import apply_catalog
 from onerater.catalog.reader import read_catalog
 from onerater.changes.rater import CardCollection, start_card_collection, use_collected_cards
 from onerater.changes.terms import TermsChange, change_terms
+from onerater.days import today
 from onerater.engine import Engine
 from onerater.findings.wording import counted
 from onerater.invoicing.sweep import sweep
@@ -237,7 +238,7 @@ class Story:
     def _statement(self, transfers: Sequence[Transfer]) -> bytes:
         opening, account = self._bank_balance, str(self._catalog.seller.iban)
         self._bank_balance += sum(transfer.amount for transfer in transfers)
-        return write_statement(account, self.engine.now().date(), opening, transfers)
+        return write_statement(account, today(self.engine), opening, transfers)
 
     def _send(self, readings: Sequence[Reading]) -> None:
         record_events(self.engine, [reading.event for reading in readings])
