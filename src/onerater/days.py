@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.countries import zones_of
 from onerater.db.pool import Connection
@@ -31,12 +32,14 @@ class Days(NamedTuple):
         return self.start_of(day + timedelta(days=1))
 
 
+def zone_of(seller: Seller) -> str:
+    """The catalog's zone, or its country's. Until one is known, UTC."""
+    zones = zones_of(seller.country)
+    return seller.timezone or (zones[0] if len(zones) == 1 else "UTC")
+
+
 def seller_days(book: PriceBook) -> Days:
-    """In the catalog's zone, or its country's. Until one is known, in UTC."""
-    if not book.versions:
-        return Days("UTC")
-    zones = zones_of(book.seller.country)
-    return Days(book.seller.timezone or (zones[0] if len(zones) == 1 else "UTC"))
+    return Days(zone_of(book.seller) if book.versions else "UTC")
 
 
 def load_days(connection: Connection) -> Days:

@@ -53,3 +53,10 @@ ALTER TABLE stored_figures ADD COLUMN finished_at timestamptz;
 ALTER TABLE mails ADD COLUMN missing text[], DROP CONSTRAINT mails_state_check,
     ADD CHECK (state IN ('waiting', 'sending', 'sent', 'unknown', 'cancelled', 'withheld'));
 CREATE INDEX mails_withheld ON mails (invoice) WHERE state = 'withheld';
+
+-- Documents up to this one were dated in UTC and taxed by other rules, which the audit respects.
+CREATE TABLE earlier_rules (
+    is_only_row  boolean PRIMARY KEY DEFAULT true CHECK (is_only_row),
+    last_invoice bigint  NOT NULL
+);
+INSERT INTO earlier_rules (last_invoice) SELECT coalesce(max(id), 0) FROM invoices;
