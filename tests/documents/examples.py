@@ -1,10 +1,11 @@
 """Documents for the tests, naming only the fields that matter."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import date
 from decimal import ROUND_HALF_UP, Decimal
 
-from onerater.documents.model import Document, DocumentLine, Party
+from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party, TaxTotal
 
 SELLER = Party(
     name="Example Software GmbH",
@@ -27,13 +28,16 @@ BUYER = Party(
 )
 
 
+FEBRUARY = {"first_day": date(2026, 2, 1), "last_day": date(2026, 2, 28)}
+
+
 def line(amount, quantity="1", unit_price=None, description="API calls", **fields):
     return DocumentLine(
         description=description,
         quantity=Decimal(quantity),
         unit_price=None if unit_price is None else Decimal(unit_price),
         amount=Decimal(amount),
-        **{"first_day": date(2026, 2, 1), "last_day": date(2026, 2, 28)} | fields,
+        **{"tax_category": None, "tax_percent": None} | FEBRUARY | fields,
     )
 
 
@@ -45,10 +49,35 @@ LINES = (
 )
 
 
-def invoice(*lines, percent="19", credit="0", step="0.01", **fields):
-    lines = lines or LINES
+def invoice(
+    *lines,
+    percent="19",
+    credit="0",
+    step="0.01",
+    tax_category="standard",
+    exemption_reason=None,
+    **fields,
+):
+    """Lines that name no tax take the one given here."""
+    default = {"tax_category": tax_category, "tax_percent": Decimal(percent)}
+    lines = tuple(
+        each if each.tax_category else replace(each, **default) for each in lines or LINES
+    )
+    nets = defaultdict(Decimal)
+    for each in lines:
+        nets[each.tax_category, each.tax_percent] += each.amount
+    taxes = tuple(
+        TaxTotal(
+            category=category,
+            percent=rate,
+            exemption_reason=exemption_reason,
+            net=net,
+            tax=(net * rate / 100).quantize(Decimal(step), ROUND_HALF_UP),
+        )
+        for (category, rate), net in nets.items()
+    )
     subtotal = sum(each.amount for each in lines)
-    tax = (subtotal * Decimal(percent) / 100).quantize(Decimal(step), ROUND_HALF_UP)
+    tax = sum(each.tax for each in taxes)
     document = Document(
         kind="invoice",
         number="INV-2026-00042",
@@ -59,8 +88,7 @@ def invoice(*lines, percent="19", credit="0", step="0.01", **fields):
         buyer=BUYER,
         iban="DE89370400440532013000",
         bic="COBADEFFXXX",
-        tax_category="standard",
-        tax_percent=Decimal(percent),
+        taxes=taxes,
         reference="RF18539007547034",
         lines=lines,
         subtotal=subtotal,
@@ -72,14 +100,32 @@ def invoice(*lines, percent="19", credit="0", step="0.01", **fields):
     return replace(document, **fields)
 
 
+def earlier(number="INV-2026-00041", **fields):
+    return EarlierInvoice(number=number, issue_date=date(2026, 2, 1), **fields)
+
+
+def with_several_rates(**fields):
+    """A renewal at 20%, with older usage at 19%, a correction at 7% and an exempt line."""
+
+    def at(percent, category="standard"):
+        return {"tax_category": category, "tax_percent": Decimal(percent)}
+
+    return invoice(
+        line("100.00", "10", "10.00", "Team plan, seats", **MARCH | at(20)),
+        line("23.18", "231.846774193548", "0.10", "Storage", **at(19)),
+        line("-10.00", "-1000", "0.01", corrects=("INV-2026-00041",), **at(7)),
+        line("5.00", "1500", description="Envelopes", **at(0, "exempt")),
+        **{"corrects": (earlier(), earlier("INV-2026-00040"))} | fields,
+    )
+
+
 def credit_note(*lines, **fields):
     defaults = {
         "kind": "credit_note",
         "number": "CN-2026-00007",
         "due_date": None,
         "amount_due": Decimal(0),
-        "credited_invoice_number": "INV-2026-00041",
-        "credited_invoice_date": date(2026, 2, 1),
+        "corrects": (earlier(),),
     }
     return invoice(*(lines or [line("-98.00", "2", "49.00", "Seats")]), **defaults | fields)
 

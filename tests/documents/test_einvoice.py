@@ -15,9 +15,11 @@ from tests.documents.examples import (
     SELLER,
     billed_to,
     credit_note,
+    earlier,
     invoice,
     line,
     untaxed,
+    with_several_rates,
 )
 
 TOTALS = ("LineTotal", "TaxTotal", "GrandTotal", "TotalPrepaid", "DuePayable")
@@ -70,6 +72,11 @@ CASES = {
         "380 S",
         TAXED,
     ),
+    "several rates": (
+        with_several_rates(replaces=earlier("INV-2026-00039")),
+        "380 S",
+        "118.18 23.70 141.88 - 141.88",
+    ),
     "Kosovo": (billed_to(country="XK", vat_id=None), "380 S", TAXED),
     "credit note": (credit_note(), "381 S", "98.00 18.62 116.62 - 116.62"),
     "credit note, reverse charge": (
@@ -81,8 +88,7 @@ CASES = {
         credit_note(
             line("-300.00", "-6000"),
             line("49.00", "1", "49.00"),
-            credited_invoice_number=None,
-            credited_invoice_date=None,
+            corrects=(),
         ),
         "381 S",
         "251.00 47.69 298.69 - 298.69",
@@ -190,6 +196,17 @@ def test_a_credit_note_names_its_invoice_and_asks_for_no_payment():
     assert read(xml, "IBANID") is None
 
 
+def test_each_rate_has_its_breakdown_and_each_earlier_invoice_is_named():
+    xml = etree.fromstring(invoice_xml(with_several_rates(replaces=earlier("INV-2026-00039"))))
+    breakdown = [
+        [tax.findtext("{*}" + name) for name in ("RateApplicablePercent", "CalculatedAmount")]
+        for tax in xml.iterfind(".//{*}ApplicableHeaderTradeSettlement/{*}ApplicableTradeTax")
+    ]
+    assert breakdown == [["20", "20.00"], ["19", "4.40"], ["7", "-0.70"], ["0", "0.00"]]
+    named = xml.iterfind(".//{*}InvoiceReferencedDocument/{*}IssuerAssignedID")
+    assert [each.text[-2:] for each in named] == ["41", "40", "39"]
+
+
 def test_markup_stays_text_and_characters_xml_forbids_are_marked():
     xml = invoice_xml(billed_to(name="</ram:Name> & {{ 1 }} \x00\ud800"))
     assert read(xml, "BuyerTradeParty/Name") == "</ram:Name> & {{ 1 }} \ufffd\ufffd"
@@ -203,6 +220,7 @@ def test_markup_stays_text_and_characters_xml_forbids_are_marked():
         (billed_to(country="UK"), "'UK' is not an ISO 3166 code"),
         (billed_to(name=" "), "buyer has no name"),
         (invoice(seller=replace(SELLER, vat_id=None)), "seller has no VAT id"),
+        (invoice(line("1"), untaxed("out_of_scope").lines[0]), "beside out of scope"),
         (untaxed("reverse_charge", buyer=replace(BUYER, vat_id=None)), "buyer's VAT id"),
     ],
 )

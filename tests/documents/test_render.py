@@ -20,6 +20,7 @@ from tests.documents.examples import (
     invoice,
     line,
     untaxed,
+    with_several_rates,
 )
 
 
@@ -75,6 +76,22 @@ def test_a_credit_note_is_positive_names_its_invoice_and_asks_for_nothing():
     assert "Subtotal 98.00 EUR VAT 19% 18.62 EUR Total credited 116.62 EUR" in text
     assert "−" not in text
     assert "IBAN" not in text
+
+
+def test_several_rates_corrections_and_usage_can_be_followed_on_the_page():
+    text = printed(with_several_rates())
+    for expected in [
+        "VAT 19% 231.847 0.10 23.18",
+        "VAT 7% · Corrects INV-2026-00041 −1,000 0.01 −10.00",
+        "VAT (exempt) 1,500 avg. 0.003333 5.00",
+        "VAT 20% on 100.00 20.00 EUR VAT 19% on 23.18 4.40 EUR VAT 7% on −10.00 −0.70 EUR",
+        "Exempt from VAT.",
+    ]:
+        assert expected in text
+
+
+def test_a_quantity_keeps_the_places_that_its_amount_needs():
+    assert "1.23457 1,000.00 1,234.57" in printed(invoice(line("1234.57", "1.234567891", "1000")))
 
 
 def test_an_invoice_settled_by_credit_asks_for_no_transfer():

@@ -10,9 +10,11 @@ from pypdf import PdfReader
 from onerater.catalog.apply import apply_catalog
 from onerater.catalog.reader import read_catalog
 from onerater.documents import render
+from onerater.documents.stored import invoice_document
 from onerater.errors import UnavailableError
-from onerater.invoicing.pdfs import invoice_document, invoice_pdf
+from onerater.invoicing.pdfs import document_shortcomings, invoice_pdf
 from onerater.invoicing.views import find_invoice
+from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.subscriptions.customers import update_customer
 from tests.books import plan
@@ -90,3 +92,28 @@ def test_a_failed_render_is_a_finding_until_one_succeeds(issued, monkeypatch):
     assert issued.sql(findings) == [("pdf_failed", FIRST)]
     invoice_pdf(issued.engine, FIRST)
     assert issued.sql(findings) == []
+
+
+def text_of(books, number):
+    return " ".join(
+        PdfReader(io.BytesIO(invoice_pdf(books.engine, number))).pages[0].extract_text().split()
+    )
+
+
+def test_a_credit_note_states_what_it_left_to_pay_whatever_is_paid_later(books):
+    books.catalog(plan(seat_price="100.00"), tax="19")
+    books.subscribe()
+    books.sweep()
+    part = NewCreditNote(lines=[{"position": 1, "amount": "36.90"}])
+    issue_credit_note(books.engine, FIRST, part)
+    post(books, "payment", "-75.09", invoice=1)
+    issue_credit_note(books.engine, FIRST, part)
+    assert f"Still due on {FIRST}: 75.09 EUR." in text_of(books, "CN-000001")
+    assert "Credited to your account." in text_of(books, "CN-000002")
+
+
+def test_a_document_without_xml_says_why(issued, cli, tmp_path):
+    assert document_shortcomings(issued.engine, FIRST).why_no_xml == ["The buyer has no country."]
+    warnings = cli("invoices", "pdf", FIRST, "-o", tmp_path / "a.pdf").err
+    assert "no e-invoice (XML). The buyer has no country." in warnings
+    assert "the customer's street" in warnings

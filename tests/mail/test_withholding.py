@@ -13,6 +13,8 @@ from onerater.mail.sending import (
     send_invoice,
 )
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
+from onerater.receivables.reissuing import Reissue, reissue_invoice
+from onerater.subscriptions.customers import update_customer
 from tests.books import Books, plan
 from tests.mail.parties import ADDRESS, apply_seller
 from tests.mail.postbox import open_postbox
@@ -72,9 +74,20 @@ def test_an_incomplete_invoice_gets_no_mail_or_reminder(
     assert [mail.state for mail in mail_history(on.engine, FIRST)] == ["withheld"]
 
 
+def test_once_mended_and_reissued_only_the_replacement_is_mailed(on, postbox):
+    bill(on, {"iban": STARTERS_IBAN}, {"street": None})
+    apply_seller(on, plan(interval="year"), tax_percent="19")
+    update_customer(on.engine, "acme", ADDRESS)
+    reissue_invoice(on.engine, FIRST, Reissue())
+    send_due_mail(on.engine)
+    assert (postbox.subjects, findings(on)) == (["Invoice INV-000002"], [])
+
+
 def test_the_backlog_is_checked_too_and_cancelling_clears_the_finding(books, on, postbox):
     bill(books, {}, {"street": None})
-    send_backlog(on.engine, BacklogRequest())
+    for dry_run in (True, False):
+        backlog = send_backlog(on.engine, BacklogRequest(dry_run=dry_run))
+        assert (backlog.count, backlog.withheld) == (0, 1)
     assert (send_due_mail(on.engine), len(findings(on))) == (0, 1)
     issue_credit_note(on.engine, FIRST, NewCreditNote())
     assert (send_due_mail(on.engine), findings(on)) == (0, [])

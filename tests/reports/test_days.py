@@ -4,10 +4,10 @@ from decimal import Decimal
 import pytest
 
 from onerater.days import load_days
+from onerater.documents.stored import invoice_document
 from onerater.errors import InvalidInputError
 from onerater.findings.listing import list_findings
 from onerater.findings.refresh import refresh_findings
-from onerater.invoicing.pdfs import invoice_document
 from onerater.invoicing.views import find_invoice
 from onerater.receivables.payments import NewPayment, PaymentUndo, record_payment, undo_payment
 from onerater.reports.ageing import ageing

@@ -1,3 +1,4 @@
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -16,7 +17,7 @@ SMALL = BERLIN | {"tax_category": "exempt", "tax_exemption_reason": "Small busin
 
 
 def tax(seller, **customer):
-    return tax_for(Seller(name="S", **seller), Customer(id="c", **customer))
+    return tax_for(Seller(name="S", **seller), Customer(id="c", **customer), date(2026, 4, 1))
 
 
 @pytest.mark.parametrize(

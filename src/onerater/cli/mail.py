@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from onerater.cli.frame import AsJson, Preview, command, open_engine
-from onerater.cli.output import print_json, print_list, say
+from onerater.cli.output import print_json, print_list, say, warn
 from onerater.inputs import parse_input
-from onerater.invoicing.pdfs import invoice_pdf, pdf_file_name
+from onerater.invoicing.pdfs import document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail.sending import BacklogRequest, mail_history, send_backlog, send_invoice
 
 
@@ -20,10 +20,13 @@ def pdf(
     ] = None,
 ) -> None:
     """Save the PDF of an invoice or credit note, and print the file's name."""
-    content = invoice_pdf(open_engine(), number)
+    engine = open_engine()
+    content = invoice_pdf(engine, number)
     path = output or Path(pdf_file_name(number))
     path.write_bytes(content)
     say(str(path))
+    for sentence in document_shortcomings(engine, number).sentences:
+        warn(f"Warning about {number}: {sentence}")
 
 
 @command("invoices send")
@@ -63,3 +66,5 @@ def backlog(
     print_list(result.invoices, fields, False, right=["amount_due"], empty="There is no backlog.")
     if result.count:
         say(f"{'Would be' if dry_run else 'Now'} queued for the worker to send: {result.count}.")
+    if result.withheld:
+        warn(f"Withheld, as they lack required details: {result.withheld}.")

@@ -11,11 +11,10 @@ from babel.numbers import get_currency_symbol
 from markupsafe import Markup
 
 from onerater.days import Days
-from onerater.documents.presentation import decimal_text, money_text
+from onerater.documents.presentation import decimal_text, money_text, shortened
 from onerater.subscriptions.calendar import INSTANT
 
 _MINUS = "\N{MINUS SIGN}"
-_PLACES_IN_TABLES = 3
 _RFC_3339 = re.compile(r"\b\d{4}-\d\d-\d\dT[\d:.]+Z")
 IN_STRIPE = re.compile(r"(https://dashboard\.stripe\.com/[\w/]+)")
 # Set for each request, so that no page has to remember whose days it shows.
@@ -36,8 +35,7 @@ def quantity(number: Decimal | str | int) -> str:
 def brief_quantity(number: Decimal | str) -> str:
     """An average has twelve places, which only the line's own page has room for."""
     exact = Decimal(number)
-    places = _PLACES_IN_TABLES - min(exact.adjusted() + 1, 0)
-    near = Decimal(f"{exact:.{places}f}")
+    near = shortened(exact)
     return quantity(exact) if near == exact else f"\N{ALMOST EQUAL TO}{quantity(near)}"
 
 

@@ -1,6 +1,9 @@
 """EN 16931 invoices in the UN/CEFACT CII syntax, as Factur-X and ZUGFeRD embed them."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
 from importlib.resources import files
@@ -9,12 +12,13 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from lxml import etree
 
-from onerater.documents.model import Document, DocumentLine, Party
+from onerater.documents.model import Document, DocumentLine, Party, TaxCategory, TaxTotal
 from onerater.documents.presentation import (
     as_presented,
     decimal_text,
     money_text,
     service_period,
+    settlement,
     tax_note,
 )
 from onerater.rating.money import places
@@ -36,15 +40,14 @@ def invoice_xml(document: Document) -> bytes | None:
     if missing_for_einvoice(document):
         return None
     shown = as_presented(document)
-    zero_rated = shown.tax_category == "standard" and not shown.tax_percent
-    category = "Z" if zero_rated else _CATEGORY_CODES[shown.tax_category]
     xml = _TEMPLATES.get_template("einvoice.xml.jinja").render(
         document=shown,
         lines=[(line, _pricing(line)) for line in shown.lines],
-        category=category,
-        percent=decimal_text(shown.tax_percent) if category == "S" else "0",
-        exemption_code=_EXEMPTION_CODES.get(category),
-        tax_note=tax_note(shown),
+        breakdown=_breakdown(shown.taxes),
+        is_out_of_scope=shown.taxes[0].category == "out_of_scope",
+        category_code=_category_code,
+        exemption_codes=_EXEMPTION_CODES,
+        settlement=settlement(shown),
         period=service_period(shown),
         country_code=_country_code,
         has_prefixed_vat_id=_has_prefixed_vat_id,
@@ -56,7 +59,8 @@ def invoice_xml(document: Document) -> bytes | None:
 
 def missing_for_einvoice(document: Document) -> list[str]:
     """Why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
-    seller, buyer, category = document.seller, document.buyer, document.tax_category
+    seller, buyer = document.seller, document.buyer
+    categories = {each.category for each in document.taxes}
     reasons = []
     if places(document.currency) > 2:
         reasons.append(f"{document.currency} has more decimals than the two EN 16931 allows.")
@@ -71,11 +75,33 @@ def missing_for_einvoice(document: Document) -> list[str]:
             reasons.append(f"The {role} has no country.")
         elif _country_code(party) not in _code_list_with("DE"):
             reasons.append(f"The {role}'s country {party.country!r} is not an ISO 3166 code.")
-    if not seller.vat_id and not (category == "out_of_scope" and seller.id):
+    if not seller.vat_id and not ("out_of_scope" in categories and seller.id):
         reasons.append("The seller has no VAT id.")
-    if category == "reverse_charge" and not _has_prefixed_vat_id(buyer):
+    if "out_of_scope" in categories and len(categories) > 1:
+        reasons.append("EN 16931 lets no other category stand beside out of scope.")
+    if "reverse_charge" in categories and not _has_prefixed_vat_id(buyer):
         reasons.append("Reverse charge needs the buyer's VAT id, with its country prefix.")
     return reasons
+
+
+def _category_code(category: TaxCategory, percent: Decimal) -> str:
+    return "Z" if category == "standard" and not percent else _CATEGORY_CODES[category]
+
+
+def _breakdown(taxes: Sequence[TaxTotal]) -> list[TaxTotal]:
+    """One entry for each category and rate, as the rules demand, with its reasons in full."""
+    groups = defaultdict(list)
+    for each in taxes:
+        groups[each.category, each.percent].append(each)
+    return [
+        replace(
+            group[0],
+            net=sum((each.net for each in group), Decimal(0)),
+            tax=sum((each.tax for each in group), Decimal(0)),
+            exemption_reason="; ".join(filter(None, dict.fromkeys(map(tax_note, group)))),
+        )
+        for group in groups.values()
+    ]
 
 
 class _Pricing(NamedTuple):

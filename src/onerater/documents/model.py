@@ -31,8 +31,30 @@ class DocumentLine:
     quantity: Decimal
     unit_price: Decimal | None = None
     amount: Decimal
+    tax_category: TaxCategory
+    tax_percent: Decimal  # 19 means 19%.
     first_day: date | None = None
     last_day: date | None = None  # Inclusive, unlike the end of a billing period.
+    corrects: tuple[str, ...] = ()  # The numbers of invoices.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaxTotal:
+    """The lines of one category and rate. The tax is as booked, and is never worked out again."""
+
+    category: TaxCategory
+    percent: Decimal
+    exemption_reason: str | None = None
+    net: Decimal
+    tax: Decimal
+
+
+@dataclass(frozen=True, kw_only=True)
+class EarlierInvoice:
+    number: str
+    issue_date: date
+    # On a credit note that reduced it: what was then still due on it.
+    still_due: Decimal | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,17 +70,15 @@ class Document:
     buyer: Party
     iban: str | None = None
     bic: str | None = None
-    tax_category: TaxCategory
-    tax_percent: Decimal  # 19 means 19%.
-    exemption_reason: str | None = None
     po_number: str | None = None
     note: str | None = None
     reference: str | None = None  # ISO 11649 creditor reference ("RF...").
     lines: tuple[DocumentLine, ...]
+    taxes: tuple[TaxTotal, ...]
     subtotal: Decimal
     tax: Decimal
     total: Decimal
     credit_applied: Decimal = Decimal(0)
     amount_due: Decimal
-    credited_invoice_number: str | None = None
-    credited_invoice_date: date | None = None
+    corrects: tuple[EarlierInvoice, ...] = ()
+    replaces: EarlierInvoice | None = None

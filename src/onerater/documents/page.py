@@ -10,20 +10,29 @@ from segno import QRCode
 from stdnum import iban, iso11649
 
 from onerater.documents.fonts import printable
-from onerater.documents.model import Document, DocumentLine, Party
+from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party, TaxCategory
 from onerater.documents.payment_code import payment_code
 from onerater.documents.presentation import (
     as_presented,
     decimal_text,
     money_text,
     service_period,
+    settlement,
+    shortened,
     tax_note,
 )
+from onerater.rating.money import EXACT, round_money
 
 Rows = list[tuple[str, str]]
 
 _ENGLISH = Locale("en")
 _POSTCODE_AFTER_CITY = {"AU", "CA", "GB", "IE", "IN", "NZ", "SG", "US", "ZA"}
+_MORE_PLACES_MAX = 9
+_UNTAXED = {
+    "reverse_charge": "reverse charge",
+    "exempt": "exempt",
+    "out_of_scope": "not applicable",
+}
 
 
 def title(document: Document) -> str:
@@ -34,7 +43,8 @@ def page_content(document: Document) -> dict[str, object]:
     """The template's input, with every piece of users' text made printable."""
     shown = as_presented(document)
     code = payment_code(shown)
-    notes = [("VAT", tax_note(shown)), ("Note", shown.note)]
+    reasons = "\n".join(filter(None, dict.fromkeys(map(tax_note, shown.taxes))))
+    notes = [("VAT", reasons), ("Note", shown.note)]
     return {
         "title": title(shown),
         "number": printable(shown.number),
@@ -42,10 +52,11 @@ def page_content(document: Document) -> dict[str, object]:
         "currency": shown.currency,
         "headline": _headline(shown),
         "facts": _facts(shown),
+        "references": _references(shown),
         "seller": _party(shown.seller),
         "buyer": _party(shown.buyer),
         "buyer_label": "Bill to" if shown.kind == "invoice" else "Credit to",
-        "lines": [_line(line, shown.currency) for line in shown.lines],
+        "lines": [_line(line, shown) for line in shown.lines],
         "totals": _totals(shown),
         "payment": _payment(shown),
         "payment_code": _svg(code) if code else None,
@@ -56,7 +67,11 @@ def page_content(document: Document) -> dict[str, object]:
 def _headline(document: Document) -> dict[str, str]:
     amount = _money(document.amount_due, document.currency)
     if document.kind == "credit_note":
-        return {"label": "Total credited", "amount": amount, "detail": "Nothing to pay"}
+        return {
+            "label": "Total credited",
+            "amount": amount,
+            "detail": printable(settlement(document)),
+        }
     if document.amount_due <= 0:
         detail = "Settled from your credit" if document.credit_applied else "Nothing to pay"
     elif document.due_date and document.due_date > document.issue_date:
@@ -69,20 +84,26 @@ def _headline(document: Document) -> dict[str, str]:
 
 def _facts(document: Document) -> Rows:
     period = service_period(document)
-    credited = document.credited_invoice_number
-    if credited and document.credited_invoice_date:
-        credited += f"\nof {_day(document.credited_invoice_date)}"
     return _filled(
         [
             ("Issue date", _day(document.issue_date)),
             ("Service period", _days(*period))
             if period
             else ("Service date", _day(document.issue_date)),
-            ("Credits invoice", credited),
             ("Purchase order", document.po_number),
             ("Customer", document.buyer.id),
         ]
     )
+
+
+def _references(document: Document) -> Rows:
+    replaced = f"{_named(document.replaces)}, which is cancelled" if document.replaces else None
+    verb = "Credits" if document.kind == "credit_note" else "Corrects"
+    return _filled([(verb, ", ".join(map(_named, document.corrects))), ("Replaces", replaced)])
+
+
+def _named(earlier: EarlierInvoice) -> str:
+    return f"{earlier.number} of {_day(earlier.issue_date)}"
 
 
 def _party(party: Party) -> dict[str, object]:
@@ -99,26 +120,56 @@ def _party(party: Party) -> dict[str, object]:
     }
 
 
-def _line(line: DocumentLine, currency: str) -> dict[str, str]:
-    price = line.unit_price
+def _line(line: DocumentLine, document: Document) -> dict[str, str]:
+    details = [_days(line.first_day, line.last_day)]
+    if len(document.taxes) > 1:
+        details.append(_tax_label(line.tax_category, line.tax_percent))
+    if line.corrects and (document.kind == "invoice" or len(document.corrects) > 1):
+        details.append(printable(f"Corrects {', '.join(line.corrects)}"))
+    quantity = _readable_quantity(line, document.currency)
     return {
         "description": printable(line.description),
-        "period": _days(line.first_day, line.last_day),
-        "quantity": _with_minus_sign(decimal_text(line.quantity, separator=",")),
-        "unit_price": "–" if price is None else _figure(price, currency),
-        "amount": _figure(line.amount, currency),
+        "details": " · ".join(filter(None, details)),
+        "quantity": _with_minus_sign(decimal_text(quantity, separator=",")),
+        "unit_price": _unit_price(line, document.currency),
+        "amount": _figure(line.amount, document.currency),
     }
+
+
+def _readable_quantity(line: DocumentLine, currency: str) -> Decimal:
+    """Rounded, but never so far that it and the unit price would give another amount."""
+    for more_places in range(_MORE_PLACES_MAX):
+        quantity = shortened(line.quantity, more_places)
+        if line.unit_price is None:
+            return quantity
+        if round_money(EXACT.multiply(quantity, line.unit_price), currency) == line.amount:
+            return quantity
+    return line.quantity
+
+
+def _unit_price(line: DocumentLine, currency: str) -> str:
+    """Tiers, allowances and prorations have no one price, so they get their average."""
+    if line.unit_price is not None or not line.amount:
+        return _figure(line.unit_price or Decimal(0), currency)
+    if line.quantity * line.amount <= 0:
+        return "–"
+    return f"avg.\N{NO-BREAK SPACE}{_figure(shortened(line.amount / line.quantity, 1), currency)}"
+
+
+def _tax_label(category: TaxCategory, percent: Decimal) -> str:
+    if category == "standard":
+        return f"VAT {decimal_text(percent)}%"
+    return f"VAT ({_UNTAXED[category]})"
 
 
 def _totals(document: Document) -> Rows:
     """The last row is the one set in bold."""
-    tax_label = {
-        "standard": f"VAT {decimal_text(document.tax_percent)}%",
-        "reverse_charge": "VAT (reverse charge)",
-        "exempt": "VAT (exempt)",
-        "out_of_scope": "VAT (not applicable)",
-    }[document.tax_category]
-    rows = [("Subtotal", document.subtotal), (tax_label, document.tax)]
+    rows = [("Subtotal", document.subtotal)]
+    for each in document.taxes:
+        label = _tax_label(each.category, each.percent)
+        if len(document.taxes) > 1:
+            label += f" on {_figure(each.net, document.currency)}"
+        rows.append((label, each.tax))
     if document.kind == "credit_note":
         rows.append(("Total credited", document.total))
     else:

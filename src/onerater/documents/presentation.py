@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 
-from onerater.documents.model import Document, DocumentLine
+from onerater.documents.model import Document, DocumentLine, TaxTotal
 from onerater.errors import InvalidInputError
 from onerater.rating.money import EXACT, places, round_money
 
@@ -13,6 +13,7 @@ _DEFAULT_TAX_NOTES = {
     "exempt": "Exempt from VAT.",
     "out_of_scope": "Not subject to VAT.",
 }
+_QUANTITY_PLACES = 3
 
 
 def as_presented(document: Document) -> Document:
@@ -25,6 +26,7 @@ def as_presented(document: Document) -> Document:
     return replace(
         document,
         lines=lines,
+        taxes=tuple(replace(each, net=-each.net, tax=-each.tax) for each in document.taxes),
         subtotal=-document.subtotal,
         tax=-document.tax,
         total=-document.total,
@@ -56,9 +58,9 @@ def _refuse_unless_it_adds_up(document: Document) -> None:
     sums = [
         ("subtotal", document.subtotal, sum(line.amount for line in document.lines)),
         ("total", document.total, document.subtotal + document.tax),
+        ("tax", document.tax, sum(each.tax for each in document.taxes if is_taxed(each))),
+        ("taxable amount", sum(each.net for each in document.taxes), document.subtotal),
     ]
-    if document.tax_category != "standard" or not document.tax_percent:
-        sums.append(("tax", document.tax, 0))
     if document.kind == "invoice":
         sums.append(("amount due", document.amount_due, document.total - document.credit_applied))
     for name, stated, expected in sums:
@@ -75,16 +77,39 @@ def service_period(document: Document) -> tuple[date, date] | None:
     return (min(days), max(days)) if days else None
 
 
-def tax_note(document: Document) -> str | None:
+def is_taxed(total: TaxTotal) -> bool:
+    return total.category == "standard" and bool(total.percent)
+
+
+def tax_note(total: TaxTotal) -> str | None:
     """Why no tax is charged."""
-    default = _DEFAULT_TAX_NOTES.get(document.tax_category)
-    reason = (document.exemption_reason or "").strip()
+    default = _DEFAULT_TAX_NOTES.get(total.category)
+    reason = (total.exemption_reason or "").strip()
     if default is None or not reason:
         return default
-    if document.tax_category == "reverse_charge" and "reverse charge" not in reason.lower():
+    if total.category == "reverse_charge" and "reverse charge" not in reason.lower():
         # The VAT Directive (Article 226) requires these very words.
         return f"Reverse charge: {reason}"
     return reason
+
+
+def settlement(credit_note: Document) -> str:
+    """What a credit note left to pay on the invoices that it reduced."""
+    currency = credit_note.currency
+    sentences = [
+        f"Still due on {each.number}: {money_text(due, currency, separator=',')} {currency}."
+        if due
+        else f"Nothing is left to pay on {each.number}."
+        for each in credit_note.corrects
+        if (due := each.still_due) is not None
+    ]
+    return " ".join(sentences) or "Credited to your account."
+
+
+def shortened(quantity: Decimal, more_places: int = 0) -> Decimal:
+    """To three places, or three digits if it is small. An average has twelve places."""
+    places = _QUANTITY_PLACES - min(quantity.adjusted() + 1, 0) + more_places
+    return Decimal(f"{quantity:.{places}f}")
 
 
 def money_text(amount: Decimal, currency: str, *, separator: str = "") -> str:

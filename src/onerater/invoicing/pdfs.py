@@ -1,31 +1,51 @@
 """The PDF of an invoice or credit note: rendered when first needed, then kept for good."""
 
-from datetime import date, datetime
-from decimal import Decimal
 from typing import Any
-from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.pool import Connection
-from onerater.documents.model import Document, DocumentLine, Party
+from onerater.documents.requirements import in_words, missing_details
+from onerater.documents.stored import invoice_document
 from onerater.engine import Engine
 from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store import Finding, clear_finding, open_findings
 from onerater.invoicing.views import find_invoice
-from onerater.receivables.ledger import APPLIED_AT_ISSUE
-from onerater.subscriptions.calendar import INSTANT
 
 LINES_MAX = 5_000
 CHARACTERS_MAX = 600_000
 
 _FINDING = "pdf_failed"
-_PARTY_FIELDS = ("name", "street", "city", "postcode", "country", "vat_id", "email")
+
+
+class Shortcomings(BaseModel):
+    missing: list[str] = Field(description="Required details that it lacks, as `customer.city`.")
+    why_no_xml: list[str] = Field(description="Empty if its PDF carries an EN 16931 e-invoice.")
+
+    @property
+    def sentences(self) -> list[str]:
+        lacks = [f"It lacks {in_words(self.missing)}."] if self.missing else []
+        no_xml = " ".join(["Its PDF has no e-invoice (XML).", *self.why_no_xml])
+        return [*lacks, no_xml] if self.why_no_xml else lacks
 
 
 def invoice_pdf(engine: Engine, number: str) -> bytes:
     """The same bytes every time, whatever has been paid or changed since."""
     with engine.db.connection() as connection:
         return stored_pdf(connection, engine, find_invoice(connection, number))
+
+
+def document_shortcomings(engine: Engine, number: str) -> Shortcomings:
+    """What keeps one of our documents from being a complete invoice, or an e-invoice."""
+    from onerater.documents.einvoice import missing_for_einvoice  # Slow to load.
+
+    with engine.db.connection() as connection:
+        invoice = find_invoice(connection, number)
+        refuse_unless_issued_here(invoice)
+        seller = load_price_book(connection).versions[invoice.catalog_version].catalog.seller
+        why_no_xml = missing_for_einvoice(invoice_document(connection, invoice))
+    return Shortcomings(missing=missing_details(seller, invoice), why_no_xml=why_no_xml)
 
 
 def pdf_file_name(number: str) -> str:
@@ -58,67 +78,6 @@ def refuse_unless_issued_here(invoice: Any) -> None:
         raise RefusedError(
             f"{invoice.number} was imported, so only its totals are here: use the original."
         )
-
-
-def invoice_document(connection: Connection, invoice: Any) -> Document:
-    """Everything as it stood at issue."""
-    seller = load_price_book(connection).versions[invoice.catalog_version].catalog.seller
-    # Periods follow the subscription's zone, which stays when the customer's changes.
-    billed_in = connection.execute(
-        "SELECT timezone FROM subscriptions WHERE id = %s", [invoice.subscription]
-    ).fetchone()
-    zone = ZoneInfo(billed_in.timezone if billed_in else "UTC")
-    lines = connection.execute(
-        "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position", [invoice.id]
-    ).fetchall()
-    credited = connection.execute(
-        "SELECT number, issue_date FROM invoices WHERE id = %s", [invoice.credits]
-    ).fetchone()
-    [(credit_applied,)] = connection.execute(
-        "SELECT coalesce(-sum(amount), 0) AS amount FROM ledger_entries"
-        " WHERE invoice = %s AND kind = 'credit_applied' AND note = %s AND reverses IS NULL",
-        [invoice.id, APPLIED_AT_ISSUE],
-    )
-    return Document(
-        kind=invoice.kind,
-        number=invoice.number,
-        issue_date=invoice.issue_date,
-        due_date=invoice.due_date,
-        currency=invoice.currency,
-        seller=Party(**{name: getattr(seller, name) for name in _PARTY_FIELDS}),
-        buyer=Party(id=invoice.customer, **{n: invoice.buyer.get(n) for n in _PARTY_FIELDS}),
-        iban=seller.iban,
-        bic=seller.bic,
-        tax_category=invoice.tax_category,
-        tax_percent=invoice.tax_percent or Decimal(0),
-        exemption_reason=invoice.tax_exemption_reason,
-        po_number=invoice.po_number,
-        note=invoice.note,
-        reference=invoice.reference,
-        lines=tuple(_document_line(line, zone) for line in lines),
-        subtotal=invoice.subtotal,
-        tax=invoice.tax,
-        total=invoice.total,
-        credit_applied=credit_applied,
-        amount_due=invoice.total - credit_applied,
-        credited_invoice_number=credited.number if credited else None,
-        credited_invoice_date=credited.issue_date if credited else None,
-    )
-
-
-def _document_line(line: Any, zone: ZoneInfo) -> DocumentLine:
-    def day(instant: datetime | None) -> date | None:
-        return instant.astimezone(zone).date() if instant else None
-
-    start, end = line.period_start, line.period_end
-    return DocumentLine(
-        description=line.description,
-        quantity=line.quantity,
-        unit_price=line.unit_price,
-        amount=line.amount,
-        first_day=day(start),
-        last_day=day(start and end and max(start, end - INSTANT)),
-    )
 
 
 def _render(connection: Connection, engine: Engine, invoice: Any) -> bytes:

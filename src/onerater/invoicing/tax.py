@@ -64,7 +64,7 @@ class Taxes:
         return tax_for(self._seller, customer, day)
 
 
-def tax_for(seller: Seller, customer: Customer, day: date = date.max) -> Tax:
+def tax_for(seller: Seller, customer: Customer, day: date) -> Tax:
     """The tax on `day`, by the settings as they are now."""
     return decide_tax(seller, default_tax([seller], day), _buyer(customer), _own(customer))
 

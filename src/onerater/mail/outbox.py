@@ -1,7 +1,7 @@
 """Which mail is owed. Nothing here talks to a mail server."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.days import seller_days
@@ -62,13 +62,18 @@ _CANCEL_NEEDLESS = f"""
 def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[int | None]) -> None:
     """Called as documents are issued, which is the only time we can tell whether mail is on.
 
-    It is on if this process has SMTP configured, or a worker that has is running.
+    It is on if this process has SMTP configured, or a worker that has is running. A credit note
+    is not mailed if the invoice that it credits was withheld.
     """
     queued = connection.execute(
         """
         INSERT INTO mails (invoice, actor, queued_at)
-        SELECT unnest(%(ids)s::bigint[]), 'system', %(now)s
-        WHERE %(is_configured)s OR EXISTS (SELECT FROM mail_pulse WHERE seen_at > %(recently)s)
+        SELECT id, 'system', %(now)s FROM invoices i
+        WHERE id = ANY(%(ids)s::bigint[])
+          AND (%(is_configured)s OR EXISTS (SELECT FROM mail_pulse WHERE seen_at > %(recently)s))
+          AND (credits IS NULL OR (SELECT bool_and(state = 'withheld') FROM mails
+                                   WHERE invoice = i.credits) IS NOT TRUE)
+        ORDER BY id
         RETURNING id, invoice
         """,
         {
@@ -79,6 +84,22 @@ def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[i
         },
     )
     withhold_incomplete(connection, queued.fetchall())
+
+
+def queue_backlog(
+    connection: Connection, engine: Engine, issued_from: date | None
+) -> tuple[list[int], int]:
+    """Returns the mails that will go, and how many more were withheld."""
+    mails = connection.execute(
+        f"""
+        INSERT INTO mails (invoice, actor, queued_at) SELECT i.id, %s, %s FROM invoices i
+        WHERE {BACKLOG} AND i.issue_date >= %s ORDER BY i.id
+        ON CONFLICT DO NOTHING RETURNING id, invoice
+        """,
+        [engine.actor, engine.now(), issued_from or date.min],
+    ).fetchall()
+    queued = withhold_incomplete(connection, mails)
+    return queued, len(mails) - len(queued)
 
 
 def is_new_round(connection: Connection, now: datetime) -> bool:

@@ -61,6 +61,7 @@ class BacklogInvoice(BaseModel):
 
 class Backlog(BaseModel):
     count: int
+    withheld: int = Field(description="Further invoices, which lack required details.")
     invoices: list[BacklogInvoice] = Field(description=f"The first {BACKLOG_LISTED_MAX}.")
     is_queued: bool
 
@@ -113,32 +114,26 @@ def send_invoice(engine: Engine, number: str) -> MailView:
 
 def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
     """Puts the open invoices that were issued while mail was off into the outbox."""
-    if not request.dry_run:
+    is_queued = not (request.dry_run or engine.is_preview)
+    if is_queued:
         _refuse_unless_on(engine)
-    which = f"{outbox.BACKLOG} AND i.issue_date >= coalesce(%(since)s::date, '-infinity')"
-    parameters = {"since": request.issued_from, "actor": engine.actor, "now": engine.now()}
-    with engine.db.transaction() as connection:
+    with engine.db.connection() as connection, connection.transaction(force_rollback=not is_queued):
+        queued, withheld = outbox.queue_backlog(connection, engine, request.issued_from)
         rows = connection.execute(
-            f"""
-            SELECT i.number, i.customer, c.email, i.amount_due, i.currency, count(*) OVER () AS size
-            FROM invoices i JOIN customers c ON c.id = i.customer
-            WHERE {which} ORDER BY i.id LIMIT {BACKLOG_LISTED_MAX}
+            """
+            SELECT i.number, i.customer, c.email, i.amount_due, i.currency
+            FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
+            WHERE m.id = ANY(%s) ORDER BY i.id
             """,
-            parameters,
+            [queued[:BACKLOG_LISTED_MAX]],
         ).fetchall()
-        count = rows[0].size if rows else 0
-        if count and not request.dry_run:
-            count = connection.execute(
-                "INSERT INTO mails (invoice, actor, queued_at) SELECT i.id, %(actor)s, %(now)s"
-                f" FROM invoices i WHERE {which} ORDER BY i.id ON CONFLICT DO NOTHING",
-                parameters,
-            ).rowcount
-            record_activity(connection, engine, "mail backlog queued", "mail", count=count)
+        if queued:
+            record_activity(connection, engine, "mail backlog queued", "mail", count=len(queued))
     invoices = [
         BacklogInvoice(**row._asdict() | {"amount_due": format_money(row.amount_due, row.currency)})
         for row in rows
     ]
-    return Backlog(count=count, invoices=invoices, is_queued=not request.dry_run)
+    return Backlog(count=len(queued), withheld=withheld, invoices=invoices, is_queued=is_queued)
 
 
 def mail_history(engine: Engine, number: str) -> list[MailView]:

@@ -16,8 +16,7 @@ _DOCUMENTS = """
     FROM invoices i WHERE id = ANY(%s::bigint[])
 """
 
-# A fault in the catalog is one finding, however many customers it touches. A cancelled invoice
-# needs no mending, and nor does a credit note of an invoice that its customer never got.
+# A fault in the catalog is one finding, however many customers it touches.
 _WITHHELD = """
     SELECT CASE WHEN NOT EXISTS (SELECT FROM unnest(m.missing) field WHERE field ^@ 'seller.')
                 THEN i.customer END AS customer,
@@ -25,7 +24,7 @@ _WITHHELD = """
            min(i.number) FILTER (WHERE i.kind = 'invoice') AS invoice, min(i.number) AS document
     FROM mails m JOIN invoices i ON i.id = m.invoice, unnest(m.missing) field
     WHERE m.state = 'withheld' AND i.status <> 'void'
-      AND NOT EXISTS (SELECT FROM mails w WHERE w.invoice = i.credits AND w.state = 'withheld')
+      AND NOT EXISTS (SELECT FROM invoices later WHERE later.replaces = i.id)
     GROUP BY 1
 """
 

@@ -12,7 +12,7 @@ class TaxRow(BaseModel):
     issuer: Rater | None
     country: str | None
     category: str | None
-    percent: str | None = Field(description="Null where Stripe's invoice has no single rate.")
+    percent: str | None = Field(description="Null where Stripe's rate is not known.")
     documents: int
     net: str
     tax: str
@@ -31,16 +31,22 @@ _TAX = """
             SELECT greatest(max(effective_date), i.issue_date) AS day FROM ledger_entries
             WHERE kind = 'credit_note' AND (invoice = i.id OR credit_note = i.id)) voided
         WHERE issuer = 'stripe' AND status = 'void' AND voided.day BETWEEN %(first)s AND %(last)s)
+    SELECT * FROM (
     SELECT currency, issuer, country, category, trim_scale(percent)::text AS percent,
-           count(*) AS documents, sum(total - tax) AS net, sum(tax) AS tax, sum(total) AS gross
+           count(*) AS documents, sum(net) AS net, sum(tax) AS tax, sum(net + tax) AS gross
     FROM (
-        SELECT i.currency, i.issuer, d.sign * i.total AS total, d.sign * i.tax AS tax,
-               coalesce(c.buyer, i.buyer) ->> 'country' AS country,
-               coalesce(i.tax_category, c.tax_category) AS category,
-               coalesce(i.tax_percent, c.tax_percent) AS percent
-        FROM documents d JOIN invoices i USING (id) LEFT JOIN invoices c ON c.id = i.credits) taxed
-    GROUP BY GROUPING SETS ((currency), (currency, issuer, country, category, percent))
-    ORDER BY currency, country, category, taxed.percent, issuer
+        SELECT i.currency, i.issuer, coalesce(c.buyer, i.buyer) ->> 'country' AS country,
+               t.category, t.percent, d.sign * coalesce(t.net, i.total - i.tax) AS net,
+               d.sign * coalesce(t.tax, i.tax) AS tax
+        FROM documents d JOIN invoices i USING (id) LEFT JOIN invoices c ON c.id = i.credits
+        LEFT JOIN invoice_taxes t ON t.invoice = i.id) taxed
+    GROUP BY currency, issuer, country, category, taxed.percent
+    UNION ALL
+    -- From the documents themselves: one may have several rates, and in Stripe on the same amount.
+    SELECT currency, NULL, NULL, NULL, NULL, count(*), sum(sign * (total - tax)), sum(sign * tax),
+           sum(sign * total)
+    FROM documents JOIN invoices USING (id) GROUP BY currency) report
+    ORDER BY currency, country, category, percent::numeric, issuer
 """
 
 

@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from onerater.api.frame import Acting, new_router
-from onerater.invoicing.pdfs import invoice_pdf, pdf_file_name
+from onerater.invoicing.pdfs import Shortcomings, document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail import sending
 from onerater.mail.sending import Backlog, BacklogRequest, MailView
 
@@ -18,6 +18,12 @@ def get_invoice_pdf(engine: Acting, number: str) -> Response:
     content = invoice_pdf(engine, number)
     headers = {"Content-Disposition": f'inline; filename="{pdf_file_name(number)}"'}
     return Response(content, headers=headers, media_type="application/pdf")
+
+
+@router.get("/invoices/{number}/shortcomings")
+def get_invoice_shortcomings(engine: Acting, number: str) -> Shortcomings:
+    """The required details that the document lacks, and why its PDF has no XML, if it has none."""
+    return document_shortcomings(engine, number)
 
 
 @router.post("/invoices/{number}/send")

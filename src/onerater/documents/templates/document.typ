@@ -81,7 +81,7 @@
     align(right, {
       block(below: 0.95em, caption(data.headline.label))
       block(below: 0.95em, text(size: 17pt, weight: 700, fill: accent, data.headline.amount))
-      text(fill: muted, data.headline.detail)
+      text(fill: muted, fitted(data.headline.detail))
     }),
   )
 
@@ -99,6 +99,10 @@
     row-gutter: 0.8em,
     ..data.facts.map(((label, _)) => caption(label)),
     ..data.facts.map(((_, value)) => wrapped(value)),
+    ..data.references.map(((label, value)) => (
+      grid.cell(inset: (top: 5pt), caption(label)),
+      grid.cell(inset: (top: 4pt), colspan: data.facts.len() - 1, wrapped(value)),
+    )).flatten(),
   ))
 
   #v(3mm)
@@ -119,7 +123,7 @@
       // Only a description that might not fit on one page may be split across two.
       table.cell(breakable: line.description.len() > 400 or line.description.split("\n").len() > 8, {
         block(below: 0.62em, wrapped(line.description))
-        if line.period != "" { block(above: 0.62em, text(size: 7.5pt, fill: muted, line.period)) }
+        if line.details != "" { block(above: 0.62em, text(size: 7.5pt, fill: muted, line.details)) }
       }),
       line.quantity,
       line.unit_price,
@@ -130,7 +134,8 @@
 
 #if part.is_last [
   #block(width: 100%, breakable: false, align(right, grid(
-    columns: (42mm, auto),
+    columns: (auto, auto),
+    column-gutter: 14mm,
     align: (left, right),
     inset: (y: 4pt),
     ..data.totals.slice(0, -1).map(((label, amount)) => (text(fill: muted, label), amount)).flatten(),
