@@ -101,7 +101,7 @@ _SUBSCRIPTIONS = """
     WHERE %(only)s::text IS NULL OR id = %(only)s ORDER BY id
 """
 _TERMS = """
-    SELECT subscription, starts_at, plan, seats, anchor, is_settled, metered_prices,
+    SELECT subscription, id, starts_at, plan, seats, anchor, is_settled, metered_prices,
            array_remove(plan || extra_plans, NULL) AS plans
     FROM terms
     WHERE %(only)s::text IS NULL OR subscription = %(only)s ORDER BY subscription, starts_at, id

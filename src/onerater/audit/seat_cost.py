@@ -24,7 +24,12 @@ _LEFT_BEFORE = """
                  AND c.invoice < %(invoice)s)), 0)
     FROM invoice_lines a
     WHERE a.adjusts_invoice = %(adjusts_invoice)s AND a.adjusts_position = %(adjusts_position)s
-      AND (a.invoice, a.position) < (%(invoice)s, %(position)s)
+      -- The prorations of one bill may be spread over documents, in any order.
+      AND coalesce(
+          CASE WHEN a.type IN ('unused_time', 'remaining_time') THEN
+              (a.period_start, a.term, a.type = 'unused_time')
+              < (%(period_start)s, %(term)s::bigint, true) END,
+          (a.invoice, a.position) < (%(invoice)s, %(position)s))
 """
 
 
@@ -67,13 +72,14 @@ def cost_of_line(
 ) -> tuple[Decimal, list[Share]]:
     span, currency = Period(line.period_start, line.period_end), history.subscription.currency
     readings = [history]
-    if line.kind == "adjustment" and history.negotiated:
+    if line.type in ("unused_time", "remaining_time") and history.negotiated:
         # A price may be agreed later for time that only a proration of ours has touched.
         agreed = [own for own in history.negotiated if own.id <= (line.negotiated_price or 0)]
         readings.insert(0, replace(history, negotiated=agreed))
     first = None
-    # A line does not say which term it is for, and a plan may have been taken up more than once.
-    for term, reading in product(reversed(history.terms), readings):
+    # An older line may not say which term it is for, and a plan may have been taken up twice.
+    terms = [term for term in history.terms if term.id == line.term] or history.terms
+    for term, reading in product(reversed(terms), readings):
         if term.plan == line.plan and term.starts_at <= span.start:
             shares = list(shares_of(reading, book, term, span, catalog))
             cost = total_cost(shares, line.quantity, currency)
