@@ -2,8 +2,10 @@
 
 import pytest
 
+from onerater.catalog.reader import read_catalog
 from onerater.changes.prices import PriceAgreement, list_negotiated_prices, negotiate_price
 from onerater.previews.confirming import preview
+from onerater.repricing.catalog import change_catalog
 from tests.books import METERS, SELLER, at, plan
 from tests.console.visitor import Visitor
 
@@ -121,3 +123,15 @@ def test_on_stripe_a_discount_and_an_upgrade_reach_the_renewal(stripe_books):
     books.move_to("2026-06-02")
     assert books.usage_in_stripe() == ["7.00", "6.00"]
     books.assert_sound()
+
+
+def test_a_dry_run_shows_the_held_usage_that_naming_a_stripe_price_bills(stripe_books):
+    books = stripe_books
+    books.catalog()
+    stripe_id = books.subscribe_in_stripe()
+    books.move_to("2026-04-10")
+    books.change_in_stripe(stripe_id, books.sim.create_price(1000, id="price_new"))
+    books.use(700, "2026-04-11")
+    catalog = read_catalog(toml([plan(envelopes="0.01"), plan("new", envelopes="0.02")]).encode())
+    [bill] = preview(books.engine, lambda engine: change_catalog(engine, catalog)).result.bills
+    assert (bill.before.usage, bill.after.usage) == ("0.00", "14.00")

@@ -97,6 +97,20 @@ def test_a_correction_is_credited_once_and_the_first_invoice_stays(books):
     assert books.sql("SELECT value FROM events ORDER BY revision") == [(5000,), (500,)]
 
 
+def test_a_line_has_a_unit_price_only_if_that_explains_its_amount(books):
+    start(books, envelopes="1.75", mailboxes='model = "unit", price = "2", included = 1')
+    books.use(4, "2026-04-02", id="e1")
+    books.use(4, "2026-04-02", "mailboxes")
+    books.sweep("2026-05-01")
+    void_events(books.engine, "acme", ["e1"], "test traffic")
+    books.sweep("2026-06-01")
+    assert {(line.amount, line.unit_price) for line in books.lines("usage")} == {
+        ("7.00", "1.75"),
+        ("6.00", None),
+        ("-7.00", "1.75"),
+    }
+
+
 def test_a_void_needs_a_reason_and_events_that_exist(books):
     start(books, envelopes="1")
     books.use(5, "2026-04-02", id="e1")

@@ -61,6 +61,8 @@ def explain_usage(setting: Setting, line: Any) -> Working:
     working.summary = _summary(setting, measurement, working.usage, earlier, legs)
     if len(legs) > 1:
         working.summary[1:1] = _changes_of_plan(setting, measurement, legs, totals)
+        if working.price:
+            working.price.text = "The prices of each plan in turn, as the period began."
     working.recomputed, working.steps = _price_again(setting, measurement, legs, totals, earlier)
     added = (quantity if legs else _ZERO) - sum(part.quantity for part in earlier)
     if added != measurement.quantity:
@@ -129,7 +131,11 @@ def _changes_of_plan(
     ends = [*(leg.starts_at for leg in legs[1:]), measurement.period_end]
     for leg, end, total, share in zip(legs, ends, totals, measurement.shares, strict=True):
         terms = "at the agreed price" if share["negotiated_price"] else "at its list price"
-        who = f"On {_plan_name(setting, leg)}, {terms}," if leg.price else "With no price for it,"
+        who = (
+            f"On {_plan_name(setting, leg)}, {terms},"
+            if leg.price
+            else "On a plan with no price for it,"
+        )
         during = setting.during(leg.starts_at, end)
         sentences.append(f"{who} {during}, the total reached {grouped(total)}.")
     return sentences

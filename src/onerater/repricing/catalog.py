@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -38,7 +39,8 @@ _CANDIDATES = """
         WHERE (s.status <> 'canceled' OR (%(reaches_back)s AND p.events > 0)) AND (
             (%(changes_tax)s AND s.stripe_sub_id IS NULL)
             OR s.id IN (SELECT subscription FROM terms
-                        WHERE plan || extra_plans && %(plans)s::text[]))) s
+                        WHERE plan || extra_plans && %(plans)s::text[]
+                           OR stripe_prices || metered_prices && %(stripe_prices)s::text[]))) s
     ORDER BY events = 0, events, id LIMIT %(limit)s
 """
 
@@ -65,16 +67,20 @@ class BackdatingOutcome(Reach):
         return {"plan": self.plan, "meter": self.meter, "since": self.since}
 
 
+class _Scope(NamedTuple):
+    """Which subscriptions a change may affect."""
+
+    plans: list[str]
+    # Those that the catalog names for the first time.
+    stripe_prices: list[str]
+    changes_tax: bool = False
+    reaches_back: bool = False
+
+
 def change_catalog(engine: Engine, catalog: Catalog) -> CatalogOutcome:
     with engine.db.connection() as connection:
-        book = load_price_book(connection)
-    changes_tax = bool(book.versions) and _differ(book.seller, catalog.seller, _TAX_KEYS)
-    reach = _try_out(
-        engine,
-        lambda trying: apply_catalog(trying, catalog),
-        _repriced_plans(book, catalog),
-        changes_tax=changes_tax,
-    )
+        scope = _scope_of(load_price_book(connection), catalog)
+    reach = _try_out(engine, lambda trying: apply_catalog(trying, catalog), scope)
     change = apply_catalog(engine, catalog, dry_run=engine.is_preview)
     _take_up_few_parked_events(engine)
     return CatalogOutcome(**dict(change), **dict(reach))
@@ -82,57 +88,49 @@ def change_catalog(engine: Engine, catalog: Catalog) -> CatalogOutcome:
 
 def backdate_price(engine: Engine, request: Backdating) -> BackdatingOutcome:
     """Bills a meter's usage from before the plan priced it, at its first price."""
-    reach = _try_out(
-        engine,
-        lambda trying: extend_first_price(trying, request),
-        [request.plan],
-        reaches_back=True,
-    )
+    scope = _Scope([request.plan], [], reaches_back=True)
+    reach = _try_out(engine, lambda trying: extend_first_price(trying, request), scope)
     first = extend_first_price(engine, request)
     _take_up_few_parked_events(engine)
     return BackdatingOutcome(applied=not engine.is_preview, **first._asdict(), **dict(reach))
 
 
-def _repriced_plans(book: PriceBook, catalog: Catalog) -> list[str]:
-    return [
+def _scope_of(book: PriceBook, catalog: Catalog) -> _Scope:
+    if not book.versions:
+        return _Scope([], [])
+    plans = [
         name
         for name, plan in catalog.plans.items()
         if name in book.plan_versions and _differ(book.plan(name), plan, _PRICED_KEYS)
     ]
+    named = {price for plan in catalog.plans.values() for price in plan.stripe_prices}
+    named |= {price for meter in catalog.meters.values() for price in meter.stripe_prices}
+    new = named.difference(book.plan_of_stripe_price, book.meter_of_stripe_price)
+    return _Scope(plans, sorted(new), _differ(book.seller, catalog.seller, _TAX_KEYS))
 
 
 def _differ(old: BaseModel, new: BaseModel, keys: set[str]) -> bool:
     return any(getattr(old, key) != getattr(new, key) for key in keys)
 
 
-def _try_out(
-    engine: Engine,
-    operation: Callable[[Engine], object],
-    plans: Sequence[str],
-    *,
-    changes_tax: bool = False,
-    reaches_back: bool = False,
-) -> Reach:
+def _try_out(engine: Engine, operation: Callable[[Engine], object], scope: _Scope) -> Reach:
     """Runs the operation, compares bills before and after, and rolls it back."""
-    if not (plans or changes_tax):
+    if not any(scope):
         return Reach(bills=[], compared=0, not_compared=0)
     # What an earlier change has yet to take up is not this one's doing.
     _take_up_few_parked_events(engine)
     with engine.db.rehearsal() as db, db.connection() as connection:
         trying = replace(engine, db=db, is_preview=True)
-        candidates = connection.execute(
-            _CANDIDATES,
-            {
-                "plans": text_array(plans),
-                "changes_tax": changes_tax,
-                "reaches_back": reaches_back,
-                "limit": COMPARED_MAX,
-            },
-            prepare=False,
-        ).fetchall()
+        parameters = scope._asdict() | {"limit": COMPARED_MAX}
+        candidates = connection.execute(_CANDIDATES, parameters, prepare=False).fetchall()
         names = [row.id for row in candidates if row.parked_by_then <= _PARKED_EVENTS_MAX]
         before = _standings_within_time(connection, trying, names)
         operation(trying)
+        if before and scope.stripe_prices:
+            from onerater.stripe.terms import name_plans  # The SDK is slow to import.
+
+            # As the worker is about to.
+            name_plans(connection, load_price_book(connection))
         connection.execute(
             "DELETE FROM routing_changes"
             " WHERE noted_by = pg_current_xact_id() AND subscription <> ALL(%s::text[])",

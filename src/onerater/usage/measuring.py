@@ -14,7 +14,8 @@ from psycopg.rows import args_row
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import as_json, text_array
 from onerater.db.pool import Connection
-from onerater.rating.money import round_for_stripe, round_money
+from onerater.rating.money import EXACT, round_for_stripe, round_money
+from onerater.rating.prices import UsagePrice
 from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement, new_measurement_id, store_measurements
 from onerater.usage.periods import UsagePeriod, store_periods
@@ -251,6 +252,9 @@ def _difference(
         amount = rounded(amount - before.amount, subscription.currency)
     if quantity == before.quantity and not amount:
         return None
+    unit_price = None
+    if len(stretches) == 1 and (price := stretches[0].price):
+        unit_price = _plain_rate(price, before.quantity, quantity, amount, subscription.currency)
     return Measurement(
         new_measurement_id(now),
         subscription.id,
@@ -266,7 +270,18 @@ def _difference(
         window.watermark,
         now,
         shares=shares,
+        unit_price=unit_price,
     )
+
+
+def _plain_rate(
+    price: UsagePrice, before: Decimal, total: Decimal, amount: Decimal, currency: str
+) -> Decimal | None:
+    """The one price that, times the quantity added, gives the amount; if there is such a price."""
+    steps = price.steps(max(before, total))
+    rate = steps[-1].unit_price if steps else _ZERO
+    is_plain = rate and round_money(EXACT.multiply(rate, total - before), currency) == amount
+    return rate if is_plain else None
 
 
 def _share(stretch: Stretch, total: Decimal) -> dict[str, Any]:
