@@ -22,6 +22,7 @@ from onerater.audit.remedies import RESTORE
 from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
 from onerater.audit.seats import FREE_PERIODS, SEAT_LINES, check_seats
 from onerater.audit.stripe_usage import STRIPE_CHECKS
+from onerater.audit.taxes import TAX_CHECKS, seller_zones
 from onerater.audit.usage import MEASUREMENTS, PERIODS, UsageAudit
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
@@ -155,9 +156,10 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
         "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
     )
     parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
+    parameters["zones"] = seller_zones(load_price_book(connection))
     runs = [
         check.run(connection, parameters)
-        for check in (*DOCUMENT_CHECKS, *CORRECTION_CHECKS, *LEDGER_CHECKS)
+        for check in (*DOCUMENT_CHECKS, *CORRECTION_CHECKS, *LEDGER_CHECKS, *TAX_CHECKS)
     ]
     return [started(run) for run in runs]
 

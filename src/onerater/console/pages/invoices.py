@@ -12,6 +12,7 @@ from onerater.console.fields import Typed
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.documents import events_response, key_of, line_context, pdf_response
 from onerater.console.rendering import address
+from onerater.invoicing.pdfs import document_shortcomings
 from onerater.invoicing.views import InvoiceFilter, get_invoice, list_invoices
 from onerater.mail.sending import mail_history
 from onerater.receivables.credit_notes import creditable_lines
@@ -58,6 +59,7 @@ def invoice(visit: Visit) -> Response:
         credit_notes=[get_invoice(engine, number) for number in setting.credit_notes],
         ledger=list_ledger(engine, LedgerFilter(invoice=key_of(shown))).items,
         mails=mail_history(engine, shown.number) if setting.has_pdf else [],
+        shortcomings=document_shortcomings(engine, shown.number) if setting.has_pdf else None,
         activity=list_activity(engine, subject=f"invoice:{shown.number}", limit=20).items,
         is_creditable=(shown.issuer, shown.kind) == ("onerater", "invoice")
         and any(Decimal(line.creditable) for line in creditable_lines(engine, key_of(shown))),
