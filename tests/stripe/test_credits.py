@@ -33,9 +33,9 @@ def correct_to_500(books):
 def test_a_correction_is_credited_once_and_the_rest_kept_in_stripes_balance(books):
     renewal_with_usage(books)
     correct_to_500(books)
-    assert (books.totals(), credit(books)) == (["10.00", "60.00", "-35.00"], 35)
+    assert (books.totals(), credit(books)) == (["10.00", "60.00", "-45.00", "10.00"], 35)
     books.move_to("2026-07-02")
-    assert (credit(books), ledger(books)) == (25, {"payment": -70})
+    assert (credit(books), ledger(books)) == (25, {"payment": -70, "credit_note": -45})
     books.assert_sound()
 
 

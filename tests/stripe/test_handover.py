@@ -9,6 +9,7 @@ import pytest
 
 from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
 from onerater.errors import RefusedError
+from onerater.previews.confirming import preview
 from onerater.sandbox.simulator import Fault
 from onerater.stripe import session
 from onerater.stripe.reoffer import reoffer_usage
@@ -185,7 +186,7 @@ def test_voided_usage_is_offered_again_only_when_asked_and_only_once(books, hand
     books.move_to("2026-06-02")
     assert (books.usage_in_stripe(), books.findings()["stripe_usage_voided"].amount) == ([], 7)
 
-    assert not reoffer_usage(books.engine, handed_over["id"], preview=True).applied
+    assert not preview(books.engine, lambda e: reoffer_usage(e, handed_over["id"])).result.applied
     assert reoffer_usage(books.engine, books.invoices()[1].number).amount == "7.00"
     with pytest.raises(RefusedError, match="already"):
         reoffer_usage(books.engine, handed_over["id"])

@@ -15,7 +15,7 @@ _HAS_BEEN_TOLD = """
                    stripe_usage_held, stripe_usage_not_sent, stripe_draft_overdue,
                    stripe_finalization_failed, stripe_item_strayed, stripe_unknown_tag,
                    stripe_awaiting_replay, stripe_invoice_unknown, stripe_correction_waiting,
-                   stripe_subscription_held}'))
+                   stripe_credit_unanswered, stripe_subscription_held}'))
 """
 _LIVE_EVENTS = f"""
     SELECT min(e.time) FROM events e WHERE e.subscription = s.id AND e.received_at < {_OVERDUE}

@@ -15,7 +15,10 @@ _ITEM_AGE_MARGIN = timedelta(days=1)
 _STRAY_LOOK_INTERVAL = timedelta(hours=6)
 
 # Written as <>, it lets the planner read the whole index of open hand-overs: a burst's worth.
-_OPEN_ON_INVOICE = "stripe_invoice = %(invoice)s AND state IS DISTINCT FROM 'closed'"
+# A correction's hand-over names the invoice that it credits, and is closed by its credit note.
+_OPEN_ON_INVOICE = """
+    stripe_invoice = %(invoice)s AND state IS DISTINCT FROM 'closed' AND correction IS NULL
+"""
 
 
 def has_open_hand_over(connection: Connection, stripe_invoice: str) -> bool:
@@ -51,7 +54,7 @@ def find_freeable(
         f"""
         SELECT m.id, m.stripe_item_id, i.created_at
         FROM hand_overs h, {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
-        WHERE h.stripe_invoice = %s AND l.outcome = 'open'
+        WHERE h.stripe_invoice = %s AND h.correction IS NULL AND l.outcome = 'open'
         ORDER BY m.period_start, m.meter, m.part
         """,
         [stripe_invoice],

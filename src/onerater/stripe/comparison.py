@@ -200,6 +200,7 @@ class _Comparison:
             SELECT m.stripe_item_id, 'item', i.customer, m.subscription, m.amount, m.currency
             FROM measurements m JOIN invoices i ON i.id = m.invoiced_on
             WHERE m.stripe_item_id IS NOT NULL AND i.id <= %(last)s AND i.status <> 'void'
+              AND i.kind = 'invoice'
             """,
             {"last": self.last_invoice},
         ):

@@ -1,40 +1,26 @@
 """Stripe's credit notes, refunds and customer balances."""
 
-from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from onerater.db.bulk import copy_rows
-from onerater.db.pool import Connection
 from onerater.rating.money import from_stripe
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.stripe.customers import customer_known_as
 from onerater.stripe.findings import review
-from onerater.stripe.gateway import Json
+from onerater.stripe.gateway import Json, NotPermittedError, StripeRefusedError
 from onerater.stripe.invoice_payloads import (
-    CreditLine,
-    StripeCreditNote,
     read_credit_line,
     read_credit_note,
 )
 from onerater.stripe.invoices import load_stored, refresh_invoice, subscriptions_on
 from onerater.stripe.ledger import mirror_invoice
+from onerater.stripe.note_recording import record_credit_note
 from onerater.stripe.payloads import id_of, optional_time, reader, to_time
 from onerater.stripe.payments import invoice_paid_by, payer_of
-from onerater.stripe.recording import insert_document
 from onerater.stripe.session import Session
-
-# A revision's copy of a usage line is unlinked, so its credit is put down to the original.
-_CREDITED_LINES = """
-    SELECT l.stripe_line_id, l.subscription, l.meter, l.period_start, l.period_end,
-           coalesce(original.invoice, l.invoice) AS invoice,
-           coalesce(original.position, l.position) AS position
-    FROM invoice_lines l LEFT JOIN LATERAL (
-        SELECT o.* FROM stripe_tags t JOIN invoice_lines o ON o.measurement = t.measurement
-        JOIN invoices voided ON voided.id = o.invoice AND voided.status = 'void'
-        WHERE t.stripe_invoice = %s AND t.stripe_line_id = l.stripe_line_id) original ON true
-    WHERE l.invoice = %s
-"""
+from onerater.stripe.taxes import fetch_taxes
 
 
 class _Refund(NamedTuple):
@@ -58,13 +44,13 @@ def apply_credit_note(session: Session, payload: Json) -> None:
             return
         if not note.is_complete:
             note = read_credit_note(session.get("/v1/credit_notes/{id}", note.id))
-        lines = note.lines
         if note.payload["lines"]["has_more"]:
             all_lines = session.each("/v1/credit_notes/{id}/lines", note.id)
-            lines = [read_credit_line(line, note.currency) for line in all_lines]
+            note = replace(note, lines=[read_credit_line(x, note.currency) for x in all_lines])
+        taxed = fetch_taxes(session, note.lines)
         with connection.transaction():
             if stored is None:
-                _insert_note(connection, note, lines, invoice)
+                record_credit_note(connection, note, taxed, invoice, session.now())
                 when = dict.fromkeys(("credit_note", "refund", "write_off"), note.created)
                 mirror_invoice(connection, session.engine, note.invoice, when)
             if note.is_void:
@@ -75,6 +61,18 @@ def apply_credit_note(session: Session, payload: Json) -> None:
                 mirror_invoice(connection, session.engine, note.invoice, {"credit_note": voided_at})
             review(connection, session.now(), subscriptions_on(connection, invoice.invoice))
         session.changes += 1
+
+
+def catch_up_credit_notes(session: Session, **which: str) -> None:
+    """Of one `invoice` or `customer`."""
+    for payload in reversed(list(session.each("/v1/credit_notes", **which))):
+        apply_credit_note(session, payload)
+
+
+def find_forgotten_corrections(session: Session, stripe_customer: str) -> None:
+    """Before rating, where a restore may lie between. Usage does not wait for this list."""
+    with suppress(NotPermittedError, StripeRefusedError):
+        catch_up_credit_notes(session, customer=stripe_customer)
 
 
 def apply_refund(session: Session, payload: Json) -> None:
@@ -155,39 +153,6 @@ def _recorded(session: Session, stripe_invoice: str) -> Any:
         refresh_invoice(session, stripe_invoice)
         stored = load_stored(session.connection, stripe_invoice)
     return stored if stored and stored.invoice else None
-
-
-def _insert_note(
-    connection: Connection, note: StripeCreditNote, lines: Sequence[CreditLine], invoice: Any
-) -> None:
-    [(customer,)] = connection.execute(
-        "SELECT customer FROM invoices WHERE id = %s", [invoice.invoice]
-    )
-    name = invoice.subscription
-    note_id = insert_document(
-        connection, note.payload, customer, name, note.created, len(lines), invoice.invoice
-    )
-    credited = {
-        row.stripe_line_id: row[1:]
-        for row in connection.execute(_CREDITED_LINES, [invoice.id, invoice.invoice])
-    }
-    copy_rows(
-        connection,
-        "invoice_lines",
-        "invoice, position, kind, rater, description, quantity, amount, stripe_line_id,"
-        " subscription, meter, period_start, period_end, adjusts_invoice, adjusts_position",
-        [
-            (
-                *(note_id, position, "adjustment", "stripe", line.description, -line.quantity),
-                *(-line.amount, line.id, *credited.get(line.credits_line, (name, *[None] * 5))),
-            )
-            for position, line in enumerate(lines, 1)
-        ],
-    )
-    connection.execute(
-        "INSERT INTO stripe_credit_notes VALUES (%s, %s, %s, %s)",
-        [note_id, note.to_balance, note.refunded, note.out_of_band],
-    )
 
 
 @reader

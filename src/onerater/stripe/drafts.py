@@ -136,8 +136,8 @@ def _tax_for_usage(
 ) -> tuple[Sequence[str], bool]:
     """The seat line's own tax rates, and whether a line taxed like it would include its tax."""
     defaults = invoice.payload.get("default_tax_rates") or ()
-    seat_lines = [line for line in invoice.lines if line.is_recurring]
-    seat = min(seat_lines, key=lambda line: not plan_of(book, [line.price]), default=None)
+    # A renewal of an add-on with a shorter interval has no line for the plan.
+    seat = next((x for x in invoice.lines if x.is_recurring and plan_of(book, [x.price])), None)
     source = seat or (link.remote.main_item(book) if link else None)
     # Under Stripe Tax our lines state that they are net, whatever the seats are.
     if source is None or invoice.is_tax_automatic:

@@ -45,7 +45,8 @@ _USAGE_NOT_SENT = Kind(
     SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency, obstacle
     FROM {looked_up("stripe_subscriptions", NAMED)} s,
          {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
-    WHERE obstacle IS NOT NULL AND m.stripe_item_id IS NULL GROUP BY 1, 4, 5
+    WHERE obstacle IS NOT NULL AND m.stripe_item_id IS NULL AND m.amount + m.already_credited >= 0
+    GROUP BY 1, 4, 5
     """,
     "The usage of {subscription} is on no invoice: {detail}",
     "Mend that in Stripe, and the usage goes on the next invoice. Or bill it ourselves: "
@@ -104,7 +105,7 @@ LINE_EDITED = Kind(
            i.number
     FROM {looked_up("stripe_tags", NAMED)} t, {looked_up("measurements", "id = t.measurement")} m,
          {_TAGGED_LINE} l, {looked_up("invoices", "id = l.invoice")} i
-    WHERE i.status <> 'void'
+    WHERE i.status <> 'void' AND i.kind = 'invoice'
       AND m.amount + m.already_credited NOT IN (l.amount, l.amount - {_CREDITED})
     """,
     "A usage line of {subscription} on {detail} was changed in Stripe from the amount we rated.",
@@ -118,7 +119,7 @@ _USAGE_VOIDED = Kind(
     FROM {VOIDED_USAGE}
     GROUP BY 1, 2, 4, 5 HAVING bool_or(m.amount + m.already_credited <> 0)
     """,
-    "Stripe's invoice {subject} was voided with usage of {subscription} on it.",
+    "Stripe's {subject} was voided with usage of {subscription} on it.",
     "If it is forgiven, dismiss this. To bill it again: onerater stripe reoffer {detail}",
 )
 
@@ -150,7 +151,7 @@ _ITEM_STRAYED = Kind(
     SELECT m.id::text, h.subscription, m.amount + m.already_credited, m.currency, h.stripe_invoice
     FROM {looked_up("hand_overs", f"{NAMED} AND state <> 'closed'")} h,
          {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
-    WHERE i.status <> 'draft' AND l.outcome = 'open'
+    WHERE i.status <> 'draft' AND l.outcome = 'open' AND h.correction IS NULL
     """,
     "A usage line of {subscription} was taken off {detail}, but its invoice item still exists.",
     "Let Stripe put the item on an invoice, or delete the item and run: onerater reconcile",
@@ -171,12 +172,14 @@ _UNKNOWN_TAG = Kind(
 _AWAITING_REPLAY = Kind(
     "stripe_awaiting_replay",
     f"""
-    SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
-    WHERE id = {ANY_NAME} AND rating_hold IS NOT NULL
+    SELECT id, id, NULL::numeric, NULL,
+           (SELECT count(*) FROM usage_periods WHERE subscription = s.id AND NOT is_rated)::text
+    FROM subscriptions s WHERE id = {ANY_NAME} AND rating_hold IS NOT NULL
       AND NOT EXISTS (SELECT FROM {UNKNOWN_TAGS} AND t.subscription = s.id)
     """,
     "The usage of {subscription} is held until the events lost in the restore are sent again.",
     "Send them, then: onerater restore release {quoted}",
+    counts="periods",
 )
 
 _SEATS_OVERLAP = Kind(
@@ -225,13 +228,15 @@ _SECOND_SUBSCRIPTION = Kind(
 _CHARGES_STRANDED = Kind(
     "stripe_charges_stranded",
     f"""
-    SELECT id, id, NULL::numeric, NULL, '' FROM subscriptions s
-    WHERE id = {ANY_NAME} AND stripe_sub_id IS NOT NULL AND (
-        EXISTS (SELECT FROM charges WHERE subscription = s.id AND invoiced_on IS NULL OFFSET 0)
-        OR EXISTS (SELECT FROM terms WHERE subscription = s.id AND NOT is_settled OFFSET 0))
+    SELECT id, id, NULL::numeric, NULL, count::text FROM subscriptions s, LATERAL (
+        SELECT count(*) FROM (
+            SELECT FROM charges WHERE subscription = s.id AND invoiced_on IS NULL UNION ALL
+            SELECT FROM terms WHERE subscription = s.id AND NOT is_settled) unbilled) c
+    WHERE id = {ANY_NAME} AND stripe_sub_id IS NOT NULL AND count > 0
     """,
     "Stripe took {subscription} while a proration or charge of ours was still unbilled.",
     "Bill it with onerater invoices create, then dismiss this.",
+    counts="charges",
 )
 
 UNKNOWN_INVOICE = Kind(
@@ -246,7 +251,59 @@ UNKNOWN_INVOICE = Kind(
     "https://dashboard.stripe.com/invoices/{subject}",
 )
 
+_CORRECTION_WAITING = Kind(
+    "stripe_correction_waiting",
+    f"""
+    SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency,
+           correction_obstacle
+    FROM {looked_up("stripe_subscriptions", NAMED)} s,
+         {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
+    WHERE correction_obstacle IS NOT NULL AND s.role = 'holder'
+      AND m.amount + m.already_credited < 0
+    GROUP BY 1, 4, 5
+    """,
+    "A correction to the usage of {subscription} has not been given back: {detail}",
+    "If nothing is owed, dismiss this. Otherwise mend that in Stripe, then: onerater reconcile",
+)
+
+_CREDIT_UNANSWERED = Kind(
+    "stripe_credit_unanswered",
+    f"""
+    SELECT stripe_invoice, h.subscription, -sum(credited_amount), i.currency, ''
+    FROM {looked_up("hand_overs", f"{NAMED} AND state <> 'closed'")} h, {THEIR_INVOICES}
+    WHERE correction IS NOT NULL AND state = 'sent' GROUP BY 1, 2, 4
+    """,
+    "Stripe did not say whether it made our credit note on {subject} for {subscription}, so it is "
+    "not sent again.",
+    "This clears if the credit note appears. If it has not after a day: "
+    "onerater stripe reoffer {subject}",
+)
+
+_CORRECTION_SHORT = Kind(
+    "stripe_correction_short",
+    f"""
+    SELECT * FROM (
+        SELECT m.id::text, m.subscription, m.amount + m.already_credited - l.amount - (
+                   SELECT coalesce(sum(r.amount), 0)
+                   FROM invoice_lines r, {looked_up("invoices", "id = r.invoice")} n
+                   WHERE (r.rest_of_invoice, r.rest_of_position) = (l.invoice, l.position)
+                     AND n.status <> 'void') AS amount, i.currency, i.number
+        FROM {looked_up("measurements", f"{NAMED} AND amount < 0")} m,
+             {looked_up("invoice_lines", "measurement = m.id")} l,
+             {looked_up("invoices", "id = l.invoice")} i
+        WHERE (i.issuer, i.kind) = ('stripe', 'credit_note') AND i.status <> 'void'
+          AND NOT EXISTS (SELECT FROM hand_overs WHERE subscription = m.subscription
+                             AND state <> 'closed' AND correction = m.id OFFSET 0)) given
+    WHERE amount <> 0
+    """,
+    "Only part of a correction to the usage of {subscription} could be given back, from {detail}.",
+    "If the rest was given some other way, dismiss this. Otherwise credit it by hand first.",
+)
+
 KINDS = (
+    _CORRECTION_WAITING,
+    _CREDIT_UNANSWERED,
+    _CORRECTION_SHORT,
     UNKNOWN_INVOICE,
     _USAGE_NOT_SENT,
     _DRAFT_OVERDUE,

@@ -15,6 +15,8 @@ class Kind(NamedTuple):
     # These may name {subject}, {subscription}, {detail}, and {quoted}, for a shell.
     cause: str
     remedy: str
+    # What `detail` counts, for a kind with no amount: dismissed, it returns when that grows.
+    counts: str | None = None
 
 
 # The subquery hides the names from the planner, so it has no reason to plan each call afresh.

@@ -80,6 +80,7 @@ def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]
             row.subscription,
             row.amount,
             row.currency,
+            {kind.counts: int(row.detail)} if kind.counts else {},
         )
 
 
@@ -87,4 +88,7 @@ def _held(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
     remedy = "Say in the catalog what the price stands for, then: onerater catalog apply FILE"
     for name, (customer, hold) in holds_on(connection, names).items():
         cause = f"The usage of {name} is held: {hold}."
-        yield Finding(USAGE_HELD, name, cause, remedy, customer, name)
+        [(periods,)] = connection.execute(
+            "SELECT count(*) FROM usage_periods WHERE subscription = %s AND NOT is_rated", [name]
+        )
+        yield Finding(USAGE_HELD, name, cause, remedy, customer, name, size={"periods": periods})

@@ -4,12 +4,16 @@ A fault here can make usage one invoice late, but never doubles or loses it.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
+from onerater.errors import UnavailableError
+from onerater.stripe.corrections import fit_for_lines, give_corrections
+from onerater.stripe.credits import find_forgotten_corrections
 from onerater.stripe.findings import holds_on
 from onerater.stripe.invoices import (
     load_stored,
@@ -19,12 +23,18 @@ from onerater.stripe.invoices import (
 )
 from onerater.stripe.links import Link, load_link
 from onerater.stripe.lookups import THEIR_INVOICES, THEIR_LINES
-from onerater.stripe.sending import hand_overs_on, insert_hand_over, note_obstacle, send_ready
+from onerater.stripe.sending import (
+    free_measurements,
+    hand_overs_on,
+    insert_hand_over,
+    note_obstacle,
+    send_ready,
+)
 from onerater.stripe.session import Session
 from onerater.stripe.unknown_invoices import is_held_by_an_invoice
 from onerater.subscriptions.model import Subscription, lock_subscription
 from onerater.usage.inbox import drain_inbox
-from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
 from onerater.usage.parking import reroute_events
 from onerater.usage.watermark import read_watermark
@@ -44,20 +54,26 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
     if hand_overs_on(connection, stripe_invoice, "sent") or draft.is_tax_automatic is None:
         # After an unknown outcome, only read and adopt.
         refresh_invoice(session, stripe_invoice)
+    has_corrections = False
     if draft.wants_usage and (link := load_link(connection, draft.stripe_sub_id)):
         if draft.purpose == "renewal":
             if link.invoices_seen_through < draft.period_end:
                 refresh_invoices_of(session, link)
+                find_forgotten_corrections(session, link.remote.customer)
             settle_earlier_hand_overs(session, link.subscription, stripe_invoice)
-        _commit_hand_overs(session, stripe_invoice)
+        has_corrections = _commit_hand_overs(session, stripe_invoice)
     send_ready(session, stripe_invoice)
+    if has_corrections:
+        # Now, so that this invoice uses the credit. The worker does whatever fails.
+        with suppress(UnavailableError):
+            give_corrections(session, draft.stripe_sub_id)
 
 
 def settle_earlier_hand_overs(session: Session, subscription: str, but_not: str = "") -> None:
     for row in session.connection.execute(
         f"""
         SELECT DISTINCT i.id FROM hand_overs h, {THEIR_INVOICES}
-        WHERE h.subscription = %s AND h.state <> 'closed' AND i.id <> %s
+        WHERE h.subscription = %s AND h.state <> 'closed' AND h.correction IS NULL AND i.id <> %s
           AND (i.read_at IS NULL OR i.read_at < %s)
         ORDER BY 1
         """,
@@ -82,15 +98,7 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
     book = load_price_book(connection)
     rating = measure(connection, book, [subscription], [], watermark, session.now())
     store_rating(connection, [subscription], rating)
-    taken = connection.execute(
-        f"SELECT l.measurement FROM hand_overs h, {THEIR_LINES}"
-        " WHERE h.subscription = %s AND h.state <> 'closed' AND l.outcome = 'open'",
-        [subscription.id],
-    )
-    handed_over = {row.measurement for row in taken}
-    return [
-        m for m in uninvoiced_measurements(connection, [subscription.id]) if m.id not in handed_over
-    ]
+    return free_measurements(connection, subscription.id)
 
 
 def obstacle_to(
@@ -106,18 +114,22 @@ def obstacle_to(
     return None
 
 
-def _commit_hand_overs(session: Session, stripe_invoice: str) -> None:
+def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
+    """Returns whether it left corrections for credit notes."""
+    rated: list[Measurement] = []
+    waiting: list[Measurement] = []
     connection, watermark = session.connection, prepare_to_rate(session)
     draft = load_stored(connection, stripe_invoice)
     link = load_link(connection, draft.stripe_sub_id)
     if link is None or not draft.wants_usage:
-        return
+        return False
     with connection.transaction():
         subscription, is_held = lock_subscription(connection, link.subscription), False
         if is_held_by_an_invoice(session, subscription.id):
             is_held = True
         elif subscription.stripe_sub_id == link.remote.id and _will_be_collected(draft, link):
-            waiting = rate_usage(session, subscription, watermark)
+            rated = rate_usage(session, subscription, watermark)
+            waiting = fit_for_lines(rated, draft.is_tax_automatic)
             if obstacle := obstacle_to(waiting, link, draft.currency, draft.is_tax_inclusive):
                 note_obstacle(session, link.remote.id, obstacle)
             else:
@@ -127,6 +139,7 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> None:
         connection.execute(
             "UPDATE stripe_invoices SET wants_usage = %s WHERE id = %s", [is_held, draft.id]
         )
+    return len(waiting) < len(rated)
 
 
 def _will_be_collected(draft: Any, link: Link) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
+from typing import NamedTuple
 from uuid import UUID
 
 from onerater.rating.money import from_stripe
@@ -11,7 +12,7 @@ from onerater.rating.periods import Period
 from onerater.stripe.gateway import Json
 from onerater.stripe.payloads import dig, id_of, is_tax_automatic, optional_time, reader, to_time
 from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_metadata
-from onerater.stripe.tags import Tag, measurement_named_in, read_tag
+from onerater.stripe.tags import REST_KEY, Tag, measurement_named_in, read_tag
 
 # On a usage-only invoice: the Stripe subscription whose usage it carries.
 USAGE_INVOICE_KEY = "onerater_usage_of"
@@ -26,6 +27,14 @@ BILLING_REASONS = {
 }
 
 
+class LineTax(NamedTuple):
+    # Empty where Stripe gives none.
+    rate: str
+    reason: str
+    amount: Decimal
+    is_inclusive: bool
+
+
 @dataclass(slots=True)
 class StripeLine:
     id: str
@@ -38,9 +47,15 @@ class StripeLine:
     amount: Decimal
     period: Period
     tax_rates: tuple[str, ...]
-    is_tax_inclusive: bool
+    taxes: tuple[LineTax, ...]
+    # After discounts, and without tax.
+    net: Decimal
     measurement: UUID | None
     tag: Tag | None
+
+    @property
+    def is_tax_inclusive(self) -> bool:
+        return any(tax.is_inclusive for tax in self.taxes)
 
     @property
     def is_recurring(self) -> bool:
@@ -94,6 +109,8 @@ class CreditLine:
     description: str
     quantity: Decimal
     amount: Decimal
+    taxes: tuple[LineTax, ...]
+    net: Decimal
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +127,9 @@ class StripeCreditNote:
     lines: list[CreditLine]
     # False where only a read in our own API version tells all.
     is_complete: bool
+    # On one of ours: its measurement's tag or, on each further one for it, only the id.
+    tag: Tag | None
+    rest_of: UUID | None
     payload: Json
 
 
@@ -147,8 +167,8 @@ def read_line(line: Json) -> StripeLine:
     parent = line.get("parent")
     kind = (parent or line).get("type")
     details = (parent.get(kind) or {}) if parent else line
-    taxes = line.get("taxes") or line.get("tax_amounts") or ()
-    rates = [dig(tax, "tax_rate_details", "tax_rate") or tax.get("tax_rate") for tax in taxes]
+    taxes, net = _taxes_and_net(line, line["currency"])
+    rates = [tax.rate for tax in taxes]
     price = dig(line, "pricing", "price_details", "price") or line.get("price") or line.get("plan")
     quantity = line.get("quantity_decimal") or line.get("quantity")
     return StripeLine(
@@ -163,9 +183,8 @@ def read_line(line: Json) -> StripeLine:
         amount=from_stripe(line["amount"], line["currency"]),
         period=Period(to_time(line["period"]["start"]), to_time(line["period"]["end"])),
         tax_rates=tuple(id_of(rate) for rate in line.get("tax_rates") or rates if rate),
-        is_tax_inclusive=any(
-            tax.get("inclusive") or tax.get("tax_behavior") == "inclusive" for tax in taxes
-        ),
+        taxes=taxes,
+        net=net,
         measurement=measurement_named_in(line.get("metadata")),
         tag=read_tag(line.get("metadata")),
     )
@@ -190,19 +209,39 @@ def read_credit_note(payload: Json) -> StripeCreditNote:
         refunded=from_stripe(refunded, currency),
         out_of_band=from_stripe(out_of_band, currency),
         lines=[read_credit_line(line, currency) for line in payload["lines"]["data"]],
+        tag=read_tag(payload.get("metadata")),
+        rest_of=measurement_named_in(payload.get("metadata"), REST_KEY),
         is_complete=is_before_payment or {"refunds", "post_payment_amount"} <= payload.keys(),
         payload=payload,
     )
 
 
 def read_credit_line(line: Json, currency: str) -> CreditLine:
+    taxes, net = _taxes_and_net(line, currency)
     return CreditLine(
         id=line["id"],
         credits_line=line.get("invoice_line_item"),
         description=line.get("description") or "",
         quantity=Decimal(line.get("quantity") or 1),
         amount=from_stripe(line["amount"], currency),
+        taxes=taxes,
+        net=net,
     )
+
+
+def _taxes_and_net(line: Json, currency: str) -> tuple[tuple[LineTax, ...], Decimal]:
+    taxes = tuple(
+        LineTax(
+            id_of(dig(tax, "tax_rate_details", "tax_rate") or tax.get("tax_rate") or ""),
+            tax.get("taxability_reason") or "",
+            from_stripe(tax["amount"], currency),
+            bool(tax.get("inclusive") or tax.get("tax_behavior") == "inclusive"),
+        )
+        for tax in line.get("taxes") or line.get("tax_amounts") or ()
+    )
+    discounts = sum(entry["amount"] for entry in line.get("discount_amounts") or ())
+    gross = from_stripe(line["amount"] - (discounts or line.get("discount_amount") or 0), currency)
+    return taxes, gross - sum(tax.amount for tax in taxes if tax.is_inclusive)
 
 
 def read_totals(payload: Json) -> tuple[Decimal, Decimal, Decimal, Decimal]:

@@ -26,6 +26,7 @@ from onerater.stripe.session import Session
 from onerater.stripe.sightings import invoice_sightings
 from onerater.stripe.subscription_payloads import plan_of
 from onerater.stripe.subscriptions import follow_renewal, note_sightings, refresh_subscription
+from onerater.stripe.taxes import fetch_taxes
 from onerater.stripe.unknown_invoices import forget_unknown_status, note_unknown
 
 _CLOCK_SKEW_MAX = timedelta(days=1)
@@ -192,14 +193,14 @@ def _record(session: Session, invoice: StripeInvoice, link: Link | None, is_clos
         refresh_invoice(session, invoice.revises)
     seen = {line.measurement for line in invoice.lines}
     freeable = find_freeable(session, invoice.id, invoice.customer, seen) if is_closing else []
-    name = link.subscription if link else None
+    name, taxed = link.subscription if link else None, fetch_taxes(session, invoice.lines)
     with connection.transaction():
         owner = connection.execute(
             "SELECT customer FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [name]
         ).fetchone()
         customer = owner.customer if owner else customer_known_as(connection, invoice.customer)
         _store_status(connection, invoice, name)
-        names = record_invoice(connection, invoice, str(customer), name)
+        names = record_invoice(connection, invoice, taxed, str(customer), name)
         close_hand_overs(session, invoice.id, freeable)
         _mirror(session, invoice)
         _note_renewal_seen(connection, invoice)

@@ -12,12 +12,21 @@ from onerater.db.bulk import as_json, copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import StripeInvoice, StripeLine, read_totals
+from onerater.stripe.line_rows import (
+    LineRow,
+    corrections_within,
+    store_corrections,
+    store_lines,
+    usage_row,
+)
 from onerater.stripe.payloads import dig, optional_time
+from onerater.stripe.tags import Tag
+from onerater.stripe.taxes import Taxed, only_rate, store_taxes
 from onerater.subscriptions.customers import buyer_snapshot, load_customer
 
-_LINE_COLUMNS = """
-    invoice, position, kind, rater, subscription, meter, description, quantity, amount,
-    period_start, period_end, plan, catalog_version, negotiated_price, measurement, stripe_line_id
+TAG_COLUMNS = """
+    stripe_invoice, stripe_line_id, stripe_item_id, invoice, position, measurement,
+    subscription, tag
 """
 
 
@@ -32,7 +41,12 @@ def identify_lines(connection: Connection, lines: Sequence[StripeLine]) -> dict[
         by_item = dict(rows.fetchall())
         for line in untagged:
             line.measurement = by_item.get(line.item)
-    if not (ids := [line.measurement for line in lines if line.measurement]):
+    return lock_measurements(connection, [line.measurement for line in lines if line.measurement])
+
+
+def lock_measurements(connection: Connection, ids: list[UUID]) -> dict[UUID, Any]:
+    """Those that we know, with their subscriptions' rows locked."""
+    if not ids:
         return {}
     connection.execute(
         "SELECT FROM subscriptions WHERE id = ANY(ARRAY(SELECT subscription FROM measurements"
@@ -46,27 +60,34 @@ def identify_lines(connection: Connection, lines: Sequence[StripeLine]) -> dict[
 
 
 def record_invoice(
-    connection: Connection, invoice: StripeInvoice, customer: str, subscription: str | None
+    connection: Connection,
+    invoice: StripeInvoice,
+    taxed: Sequence[Taxed],
+    customer: str,
+    subscription: str | None,
 ) -> set[str]:
     """Sets both flags from the tagged lines, and returns the subscriptions that they name."""
     measurements = identify_lines(connection, invoice.lines)
     issued_at = invoice.time_of("finalized_at") or invoice.created
     invoice_id = insert_document(
-        connection, invoice.payload, customer, subscription, issued_at, len(invoice.lines)
+        connection, invoice.payload, customer, subscription, issued_at, taxed
     )
     landing: dict[UUID, StripeLine] = {}
     for line in invoice.lines:
         if line.measurement in measurements and measurements[line.measurement].invoiced_on is None:
             landing.setdefault(line.measurement, line)
     if landing:
-        _land(connection, invoice_id, landing)
+        land(connection, invoice_id, {id: line.item or line.id for id, line in landing.items()})
     rows = []
-    for position, line in enumerate(invoice.lines, 1):
+    for line in invoice.lines:
         measurement = measurements.get(line.measurement) if line.measurement else None
         is_linked = measurement is not None and landing.get(measurement.id) is line
-        details = _line_row(invoice, line, subscription, measurement, is_linked)
-        rows.append((invoice_id, position, *details))
-    copy_rows(connection, "invoice_lines", _LINE_COLUMNS, rows)
+        if ours := measurement or line.tag:
+            rows.append(usage_row(ours, line.id, line.description, line.amount, is_linked))
+        else:
+            rows.append(_stripes_row(invoice, line, subscription))
+    store_lines(connection, invoice_id, rows, taxed)
+    store_corrections(connection, corrections_within(invoice_id, rows))
     connection.execute(
         "UPDATE stripe_invoices SET invoice = %s WHERE id = %s", [invoice_id, invoice.id]
     )
@@ -91,23 +112,25 @@ def store_tags(
         else:
             continue
         where = (invoice.id, line.id, line.item or line.id, invoice_id, invoice_id and position)
-        tags.append((*where, line.measurement, name, msgspec.json.encode(line.tag).decode()))
+        tags.append((*where, line.measurement, name, tag_as_json(line.tag)))
     earlier = connection.execute(
         "DELETE FROM stripe_tags WHERE stripe_invoice = %s RETURNING subscription", [invoice.id]
     ).fetchall()
-    copy_rows(
-        connection,
-        "stripe_tags",
-        "stripe_invoice, stripe_line_id, stripe_item_id, invoice, position, measurement,"
-        " subscription, tag",
-        tags,
-    )
-    if unknown:
+    copy_rows(connection, "stripe_tags", TAG_COLUMNS, tags)
+    hold_for_unknown_tags(connection, unknown)
+    return {tag[-2] for tag in tags} | {row.subscription for row in earlier}
+
+
+def tag_as_json(tag: Tag | None) -> str:
+    return msgspec.json.encode(tag).decode()
+
+
+def hold_for_unknown_tags(connection: Connection, subscriptions: set[str]) -> None:
+    if subscriptions:
         connection.execute(
             "UPDATE subscriptions SET rating_hold = %s WHERE id = ANY(%s::text[])",
-            ["Stripe has usage lines that were lost in a restore", text_array(unknown)],
+            ["Stripe has usage lines that were lost in a restore", text_array(subscriptions)],
         )
-    return {tag[-2] for tag in tags} | {row.subscription for row in earlier}
 
 
 def insert_document(
@@ -116,11 +139,12 @@ def insert_document(
     customer: str,
     subscription: str | None,
     issued_at: datetime,
-    line_count: int,
+    taxed: Sequence[Taxed],
     credits: int | None = None,
 ) -> int:
     """An invoice starts as wholly due; the ledger takes it from there."""
-    subtotal, discount, tax, total = (-sum_ if credits else sum_ for sum_ in read_totals(payload))
+    sign = -1 if credits else 1
+    subtotal, discount, tax, total = (sign * sum_ for sum_ in read_totals(payload))
     due_at = optional_time(payload.get("due_date"))
     days = load_days(connection)
     [(invoice_id,)] = connection.execute(
@@ -128,31 +152,33 @@ def insert_document(
         INSERT INTO invoices (
             number, issuer, kind, customer, subscription, credits, issued_at, due_date, currency,
             line_count, subtotal, discount, tax, total, buyer, note, stripe_id, stripe_url,
-            amount_due, status, issue_date)
+            amount_due, status, issue_date, tax_category, tax_percent)
         SELECT CASE WHEN 'stripe' = ANY(ARRAY(SELECT issuer FROM invoices WHERE number = n))
                     THEN n || ' ' || stripe_id ELSE n END,
                'stripe', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s,
-               stripe_id, %s, %s, %s, %s
+               stripe_id, %s, %s, %s, %s, %s, %s
         FROM (SELECT %s::text AS n, %s::text AS stripe_id) document
         RETURNING id
         """,
         [
             *("credit_note" if credits else "invoice", customer, subscription, credits, issued_at),
-            *(due_at and days.day_of(due_at), payload["currency"].upper(), line_count),
+            *(due_at and days.day_of(due_at), payload["currency"].upper(), len(taxed)),
             *(subtotal, discount, tax, total, _buyer(connection, payload, customer)),
             payload.get("memo"),
             payload.get("hosted_invoice_url") or payload.get("pdf"),
             *((0, "paid") if credits else (total, "open")),
-            days.day_of(issued_at),
+            *(days.day_of(issued_at), *only_rate(taxed)),
             *(payload.get("number") or payload["id"], payload["id"]),
         ],
     )
+    store_taxes(connection, invoice_id, taxed, total - tax, tax, sign)
     return int(invoice_id)
 
 
-def _land(connection: Connection, invoice_id: int, landing: dict[UUID, StripeLine]) -> None:
+def land(connection: Connection, invoice_id: int, landing: dict[UUID, str]) -> None:
+    """Sets both flags of each measurement, given the id of its item or line in Stripe."""
     ids = list(landing)
-    items = [{"id": id, "item": line.item or line.id} for id, line in landing.items()]
+    items = [{"id": id, "item": item} for id, item in landing.items()]
     connection.execute(
         """
         UPDATE measurements m SET invoiced_on = %s, stripe_item_id = coalesce(stripe_item_id, item)
@@ -167,31 +193,17 @@ def _land(connection: Connection, invoice_id: int, landing: dict[UUID, StripeLin
     )
 
 
-def _line_row(
-    invoice: StripeInvoice,
-    line: StripeLine,
-    subscription: str | None,
-    measurement: Any,
-    is_linked: bool,
-) -> tuple[object, ...]:
-    # A line that we sent has a quantity of one in Stripe; the real one is ours to tell.
-    if ours := measurement or line.tag:
-        price = [
-            getattr(ours, name, None) for name in ("plan", "catalog_version", "negotiated_price")
-        ]
-        return (
-            *("usage", "onerater", ours.subscription, ours.meter, line.description, ours.quantity),
-            *(line.amount, ours.period_start, ours.period_end, *price),
-            *(line.measurement if is_linked else None, line.id),
+def _stripes_row(invoice: StripeInvoice, line: StripeLine, subscription: str | None) -> LineRow:
+    kind, line_type = "adjustment", "proration" if line.is_of_subscription_item else "other"
+    if line.is_recurring:
+        # What a renewal bills in arrears is a metered price.
+        is_metered = (
+            invoice.reason != "subscription_create" and line.period.end <= invoice.period.end
         )
-    kind = "subscription" if line.is_recurring else "adjustment"
-    # What a renewal bills in arrears is a metered price.
-    if line.is_recurring and invoice.reason != "subscription_create":
-        kind = "usage" if line.period.end <= invoice.period.end else kind
-    return (
-        *(kind, "stripe", subscription, None, line.description, line.quantity, line.amount),
-        *(*line.period, None, None, None, None, line.id),
-    )
+        kind, line_type = ("usage", "usage") if is_metered else ("subscription", "seats")
+    row = LineRow(kind, line_type, "stripe", line.id, line.description, line.quantity, line.amount)
+    row.subscription, (row.period_start, row.period_end) = subscription, line.period
+    return row
 
 
 def _buyer(connection: Connection, payload: Json, customer: str) -> str:

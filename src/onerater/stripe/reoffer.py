@@ -1,6 +1,7 @@
-"""Billing the usage of a voided Stripe invoice again, which only an operator may ask for."""
+"""Sending usage again after a void or an unanswered call. Only an operator may ask for it."""
 
 from dataclasses import replace
+from decimal import Decimal
 from uuid import uuid4
 
 from psycopg.rows import args_row
@@ -10,6 +11,8 @@ from onerater.activity import record_activity
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
 from onerater.rating.money import format_money
+from onerater.stripe.corrections import credit_again
+from onerater.stripe.credits import catch_up_credit_notes
 from onerater.stripe.finding_kinds import VOIDED_USAGE
 from onerater.stripe.findings import review
 from onerater.stripe.invoice_payloads import StripeInvoice
@@ -28,33 +31,38 @@ class Reoffered(BaseModel):
     currency: str
 
 
-def reoffer_usage(engine: Engine, invoice: str, *, preview: bool = False) -> Reoffered:
-    """`invoice` is a number or Stripe's id. The usage goes on the subscription's next invoice."""
+def reoffer_usage(engine: Engine, invoice: str) -> Reoffered:
+    """`invoice` is a number or Stripe's id.
+
+    The usage of a voided invoice or credit note goes out again, and so does a credit note on this
+    invoice that Stripe never answered for.
+    """
     with open_session(engine) as session:
         connection = session.connection
         row = connection.execute(
-            "SELECT i.id, i.number, i.currency, i.stripe_id, s.stripe_customer"
-            " FROM invoices i JOIN stripe_invoices s ON s.invoice = i.id"
+            "SELECT i.id, i.number, i.currency, s.id AS stripe_invoice, s.stripe_customer"
+            " FROM invoices i JOIN stripe_invoices s ON s.invoice = coalesce(i.credits, i.id)"
             " WHERE (i.number = %(name)s AND i.issuer = 'stripe') OR i.stripe_id = %(name)s",
             {"name": invoice},
         ).fetchone()
         if row is None:
             raise NotFoundError(f"There is no Stripe invoice {invoice!r}.")
         with session.customer_lock(row.stripe_customer):
-            _catch_up_revisions(session, refresh_invoice(session, row.stripe_id))
-            with connection.transaction(force_rollback=preview):
-                if not (offered := _replace_measurements(session, row.id)):
+            _catch_up_revisions(session, refresh_invoice(session, row.stripe_invoice))
+            catch_up_credit_notes(session, invoice=row.stripe_invoice)
+            with connection.transaction():
+                amounts = [m.line_amount for m in _replace_measurements(session, row.id)]
+                if not (amounts := amounts or credit_again(session, row.stripe_invoice)):
                     raise RefusedError(
                         f"{row.number} is not void, or its usage is on a revision or was offered "
                         "again already."
                     )
                 record_activity(connection, engine, "usage offered again", f"invoice:{row.number}")
-    amount = sum((m.line_amount for m in offered[1:]), offered[0].line_amount)
     return Reoffered(
-        applied=not preview,
+        applied=not engine.is_preview,
         invoice=row.number,
-        measurements=len(offered),
-        amount=format_money(amount, row.currency),
+        measurements=len(amounts),
+        amount=format_money(sum(amounts, Decimal(0)), row.currency),
         currency=row.currency,
     )
 

@@ -16,7 +16,7 @@ from onerater.stripe.links import load_link
 from onerater.stripe.lookups import THEIR_LINES, THEIR_MEASUREMENTS
 from onerater.stripe.session import BusyError, Session
 from onerater.stripe.usage_lines import write_lines
-from onerater.usage.measurements import uninvoiced_measurements
+from onerater.usage.measurements import Measurement, uninvoiced_measurements
 
 
 def insert_hand_over(
@@ -37,6 +37,18 @@ def insert_hand_over(
     lines = [(hand_over, measurement) for measurement in measurements]
     copy_rows(session.connection, "hand_over_lines", "hand_over, measurement", lines)
     return hand_over
+
+
+def free_measurements(connection: Connection, subscription: str) -> list[Measurement]:
+    """Those that are on no invoice and in no hand-over, oldest first."""
+    taken = connection.execute(
+        f"SELECT l.measurement FROM hand_overs h, {THEIR_LINES}"
+        " WHERE h.subscription = %s AND h.state <> 'closed' AND l.outcome = 'open'",
+        [subscription],
+    )
+    handed_over = {row.measurement for row in taken}
+    waiting = uninvoiced_measurements(connection, [subscription])
+    return [m for m in waiting if m.id not in handed_over]
 
 
 def hand_overs_on(connection: Connection, stripe_invoice: str, state: str) -> list[Any]:

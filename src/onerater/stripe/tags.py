@@ -9,6 +9,8 @@ import msgspec
 from onerater.stripe.gateway import Json
 from onerater.usage.measurements import Measurement
 
+REST_KEY = "onerater_rest_of"
+
 
 class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f"onerater_{name}"):
     measurement: UUID
@@ -40,6 +42,11 @@ def write_tag(measurement: Measurement) -> dict[str, str]:
     return metadata
 
 
+def write_rest_tag(measurement: Measurement) -> dict[str, str]:
+    """For each further credit note of a measurement that corrects several lines."""
+    return {REST_KEY: str(measurement.id)}
+
+
 def read_tag(metadata: Json | None) -> Tag | None:
     """A tag that someone has mangled is none; its line can still be known by its item's id."""
     try:
@@ -48,8 +55,8 @@ def read_tag(metadata: Json | None) -> Tag | None:
         return None
 
 
-def measurement_named_in(metadata: Json | None) -> UUID | None:
+def measurement_named_in(metadata: Json | None, key: str = "onerater_measurement") -> UUID | None:
     try:
-        return UUID((metadata or {}).get("onerater_measurement") or "")
+        return UUID((metadata or {}).get(key) or "")
     except ValueError:
         return None

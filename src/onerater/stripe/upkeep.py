@@ -9,6 +9,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.engine import Engine
 from onerater.stripe.attempts import Attempts
 from onerater.stripe.cards import refresh_checkout
+from onerater.stripe.corrections import CORRECTIONS_OWED, give_corrections
 from onerater.stripe.finding_kinds import UNUSABLE
 from onerater.stripe.findings import REVIEWED_KINDS, review
 from onerater.stripe.gateway import is_configured
@@ -161,4 +162,5 @@ _STEPS: tuple[tuple[Owed, Callable[[Session, str], object]], ...] = (
     (_MOVES, advance_move),
     (NEEDS_USAGE_INVOICE, raise_usage_invoice),
     (MAY_HAVE_LATE_USAGE, rate_late_usage),
+    (CORRECTIONS_OWED, give_corrections),
 )

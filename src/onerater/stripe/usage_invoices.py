@@ -4,6 +4,8 @@ from datetime import timedelta
 from uuid import uuid4
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.stripe.corrections import fit_for_lines
+from onerater.stripe.credits import find_forgotten_corrections
 from onerater.stripe.findings import holds_on
 from onerater.stripe.gateway import Json, StripeRefusedError
 from onerater.stripe.handover import (
@@ -38,14 +40,22 @@ _RETRY_INTERVAL = timedelta(hours=6)
 _LATE_USAGE_INTERVAL = timedelta(days=32)
 
 # Of a subscription `s` that has not ended, and its link `l`. A paused one has no renewal to come,
-# a long period has none near, and a renewal that is a day overdue may never come.
+# a long period has none near, and a renewal that is a day overdue may never come. One that was paid
+# ahead begins its periods with no invoice, and one whose collection is paused needs its finding.
 _HAS_NO_RENEWAL_NEAR = """
     l.owned_from <= %(now)s AND (
         s.status = 'paused' OR s.current_period_end < %(now)s - interval '1 day'
         OR s.current_period_end > greatest(l.period_start + interval '35 days',
                                            %(now)s + interval '1 day')
            AND l.invoices_seen_through >= l.period_start
-        OR (l.snapshot -> 'is_collection_paused')::boolean)
+        OR (l.snapshot -> 'is_collection_paused')::boolean
+        OR s.id IN (SELECT subscription FROM usage_periods
+                    WHERE NOT is_rated AND period_end < %(now)s - interval '1 day')
+           AND l.invoices_seen_through >= l.period_start AND NOT EXISTS (
+               SELECT FROM invoices
+               WHERE (customer, subscription) = (s.customer, s.id) AND issued_at >= l.period_start
+               UNION ALL
+               SELECT FROM stripe_invoices WHERE subscription = s.id AND status = 'draft'))
 """
 
 _NEEDS_USAGE_INVOICE = """
@@ -74,6 +84,7 @@ _NEEDS_USAGE_INVOICE = """
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
         UNION ALL
         SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+           AND m.amount + m.already_credited >= 0
            AND NOT EXISTS (SELECT FROM hand_over_lines
                            WHERE measurement = m.id AND outcome = 'open')
     """,
@@ -108,6 +119,7 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
     link = apply_subscription(session, read_subscription(payload), as_of) or link
     refresh_invoices_of(session, link)
+    find_forgotten_corrections(session, link.remote.customer)
     settle_earlier_hand_overs(session, link.subscription)
     for draft in connection.execute(
         "SELECT id FROM stripe_invoices WHERE subscription = %s AND status = 'draft'"
@@ -118,7 +130,7 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     watermark = prepare_to_rate(session)
     if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
         return
-    waiting = _rate(session, link, watermark)
+    waiting = fit_for_lines(_rate(session, link, watermark), is_tax_automatic(payload))
     seats = link.remote.main_item(load_price_book(connection))
     is_inclusive = seats.is_tax_inclusive and not is_tax_automatic(payload)
     if not waiting:

@@ -13,9 +13,10 @@ from onerater.console.rendering import ROOT, address
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
+from onerater.previews.confirming import preview
 from onerater.restores import confirm_restore
 from onerater.stripe.reconcile import ReconcileResult, reconcile
-from onerater.stripe.reoffer import reoffer_usage
+from onerater.stripe.reoffer import Reoffered, reoffer_usage
 from onerater.stripe.restore import Restored, adopt_tags, release_usage
 from onerater.stripe.webhooks import WebhookState, list_webhooks
 
@@ -61,17 +62,20 @@ def catch_up(visit: Visit) -> Form:
 
 @form("/invoice/reoffer", "invoices")
 def reoffer(visit: Visit) -> Form:
-    planned = reoffer_usage(visit.engine, visit.argument(), preview=True)
+    def offer(engine: Engine) -> Reoffered:
+        return reoffer_usage(engine, visit.argument())
 
     def act(typed: Typed) -> Done:
-        done = reoffer_usage(visit.engine, visit.argument())
-        return Done(f"{formats.money(done.amount, done.currency)} goes on the next invoice.")
+        return Done(_where_it_goes(offer(visit.engine)))
 
-    about = (
-        f"This invoice was voided in Stripe. Its usage, "
-        f"{formats.money(planned.amount, planned.currency)}, will go on the next one."
-    )
-    return Form(f"Bill the usage of {planned.invoice} again", "Bill again", ROOT, act, about=about)
+    planned = preview(visit.engine, offer).result
+    title = f"Bill the usage of {planned.invoice} again"
+    return Form(title, "Bill again", ROOT, act, about=_where_it_goes(planned))
+
+
+def _where_it_goes(offered: Reoffered) -> str:
+    where = "a credit note" if offered.amount.startswith("-") else "the next invoice"
+    return f"{formats.money(offered.amount, offered.currency)} goes on {where}."
 
 
 @form("/restore/adopt", "webhooks")

@@ -60,3 +60,26 @@ CREATE INDEX stripe_unknown_invoices_by_subscription ON stripe_unknown_invoices 
 
 -- What an organisation's events call the account that our key belongs to.
 ALTER TABLE stripe_progress ADD own_context text;
+
+-- Stripe never changes a rate's percentage, so each is read once.
+CREATE TABLE stripe_tax_rates (
+    id      text COLLATE "C" PRIMARY KEY,
+    percent numeric NOT NULL
+);
+
+-- A negative measurement goes to Stripe as a credit note for each line that it corrects, and
+-- stripe_invoice is that line's. Only the first of these hand-overs has the measurement as a line.
+ALTER TABLE hand_overs
+    ADD correction      uuid REFERENCES measurements,
+    ADD credited_line   text COLLATE "C",
+    ADD credited_amount numeric CHECK (credited_amount > 0),
+    ADD CHECK (num_nonnulls(correction, credited_line, credited_amount) IN (0, 3));
+CREATE UNIQUE INDEX hand_overs_credit_a_line_once ON hand_overs (subscription, correction, credited_line)
+    WHERE correction IS NOT NULL AND state <> 'closed';
+CREATE INDEX measurements_to_give_back ON measurements (subscription)
+    WHERE invoiced_on IS NULL AND amount + already_credited < 0;
+
+ALTER TABLE stripe_subscriptions
+    -- Why a correction could not be given back, and when to try again.
+    ADD correction_obstacle text,
+    ADD correction_retry_at timestamptz;
