@@ -5,6 +5,7 @@ import pytest
 from onerater.errors import RefusedError
 from onerater.findings.listing import list_findings
 from onerater.findings.refresh import refresh_findings
+from onerater.mail import withholding
 from onerater.mail.sending import (
     BacklogRequest,
     mail_history,
@@ -81,6 +82,16 @@ def test_once_mended_and_reissued_only_the_replacement_is_mailed(on, postbox):
     reissue_invoice(on.engine, FIRST, Reissue())
     send_due_mail(on.engine)
     assert (postbox.subjects, findings(on)) == (["Invoice INV-000002"], [])
+
+
+def test_one_finding_stands_for_the_customers_past_the_limit(on, monkeypatch):
+    monkeypatch.setattr(withholding, "_CUSTOMERS_LISTED_MAX", 1)
+    bill(on, {}, {"street": None})
+    for name in ("b", "c"):
+        on.subscribe(name, name)
+    on.sweep()
+    by_customer = {finding.customer: finding.cause for finding in findings(on)}
+    assert by_customer.keys() == {"acme", None} and "2 more documents" in by_customer[None]
 
 
 def test_the_backlog_is_checked_too_and_cancelling_clears_the_finding(books, on, postbox):

@@ -11,10 +11,11 @@ from onerater.findings.wording import command
 # Those that stand, and were worked out under today's rules. One that was entered again after a
 # restore is a copy of whatever had been issued.
 _DOCUMENTS = """
-    WITH documents AS (
+    WITH sellers AS MATERIALIZED (
+        SELECT version, effective_from, content -> 'seller' AS seller FROM catalogs),
+    documents AS (
         SELECT i.*, s.seller, %(zones)s::jsonb ->> i.catalog_version::text AS zone, s.effective_from
-        FROM invoices i JOIN (SELECT version, effective_from, content -> 'seller' AS seller
-                              FROM catalogs OFFSET 0) s ON s.version = i.catalog_version
+        FROM invoices i JOIN sellers s ON s.version = i.catalog_version
         WHERE i.id > (SELECT last_invoice FROM earlier_rules) AND i.series IS NOT NULL
           AND i.status <> 'void' AND NOT EXISTS (SELECT FROM invoices r WHERE r.replaces = i.id)
           AND NOT EXISTS (SELECT FROM activity WHERE action = 'entered after a restore'
@@ -102,14 +103,14 @@ _RATE_OF_A_LATER_DAY = Check(
     SELECT DISTINCT subject, customer, subscription, currency, NULL::numeric AS amount, day,
            tax_percent, held.seller ->> 'tax_percent' AS then_percent
     FROM late, LATERAL (
-        SELECT version, content -> 'seller' AS seller FROM catalogs
+        SELECT version, seller FROM sellers
         WHERE (effective_from AT TIME ZONE zone)::date < day AND version <= catalog_version
         ORDER BY version DESC LIMIT 1) held
     WHERE held.seller ->> 'tax_category' = 'standard'
       AND (held.seller ->> 'tax_percent')::numeric <> tax_percent
       AND held.version IN (SELECT catalog_version FROM invoices WHERE series IS NOT NULL)
       AND NOT EXISTS (
-          SELECT FROM catalogs c, jsonb_object_keys(content #> '{{seller,tax_percent_from}}') dated
+          SELECT FROM sellers c, jsonb_object_keys(c.seller -> 'tax_percent_from') dated
           WHERE c.version >= held.version AND dated::date <= day)
     """,
     "{subject} taxes the period to {day} at {tax_percent}%, but the rate was then {then_percent}%.",

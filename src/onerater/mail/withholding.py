@@ -7,8 +7,10 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import as_json, text_array
 from onerater.db.pool import Connection
 from onerater.documents.requirements import OWN_IBAN, in_words, missing_details
-from onerater.findings.store import Finding
-from onerater.findings.wording import command
+from onerater.findings.store import THE_REST, Finding
+from onerater.findings.wording import command, counted
+
+_CUSTOMERS_LISTED_MAX = 200
 
 _DOCUMENTS = """
     SELECT id, customer, buyer, tax, catalog_version,
@@ -21,11 +23,12 @@ _WITHHELD = """
     SELECT CASE WHEN NOT EXISTS (SELECT FROM unnest(m.missing) field WHERE field ^@ 'seller.')
                 THEN i.customer END AS customer,
            count(DISTINCT i.id) AS count, array_agg(DISTINCT field) AS missing,
+           min(i.customer) FILTER (WHERE field ^@ 'customer.') AS to_complete,
            min(i.number) FILTER (WHERE i.kind = 'invoice') AS invoice, min(i.number) AS document
     FROM mails m JOIN invoices i ON i.id = m.invoice, unnest(m.missing) field
     WHERE m.state = 'withheld' AND i.status <> 'void'
       AND NOT EXISTS (SELECT FROM invoices later WHERE later.replaces = i.id)
-    GROUP BY 1
+    GROUP BY 1 ORDER BY 1 NULLS FIRST
 """
 
 
@@ -59,25 +62,29 @@ def withhold_incomplete(connection: Connection, mails: Sequence[Any]) -> list[in
 
 
 def withheld_findings(connection: Connection, kind: str) -> list[Finding]:
-    findings = []
-    for row in connection.execute(_WITHHELD):
+    findings, rows = [], connection.execute(_WITHHELD).fetchall()
+    for row in rows[:_CUSTOMERS_LISTED_MAX]:
         what = (row.invoice or row.document) + (f" and {row.count - 1:,} more" * (row.count > 1))
         cause = f"{what} cannot be mailed without {in_words(row.missing)}."
-        remedy = how_to_mend(row.missing, row.customer, row.invoice)
+        remedy = how_to_mend(row.missing, row.to_complete, row.invoice)
         subject = f"customer:{row.customer}" if row.customer else "seller"
         size = {"documents": row.count}
         findings.append(Finding(kind, subject, cause, remedy, row.customer, size=size))
+    if more := sum(row.count for row in rows[_CUSTOMERS_LISTED_MAX:]):
+        cause = f"Also withheld as incomplete: {counted(more, 'more document')}."
+        remedy = "They are listed as the others are mended."
+        findings.append(Finding(kind, THE_REST, cause, remedy, size={"documents": more}))
     return findings
 
 
-def how_to_mend(missing: Sequence[str], customer: str | None, invoice: str | None) -> str:
+def how_to_mend(missing: Sequence[str], customer: str, invoice: str | None) -> str:
     """`invoice` is None where only credit notes are at fault, which cannot be reissued."""
     steps = []
     if any(field.startswith("seller.") for field in missing):
         steps.append(f"Mend the seller's details: `{command('catalog apply', 'FILE')}`.")
     if fields := [f.removeprefix("customer.") for f in missing if f.startswith("customer.")]:
         options = {field: field.upper() for field in fields}
-        update = command("customers update", customer or "CUSTOMER", **options)
+        update = command("customers update", customer, **options)
         steps.append(f"Complete the customer: `{update}`.")
     if invoice is None:
         return " ".join([*steps, "A credit note is final: send its PDF by hand, with the details."])
