@@ -80,6 +80,7 @@ class Invoice(_Amounts, frozen=True):
     status: InvoiceStatus
     reference: str | None
     issued_at: datetime
+    issue_date: date
     due_date: date | None
     stripe_url: str | None
 
