@@ -118,7 +118,7 @@ class StripeBooks(Books):
         assert (report.violations, report.stripe_error, self.findings()) == ([], None, {})
 
     def usage_in_stripe(self):
-        """The amounts of the usage lines on Stripe's invoices that are not void, drafts too."""
+        """The usage on Stripe's invoices, drafts too, then on our credit notes. None is void."""
         items = {
             item["id"]
             for item in self.sim.request("GET", "/v1/invoiceitems", limit=100)["data"]
@@ -131,6 +131,10 @@ class StripeBooks(Books):
             for line in invoice["lines"]["data"]
             if "onerater_measurement" in line["metadata"]
             or (line["parent"]["invoice_item_details"] or {}).get("invoice_item") in items
+        ] + [
+            f"{-Decimal(note['subtotal']).scaleb(-2):f}"
+            for note in self.sim.request("GET", "/v1/credit_notes", limit=100)["data"][::-1]
+            if note["status"] != "void" and any("onerater" in key for key in note["metadata"])
         ]
 
 
