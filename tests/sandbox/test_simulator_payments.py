@@ -81,15 +81,13 @@ def test_a_dispute_moves_money_and_leaves_the_invoice_paid(sim, api, won, moves)
     assert len(sim.events("charge.dispute.funds_reinstated")) == won
 
 
-@pytest.mark.parametrize(
-    ("disputed", "event"), [(True, "charge.dispute.closed"), (False, "charge.failed")]
-)
-def test_a_debit_can_fail_after_it_was_paid(make_sim, disputed, event):
-    sim = make_sim(late_failure_is_dispute=disputed)
+def test_a_debit_that_fails_late_is_a_lost_dispute(sim, api):
     subscription = subscribe(sim, "sepa")
     sim.advance(9 * DAY)
     sim.fail_late(latest(sim, subscription)["id"])
-    assert (sim.events()[-1]["type"], statuses(sim, subscription)) == (event, ("active", "paid"))
+    [dispute] = api.disputes.list().data
+    assert (dispute.status, dispute.reason) == ("lost", "insufficient_funds")
+    assert statuses(sim, subscription) == ("active", "paid")
 
 
 def test_a_refund_that_fails_is_no_longer_counted(sim, api):

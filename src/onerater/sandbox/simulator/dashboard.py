@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from . import collection, discounts, disputes, payments, renewals
+from . import collection, discounts, disputes, renewals
 from .errors import Refusal
 from .gateway import execute, prepare
 from .invoice_shapes import all_line_shapes
@@ -132,12 +132,8 @@ class Dashboard:
             disputes.close(self._world, self._world.plain("dispute", dispute), won)
 
     def fail_late(self, invoice: str) -> None:
-        """The bank returns a debit that had succeeded."""
-        with self._world.lock:
-            if self._world.quirks.late_failure_is_dispute:
-                self.close_dispute(self.dispute(invoice, reason="insufficient_funds"), won=False)
-            else:
-                payments.fail(self._world, self._charge(invoice))
+        """The bank returns a debit that had succeeded. Stripe reports that as a lost dispute."""
+        self.close_dispute(self.dispute(invoice, reason="insufficient_funds"), won=False)
 
     def fail_refund(self, refund: str) -> None:
         """The refund comes back, as it does from a closed account."""

@@ -25,7 +25,6 @@ class Quirks:
     one_off_inherits_from_subscription: bool = False
     cancelled_incomplete_expires: bool = True
     failed_first_debit_voids_invoice: bool = True
-    late_failure_is_dispute: bool = True
     prebilled_renewals_are_invoiced: bool = False
     permission_checked_first: bool = True
     events_dated_by_test_clock: bool = False
