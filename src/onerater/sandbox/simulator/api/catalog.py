@@ -18,6 +18,7 @@ from ..world import ACCOUNT_COUNTRY
 
 retrievable("/v1/coupons", "coupon")
 listable("/v1/coupons", "coupon", others="created")
+updatable("/v1/coupons", "coupon", "metadata name")
 deletable("/v1/coupons", "coupon")
 
 

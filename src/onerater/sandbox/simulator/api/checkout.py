@@ -5,7 +5,7 @@ from functools import partial
 from .. import payments
 from ..errors import Refusal, missing_parameter
 from ..records import Customer, Invoice, Json, Plain
-from ..routing import PAGING, Call, Page, listable, page, pick, retrievable, route
+from ..routing import PAGING, Call, Page, listable, page, pick, retrievable, route, updatable
 from ..timeline import DAY
 from ..world import World
 from .customers import create_customer, update_customer
@@ -17,7 +17,9 @@ REDIRECT_METHODS = ("bancontact", "ideal")
 
 retrievable("/v1/checkout/sessions", KIND)
 listable("/v1/checkout/sessions", KIND, indexed="customer", others="created status subscription")
+updatable("/v1/checkout/sessions", KIND, "metadata")
 retrievable("/v1/setup_intents", "setup_intent")
+listable("/v1/setup_intents", "setup_intent", others="created customer")
 
 
 @route("GET /v1/setup_attempts", f"{PAGING} setup_intent!")

@@ -9,7 +9,18 @@ from ..common_shapes import plain_shape
 from ..errors import Refusal, missing_parameter
 from ..invoice_shapes import tax_shape
 from ..records import Invoice, Json, Line, Plain
-from ..routing import PAGING, Call, Page, listable, page, page_of_lines, pick, retrievable, route
+from ..routing import (
+    PAGING,
+    Call,
+    Page,
+    listable,
+    page,
+    page_of_lines,
+    pick,
+    retrievable,
+    route,
+    updatable,
+)
 from ..totals import PricedLine, invoice_total, nearest, price_lines, taxes_at
 from ..world import World
 
@@ -22,6 +33,7 @@ listable("/v1/disputes", "dispute", indexed="charge payment_intent", others="cre
 retrievable("/v1/refunds", "refund")
 listable("/v1/refunds", "refund", indexed="charge payment_intent", others="created")
 retrievable("/v1/credit_notes", "credit_note")
+updatable("/v1/credit_notes", "credit_note", "memo metadata")
 listable("/v1/credit_notes", "credit_note", indexed="invoice customer", others="created")
 
 
