@@ -41,6 +41,7 @@ class SubscriptionFields(TypedDict, total=False):
     billed_through: datetime | date | str
     usage_from: datetime | date | str
     po_number: str
+    currency: str
 
 
 class ChangeOptions(TypedDict, total=False):
