@@ -134,3 +134,21 @@ def test_what_cannot_be_reissued_is_refused_with_the_remedy(books):
     ]:
         with pytest.raises(RefusedError, match=remedy):
             reissue(books, number)
+
+
+def test_the_command_and_the_route_do_what_their_previews_show(books, cli, api):
+    metered(books, 10000)
+    pay(books, "50", ONE)
+    set_customer(books, **FRENCH)
+    assert "Acme SAS" in cli("invoices", "reissue", ONE, "--preview").out
+    preview = cli("invoices", "reissue", ONE, "--preview", "--json").json
+    assert (preview["invoice"]["amount_due"], len(books.invoices())) == ("50.00", 1)
+    done = cli("invoices", "reissue", ONE, "--confirm", preview["confirmation"], "--json").json
+    assert preview["invoice"].items() <= done["invoice"].items()
+    assert "CN-000001" in cli("invoices", "show", ONE).out
+
+    preview = api.post(f"/v1/invoices/{TWO}/reissue?preview=true")
+    assert (preview.status_code, preview.json()["credit_note"]["total"]) == (200, "-100.00")
+    done = api.post(f"/v1/invoices/{TWO}/reissue?confirm={preview.json()['confirmation']}")
+    assert (done.status_code, done.json()["invoice"]["replaces"]) == (201, TWO)
+    assert state(books, THREE) == ("open", "50.00")

@@ -10,13 +10,12 @@ from onerater.cli.output import print_fields, print_json, print_list, print_tabl
 from onerater.cli.previews import Confirm, run
 from onerater.errors import InvalidInputError
 from onerater.inputs import parse_input
+from onerater.invoicing.line_views import LineView, Rater
 from onerater.invoicing.numbering import DocumentKind, NewSeries, list_series, start_series
 from onerater.invoicing.preview import as_unnumbered
 from onerater.invoicing.views import (
     Amounts,
     InvoiceFilter,
-    LineView,
-    Rater,
     Status,
     all_invoices,
     get_invoice,

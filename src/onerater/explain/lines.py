@@ -20,7 +20,8 @@ from onerater.explain.standing import Standings
 from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment
 from onerater.explain.working import Setting, Working
-from onerater.invoicing.views import InvoiceView, LineView, find_invoice, view_invoices
+from onerater.invoicing.line_views import LineView
+from onerater.invoicing.views import InvoiceView, find_invoice, view_invoices
 from onerater.rating.money import format_money
 
 # Stripe's credit notes, and the unused time that was set against remaining time, only adjust it.

@@ -4,7 +4,8 @@ import datetime as dt
 
 from pydantic import BaseModel, Field
 
-from onerater.invoicing.views import InvoiceView, LineView
+from onerater.invoicing.line_views import LineView
+from onerater.invoicing.views import InvoiceView
 
 
 class PriceSource(BaseModel):

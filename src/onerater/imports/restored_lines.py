@@ -80,7 +80,7 @@ class LineMaker:
     def _seat_line(self, line: Line) -> Line:
         drafted = next((seats for seats in self._seats if _key(seats) == _key(line)), None)
         if drafted is None and self._is_split and line.type != "seats":
-            return line
+            return replace(line, term=self._term_of(line))
         if drafted is None:
             raise RefusedError(
                 f"It bills {_named(line)}, which the subscription as restored does not owe. "
@@ -97,6 +97,13 @@ class LineMaker:
         return replace(
             drafted, description=line.description, amount=line.amount, unit_price=line.unit_price
         )
+
+    def _term_of(self, line: Line) -> int | None:
+        for term in reversed(self._subscription.terms):
+            is_begun = line.period_start and term.starts_at <= line.period_start
+            if is_begun and (term.plan, term.seats) == (line.plan, line.seats):
+                return term.id
+        return None
 
     def _measurement(self, line: IssuedLine) -> Measurement:
         assert line.meter and line.period_start and line.period_end

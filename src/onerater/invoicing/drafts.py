@@ -6,13 +6,11 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.invoicing.lines import ZERO, DocumentKey, Line, charge_line
+from onerater.invoicing.lines import ZERO, DocumentKey, Line
 from onerater.invoicing.numbering import DocumentKind
 from onerater.invoicing.tax import Tax
 from onerater.rating.money import percent_of
 from onerater.subscriptions.customers import Customer
-
-__all__ = ["Draft", "TaxTotal", "charge_line", "place", "rate_of", "total_up"]
 
 Rate = tuple[str, Decimal]
 

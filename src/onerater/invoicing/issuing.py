@@ -13,11 +13,9 @@ from onerater.engine import Engine
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.lines import ZERO, Line, LineKey
 from onerater.invoicing.numbering import Number, payment_reference, take_numbers
-from onerater.invoicing.settlement import settle, spend_credit
+from onerater.invoicing.settlement import settle
 from onerater.mail.outbox import queue_issued
 from onerater.subscriptions.customers import buyer_snapshot
-
-__all__ = ["due_date", "issue", "spend_credit"]
 
 _INVOICE_COLUMNS = """
     id, number, series, sequence, issuer, kind, customer, subscription, credits, replaces,

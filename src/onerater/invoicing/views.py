@@ -15,15 +15,12 @@ from onerater.inputs import Input, Text
 from onerater.invoicing.line_views import (
     GivenBack,
     LineView,
-    Rater,
     StoredLines,
     TaxView,
-    line_view,
 )
+from onerater.invoicing.line_views import Rater as Rater
 from onerater.paging import PAGE_SIZE_MAX, Page, contains_pattern
 from onerater.rating.money import format_money, format_quantity
-
-__all__ = ["LineView", "Rater", "line_view"]
 
 Status = Literal["open", "paid", "void", "uncollectible"]
 

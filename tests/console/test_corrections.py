@@ -1,0 +1,37 @@
+from onerater.subscriptions.customers import update_customer
+from tests.corrections.shorthand import correct
+from tests.receivables.desk import TWO, credit_note
+
+
+def test_a_corrected_line_offers_the_difference_once(billed, operator):
+    correct(billed, "e0002", 0)
+    line = operator.open("/invoice/line", id=TWO, line=2)
+    assert "now 10.00 EUR, difference 20.00 EUR" in line.text
+    form = operator.follow(line.link("Credit the difference"))
+    assert form.value("line2.amount") == "20.00"
+    note = operator.confirm(form, "Issue credit note")
+    assert f"corrects {TWO}" in note.text
+    assert "Credit the difference" not in operator.open("/invoice/line", id=TWO, line=2).text
+    assert "Credit on CN-000001" in operator.open("/invoice", id=TWO).text
+    assert "was given back on CN-000001" in operator.open("/invoice/credit", id=TWO).text
+
+
+def test_an_invoice_is_reissued_through_its_preview(billed, operator):
+    update_customer(billed.engine, "acme", {"name": "Acme <b>SE</b>", "tax_percent": 7})
+    form = operator.follow(operator.open("/invoice", id=TWO).link("Reissue"))
+    preview = operator.press(form, "Preview")
+    assert "New invoice for Acme <b>SE</b>" in preview.text
+    assert "139.10" in preview.text
+    assert "PREVIEW" not in preview.text
+    assert f"Replaces{TWO}" in operator.press(preview, "Reissue").text.replace(" ", "")
+    assert "replaced by INV-000003" in operator.open("/invoice", id=TWO).text
+    assert billed.totals() == ["100.00", "130.00", "-130.00", "139.10"]
+
+
+def test_a_credit_over_a_colleagues_is_refused_with_the_difference(billed, operator):
+    form = operator.open("/invoice/credit", id=TWO, line=2)
+    credit_note(billed, TWO, amount="10")
+    refused = operator.press(form, "Preview")
+    assert "130.00 EUR" in refused.text
+    assert "120.00 EUR" in refused.text
+    assert len(billed.invoices()) == 3

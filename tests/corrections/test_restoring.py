@@ -1,0 +1,69 @@
+"""Corrections and reissues come back from an invoice list as they were."""
+
+import json
+
+import pytest
+
+from onerater.engine import Engine
+from onerater.imports.restored import enter_invoices
+from onerater.imports.restored_file import IssuedFile
+from onerater.restores import confirm_restore
+from onerater.settings import Settings
+from tests.books import Books, plan
+from tests.corrections.history import History, begin
+from tests.corrections.shorthand import assert_sound
+from tests.receivables.desk import ONE, credit_note, state
+
+# Payments and write-offs are lost, and so are the addresses and prices behind adopted usage.
+NOT_RESTORED = {"status": True, "amount_due": True, "lines": {"__all__": {"rest_of", "plan"}}}
+
+
+def enter(books, documents):
+    result = enter_invoices(books.engine, IssuedFile(json.dumps(documents).encode()))
+    assert result.refused is None, result.refused
+    return result
+
+
+@pytest.mark.parametrize("seed", [3, 8])
+def test_any_history_is_entered_again(books, create_database, seed):
+    with create_database() as url:
+        lost = Books(Engine.open(Settings(database_url=url), books.engine.clock))
+        begin(books)
+        begin(lost)
+        for _ in History(lost, seed).run(45):
+            pass
+        before = lost.invoices()
+        lost.engine.close()
+    enter(books, [each.model_dump(mode="json") for each in before])
+    for restored, original in zip(books.invoices(), before, strict=True):
+        assert restored.model_dump(exclude=NOT_RESTORED) == original.model_dump(exclude=NOT_RESTORED)
+    assert_sound(books)
+
+
+def test_an_earlier_list_keeps_its_figures_and_its_corrections_count(books):
+    """Such a list has no types, and gave usage back at the tax of the day, to credit."""
+    books.catalog(plan(seat_price=None, envelopes="0.01"), tax="19")
+    books.subscribe()
+    books.move_to("2026-06-02")
+
+    def document(number, day, percent, total, quantity, amount):
+        line = {"kind": "usage", "meter": "envelopes", "description": "envelopes"}
+        line |= {"period_start": "2026-04-01T00:00:00Z", "period_end": "2026-05-01T00:00:00Z"}
+        return {
+            **{"number": number, "kind": "invoice" if number == ONE else "credit_note"},
+            **{"customer": "acme", "subscription": "acme-team", "currency": "EUR"},
+            **{"issued_at": f"{day}T00:00:00Z", "total": total},
+            **{"tax_category": "standard", "tax_percent": percent},
+            "lines": [line | {"quantity": quantity, "amount": amount}],
+        }
+
+    listed = [
+        document(ONE, "2026-05-01", "19", "124.95", "10500", "105.00"),
+        document("CN-000001", "2026-06-01", "7", "-53.50", "-5000", "-50.00"),
+    ]
+    enter(books, listed)
+    assert (books.totals(), state(books)) == (["124.95", "-53.50"], ("open", "124.95"))
+    assert [line.type for line in books.lines()] == ["usage", "usage_correction"]
+    assert_sound(books)
+    confirm_restore(books.engine)
+    assert credit_note(books).total == "-65.45"
