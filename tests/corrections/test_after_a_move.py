@@ -1,8 +1,8 @@
 """Usage that Stripe's invoice billed, corrected after the subscription has moved to us."""
 
+from onerater.changes.rater import move_from_stripe
 from tests.books import plan
 from tests.corrections.shorthand import correct
-from tests.frames import run_command
 
 
 def test_usage_that_stripe_billed_goes_back_at_stripes_tax(stripe_books):
@@ -15,9 +15,10 @@ def test_usage_that_stripe_billed_goes_back_at_stripes_tax(stripe_books):
     books.use(5000, "2026-04-01")
     books.move_to("2026-05-02")
     billing = books.invoices()[-1]
-    run_command(books.engine.settings, books.engine.clock, "subscriptions", "move-from-stripe", "acme-team")
-    books.move_to("2026-06-02")
-    books.sweep()
+    move_from_stripe(books.engine, "acme-team")
+    for time in ("2026-06-01T02:00:00Z", "2026-06-02"):
+        books.work(time)
+        books.sweep()
     correct(books, "e0001", 4500)
     books.sweep("2026-07-01")
     invoice = books.invoices(issuer="onerater")[-1]

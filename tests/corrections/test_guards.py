@@ -14,8 +14,14 @@ DAMAGE = {
     "given_back_twice": ("10.00", "UPDATE line_corrections SET amount = 50 WHERE invoice = 2"),
     "tax_given_back_twice": ("0.40", "UPDATE line_corrections SET tax = 8 WHERE invoice = 2"),
     "correction_tax": ("4.80", "UPDATE invoice_lines SET tax_percent = 7 WHERE invoice = 2"),
-    "credit_not_applied": ("47.60", "UPDATE ledger_entries SET invoice = NULL WHERE credit_note = 2"),
-    "reissue_differs": ("40.00", "UPDATE invoices SET subtotal = 100, tax = 0, total = 100 WHERE id = 4"),
+    "credit_not_applied": (
+        "47.60",
+        "UPDATE ledger_entries SET invoice = NULL WHERE credit_note = 2",
+    ),
+    "reissue_differs": (
+        "40.00",
+        "UPDATE invoices SET subtotal = 100, tax = 0, total = 100 WHERE id = 4",
+    ),
     "invoice_tax_rates": ("60.00", "UPDATE invoice_lines SET tax_percent = 19 WHERE invoice = 4"),
     "invoice_tax": ("7.20", "UPDATE invoice_taxes SET percent = 19 WHERE invoice = 4"),
 }

@@ -1,6 +1,8 @@
 import pytest
 
 from onerater.errors import RefusedError
+from onerater.findings.listing import list_findings
+from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.views import get_invoice
 from onerater.receivables.adjustments import WriteOff, write_off
 from tests.books import plan
@@ -47,6 +49,21 @@ def test_an_invoice_is_replaced_with_the_right_tax_and_its_usage_stays_correctab
     assert_sound(books)
 
 
+def test_a_correction_that_cannot_reach_an_invoice_billed_again_by_hand_is_a_finding(books):
+    def found():
+        refresh_findings(books.engine)
+        return [(x.amount, x.remedy.rpartition(": ")[2]) for x in list_findings(books.engine).items]
+
+    metered(books, 40200, 10000)
+    credit_note(books)
+    invoice(books, "502")
+    correct(books, "e0001", 0)
+    books.sweep("2026-06-01")
+    assert found() == [("402.00", f"onerater invoices credit {TWO} --amount 402.00")]
+    credit_note(books, TWO, amount="402")
+    assert found() == []
+
+
 def test_twice_in_a_row_after_a_payment_a_credit_and_a_correction(books):
     metered(books, 8000, 2000)
     pay(books, "30", ONE)
@@ -78,6 +95,16 @@ def test_twice_in_a_row_after_a_payment_a_credit_and_a_correction(books):
         "0.00",
         "30.00",
     )
+    assert_sound(books)
+
+
+def test_late_usage_follows_the_tax_that_a_reissue_mended(books):
+    metered(books, 10000)
+    set_customer(books, tax_percent=7)
+    reissue(books, ONE)
+    books.use(1000, "2026-04-20")
+    books.sweep("2026-06-01")
+    assert books.totals()[-1] == "10.70"
     assert_sound(books)
 
 

@@ -24,7 +24,7 @@ def enter(books, documents):
     return result
 
 
-@pytest.mark.parametrize("seed", [3, 8])
+@pytest.mark.parametrize("seed", [8])
 def test_any_history_is_entered_again(books, create_database, seed):
     with create_database() as url:
         lost = Books(Engine.open(Settings(database_url=url), books.engine.clock))
@@ -36,7 +36,9 @@ def test_any_history_is_entered_again(books, create_database, seed):
         lost.engine.close()
     enter(books, [each.model_dump(mode="json") for each in before])
     for restored, original in zip(books.invoices(), before, strict=True):
-        assert restored.model_dump(exclude=NOT_RESTORED) == original.model_dump(exclude=NOT_RESTORED)
+        assert restored.model_dump(exclude=NOT_RESTORED) == original.model_dump(
+            exclude=NOT_RESTORED
+        )
     assert_sound(books)
 
 

@@ -74,6 +74,7 @@ class Corrector:
             earlier = self._charged[thing]
             if not is_inferred:
                 _limit_unused_time(own, earlier)
+                _follow_a_reissue(own, earlier)
             fresh = [Charged(x.key, x.tax, x.amount) for x in own if x.amount > 0 and x.tax]
             self._charged[thing] = [*reversed(fresh), *earlier]
             self._tax_of.update((each.key, each.tax) for each in self._charged[thing])
@@ -145,6 +146,14 @@ def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
         if line.type == "unused_time" and line.adjusts:
             line.amount = max(line.amount, 0 - left)
         left += line.amount
+
+
+def _follow_a_reissue(lines: list[Line], earlier: list[Charged]) -> None:
+    """A reissue has mended the period's tax, so late usage must not go back to the old one."""
+    mended = next((x.tax for x in earlier if x.row and x.row.type == "reissued"), None)
+    for line in lines:
+        if mended and line.kind == "usage":
+            line.tax = mended
 
 
 def _in_order_of_taking(fresh: list[Charged], earlier: list[Charged]) -> list[Charged]:

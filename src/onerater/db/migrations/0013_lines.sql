@@ -2,6 +2,7 @@
 
 ALTER TABLE measurements ADD COLUMN unit_price numeric;
 COMMENT ON COLUMN measurements.unit_price IS 'Set where quantity times one plain price is the amount.';
+CREATE INDEX measurements_kept_back ON measurements (subscription) WHERE already_credited > 0;
 CREATE TRIGGER measurements_keep_their_unit_price BEFORE UPDATE OF unit_price ON measurements
     EXECUTE FUNCTION refuse_change('a rated amount is final; correct the events instead');
 
