@@ -9,6 +9,7 @@ from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.days import zone_findings
 from onerater.db.pool import Connection
 from onerater.engine import Engine
+from onerater.findings.billed_again import billed_again_findings
 from onerater.findings.store import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.mail.withholding import withheld_findings
@@ -154,6 +155,7 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "parked_usage": _parked_usage,
     "rejected_events": _rejected_events,
     "both_raters": _both_raters,
+    "billed_again_by_hand": billed_again_findings,
     "seller_timezone": zone_findings,
     "mail_withheld": withheld_findings,
 }
