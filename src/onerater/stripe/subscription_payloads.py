@@ -23,7 +23,6 @@ _CHOICES = {
 }
 # Each changes when Stripe invoices, or who is paid, in a way that usage cannot follow.
 _UNHANDLED_FEATURES = {
-    ("billing_schedules",): "it is billed in advance (billing_schedules)",
     ("billing_thresholds", "reset_billing_cycle_anchor"): "a billing threshold restarts its period",
     ("managed_payments", "enabled"): "Stripe is its seller (managed_payments)",
     ("transfer_data",): "its payments go to a connected account (transfer_data)",
