@@ -1,28 +1,6 @@
 """The Stripe half over HTTP and by command."""
 
-import pytest
-
-from tests.frames import client_for, run_command
-
-
-@pytest.fixture
-def api(books, api_key):
-    """Stripe's webhooks arrive through it."""
-    with client_for(books.engine, api_key) as client:
-
-        def post(body, signature):
-            headers = {"Stripe-Signature": signature, "Authorization": ""}
-            return client.post("/webhooks/stripe", content=body, headers=headers).status_code
-
-        books.is_deaf = True
-        books.sim.add_endpoint(post)
-        yield client
-
-
-@pytest.fixture
-def cli(books):
-    settings = books.engine.settings
-    return lambda *words, **options: run_command(settings, books.sim, *words, **options)
+from tests.frames import run_command
 
 
 def test_a_renewal_is_billed_through_the_endpoint(books, api):

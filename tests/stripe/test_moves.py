@@ -1,7 +1,5 @@
 """Changing rater: every instant is charged by one of them."""
 
-from unittest.mock import Mock
-
 import pytest
 
 from onerater.audit.run import audit
@@ -9,6 +7,7 @@ from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.rater import move_from_stripe, move_to_stripe, start_card_collection
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
+from onerater.previews.confirming import preview
 from onerater.sandbox.simulator import Fault
 from onerater.stripe.gateway import StripeRefusedError
 from onerater.stripe.session import Session
@@ -83,8 +82,8 @@ def test_our_prorations_and_charges_are_billed_before_it_moves(books, by_transfe
     books.move_to("2026-04-16")
     change_terms(books.engine, NAME, TermsChange(seats=12))
     add_charge(books.engine, NAME, SubscriptionCharge(description="Setup", unit_price="5.00"))
-    preview = move_to_stripe(books.engine, NAME, preview=True)
-    assert ([i.total for i in preview.invoices], subscriptions_in_stripe(books)) == (["15.00"], [])
+    shown = preview(books.engine, lambda engine: move_to_stripe(engine, NAME)).result
+    assert ([i.total for i in shown.invoices], subscriptions_in_stripe(books)) == (["15.00"], [])
     assert move_to_stripe(books.engine, NAME).state == "done"
     run_to(books, "2026-05-02")
     assert billed(books) == [("onerater", "100.00"), ("onerater", "15.00"), ("stripe", "123.00")]
@@ -126,7 +125,7 @@ def test_a_lost_creation_waits_for_a_person(books, by_transfer, remedy, issuer):
     assert move_to_stripe(books.engine, NAME).state == "pending"
     with pytest.raises(RefusedError, match="in an hour"):
         move_from_stripe(books.engine, NAME)
-    run_to(books, "2026-05-03")
+    run_to(books, "2026-05-01T12:00:00Z")
     assert (subscriptions_in_stripe(books), billed(books)) == ([], [("onerater", "100.00")])
     assert "stripe_move_unfinished" in books.findings()
 
@@ -162,28 +161,17 @@ def test_from_card_to_transfer_may_is_billed_by_us_alone(books):
     books.assert_sound()
 
 
-def test_time_that_stripe_was_paid_for_is_not_billed_after_an_early_cancellation(books):
-    stripe_id = books.subscribe_in_stripe(seats=10)
-    books.move_to("2026-04-12")
-    books.cancel_in_stripe(stripe_id)
-    move = move_from_stripe(books.engine, NAME)
-    assert (move.state, move.takes_effect_at) == ("done", at("2026-05-01"))
-    run_to(books, "2026-04-30")
-    assert billed(books) == [("stripe", "100.00")]
-    run_to(books, "2026-05-01")
-    assert billed(books)[1:] == [("onerater", "100.00")]
-    books.assert_sound()
-
-
 def test_it_leaves_stripe_only_once_its_drafts_are_settled(books):
     stripe_id = books.subscribe_in_stripe(seats=10)
     books.use(400, "2026-04-01")
     books.move_to("2026-05-01T00:30:00Z")
-    books.cancel_in_stripe(stripe_id)
+    [draft] = books.sim.invoices(subscription=stripe_id, status="draft")
+    books.in_stripe("POST", f"/v1/invoices/{draft['id']}", auto_advance=False)
     assert move_from_stripe(books.engine, NAME).state == "pending"
-    run_to(books, "2026-05-02")
-    books.in_stripe("POST", f"/v1/invoices/{books.findings()['stripe_draft_overdue'].subject}/pay")
     run_to(books, "2026-06-02")
+    assert billed(books) == [("stripe", "100.00")]
+    books.in_stripe("POST", f"/v1/invoices/{books.findings()['stripe_draft_overdue'].subject}/pay")
+    run_to(books, "2026-06-03")
     assert billed(books) == [("stripe", "100.00"), ("stripe", "103.00"), ("onerater", "100.00")]
     books.assert_sound()
 
@@ -276,11 +264,17 @@ def test_a_charge_of_ours_is_named_if_stripe_takes_the_subscription_first(books,
 
 def test_a_refused_cancellation_is_named_until_it_is_asked_for_again(books, monkeypatch):
     stripe_id = books.subscribe_in_stripe()
+    post = Session.post
+
+    def refuse_changes(session, path, *arguments, **parameters):
+        if path == "/v1/subscriptions/{id}":
+            raise StripeRefusedError("It is managed by an app.", 400)
+        return post(session, path, *arguments, **parameters)
+
     with monkeypatch.context() as patch:
-        refusal = StripeRefusedError("It is managed by a schedule.", 400)
-        patch.setattr(Session, "post", Mock(side_effect=refusal))
+        patch.setattr(Session, "post", refuse_changes)
         assert move_from_stripe(books.engine, NAME).state == "pending"
-    assert "managed by a schedule" in books.findings()["stripe_cancellation_refused"].cause
+    assert "managed by an app" in books.findings()["stripe_cancellation_refused"].cause
     assert not books.sim.subscription(stripe_id)["cancel_at_period_end"]
     assert (move_from_stripe(books.engine, NAME).problem, books.findings()) == (None, {})
     run_to(books, "2026-05-02")

@@ -3,7 +3,7 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import move_from_stripe
+from onerater.changes.rater import MoveFromStripe, move_from_stripe
 from tests.books import plan
 from tests.stripe.test_moves import NAME, run_to
 
@@ -24,7 +24,7 @@ def test_any_draft_that_holds_up_a_move_from_stripe_is_a_finding(books):
     books.change_in_stripe(stripe_id, pause_collection={"behavior": "keep_as_draft"})
     books.move_to("2026-04-10")
     books.change_in_stripe(stripe_id, seats=20, proration_behavior="always_invoice")
-    move_from_stripe(books.engine, NAME)
+    move_from_stripe(books.engine, NAME, MoveFromStripe(accept=["paused_collection"]))
     run_to(books, "2026-05-03")
     [draft] = books.sim.invoices(status="draft")
     assert books.findings()["stripe_draft_overdue"].subject == draft["id"]

@@ -1,46 +1,28 @@
 """Collecting a card with Stripe Checkout, which subscribes to nothing."""
 
+import json
 from datetime import datetime, timedelta
 
 from onerater.activity import record_activity
-from onerater.stripe.customers import link_customer
 from onerater.stripe.gateway import Json
 from onerater.stripe.payloads import dig, id_of, to_time
 from onerater.stripe.session import Session
-from onerater.stripe.subscription_payloads import CUSTOMER_KEY, SUBSCRIPTION_KEY
-from onerater.subscriptions.customers import load_customer
+from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY
 from onerater.subscriptions.model import Subscription
 
 _LOOK_INTERVAL = timedelta(minutes=30)
 
 
-def ensure_stripe_customer(session: Session, customer_id: str) -> str:
-    """A lost answer leaves only a Stripe customer that nothing uses."""
-    customer = load_customer(session.connection, customer_id)
-    if customer.stripe_customer_id is None:
-        address = {
-            "line1": customer.street,
-            "city": customer.city,
-            "postal_code": customer.postcode,
-            "country": customer.country,
-        }
-        created = session.post(
-            "/v1/customers",
-            name=customer.name,
-            email=customer.email,
-            address=address,
-            metadata={CUSTOMER_KEY: customer.id},
-        )
-        link_customer(session.connection, customer.id, created["id"])
-    return str(load_customer(session.connection, customer_id).stripe_customer_id)
-
-
 def open_checkout(
-    session: Session, subscription: Subscription, request_json: str, return_url: str
+    session: Session,
+    subscription: Subscription,
+    stripe_customer: str,
+    request_json: str,
+    accepted: dict[str, str],
+    return_url: str,
 ) -> tuple[str, datetime]:
     """The link, and when it expires."""
     connection = session.connection
-    stripe_customer = ensure_stripe_customer(session, subscription.customer)
     checkout = session.post(
         "/v1/checkout/sessions",
         mode="setup",
@@ -51,13 +33,14 @@ def open_checkout(
     )
     with connection.transaction():
         connection.execute(
-            "INSERT INTO card_collections (id, subscription, stripe_customer, request, state,"
-            " look_at) VALUES (%s, %s, %s, %s, 'open', %s)",
+            "INSERT INTO card_collections (id, subscription, stripe_customer, request, accepted,"
+            " state, look_at) VALUES (%s, %s, %s, %s, %s, 'open', %s)",
             [
                 checkout["id"],
                 subscription.id,
                 stripe_customer,
                 request_json,
+                json.dumps(accepted),
                 session.now() + _LOOK_INTERVAL,
             ],
         )
@@ -74,7 +57,9 @@ def refresh_checkout(session: Session, checkout_id: str) -> bool:
     ).fetchone()
     if row is None or row.state != "open":
         return row is not None and row.state == "collected"
-    checkout: Json = session.get("/v1/checkout/sessions/{id}", checkout_id, expand=["setup_intent"])
+    checkout: Json = session.get(
+        "/v1/checkout/sessions/{id}", checkout_id, expand=["setup_intent.latest_attempt"]
+    )
     setup, state = checkout.get("setup_intent"), "open"
     if checkout["status"] == "complete" and dig(setup, "status") == "succeeded":
         state = "collected"
@@ -85,9 +70,17 @@ def refresh_checkout(session: Session, checkout_id: str) -> bool:
         " WHERE id = %s AND state = 'open'",
         [
             state,
-            id_of(dig(setup, "payment_method")),
+            reusable_method(setup),
             now + _LOOK_INTERVAL if state == "open" else now,
             checkout_id,
         ],
     )
     return state == "collected"
+
+
+def reusable_method(setup: Json | None) -> str | None:
+    """iDEAL and the like can pay only once, and leave a SEPA mandate for later payments."""
+    details = dig(setup, "latest_attempt", "payment_method_details")
+    mandate = dig(details, dig(details, "type"), "generated_sepa_debit")
+    method: str | None = id_of(mandate or dig(setup, "payment_method"))
+    return method

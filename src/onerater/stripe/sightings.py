@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import as_json
@@ -224,9 +223,3 @@ def _facts_of(book: PriceBook, remote: StripeSubscription) -> Facts:
         item.months,
         remote.is_trial_at(item.period.start),
     )
-
-
-def event_sighting(
-    book: PriceBook, remote: StripeSubscription, at: datetime, previous: Json | None
-) -> Sighting:
-    return event_sightings(book, replace(remote, test_clock=None), at, previous)[0]

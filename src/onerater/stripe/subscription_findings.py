@@ -38,7 +38,7 @@ _MOVE_TO_STRIPE = Kind(
     """,
     "We have stopped billing {subscription}, and Stripe has no subscription for it yet: {detail}",
     "To try again, an hour or more after an unanswered call: onerater subscriptions "
-    "move-to-stripe {quoted} . To take it back: onerater subscriptions move-from-stripe {quoted}",
+    "move-to-stripe {quoted} . To take it back: onerater subscriptions call-off-move {quoted}",
 )
 
 _MOVE_FROM_STRIPE = Kind(
@@ -49,7 +49,8 @@ _MOVE_FROM_STRIPE = Kind(
       AND error IS NOT NULL
     """,
     "{subscription} cannot move from Stripe yet: {detail}",
-    "Mend that, then: onerater subscriptions move-from-stripe {quoted}",
+    "Mend that, then: onerater subscriptions move-from-stripe {quoted} . To leave it with Stripe: "
+    "onerater subscriptions call-off-move {quoted}",
 )
 
 _CARD_UNUSED = Kind(
@@ -59,8 +60,35 @@ _CARD_UNUSED = Kind(
     WHERE {NAMED} AND state = 'collected' AND error IS NOT NULL
     """,
     "A card was given for {subscription}, but we still bill it: {detail}",
-    "Mend that and it moves by itself. To keep billing it: "
-    "onerater subscriptions move-from-stripe {quoted}",
+    "Mend that and it moves by itself, or accept the differences: onerater subscriptions "
+    "move-to-stripe {quoted} . To keep billing it: onerater subscriptions call-off-move {quoted}",
 )
 
-KINDS = (_HELD, _NOBODY_BILLS, _MOVE_TO_STRIPE, _MOVE_FROM_STRIPE, _CARD_UNUSED)
+# Stripe voids a first invoice whose bank debit fails, and leaves the subscription running.
+_FIRST_INVOICE_VOIDED = Kind(
+    "stripe_first_invoice_voided",
+    f"""
+    SELECT i.number, m.subscription, sum(l.amount), i.currency, min(l.period_start)::date::text
+    FROM (SELECT DISTINCT subscription FROM rater_moves
+          WHERE {NAMED} AND destination = 'stripe' AND state = 'done') m,
+         {looked_up("stripe_subscriptions", "subscription = m.subscription")} s,
+         {looked_up("invoice_lines", "subscription = m.subscription AND kind = 'subscription'")} l,
+         {looked_up("invoices", "id = l.invoice")} i
+    WHERE l.rater = 'stripe' AND l.period_start <= s.owned_from + interval '1 second'
+      AND l.period_end > s.owned_from + interval '1 second' AND l.amount > 0
+      AND i.status = 'void' AND s.role = 'holder'
+    GROUP BY 1, 2, 4
+    """,
+    "{subject}, Stripe's first invoice after the move of {subscription}, was voided, so nobody has "
+    "billed its seats from {detail}.",
+    "If they are forgiven or billed some other way, dismiss this. Otherwise charge them in Stripe.",
+)
+
+KINDS = (
+    _HELD,
+    _NOBODY_BILLS,
+    _FIRST_INVOICE_VOIDED,
+    _MOVE_TO_STRIPE,
+    _MOVE_FROM_STRIPE,
+    _CARD_UNUSED,
+)

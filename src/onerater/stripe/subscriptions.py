@@ -15,7 +15,6 @@ from onerater.stripe.invoice_payloads import StripeInvoice, read_invoice
 from onerater.stripe.links import Link, load_link, retire
 from onerater.stripe.payloads import to_seconds, to_time
 from onerater.stripe.periods import is_unbroken, known_spans
-from onerater.stripe.progress import WEBHOOK_GRACE as WEBHOOK_GRACE
 from onerater.stripe.progress import lock_if_holder, store_progress
 from onerater.stripe.session import Session
 from onerater.stripe.sightings import (

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from onerater.api.frame import Acting, After, Limit, Preview, new_router
+from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.changes import rater
-from onerater.changes.rater import CardCollection, Move, MoveToStripe
+from onerater.changes.rater import CardCollection, Move, MoveFromStripe, MoveToStripe
 from onerater.inputs import Id, Input
 from onerater.paging import Page
 from onerater.stripe import reconcile, restore, webhooks
@@ -41,31 +41,33 @@ def reconcile_with_stripe(engine: Acting, full: bool = False) -> ReconcileResult
 
 
 @router.post("/invoices/{number}/reoffer")
-def reoffer(engine: Acting, number: str, preview: Preview = False) -> Reoffered:
-    """Puts the usage of a voided Stripe invoice on the next invoice."""
-    return reoffer_usage(engine, number, preview=preview)
+def reoffer(run: Performing, number: str) -> Reoffered:
+    """Sends the usage of a voided Stripe invoice again, or a credit note that got no answer."""
+    return run(lambda engine: reoffer_usage(engine, number))
 
 
 @router.post("/subscriptions/{id}/collect-card")
-def collect_card(
-    engine: Acting, id: str, request: CardCollection | None = None, preview: Preview = False
-) -> Move:
+def collect_card(run: Performing, id: str, request: CardCollection | None = None) -> Move:
     """A Stripe Checkout link. Completing it moves the subscription to Stripe."""
-    return rater.start_card_collection(engine, id, request, preview=preview)
+    return run(lambda engine: rater.start_card_collection(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/move-to-stripe")
-def move_to_stripe(
-    engine: Acting, id: str, request: MoveToStripe | None = None, preview: Preview = False
-) -> Move:
+def move_to_stripe(run: Performing, id: str, request: MoveToStripe | None = None) -> Move:
     """For a customer whose card Stripe has already; or retries a move that is stuck."""
-    return rater.move_to_stripe(engine, id, request, preview=preview)
+    return run(lambda engine: rater.move_to_stripe(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/move-from-stripe")
-def move_from_stripe(engine: Acting, id: str, preview: Preview = False) -> Move:
+def move_from_stripe(run: Performing, id: str, request: MoveFromStripe | None = None) -> Move:
     """Cancels in Stripe at the period's end, from when we bill it."""
-    return rater.move_from_stripe(engine, id, preview=preview)
+    return run(lambda engine: rater.move_from_stripe(engine, id, request))
+
+
+@router.post("/subscriptions/{id}/call-off-move")
+def call_off_move(run: Performing, id: str) -> Move:
+    """Whoever bills it now goes on."""
+    return run(lambda engine: rater.call_off_move(engine, id))
 
 
 @router.post("/restore/adopt")

@@ -2,37 +2,60 @@
 
 from typing import Any
 
-from onerater.changes.rater.records import SETTLING_TIME, close_card_collections
+from onerater.changes.rater.bills import refuse_unless_accepted
+from onerater.changes.rater.planning import plan_move_to_stripe
+from onerater.changes.rater.records import close_card_collections, words_of
 from onerater.changes.rater.requests import CardCollection, Move, MoveToStripe
-from onerater.changes.rater.to_stripe import begin_move_to_stripe, preview_move_to_stripe
+from onerater.changes.rater.to_stripe import begin_move_to_stripe, bill_what_is_ours
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError, UnavailableError
+from onerater.previews import confirming
 from onerater.stripe.cards import open_checkout
 from onerater.stripe.findings import review
 from onerater.stripe.gateway import is_configured
+from onerater.stripe.move_customers import prepare_stripe_customer
+from onerater.stripe.move_state import SETTLING_TIME
 from onerater.stripe.session import Session, open_session
 from onerater.subscriptions.model import load_subscription
 
 
 def start_card_collection(
-    engine: Engine,
-    subscription_id: str,
-    request: CardCollection | None = None,
-    *,
-    preview: bool = False,
+    engine: Engine, subscription_id: str, request: CardCollection | None = None
 ) -> Move:
-    """Completing the link begins the move. Until then, and if never, we go on billing."""
+    """Completing the link begins the move. Until then, and if never, we go on billing.
+
+    If the customer has given a card already, the move begins with that one.
+    """
     request = request or CardCollection()
+    terms = request.model_dump(exclude={"return_url"})
     with open_session(engine) as session:
-        move = preview_move_to_stripe(session, subscription_id, request)
-        if preview:
+        if given := session.connection.execute(
+            "SELECT payment_method FROM card_collections"
+            " WHERE subscription = %s AND state = 'collected' ORDER BY look_at DESC",
+            [subscription_id],
+        ).fetchone():
+            with_card = MoveToStripe(**terms, payment_method=given.payment_method)
+            return begin_move_to_stripe(session, subscription_id, with_card)
+        planned = plan_move_to_stripe(session, subscription_id, request)
+        move = planned.move
+        move.invoices += confirming.preview(
+            session.engine, lambda engine: bill_what_is_ours(engine, subscription_id)
+        ).result
+        if engine.is_preview:
             return move
-        terms = request.model_dump_json(exclude={"return_url"})
+        refuse_unless_accepted(subscription_id, move.differences)
         subscription = load_subscription(session.connection, subscription_id)
-        return_url = request.return_url or engine.settings.public_url
-        url, expires_at = open_checkout(session, subscription, terms, return_url)
-        move.applied, move.state = True, "awaiting_card"
-        move.checkout_url, move.checkout_expires_at = url, expires_at
+        move.state = "awaiting_card"
+        move.checkout_url, move.checkout_expires_at = open_checkout(
+            session,
+            subscription,
+            prepare_stripe_customer(
+                session, subscription.customer, is_reverse_charged=planned.is_reverse_charged
+            ),
+            request.model_dump_json(exclude={"return_url"}),
+            words_of(move.differences),
+            request.return_url or engine.settings.public_url,
+        )
         return move
 
 
@@ -59,12 +82,12 @@ def _use_card(session: Session, card: Any) -> None:
     if not connection.execute(still_wanted, [card.id]).fetchone():
         return
     subscription = load_subscription(connection, card.subscription)
-    if subscription.stripe_sub_id or subscription.status in ("moving", "canceled"):
+    if subscription.stripe_sub_id or subscription.ends_at or subscription.status == "moving":
         close_card_collections(connection, subscription.id)
     else:
         request = MoveToStripe(**card.request, payment_method=card.payment_method)
         try:
-            begin_move_to_stripe(session, subscription.id, request, preview=False)
+            begin_move_to_stripe(session, subscription.id, request, card.accepted)
         except (RefusedError, NotFoundError) as refusal:
             connection.execute(
                 "UPDATE card_collections SET error = %s, look_at = %s WHERE id = %s",

@@ -1,73 +1,159 @@
 """Taking a subscription back from Stripe."""
 
-from onerater.activity import record_activity
-from onerater.catalog.pricebook import load_price_book
-from onerater.changes.rater.records import (
-    close_card_collections,
-    has_settled,
-    insert_move,
-    try_to_advance,
-    view_move,
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.rater.bills import (
+    Ours,
+    Stripes,
+    differences_between,
+    our_bill,
+    our_billing,
+    refuse_unless_accepted,
+    stripes_bill,
 )
-from onerater.changes.rater.requests import Move
+from onerater.changes.rater.calling_off import call_off_move_to_stripe
+from onerater.changes.rater.records import insert_move, try_to_advance, view_move, with_plan
+from onerater.changes.rater.requests import Difference, Move, MoveFromStripe
+from onerater.days import Days
 from onerater.engine import Engine
 from onerater.errors import RefusedError
-from onerater.stripe.findings import review
-from onerater.stripe.links import load_link
-from onerater.stripe.moves import (
-    adopt_created,
-    resume_sweeping,
-    unfinished_move,
-)
+from onerater.stripe.billing_days import Cycle
+from onerater.stripe.gateway import Json
+from onerater.stripe.links import Link, load_link
+from onerater.stripe.move_from import is_ending, our_first_term, read_afresh, what_sets_its_price
+from onerater.stripe.move_state import unfinished_move
+from onerater.stripe.payloads import dig
+from onerater.stripe.quotes import quote
 from onerater.stripe.session import Session, open_session
-from onerater.subscriptions.creation import plan_we_can_hold
-from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
+from onerater.stripe.subscription_payloads import StripeSubscription
+from onerater.stripe.tax_rates import percent_in
+from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.model import load_subscription
 
 
-def move_from_stripe(engine: Engine, subscription_id: str, *, preview: bool = False) -> Move:
+def move_from_stripe(
+    engine: Engine, subscription_id: str, request: MoveFromStripe | None = None
+) -> Move:
     """Cancels in Stripe at the period's end. It also takes back an unfinished move to Stripe."""
     with open_session(engine) as session:
         connection = session.connection
-        subscription = load_subscription(connection, subscription_id)
-        link = load_link(connection, subscription.stripe_sub_id)
+        link = load_link(connection, load_subscription(connection, subscription_id).stripe_sub_id)
         if link is None:
-            _take_back(session, subscription, preview=preview)
-            return view_move(session, subscription_id, "onerater", preview=preview)
-        if (plan := subscription.terms[-1].plan) is None:
-            raise RefusedError(f"No plan names the Stripe price of {subscription_id!r}; add it.")
-        if plan_we_can_hold(load_price_book(connection), plan).currency != subscription.currency:
-            raise RefusedError(f"Plan {plan!r} is not in {subscription.currency}.")
-        if not preview:
-            with session.customer_lock(link.remote.customer):
-                with connection.transaction():
-                    is_stripes = lock_subscription(connection, subscription_id).stripe_sub_id
-                    if is_stripes and not unfinished_move(connection, subscription_id):
-                        insert_move(session, subscription_id, link.remote.customer, None)
-                try_to_advance(session, subscription_id)
-        return view_move(session, subscription_id, "onerater", preview=preview)
+            call_off_move_to_stripe(session, subscription_id)
+            return view_move(session, subscription_id, "onerater")
+        with session.customer_lock(link.remote.customer):
+            return _move(session, subscription_id, request or MoveFromStripe())
 
 
-def _take_back(session: Session, subscription: Subscription, *, preview: bool) -> None:
-    connection, name = session.connection, subscription.id
-    if (move := unfinished_move(connection, name)) is None:
-        with connection.transaction(force_rollback=preview):
-            if not close_card_collections(connection, name):
-                raise RefusedError(f"We hold {name!r} already.")
-            record_activity(connection, session.engine, "move called off", f"subscription:{name}")
-            review(connection, session.now(), [name])
+def _move(session: Session, name: str, request: MoveFromStripe) -> Move:
+    connection, is_preview = session.connection, session.engine.is_preview
+    move = unfinished_move(connection, name)
+    if move and not is_preview:
+        return try_to_advance(session, name, "onerater", move.id)
+    if move or load_subscription(connection, name).stripe_sub_id is None:
+        return view_move(session, name, "onerater")
+    link, payload = read_afresh(session, name)
+    planned = _plan(session, link, payload)
+    for difference in planned.differences:
+        difference.is_accepted = difference.name in request.accept
+    if is_preview:
+        return planned
+    refuse_unless_accepted(name, planned.differences)
+    with connection.transaction():
+        seen = {"seen": what_sets_its_price(payload)}
+        move_id = insert_move(session, planned, link.remote.customer, seen)
+    return with_plan(try_to_advance(session, name, "onerater", move_id), planned)
+
+
+def _plan(session: Session, link: Link, payload: Json) -> Move:
+    connection, name, remote = session.connection, link.subscription, link.remote
+    book, move = load_price_book(connection), view_move(session, name, "onerater")
+    _refuse_if_it_cannot_move(book, link, payload, move)
+    subscription, start = load_subscription(connection, name), move.takes_effect_at
+    if (term := our_first_term(book, subscription, remote, start)) is None:
+        plan = subscription.terms[-1].plan
+        raise RefusedError(
+            f"Plan {plan!r} has no price of ours in {subscription.currency}; give it one first."
+            if plan
+            else f"No plan names the Stripe price of {name!r}; add it."
+        )
+    as_ours = replace(
+        subscription, terms=[term], billed_through=start, trial_end=None, ends_at=None
+    )
+    ours = our_billing(as_ours, book, load_customer(connection, subscription.customer))
+    move.after = our_bill(ours)
+    if remote.is_attempt:
+        day = Days(subscription.timezone).day_of(start)
+        words = f"Nobody bills it from {day}, and we would raise an invoice for each period since."
+        move.differences = [Difference(name="arrears", description=words)]
+        return move
+    stripes = _stripes_billing(session, book, remote, payload)
+    move.before = stripes_bill(ours, stripes)
+    found = [*differences_between(ours, stripes), *_left_in_stripe(ours, remote, payload)]
+    move.differences = _merged(found)
+    return move
+
+
+def _refuse_if_it_cannot_move(book: PriceBook, link: Link, payload: Json, move: Move) -> None:
+    name, remote = link.subscription, link.remote
+    was_ours = any(each.rater == "onerater" for each in move.subscription.ownerships)
+    if remote.is_attempt and remote.ended_at and was_ours:
         return
-    if preview:
-        return
-    with session.customer_lock(move.stripe_customer):
-        move = unfinished_move(connection, name)
-        if move and not adopt_created(session, move) and not has_settled(session, move):
-            raise RefusedError(f"Stripe may yet create {name!r}; ask again in an hour.")
-        with connection.transaction():
-            if lock_subscription(connection, name).status != "moving":
-                raise RefusedError(f"Stripe has just taken {name!r}; ask again to move it back.")
-            connection.execute(
-                "UPDATE ownerships SET ends_at = NULL WHERE id = (SELECT id FROM ownerships"
-                " WHERE subscription = %s ORDER BY starts_at DESC, id DESC LIMIT 1)",
-                [name],
-            )
-            resume_sweeping(connection, session.engine, move, "abandoned")
+    if remote.ended_at:
+        raise RefusedError(f"{name!r} has ended, and a move does not revive it; create a new one.")
+    if is_ending(book, remote):
+        raise RefusedError(
+            f"{name!r} is set to end in Stripe. If the customer is staying, take that back first."
+        )
+    if remote.is_paused or remote.is_attempt:
+        raise RefusedError(f"{name!r} is {remote.status} in Stripe; it can move once it is billed.")
+    if len({item.period for item in remote.items}) > 1:
+        raise RefusedError(f"The items of {name!r} renew on different dates; leave it one first.")
+    if payload.get("billing_schedules"):
+        raise RefusedError(f"Stripe has billed {name!r} in advance; it can move once that is over.")
+    if remote.unhandled:
+        raise RefusedError(f"{name!r} cannot move while {'; '.join(remote.unhandled)}.")
+
+
+def _stripes_billing(
+    session: Session, book: PriceBook, remote: StripeSubscription, payload: Json
+) -> Stripes:
+    main = remote.main_item(book)
+    metered = {item.price for item in remote.items if item.is_metered}
+    lines = sorted(
+        quote(session, metered, subscription=remote.id), key=lambda x: x.price != main.price
+    )
+    own_rates = payload["items"]["data"][remote.items.index(main)].get("tax_rates")
+    percent = percent_in(own_rates or payload.get("default_tax_rates") or ())
+    is_automatic = dig(payload, "automatic_tax", "enabled")
+    if main.months is None:
+        raise RefusedError(f"Stripe bills {remote.name!r} by the day or week, which no plan does.")
+    return Stripes(lines, Cycle(remote.anchor, main.months), None if is_automatic else percent)
+
+
+def _left_in_stripe(ours: Ours, remote: StripeSubscription, payload: Json) -> Iterator[Difference]:
+    """What its next invoice does not show."""
+    if metered := [item.price for item in remote.items if item.is_metered]:
+        words = f"Stripe meters usage on {', '.join(metered)}; we bill only what the plan prices."
+        yield Difference(name="add_on", description=words)
+    if payload.get("schedule"):
+        words = "Its schedule in Stripe is released for good, with its later phases and its end."
+        yield Difference(name="schedule", description=words)
+    if remote.cancel_at:
+        day = Days(ours.subscription.timezone).day_of(remote.cancel_at)
+        words = f"Stripe would end it on {day}; we bill it until it is cancelled here."
+        yield Difference(name="schedule", description=words)
+    if remote.is_collection_paused:
+        words = "Stripe is not collecting its invoices; ours would be due."
+        yield Difference(name="paused_collection", description=words)
+
+
+def _merged(differences: list[Difference]) -> list[Difference]:
+    """One for each name, since a name is what is accepted."""
+    by_name: dict[str, Difference] = {}
+    for difference in differences:
+        if (first := by_name.setdefault(difference.name, difference)) is not difference:
+            first.description += f" {difference.description}"
+    return list(by_name.values())

@@ -1,53 +1,81 @@
 """The stored move, which both directions share."""
 
-from contextlib import suppress
-from datetime import timedelta
-from typing import Any, Literal
-from uuid import uuid4
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+from uuid import UUID, uuid4
 
 import msgspec
 
-from onerater.activity import record_activity
-from onerater.changes.rater.requests import Move
+from onerater.activity import record_change
+from onerater.changes.rater.requests import Difference, Move, Rater
 from onerater.db.pool import Connection
-from onerater.errors import UnavailableError
+from onerater.errors import RefusedError, UnavailableError
+from onerater.findings.store import clear_finding
 from onerater.stripe.links import load_link
-from onerater.stripe.moves import (
-    MOVE_KEY,
-    advance_move,
-    end_of_stripes_billing,
-    unfinished_move,
-)
+from onerater.stripe.move_from import end_of_stripes_billing
+from onerater.stripe.move_state import MOVE_FAILED, SETTLING_TIME, unfinished_move
+from onerater.stripe.move_to import MOVE_KEY
+from onerater.stripe.moves import advance_move
 from onerater.stripe.session import Session
 from onerater.subscriptions.views import get_subscription
 
-# An unanswered call can still take effect for a while.
-SETTLING_TIME = timedelta(hours=1)
+_UNCONFIRMED = "Stripe has not confirmed it, and the worker will ask again."
 
 
 def insert_move(
-    session: Session, name: str, stripe_customer: str, parameters: dict[str, Any] | None
-) -> None:
-    move_id, now, destination = uuid4(), session.now(), "stripe" if parameters else "onerater"
-    if parameters:
+    session: Session,
+    planned: Move,
+    stripe_customer: str,
+    parameters: dict[str, Any],
+    anchor: datetime | None = None,
+) -> UUID:
+    connection, name, to = session.connection, planned.subscription.id, planned.to
+    move_id, now = uuid4(), session.now()
+    if to == "stripe":
         parameters["metadata"][MOVE_KEY] = str(move_id)
-    session.connection.execute(
+    connection.execute(
         "INSERT INTO rater_moves (id, subscription, destination, stripe_customer, parameters,"
-        " state, created_at, look_at) VALUES (%s, %s, %s, %s, %s, 'ready', %s, %s)",
-        [move_id, name, destination, stripe_customer, parameters_as_json(parameters), now, now],
+        " anchor, state, created_at, look_at) VALUES (%s, %s, %s, %s, %s, %s, 'ready', %s, %s)",
+        [move_id, name, to, stripe_customer, parameters_as_json(parameters), anchor, now, now],
     )
-    action = "moving to Stripe" if parameters else "moving from Stripe"
-    record_activity(session.connection, session.engine, action, f"subscription:{name}")
+    clear_finding(connection, now, MOVE_FAILED, name)
+    before, after = (
+        {"rater": rater, "bill": bill and f"{bill.total} {bill.currency}"}
+        for rater, bill in ((planned.subscription.rater, planned.before), (to, planned.after))
+    )
+    action = "moving to Stripe" if to == "stripe" else "moving from Stripe"
+    accepted = words_of(planned.differences)
+    record_change(
+        connection, session.engine, action, f"subscription:{name}", before, after, **accepted
+    )
+    return move_id
 
 
-def try_to_advance(session: Session, name: str) -> None:
+def words_of(differences: Sequence[Difference]) -> dict[str, str]:
+    return {difference.name: difference.description for difference in differences}
+
+
+def try_to_advance(session: Session, name: str, to: Rater, move_id: UUID) -> Move:
     """The move is durable by now; what Stripe does not take today, the worker finishes."""
-    with suppress(UnavailableError):
+    unanswered = None
+    try:
         advance_move(session, name)
+    except UnavailableError as error:
+        unanswered = f"{error} The worker will ask again."
+    [(state, error_text)] = session.connection.execute(
+        "SELECT state, error FROM rater_moves WHERE id = %s", [move_id]
+    )
+    if state == "abandoned":
+        raise RefusedError(error_text or f"The move of {name!r} has been called off in Stripe.")
+    move = view_move(session, name, to)
+    move.problem = move.problem and (unanswered or move.problem)
+    return move
 
 
 def has_settled(session: Session, move: Any) -> bool:
-    return bool(move.state == "ready" or move.sent_at + SETTLING_TIME <= session.now())
+    """Whether no call of the move can still take effect unseen."""
+    return bool(move.sent_at is None or move.sent_at + SETTLING_TIME <= session.now())
 
 
 def close_card_collections(connection: Connection, name: str) -> int:
@@ -58,27 +86,31 @@ def close_card_collections(connection: Connection, name: str) -> int:
     ).rowcount
 
 
-def view_move(
-    session: Session, name: str, to: Literal["stripe", "onerater"], *, preview: bool
-) -> Move:
+def view_move(session: Session, name: str, to: Rater) -> Move:
     connection, subscription = session.connection, get_subscription(session.engine, name)
-    move, link = (
-        unfinished_move(connection, name),
-        load_link(connection, subscription.stripe_sub_id),
-    )
-    takes_effect_at = subscription.billed_through
-    if link:
+    move, is_preview = unfinished_move(connection, name), session.engine.is_preview
+    takes_effect_at, problem = subscription.billed_through, None
+    if link := load_link(connection, subscription.stripe_sub_id):
         takes_effect_at = (
             link.owned_from if to == "stripe" else end_of_stripes_billing(connection, link)
         )
+    if move:
+        is_confirmed = move.destination == "onerater" and move.state == "sent"
+        problem = move.error or (None if is_confirmed else _UNCONFIRMED)
     return Move(
-        applied=not preview,
+        applied=not is_preview,
         to=to,
-        state="preview" if preview else "pending" if move else "done",
+        state="preview" if is_preview else "pending" if move else "done",
         takes_effect_at=takes_effect_at,
         subscription=subscription,
-        problem=move and move.error,
+        problem=problem,
     )
+
+
+def with_plan(move: Move, planned: Move) -> Move:
+    """How the move now stands, with what was worked out before it began."""
+    shown = ("before", "after", "differences", "credit_left_behind", "offer", "invoices")
+    return move.model_copy(update={name: getattr(planned, name) for name in shown})
 
 
 def parameters_as_json(value: object) -> str:

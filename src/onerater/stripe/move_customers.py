@@ -1,0 +1,78 @@
+"""The Stripe customer that a moving subscription is billed to."""
+
+from onerater.countries import EU, country_of_vat_id
+from onerater.stripe.customers import link_customer
+from onerater.stripe.gateway import Json
+from onerater.stripe.payloads import dig
+from onerater.stripe.session import Session
+from onerater.stripe.subscription_payloads import CUSTOMER_KEY
+from onerater.subscriptions.customers import Customer, load_customer
+
+
+def find_stripe_customer(session: Session, customer: Customer) -> Json | None:
+    if customer.stripe_customer_id is None:
+        return None
+    return session.get("/v1/customers/{id}", customer.stripe_customer_id, expand=["tax_ids"])
+
+
+def has_card(stripe_customer: Json | None) -> bool:
+    return bool(
+        dig(stripe_customer, "invoice_settings", "default_payment_method")
+        or dig(stripe_customer, "default_source")
+    )
+
+
+def as_it_will_be(customer: Customer, stripe_customer: Json | None) -> Json:
+    """The parameters that preview an invoice for it, before it is created or given its VAT id."""
+    tax_ids = _missing_tax_ids(customer, stripe_customer)
+    if stripe_customer is None:
+        return {"customer_details": {"address": _address(customer), "tax_ids": tax_ids or None}}
+    return {"customer": stripe_customer["id"], "customer_details": {"tax_ids": tax_ids or None}}
+
+
+def prepare_stripe_customer(session: Session, customer_id: str, *, is_reverse_charged: bool) -> str:
+    """Creates it, or gives it what its invoices must show. A lost answer does no harm."""
+    customer = load_customer(session.connection, customer_id)
+    known = find_stripe_customer(session, customer)
+    tax_ids = _missing_tax_ids(customer, known)
+    if known is None:
+        created = session.post(
+            "/v1/customers",
+            name=customer.name,
+            email=customer.email,
+            address=_address(customer),
+            tax_id_data=tax_ids or None,
+            tax_exempt="reverse" if is_reverse_charged else None,
+            metadata={CUSTOMER_KEY: customer.id},
+        )
+        link_customer(session.connection, customer.id, created["id"])
+        return str(load_customer(session.connection, customer_id).stripe_customer_id)
+    for tax_id in tax_ids:
+        session.post("/v1/customers/{id}/tax_ids", known["id"], **tax_id)
+    # The setting is the customer's, and must not change the tax of their other subscriptions.
+    if (
+        is_reverse_charged
+        and known.get("tax_exempt") != "reverse"
+        and not session.get("/v1/subscriptions", customer=known["id"], limit=1)["data"]
+    ):
+        session.post("/v1/customers/{id}", known["id"], tax_exempt="reverse")
+    return str(known["id"])
+
+
+def _address(customer: Customer) -> Json:
+    return {
+        "line1": customer.street,
+        "city": customer.city,
+        "postal_code": customer.postcode,
+        "country": customer.country,
+    }
+
+
+def _missing_tax_ids(customer: Customer, stripe_customer: Json | None) -> list[Json]:
+    """Stripe spells other countries' VAT ids its own way, and refuses ours."""
+    country = country_of_vat_id(customer.vat_id)
+    kind = "eu_vat" if country in EU else "gb_vat" if country == "GB" else None
+    known = {tax_id["value"] for tax_id in dig(stripe_customer, "tax_ids", "data") or ()}
+    return (
+        [{"type": kind, "value": customer.vat_id}] if kind and customer.vat_id not in known else []
+    )
