@@ -14,7 +14,6 @@ from onerater.errors import RefusedError
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.preview import next_of
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
-from onerater.previews import confirming
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
@@ -26,13 +25,7 @@ from onerater.usage.watermark import latest_seq
 Change = Callable[[Connection, Subscription, PriceBook, datetime], datetime]
 
 
-def apply_change(
-    engine: Engine, subscription_id: str, change: Change, *, preview: bool = False
-) -> Outcome:
-    if preview:
-        return confirming.preview(
-            engine, lambda engine: apply_change(engine, subscription_id, change)
-        ).result
+def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcome:
     take_in_waiting_events(engine)
     with engine.db.transaction() as connection:
         subscription = lock_unchanged(connection, engine, subscription_id)
