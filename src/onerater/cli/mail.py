@@ -7,6 +7,7 @@ import typer
 
 from onerater.cli.frame import AsJson, Preview, command, open_engine
 from onerater.cli.output import print_json, print_list, say, warn
+from onerater.cli.previews import Confirm, run
 from onerater.inputs import parse_input
 from onerater.invoicing.pdfs import document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail.sending import BacklogRequest, mail_history, send_backlog, send_invoice
@@ -54,11 +55,12 @@ def backlog(
         str | None, typer.Option(metavar="DATE", help="Leave out earlier invoices.")
     ] = None,
     dry_run: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Have the worker mail the open invoices that were issued while mail was off."""
-    request = parse_input(BacklogRequest, {"issued_from": issued_from, "dry_run": dry_run})
-    result = send_backlog(open_engine(), request)
+    request = parse_input(BacklogRequest, {"issued_from": issued_from})
+    result = run(lambda engine: send_backlog(engine, request), dry_run, confirm)
     if as_json:
         print_json(result)
         return
