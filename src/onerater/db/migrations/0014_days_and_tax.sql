@@ -14,6 +14,7 @@ ALTER TABLE ledger_entries ADD COLUMN effective_date date NOT NULL
     GENERATED ALWAYS AS ((effective_at AT TIME ZONE 'UTC')::date) STORED;
 ALTER TABLE ledger_entries ALTER COLUMN effective_date DROP EXPRESSION;
 CREATE INDEX ledger_entries_by_day ON ledger_entries (effective_date);
+DROP INDEX ledger_entries_by_time;
 
 -- A row that is written by hand without a day takes the one in UTC.
 CREATE FUNCTION take_utc_day() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -29,6 +30,8 @@ CREATE TRIGGER invoices_have_a_day BEFORE INSERT ON invoices FOR EACH ROW
     WHEN (NEW.issue_date IS NULL) EXECUTE FUNCTION take_utc_day();
 CREATE TRIGGER ledger_entries_have_a_day BEFORE INSERT ON ledger_entries FOR EACH ROW
     WHEN (NEW.effective_date IS NULL) EXECUTE FUNCTION take_utc_day();
+ALTER TABLE invoices ENABLE ALWAYS TRIGGER invoices_have_a_day;
+ALTER TABLE ledger_entries ENABLE ALWAYS TRIGGER ledger_entries_have_a_day;
 
 -- A customer's own tax settings as they were until a change. Settings under which nothing was
 -- invoiced are not kept: replacing those mends them.
