@@ -57,14 +57,14 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
 
 
 def _print_contract(report: ContractReport) -> None:
-    rows = [(o.question, o.answer, _VERDICTS[o.verdict]) for o in report.observations]
-    print_table(["Question", "Stripe", "Verdict"], rows, empty="Nothing could be tried.")
+    rows = [(o.topic, o.question, o.answer, _VERDICTS[o.verdict]) for o in report.observations]
+    print_table(["Topic", "Question", "Stripe", "Verdict"], rows, empty="Nothing could be tried.")
     if report.error:
         say(f"\nIt stopped early: {report.error}")
     if report.left_behind:
         say(f"\nDelete or archive these in Stripe: {', '.join(report.left_behind)}")
     if any(o.verdict == "broken" for o in report.observations):
-        say("\nUsage may be billed late or wrongly on this account: do not go live on it.")
-        say("Check that its settings give drafts a grace period of an hour or more.")
+        say("\nCustomers may be billed late or wrongly on this account: do not go live on it.")
+        say("If a draft is final too soon, give drafts a grace period of an hour or more.")
     elif report.passed:
-        say("\nWe are right in every case that was tried. The test clock is deleted.")
+        say("\nWe are right in every case that was tried. The test clocks are deleted.")
