@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from . import collection, discounts, disputes, renewals
+from . import collection, statuses, discounts, disputes, renewals
 from .errors import Refusal
 from .gateway import execute, prepare
 from .invoice_shapes import all_line_shapes
@@ -120,7 +120,7 @@ class Dashboard:
             cancels = world.quirks.cancel_when_disputed and not inquiry
             if cancels and subscription and not subscription.ended:
                 now = subscription.timeline.now
-                collection.close_subscription(world, subscription, now, "payment_disputed")
+                statuses.close_subscription(world, subscription, now, "payment_disputed")
             return dispute.id
 
     def escalate_dispute(self, dispute: str) -> None:

@@ -61,6 +61,11 @@ def store_draft(world: World, invoice: Invoice) -> None:
     invoice.customer.currency = invoice.customer.currency or invoice.currency
 
 
+def stop_advancing(invoice: Invoice) -> None:
+    invoice.auto_advance = False
+    invoice.finalizes_at = invoice.next_payment_attempt = None
+
+
 def append_line(invoice: Invoice, line: Line) -> None:
     line.invoice_id = invoice.id
     invoice.lines += (line,)

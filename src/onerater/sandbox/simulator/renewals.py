@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from . import collection, discounts, drafts, payments, phases, tax
+from . import collection, statuses, discounts, drafts, payments, phases, tax
 from .records import Invoice, Json, Line, Subscription, rehearsal_of
 from .subscription_lines import charge_lines, credit_line, metered_lines
 from .timeline import DAY, HOUR, cycle_containing
@@ -58,7 +58,7 @@ def _stops_after_trial(world: World, subscription: Subscription) -> bool:
     if subscription.without_card_after_trial == "cancel":
         cancel(world, subscription, subscription.period_end)
     else:
-        collection.pause_subscription(world, subscription, "trial_end_without_payment_method")
+        statuses.pause_subscription(world, subscription, "trial_end_without_payment_method")
     return True
 
 
@@ -104,7 +104,7 @@ def cancel(
     for item in subscription.items if prorate else ():
         if credit := credit_line(world, item, at):
             drafts.create_item(world, customer, currency, credit)
-    collection.close_subscription(world, subscription, at, "cancellation_requested")
+    statuses.close_subscription(world, subscription, at, "cancellation_requested")
     leftovers = drafts.pending_items(world, customer, currency, subscription)
     takes_leftovers = invoice_now or quirks.leftover_items_billed
     if usage or (leftovers and takes_leftovers) or (invoice_now and quirks.empty_final_invoice):

@@ -13,6 +13,7 @@ from onerater.stripe.contract.observations import (
     not_tried,
 )
 from onerater.stripe.contract.sandbox import SEAT_PRICE, Sandbox
+from onerater.stripe.corrections import credit_for_line
 from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import read_credit_note, read_invoice
 from onerater.stripe.payloads import dig
@@ -130,8 +131,12 @@ def _try_credit_notes(stripe: Sandbox, invoice_id: str) -> Iterator[Observation]
     """Half of the line is given back before the invoice is paid, and the rest after."""
     invoice = stripe.invoice(invoice_id)
     line = max(read_invoice(invoice).lines, key=lambda line: line.amount)
-    half = {"type": "invoice_line_item", "invoice_line_item": line.id, "amount": SEAT_PRICE // 2}
-    credit = {"invoice": invoice_id, "lines": [half], "metadata": tag("credit")}
+
+    def credit_half() -> Json:
+        credit = credit_for_line(stripe, invoice_id, line.id, SEAT_PRICE // 2)
+        return credit | {"metadata": tag("credit")}
+
+    credit = credit_half()
     quoted = stripe.get("/v1/credit_notes/preview", **credit)["total"]
     yield needed(
         "Does a credit note's preview add the line's tax?", abs(2 * quoted - invoice["total"]) <= 1
@@ -149,8 +154,7 @@ def _try_credit_notes(stripe: Sandbox, invoice_id: str) -> Iterator[Observation]
     stripe.post("/v1/invoices/{id}/pay", invoice_id)
 
     def reaches_the_balance() -> bool:
-        rest = stripe.get("/v1/credit_notes/preview", **credit)["total"]
-        stripe.post("/v1/credit_notes", credit_amount=rest, **credit)
+        rest = stripe.post("/v1/credit_notes", **credit_half())["total"]
         return bool(stripe.get("/v1/customers/{id}", invoice["customer"])["balance"] == -rest)
 
     yield needed("Does one for a paid invoice reach the customer's balance?", reaches_the_balance)

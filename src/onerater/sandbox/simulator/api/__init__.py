@@ -3,6 +3,7 @@
 from . import (
     account,
     catalog,
+    charges,
     checkout,
     credits,
     customers,
@@ -21,6 +22,7 @@ from . import (
 __all__ = [
     "account",
     "catalog",
+    "charges",
     "checkout",
     "credits",
     "customers",

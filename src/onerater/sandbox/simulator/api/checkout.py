@@ -9,7 +9,8 @@ from ..routing import PAGING, Call, Page, listable, page, pick, retrievable, rou
 from ..timeline import DAY
 from ..world import World
 from .customers import create_customer, update_customer
-from .subscriptions import create_subscription, recurring_price
+from .subscriptions import create_subscription
+from .terms import recurring_price
 
 KIND = "checkout.session"
 LIFETIME_SECONDS_MIN = 30 * 60

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from .. import collection, payments, tax
+from .. import collection, statuses, payments, tax
 from ..balances import balance_of, change_balance
 from ..errors import Refusal
 from ..records import Customer, Json, Plain, Record
@@ -93,7 +93,7 @@ def remove_customer(world: World, customer: Customer) -> None:
     for subscription in world.filed("subscription", customer.id):
         if not subscription.ended:
             now = customer.timeline.now
-            collection.close_subscription(world, subscription, now, "cancellation_requested")
+            statuses.close_subscription(world, subscription, now, "cancellation_requested")
     for method in world.filed("payment_method", customer.id):
         method.update(customer=None)
     world.emit("customer.deleted", customer)

@@ -118,7 +118,7 @@ def _apply(world: World, invoice: Invoice, params: Json) -> None:
             tax.refuse_incompatible(world, invoice, line)
         tax.follow_customer(world, invoice)
     if params.get("auto_advance") is False:
-        collection.stop_advancing(invoice)
+        drafts.stop_advancing(invoice)
     elif params.get("auto_advance"):
         if invoice.status not in ("draft", "open"):
             raise Refusal(f"auto_advance cannot be set on an invoice that is {invoice.status}.")

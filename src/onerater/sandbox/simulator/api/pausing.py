@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from .. import collection, drafts, pending, renewals
+from .. import collection, statuses, drafts, pending, renewals
 from ..changes import bill_change, plan_change, rehearse_change
 from ..errors import Refusal
 from ..records import Invoice, Subscription, adopt, rehearsal_of
@@ -36,7 +36,7 @@ def pause_subscription(call: Call) -> Subscription:
         lines += filter(None, [credit_line(world, item, start)])
     for line in lines:
         drafts.create_item(world, customer, subscription.currency, line)
-    collection.pause_subscription(world, subscription, "pause_requested")
+    statuses.pause_subscription(world, subscription, "pause_requested")
     if lines and call.params.get("invoicing_behavior") == "invoice":
         period = (subscription.period_start, now)
         invoice = renewals.raise_invoice(world, subscription, "subscription_update", [], period)

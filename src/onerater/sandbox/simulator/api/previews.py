@@ -10,7 +10,7 @@ from ..routing import Call, pick, route, set_fields
 from ..subscription_lines import charge_lines
 from ..timeline import MICROSECONDS_PER_SECOND, Timeline, cycle_containing
 from ..world import ACCOUNT_CURRENCY, World
-from . import settings, subscriptions
+from . import settings, subscriptions, terms
 from .customers import ADDRESS
 from .invoice_items import new_line
 from .subscription_updates import rehearse_update
@@ -26,7 +26,7 @@ _SETTINGS = ("automatic_tax", "discounts", "on_behalf_of")
     invoice_items[amount currency description discountable metadata period{{start! end!}} quantity
     quantity_decimal tax_behavior tax_code tax_rates[] unit_amount_decimal]
     subscription_details{{billing_cycle_anchor{{type! timestamp}} billing_mode{{type!}} cancel_at
-    cancel_at_period_end default_tax_rates[] items[id deleted {subscriptions.ITEM_PARAMETERS}]
+    cancel_at_period_end default_tax_rates[] items[id deleted {terms.ITEM_PARAMETERS}]
     proration_behavior proration_date start_date trial_end}}""",
 )
 def preview_invoice(call: Call) -> Invoice:

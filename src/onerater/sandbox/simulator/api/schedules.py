@@ -9,7 +9,7 @@ from ..records import Customer, Json, Phase, Schedule, Subscription
 from ..routing import PAGING, Call, Page, page, retrievable, route, set_fields
 from ..timeline import boundary
 from ..world import World
-from . import settings, subscriptions
+from . import settings, subscriptions, terms
 
 PATH = "/v1/subscription_schedules"
 PHASE = f"""items![price! quantity tax_rates[]] default_tax_rates[] {discounts.PARAMETER}
@@ -88,7 +88,7 @@ def _phases(
 ) -> tuple[Phase, ...]:
     planned = []
     for entry in entries:
-        items = tuple(subscriptions.new_item(world, customer, item) for item in entry["items"])
+        items = tuple(terms.new_item(world, customer, item) for item in entry["items"])
         if not items:
             raise missing_parameter("phases[items]")
         currency = currency or items[0].price["currency"]
@@ -96,7 +96,7 @@ def _phases(
             pricing.option_of(item.price, currency)
         duration = entry.get("duration")
         end = boundary(
-            start, subscriptions.interval_of(duration) if duration else items[0].interval, 1
+            start, terms.interval_of(duration) if duration else items[0].interval, 1
         )
         end = _time(customer, entry.get("end_date") or end)
         if end <= start or _time(customer, entry.get("start_date") or start) != start:

@@ -2,13 +2,13 @@
 
 from copy import copy
 
-from .. import collection, pending, renewals
+from .. import collection, statuses, pending, renewals
 from ..changes import Change, bill_change, plan_change, rehearse_change
 from ..errors import Refusal
 from ..records import Invoice, Json, Subscription, SubscriptionItem, adopt, rehearsal_of
 from ..routing import Call, route
 from ..world import World
-from . import subscriptions
+from . import subscriptions, terms
 
 _BILLING_PARAMETERS = {
     *("items", "billing_cycle_anchor", "trial_end", "cancel_at", "cancel_at_period_end"),
@@ -22,8 +22,8 @@ _WHILE_PENDING = {
 
 @route(
     "POST /v1/subscriptions/{id}",
-    f"""{subscriptions.SHARED_PARAMETERS} billing_cycle_anchor{{type!}} proration_date
-    items[id deleted {subscriptions.ITEM_PARAMETERS}] cancellation_details{{comment feedback}}
+    f"""{terms.SHARED_PARAMETERS} billing_cycle_anchor{{type!}} proration_date
+    items[id deleted {terms.ITEM_PARAMETERS}] cancellation_details{{comment feedback}}
     pause_collection{{behavior! resumes_at}}""",
 )
 def update_subscription(call: Call) -> Subscription:
@@ -54,7 +54,7 @@ def update_subscription(call: Call) -> Subscription:
         charge = behavior != "default_incomplete"
         renewals.release(world, invoice, at_once=True, charge=charge, on_session=on_session)
         if not charge and invoice.status == "open":
-            collection.fall_behind(world, invoice, "past_due")
+            statuses.fall_behind(world, invoice, "past_due")
     return subscription
 
 
@@ -112,9 +112,9 @@ def _apply_update(world: World, subscription: Subscription, params: Json) -> boo
     """Apply the parameters, and say whether they start a new period now."""
     for item_params in params.get("items") or ():
         subscription.items = _items_after(world, subscription, item_params)
-    subscriptions.apply_shared(world, subscription, params)
-    subscriptions.apply_cancellation(subscription, params, subscription.period_end)
-    collection.note_cancellation(subscription, **params.get("cancellation_details") or {})
+    terms.apply_shared(world, subscription, params)
+    terms.apply_cancellation(subscription, params, subscription.period_end)
+    statuses.note_cancellation(subscription, **params.get("cancellation_details") or {})
     if "pause_collection" in params:
         pause = params["pause_collection"]
         subscription.pause_collection = pause and {"resumes_at": None, **pause}
@@ -123,7 +123,7 @@ def _apply_update(world: World, subscription: Subscription, params: Json) -> boo
         subscription.status, subscription.trial_end = "active", subscription.timeline.now
         return True
     if isinstance(trial_end, int):
-        subscriptions.start_trial(subscription, trial_end)
+        terms.start_trial(subscription, trial_end)
         if subscription.cancel_at_period_end:
             subscription.cancel_at = trial_end
         return not trialing
@@ -145,7 +145,7 @@ def _items_after(
 ) -> tuple[SubscriptionItem, ...]:
     items = subscription.items
     if not params.get("id"):
-        return (*items, subscriptions.new_item(world, subscription.customer, params))
+        return (*items, terms.new_item(world, subscription.customer, params))
     old = next((item for item in items if item.id == params["id"]), None)
     if old is None:
         raise Refusal(f"No such subscription item: '{params['id']}'", code="resource_missing")
@@ -154,6 +154,6 @@ def _items_after(
     new = copy(old)
     if params.get("price_data") or params.get("price") not in (None, old.price.id):
         # Stripe resets the quantity when the price changes, unless one is given.
-        new.price, new.quantity = subscriptions.item_price(world, params), 1
-    subscriptions.change_item(world, subscription.customer, new, params)
+        new.price, new.quantity = terms.item_price(world, params), 1
+    terms.change_item(world, subscription.customer, new, params)
     return tuple(new if item is old else item for item in items)

@@ -1,6 +1,6 @@
 """Creating, listing and cancelling subscriptions."""
 
-from .. import collection, discounts, payments, pricing, renewals, tax
+from .. import collection, statuses, discounts, payments, pricing, renewals, tax
 from ..common_shapes import SUBSCRIPTION_SETTINGS
 from ..errors import Refusal, missing_parameter, no_payment_method, payment_failed
 from ..records import (
@@ -27,22 +27,10 @@ from ..routing import (
 from ..subscription_lines import charge_lines
 from ..timeline import DAY, Interval, anchor_on_day, boundary, cycle_containing
 from ..world import World
-from . import settings
+from . import terms
 from .prices import inline_price
 
 PREBILLED_PERIODS_MAX = 12
-ITEM_PARAMETERS = f"""price quantity metadata tax_rates[] {discounts.PARAMETER}
-    price_data{{currency! product! recurring!{{interval! interval_count}} tax_behavior unit_amount
-    unit_amount_decimal}}"""
-SHARED_PARAMETERS = f"""{settings.PARAMETERS} application_fee_percent cancel_at
-    cancel_at_period_end off_session payment_behavior proration_behavior trial_end
-    invoice_settings{{account_tax_ids[] {settings.CUSTOM_FIELDS} description footer
-    issuer{{type! account}}}}
-    payment_settings{{payment_method_types[] save_default_payment_method payment_method_options{{
-    {settings.PAYMENT_METHOD_OPTIONS} card{{network request_three_d_secure}}}}}}
-    billing_thresholds{{amount_gte}} pending_invoice_item_interval{{interval! interval_count}}
-    transfer_data{{destination! amount_percent}}
-    trial_settings{{end_behavior!{{missing_payment_method!}}}}"""
 ANCHOR_CONFIG = "billing_cycle_anchor_config{day_of_month! month hour minute second}"
 
 retrievable("/v1/subscriptions", "subscription")
@@ -50,7 +38,7 @@ retrievable("/v1/subscriptions", "subscription")
 
 @route(
     "POST /v1/subscriptions",
-    f"""{SHARED_PARAMETERS} {ANCHOR_CONFIG} customer! items![{ITEM_PARAMETERS}] currency
+    f"""{terms.SHARED_PARAMETERS} {ANCHOR_CONFIG} customer! items![{terms.ITEM_PARAMETERS}] currency
     backdate_start_date billing_cycle_anchor billing_mode{{type!}} trial_period_days
     billing_schedules[bill_until!{{type! timestamp duration{{interval! interval_count}}}}]""",
 )
@@ -117,7 +105,7 @@ def new_subscription(
 
 
 def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subscription:
-    items = tuple(new_item(world, customer, item) for item in params["items"])
+    items = tuple(terms.new_item(world, customer, item) for item in params["items"])
     if not items:
         raise missing_parameter("items")
     subscription, now = new_subscription(world, customer, items, params), customer.timeline.now
@@ -127,12 +115,12 @@ def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subs
                 "You cannot combine currencies on a single customer. This customer has an "
                 f"active subscription with currency {other.currency}."
             )
-    apply_shared(world, subscription, params)
+    terms.apply_shared(world, subscription, params)
     trial_end = params.get("trial_end")
     if params.get("trial_period_days"):
         trial_end = now + params["trial_period_days"] * DAY
     if trial_end not in (None, "now"):
-        start_trial(subscription, trial_end)
+        terms.start_trial(subscription, trial_end)
     if anchor := params.get("billing_cycle_anchor"):
         earliest = subscription.trial_end or now
         if not earliest <= anchor <= boundary(earliest, subscription.interval, 1):
@@ -146,7 +134,7 @@ def unsaved_subscription(world: World, customer: Customer, params: Json) -> Subs
         if anchor or subscription.interval[0] not in ("month", "year"):
             raise Refusal("billing_cycle_anchor_config needs a monthly or yearly price, alone.")
         subscription.anchor = _configured_anchor(subscription, config)
-    apply_cancellation(subscription, params, renewals.period_end_from(subscription, now))
+    terms.apply_cancellation(subscription, params, renewals.period_end_from(subscription, now))
     return subscription
 
 
@@ -187,7 +175,7 @@ def _prebilled_lines(world: World, subscription: Subscription, schedules: list[J
     bill_until = schedules[0]["bill_until"]
     until = bill_until.get("timestamp") or 0
     if duration := bill_until.get("duration"):
-        until = boundary(subscription.created, interval_of(duration), 1)
+        until = boundary(subscription.created, terms.interval_of(duration), 1)
     latest = boundary(subscription.created, subscription.interval, PREBILLED_PERIODS_MAX)
     if subscription.status != "active" or not subscription.period_end <= until <= latest:
         raise Refusal("Prebilling takes 1 to 12 periods, and no trial.", param="billing_schedules")
@@ -199,10 +187,6 @@ def _prebilled_lines(world: World, subscription: Subscription, schedules: list[J
     shown = {"duration": None, "timestamp": None, **bill_until, "computed_timestamp": until}
     subscription.update(billing_schedules=[{"applies_to": None, "bill_until": shown, "key": "all"}])
     return lines
-
-
-def interval_of(duration: Json) -> Interval:
-    return duration["interval"], duration.get("interval_count") or 1
 
 
 def needs_payment(rehearsed: Invoice) -> bool:
@@ -219,92 +203,6 @@ def fails_at_once(world: World, subscription: Subscription, params: Json) -> boo
     return fails
 
 
-def new_item(world: World, customer: Customer, params: Json) -> SubscriptionItem:
-    now, price = customer.timeline.now, item_price(world, params)
-    item = SubscriptionItem(id=world.new_id("si"), created=now, price=price, quantity=1)
-    change_item(world, customer, item, params)
-    return item
-
-
-def item_price(world: World, params: Json) -> Plain:
-    if bool(params.get("price")) == bool(params.get("price_data")):
-        raise Refusal("An item needs either a price or price_data.", param="items")
-    if params.get("price_data"):
-        return inline_price(world, params["price_data"])
-    return recurring_price(world, params["price"])
-
-
-def recurring_price(world: World, price_id: str) -> Plain:
-    price = world.plain("price", price_id)
-    if not price["recurring"] or not price["active"]:
-        raise Refusal(f"{price_id} is not an active, recurring price.", param="items")
-    return price
-
-
-def change_item(world: World, customer: Customer, item: SubscriptionItem, params: Json) -> None:
-    if params.get("quantity") is not None:
-        if item.metered or params["quantity"] < 0:
-            raise Refusal("A quantity needs a licensed price, and cannot be negative.")
-        item.quantity = params["quantity"]
-    if "tax_rates" in params:
-        item.tax_rates = settings.tax_rates(world, params["tax_rates"], item.tax_rates)
-    if "discounts" in params:
-        wanted = params["discounts"]
-        item.discounts = discounts.redeem(world, customer, None, wanted, subscription_item=item.id)
-    if "metadata" in params:
-        item.metadata = merge_metadata(item.metadata, params["metadata"])
-
-
-def apply_shared(world: World, subscription: Subscription, params: Json) -> None:
-    items = subscription.items
-    if len({item.price.id for item in items}) < len(items):
-        raise Refusal("A subscription cannot have the same price on two items.", param="items")
-    intervals = {item.interval for item in items}
-    if not items or (len(intervals) > 1 and subscription.billing_mode == "classic"):
-        raise Refusal("A subscription needs items, and in classic mode one interval.")
-    settings.apply_settings(world, subscription, params)
-    for item in items:
-        option = pricing.option_of(item.price, subscription.currency)
-        tax.refuse_unspecified(world, subscription, option["tax_behavior"])
-        tax.refuse_own_rates(subscription, item.tax_rates)
-    settings.check_display(world, params.get("invoice_settings") or {})
-    settings.merge_settings(subscription, params, SUBSCRIPTION_SETTINGS)
-    plain = ("application_fee_percent", "description", "metadata", "transfer_data")
-    set_fields(
-        subscription, params, (*plain, "billing_thresholds", "pending_invoice_item_interval")
-    )
-    if trial_settings := params.get("trial_settings"):
-        behavior = trial_settings["end_behavior"]["missing_payment_method"]
-        subscription.without_card_after_trial = behavior
-
-
-def start_trial(subscription: Subscription, trial_end: int) -> None:
-    now = subscription.timeline.now
-    if trial_end <= now:
-        raise Refusal("Invalid timestamp: trial_end must be in the future.", param="trial_end")
-    if subscription.status != "trialing":
-        subscription.status, subscription.trial_start = "trialing", now
-    subscription.trial_end = subscription.anchor = trial_end
-
-
-def apply_cancellation(subscription: Subscription, params: Json, period_end: int) -> None:
-    now = subscription.timeline.now
-    if "cancel_at" in params:
-        at = period_end if isinstance(params["cancel_at"], str) else params["cancel_at"]
-        if at is not None and at <= now:
-            raise Refusal("Invalid timestamp: cancel_at must be in the future.", param="cancel_at")
-        subscription.cancel_at, subscription.cancel_at_period_end = at, False
-    elif params.get("cancel_at_period_end"):
-        subscription.cancel_at, subscription.cancel_at_period_end = period_end, True
-    elif "cancel_at_period_end" in params and subscription.cancel_at_period_end:
-        subscription.cancel_at, subscription.cancel_at_period_end = None, False
-    else:
-        return
-    subscription.canceled_at = now if subscription.cancel_at else None
-    reason = "cancellation_requested" if subscription.cancel_at else None
-    collection.note_cancellation(subscription, reason=reason)
-
-
 @route(
     "DELETE /v1/subscriptions/{id}", "invoice_now prorate cancellation_details{comment feedback}"
 )
@@ -314,7 +212,7 @@ def cancel_subscription(call: Call) -> Subscription:
     renewals.catch_up(world, subscription)
     if subscription.ended:
         raise Refusal(f"No such subscription: '{call.id}'", status=404, code="resource_missing")
-    collection.note_cancellation(subscription, **params.get("cancellation_details") or {})
+    statuses.note_cancellation(subscription, **params.get("cancellation_details") or {})
     if subscription.status == "incomplete" and world.quirks.cancelled_incomplete_expires:
         renewals.expire_if_incomplete(world, subscription)
         if subscription.ended:
