@@ -45,7 +45,9 @@ def test_it_reports_which_way_each_open_question_went(is_so):
     for word in QUESTIONS.values():
         [seen] = [o for o in observations if word in o["question"]]
         assert (seen["answer"], seen["verdict"]) == ("yes" if is_so else "no", "either_way"), word
-    documented = {o["verdict"] for o in observations if o["is_documented"] and o["topic"] != "other"}
+    documented = {
+        o["verdict"] for o in observations if o["is_documented"] and o["topic"] != "other"
+    }
     assert documented == {"as_needed"}
 
 

@@ -115,7 +115,9 @@ CREDIT_NOTES = {
 MISBEHAVIOUR = {
     "renewals": {
         "leave pending items": replacing("*", pending_invoice_items_behavior="include"),
-        "deleted draft": patching(drafts, "delete_item", lambda _, item: drafts.unassign_item(item)),
+        "deleted draft": patching(
+            drafts, "delete_item", lambda _, item: drafts.unassign_item(item)
+        ),
         "name its subscription": showing("invoice", parent=None),
         "that we finalise": ignoring("*/finalize", "auto_advance"),
         "still a draft": {"draft_seconds": 60},

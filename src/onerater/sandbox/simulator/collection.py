@@ -3,7 +3,7 @@
 from copy import copy
 from functools import partial
 
-from . import disputes, payments, phases, tax
+from . import disputes, payments, tax
 from .balances import balance_of, change_balance
 from .drafts import stop_advancing
 from .records import Invoice, Plain, Subscription
@@ -277,5 +277,3 @@ def _set_status(world: World, invoice: Invoice, status: str) -> None:
 def _mark_overdue(world: World, invoice: Invoice) -> None:
     if invoice.status == "open":
         fall_behind(world, invoice, "past_due")
-
-

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from . import collection, statuses, discounts, disputes, renewals
+from . import discounts, disputes, renewals, statuses
 from .errors import Refusal
 from .gateway import execute, prepare
 from .invoice_shapes import all_line_shapes

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from . import collection, statuses, discounts, drafts, payments, phases, tax
+from . import collection, discounts, drafts, payments, phases, statuses, tax
 from .records import Invoice, Json, Line, Subscription, rehearsal_of
 from .subscription_lines import charge_lines, credit_line, metered_lines
 from .timeline import DAY, HOUR, cycle_containing

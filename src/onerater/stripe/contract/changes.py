@@ -40,7 +40,8 @@ def try_unpaid_changes(stripe: Sandbox) -> Iterator[Observation]:
         stripe.subscription(abandoned["id"])["status"] == "incomplete_expired",
     )
     yield needed(
-        "Does a subscription name its test clock?", read_subscription(paid).test_clock == stripe.clock
+        "Does a subscription name its test clock?",
+        read_subscription(paid).test_clock == stripe.clock,
     )
     events = [
         event
@@ -49,13 +50,17 @@ def try_unpaid_changes(stripe: Sandbox) -> Iterator[Observation]:
     ]
     if events:
         created = events[0]["data"]["object"]["created"]
-        yield either_way("Is an event dated by that clock?", lambda: events[0]["created"] == created)
+        yield either_way(
+            "Is an event dated by that clock?", lambda: events[0]["created"] == created
+        )
         yield either_way("Does an event carry a context?", lambda: bool(events[0].get("context")))
 
 
 def _upgrade(stripe: Sandbox, customer: str, price: str, card: str) -> Json:
     """A paid subscription whose second seat waits for a payment that failed."""
-    subscription = stripe.change(stripe.subscribe(customer, price)["id"], default_payment_method=card)
+    subscription = stripe.change(
+        stripe.subscribe(customer, price)["id"], default_payment_method=card
+    )
     return stripe.change(
         subscription["id"],
         items=[{"id": subscription["items"]["data"][0]["id"], "quantity": 2}],

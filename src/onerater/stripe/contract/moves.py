@@ -11,7 +11,6 @@ from onerater.stripe.billing_days import Cycle, cycle_in_stripe, first_charge
 from onerater.stripe.cards import reusable_method
 from onerater.stripe.contract.observations import Observation, either_way, is_refused, needed
 from onerater.stripe.contract.sandbox import DECLINING_CARD, SEAT_PRICE, SETTLED_AFTER, Sandbox
-from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import read_invoice
 from onerater.stripe.move_from import comment_of, is_cancelled_by
 from onerater.stripe.move_to import PAID_OR_NOTHING
@@ -54,7 +53,7 @@ def try_moving_to_stripe(stripe: Sandbox) -> Iterator[Observation]:
     yield needed("Is a card that was set up then charged?", first.status == "paid")
     yield needed(
         "Is the charge what was previewed, with tax, in a price's second currency?",
-        (first.currency, first.amount("total"), _gross(quoted)) == ("USD", 72, 72),
+        first.currency == "USD" and first.amount("total") == _gross(quoted) == Decimal("72.00"),
     )
     declining = stripe.create_customer(DECLINING_CARD)
     is_refused(lambda: stripe.subscribe(declining, price, **PAID_OR_NOTHING))
@@ -110,13 +109,14 @@ def try_billing_days(stripe: Sandbox) -> Iterator[Observation]:
     for name, (id, dates) in started.items():
         whole = [(start, end, SEAT_PRICE) for start, end in pairwise(dates) if start < stripe.now]
         yield needed(
-            f"Are whole months charged from where we stopped, {name}?", _charges(stripe, id) == whole
+            f"Are whole months charged from where we stopped, {name}?",
+            _charges(stripe, id) == whole,
         )
 
 
-def _charges(stripe: Sandbox, subscription: str) -> list[tuple[datetime, datetime, Decimal]]:
+def _charges(stripe: Sandbox, subscription: str) -> list[tuple[datetime, datetime, int]]:
     lines = [line for each in stripe.invoices_of(subscription) for line in read_invoice(each).lines]
-    return sorted((*line.period, line.amount * 100) for line in lines if line.amount)
+    return sorted((*line.period, int(line.amount * 100)) for line in lines if line.amount)
 
 
 def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
@@ -150,7 +150,7 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
         not is_cancelled_by(move, stripe.change(leaving, cancel_at_period_end=True)),
     )
     stripe.advance_to(period_end + SETTLED_AFTER)
-    ended: Json = stripe.subscription(moving)
+    ended = stripe.subscription(moving)
     charged = [each for each in stripe.invoices_of(moving) if each["total"]]
     yield needed(
         "Does it end with its period, and is no more charged?",
@@ -161,5 +161,5 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
     yield needed("Does one that we take back renew?", renewal.purpose == "renewal")
     yield needed(
         "Is a renewal what was previewed, with its coupon and tax?",
-        renewal.amount("total") == _gross(quoted) == 6,
+        renewal.amount("total") == _gross(quoted) == Decimal("6.00"),
     )

@@ -36,13 +36,17 @@ class _Trial:
             lambda: self._keeps_earlier_lines(refused),
         )
         kept = self._added_lines(refused)
-        yield either_way("Do a revision's lines keep their invoice items?", self._revision_keeps_items)
+        yield either_way(
+            "Do a revision's lines keep their invoice items?", self._revision_keeps_items
+        )
         yield either_way("Can an uncollectible invoice be voided?", self._voids_uncollectible)
         yield either_way("Is a cancellation's last invoice a draft?", self._last_invoice_is_draft)
         yield either_way("Does a plain cancellation bill pending items?", self._bills_leftovers)
         yield from self._one_off_invoices()
         yield from self._renewal()
-        yield needed("Is a line that was refused never added later?", self._added_lines(refused) == kept)
+        yield needed(
+            "Is a line that was refused never added later?", self._added_lines(refused) == kept
+        )
 
     def _renewal(self) -> Iterator[Observation]:
         stripe = self.stripe

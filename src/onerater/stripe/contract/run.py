@@ -72,7 +72,9 @@ def check_contract(
             # A refusal concerns one topic; a bad key or an outage would stop every one.
             if not isinstance(fault, StripeRefusedError):
                 break
-    seen += [not_tried(*pair).model_copy(update={"topic": "other"}) for pair in OUT_OF_REACH.items()]
+    seen += [
+        not_tried(*pair).model_copy(update={"topic": "other"}) for pair in OUT_OF_REACH.items()
+    ]
     return ContractReport(
         passed=not (errors or left_behind or any(o.verdict == "broken" for o in seen)),
         observations=seen,

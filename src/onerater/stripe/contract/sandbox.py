@@ -89,7 +89,9 @@ class Sandbox:
             raise UnavailableError("Stripe's test clock failed; try again.")
         self.now = instant
 
-    def create_price(self, interval: str = "month", tax_code: str | None = None, **more: object) -> str:
+    def create_price(
+        self, interval: str = "month", tax_code: str | None = None, **more: object
+    ) -> str:
         product = self.post("/v1/products", name=NAME, tax_code=tax_code)["id"]
         terms = {"currency": "eur", "unit_amount": SEAT_PRICE, "recurring": {"interval": interval}}
         return str(self.post("/v1/prices", product=product, **terms, **more)["id"])
@@ -105,7 +107,9 @@ class Sandbox:
 
     def create_customer(self, card: str | None = "pm_card_visa", **more: object) -> str:
         details = {"payment_method": card, "invoice_settings": {"default_payment_method": card}}
-        return str(self.post("/v1/customers", name=NAME, test_clock=self.clock, **details, **more)["id"])
+        return str(
+            self.post("/v1/customers", name=NAME, test_clock=self.clock, **details, **more)["id"]
+        )
 
     def subscribe(self, customer: str, price: str, **more: object) -> Json:
         return self.post("/v1/subscriptions", customer=customer, items=[{"price": price}], **more)

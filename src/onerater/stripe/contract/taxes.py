@@ -80,7 +80,9 @@ def try_stripe_tax(stripe: Sandbox) -> Iterator[Observation]:
     yield needed(question, invoice["total"] == seats["total"])
     items = stripe.first_hundred("/v1/invoiceitems", invoice=invoice["id"])
     yield needed("Does a line with a price keep our metadata?", len(tags_of(items)) == len(lines))
-    yield needed("Can the rates that Stripe Tax applied be read?", lambda: _has_rates(stripe, seats))
+    yield needed(
+        "Can the rates that Stripe Tax applied be read?", lambda: _has_rates(stripe, seats)
+    )
     plain = usage_line(SEAT_PRICE)
     yield either_way(
         "Does tax come out of a line that states no tax behaviour?",
@@ -102,7 +104,9 @@ def try_stripe_tax(stripe: Sandbox) -> Iterator[Observation]:
     if address["country"] in EU:
         yield either_way(
             "Does a VAT id from abroad bring reverse charge?",
-            lambda: _is_reverse_charged(stripe, price, "FR" if address["country"] == "DE" else "DE"),
+            lambda: _is_reverse_charged(
+                stripe, price, "FR" if address["country"] == "DE" else "DE"
+            ),
         )
     yield from _try_credit_notes(stripe, stripe.finalize(invoice["id"]))
 

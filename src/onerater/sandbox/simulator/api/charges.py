@@ -1,27 +1,20 @@
 """The payments of invoices, their charges, and the refunds and disputes of those."""
 
 from copy import copy
-from decimal import Decimal
 
-from .. import collection, disputes
-from ..balances import change_balance
-from ..common_shapes import plain_shape
+from .. import disputes
 from ..errors import Refusal, missing_parameter
-from ..invoice_shapes import tax_shape
-from ..records import Invoice, Json, Line, Plain
+from ..records import Json, Plain
 from ..routing import (
     PAGING,
     Call,
     Page,
     listable,
     page,
-    page_of_lines,
     pick,
     retrievable,
     route,
-    updatable,
 )
-from ..totals import PricedLine, invoice_total, nearest, price_lines, taxes_at
 from ..world import World
 
 retrievable("/v1/invoice_payments", "invoice_payment")

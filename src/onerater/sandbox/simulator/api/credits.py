@@ -3,10 +3,10 @@
 from copy import copy
 from decimal import Decimal
 
-from .. import collection, disputes
+from .. import collection
 from ..balances import change_balance
 from ..common_shapes import plain_shape
-from ..errors import Refusal, missing_parameter
+from ..errors import Refusal
 from ..invoice_shapes import tax_shape
 from ..records import Invoice, Json, Line, Plain
 from ..routing import (
@@ -14,7 +14,6 @@ from ..routing import (
     Call,
     Page,
     listable,
-    page,
     page_of_lines,
     pick,
     retrievable,
@@ -76,7 +75,9 @@ def create_credit_note(call: Call) -> Plain:
         )
     refunds = []
     if amount := ways.get("refund_amount"):
-        refund = refund_charge(world, world.plain("charge", invoice.charge_id or ""), {"amount": amount})
+        refund = refund_charge(
+            world, world.plain("charge", invoice.charge_id or ""), {"amount": amount}
+        )
         refunds.append({"refund": refund.id, "amount_refunded": amount, "type": "refund"})
     previous = copy(invoice)
     fields = _credit_note_fields(world, invoice, credits, params) | {"refunds": refunds}

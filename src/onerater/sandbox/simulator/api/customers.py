@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from .. import collection, statuses, payments, tax
+from .. import payments, statuses, tax
 from ..balances import balance_of, change_balance
 from ..errors import Refusal
 from ..records import Customer, Json, Plain, Record

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from .. import collection, statuses, drafts, pending, renewals
+from .. import drafts, pending, renewals, statuses
 from ..changes import bill_change, plan_change, rehearse_change
 from ..errors import Refusal
 from ..records import Invoice, Subscription, adopt, rehearsal_of

@@ -95,9 +95,7 @@ def _phases(
         for item in items:
             pricing.option_of(item.price, currency)
         duration = entry.get("duration")
-        end = boundary(
-            start, terms.interval_of(duration) if duration else items[0].interval, 1
-        )
+        end = boundary(start, terms.interval_of(duration) if duration else items[0].interval, 1)
         end = _time(customer, entry.get("end_date") or end)
         if end <= start or _time(customer, entry.get("start_date") or start) != start:
             raise Refusal("Each phase must end after it starts, and start where the last ended.")

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from .. import collection, statuses, pending, renewals
+from .. import pending, renewals, statuses
 from ..changes import Change, bill_change, plan_change, rehearse_change
 from ..errors import Refusal
 from ..records import Invoice, Json, Subscription, SubscriptionItem, adopt, rehearsal_of

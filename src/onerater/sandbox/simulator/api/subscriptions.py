@@ -1,14 +1,12 @@
 """Creating, listing and cancelling subscriptions."""
 
-from .. import collection, statuses, discounts, payments, pricing, renewals, tax
-from ..common_shapes import SUBSCRIPTION_SETTINGS
+from .. import collection, payments, renewals, statuses
 from ..errors import Refusal, missing_parameter, no_payment_method, payment_failed
 from ..records import (
     Customer,
     Invoice,
     Json,
     Line,
-    Plain,
     Subscription,
     SubscriptionItem,
     rehearsal_of,
@@ -17,18 +15,15 @@ from ..routing import (
     PAGING,
     Call,
     Page,
-    merge_metadata,
     page,
     retrievable,
     route,
-    set_fields,
     within,
 )
 from ..subscription_lines import charge_lines
-from ..timeline import DAY, Interval, anchor_on_day, boundary, cycle_containing
+from ..timeline import DAY, anchor_on_day, boundary, cycle_containing
 from ..world import World
 from . import terms
-from .prices import inline_price
 
 PREBILLED_PERIODS_MAX = 12
 ANCHOR_CONFIG = "billing_cycle_anchor_config{day_of_month! month hour minute second}"

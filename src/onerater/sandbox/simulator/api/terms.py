@@ -1,31 +1,20 @@
 """The parameters that creating, updating, previewing and scheduling a subscription share."""
 
-from .. import collection, statuses, discounts, payments, pricing, renewals, tax
+from .. import discounts, pricing, statuses, tax
 from ..common_shapes import SUBSCRIPTION_SETTINGS
-from ..errors import Refusal, missing_parameter, no_payment_method, payment_failed
+from ..errors import Refusal
 from ..records import (
     Customer,
-    Invoice,
     Json,
-    Line,
     Plain,
     Subscription,
     SubscriptionItem,
-    rehearsal_of,
 )
 from ..routing import (
-    PAGING,
-    Call,
-    Page,
     merge_metadata,
-    page,
-    retrievable,
-    route,
     set_fields,
-    within,
 )
-from ..subscription_lines import charge_lines
-from ..timeline import DAY, Interval, anchor_on_day, boundary, cycle_containing
+from ..timeline import Interval
 from ..world import World
 from . import settings
 from .prices import inline_price
@@ -132,5 +121,3 @@ def apply_cancellation(subscription: Subscription, params: Json, period_end: int
     subscription.canceled_at = now if subscription.cancel_at else None
     reason = "cancellation_requested" if subscription.cancel_at else None
     statuses.note_cancellation(subscription, reason=reason)
-
-
