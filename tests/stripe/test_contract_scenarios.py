@@ -6,6 +6,7 @@ With a sandbox's secret key in STRIPE_CONTRACT_KEY, each is also tried on Stripe
 import os
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from operator import itemgetter
 
 import pytest
 
@@ -142,6 +143,7 @@ MISBEHAVIOUR = {
     },
     "unpaid changes": {
         "unpaid start incomplete": ignoring(NEW, "payment_behavior"),
+        "once cancelled": {"cancelled_incomplete_expires": False},
         "leave the items": ignoring(CHANGE, "payment_behavior"),
         "once paid": showing("subscription_item", quantity=1),
         "void within a day": patching(renewals, "UNPAID_SECONDS_MAX", 48 * 3600),
@@ -165,10 +167,13 @@ MISBEHAVIOUR = {
         "some days ago": ignoring(NEW, "backdate_start_date"),
         "the 31st": replacing(NEW, day_of_month="30"),
         "in Berlin": ignoring(NEW, "hour"),
+        "a quarter": replacing(NEW, month="5"),
     },
     "moving from Stripe": {
         "our comment": ignoring(CHANGE, "cancellation_details"),
-        "told from ours": showing("subscription", canceled_at=1),
+        "unrelated change": showing("subscription", itemgetter("description"), canceled_at=1),
+        "own, later cancellation": showing("subscription", canceled_at=1),
+        "cancellation at once": showing("subscription", cancel_at=1, canceled_at=1),
         "no more charged": ignoring(CHANGE, "cancel_at_period_end"),
         "still known as ours": showing("subscription", has_status("canceled"), canceled_at=1),
         "take back renew": replacing(CHANGE, cancel_at_period_end="true"),

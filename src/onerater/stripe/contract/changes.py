@@ -23,6 +23,15 @@ def try_unpaid_changes(stripe: Sandbox) -> Iterator[Observation]:
     price, customer = stripe.create_price(), stripe.create_customer()
     abandoned = stripe.subscribe(customer, price, payment_behavior="default_incomplete")
     yield needed("Is an unpaid start incomplete?", read_subscription(abandoned).is_attempt)
+    dropped = stripe.subscribe(
+        stripe.create_customer(), price, payment_behavior="default_incomplete"
+    )
+    yield needed(
+        "Does it still show as never paid once cancelled?",
+        read_subscription(
+            stripe.call("delete", "/v1/subscriptions/{id}", dropped["id"])
+        ).is_attempt,
+    )
     declining = stripe.post("/v1/payment_methods/{id}/attach", DECLINING_CARD, customer=customer)
     unpaid, paid = (_upgrade(stripe, customer, price, declining["id"]) for _ in range(2))
     yield needed("Does a pending update leave the items as they were?", _seats(unpaid) == 1)
@@ -31,9 +40,10 @@ def try_unpaid_changes(stripe: Sandbox) -> Iterator[Observation]:
     stripe.post("/v1/invoices/{id}/pay", paid["latest_invoice"], payment_method=method)
     stripe.advance_to(stripe.now + _DAY)
     yield needed("Does it take effect once paid?", _seats(stripe.subscription(paid["id"])) == 2)
+    lapsed = stripe.invoice(unpaid["latest_invoice"])
     yield needed(
-        "Is its invoice void within a day if not?",
-        stripe.invoice(unpaid["latest_invoice"])["status"] == "void",
+        "Is its invoice an update's, and void within a day if not?",
+        (lapsed["billing_reason"], lapsed["status"]) == ("subscription_update", "void"),
     )
     yield needed(
         "Does an unpaid start expire within a day?",

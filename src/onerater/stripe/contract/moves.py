@@ -10,7 +10,14 @@ from zoneinfo import ZoneInfo
 from onerater.stripe.billing_days import Cycle, cycle_in_stripe, first_charge
 from onerater.stripe.cards import reusable_method
 from onerater.stripe.contract.observations import Observation, either_way, is_refused, needed
-from onerater.stripe.contract.sandbox import DECLINING_CARD, SEAT_PRICE, SETTLED_AFTER, Sandbox
+from onerater.stripe.contract.sandbox import (
+    DECLINING_CARD,
+    NAME,
+    SEAT_PRICE,
+    SETTLED_AFTER,
+    Sandbox,
+)
+from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import read_invoice
 from onerater.stripe.move_from import comment_of, is_cancelled_by
 from onerater.stripe.move_to import PAID_OR_NOTHING
@@ -20,6 +27,7 @@ from onerater.stripe.subscription_payloads import read_subscription
 
 _BERLIN = "Europe/Berlin"
 _SESSION = "/v1/checkout/sessions/{id}"
+_VAT_ID = {"type": "eu_vat", "value": "DE123456789"}
 _HOUR = timedelta(hours=1)
 
 
@@ -40,7 +48,9 @@ def try_moving_to_stripe(stripe: Sandbox) -> Iterator[Observation]:
         expand=["latest_attempt"],
     )
     terms = {"default_tax_rates": [rate], "items": [{"price": price, "quantity": 3}]}
-    quoted = quote(stripe, customer=customer, currency="usd", subscription_details=terms)
+    buyer: Json = {"customer": customer, "customer_details": {"tax_ids": [_VAT_ID]}}
+    quoted = quote(stripe, **buyer, currency="usd", subscription_details=terms)
+    stripe.post("/v1/customers/{id}/tax_ids", customer, **_VAT_ID)
     subscription = stripe.post(
         "/v1/subscriptions",
         customer=customer,
@@ -82,7 +92,7 @@ def _gross(lines: list[QuoteLine]) -> Decimal:
 
 def try_billing_days(stripe: Sandbox) -> Iterator[Observation]:
     """From 10 April, each way in which Stripe is told where our billing ended."""
-    year, price = stripe.now.year, stripe.create_price()
+    year, prices = stripe.now.year, {months: stripe.create_price(months) for months in (1, 3)}
 
     def day(month: int, day: int, zone: str = "UTC") -> datetime:
         return datetime(year, month, day, tzinfo=ZoneInfo(zone)).astimezone(UTC)
@@ -94,6 +104,7 @@ def try_billing_days(stripe: Sandbox) -> Iterator[Observation]:
         "some days ago": (Cycle(day(1, 5), 1), day(4, 5)),
         "on 30 April, for a billing day of the 31st": (Cycle(day(1, 31), 1), day(4, 30)),
         "on 1 May in Berlin": (Cycle(day(1, 1, _BERLIN), 1, _BERLIN), day(5, 1, _BERLIN)),
+        "on 30 April, for a quarter": (Cycle(day(1, 31), 3), day(4, 30)),
     }
     started = {}
     for number, (name, (ours, billed_through)) in enumerate(cases.items()):
@@ -102,14 +113,14 @@ def try_billing_days(stripe: Sandbox) -> Iterator[Observation]:
         cycle = cycle_in_stripe(ours, billed_through, stripe.now)
         timing = first_charge(cycle, billed_through, stripe.now)
         assert timing is not None, "bug: each of these days can be kept"
-        subscription = stripe.subscribe(customer, price, **timing, **PAID_OR_NOTHING)
+        subscription = stripe.subscribe(customer, prices[ours.months], **timing, **PAID_OR_NOTHING)
         started[name] = subscription["id"], cycle.dates_from(billed_through)
     for month in (6, 7):
         stripe.advance_to(day(month, 4))
     for name, (id, dates) in started.items():
         whole = [(start, end, SEAT_PRICE) for start, end in pairwise(dates) if start < stripe.now]
         yield needed(
-            f"Are whole months charged from where we stopped, {name}?",
+            f"Are whole periods charged from where we stopped, {name}?",
             _charges(stripe, id) == whole,
         )
 
@@ -126,7 +137,7 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
         "discounts": [{"coupon": stripe.create_coupon()}],
     }
     staying = stripe.subscribe(other, price, **priced)["id"]
-    moving, leaving = (stripe.subscribe(customer, price)["id"] for _ in range(2))
+    moving, leaving, quitting = (stripe.subscribe(customer, price)["id"] for _ in range(3))
     period_end = read_subscription(stripe.subscription(moving)).items[0].period.end
     quoted = quote(stripe, subscription=staying)
     schedule = stripe.post("/v1/subscription_schedules", from_subscription=moving)["id"]
@@ -137,7 +148,7 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
     stripe.post("/v1/subscription_schedules/{id}/release", schedule)
     move = SimpleNamespace(id=1, parameters={}, canceled_at=None)
     marked = {"cancel_at_period_end": True, "cancellation_details": {"comment": comment_of(move)}}
-    replies = [stripe.change(id, **marked) for id in (moving, leaving, staying)]
+    replies = [stripe.change(id, **marked) for id in (moving, leaving, quitting, staying)]
     yield needed(
         "Does a cancellation show our comment, also once a schedule is released?",
         all(is_cancelled_by(move, reply) for reply in replies),
@@ -146,8 +157,16 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
     stripe.advance_to(stripe.now + _HOUR)
     stripe.change(staying, cancel_at_period_end=False)
     yield needed(
+        "Is it still ours after an unrelated change?",
+        is_cancelled_by(move, stripe.change(moving, description=NAME)),
+    )
+    yield needed(
         "Is the customer's own, later cancellation told from ours?",
         not is_cancelled_by(move, stripe.change(leaving, cancel_at_period_end=True)),
+    )
+    yield needed(
+        "Is a cancellation at once told from ours?",
+        not is_cancelled_by(move, stripe.call("delete", "/v1/subscriptions/{id}", quitting)),
     )
     stripe.advance_to(period_end + SETTLED_AFTER)
     ended = stripe.subscription(moving)

@@ -100,7 +100,7 @@ class _Trial:
         yield needed("Are a deleted draft's lines never billed?", is_gone)
 
     def _ends_on_the_28th(self) -> bool:
-        yearly = self.stripe.subscribe(self.other, self.stripe.create_price("year"))
+        yearly = self.stripe.subscribe(self.other, self.stripe.create_price(12))
         return read_subscription(yearly).items[0].period.end.day == 28
 
     def _rounds_up(self) -> bool:

@@ -89,11 +89,11 @@ class Sandbox:
             raise UnavailableError("Stripe's test clock failed; try again.")
         self.now = instant
 
-    def create_price(
-        self, interval: str = "month", tax_code: str | None = None, **more: object
-    ) -> str:
+    def create_price(self, months: int = 1, tax_code: str | None = None, **more: object) -> str:
         product = self.post("/v1/products", name=NAME, tax_code=tax_code)["id"]
-        terms = {"currency": "eur", "unit_amount": SEAT_PRICE, "recurring": {"interval": interval}}
+        interval, count = ("year", 1) if months == 12 else ("month", months)
+        recurring = {"interval": interval, "interval_count": count}
+        terms = {"currency": "eur", "unit_amount": SEAT_PRICE, "recurring": recurring}
         return str(self.post("/v1/prices", product=product, **terms, **more)["id"])
 
     def create_tax_rate(self) -> str:
