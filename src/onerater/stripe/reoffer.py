@@ -31,7 +31,7 @@ class Reoffered(BaseModel):
     currency: str
 
 
-def reoffer_usage(engine: Engine, invoice: str, *, preview: bool = False) -> Reoffered:
+def reoffer_usage(engine: Engine, invoice: str) -> Reoffered:
     """`invoice` is a number or Stripe's id.
 
     The usage of a voided invoice or credit note goes out again, and so does a credit note on this
@@ -50,7 +50,7 @@ def reoffer_usage(engine: Engine, invoice: str, *, preview: bool = False) -> Reo
         with session.customer_lock(row.stripe_customer):
             _catch_up_revisions(session, refresh_invoice(session, row.stripe_invoice))
             catch_up_credit_notes(session, invoice=row.stripe_invoice)
-            with connection.transaction(force_rollback=preview):
+            with connection.transaction():
                 amounts = [m.line_amount for m in _replace_measurements(session, row.id)]
                 if not (amounts := amounts or credit_again(session, row.stripe_invoice)):
                     raise RefusedError(
@@ -59,7 +59,7 @@ def reoffer_usage(engine: Engine, invoice: str, *, preview: bool = False) -> Reo
                     )
                 record_activity(connection, engine, "usage offered again", f"invoice:{row.number}")
     return Reoffered(
-        applied=not (preview or engine.is_preview),
+        applied=not engine.is_preview,
         invoice=row.number,
         measurements=len(amounts),
         amount=format_money(sum(amounts, Decimal(0)), row.currency),

@@ -7,13 +7,13 @@ from onerater.changes.rater import use_collected_cards
 from onerater.console import formats
 from onerater.console.background import read_stored, start
 from onerater.console.fields import Field, Typed
-from onerater.console.forms import Done, Form, form
+from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import ROOT, address
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
-from onerater.previews.confirming import preview
+from onerater.invoicing.views import get_invoice
 from onerater.restores import confirm_restore
 from onerater.stripe.reconcile import ReconcileResult, reconcile
 from onerater.stripe.reoffer import Reoffered, reoffer_usage
@@ -62,15 +62,16 @@ def catch_up(visit: Visit) -> Form:
 
 @form("/invoice/reoffer", "invoices")
 def reoffer(visit: Visit) -> Form:
-    def offer(engine: Engine) -> Reoffered:
-        return reoffer_usage(engine, visit.argument())
+    def offer() -> str:
+        return _where_it_goes(reoffer_usage(visit.engine, visit.argument()))
 
-    def act(typed: Typed) -> Done:
-        return Done(_where_it_goes(offer(visit.engine)))
-
-    planned = preview(visit.engine, offer).result
-    title = f"Bill the usage of {planned.invoice} again"
-    return Form(title, "Bill again", ROOT, act, about=_where_it_goes(planned))
+    return Form(
+        f"Bill the usage of {get_invoice(visit.engine, visit.argument()).number} again",
+        "Bill again",
+        ROOT,
+        lambda typed: Done(offer()),
+        preview=lambda typed: Panel("sentence", offer()),
+    )
 
 
 def _where_it_goes(offered: Reoffered) -> str:
