@@ -133,6 +133,19 @@ def test_events_on_a_test_clock_are_dated_by_either_clock(make_sim, by_clock, cr
     assert event["context"] == sim.request("GET", "/v1/account")["id"]
 
 
+def test_a_handler_that_reads_an_advancing_clock_does_not_hurry_it(sim, api):
+    clock, seen = sim.create_clock(), []
+    sim.subscribe(sim.create_customer(test_clock=clock), sim.create_price(1000))
+
+    def look(body, signature):
+        seen.append(api.test_helpers.test_clocks.retrieve(clock).status)
+        return 200
+
+    sim.add_endpoint(look, events=["invoice.created"])
+    sim.advance_clock(clock, at(3))
+    assert seen == ["advancing"] * 2
+
+
 def test_an_override_shows_what_no_stripe_has_yet(sim):
     subscription = subscribe(sim)
     sim.override(subscription, status="frozen")

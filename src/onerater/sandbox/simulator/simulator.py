@@ -50,6 +50,7 @@ class Simulator(Dashboard):
         self.webhook_secret = world.new_id("whsec")
         self.manual_webhooks = manual_webhooks
         self.fault_hook: FaultHook | None = None
+        self._advancing: set[str] = set()
         self._faults = FaultQueue()
         signature_clock = signature_clock or (lambda: world.timeline.now)
         self._webhooks = Webhooks(world, signature_clock, remote_webhooks)
@@ -208,11 +209,19 @@ class Simulator(Dashboard):
     def _advance_test_clocks(self) -> None:
         """Done after the reply is fixed, so the caller sees `advancing` and must look again."""
         for clock in list(self._world.filed("test_helpers.test_clock")):
-            if target := clock["status_details"].get("advancing"):
+            with self._world.lock:
+                target = clock["status_details"].get("advancing")
+                # A webhook's handler may look at the very clock that is sending it.
+                if not target or clock.id in self._advancing:
+                    continue
+                self._advancing.add(clock.id)
+            try:
                 until = target["target_frozen_time"] * MICROSECONDS_PER_SECOND
                 self._run(self._world.test_clocks[clock.id], until, deliver=True)
                 with self._world.lock:
                     finish_advancing(self._world, clock)
+            finally:
+                self._advancing.discard(clock.id)
 
     def _control(self, request: Request) -> Json:
         match [request.method, *request.path.split("/")[2:]]:
