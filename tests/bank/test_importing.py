@@ -3,25 +3,26 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onerater.bank.importing import import_statement
-from onerater.bank.mappings import forget_mapping, list_mappings, suggest_mapping
+from onerater.bank.mappings import forget_mapping, list_mappings
 from onerater.bank.readers import MappingNeededError
 from onerater.bank.views import EntryFilter, list_entries
 from onerater.errors import InvalidInputError
+from onerater.previews.confirming import preview
 from tests.bank.readers.files import ACCOUNT, booking, camt, mt940, statement, transaction
 from tests.receivables.desk import ONE, TWO, credit, entries, invoice, receive, state, transfer
 
-CSV = f"Date,Amount,Text\n2026-05-09,119.00,{ONE}\n2026-05-09,119.00,{ONE}\n".encode()
+CSV = f"Date,Amount,Text\n2026-05-09,119.00,Acme {ONE}\n2026-05-09,119.00,Acme {ONE}\n".encode()
 
 
 @pytest.fixture(autouse=True)
 def first_invoice(books):
     books.catalog()
     invoice(books, "238")
+    books.move_to("2026-05-31")
 
 
 def import_first_csv(books, account="main", data=CSV):
-    mapping = suggest_mapping(data, {"account": account, "currency": "EUR"})
-    return import_statement(books.engine, data, mapping=mapping)
+    return import_statement(books.engine, data, account=account, changes={"currency": "EUR"})
 
 
 def test_two_identical_rows_are_two_payments_however_often_imported(books):
@@ -38,24 +39,25 @@ def test_a_mapping_is_found_by_its_header_unless_two_accounts_share_it(books):
     assert import_statement(books.engine, b"TEXT;date;amount\nx;2026-05-10;1.00\n").added == 1
     with pytest.raises(MappingNeededError):
         import_statement(books.engine, b"Date,Amount,Memo\n2026-05-10,1.00,x\n")
-    import_first_csv(books, "savings")
+    savings = CSV.replace(b"05-09", b"05-21")
+    import_first_csv(books, "savings", savings)
     with pytest.raises(InvalidInputError, match="Name the account"):
         import_statement(books.engine, CSV)
-    assert import_statement(books.engine, CSV, account="savings").accounts == ["savings"]
+    assert import_statement(books.engine, savings, account="savings").accounts == ["savings"]
     forget_mapping(books.engine, "savings")
     assert [mapping.account for mapping in list_mappings(books.engine)] == ["main"]
 
 
 def test_concurrent_imports_add_nothing_twice(books):
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: receive(books, transfer("100", ONE)), range(4)))
+        results = list(pool.map(lambda _: receive(books, transfer("100", ONE, "Acme")), range(4)))
     assert sorted(result.added for result in results) == [0, 0, 0, 1]
     assert state(books) == ("open", "138.00")
 
 
-def test_a_dry_run_stores_nothing(books):
+def test_a_preview_stores_nothing(books):
     data = camt(statement(transfer("238", ONE)))
-    assert import_statement(books.engine, data, dry_run=True).matched == 1
+    assert preview(books.engine, lambda engine: import_statement(engine, data)).result.matched == 1
     assert (entries(books), state(books)) == ([], ("open", "238.00"))
 
 
@@ -77,7 +79,7 @@ def test_a_batch_given_as_a_sum_and_in_detail_counts_once_in_detail(books, order
 
 @pytest.mark.parametrize("account", [ACCOUNT, "12030000/202051"])
 def test_the_same_day_in_another_format_is_left_to_a_person(books, account):
-    receive(books, transfer("119", ONE))
+    receive(books, transfer("119", ONE, "Acme"))
     data = mt940(f":61:2605090509C119,NTRFNONREF\n:86:SEPA CREDIT {ONE}")
     result = import_statement(books.engine, data.replace(ACCOUNT.encode(), account.encode()))
     assert (result.suspected_repeats, state(books)) == (1, ("open", "119.00"))
@@ -101,7 +103,12 @@ def test_gaps_in_and_between_statements_are_reported_until_filled(books):
 
 
 def test_entries_are_paged_and_filtered(books):
-    receive(books, transfer("1", "50%"), transfer("2", ONE), transfer("3", "x", day="2026-05-01"))
+    receive(
+        books,
+        transfer("1", "50%"),
+        transfer("2", ONE, "Acme"),
+        transfer("3", "x", day="2026-05-01"),
+    )
     waiting = EntryFilter(waiting=True)
     first = list_entries(books.engine, waiting, limit=1)
     second = list_entries(books.engine, waiting, after=first.next)

@@ -24,6 +24,7 @@ from tests.receivables.desk import (
 )
 
 PAID, OPEN = ("paid", "0.00"), ("open", "100.00")
+ACME = "Acme Widgets"
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,12 @@ def test_an_imported_invoice_is_matched_by_its_own_number_or_reference(books):
 @pytest.mark.parametrize("per_batch", [1, 10])
 def test_a_long_file_is_matched_as_a_short_one_is(books, monkeypatch, per_batch):
     monkeypatch.setattr("onerater.bank.automatic._RECEIPTS_PER_BATCH", per_batch)
-    receive(books, transfer("60", ONE), transfer("60", f"{ONE} again"), transfer("5", "Hello"))
+    receive(
+        books,
+        transfer("60", ONE, ACME),
+        transfer("60", f"{ONE} again", ACME),
+        transfer("5", "Hello"),
+    )
     assert [[share.amount for share in entry.allocations] for entry in entries(books)] == [
         ["60.00"],
         ["40.00", "20.00"],
@@ -90,14 +96,14 @@ def test_a_list_that_spells_out_only_its_first_invoice_does_not_become_credit(bo
 
 
 def test_a_shortfall_stays_due(books):
-    receive(books, transfer("85", ONE))
+    receive(books, transfer("85", ONE, ACME))
     assert state(books) == ("open", "15.00")
 
 
 def test_a_surplus_and_a_second_payment_are_credit_on_the_next_invoice(books):
-    receive(books, transfer("115", ONE))
+    receive(books, transfer("115", ONE, ACME))
     assert invoice(books, "100").amount_due == "85.00"
-    receive(books, transfer("100", ONE, day="2026-05-15"))
+    receive(books, transfer("100", ONE, ACME, day="2026-05-15"))
     assert credit(books) == "100.00"
 
 
@@ -109,7 +115,7 @@ def test_the_wrong_currency_is_never_matched(books):
 
 
 def test_a_reversal_reopens_the_invoice_and_what_the_surplus_paid_until_undone(books):
-    receive(books, transfer("115", ONE))
+    receive(books, transfer("115", ONE, ACME))
     invoice(books, "15")
     receive(books, reversal("115", ONE))
     assert (state(books), state(books, TWO)) == (OPEN, ("open", "15.00"))
@@ -144,7 +150,10 @@ def test_a_reversal_that_names_nothing_waits_and_one_of_an_unplaced_entry_cancel
 def test_a_reversal_imported_before_its_payment_still_takes_it_back(books):
     receive(books, reversal("100", ONE))
     receive(books, transfer("100", ONE))
-    assert (state(books), [entry.state for entry in entries(books)]) == (OPEN, ["matched"] * 2)
+    assert (state(books), [entry.state for entry in entries(books)]) == (
+        OPEN,
+        ["returned", "matched"],
+    )
     undo_entry(books.engine, 1)
     receive(books, transfer("100", "something else", day="2026-05-10"))
     assert state(books) == PAID
@@ -170,7 +179,7 @@ def test_the_reversal_of_a_payment_recorded_by_hand_is_not_passed_over(books):
 
 
 def test_a_refund_is_linked_or_recorded_from_its_entry(books):
-    receive(books, transfer("130", ONE))
+    receive(books, transfer("130", ONE, ACME))
     record_refund(books.engine, NewRefund(customer="acme", amount="10"))
     receive(books, *(transfer(amount, "back", direction="DBIT") for amount in ("10", "20")))
     match_entry(books.engine, 2, best(books, 2).match)

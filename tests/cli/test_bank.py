@@ -20,9 +20,12 @@ def run(engine):
 
 def test_every_real_statement_gives_its_totals_once(run, books, samples):
     folder = samples / "statements"
+    books.move_to("2026-12-31")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         currency = next(iter(expected["totals"]))
         options = f"--account {name} --currency {currency}" if name.startswith("csv") else ""
+        # It has no header, and its rows are too far apart for their balances to join.
+        options += " --accept-guess" if name == "csv_nordea_dk.csv" else ""
         run(f"bank import {folder / name} {options}")
         assert run(f"bank import {folder / name} {options} --json").json["added"] == 0, name
         totals = Counter()
@@ -41,6 +44,7 @@ def test_every_real_statement_gives_its_totals_once(run, books, samples):
 def test_a_first_csv_is_previewed_imported_and_matched_by_the_commands_shown(run, books, tmp_path):
     books.catalog()
     invoice(books, "100"), invoice(books, "40")
+    books.move_to("2026-05-20")
     file = tmp_path / "may.csv"
     file.write_text(f"Date;Amount;Text;Who\n13.05.2026;100,00;{ONE};\n14.05.2026;40,00;May;acme\n")
     assert "--account NAME" in run(f"bank import {file}", code=2).err
@@ -62,6 +66,7 @@ def test_a_first_csv_is_previewed_imported_and_matched_by_the_commands_shown(run
 
 def test_a_transfer_for_stripes_invoice_exits_with_findings(run, books, tmp_path):
     foreign_invoice(books, "ABCD-0001", "10")
+    books.move_to("2026-05-20")
     (file := tmp_path / "may.xml").write_bytes(camt(statement(transfer("10", "ABCD-0001"))))
     assert "findings list" in run(f"bank import {file}", code=1).err
 

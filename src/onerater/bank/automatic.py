@@ -1,17 +1,18 @@
 """Matching entries without a person, which is done only where it is certain."""
 
 from collections.abc import Sequence
+from datetime import date
 from itertools import groupby
 from typing import Any
 
+from onerater.bank.doubts import Doubts
 from onerater.bank.evidence import (
     certain,
     find_mentions,
     find_originals,
     shown_payments,
-    unlinked_payments,
 )
-from onerater.bank.mentions import Candidate, Mention, Strength
+from onerater.bank.mentions import Candidate
 from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, close_entry, save_outcomes
 from onerater.days import load_days
 from onerater.db.pool import Connection
@@ -27,15 +28,13 @@ from onerater.receivables.allocating import (
     store_payments,
 )
 from onerater.receivables.ledger import post_entries
-from onerater.receivables.reversing import take_back
+from onerater.receivables.reversing import is_in_force, take_back
 from onerater.receivables.settling import money_text
 
-# How far apart a payment recorded by hand and its booking may be, and still be one.
-MANUAL_PAYMENT_DAYS = 21
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
 _RECEIPTS_PER_BATCH = 10_000
-_NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
+NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
 
 
 def match_entries(connection: Connection, engine: Engine, entries: Sequence[Any]) -> int:
@@ -57,7 +56,7 @@ def _reversals_that_came_first(connection: Connection, entries: list[Any]) -> li
     """Statements are imported in any order. One that a person has undone has no note, and stays."""
     amounts = {entry.amount for entry in entries if entry.amount > 0}
     waiting = connection.execute(
-        "SELECT * FROM bank_entries WHERE state = 'unmatched' AND note = %s", [_NO_ORIGINAL]
+        "SELECT * FROM bank_entries WHERE state = 'unmatched' AND note = %s", [NO_ORIGINAL]
     )
     return [debit for debit in waiting if -debit.amount in amounts]
 
@@ -75,7 +74,7 @@ def _match_batch(
 ) -> int:
     mentions = find_mentions(connection, entries)
     every = [invoice for each in mentions for invoice in certain(each)]
-    by_hand = unlinked_payments(connection, (invoice.customer for invoice in every))
+    doubts = Doubts(connection, entries, mentions)
     shown = {
         invoice: [other for other in others if other.id not in arrived_together]
         for invoice, others in shown_payments(connection, (each.id for each in every)).items()
@@ -91,7 +90,7 @@ def _match_batch(
             outcomes.append(Outcome(entry.id, "unmatched", note=findings[-1].cause))
         elif twin := _twin(entry, named, shown):
             outcomes.append(Outcome(entry.id, "suspected_repeat", note=repeat_note(twin)))
-        elif doubt := _doubt(entry, mentioned) or _recorded_by_hand(entry, named, by_hand):
+        elif doubt := doubts.about(entry, mentioned):
             outcomes.append(Outcome(entry.id, "unmatched", note=doubt))
         else:
             # Its place in the list stands in for the id, as ids are drawn all at once.
@@ -112,47 +111,37 @@ def repeat_note(twin: Any) -> str:
     return f"Entry {twin.id}, from an earlier {twin.format} file, may be the same booking."
 
 
+def cancelling_note(other: Any) -> str:
+    return f"It and entry {other.id} cancel out."
+
+
+def reverse_payment(
+    connection: Connection, engine: Engine, entry: Any, payment: Payment
+) -> Outcome:
+    """Takes it back as of the entry's day, unless a person has done so already."""
+    if not is_in_force(connection, payment):
+        return Outcome(entry.id, "matched", payment.id, only_shows=True)
+    take_back(connection, engine, payment, entry.date)
+    return Outcome(entry.id, "matched", payment.id)
+
+
 def _twin(entry: Any, named: list[Candidate], shown: dict[int, list[Any]]) -> Any:
-    """Two formats may spell one account differently, which hides a repeat from its identity."""
+    """A repeat hides from its identity under another account's name, or with its date turned."""
     for other in (other for invoice in named for other in shown.get(invoice.id, ())):
-        is_alike = (
-            other.amount == entry.amount and abs(other.date - entry.date).days <= _REPEAT_DAYS
-        )
+        if other.amount != entry.amount:
+            continue
+        day, other_day = entry.date, other.date
         is_same_source = (other.format, other.account) == (entry.format, entry.account)
-        if is_alike and not is_same_source:
+        if abs(other_day - day).days <= _REPEAT_DAYS and not is_same_source:
+            return other
+        is_turned = day != other_day and sorted(_numbers(day)) == sorted(_numbers(other_day))
+        if is_turned and "csv" in (entry.format, other.format):
             return other
     return None
 
 
-def _doubt(entry: Any, mentions: list[Mention]) -> str | None:
-    named = certain(mentions)
-    unpaid = sum(invoice.unpaid for invoice in named)
-    if entry.is_reversal:
-        return "The bank marks it as money of ours coming back."
-    if other := next((each for each in named if each.currency != entry.currency), None):
-        return f"It names {other.number}, which is in {other.currency}."
-    if entry.amount == unpaid:
-        return None
-    if unsure := next((each for each in mentions if each.strength == Strength.DOUBTFUL), None):
-        return f"It may also be for {unsure.invoice.number}."
-    if len({invoice.customer for invoice in named}) > 1:
-        return "It names invoices of several customers, and is not their sum."
-    if entry.amount < unpaid and sum(invoice.unpaid > 0 for invoice in named) > 1:
-        return "It names several invoices, and is too little for all of them."
-    return None
-
-
-def _recorded_by_hand(
-    entry: Any, named: list[Candidate], by_hand: dict[str, list[Any]]
-) -> str | None:
-    overpays = entry.amount > sum(invoice.unpaid for invoice in named)
-    for invoice in named:
-        for payment in by_hand.get(invoice.customer, ()):
-            is_same = (payment.amount, payment.currency) == (entry.amount, entry.currency)
-            is_recent = abs(payment.date - entry.date).days <= MANUAL_PAYMENT_DAYS
-            if (is_same or overpays) if invoice.id in payment.invoices else (is_same and is_recent):
-                return f"It may be payment {payment.id}, which was recorded by hand."
-    return None
+def _numbers(day: date) -> tuple[int, int, int]:
+    return day.day, day.month, day.year % 100
 
 
 def _stripe_finding(entry: Any, invoice: Candidate) -> Finding:
@@ -174,17 +163,17 @@ def _match_reversals(connection: Connection, engine: Engine, debits: list[Any]) 
     for debit, mentions in zip(debits, find_mentions(connection, debits), strict=True):
         original = _certain_original(find_originals(connection, debit, certain(mentions)))
         if original is None:
-            save_outcomes(connection, [Outcome(debit.id, "unmatched", note=_NO_ORIGINAL)])
+            save_outcomes(connection, [Outcome(debit.id, "unmatched", note=NO_ORIGINAL)])
         elif original.payment is None:
             for one, other in ((debit, original), (original, debit)):
-                note = f"It and entry {other.id} cancel out."
+                note = cancelling_note(other)
                 close_entry(connection, engine, Outcome(one.id, "ignored", note=note))
         else:
             try:
                 with connection.transaction():
                     payment = load_payment(connection, original.payment)
-                    take_back(connection, engine, payment, debit.date)
-                outcome = Outcome(debit.id, "matched", payment.id, f"Reverses entry {original.id}.")
+                    outcome = reverse_payment(connection, engine, debit, payment)
+                outcome = outcome._replace(note=f"Reverses entry {original.id}.")
             except RefusedError as error:
                 outcome = Outcome(debit.id, "unmatched", note=str(error))
             save_outcomes(connection, [outcome])

@@ -1,6 +1,7 @@
 """Noticing, from balances, that entries or whole statements are missing."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from onerater.bank.readers import Statement
 from onerater.db.pool import Connection
@@ -20,27 +21,39 @@ _GAPS = """
 """
 
 
-def check_balances(connection: Connection, statements: Sequence[Statement]) -> list[str]:
-    """Stores the balances, and words each gap in or next to these statements."""
-    warnings, days = [], set()
+def store_balances(
+    connection: Connection, file_id: int | None, statements: Sequence[Statement]
+) -> list[str]:
+    """Words each gap within these statements. Without a file, they are stored already."""
+    warnings = []
     for each in statements:
         if each.unexplained and each.currency:
             warnings.append(
                 f"{each.account}: the balances of statement {each.identifier or each.format} "
                 f"differ from its entries by {money_text(each.unexplained, each.currency)}."
             )
-        dates = [entry.booking_date for entry in each.entries]
-        if dates and each.currency and each.unexplained is not None:
-            days |= {min(dates), max(dates)}
+        if file_id and (days := balanced_days(each)):
             connection.execute(
-                "INSERT INTO bank_balances VALUES (%s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
-                [each.account, each.currency, min(dates), max(dates), each.opening, each.closing],
-            )
-    for gap in connection.execute(_GAPS, [list({each.account for each in statements})]):
-        if days & {gap.first_date, gap.earlier_date}:
-            moved = money_text(gap.opening - gap.earlier_closing, gap.currency)
-            warnings.append(
-                f"{gap.account}: the balance moved by {moved} between {gap.earlier_date} and "
-                f"{gap.first_date}. Import the statements for those days."
+                "INSERT INTO bank_balances VALUES (%s, %s, %s, %s, %s, %s, %s)"
+                " ON CONFLICT DO NOTHING",
+                [each.account, each.currency, *days, each.opening, each.closing, file_id],
             )
     return warnings
+
+
+def balanced_days(statement: Statement) -> tuple[date, ...]:
+    """Its first and last day, if it has a balance at each end."""
+    days = [entry.booking_date for entry in statement.entries]
+    is_balanced = days and statement.currency and statement.unexplained is not None
+    return (min(days), max(days)) if is_balanced else ()
+
+
+def find_gaps(connection: Connection, accounts: list[str], days: set[date]) -> list[str]:
+    """Words each gap next to a statement that begins or ends on one of these days."""
+    return [
+        f"{gap.account}: the balance moved by "
+        f"{money_text(gap.opening - gap.earlier_closing, gap.currency)} between "
+        f"{gap.earlier_date} and {gap.first_date}. Import the statements for those days."
+        for gap in connection.execute(_GAPS, [accounts])
+        if days & {gap.first_date, gap.earlier_date}
+    ]

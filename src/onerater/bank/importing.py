@@ -1,31 +1,44 @@
 """Importing a statement file: read it, store what is new, match what is certain."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from onerater.activity import record_activity
 from onerater.bank.automatic import match_entries
-from onerater.bank.balances import check_balances
-from onerater.bank.mappings import save_mapping, saved_mapping
+from onerater.bank.balances import balanced_days, find_gaps, store_balances
+from onerater.bank.csv_reading import Reading, check_balances_join, choose_reading, given_reading
+from onerater.bank.files import BankFile, add_file, copy_file, describe_file, find_earlier_copy
+from onerater.bank.mappings import fields_of, save_mapping
 from onerater.bank.readers import CsvMapping, MappingNeededError, Statement, read_statements
-from onerater.bank.readers.recognise import is_csv
-from onerater.bank.storing import added_entries, store_entries
+from onerater.bank.readers.recognise import is_csv, unpack
+from onerater.bank.readers.statement import check_count
+from onerater.bank.storing import entries_after, last_entry_id, store_entries
+from onerater.bank.views import Movement, total_movements
+from onerater.days import load_days
 from onerater.db.pool import Connection
 from onerater.engine import Engine
+from onerater.errors import InvalidInputError
 from onerater.rating.money import format_money
-from onerater.receivables.settling import ZERO, ledger_transaction
+from onerater.receivables.settling import ledger_transaction
+
+_ENTRIES_SHOWN = 5
 
 
-class Movement(BaseModel):
+class ReadEntry(BaseModel):
+    date: str
+    amount: str
     currency: str
-    money_in: str
-    money_out: str
+    counterparty: str
+    text: str
 
 
 class ImportResult(BaseModel):
+    import_id: int | None = Field(description="By which it can be taken back.")
     accounts: list[str]
     added: int = Field(description="New entries; each part of a batch counts as one.")
     known: int = Field(description="Entries that were imported before.")
@@ -37,6 +50,32 @@ class ImportResult(BaseModel):
     findings: int
     totals: list[Movement] = Field(description="Of the new entries.")
     warnings: list[str] = Field(description="Gaps that the balances show.")
+    first_entries: list[ReadEntry] = Field(description="Of the new ones, as they were read.")
+    mapping: dict[str, Any] | None = Field(default=None, description="How a CSV file was read.")
+    doubts: list[str] = Field(default=[], description="What the file does not prove about that.")
+
+
+class UnprovenError(MappingNeededError):
+    """The mapping is a guess that nobody has confirmed. `result` is what it would import."""
+
+    def __init__(self, result: ImportResult) -> None:
+        guess = ", ".join(f"{name}={value}" for name, value in (result.mapping or {}).items())
+        super().__init__(
+            f"Nothing was stored, as the file does not prove how to read it. "
+            f"{' '.join(result.doubts)} The guess is: {guess}. If that is right, send it again "
+            "with accept_guess=true."
+        )
+        self.result = result
+
+
+@dataclass
+class _Progress:
+    import_id: int | None = None
+    accounts: set[str] = field(default_factory=set)
+    known: int = 0
+    not_booked: int = 0
+    warnings: list[str] = field(default_factory=list)
+    earlier_copies: list[Any] = field(default_factory=list)
 
 
 def import_statement(
@@ -44,66 +83,141 @@ def import_statement(
     data: bytes,
     *,
     account: str | None = None,
+    changes: Mapping[str, Any] | None = None,
     mapping: CsvMapping | None = None,
-    dry_run: bool = False,
+    accept_guess: bool = False,
 ) -> ImportResult:
-    """All of the file or none. For CSV, `mapping` is saved; `account` picks one that was."""
-    mapping = mapping if is_csv(data) else None
-    try:
-        statements = read_statements(data, mapping)
-    except MappingNeededError:
+    """All of the file, or of an archive's files, or none.
+
+    CSV is read with the `account`'s saved mapping or a first guess, either with `changes`, or else
+    with `mapping`. The one that is used is saved.
+    """
+    contents, reading = unpack(data), None
+    if is_csv(data):
         with engine.db.connection() as connection:
-            mapping = saved_mapping(connection, data, account)
-        statements = read_statements(data, mapping)
-    with ledger_transaction(engine) as connection, connection.transaction(force_rollback=dry_run):
-        if mapping:
-            save_mapping(connection, data, mapping)
-        result = _import(connection, engine, statements)
-        record_activity(connection, engine, "statement imported", "bank", **result.model_dump())
+            if mapping:
+                reading = given_reading(connection, data, mapping)
+            else:
+                reading = choose_reading(connection, data, account, changes or {})
+    files = _read(contents, reading)
+    with ledger_transaction(engine) as connection:
+        _refuse_future_dates(connection, engine, files)
+        if reading and not (account or mapping or "account" in reading.to_save.marks):
+            check_balances_join(connection, [each for _, read in files for each in read])
+        result = _import(connection, engine, files)
+        if reading:
+            result.mapping = fields_of(reading.to_save.mapping)
+            result.doubts = reading.doubts
+            if mapping or accept_guess or not reading.doubts:
+                save_mapping(connection, engine, reading.to_save)
+            elif result.added:
+                raise UnprovenError(result)
+        detail = result.model_dump(exclude={"first_entries", "mapping"})
+        record_activity(connection, engine, "statement imported", "bank", **detail)
     return result
 
 
-def _import(connection: Connection, engine: Engine, statements: list[Statement]) -> ImportResult:
-    """Empties `statements`, so that their memory is free for matching."""
-    stored = store_entries(connection, statements, engine.now())
-    warnings = check_balances(connection, statements)
-    accounts = sorted({statement.account for statement in statements})
-    not_booked = sum(statement.not_booked for statement in statements)
-    statements.clear()
-    added = added_entries(connection, stored)
-    unmatched = [entry for entry in added if entry.state == "unmatched"]
-    findings = match_entries(connection, engine, unmatched)
-    states = Counter(
-        row.state
-        for row in connection.execute(
-            "SELECT state FROM bank_entries WHERE id > %s", [stored.after_id]
+_Files = list[tuple[BankFile | None, list[Statement]]]
+
+
+def _read(contents: dict[str, bytes], reading: Reading | None) -> _Files:
+    files: _Files = []
+    payments = 0
+    for name, data in contents.items():
+        with _naming(name):
+            statements = read_statements(data, reading.to_save.mapping if reading else None)
+        payments += sum(len(entry.payments) for each in statements for entry in each.entries)
+        check_count(payments)
+        files.append((describe_file(data, statements), statements))
+    return files
+
+
+@contextmanager
+def _naming(member: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInputError as error:
+        if member:
+            raise type(error)(f"In the archive's {member[:100]!r}: {error}") from error
+        raise
+
+
+def _refuse_future_dates(connection: Connection, engine: Engine, files: _Files) -> None:
+    """Tomorrow passes, as banks book a late transfer on the next day."""
+    today = load_days(connection).day_of(engine.now())
+    last_day = max((file.last_day for file, _ in files if file), default=today)
+    if (last_day - today).days > 1:
+        raise InvalidInputError(
+            f"The file has an entry on {last_day}, which is in the future. If day and month are "
+            "swapped, set the date order (date_order); otherwise import it on that day."
         )
-    )
+
+
+def _import(connection: Connection, engine: Engine, files: _Files) -> ImportResult:
+    """Empties `files`, so that their memory is free for matching."""
+    after_id, progress = last_entry_id(connection), _Progress()
+    days = {day for _, statements in files for each in statements for day in balanced_days(each)}
+    while files:
+        _store(connection, engine, *files.pop(0), progress)
+    accounts = sorted(progress.accounts)
+    added = entries_after(connection, after_id)
+    if progress.import_id:
+        for earlier in progress.earlier_copies:
+            copy_file(connection, progress.import_id, earlier)
+        connection.execute(
+            "UPDATE bank_imports SET accounts = %s, added = %s WHERE id = %s",
+            [accounts, len(added), progress.import_id],
+        )
+    findings = match_entries(connection, engine, [e for e in added if e.state == "unmatched"])
+    query = "SELECT state FROM bank_entries WHERE id > %s"
+    states = Counter(row.state for row in connection.execute(query, [after_id]))
     return ImportResult(
+        import_id=progress.import_id or next((e.import_id for e in progress.earlier_copies), None),
         accounts=accounts,
         added=len(added),
-        known=stored.known,
-        not_booked=not_booked,
-        matched=states["matched"],
+        known=progress.known,
+        not_booked=progress.not_booked,
+        matched=states["matched"] + states["returned"],
         unmatched=states["unmatched"],
         ignored=states["ignored"],
         suspected_repeats=states["suspected_repeat"],
         findings=findings,
-        totals=_totals(added),
-        warnings=warnings,
+        totals=total_movements(added),
+        warnings=progress.warnings + find_gaps(connection, accounts, days),
+        first_entries=list(map(_as_read, added[:_ENTRIES_SHOWN])),
     )
 
 
-def _totals(entries: Sequence[Any]) -> list[Movement]:
-    totals = []
-    for currency in sorted({entry.currency for entry in entries}):
-        amounts = [entry.amount for entry in entries if entry.currency == currency]
-        money_in = sum((amount for amount in amounts if amount > 0), ZERO)
-        totals.append(
-            Movement(
-                currency=currency,
-                money_in=format_money(money_in, currency),
-                money_out=format_money(money_in - sum(amounts), currency),
-            )
-        )
-    return totals
+def _store(
+    connection: Connection,
+    engine: Engine,
+    file: BankFile | None,
+    statements: Sequence[Statement],
+    progress: _Progress,
+) -> None:
+    progress.accounts.update(each.account for each in statements)
+    progress.not_booked += sum(each.not_booked for each in statements)
+    file_id = None
+    if file and (earlier := find_earlier_copy(connection, file)):
+        progress.earlier_copies.append(earlier)
+        payments = {e.identity: len(e.payments) for each in statements for e in each.entries}
+        progress.known += sum(payments.values())
+    elif file:
+        progress.import_id = progress.import_id or _start_import(connection, engine)
+        file_id = add_file(connection, progress.import_id, file)
+        progress.known += store_entries(connection, file_id, file, statements, engine.now())
+    progress.warnings += store_balances(connection, file_id, statements)
+
+
+def _start_import(connection: Connection, engine: Engine) -> int:
+    [row] = connection.execute(
+        "INSERT INTO bank_imports (imported_at, actor, accounts, added)"
+        " VALUES (%s, %s, '{}', 0) RETURNING id",
+        [engine.now(), engine.actor],
+    )
+    return int(row.id)
+
+
+def _as_read(entry: Any) -> ReadEntry:
+    amount = format_money(entry.amount, entry.currency)
+    return ReadEntry(**entry._asdict() | {"date": str(entry.date), "amount": amount})

@@ -6,12 +6,17 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from onerater.activity import record_activity
+from onerater.bank.automatic import reverse_payment
+from onerater.bank.doubts import recorded_by_hand
+from onerater.bank.evidence import unlinked_payments
 from onerater.bank.states import Outcome, close_entry, load_entry, save_outcomes
 from onerater.bank.views import EntryView, view_entries
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
+from onerater.findings.wording import command
 from onerater.inputs import Input, Text
+from onerater.invoicing.views import find_invoice
 from onerater.paging import PAGE_SIZE_MAX
 from onerater.receivables.allocating import (
     Allocation,
@@ -19,9 +24,10 @@ from onerater.receivables.allocating import (
     add_payment,
     load_payment,
 )
-from onerater.receivables.reversing import restore, take_back
-from onerater.receivables.settling import RowId, ledger_transaction, money_text
-from onerater.receivables.views import load_allocations
+from onerater.receivables.reversing import is_in_force, restore, take_back
+from onerater.receivables.settling import RowId, ledger_transaction, money_text, open_item
+
+_DECIDED = ("matched", "returned", "ignored")
 
 
 class Match(Allocation):
@@ -30,6 +36,10 @@ class Match(Allocation):
     payment: RowId | None = Field(
         default=None,
         description="A payment recorded by hand that this entry shows, or one that it takes back.",
+    )
+
+    is_separate: bool = Field(
+        default=False, description="It is other money than a like payment recorded by hand."
     )
 
     @model_validator(mode="after")
@@ -50,12 +60,15 @@ def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
         if not entry.amount:
             raise RefusedError(f"Entry {entry.id} moves no money; ignore it.")
         if match.payment:
-            payment = load_payment(connection, match.payment)
-            _link(connection, engine, entry, payment)
+            outcome = _link(connection, engine, entry, load_payment(connection, match.payment))
         else:
-            payment = Payment(0, entry.date, entry.amount, entry.currency, "bank")
+            if not match.is_separate:
+                _refuse_if_recorded_by_hand(connection, entry, match)
+            note = "Separate from those recorded by hand." if match.is_separate else None
+            payment = Payment(0, entry.date, entry.amount, entry.currency, "bank", note)
             payment = add_payment(connection, engine, payment, match)
-        close_entry(connection, engine, Outcome(entry.id, "matched", payment.id))
+            outcome = Outcome(entry.id, "matched", payment.id)
+        close_entry(connection, engine, outcome)
         subject = f"bank_entry:{entry.id}"
         record_activity(connection, engine, "entry matched", subject, **match.model_dump())
         return view_entries(connection, [load_entry(connection, entry.id)])[0]
@@ -74,18 +87,22 @@ def ignore_entries(engine: Engine, request: Ignore) -> list[EntryView]:
 
 
 def undo_entry(engine: Engine, entry_id: int) -> EntryView:
-    """The entry is unmatched again. A payment recorded by hand stays, and is only unlinked."""
+    """The entry is unmatched again. A payment recorded by hand stays, and is only unlinked.
+
+    So does a return that was recorded by hand.
+    """
     with ledger_transaction(engine) as connection:
         entry = load_entry(connection, entry_id)
-        if entry.state not in ("matched", "ignored"):
+        if entry.state not in _DECIDED:
             raise RefusedError(f"Entry {entry.id} is neither matched nor ignored.")
         if entry.payment:
             payment = load_payment(connection, entry.payment)
-            if _takes_back(entry, payment):
-                restore(connection, engine, payment)
+            if payment.is_reversed_by(entry.amount):
+                if not entry.only_shows:
+                    restore(connection, engine, payment)
             elif reversal := _entry_of(connection, payment, -entry.amount):
                 raise RefusedError(f"Entry {reversal} reverses this one; undo that first.")
-            elif payment.source == "bank":
+            elif payment.source == "bank" and entry.state == "matched":
                 take_back(connection, engine, payment)
         save_outcomes(connection, [Outcome(entry.id, "unmatched")])
         record_activity(connection, engine, "entry undone", f"bank_entry:{entry.id}")
@@ -94,12 +111,31 @@ def undo_entry(engine: Engine, entry_id: int) -> EntryView:
 
 def _undecided(connection: Connection, entry_id: int) -> Any:
     entry = load_entry(connection, entry_id)
-    if entry.state in ("matched", "ignored"):
+    if entry.state in _DECIDED:
         raise RefusedError(f"Entry {entry.id} is {entry.state} already; undo that first.")
     return entry
 
 
-def _link(connection: Connection, engine: Engine, entry: Any, payment: Payment) -> None:
+def _refuse_if_recorded_by_hand(connection: Connection, entry: Any, match: Match) -> None:
+    """The payment may have been recorded since the suggestion was made, or by a colleague."""
+    invoices = [
+        open_item(connection, find_invoice(connection, share.invoice).id)
+        for share in match.invoices
+    ]
+    customers = {each.customer for each in invoices} | (
+        {match.customer} if match.customer else set()
+    )
+    by_hand = unlinked_payments(connection, customers)
+    if payment := recorded_by_hand(entry, invoices, customers, by_hand):
+        link = command("bank match", str(entry.id), payment=str(payment.id))
+        raise RefusedError(
+            f"Payment {payment.id} of {money_text(payment.amount, payment.currency)} on "
+            f"{payment.date} was recorded by hand, and may be this very money. If it is, link the "
+            f"two: `{link}`. If not, match the entry as a separate payment."
+        )
+
+
+def _link(connection: Connection, engine: Engine, entry: Any, payment: Payment) -> Outcome:
     if (abs(entry.amount), entry.currency) != (abs(payment.amount), payment.currency):
         raise RefusedError(
             f"Payment {payment.id} is {money_text(payment.amount, payment.currency)} and the entry "
@@ -108,14 +144,13 @@ def _link(connection: Connection, engine: Engine, entry: Any, payment: Payment) 
         )
     if other := _entry_of(connection, payment, entry.amount):
         raise RefusedError(f"Entry {other} is linked to payment {payment.id} already.")
-    if not load_allocations(connection, [payment.id]):
-        raise RefusedError(f"Payment {payment.id} is undone or reversed already.")
-    if _takes_back(entry, payment):
-        take_back(connection, engine, payment, entry.date)
-
-
-def _takes_back(entry: Any, payment: Payment) -> bool:
-    return bool((entry.amount > 0) != (payment.amount > 0))
+    if payment.is_reversed_by(entry.amount):
+        return reverse_payment(connection, engine, entry, payment)
+    if is_in_force(connection, payment):
+        return Outcome(entry.id, "matched", payment.id)
+    if _entry_of(connection, payment, -entry.amount):
+        return Outcome(entry.id, "returned", payment.id)
+    raise RefusedError(f"Payment {payment.id} is undone or reversed already.")
 
 
 def _entry_of(connection: Connection, payment: Payment, amount: Decimal) -> int | None:

@@ -83,6 +83,11 @@ class PayerText:
         faint = [mention for mention in found if mention.strength == Strength.FAINT]
         return weighed + [self._perhaps_listed(mention, whole) for mention in faint]
 
+    def has_checked_reference(self, invoice: Candidate) -> bool:
+        """It holds the invoice's RF reference, whose check digits rule out a slip."""
+        reference = _NOT_CHARACTERS.sub("", invoice.reference or "")
+        return reference.startswith("RF") and reference in self._bare
+
     def has_digits_near(self, number: str) -> bool:
         """One digit is wrong, or two neighbours are swapped."""
         digits = "".join(_DIGITS.findall(number))

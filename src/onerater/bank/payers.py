@@ -4,8 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from onerater.bank.readers.csv_words import folded
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.receivables.reversing import IN_FORCE
@@ -14,13 +17,27 @@ _LEGAL_FORM = re.compile(
     "ab|ag|aps|as|bv|co|company|corp|gbr|gmbh|inc|kg|limited|llc|llp|ltd|nv|ohg|oy|plc|sa|sarl|sas"
     "|se|sl|spa|srl|the|ug"
 )
+_UMLAUT = re.compile("([aou])e")
+_CUT_NAME_LENGTH_MIN = 8
+_TEXT_LENGTH_MAX = 1000
 _WORDS_MAX = 6
 _SIMILAR_NAME = 0.6
+
+
+class Likeness(IntEnum):
+    """How surely a payer is a customer."""
+
+    NONE = 0
+    # One name is the other with words added, or cut short.
+    PARTLY = 1
+    # The very name, or an account that they have paid from.
+    WHOLLY = 2
 
 
 class Clue(NamedTuple):
     weight: int
     reason: str
+    likeness: Likeness = Likeness.NONE
 
 
 def find_payers(connection: Connection, entries: Sequence[Any]) -> list[dict[str, list[Clue]]]:
@@ -33,7 +50,8 @@ def find_payers(connection: Connection, entries: Sequence[Any]) -> list[dict[str
     for entry, name in zip(entries, names, strict=True):
         clues = defaultdict(list)
         for customer in by_iban.get(entry.counterparty_iban, ()):
-            clues[customer].append(Clue(40, f"{customer} has paid from this account before"))
+            reason = f"{customer} has paid from this account before"
+            clues[customer].append(Clue(40, reason, Likeness.WHOLLY))
         for row in {row for query in _queries(name) for row in by_words.get(query, ())}:
             if clue := _name_clue(name, row.name):
                 clues[row.id].append(clue)
@@ -41,18 +59,45 @@ def find_payers(connection: Connection, entries: Sequence[Any]) -> list[dict[str
     return found
 
 
+def likeness_to(entry: Any, name: str) -> Likeness:
+    """Some formats have no field for the payer, whose name is then somewhere in the text."""
+    if entry.counterparty:
+        return _likeness(tuple(_words(entry.counterparty)), name)
+    wanted, written = (" ".join(map(_spelling, _words(each))) for each in (name, entry.text))
+    return Likeness.PARTLY if wanted and f" {wanted} " in f" {written} " else Likeness.NONE
+
+
+@lru_cache(maxsize=4096)
+def _likeness(payer: tuple[str, ...], name: str) -> Likeness:
+    theirs, ours = ([_spelling(word) for word in words] for words in (payer, _words(name)))
+    if not (theirs and ours):
+        return Likeness.NONE
+    written, wanted = "".join(theirs), "".join(ours)
+    if sorted(theirs) == sorted(ours) or written == wanted:
+        return Likeness.WHOLLY
+    is_cut_short = wanted.startswith(written) and len(written) >= _CUT_NAME_LENGTH_MIN
+    is_partly = is_cut_short or set(ours) <= set(theirs) or theirs == ours[: len(theirs)]
+    return Likeness.PARTLY if is_partly else Likeness.NONE
+
+
+def _spelling(word: str) -> str:
+    """The same for Müller, Mueller and Muller."""
+    return _UMLAUT.sub(r"\1", folded(word))
+
+
 def _name_clue(payer: list[str], name: str) -> Clue | None:
     words = _words(name)
     likeness = SequenceMatcher(None, " ".join(payer), " ".join(words)).ratio()
     if sorted(words) == sorted(payer):
-        return Clue(35, f"the payer's name is that of {name}")
+        return Clue(35, f"the payer's name is that of {name}", Likeness.WHOLLY)
     if likeness >= _SIMILAR_NAME or set(words) <= set(payer):
-        return Clue(int(25 * max(likeness, _SIMILAR_NAME)), f"the payer's name is like {name}")
+        weight = int(25 * max(likeness, _SIMILAR_NAME))
+        return Clue(weight, f"the payer's name is like {name}", _likeness(tuple(payer), name))
     return None
 
 
 def _words(name: str) -> list[str]:
-    words = re.findall(r"[^\W_]+", name[:200].lower().replace(".", ""))
+    words = re.findall(r"[^\W_]+", name[:_TEXT_LENGTH_MAX].lower().replace(".", ""))
     return [word for word in words if not _LEGAL_FORM.fullmatch(word)]
 
 

@@ -9,7 +9,7 @@ from onerater.engine import Engine
 from onerater.errors import NotFoundError
 from onerater.findings.store import clear_finding
 
-State = Literal["unmatched", "suspected_repeat", "matched", "ignored"]
+State = Literal["unmatched", "suspected_repeat", "matched", "returned", "ignored"]
 
 NAMES_STRIPE_INVOICE = "transfer_names_stripe_invoice"
 
@@ -19,6 +19,8 @@ class Outcome(NamedTuple):
     state: State
     payment: int | None = None
     note: str | None = None
+    only_shows: bool = False
+    """It shows a return that was on the books already."""
 
 
 def load_entry(connection: Connection, entry_id: int) -> Any:
@@ -32,8 +34,10 @@ def save_outcomes(connection: Connection, outcomes: Sequence[Outcome]) -> None:
     if outcomes:
         connection.execute(
             """
-            UPDATE bank_entries b SET state = o.state, payment = o.payment, note = o.note
-            FROM json_to_recordset(%s) AS o (entry bigint, state text, payment bigint, note text)
+            UPDATE bank_entries b
+            SET state = o.state, payment = o.payment, note = o.note, only_shows = o.only_shows
+            FROM json_to_recordset(%s)
+                AS o (entry bigint, state text, payment bigint, note text, only_shows boolean)
             WHERE b.id = o.entry AND b.id = ANY(%s::bigint[])
             """,
             [as_json(each._asdict() for each in outcomes), [each.entry for each in outcomes]],

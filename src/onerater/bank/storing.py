@@ -1,94 +1,208 @@
 """Storing a file's entries, each once, whatever was imported before."""
 
-from collections import defaultdict
+import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from onerater.bank.automatic import repeat_note
+from onerater.bank.files import BankFile
 from onerater.bank.readers import Entry, Identity, Statement, find_repeats
+from onerater.bank.readers.repeats import CANDIDATES_MAX, Repeats, Sighting, sighting_of
 from onerater.bank.readers.statement import joined
-from onerater.db.bulk import copy_rows, text_array
+from onerater.db.bulk import as_json, copy_rows, text_array
 from onerater.db.pool import Connection
 from onerater.errors import InvalidInputError
 from onerater.rating.money import round_money
 
 _COLUMNS = """
     fingerprint, occurrence, part, account, format, date, amount, currency, counterparty,
-    counterparty_iban, text, end_to_end_id, bank_reference, is_reversal, imported_at, state, note
+    counterparty_iban, text, end_to_end_id, bank_reference, identifiers, balance, day_opening,
+    is_reversal, imported_at, state, note
+"""
+_SAME_BOOKINGS = """
+    SELECT b.*, files.* FROM bank_entries b, LATERAL (
+        SELECT coalesce(min(f.first_day), b.date) AS first_day,
+               coalesce(max(f.last_day), b.date) AS last_day,
+               array_agg(f.id) AS files, count(f.digest) = 0 AS is_of_unknown_file
+        FROM bank_file_entries shown JOIN bank_files f ON f.id = shown.file
+        WHERE shown.entry = b.id) files
+    WHERE b.date = ANY(%s::date[]) AND b.part <= 1
+      AND split_part(b.fingerprint, '.', 1) = ANY(%s::text[])
+    ORDER BY b.id
 """
 _ROWS_PER_FETCH = 5_000
 
-
-@dataclass(frozen=True)
-class Stored:
-    after_id: int
-    known: int
+_Incoming = dict[Sighting, tuple[Statement, Entry]]
+_Stored = dict[Sighting, Any]
 
 
-def store_entries(connection: Connection, statements: Sequence[Statement], now: datetime) -> Stored:
-    """Call it in a ledger transaction, which keeps a second import from doing the same."""
+def last_entry_id(connection: Connection) -> int:
     [last] = connection.execute("SELECT coalesce(max(id), 0) AS id FROM bank_entries")
-    known = _insert_new(connection, statements, now)
-    return Stored(last.id, known)
+    return int(last.id)
 
 
-def added_entries(connection: Connection, stored: Stored) -> list[Any]:
+def entries_after(connection: Connection, entry_id: int) -> list[Any]:
     with connection.cursor("added") as cursor:
         cursor.itersize = _ROWS_PER_FETCH
-        cursor.execute("SELECT * FROM bank_entries WHERE id > %s ORDER BY id", [stored.after_id])
+        cursor.execute("SELECT * FROM bank_entries WHERE id > %s ORDER BY id", [entry_id])
         return list(cursor)
 
 
-def _insert_new(connection: Connection, statements: Sequence[Statement], now: datetime) -> int:
-    """Returns how many payments were known."""
-    # Statements that overlap within the file repeat an identity.
-    incoming = {entry.identity: (each, entry) for each in statements for entry in each.entries}
-    stored = {
-        Identity(row.fingerprint, row.occurrence): row
-        for row in connection.execute(
-            "SELECT id, fingerprint, occurrence, format, payment FROM bank_entries"
-            " WHERE date = ANY(%s::date[]) AND part <= 1"
-            " AND split_part(fingerprint, '.', 1) = ANY(%s::text[])",
-            [
-                list({entry.booking_date for _, entry in incoming.values()}),
-                text_array({identity.booking for identity in incoming}),
-            ],
-            # A plan that sees the list looks it up by hash.
-            prepare=False,
-        )
-    }
-    repeats = find_repeats((entry for _, entry in incoming.values()), stored)
-    twins: dict[str, dict[str, Any]] = defaultdict(dict)
-    for identity in stored.keys() - set(repeats.values()):
-        twins[identity.booking][stored[identity].format] = stored[identity]
+def store_entries(
+    connection: Connection,
+    file_id: int,
+    file: BankFile,
+    statements: Sequence[Statement],
+    now: datetime,
+) -> int:
+    """Returns how many payments were known.
+
+    Call it in a ledger transaction, which keeps a second import from doing the same.
+    """
+    incoming = _distinct(file, statements)
+    stored = _same_bookings(connection, incoming)
+    repeats = find_repeats(list(incoming), list(stored))
+    paired = {*repeats.known.values(), *repeats.unsure.values()}
+    twins: dict[str, dict[Sighting, None]] = defaultdict(dict)
+    occurrences: Counter[str] = Counter()
+    for old in stored:
+        fingerprint, occurrence = old.identity
+        occurrences[fingerprint] = max(occurrences[fingerprint], occurrence)
+        if old not in paired:
+            twins[old.identity.booking][old] = None
+    _recognise_unknown_file(incoming, stored, twins, repeats)
     rows: list[tuple[object, ...]] = []
-    superseded, known = [], 0
-    for identity, (statement, entry) in incoming.items():
-        if earlier := repeats.get(identity):
-            # The bank may have given only a sum before, and now say who paid.
-            if identity.is_bare or not earlier.is_bare or stored[earlier].payment:
-                known += len(entry.payments)
-                continue
+    shown: list[tuple[int, Identity]] = []
+    superseded, known, last_id = [], 0, last_entry_id(connection)
+    for new, (statement, entry) in incoming.items():
+        earlier = repeats.known.get(new)
+        # The bank may have given only a sum before, and now say who paid.
+        if earlier and (
+            new.identity.is_bare or not earlier.identity.is_bare or stored[earlier].payment
+        ):
+            known += len(entry.payments)
+            shown.append((file_id, earlier.identity))
+            continue
+        occurrences[entry.fingerprint] += 1
+        identity = Identity(entry.fingerprint, occurrences[entry.fingerprint])
+        if earlier:
             superseded.append(stored[earlier].id)
-        twin = _suspect(statement, twins.get(identity.booking, {}))
-        rows += _rows(statement, entry, now, twin and repeat_note(twin))
+            shown += [(each, identity) for each in stored[earlier].files or ()]
+        twin = repeats.unsure.get(new) or _suspect(new, twins.get(new.identity.booking, {}))
+        suspicion = repeat_note(stored[twin]) if twin else None
+        rows += _rows(identity, new, statement, entry, now, suspicion)
     connection.execute("DELETE FROM bank_entries WHERE id = ANY(%s::bigint[])", [superseded])
     copy_rows(connection, "bank_entries", _COLUMNS, rows)
+    _link(connection, file_id, last_id, shown)
     return known
 
 
-def _suspect(statement: Statement, twins_by_format: dict[str, Any]) -> Any:
+def _distinct(file: BankFile, statements: Sequence[Statement]) -> _Incoming:
+    """Statements that overlap within the file repeat an identity, unless identifiers differ."""
+    every = {
+        sighting_of(entry, statement.format, file.first_day, file.last_day): (statement, entry)
+        for statement in statements
+        for entry in statement.entries
+    }
+    alike: dict[str, list[Sighting]] = defaultdict(list)
+    for each in every:
+        alike[each.identity.fingerprint].append(each)
+    for group in (group for group in alike.values() if len(group) > 1):
+        by_identity = {each.identity: each for each in group}
+        by_identifiers = {tuple(each.identifiers.items()): each for each in group}
+        kept = by_identifiers if len(by_identifiers) > len(by_identity) else by_identity
+        for each in set(group).difference(kept.values()):
+            del every[each]
+    return every
+
+
+def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
+    days = list({each.day for each in incoming})
+    bookings = text_array({each.identity.booking for each in incoming})
+    return {
+        Sighting(
+            Identity(row.fingerprint, row.occurrence),
+            row.date,
+            row.identifiers or {},
+            row.balance,
+            row.day_opening,
+            row.first_day,
+            row.last_day,
+            row.format,
+        ): row
+        # A plan that sees the list looks it up by hash.
+        for row in connection.execute(_SAME_BOOKINGS, [days, bookings], prepare=False)
+    }
+
+
+def _recognise_unknown_file(
+    incoming: _Incoming, stored: _Stored, twins: dict[str, dict[Sighting, None]], repeats: Repeats
+) -> None:
+    """Older imports kept no digest, identifiers or balances, and read fewer columns as text.
+
+    A file that has nothing but their entries is taken to be one of them.
+    """
+    found: dict[Sighting, Sighting] = {}
+    free = {booking: dict(each) for booking, each in twins.items()}
+    for new, (_, entry) in incoming.items():
+        if new in repeats.known:
+            continue
+        old = repeats.unsure.get(new)
+        if old is None and new.format == "csv":
+            alike, words = free.get(new.identity.booking, {}), _words(entry)
+            old = next((t for t in alike if t.format == "csv" and _words(stored[t]) <= words), None)
+            if old:
+                del alike[old]
+        if old is None or not stored[old].is_of_unknown_file:
+            return
+        found[new] = old
+    repeats.known |= found
+
+
+def _words(entry: Any) -> set[str]:
+    return set(re.findall(r"\w+", f"{entry.counterparty} {entry.text}".casefold()))
+
+
+def _suspect(new: Sighting, twins: dict[Sighting, None]) -> Sighting | None:
     """A standard format words a booking the same way each time; CSV depends on its mapping."""
-    for twin in twins_by_format.values():
-        if twin.format != statement.format or twin.format == "csv":
+    for twin in islice(reversed(twins), CANDIDATES_MAX):
+        references = {each.identity.reference for each in (new, twin)} - {""}
+        is_told_apart = len(references) > 1 or new.has_another_balance(twin)
+        if twin.format != new.format or (twin.format == "csv" and not is_told_apart):
             return twin
     return None
 
 
+def _link(
+    connection: Connection, file_id: int, last_id: int, shown: list[tuple[int, Identity]]
+) -> None:
+    """The file shows the entries after `last_id`, and `shown` adds those of these identities."""
+    connection.execute(
+        """
+        INSERT INTO bank_file_entries
+        SELECT %s, id FROM bank_entries WHERE id > %s
+        UNION ALL
+        SELECT s.file, b.id
+        FROM json_to_recordset(%s) AS s (file bigint, fingerprint text, occurrence integer),
+        LATERAL (SELECT id FROM bank_entries WHERE fingerprint = s.fingerprint COLLATE "C"
+                 AND occurrence = s.occurrence OFFSET 0) b
+        """,
+        [file_id, last_id, as_json({"file": file} | each._asdict() for file, each in shown)],
+        prepare=False,
+    )
+
+
 def _rows(
-    statement: Statement, entry: Entry, now: datetime, suspicion: str | None
+    identity: Identity,
+    sighting: Sighting,
+    statement: Statement,
+    entry: Entry,
+    now: datetime,
+    suspicion: str | None,
 ) -> Iterator[tuple[object, ...]]:
     for part, payment in enumerate(entry.payments, 1 if entry.details else 0):
         if round_money(payment.amount, payment.currency) != payment.amount:
@@ -105,7 +219,7 @@ def _rows(
             payment.bank_reference or entry.bank_reference,
         )
         yield (
-            *entry.identity,
+            *identity,
             part,
             statement.account,
             statement.format,
@@ -113,6 +227,9 @@ def _rows(
             payment.amount,
             payment.currency,
             *(text.replace("\0", "") for text in texts),
+            json.dumps(sighting.identifiers) if sighting.identifiers and part <= 1 else None,
+            entry.balance,
+            entry.day_opening,
             any(each.is_reversal or each.is_return for each in (entry, payment)),
             now,
             "suspected_repeat" if suspicion else "unmatched",

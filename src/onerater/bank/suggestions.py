@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.bank.automatic import MANUAL_PAYMENT_DAYS
+from onerater.bank.doubts import MANUAL_PAYMENT_DAYS, recorded_by_hand
 from onerater.bank.evidence import (
     CANDIDATE,
     certain,
@@ -136,14 +136,14 @@ def _look_up(
         " WHERE p.source = 'manual' AND p.amount = ANY(%s::numeric[])",
         [[amount for amount, _ in amounts]],
     )
-    by_hand = unlinked_payments(connection, (row.customer for row in same_amount))
+    by_hand = unlinked_payments(connection, customers | {row.customer for row in same_amount})
     return _Known(by_customer, by_amount, by_hand)
 
 
 def _links(
     entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
 ) -> Iterator[Suggestion]:
-    """Each outranks a second payment on the same evidence, as that would count the money twice."""
+    """To the payments recorded by hand that the entry may show."""
     for customer, payments in known.by_hand.items():
         for payment in payments:
             if (payment.amount, payment.currency) != (entry.amount, entry.currency):
@@ -171,6 +171,12 @@ def _for_money_in(
     singles += same_amount if len(same_amount) <= SUGGESTIONS_MAX else []
     singles += [invoice for name in sorted(owed) for invoice in owed[name]]
     groups = [[invoice] for invoice in singles] + ([named] if named else [])
+    # "Invoice 1047 and 1042" names neither in full, but their sum bears it out.
+    listed = defaultdict(list)
+    for invoice in _payable(entry, [mention.invoice for mention in mentions]):
+        listed[invoice.customer].append(invoice)
+    for invoices in listed.values():
+        groups += _adding_up(invoices[:_INVOICES_PER_CUSTOMER_MAX], entry.amount)
     groups += [group for name in sorted(owed) for group in _adding_up(owed[name], entry.amount)]
     text = payer_text(entry)
     for group in {frozenset(each.id for each in group): group for group in groups}.values():
@@ -180,12 +186,13 @@ def _for_money_in(
             clues.append(Clue(14, f"a number in the text is one slip from {group[0].number}"))
         clues += [*payers.get(customer, []), *_amount_clues(entry, group)]
         if len(clues) > 1 or group[0] in named or group[0] in same_amount or customer in payers:
-            match = Match(
-                invoices=[Share(invoice=each.number) for each in group], customer=customer
-            )
+            if by_hand := recorded_by_hand(entry, group, [customer], known.by_hand):
+                clues.append(Clue(0, f"only if it is not payment {by_hand.id}, recorded by hand"))
+            shares = [Share(invoice=each.number) for each in group]
+            match = Match(invoices=shares, customer=customer, is_separate=bool(by_hand))
             yield _suggestion("invoices", clues, customer, match, group)
     for customer in sorted(customers):
-        if not owed[customer]:
+        if not owed[customer] and not recorded_by_hand(entry, [], [customer], known.by_hand):
             clues = [_mention_clue(m) for m in mentions if m.invoice.customer == customer][:1]
             clues += [*payers.get(customer, []), Clue(-10, f"{customer} has nothing open to pay")]
             yield _suggestion("credit", clues, customer, Match(customer=customer))

@@ -14,6 +14,7 @@ from onerater.errors import InvalidInputError
 from onerater.inputs import Input, Text
 from onerater.paging import PAGE_SIZE_MAX, Page, contains_pattern
 from onerater.rating.money import format_money
+from onerater.receivables.settling import ZERO
 from onerater.receivables.views import AllocationView, load_allocations
 
 WAITING = "state IN ('unmatched', 'suspected_repeat')"
@@ -34,6 +35,12 @@ class EntryView(BaseModel):
     note: str | None = Field(description="Why it is in that state.")
     payment: int | None
     allocations: list[AllocationView]
+
+
+class Movement(BaseModel):
+    currency: str
+    money_in: str
+    money_out: str
 
 
 class EntryFilter(Input):
@@ -112,6 +119,21 @@ def view_entries(connection: Connection, rows: Sequence[Any]) -> list[EntryView]
         )
         for row in rows
     ]
+
+
+def total_movements(entries: Sequence[Any]) -> list[Movement]:
+    totals = []
+    for currency in sorted({entry.currency for entry in entries}):
+        amounts = [entry.amount for entry in entries if entry.currency == currency]
+        money_in = sum((amount for amount in amounts if amount > 0), ZERO)
+        totals.append(
+            Movement(
+                currency=currency,
+                money_in=format_money(money_in, currency),
+                money_out=format_money(money_in - sum(amounts), currency),
+            )
+        )
+    return totals
 
 
 def _cursor(after: str) -> dict[str, object]:

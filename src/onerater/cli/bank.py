@@ -7,11 +7,19 @@ from typing import Annotated, Any, Literal
 import typer
 
 from onerater.bank import mappings, matching
-from onerater.bank.importing import ImportResult, import_statement
-from onerater.bank.readers import FILE_BYTES_MAX, CsvMapping, MappingNeededError, read_statements
+from onerater.bank.importing import ImportResult, UnprovenError, import_statement
+from onerater.bank.imports import list_imports, take_back_import
+from onerater.bank.readers import FILE_BYTES_MAX, MappingNeededError
 from onerater.bank.states import State
 from onerater.bank.suggestions import Suggestion, suggest, suggest_for_each
-from onerater.bank.views import EntryFilter, EntryView, all_entries, get_entry, list_entries
+from onerater.bank.views import (
+    EntryFilter,
+    EntryView,
+    Movement,
+    all_entries,
+    get_entry,
+    list_entries,
+)
 from onerater.cli.frame import (
     AsJson,
     Preview,
@@ -22,13 +30,14 @@ from onerater.cli.frame import (
     read_file,
 )
 from onerater.cli.output import plain, print_fields, print_json, print_list, say, warn
+from onerater.cli.previews import Confirm, run
 from onerater.cli.receivables import CreditTo, Invoices, went_to, with_amounts
 from onerater.errors import InvalidInputError
 from onerater.inputs import parse_input
 
 _Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD")]
 _ENTRY_FIELDS = ["id", "date", "amount", "currency", "state", "invoices", "counterparty", "text"]
-_ENTRIES_SHOWN = 5
+_IMPORTS_SHOWN = 1000
 
 
 @command("bank import")
@@ -40,35 +49,88 @@ def import_(
         list[str] | None,
         typer.Option("--set", metavar="FIELD=VALUE", help="CSV: as in date_column=Booked."),
     ] = None,
+    accept_guess: Annotated[
+        bool, typer.Option("--accept-guess", help="CSV: the columns are as it guessed.")
+    ] = False,
     preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
-    """Read a camt, MT940 or CSV statement, and match what is certain."""
-    engine, data = open_engine(), read_file(file, FILE_BYTES_MAX)
+    """Read a camt, MT940 or CSV statement, or a ZIP of camt files, and match what is certain."""
+    data = read_file(file, FILE_BYTES_MAX)
     changes = given(currency=currency) | dict(map(_mapping_field, set_ or ()))
     if changes and not account:
         raise InvalidInputError("--currency and --set change an account's mapping: add --account.")
-    mapping = mappings.new_mapping(engine, data, account, changes) if account else None
+    # A preview shows the guess, so confirming one accepts it.
+    accept_guess = accept_guess or preview or confirm is not None
     try:
-        result = import_statement(engine, data, account=account, mapping=mapping, dry_run=preview)
-    except MappingNeededError:
+        result = run(
+            lambda engine: import_statement(
+                engine, data, account=account, changes=changes, accept_guess=accept_guess
+            ),
+            preview,
+            confirm,
+        )
+    except UnprovenError as error:
+        if not as_json:
+            _print_reading(error.result)
         raise InvalidInputError(
-            "The file is CSV, and no saved mapping fits it. See how its columns would be read, "
-            "then run the same without --preview:\n"
-            f"  onerater bank import {shlex.quote(str(file))} "
-            "--account NAME --currency CODE --preview"
+            "Nothing was stored, as the file does not prove how to read it. "
+            f"{' '.join(error.result.doubts)} If the guess is right, run the same again with "
+            "--accept-guess; if not, correct it with --set FIELD=VALUE."
+        ) from None
+    except MappingNeededError as error:
+        options = "--set FIELD=COLUMN" if account else ""
+        raise InvalidInputError(
+            f"{error}\n  onerater bank import {shlex.quote(str(file))} "
+            f"--account {shlex.quote(account or 'NAME')} --currency CODE {options}".rstrip()
         ) from None
     if as_json:
         print_json(result)
     else:
-        if mapping:
-            _print_reading(data, mapping)
+        if result.mapping and account:
+            _print_reading(result)
+        for doubt in result.doubts:
+            say(plain(f"Not proven: {doubt}"))
         _print_result(result, preview)
     for warning in result.warnings:
         warn(f"Warning: {warning}")
     if result.findings:
         warn("Some transfers name Stripe's invoices; see: onerater findings list")
         exit_with_findings()
+
+
+@command("bank imports")
+def imports(as_json: AsJson = False) -> None:
+    """List the latest 1,000 imports, newest first."""
+    found = list_imports(open_engine(), limit=_IMPORTS_SHOWN).items
+    fields = ["id", "imported_at", "accounts", "first_day", "last_day", "added", "taken_back_at"]
+    print_list(found, fields, as_json, right=["id", "added"], empty="Nothing was imported yet.")
+
+
+@command("bank take-back")
+def take_back(
+    import_id: Annotated[int, typer.Argument(metavar="IMPORT", help="As `bank imports` has it.")],
+    preview: Preview = False,
+    confirm: Confirm = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove an import's entries, and undo the payments that were made from them."""
+    result = run(lambda engine: take_back_import(engine, import_id), preview, confirm)
+    if as_json:
+        print_json(result)
+        return
+    say(f"{result.removed} entries removed.")
+    _print_totals(result.totals)
+    if result.kept:
+        say(f"{result.kept} stay, as import {', '.join(map(str, result.kept_by))} shows them too.")
+    for each in result.changes:
+        what = f"Due on {each.invoice}" if each.invoice else f"Credit of {each.customer}"
+        say(plain(f"{what}: {each.before} -> {each.after} {each.currency}"))
+    for account in result.forgotten_mappings:
+        say(plain(f"The mapping of {account} is forgotten."))
+    if preview:
+        say("This was a preview; nothing is changed.")
 
 
 @command("bank list")
@@ -122,11 +184,14 @@ def match(
     payment: Annotated[
         int | None, typer.Option(help="One recorded by hand that it shows, or one it takes back.")
     ] = None,
+    separate: Annotated[
+        bool, typer.Option("--separate", help="It is not the like payment recorded by hand.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Put an entry on invoices or a customer's credit, or link it to a payment."""
     fields = given(customer=customer, payment=payment, invoices=with_amounts("invoice", invoices))
-    request = parse_input(matching.Match, fields)
+    request = parse_input(matching.Match, fields | {"is_separate": separate})
     _print_entry(matching.match_entry(open_engine(), entry, request), as_json)
 
 
@@ -175,27 +240,33 @@ def _mapping_field(text: str) -> tuple[str, Any]:
     return name, read(value) if value else None
 
 
-def _print_reading(data: bytes, mapping: CsvMapping) -> None:
-    print_fields(mapping.model_dump(exclude_defaults=True))
-    say("\nIt begins as below. Correct a field with --set, as in --set date_column=Booked.")
-    entries = [entry for each in read_statements(data, mapping) for entry in each.entries]
-    for entry in entries[:_ENTRIES_SHOWN]:
-        shown = (entry.booking_date, entry.amount, entry.currency, entry.counterparty, entry.text)
-        say("  " + "  ".join(map(plain, shown)))
+def _print_reading(result: ImportResult) -> None:
+    print_fields(result.mapping or {})
+    if result.first_entries:
+        say("\nIt begins as below. Correct a field with --set, as in --set date_column=Booked.")
+    for entry in result.first_entries:
+        say("  " + "  ".join(plain(value) for _, value in entry))
     say()
+
+
+def _print_totals(totals: list[Movement]) -> None:
+    for total in totals:
+        say(f"{total.currency}: {total.money_in} in, {total.money_out} out.")
 
 
 def _print_result(result: ImportResult, preview: bool) -> None:
     say(f"{result.added} new entries, {result.known} known, {result.not_booked} not booked yet.")
-    for total in result.totals:
-        say(f"{total.currency}: {total.money_in} in, {total.money_out} out.")
+    _print_totals(result.totals)
     say(
         f"{result.matched} matched, {result.unmatched} unmatched, {result.ignored} cancelled out, "
         f"{result.suspected_repeats} suspected repeats."
     )
     if preview:
         say("This was a preview; nothing is stored.")
-    elif result.unmatched or result.suspected_repeats:
+        return
+    if result.added:
+        say(f"To undo all of it: onerater bank take-back {result.import_id}")
+    if result.unmatched or result.suspected_repeats:
         say("Next: onerater bank suggestions")
 
 
@@ -206,6 +277,8 @@ def _accepting(entry: int, suggestion: Suggestion) -> str:
         words += ["--payment", str(match.payment)]
     elif match.customer:
         words += ["--customer", match.customer]
+    if match.is_separate:
+        words.append("--separate")
     return f"onerater bank match {entry} {shlex.join(words)}"
 
 

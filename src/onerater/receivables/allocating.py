@@ -60,6 +60,9 @@ class Payment(NamedTuple):
     source: str
     note: str | None = None
 
+    def is_reversed_by(self, amount: Decimal) -> bool:
+        return (amount > 0) != (self.amount > 0)
+
 
 def draw_payment_ids(connection: Connection, count: int) -> list[int]:
     query = "SELECT nextval('payments_id_seq') AS id FROM generate_series(1, %s)"

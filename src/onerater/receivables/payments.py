@@ -1,16 +1,19 @@
 """Payments and refunds that a person records, moves or undoes."""
 
 import datetime as dt
+from collections.abc import Mapping
 from typing import Annotated, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from onerater.activity import record_activity
+from onerater.activity import record_change
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.inputs import Id, Input, Text
 from onerater.invoicing.views import find_invoice
+from onerater.rating.money import format_money
+from onerater.receivables.adjustments import unchanged_invoice
 from onerater.receivables.allocating import (
     Allocation,
     Payment,
@@ -18,6 +21,7 @@ from onerater.receivables.allocating import (
     allocate,
     load_payment,
 )
+from onerater.receivables.ledger import credit_balances
 from onerater.receivables.reversing import take_back
 from onerater.receivables.settling import (
     Amount,
@@ -29,6 +33,7 @@ from onerater.receivables.settling import (
 )
 from onerater.receivables.views import PaymentView, view_payments
 from onerater.subscriptions.customers import load_customer
+from onerater.unchanged import refuse_if_changed
 
 CurrencyCode = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
 
@@ -70,6 +75,8 @@ class PaymentUndo(Input):
 def record_payment(engine: Engine, request: NewPayment) -> PaymentView:
     """If it shows up on a statement later, that entry is offered for linking to it."""
     with ledger_transaction(engine) as connection:
+        for share in request.invoices:
+            unchanged_invoice(connection, engine, share.invoice, "mark it as paid out of band")
         currency = request.currency
         if currency is None and request.invoices:
             currency = find_invoice(connection, request.invoices[0].invoice).currency
@@ -89,6 +96,7 @@ def record_refund(engine: Engine, request: NewRefund) -> PaymentView:
         customer = load_customer(connection, request.customer).id
         currency = request.currency or _only_currency(connection, customer)
         credit = credit_of(connection, customer, currency)
+        refuse_if_changed(engine, f"the credit of:{customer}", _credits(connection, customer))
         what = f"in the {currency} credit of {customer}"
         amount = at_most(request.amount, credit, currency, what)
         day = past_day(connection, engine, request.date)
@@ -100,35 +108,73 @@ def record_refund(engine: Engine, request: NewRefund) -> PaymentView:
 def reallocate_payment(engine: Engine, payment_id: int, allocation: Allocation) -> PaymentView:
     """Moves the whole payment to these invoices instead of where it is."""
     with ledger_transaction(engine) as connection:
-        payment = load_payment(connection, payment_id)
+        payment, before = _unchanged_payment(connection, engine, payment_id)
         take_back(connection, engine, payment)
         allocate(connection, engine, payment, allocation)
-        return _recorded(connection, engine, "payment reallocated", payment)
+        # The entry's note says why it paid what it no longer pays.
+        connection.execute("UPDATE bank_entries SET note = NULL WHERE payment = %s", [payment.id])
+        return _recorded(connection, engine, "payment reallocated", payment, before)
 
 
 def undo_payment(engine: Engine, payment_id: int, request: PaymentUndo) -> PaymentView:
     """Its invoices are open again. After a mistake, so is the bank entry that showed it."""
     with ledger_transaction(engine) as connection:
-        payment = load_payment(connection, payment_id)
+        payment, before = _unchanged_payment(connection, engine, payment_id)
         if request.returned_on:
             if past_day(connection, engine, request.returned_on) < payment.date:
                 raise RefusedError(f"The payment is from {payment.date}; give a later date.")
             take_back(connection, engine, payment, request.returned_on)
-            return _recorded(connection, engine, "payment reversed", payment)
+            return _recorded(connection, engine, "payment reversed", payment, before)
         take_back(connection, engine, payment)
         connection.execute(
             "UPDATE bank_entries SET state = 'unmatched', payment = NULL, note = NULL"
             " WHERE payment = %s",
             [payment.id],
         )
-        return _recorded(connection, engine, "payment undone", payment)
+        return _recorded(connection, engine, "payment undone", payment, before)
 
 
-def _recorded(connection: Connection, engine: Engine, action: str, payment: Payment) -> PaymentView:
+def shares_seen(payment: PaymentView) -> dict[str, dict[str, object]]:
+    """The `edits` of a form that moves or undoes the payment."""
+    return {f"payment:{payment.id}": _shares(payment)}
+
+
+def credit_seen(engine: Engine, customer: str) -> dict[str, dict[str, object]]:
+    """The `edits` of a form that refunds the customer's credit."""
+    with engine.db.connection() as connection:
+        return {f"the credit of:{customer}": _credits(connection, customer)}
+
+
+def _shares(payment: PaymentView) -> dict[str, object]:
+    return {s.invoice or f"credit of {s.customer}": s.amount for s in payment.allocations}
+
+
+def _credits(connection: Connection, customer: str) -> dict[str, object]:
+    balances = credit_balances(connection, [customer], lock=False)
+    return {code: format_money(balance, code) for (_, code), balance in balances.items()}
+
+
+def _unchanged_payment(
+    connection: Connection, engine: Engine, payment_id: int
+) -> tuple[Payment, dict[str, object]]:
+    """With its shares, unless they differ from the form's."""
+    payment = load_payment(connection, payment_id)
+    shares = _shares(view_payments(connection, [payment.id])[0])
+    refuse_if_changed(engine, f"payment:{payment.id}", shares)
+    return payment, shares
+
+
+def _recorded(
+    connection: Connection,
+    engine: Engine,
+    action: str,
+    payment: Payment,
+    shares_before: Mapping[str, object] | None = None,
+) -> PaymentView:
     [view] = view_payments(connection, [payment.id])
-    shares = [share.model_dump() for share in view.allocations]
-    subject = f"payment:{payment.id}"
-    record_activity(connection, engine, action, subject, amount=view.amount, allocations=shares)
+    changed = ({}, {}) if shares_before is None else (shares_before, _shares(view))
+    detail = {"amount": view.amount, "allocations": [s.model_dump() for s in view.allocations]}
+    record_change(connection, engine, action, f"payment:{payment.id}", *changed, **detail)
     return view
 
 

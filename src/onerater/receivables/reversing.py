@@ -48,6 +48,13 @@ def take_back(
     post_entries(connection, engine, entries)
     for invoice in sorted({entry.invoice for entry in entries if entry.invoice}):
         post_entries(connection, engine, _return_credit_notes(connection, invoice, at))
+    if returned_on:
+        _mark_entry(connection, payment, "returned", f"The money went back on {returned_on}.")
+
+
+def is_in_force(connection: Connection, payment: Payment) -> bool:
+    query = f"SELECT 1 FROM ledger_entries e WHERE payment = %s AND {IN_FORCE} LIMIT 1"
+    return connection.execute(query, [payment.id]).fetchone() is not None
 
 
 def restore(connection: Connection, engine: Engine, payment: Payment) -> None:
@@ -73,6 +80,16 @@ def restore(connection: Connection, engine: Engine, payment: Payment) -> None:
         owner = (row.customer, row.currency)
         entries.append(LedgerEntry(*owner, row.kind, taken - row.amount, at, payment=payment.id))
     post_entries(connection, engine, entries)
+    _mark_entry(connection, payment, "matched", None)
+
+
+def _mark_entry(connection: Connection, payment: Payment, state: str, note: str | None) -> None:
+    """The bank entry that shows the payment, if one does."""
+    connection.execute(
+        "UPDATE bank_entries SET state = %s, note = %s"
+        " WHERE payment = %s AND sign(amount) = sign(%s)",
+        [state, note, payment.id, payment.amount],
+    )
 
 
 def _recover_credit(

@@ -23,14 +23,13 @@ Record = tuple[int, list[str]]
 class RecordFile:
     """A seekable file that can be read from the top any number of times."""
 
-    def __init__(self, file: BinaryIO, encoding: str = "utf-8-sig") -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._encoding = encoding
         self._start = file.tell()
 
     def head(self) -> dict[str, list[Record]]:
         """The first lines, each split on its own, under every separator the file might use."""
-        with closing(self._lines()) as lines:
+        with closing(self.lines()) as lines:
             head = list(islice(lines, HEAD_LINES_MAX))
         if not any(line.strip() for line in head):
             raise InvalidInputError("The file is empty. Export it again.")
@@ -47,7 +46,7 @@ class RecordFile:
     def records(self, separator: str, after_line: int = 0) -> Generator[Record, None, None]:
         """Every row below `after_line` that holds anything."""
         line = after_line + 1
-        with closing(self._lines()) as lines:
+        with closing(self.lines()) as lines:
             reader = csv.reader(
                 islice(lines, after_line, None),
                 delimiter=separator,
@@ -61,12 +60,9 @@ class RecordFile:
                         yield line, cells
                     line = after_line + reader.line_num + 1
             except csv.Error as error:
-                raise InvalidInputError(
-                    f"Line {line}: a quote is not closed, or has text after it. Put the whole"
-                    ' cell in quotes and double any quote inside it: "12"" disc".'
-                ) from error
+                raise unclosed_quote(line) from error
 
-    def _lines(self) -> Generator[str, None, None]:
+    def lines(self) -> Generator[str, None, None]:
         with self._from_the_top() as text:
             number = 0
             while line := text.readline(LINE_CHARACTERS_MAX):
@@ -91,13 +87,12 @@ class RecordFile:
         # Restoring the position lets a column be scanned while the rows are being read.
         position = self._file.tell()
         self._file.seek(self._start)
-        text = io.TextIOWrapper(self._file, encoding=self._encoding, newline="")
+        text = io.TextIOWrapper(self._file, encoding="utf-8-sig", newline="")
         try:
             yield text
         except UnicodeError as error:
-            raise EncodingError(
-                f"The file is not {self._encoding.removesuffix('-sig').upper()} text."
-                ' Open it in a spreadsheet and save it as "CSV UTF-8".'
+            raise InvalidInputError(
+                'The file is not UTF-8 text. Open it in a spreadsheet and save it as "CSV UTF-8".'
             ) from error
         finally:
             if not self._file.closed:
@@ -105,8 +100,11 @@ class RecordFile:
                 self._file.seek(position)
 
 
-class EncodingError(InvalidInputError):
-    """The bytes are not text in the expected encoding."""
+def unclosed_quote(line: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"Line {line}: a quote is not closed, or has text after it. Put the whole"
+        ' cell in quotes and double any quote inside it: "12"" disc".'
+    )
 
 
 def column_key(name: str) -> str:

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 from pydantic import ValidationError
 
-from onerater.bank.readers import CsvMapping, MappingNeededError, preview_csv, read_statements
+from onerater.bank.readers import CsvMapping, preview_csv, read_statements
 from onerater.errors import InvalidInputError
 from tests.bank.readers.files import entries
 
@@ -73,15 +73,18 @@ def test_what_could_be_misread_is_refused_with_its_cause(content, changes, messa
         read_statements(content.encode(), mapping(**changes))
 
 
-def test_another_encoding_must_be_named():
-    data = "date,text,amount\n2026-01-31,Müller,5".encode("cp1252")
-    with pytest.raises(MappingNeededError):
-        read_statements(data)
-    with pytest.raises(InvalidInputError, match="mapping's encoding"):
-        read_statements(data, mapping())
-    with pytest.raises(InvalidInputError, match="encoding=cp1252"):
-        preview_csv(data)
-    assert entries(data, mapping(encoding="cp1252"))[0].text == "Müller"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["Müller", "é", "Søren Ågård", "Muñoz £5 €"])
+def test_western_text_needs_no_encoding(name, encoding):
+    data = f"date,text,amount\n2026-01-31,{name},5".encode(encoding)
+    assert entries(data, mapping())[0].text == name
+
+
+def test_an_encoding_that_is_named_is_the_only_one_tried():
+    data = "date,text,amount\n2026-01-31,Łódź,5".encode("cp1250")
+    assert entries(data, mapping(encoding="cp1250"))[0].text == "Łódź"
+    with pytest.raises(InvalidInputError, match="not utf-8 text"):
+        read_statements(data, mapping(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -113,8 +116,9 @@ def test_the_suggested_mapping_survives_json_and_reads_the_file():
     assert (entry.counterparty, entry.text) == ("Acme", "INV-1")
 
 
-def test_no_date_order_is_suggested_when_the_file_shows_none():
-    assert "date_order" not in preview_csv(b"Date,Amount\n01/02/2026,5.00\n").suggested
+def test_a_date_order_that_the_file_does_not_show_is_marked_as_a_guess():
+    [doubt] = preview_csv(b"Date,Amount\n01/02/2026,5.00\n").unproven
+    assert "day comes first in '01/02/2026'" in doubt
 
 
 @pytest.mark.parametrize(

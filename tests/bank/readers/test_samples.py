@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from onerater.bank.readers import CsvMapping, find_repeats, preview_csv, read_statements
+from tests.bank.readers.files import sightings
 
 
 @pytest.fixture
@@ -76,4 +77,5 @@ def test_a_real_notification_adds_nothing_to_its_statement(folder):
         for kind in "34"
     )
     assert {entry.identity for entry in notification} < {entry.identity for entry in statement}
-    assert len(find_repeats(statement, [entry.identity for entry in notification])) == 4
+    both = (sightings((folder / f"camt05{k}_04_postfinance.xml").read_bytes()) for k in "34")
+    assert len(find_repeats(*map(list, both)).known) == 4

@@ -5,8 +5,17 @@ from typing import Annotated
 from fastapi import Query
 
 from onerater.api.bodies import check_storable, decode_json
-from onerater.api.frame import Acting, After, Limit, Preview, Upload, accepts, file_body, new_router
-from onerater.bank import importing, mappings, matching, views
+from onerater.api.frame import (
+    Acting,
+    After,
+    Limit,
+    Performing,
+    Upload,
+    accepts,
+    file_body,
+    new_router,
+)
+from onerater.bank import importing, imports, mappings, matching, views
 from onerater.bank.readers import FILE_BYTES_MAX, CsvMapping, CsvPreview, preview_csv
 from onerater.bank.readers.csv_mapping import Encoding
 from onerater.bank.suggestions import Suggestion, suggest
@@ -25,24 +34,47 @@ class EntryQuery(EntryFilter):
 @router.post("/bank/statements", openapi_extra=file_body())
 @accepts(FILE_BYTES_MAX, is_repeatable=True)
 def import_statement(
-    engine: Acting,
+    run: Performing,
     file: Upload,
-    account: Annotated[str | None, Query(description="CSV: whose saved mapping to use.")] = None,
+    account: Annotated[str | None, Query(description="CSV: your name for the account.")] = None,
+    currency: Annotated[str | None, Query(description="CSV: if the file lacks it.")] = None,
     mapping: Annotated[str | None, Query(description="CSV: one to use and save, as JSON.")] = None,
-    preview: Preview = False,
+    accept_guess: Annotated[bool, Query(description="CSV: the columns are as guessed.")] = False,
 ) -> importing.ImportResult:
-    """The body is a camt, MT940 or CSV file."""
+    """The body is a camt, MT940 or CSV file, or a ZIP of camt files."""
     fields = decode_json(mapping.encode()) if mapping else None
     check_storable(fields)
     given = None if fields is None else parse_input(CsvMapping, fields)
-    return importing.import_statement(
-        engine, file.read(), account=account, mapping=given, dry_run=preview
+    data = file.read()
+    return run(
+        lambda engine: importing.import_statement(
+            engine,
+            data,
+            account=account,
+            changes={"currency": currency} if currency else {},
+            mapping=given,
+            # A preview shows the guess, so confirming one accepts it.
+            accept_guess=accept_guess or run.preview or run.confirm is not None,
+        )
     )
+
+
+@router.get("/bank/imports")
+def list_bank_imports(
+    engine: Acting, after: After = None, limit: Limit = 100
+) -> Page[imports.ImportView]:
+    return imports.list_imports(engine, after=after, limit=limit)
+
+
+@router.post("/bank/imports/{import_id}/take-back")
+def take_back_bank_import(run: Performing, import_id: int) -> imports.TakenBack:
+    """Removes its entries, and undoes the payments that were made from them."""
+    return run(lambda engine: imports.take_back_import(engine, import_id))
 
 
 @router.post("/bank/csv-preview", openapi_extra=file_body("text/csv"))
 @accepts(FILE_BYTES_MAX, is_repeatable=True)
-def preview_csv_statement(file: Upload, encoding: Encoding = "utf-8") -> CsvPreview:
+def preview_csv_statement(file: Upload, encoding: Encoding | None = None) -> CsvPreview:
     """The file's columns and first rows, and a mapping to complete. Nothing is stored."""
     return preview_csv(file.read(), encoding)
 

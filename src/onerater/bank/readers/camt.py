@@ -9,6 +9,7 @@ from decimal import Decimal
 from lxml import etree
 
 from onerater.bank.readers.statement import (
+    ENTRY_NUMBER,
     Entry,
     Statement,
     check_count,
@@ -22,6 +23,7 @@ _FORMATS = {"Rpt": "camt.052", "Stmt": "camt.053", "Ntfctn": "camt.054"}
 _AMOUNT = re.compile(r"[-+]?([0-9]{1,18}(\.[0-9]{0,9})?|\.[0-9]{1,9})")
 _DETAIL_AMOUNTS = ("Amt", "AmtDtls/TxAmt/Amt", "AmtDtls/CntrValAmt/Amt", "AmtDtls/InstdAmt/Amt")
 _RETURN_CODES = {"RRTN", "UPDD"}
+_TRANSACTION_IDS = ("AcctSvcrRef", "TxId", "UETR", "InstrId", "ClrSysRef", "PmtInfId", "MsgId")
 _CHUNK_BYTES = 1 << 16
 # XML takes some fifteen times its size while it is held.
 _ENTRY_BYTES_MAX = 10_000_000
@@ -75,7 +77,7 @@ def read_camt(data: bytes) -> list[Statement]:
             account, fields = account or _account_and_currency(parent), _Fields(element)
             status = fields.first("Sts", "Sts/Cd", "Sts/Prtry").upper()
             if status in ("BOOK", "BOOKED") or (not status and file_format == "camt.053"):
-                entries.append(_entry(fields, *account))
+                entries.append(_entry(fields, file_format, *account))
                 payments += len(entries[-1].payments)
                 check_count(payments)
             else:
@@ -167,7 +169,7 @@ def _balances(balances: list[_Fields], currency: str, *codes: str) -> Iterator[D
                 yield _signed(balance, "Amt")
 
 
-def _entry(fields: _Fields, account: str, account_currency: str) -> Entry:
+def _entry(fields: _Fields, file_format: str, account: str, account_currency: str) -> Entry:
     currency = fields.first("Amt/@Ccy") or account_currency
     if not currency:
         raise _damaged(fields.line, "the entry has no currency")
@@ -177,6 +179,7 @@ def _entry(fields: _Fields, account: str, account_currency: str) -> Entry:
         currency=currency,
         text=joined(fields.first("AddtlNtryInf")),
         bank_reference=unless_placeholder(fields.first("AcctSvcrRef")),
+        identifiers=_identifiers(fields, file_format),
         is_reversal=fields.first("RvslInd").lower() in ("true", "1"),
         is_return=_is_return(fields),
     )
@@ -191,6 +194,15 @@ def _entry(fields: _Fields, account: str, account_currency: str) -> Entry:
         )
         return replace(entry, details=details)
     return _merged(entry, [_described(blank, each, account) for each in transactions])
+
+
+def _identifiers(fields: _Fields, file_format: str) -> tuple[tuple[str, str], ...]:
+    # Each kind of message numbers its entries in its own way.
+    found = {f"{ENTRY_NUMBER} {file_format}": [fields.first("NtryRef")]}
+    for name in _TRANSACTION_IDS:
+        found[name] = sorted(each.first(f"Refs/{name}") for each in fields.transactions)
+    given = {name: joined(*map(unless_placeholder, ids)) for name, ids in found.items()}
+    return tuple((name, ids) for name, ids in given.items() if ids)
 
 
 def _amounts_that_add_up(fields: _Fields, entry: Entry) -> list[Decimal]:

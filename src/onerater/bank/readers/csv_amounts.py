@@ -5,6 +5,7 @@ from functools import cached_property
 
 from onerater.bank.readers.csv_layout import Layout
 from onerater.bank.readers.csv_mapping import CsvMapping
+from onerater.bank.readers.csv_words import folded
 from onerater.errors import InvalidInputError
 from onerater.rating.money import round_money
 from onerater.tables import NumberReader
@@ -19,12 +20,12 @@ class Amounts:
         self._rows = rows
         columns = (mapping.amount_column, mapping.credit_column, mapping.debit_column)
         self._positions = [layout.position(column) for column in columns if column is not None]
-        self._direction_at, self._balance_at = (
+        self._direction_at, self._balance_at, self._fee_at = (
             None if column is None else layout.position(column)
-            for column in (mapping.direction_column, mapping.balance_column)
+            for column in (mapping.direction_column, mapping.balance_column, mapping.fee_column)
         )
-        self._signs = {value.casefold(): 1 for value in mapping.credit_values}
-        self._signs |= {value.casefold(): -1 for value in mapping.debit_values}
+        self._signs = {folded(value): 1 for value in mapping.credit_values}
+        self._signs |= {folded(value): -1 for value in mapping.debit_values}
         evidence = [at for at in (*self._positions, self._balance_at) if at is not None]
         self._numbers = NumberReader(
             lambda: ((line, cells[at]) for line, cells in rows for at in evidence),
@@ -38,10 +39,12 @@ class Amounts:
     def amount(self, line: int, cells: list[str], currency: str) -> Decimal:
         """Signed, with money in positive."""
         amount = self._signed(line, cells)
+        if self._fee_at is not None:
+            amount -= abs(self._number(line, cells[self._fee_at]))
         if abs(amount) >= _AMOUNT_MAX or amount != round_money(amount, currency):
             raise InvalidInputError(
                 f"Line {line}: {amount} is not an amount of {currency}."
-                " Check the mapping's amount column and decimal mark."
+                " Check which column is the amount, and the decimal mark."
             )
         return amount
 
@@ -60,23 +63,17 @@ class Amounts:
             return credit or (debit if self._debits_are_negative else -debit)
         amount = self._number(line, cells[self._positions[0]])
         if self._direction_at is None:
-            return amount
-        sign = self._signs.get(cells[self._direction_at].casefold())
+            return -amount if self._mapping.debits_are_negative is False else amount
+        sign = self._signs.get(folded(cells[self._direction_at]))
         if sign is None or (sign > 0 > amount):
             raise InvalidInputError(
                 f"Line {line}: {cells[self._direction_at][:60]!r} does not say which way {amount}"
-                " went. Check the mapping's credit_values and debit_values."
+                " went. Add it to the words for money in (credit_values) or out (debit_values)."
             )
         return abs(amount) * sign
 
     def _number(self, line: int, text: str) -> Decimal:
-        if not text.strip("-"):
-            return Decimal(0)
-        if text[-2:].upper() == "CR":
-            return self._numbers.read(text[:-2].strip(), line)
-        if text[-2:].upper() == "DR" and not text[-3:-2].isalpha():
-            return -abs(self._numbers.read(text[:-2].strip(), line))
-        return self._numbers.read(text, line)
+        return read_money(self._numbers, line, text)
 
     @cached_property
     def _debits_are_negative(self) -> bool:
@@ -91,6 +88,17 @@ class Amounts:
         if len(lines) > 1:
             raise InvalidInputError(
                 f"The debit is negative on line {lines[True]} and positive on line {lines[False]}."
-                " Set debits_are_negative in the mapping to say which one is money out."
+                " Say which sign money out has (debits_are_negative)."
             )
         return True in lines
+
+
+def read_money(numbers: NumberReader, line: int, text: str) -> Decimal:
+    """A blank is 0, and CR or DR after a number is its sign."""
+    if not text.strip("-"):
+        return Decimal(0)
+    if text[-2:].upper() == "CR":
+        return numbers.read(text[:-2].strip(), line)
+    if text[-2:].upper() == "DR" and not text[-3:-2].isalpha():
+        return -abs(numbers.read(text[:-2].strip(), line))
+    return numbers.read(text, line)

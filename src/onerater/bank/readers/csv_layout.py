@@ -2,18 +2,20 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
+from onerater.bank.readers.csv_cells import Splitter, looks_like_entry
+from onerater.bank.readers.csv_words import DATES, MOVEMENTS, meaning_of
+from onerater.bank.readers.text import decode
 from onerater.errors import InvalidInputError
 from onerater.tables.dates import looks_like_date
 from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import EncodingError, Record, RecordFile, Shape, column_key
+from onerater.tables.records import Record, RecordFile, column_key
 
 
 @dataclass(frozen=True)
 class Layout:
-    file: RecordFile
+    lines: list[str]
     separator: str
     header: list[str]
     """Empty if the file has none."""
@@ -24,12 +26,7 @@ class Layout:
 
     def rows(self) -> Iterator[Record]:
         """The rows below the header, all of one width."""
-        # Banks leave some columns unnamed, but only a slip puts a cell past the last name.
-        named = max((at + 1 for at, name in enumerate(self.header) if name), default=self.width)
-        shape = Shape(["column"] * named + [""] * (self.width - named), self.separator)
-        for line, cells in self.file.records(self.separator, self.header_line):
-            if cells != self.header:
-                yield line, shape.fit(line, cells)
+        return Splitter(self.separator, self.header, self.width).rows(self.lines, self.header_line)
 
     def position(self, column: str | int) -> int:
         if isinstance(column, int):
@@ -53,63 +50,54 @@ class Layout:
         return found[0]
 
 
-def find_layout(data: bytes, encoding: str, names: Sequence[str] = ()) -> Layout:
-    """The header is the line with most of `names`, or else the widest line of plain words."""
-    file = RecordFile(io.BytesIO(data), encoding.replace("utf-8", "utf-8-sig"))
+def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] = ()) -> Layout:
+    """The header is the line with most of `names`, or else the likeliest line of plain words."""
+    file = RecordFile(io.BytesIO(decode(data, encoding).encode()))
     keys = set(map(column_key, names))
 
     def named(record: Record) -> int:
         return len(keys.intersection(map(column_key, record[1])))
 
-    def fit(records: list[Record]) -> tuple[int, int]:
-        moves = sum(len(cells) for _, cells in records if _looks_like_entry(cells))
-        return max(map(named, records), default=0), moves
+    def fit(records: list[Record]) -> tuple[int, bool, int]:
+        moves = sum(len(cells) for _, cells in records if looks_like_entry(cells))
+        has_header = any(_names_date_and_money(cells) for _, cells in records)
+        return max(map(named, records), default=0), has_header, moves
 
     separator, records = max(file.head().items(), key=lambda head: fit(head[1]))
     header = max(records, key=named) if any(map(named, records)) else _plain_header(records)
     if header is not None:
         above = [record for record in records if record[0] < header[0]]
-        return Layout(file, separator, header[1], header[0], len(header[1]), above)
-    widths = [len(cells) for _, cells in records if _looks_like_entry(cells)]
+        return Layout(list(file.lines()), separator, header[1], header[0], len(header[1]), above)
+    widths = [len(cells) for _, cells in records if looks_like_entry(cells)]
     if not widths:
         raise InvalidInputError(
             "The file is not a bank statement: it is neither camt nor MT940, and has no CSV row"
             " with a date and an amount."
         )
-    return Layout(file, separator, [], 0, max(widths, key=widths.count), [])
-
-
-@contextmanager
-def explaining_encoding(encoding: str) -> Iterator[None]:
-    """A bank's file is better read as it is than saved again by a spreadsheet."""
-    try:
-        yield
-    except EncodingError as error:
-        raise EncodingError(
-            f"The file is not {encoding} text. Set the mapping's encoding; many banks use cp1252"
-            " (on the command line: --set encoding=cp1252)."
-        ) from error
+    return Layout(list(file.lines()), separator, [], 0, max(widths, key=widths.count), [])
 
 
 def _plain_header(records: list[Record]) -> Record | None:
-    entries = [record for record in records if _looks_like_entry(record[1])]
+    entries = [record for record in records if looks_like_entry(record[1])]
     if not entries:
-        return None
+        # A statement of a quiet month has a header and nothing else.
+        return next((record for record in records if _names_date_and_money(record[1])), None)
     widest = max(_filled(cells) for _, cells in entries)
     candidates = [
         (line, cells)
         for line, cells in records
         if line < entries[-1][0]
         # One cell fewer is a row that has slipped, which is refused when it is reached.
-        and _filled(cells) >= max(2, widest - 1)
+        and (_filled(cells) >= max(2, widest - 1) or _names_date_and_money(cells))
         and not any(looks_like_date(cell) or looks_like_number(cell) for cell in cells)
     ]
-    return max(candidates, key=lambda record: _filled(record[1]), default=None)
+    return max(candidates, key=lambda r: (_names_date_and_money(r[1]), _filled(r[1])), default=None)
+
+
+def _names_date_and_money(cells: list[str]) -> bool:
+    meanings = set(map(meaning_of, cells))
+    return not (meanings.isdisjoint(DATES) or meanings.isdisjoint(MOVEMENTS))
 
 
 def _filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
-
-
-def _looks_like_entry(cells: list[str]) -> bool:
-    return any(map(looks_like_date, cells)) and any(map(looks_like_number, cells))

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Literal, Self
 
-from iso4217 import Currency
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -13,6 +12,13 @@ from pydantic import (
     model_validator,
 )
 
+from onerater.bank.readers.csv_words import (
+    BOOKED_VALUES,
+    CREDIT_VALUES,
+    CURRENCIES,
+    DEBIT_VALUES,
+    PENDING_VALUES,
+)
 from onerater.bank.readers.statement import compact
 from onerater.tables import DateOrder, DecimalMark
 
@@ -20,25 +26,6 @@ Column = Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(min_length=1)]
 """A name in the header, or a position counted from 0."""
 
 Encoding = Literal["utf-8", "cp1252", "latin-1", "cp1250", "cp1251", "iso-8859-2", "utf-16"]
-
-CURRENCIES = frozenset(currency.code for currency in Currency if currency.exponent is not None)
-
-CREDIT_VALUES = (
-    *("C", "CR", "CRDT", "Credit", "In", "Incoming", "Deposit", "Money in", "+"),
-    *("H", "Haben", "Eingang", "Gutschrift", "Bij", "Crédit"),
-)
-DEBIT_VALUES = (
-    *("D", "DR", "DB", "DBIT", "Debit", "Out", "Outgoing", "Withdrawal", "Money out", "-"),
-    *("S", "Soll", "Ausgang", "Belastung", "Af", "Debet", "Débit"),
-)
-BOOKED_VALUES = (
-    *("Booked", "BOOK", "Posted", "Completed", "Cleared", "Settled", "Executed", "Sent"),
-    *("Gebucht", "Umsatz gebucht", "Udført"),
-)
-PENDING_VALUES = (
-    *("Pending", "PDNG", "Processing", "Reserved", "Declined", "Failed", "Cancelled", "Reverted"),
-    *("Vorgemerkt", "Umsatz vorgemerkt", "Offen", "Venter", "Reserveret"),
-)
 
 
 class CsvMapping(BaseModel):
@@ -53,7 +40,7 @@ class CsvMapping(BaseModel):
     account: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
     currency: str | None = None
     currency_column: Column | None = None
-    encoding: Encoding = "utf-8"
+    encoding: Encoding | None = Field(None, description="For one that is not Western European.")
 
     date_column: Column
     date_order: DateOrder | None = None
@@ -65,8 +52,9 @@ class CsvMapping(BaseModel):
     credit_column: Column | None = None
     debit_column: Column | None = None
     debits_are_negative: bool | None = Field(
-        None, description="Needed only if the debit column has both signs."
+        None, description="False if money out is positive, as on a card's statement."
     )
+    fee_column: Column | None = Field(None, description="A fee on top of the amount.")
     decimal_mark: DecimalMark | None = None
     balance_column: Column | None = Field(None, description="The balance after each row.")
 
@@ -85,6 +73,10 @@ class CsvMapping(BaseModel):
         single = [value for name, value in self if name.endswith("_column") and value is not None]
         return [*single, *self.text_columns]
 
+    def names(self) -> list[str]:
+        """Those of its columns that it finds by their header."""
+        return [column for column in self.columns() if isinstance(column, str)]
+
     @field_validator("currency")
     @classmethod
     def _is_a_currency(cls, code: str | None) -> str | None:
@@ -95,7 +87,7 @@ class CsvMapping(BaseModel):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if self.currency is None and self.currency_column is None:
-            raise ValueError("give currency or currency_column")
+            raise ValueError("give a currency code or currency_column")
         sides = {self.debit_column, self.credit_column}
         if self.amount_column is None:
             complete = len(sides - {None}) == 2 and self.direction_column is None

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from decimal import Decimal
 from itertools import pairwise
 
 from onerater.bank.readers.csv_amounts import Amounts
-from onerater.bank.readers.csv_layout import Layout, explaining_encoding, find_layout
-from onerater.bank.readers.csv_mapping import CURRENCIES, CsvMapping
+from onerater.bank.readers.csv_layout import Layout, find_layout
+from onerater.bank.readers.csv_mapping import CsvMapping
+from onerater.bank.readers.csv_words import CURRENCIES, folded
 from onerater.bank.readers.statement import (
     Entry,
     Statement,
@@ -16,6 +16,7 @@ from onerater.bank.readers.statement import (
     compact,
     joined,
     unless_placeholder,
+    with_day_openings,
 )
 from onerater.errors import InvalidInputError
 from onerater.tables import DateReader
@@ -31,35 +32,34 @@ _BALANCE_LABEL = re.compile(
 )
 _SUMMARY_LABEL = re.compile(
     r"((sub|grand )?total\w*|totaal|sum|summe|gesamt\w*|saldo|solde|balance|kontostand)"
-    r"( (debits?|credits?|amount|vom|am|per|au))?[\d\W]*",
+    r"( (debits?|credits?|amount|vom|am|per|au|at (start|end) of period))?[\d\W]*"
+    r"|(alter|neuer) kontostand|saldo (inicial|final|iniziale|finale|anterior)[\d\W]*",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[^\W\d]{4}")
 # A row written with another separator lands in one cell.
 _SOME_ENTRY = re.compile(r"\d[-./]\d\d?[-./]\d{1,4}\"?[,;\t|]|[,;\t|]\"?\d{1,4}[-./]\d\d?[-./]\d")
 
-_Balanced = tuple[Entry, Decimal | None]
-
 
 def read_csv(data: bytes, mapping: CsvMapping) -> list[Statement]:
     """One statement for each currency in the file."""
-    names = [column for column in mapping.columns() if isinstance(column, str)]
-    with explaining_encoding(mapping.encoding):
-        reader = _Reader(find_layout(data, mapping.encoding, names), mapping)
-    by_currency: dict[str | None, list[_Balanced]] = defaultdict(list)
-    for entry, balance in reader.entries():
-        by_currency[entry.currency].append((entry, balance))
+    reader = _Reader(find_layout(data, mapping.encoding, mapping.names()), mapping)
+    by_currency: dict[str | None, list[Entry]] = defaultdict(list)
+    for entry in reader.entries():
+        by_currency[entry.currency].append(entry)
     statements: list[Statement] = []
     for currency, rows in (by_currency or {mapping.currency: []}).items():
-        opening, closing = _opening_and_closing(rows)
+        oldest_first = _oldest_first(rows)
+        # An opening balance worked out from the only row would check nothing.
+        opening = oldest_first[0].balance_before if len(rows) > 1 else None
         statements.append(
             Statement(
                 format="csv",
                 account=mapping.account,
                 currency=currency,
                 opening=opening,
-                closing=closing,
-                entries=tuple(entry for entry, _ in rows),
+                closing=oldest_first[-1].balance if rows else None,
+                entries=with_day_openings(oldest_first)[:: 1 if oldest_first is rows else -1],
                 not_booked=0 if statements else reader.not_booked,
             )
         )
@@ -71,8 +71,8 @@ class _Reader:
         self._mapping = mapping
         self._at = {column: layout.position(column) for column in mapping.columns()}
         self._date_at = self._at[mapping.date_column]
-        self._booked = {"", *map(str.casefold, mapping.booked_values)}
-        self._pending = set(map(str.casefold, mapping.pending_values))
+        self._booked = {"", *map(folded, mapping.booked_values)}
+        self._pending = set(map(folded, mapping.pending_values))
         self._rows: list[Record] = []
         self._continuations: dict[int, list[str]] = defaultdict(list)
         self._amounts = Amounts(layout, mapping, self._rows)
@@ -80,7 +80,7 @@ class _Reader:
         self._check_nothing_is_above(layout)
         self._sort_out(layout)
 
-    def entries(self) -> Iterator[_Balanced]:
+    def entries(self) -> Iterator[Entry]:
         mapping = self._mapping
         dates = DateReader(
             lambda: ((line, cells[self._date_at]) for line, cells in self._rows), mapping.date_order
@@ -93,7 +93,7 @@ class _Reader:
                     " Check the mapping's currency column."
                 )
             reference = unless_placeholder(self._cell(cells, mapping.reference_column))
-            entry = Entry(
+            yield Entry(
                 booking_date=dates.read_day(cells[self._date_at], line),
                 amount=self._amounts.amount(line, cells, currency),
                 currency=currency,
@@ -102,8 +102,8 @@ class _Reader:
                 text=joined(self._text(cells), *self._continuations.get(line, ())),
                 references=(reference,) if reference else (),
                 bank_reference=unless_placeholder(self._cell(cells, mapping.bank_reference_column)),
+                balance=self._amounts.balance(line, cells),
             )
-            yield entry, self._amounts.balance(line, cells)
 
     def _sort_out(self, layout: Layout) -> None:
         """Keep the booked rows. A row that may be money is never passed over in silence."""
@@ -117,8 +117,8 @@ class _Reader:
                 self._continuations[self._rows[-1][0]].append(self._text(cells))
                 next_line = line + 1
                 continue
-            status = self._cell(cells, self._mapping.status_column).casefold()
-            if status in self._pending or cells[self._date_at].casefold() in self._pending:
+            status = folded(written := self._cell(cells, self._mapping.status_column))
+            if status in self._pending or self._is_pending(cells[self._date_at]):
                 self.not_booked += 1
             elif has_amount and status in self._booked:
                 self._rows.append((line, cells))
@@ -126,14 +126,18 @@ class _Reader:
                 next_line = line + 1
             elif has_amount:
                 raise InvalidInputError(
-                    f"Line {line}: the status {status[:60]!r} is unknown."
-                    " Add it to the mapping's booked_values or pending_values."
+                    f"Line {line}: the status {written[:60]!r} is unknown."
+                    " Add it to the statuses that are booked (booked_values) or left out"
+                    " (pending_values)."
                 )
             elif looks_like_date(cells[self._date_at]) or _SOME_ENTRY.search(" ".join(cells)):
                 raise InvalidInputError(
                     f"Line {line} has a date but no amount. Correct or remove it, or check the"
                     " mapping's amount columns."
                 )
+
+    def _is_pending(self, date: str) -> bool:
+        return not date[:1].isdigit() and folded(date) in self._pending
 
     def _is_only_text(self, cells: list[str]) -> bool:
         texts = {self._at[column] for column in self._mapping.text_columns}
@@ -169,19 +173,14 @@ class _Reader:
         return "" if column is None else cells[self._at[column]]
 
 
-def _opening_and_closing(rows: list[_Balanced]) -> tuple[Decimal | None, Decimal | None]:
-    """From the running balance, whichever way round the bank lists its rows."""
-    if len(rows) < 2:
-        # An opening balance worked out from the only row would check nothing.
-        return None, rows[0][1] if rows else None
+def _oldest_first(rows: list[Entry]) -> list[Entry]:
+    """By the running balance, whichever way round the bank lists its rows."""
 
-    def fit(ordered: list[_Balanced]) -> tuple[int, bool]:
+    def fit(ordered: list[Entry]) -> tuple[int, bool]:
         steps = sum(
-            before is not None and before + entry.amount == after
-            for (_, before), (entry, after) in pairwise(ordered)
+            before.balance is not None and before.balance == entry.balance_before
+            for before, entry in pairwise(ordered)
         )
-        return steps, ordered[0][0].booking_date <= ordered[-1][0].booking_date
+        return steps, ordered[0].booking_date <= ordered[-1].booking_date
 
-    oldest_first = max(rows, rows[::-1], key=fit)
-    first, after_first = oldest_first[0]
-    return None if after_first is None else after_first - first.amount, oldest_first[-1][1]
+    return max(rows, rows[::-1], key=fit) if rows else rows

@@ -11,7 +11,6 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-import charset_normalizer
 import mt940
 
 from onerater.bank.readers.mt940_text import describe
@@ -23,6 +22,7 @@ from onerater.bank.readers.statement import (
     joined,
     unless_placeholder,
 )
+from onerater.bank.readers.text import decode
 from onerater.errors import InvalidInputError
 
 _TAG = re.compile(r"(?:.{0,300}\{4:)?\s{0,9}:(\d\d|NS)[A-Z]?:")
@@ -60,15 +60,9 @@ class _Page:
 
 
 def read_mt940(data: bytes) -> Iterator[Statement]:
-    # MT940 declares no encoding, and banks send all three.
-    text = str(
-        charset_normalizer.from_bytes(
-            data, cp_isolation=["utf_8", "cp1252", "latin_1"], threshold=100
-        ).best()
-    )
     heading = {"20": "", "25": "", "28": ""}
     page, pages, movements = None, 0, 0
-    for each in _fields(text):
+    for each in _fields(decode(data)):
         if each.tag in heading:
             heading[each.tag] = next(filter(str.strip, each.lines), "")
         elif each.tag == "60" and page is None:
@@ -168,6 +162,7 @@ def _entry(movement: _Field, notes: list[_Field], currency: str) -> Entry:
         references=description.references,
         end_to_end_id=unless_placeholder(description.end_to_end_id),
         bank_reference=unless_placeholder(parsed["bank_reference"] or ""),
+        identifiers=(("mt940", own_reference),) if own_reference else (),
         is_reversal=parsed["status"].upper().startswith("R"),
         is_return=description.is_return or parsed["id"] == "NRTI",
     )

@@ -1,6 +1,9 @@
 """Choose a reader by what a file holds, never by its name."""
 
+import io
 import re
+import zipfile
+import zlib
 
 from onerater.bank.readers.camt import read_camt
 from onerater.bank.readers.csv_layout import find_layout
@@ -8,14 +11,23 @@ from onerater.bank.readers.csv_mapping import CsvMapping
 from onerater.bank.readers.csv_rows import read_csv
 from onerater.bank.readers.identity import identify
 from onerater.bank.readers.mt940 import read_mt940
-from onerater.bank.readers.statement import Statement, check_size
-from onerater.errors import InvalidInputError
+from onerater.bank.readers.statement import (
+    FILE_BYTES_MAX,
+    Statement,
+    check_size,
+    with_running_balance,
+)
+from onerater.errors import InvalidInputError, TooLargeError
 
 _XML = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff\x00)?\s*<")
 _MT940 = re.compile(rb"([\r\n] {0,9}|@@):(25P?:|60[FM]?:[CD]|61:\d{6})")
 _HEAD_BYTES = 20_000
+_ZIP = b"PK\x03\x04"
+_WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
+_WORKBOOK = "a workbook. Save the sheet as CSV"
 _NOT_STATEMENTS = {
-    b"PK\x03\x04": "a ZIP archive or a workbook. Unpack the archive, or save the sheet as CSV",
+    _ZIP: "a ZIP archive. Unpack it",
+    b"\xd0\xcf\x11\xe0": _WORKBOOK,
     b"%PDF": "a PDF. Download the statement as camt.053, MT940 or CSV",
 }
 
@@ -30,6 +42,41 @@ def is_csv(data: bytes) -> bool:
     return not (is_known or data.startswith(tuple(_NOT_STATEMENTS)))
 
 
+def unpack(data: bytes) -> dict[str, bytes]:
+    """The files of a ZIP archive by name, or else the file itself under no name."""
+    check_size(data)
+    if not data.startswith(_ZIP):
+        return {"": data}
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if _WORKBOOK_PARTS.intersection(archive.namelist()):
+                raise InvalidInputError(f"The file is {_WORKBOOK}.")
+            members = sorted(filter(_is_statement, archive.infolist()), key=lambda m: m.filename)
+            if sum(member.file_size for member in members) > FILE_BYTES_MAX:
+                raise TooLargeError(
+                    f"Unpacked, the archive is over the limit of {FILE_BYTES_MAX // 1_000_000} MB."
+                    " Export a shorter period."
+                )
+            files = {}
+            for member in members:
+                with archive.open(member) as file:
+                    files[member.filename] = file.read(member.file_size)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise InvalidInputError(f"The ZIP archive cannot be unpacked: {error}.") from error
+    if not files or len(files) < len(members) or any(map(is_csv, files.values())):
+        raise InvalidInputError(
+            "A ZIP archive must hold camt or MT940 files, each under its own name. Unpack it, and"
+            " import its files one by one."
+        )
+    return files
+
+
+def _is_statement(member: zipfile.ZipInfo) -> bool:
+    """Banks pack a PDF beside each file, and macOS its own notes."""
+    name = member.filename.rpartition("/")[2].lower()
+    return bool(name) and not name.startswith(".") and not name.endswith(".pdf")
+
+
 def read_statements(data: bytes, mapping: CsvMapping | None = None) -> list[Statement]:
     """Read camt.052, .053 or .054, MT940, or with a mapping CSV, of up to 50 MB.
 
@@ -41,13 +88,12 @@ def read_statements(data: bytes, mapping: CsvMapping | None = None) -> list[Stat
         if data.startswith(magic):
             raise InvalidInputError(f"The file is {advice}.")
     if _XML.match(data):
-        return identify(read_camt(data))
+        return identify(map(with_running_balance, read_camt(data)))
     if _MT940.search(data, 0, _HEAD_BYTES):
-        return identify(read_mt940(data))
+        return identify(map(with_running_balance, read_mt940(data)))
     if mapping is not None:
         return identify(read_csv(data, mapping))
-    # Latin-1 takes any bytes, and dates and amounts look the same in it.
-    find_layout(data, "latin-1")
+    find_layout(data)
     raise MappingNeededError(
         "The file is CSV, which has no standard layout. Give a mapping that names its account,"
         " currency and columns."

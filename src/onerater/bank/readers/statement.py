@@ -1,6 +1,7 @@
 """What every bank format is read into."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
@@ -12,7 +13,10 @@ PAYMENTS_MAX = 100_000
 
 BARE = "~"
 """Marks the content of a fingerprint whose entry names nobody."""
+ENTRY_NUMBER = "NtryRef"
+"""Begins the kind of an identifier that some banks give anew in each download."""
 
+_POSITION_DIGITS_MAX = 5
 _PLACEHOLDERS = {"NOTPROVIDED", "NOT PROVIDED", "NONREF", "NOREF", "N/A", "-"}
 
 
@@ -24,6 +28,11 @@ class Identity(NamedTuple):
     def booking(self) -> str:
         """Equal for entries with the same account, booking date, amount and currency."""
         return self.fingerprint.partition(".")[0]
+
+    @property
+    def reference(self) -> str:
+        """Stands for the bank's reference, and is "" without one."""
+        return self.fingerprint.rpartition(".")[2]
 
     @property
     def is_bare(self) -> bool:
@@ -49,6 +58,12 @@ class Entry:
     """Structured creditor references and invoice numbers."""
     end_to_end_id: str = ""
     bank_reference: str = ""
+    identifiers: tuple[tuple[str, str], ...] = ()
+    """Every other id that the bank gives it, each after the name of its kind."""
+    balance: Decimal | None = None
+    """The account's, after it."""
+    day_opening: Decimal | None = None
+    """The balance before the file's first entry of that day."""
     is_reversal: bool = False
     """The bank undoes an earlier booking."""
     is_return: bool = False
@@ -62,6 +77,10 @@ class Entry:
     @property
     def identity(self) -> Identity:
         return Identity(self.fingerprint, self.occurrence)
+
+    @property
+    def balance_before(self) -> Decimal | None:
+        return None if self.balance is None else self.balance - self.amount
 
     @property
     def payments(self) -> tuple["Entry", ...]:
@@ -92,6 +111,32 @@ class Statement:
             return None
         moved = sum(entry.amount for entry in self.entries if entry.currency == self.currency)
         return self.closing - self.opening - moved
+
+
+def with_day_openings(oldest_first: Iterable[Entry]) -> tuple[Entry, ...]:
+    openings: dict[date, Decimal | None] = {}
+    return tuple(
+        entry
+        if (opening := openings.setdefault(entry.booking_date, entry.balance_before)) is None
+        else replace(entry, day_opening=opening)
+        for entry in oldest_first
+    )
+
+
+def with_running_balance(statement: Statement) -> Statement:
+    """For the formats that give a balance only at each end."""
+    if statement.opening is None:
+        return statement
+    balance, entries = statement.opening, []
+    for entry in statement.entries:
+        balance += entry.amount if entry.currency == statement.currency else 0
+        entries.append(replace(entry, balance=balance))
+    return replace(statement, entries=with_day_openings(entries))
+
+
+def is_position(reference: str) -> bool:
+    """A small number counts the entries of one file, and is no id."""
+    return reference.isdigit() and len(reference.lstrip("0")) <= _POSITION_DIGITS_MAX
 
 
 def check_size(data: bytes) -> None:

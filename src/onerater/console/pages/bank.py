@@ -4,6 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from onerater.bank.imports import list_imports, take_back_import
 from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, undo_entry
 from onerater.bank.suggestions import suggest, suggest_for_each
 from onerater.bank.views import EntryFilter, EntryView, get_entry, list_entries
@@ -14,6 +15,7 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.payments import read_shares, share_fields
 from onerater.console.rendering import address
 from onerater.errors import InvalidInputError
+from onerater.findings.wording import counted
 
 _BACK = address("/bank")
 # Each waiting entry is searched for suggestions.
@@ -21,6 +23,7 @@ _WAITING_PAGE_SIZE = 15
 _VIEWS: dict[str, dict[str, Any]] = {
     "To match": {"waiting": True},
     "Matched": {"state": "matched", "newest_first": True},
+    "Returned": {"state": "returned", "newest_first": True},
     "Ignored": {"state": "ignored", "newest_first": True},
     "All": {"newest_first": True},
 }
@@ -30,6 +33,9 @@ _VIEWS: dict[str, dict[str, Any]] = {
 def bank(visit: Visit) -> Response:
     engine = visit.engine
     which = Typed(visit.options).read(EntryFilter, **visit.choice("view", _VIEWS))
+    if which.waiting:
+        # That tab has no search box, so a search carried over to it could not be seen or cleared.
+        which = EntryFilter(waiting=True)
     limit = _WAITING_PAGE_SIZE if which.waiting else PAGE_SIZE
     found = list_entries(engine, which, after=visit.option("after"), limit=limit)
     suggestions = suggest_for_each(engine, [e.id for e in found.items]) if which.waiting else {}
@@ -78,7 +84,9 @@ def split(visit: Visit) -> Form:
         best = [
             invoice for each in suggest(visit.engine, entry.id)[:1] for invoice in each.invoices
         ]
-        about, fields = "", share_fields(visit, {invoice.number: None for invoice in best})
+        about, fields = "", share_fields(visit, [invoice.number for invoice in best])
+    hint = "Only if a like payment was recorded by hand, and this is not it."
+    fields.append(Field("is_separate", "It is a separate payment", "checkbox", hint=hint))
     above = Panel("entry", entry)
     return Form("Match or split", "Match", _BACK, act, fields, about=about, above=above)
 
@@ -105,6 +113,32 @@ def undo(visit: Visit) -> Form:
 
     about = "It goes back among those to match, and the invoices that it paid are open again."
     return Form("Undo an entry", "Undo", _BACK, act, about=about, above=Panel("entry", entry))
+
+
+@page("/bank/imports", "bank")
+def imports(visit: Visit) -> Response:
+    found = list_imports(visit.engine, after=visit.option("after"), limit=PAGE_SIZE)
+    return visit.show("imports", found=found)
+
+
+@form("/bank/take-back", "bank")
+def take_back(visit: Visit) -> Form:
+    import_id = visit.number()
+
+    def act(typed: Typed) -> Done:
+        removed = take_back_import(visit.engine, import_id).removed
+        return Done(f"Took back the import, and removed {counted(removed, 'transaction')}.")
+
+    return Form(
+        "Take back an import",
+        "Take back",
+        address("/bank/imports"),
+        act,
+        preview=lambda typed: Panel("taken_back", take_back_import(visit.engine, import_id)),
+        about="Its transactions are removed, and the payments made from them are undone. Payments "
+        "that were recorded by hand stay.",
+        is_destructive=True,
+    )
 
 
 def _matched(entry: EntryView) -> Done:

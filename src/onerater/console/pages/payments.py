@@ -1,6 +1,6 @@
 """Payments and refunds recorded by hand, and where a payment goes."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from starlette.responses import Response
 
@@ -12,6 +12,7 @@ from onerater.console.pages.documents import key_of
 from onerater.console.rendering import address
 from onerater.invoicing.views import get_invoice
 from onerater.receivables import payments
+from onerater.receivables.adjustments import balance_seen
 from onerater.receivables.allocating import Allocation, Share
 from onerater.receivables.payments import NewPayment, NewRefund, PaymentUndo
 from onerater.receivables.views import LedgerFilter, PaymentView, get_payment, list_payments
@@ -55,6 +56,7 @@ def record(visit: Visit) -> Form:
         about="Anything beyond what is due becomes the customer's credit. If the payment shows up "
         "on a statement later, that entry is offered for linking to it.",
         above=Panel("invoice", invoice),
+        edits=balance_seen(invoice),
     )
 
 
@@ -74,7 +76,8 @@ def refund(visit: Visit) -> Form:
     ]
     back, title = address("/customer", id=customer.id), f"Refund the credit of {customer.name}"
     about = "This records a transfer that you make at your bank. It sends no money."
-    return Form(title, "Record refund", back, act, fields, about=about)
+    edits = payments.credit_seen(visit.engine, customer.id)
+    return Form(title, "Record refund", back, act, fields, about=about, edits=edits)
 
 
 @form("/payment/undo", "bank")
@@ -88,8 +91,10 @@ def undo(visit: Visit) -> Form:
     hint = "Leave it empty if the payment was recorded by mistake."
     fields = [Field("returned_on", "The money went back on", "date", hint=hint)]
     title, about = f"Undo {_amount(payment)}", "The invoices that it paid will be open again."
-    back = address("/payments")
-    return Form(title, "Undo payment", back, act, fields, about=about, is_destructive=True)
+    back, edits = address("/payments"), payments.shares_seen(payment)
+    return Form(
+        title, "Undo payment", back, act, fields, about=about, is_destructive=True, edits=edits
+    )
 
 
 @form("/payment/move", "bank")
@@ -101,20 +106,32 @@ def move(visit: Visit) -> Form:
         payments.reallocate_payment(visit.engine, payment.id, allocation)
         return Done(f"Moved {_amount(payment)}.")
 
-    fields = share_fields(visit, {s.invoice: s.amount for s in payment.allocations if s.invoice})
-    return Form(f"Move {_amount(payment)}", "Move payment", address("/payments"), act, fields)
+    places = ", ".join(
+        f"{share.invoice or f'the credit of {share.customer}'} "
+        f"({formats.money(share.amount, payment.currency)})"
+        for share in payment.allocations
+    )
+    return Form(
+        f"Move {_amount(payment)}",
+        "Move payment",
+        address("/payments"),
+        act,
+        share_fields(visit),
+        about=f"All of it is taken off {places}, and goes where you say below." if places else "",
+        edits=payments.shares_seen(payment),
+    )
 
 
-def share_fields(visit: Visit, offered: Mapping[str, str | None]) -> list[Field]:
+def share_fields(visit: Visit, offered: Sequence[str] = ()) -> list[Field]:
     """A row for each offered invoice and some empty ones, or as many as were sent."""
     sent = sum(name.endswith(".invoice") for name in visit.form)
     rows = min(max(sent, len(offered) + _SHARES_OFFERED), _SHARES_MAX)
-    filled = [*offered.items(), *[(None, None)] * rows][:rows]
+    filled = [*offered, *[None] * rows][:rows]
     fields = [heading("Invoices", "Paid in this order. An empty amount is as much as it can take.")]
-    for n, (number, amount) in enumerate(filled, 1):
+    for n, number in enumerate(filled, 1):
         fields += [
             Field(f"share{n}.invoice", f"Invoice {n}", value=number, width=4),
-            Field(f"share{n}.amount", f"Amount {n}", "number", amount, width=2),
+            Field(f"share{n}.amount", f"Amount {n}", "number", width=2),
         ]
     hint = "Gets the rest as credit. If empty, the invoices' customer does."
     return [*fields, Field("customer", "Customer id", hint=hint)]

@@ -1,0 +1,126 @@
+"""What speaks against paying the invoices that an entry names without asking a person."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from onerater.bank.evidence import certain, payer_text, unlinked_payments
+from onerater.bank.mentions import Candidate, Mention, Strength
+from onerater.bank.payers import Likeness, find_payers, likeness_to
+from onerater.db.bulk import text_array
+from onerater.db.pool import Connection
+from onerater.receivables.settling import OpenItem
+
+# How far apart a payment recorded by hand and its booking may be, and still be one.
+MANUAL_PAYMENT_DAYS = 21
+
+
+class Doubts:
+    """Looks up what it needs for many entries at once."""
+
+    def __init__(
+        self, connection: Connection, entries: Sequence[Any], mentions: Sequence[list[Mention]]
+    ) -> None:
+        named = {entry.id: certain(each) for entry, each in zip(entries, mentions, strict=True)}
+        customers = {invoice.customer for invoices in named.values() for invoice in invoices}
+        self._by_hand = unlinked_payments(connection, customers)
+        query = "SELECT id, name FROM customers WHERE id = ANY(%s::text[])"
+        rows = connection.execute(query, [text_array(customers)])
+        self._names = {row.id: row.name for row in rows}
+        # A payer who bears the very name of the invoice's customer needs no search.
+        strangers = [
+            entry
+            for entry in entries
+            if named[entry.id] and self._by_name(entry, named[entry.id]) < Likeness.WHOLLY
+        ]
+        self._payers = {
+            entry.id: {payer: max(c.likeness for c in clues) for payer, clues in found.items()}
+            for entry, found in zip(strangers, find_payers(connection, strangers), strict=True)
+        }
+        self._open = _open_invoices(
+            connection,
+            {
+                invoice.customer
+                for entry in entries
+                for invoice in named[entry.id]
+                if entry.amount != invoice.unpaid
+            },
+        )
+
+    def about(self, entry: Any, mentions: list[Mention]) -> str | None:
+        """The first doubt, in words."""
+        named = certain(mentions)
+        customers = {invoice.customer for invoice in named}
+        if entry.is_reversal:
+            return "The bank marks it as money of ours coming back."
+        if other := next((each for each in named if each.currency != entry.currency), None):
+            return f"It names {other.number}, which is in {other.currency}."
+        if payment := recorded_by_hand(entry, named, customers, self._by_hand):
+            return f"It may be payment {payment.id}, which was recorded by hand."
+        payers = self._payers.get(entry.id, {})
+        own = max([self._by_name(entry, named), *(payers.get(c, Likeness.NONE) for c in customers)])
+        if rival := min((payer for payer in payers if payers[payer] > own), default=None):
+            return (
+                f"It names {named[0].number} of {named[0].customer}, but seems to be from {rival}."
+            )
+        if entry.amount == sum(invoice.unpaid for invoice in named):
+            return None
+        return self._about_amount(entry, mentions, is_from_customer=own > Likeness.NONE)
+
+    def _about_amount(
+        self, entry: Any, mentions: list[Mention], *, is_from_customer: bool
+    ) -> str | None:
+        named = certain(mentions)
+        first = named[0]
+        if unsure := next((each for each in mentions if each.strength == Strength.DOUBTFUL), None):
+            return f"It may also be for {unsure.invoice.number}."
+        if len({invoice.customer for invoice in named}) > 1:
+            return "It names invoices of several customers, and is not their sum."
+        unpaid = [invoice.unpaid for invoice in named if invoice.unpaid > 0]
+        if entry.amount < sum(unpaid) and len(unpaid) > 1:
+            return "It names several invoices, and is too little for all of them."
+        numbers = {invoice.number for invoice in named}
+        for number in self._open.get((first.customer, entry.currency, entry.amount), ()):
+            if number not in numbers:
+                return f"It names {first.number}, but is what is due on {number}."
+        text = payer_text(entry)
+        if not (is_from_customer or all(map(text.has_checked_reference, named))):
+            return (
+                f"It names {first.number}, but is not what is unpaid, and nothing shows that it is "
+                f"from {first.customer}."
+            )
+        return None
+
+    def _by_name(self, entry: Any, named: list[Candidate]) -> Likeness:
+        return max(
+            likeness_to(entry, self._names[each.customer] or each.customer) for each in named
+        )
+
+
+def recorded_by_hand(
+    entry: Any,
+    invoices: Sequence[OpenItem],
+    customers: Iterable[str],
+    by_hand: dict[str, list[Any]],
+) -> Any:
+    """A payment of these customers that may be the very money that the entry shows."""
+    overpays = entry.amount > sum(invoice.unpaid for invoice in invoices)
+    ids = {invoice.id for invoice in invoices}
+    for payment in (each for customer in sorted(customers) for each in by_hand.get(customer, ())):
+        is_same = (payment.amount, payment.currency) == (entry.amount, entry.currency)
+        is_recent = abs(payment.date - entry.date).days <= MANUAL_PAYMENT_DAYS
+        if (is_same and is_recent) if ids.isdisjoint(payment.invoices) else (is_same or overpays):
+            return payment
+    return None
+
+
+def _open_invoices(connection: Connection, customers: set[str]) -> dict[tuple[Any, ...], list[str]]:
+    """Their numbers, by customer, currency and what is due."""
+    found = defaultdict(list)
+    for row in connection.execute(
+        "SELECT customer, currency, amount_due, number FROM invoices"
+        " WHERE customer = ANY(%s::text[]) AND issuer = 'onerater' AND status = 'open' ORDER BY id",
+        [text_array(customers)],
+    ):
+        found[row.customer, row.currency, row.amount_due].append(row.number)
+    return found

@@ -1,0 +1,154 @@
+"""A CSV's columns, each with what its header and its first values say about it."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from itertools import islice, pairwise
+
+from onerater.bank.readers.csv_amounts import read_money
+from onerater.bank.readers.csv_layout import Layout
+from onerater.bank.readers.csv_words import CURRENCIES, Meaning, currencies_in, folded, meaning_of
+from onerater.errors import InvalidInputError
+from onerater.tables import NumberReader
+from onerater.tables.dates import looks_like_date
+from onerater.tables.records import column_key
+
+_ROWS_STUDIED = 1000
+_CENTS = re.compile(r"[.,]\d\d?(?!\d)")
+_ACCOUNT_NUMBER = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b")
+_ACCOUNT_LABEL = re.compile("konto|account|compte|rekening|cuenta|conto|karte|iban", re.IGNORECASE)
+_BALANCE_LABEL = re.compile("stand|saldo|balance|solde", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Column:
+    name: str | int
+    """As a mapping refers to it: by position if it has no name of its own."""
+    at: int
+    header: str
+    meaning: Meaning
+    cells: list[str]
+
+    def __str__(self) -> str:
+        return f"the column {self.header[:60]!r}" if self.header else f"column {self.at}"
+
+    @cached_property
+    def values(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip("-")]
+
+    @cached_property
+    def numbers(self) -> list[Decimal] | None:
+        """One for each row, with 0 for a blank; None unless the column holds only numbers."""
+        reader = NumberReader(lambda: enumerate(self.cells), point_is_usual=True)
+        try:
+            return [read_money(reader, 0, cell) for cell in self.cells]
+        except InvalidInputError:
+            return None
+
+    @cached_property
+    def is_money(self) -> bool:
+        """Account numbers and ids are numbers too, but have no cents."""
+        return any(map(_CENTS.search, self.values)) and any(self.numbers or ())
+
+    @cached_property
+    def is_dates(self) -> bool:
+        return self.mostly(looks_like_date)
+
+    @cached_property
+    def is_currencies(self) -> bool:
+        return self.mostly(lambda text: text.upper() in CURRENCIES)
+
+    def mostly(self, fits: Callable[[str], bool]) -> bool:
+        return sum(map(fits, self.values)) >= max(len(self.values) * 2 // 3, 1)
+
+    def holds_only(self, *words: str) -> bool:
+        known = set(map(folded, words))
+        return bool(self.values) and all(folded(text) in known for text in self.values)
+
+    def holds_any(self, *words: str) -> bool:
+        return not set(map(folded, words)).isdisjoint(map(folded, self.values))
+
+
+class Sheet:
+    """The columns of the rows that have a date."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.rows = [cells for _, cells in islice(layout.rows(), _ROWS_STUDIED)]
+        dated = [cells for cells in self.rows if any(map(looks_like_date, cells))]
+        headers = layout.header or [""] * layout.width
+        keys = list(map(column_key, headers))
+        self.columns = [
+            Column(
+                header if key and keys.count(key) == 1 else at,
+                at,
+                header,
+                meaning_of(header),
+                [cells[at] for cells in dated],
+            )
+            for at, (header, key) in enumerate(zip(headers, keys, strict=True))
+        ]
+        self._tell_accounts_apart()
+        for column in self.meaning(Meaning.CURRENCY):
+            # "Valuta" is the currency in Italian, and the value date in German.
+            if column.is_dates:
+                column.meaning = Meaning.OTHER_DATE
+
+    def __getitem__(self, name: str | int) -> Column:
+        return self.columns[self.layout.position(name)]
+
+    def meaning(self, *meanings: Meaning) -> list[Column]:
+        """In the order of `meanings`, then from left to right."""
+        return [each for meaning in meanings for each in self.columns if each.meaning == meaning]
+
+    def own_accounts(self) -> set[str]:
+        """What the file calls the account that it is of."""
+        names = {text for each in self.meaning(Meaning.OWN_ACCOUNT) for text in each.values}
+        for _, cells in self.layout.above:
+            names.update(_ACCOUNT_NUMBER.findall(" ; ".join(cells)))
+            if _ACCOUNT_LABEL.search(cells[0]) and not _BALANCE_LABEL.search(cells[0]):
+                names.update(cell for cell in cells[1:2] if re.search(r"\d{4}", cell))
+        # A name such as "Current" is shared by accounts that their numbers tell apart.
+        numbers = {name for name in names if re.search(r"\d{4}", name)}
+        return {column_key(name) for name in numbers or names}
+
+    def title_currencies(self) -> set[str]:
+        cells = (cell for _, cells in self.layout.above for cell in cells)
+        return {code for cell in cells for code in currencies_in(cell)}
+
+    def _tell_accounts_apart(self) -> None:
+        """Banks put their customer's account before the other party, and that party's after."""
+        party = min((each.at for each in self.meaning(Meaning.PAYER, Meaning.NAME)), default=0)
+        for column in self.meaning(Meaning.SOME_ACCOUNT):
+            is_own = self.meaning(Meaning.PAYER_ACCOUNT) or (
+                not self.meaning(Meaning.OWN_ACCOUNT)
+                and (column.at < party or not self.meaning(Meaning.PAYER, Meaning.NAME))
+                and len(set(column.cells)) == 1
+            )
+            column.meaning = Meaning.OWN_ACCOUNT if is_own else Meaning.PAYER_ACCOUNT
+
+
+def stated_currencies(columns: Iterable[Column]) -> set[str]:
+    """Those that are written in the headers or the cells of these columns of money."""
+    texts = (text for each in columns for text in (each.header, *each.values))
+    return {code for text in texts for code in currencies_in(text)}
+
+
+def steps_that_fit(amounts: Sequence[Decimal], balance: Column) -> tuple[int, int]:
+    """How many rows move the balance by their amount, and how many could be checked."""
+    rows = [
+        (amount, after if cell else None)
+        for amount, after, cell in zip(amounts, balance.numbers or (), balance.cells, strict=False)
+    ]
+
+    def count(ordered: list[tuple[Decimal, Decimal | None]]) -> tuple[int, int]:
+        steps = [
+            before + amount == after
+            for (_, before), (amount, after) in pairwise(ordered)
+            if amount and before is not None and after is not None
+        ]
+        return sum(steps), len(steps)
+
+    return max(count(rows), count(rows[::-1]))

@@ -1,0 +1,174 @@
+"""What in a CSV file speaks against reading it with a mapping."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies, steps_that_fit
+from onerater.bank.readers.csv_guess import MONEY_FIELDS, is_borne_out, signed_amounts
+from onerater.bank.readers.csv_mapping import CsvMapping
+from onerater.bank.readers.csv_words import (
+    AMOUNTS,
+    BOOKED_VALUES,
+    DEBIT_VALUES,
+    PENDING_VALUES,
+    Meaning,
+    folded,
+)
+from onerater.tables.records import column_key
+
+_DOLLARS = re.compile("..D$|MXN|ARS|CLP|COP|BRL|UYU")
+_SPENDING = re.compile(
+    r"(direct )?debit( card)?|purchase|sale|pos|atm|(card|bill)[ _]payment|fee|charge"
+    r"|\w*lastschrift|kartenzahlung|entgelt|prelevement|incasso|betaalautomaat|addebito|adeudo"
+)
+_CARD_REPAID = re.compile(r"payment.{0,20}thank", re.IGNORECASE)
+_CODE_LENGTH_MAX = 2
+
+Objection = tuple[str, str]
+"""A key under which a person's answer is remembered, and the objection in words."""
+
+
+def find_objections(sheet: Sheet, mapping: CsvMapping, *, is_amount_chosen: bool) -> dict[str, str]:
+    """Each is a column that the mapping passes over, but that could change what a row means."""
+    check = _Check(sheet, mapping)
+    rivals = () if is_amount_chosen else check.other_amounts()
+    return dict([*rivals, *check.fees(), *check.signs(), *check.currencies(), *check.rows()])
+
+
+def account_marks(sheet: Sheet, mapping: CsvMapping) -> dict[str, list[str]]:
+    """What the file itself says about whose it is: the account's names, and its currencies."""
+    check = _Check(sheet, mapping)
+    marks = {"account": sheet.own_accounts(), "currency": check.file_currencies()}
+    return {kind: sorted(values) for kind, values in marks.items() if values}
+
+
+class _Check:
+    def __init__(self, sheet: Sheet, mapping: CsvMapping) -> None:
+        self._sheet = sheet
+        self._mapping = mapping
+        self._used = {
+            name: sheet[column]
+            for name, column in mapping
+            if name.endswith("_column") and column is not None
+        }
+        self._figures = [self._used[name] for name in MONEY_FIELDS if name in self._used]
+        parts = (*MONEY_FIELDS, "direction_column", "fee_column")
+        self._money = {name: self._used[name] for name in parts if name in self._used}
+        self._amounts = signed_amounts(self._money)
+        self._balance = self._used.get("balance_column")
+
+    def fees(self) -> Iterator[Objection]:
+        for column in self._unused(Meaning.FEE):
+            if any(column.numbers or column.values) and not self._accounts_for(column):
+                yield _key("fee", column), f"Nothing shows whether the amounts include {column}."
+
+    def other_amounts(self) -> Iterator[Objection]:
+        if self._is_borne_out:
+            return
+        sizes = list(map(abs, self._amounts))
+        is_net = self._figures[0].meaning == Meaning.NET
+        for column in self._unused(Meaning.UNKNOWN, *([] if is_net else AMOUNTS)):
+            numbers = zip(column.numbers or (), sizes, strict=False)
+            differs = any(number and abs(number) != size for number, size in numbers)
+            # An amount that only some rows have is what they came to in another currency.
+            if column.is_money and differs and (all(column.cells) or column.meaning not in AMOUNTS):
+                yield _key("amount", column), f"There are other amounts in {column}."
+
+    def signs(self) -> Iterator[Objection]:
+        amount = self._used.get("amount_column")
+        is_said = "direction_column" in self._used or self._mapping.debits_are_negative is not None
+        if amount is None or is_said or self._is_borne_out:
+            return
+        if self._balance and steps_that_fit([-each for each in self._amounts], self._balance)[0]:
+            yield "sign", f"The balance falls where {amount} is positive."
+        is_unsigned = not any(each < 0 for each in self._amounts)
+        for column in self._unused(*Meaning) if is_unsigned else ():
+            if _may_be_direction(column):
+                yield _key("sign", column), f"No amount has a sign, and {column} may give it."
+        if (
+            is_unsigned
+            and len({text[0] == "+" or text.endswith("CR") for text in amount.values}) > 1
+        ):
+            yield "sign", f"Only some of {amount} is marked as money in."
+        if self._looks_like_a_card():
+            yield "sign", "It looks like a card's statement, where money out may be positive."
+
+    def currencies(self) -> Iterator[Objection]:
+        mapping, used = self._mapping, self._used.get("currency_column")
+        stated = stated_currencies(self._figures)
+        if used is None and (others := self.file_currencies() - {mapping.currency}):
+            yield f"currency {min(others)}", f"The file has {min(others)}, not {mapping.currency}."
+        has_dollars = any("$" in text for each in self._figures for text in each.values)
+        if used is None and has_dollars and not _DOLLARS.match(mapping.currency or ""):
+            yield "currency $", f"The amounts are in dollars, not {mapping.currency}."
+        read_as = used.cells if used else [mapping.currency or ""] * len(self._amounts)
+        for column in self._unused(Meaning.CURRENCY, Meaning.UNKNOWN) if not stated else ():
+            # Filled in only here and there, it is the currency that a card was used in.
+            is_about_all = all(column.cells) or (
+                used is None and column.meaning == Meaning.CURRENCY
+            )
+            pairs = zip(column.cells, read_as, strict=True)
+            differs = any(cell and cell.upper() != code.upper() for cell, code in pairs)
+            is_currency = column.is_currencies or column.meaning == Meaning.CURRENCY
+            if is_currency and is_about_all and differs and not (used and self._is_borne_out):
+                yield _key("currency", column), f"There is another currency in {column}."
+
+    def rows(self) -> Iterator[Objection]:
+        for column in self._unused(Meaning.STATUS, Meaning.UNKNOWN):
+            is_named = column.meaning == Meaning.STATUS and "status_column" not in self._used
+            is_unclear = is_named and column.values and not column.holds_only(*BOOKED_VALUES)
+            is_flag = folded(column.header) == "pending" and column.holds_any("true", "yes", "1")
+            if is_unclear or is_flag or column.holds_any(*PENDING_VALUES):
+                yield _key("status", column), f"Some rows may not be booked, going by {column}."
+        for column in self._unused(Meaning.OWN_ACCOUNT):
+            if len(set(map(column_key, column.values))) > 1:
+                yield _key("accounts", column), f"There are several accounts in {column}."
+
+    def file_currencies(self) -> set[str]:
+        if column := self._used.get("currency_column"):
+            return {text.upper() for text in column.values}
+        titles = self._sheet.title_currencies()
+        return stated_currencies(self._figures) or (titles if len(titles) == 1 else set())
+
+    def _unused(self, *meanings: Meaning) -> list[Column]:
+        """A column that is read only as text is not understood."""
+        return [each for each in self._sheet.meaning(*meanings) if each not in self._used.values()]
+
+    @cached_property
+    def _is_borne_out(self) -> bool:
+        return self._balance is not None and is_borne_out(self._money, self._balance)
+
+    def _accounts_for(self, fee: Column) -> bool:
+        if self._figures[0].meaning == Meaning.NET:
+            return True
+        rows = zip(self._amounts, fee.numbers or fee.cells, strict=True)
+        with_fee = [amount if charged else amount * 0 for amount, charged in rows]
+        fitting, checked = steps_that_fit(with_fee, self._balance) if self._balance else (0, 0)
+        return fitting == checked > 0
+
+    def _looks_like_a_card(self) -> bool:
+        is_mostly_in = sum(each > 0 for each in self._amounts) * 2 > len(self._amounts)
+        is_repaid = any(
+            amount < 0 and _CARD_REPAID.search(cell)
+            for column in self._sheet.meaning(Meaning.TEXT, Meaning.NAME)
+            for amount, cell in zip(self._amounts, column.cells, strict=True)
+        )
+        cards = self._sheet.meaning(Meaning.CARD)
+        return is_repaid or (is_mostly_in and any(any(each.cells) for each in cards))
+
+
+def _may_be_direction(column: Column) -> bool:
+    words = set(map(folded, column.values))
+    if column.meaning == Meaning.DIRECTION or column.holds_any(*DEBIT_VALUES):
+        return bool(words)
+    if column.meaning not in (Meaning.UNKNOWN, Meaning.ASIDE) or column.numbers or column.is_dates:
+        return False
+    is_code = bool(words) and max(map(len, words)) <= _CODE_LENGTH_MAX
+    repeats_two = len(words) == 2 and len(column.values) == len(column.cells) > 2
+    is_unknown = column.meaning == Meaning.UNKNOWN
+    return any(map(_SPENDING.fullmatch, words)) or (is_unknown and (is_code or repeats_two))
+
+
+def _key(kind: str, column: Column) -> str:
+    return f"{kind} {column.name}"
