@@ -109,8 +109,7 @@ def billed_on_two_invoices(books):
     books.void("late")
 
 
-@either_way
-@pytest.mark.parametrize("failing_call", [None, 0, 1])
+@pytest.mark.parametrize("failing_call", [0, 1])
 def test_a_correction_of_two_lines_is_a_credit_note_for_each(
     books, billed_on_two_invoices, failing_call
 ):

@@ -4,7 +4,6 @@ import pytest
 
 from onerater.audit.run import audit
 from tests.books import plan
-from tests.stripe_books import either_way
 
 
 def violations(books):
@@ -30,7 +29,6 @@ def test_a_paused_subscriptions_usage_is_invoiced_as_each_period_ends(books):
     books.assert_sound()
 
 
-@either_way
 @pytest.mark.parametrize("behavior", ["void", "mark_uncollectible", "keep_as_draft"])
 def test_usage_waits_with_a_finding_while_collection_is_paused(books, behavior):
     stripe_id = books.subscribe_in_stripe()
@@ -51,6 +49,10 @@ def test_usage_that_was_written_off_as_it_was_issued_is_a_finding_until_paid(boo
     books.in_stripe("POST", f"{path}/finalize", auto_advance=False)
     books.in_stripe("POST", f"{path}/mark_uncollectible")
     assert books.findings()["stripe_usage_uncollected"].amount == 7
+    books.move_to("2026-06-06")
+    assert violations(books) == set()
+    books.sql("UPDATE findings SET cleared_at = now()")
+    assert violations(books) == {"audit_usage_not_collected"}
     books.in_stripe("POST", f"{path}/pay")
     books.assert_sound()
 

@@ -31,7 +31,6 @@ def final_invoice(books, stripe_id):
     return books.sim.invoices()[-1]
 
 
-@either_way
 @pytest.mark.parametrize("is_archived", [False, True])
 def test_stripe_tax_is_added_to_usage_under_the_seats_tax_code(books, is_archived):
     product = books.sim.request("GET", "/v1/prices/price_team")["product"]

@@ -22,6 +22,11 @@ _LIVE_EVENTS = f"""
        AND NOT EXISTS (SELECT FROM event_voids v WHERE v.event = e.seq)
 """
 
+
+def _catch_up(row: object) -> str:
+    return f"See that the worker is running, then: {command('reconcile')}"
+
+
 # A period that Stripe has let run out must still end within a cycle. Each CASE keeps the events
 # unread until a subscription is suspect: one that was invoiced lately was rated then.
 _STRANDED = Check(
@@ -63,7 +68,31 @@ _STRANDED = Check(
     """,
     "Usage of {subscription} from {since} has waited over 35 days for an invoice, and no finding "
     "says why.",
-    lambda row: f"See that the worker is running, then: {command('reconcile')}",
+    _catch_up,
+)
+
+# An invoice that Stripe tried to collect and then gave up is a bad debt, which the reports show.
+_NEVER_COLLECTED = Check(
+    "usage_not_collected",
+    f"""
+    SELECT i.number AS subject, i.customer, m.subscription, i.currency, i.number, s.status,
+           sum(m.amount + m.already_credited) AS amount
+    FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice
+    JOIN measurements m ON m.invoiced_on = i.id
+    WHERE i.issued_at < {_OVERDUE} AND (s.status = 'void' OR s.status = 'uncollectible' AND EXISTS (
+              SELECT FROM ledger_entries e WHERE e.invoice = i.id AND e.kind = 'write_off'
+                 AND e.effective_at < i.issued_at + interval '1 hour')
+              AND NOT EXISTS (SELECT FROM invoices n WHERE n.credits = i.id))
+      AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
+      AND NOT EXISTS (SELECT FROM stripe_tags t JOIN invoices other ON other.id = t.invoice
+                      WHERE t.measurement = m.id AND other.id <> i.id AND other.status <> 'void')
+      AND NOT EXISTS (SELECT FROM findings f WHERE f.subject = i.number AND f.cleared_at IS NULL
+                         AND f.kind IN ('stripe_usage_voided', 'stripe_usage_uncollected'))
+    GROUP BY i.id, m.subscription, s.status HAVING sum(m.amount + m.already_credited) > 0
+    """,
+    "{number} is {status} with usage of {subscription} on it that was never collected, and no "
+    "finding says so.",
+    _catch_up,
 )
 
 _DISPUTED_MONEY = Check(
@@ -83,4 +112,4 @@ _DISPUTED_MONEY = Check(
     "After disputes, Stripe holds {kept} {currency} for {number}, but the ledger has {booked}.",
 )
 
-STRIPE_CHECKS = (_STRANDED, _DISPUTED_MONEY)
+STRIPE_CHECKS = (_STRANDED, _NEVER_COLLECTED, _DISPUTED_MONEY)

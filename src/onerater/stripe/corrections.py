@@ -173,20 +173,22 @@ def _send_all(session: Session, subscription: str) -> Iterator[str]:
         if hand_over.correction in stopped:
             continue
         try:
-            is_given = hand_over.state == "ready" and _send(session, hand_over)
+            note = _send(session, hand_over) if hand_over.state == "ready" else None
         except StripeRefusedError as refusal:
             # A credit note is made whole or not at all.
             together = [h for h in hand_overs if h.correction == hand_over.correction]
             with session.connection.transaction():
                 _abandon(session, together if hand_over.is_first else [hand_over])
-            is_given = False
+            note = None
             yield str(refusal)
-        if hand_over.is_first and not is_given:
+        if note:
+            apply_credit_note(session, note)
+        elif hand_over.is_first:
             stopped.add(hand_over.correction)
 
 
-def _send(session: Session, hand_over: Any) -> bool:
-    """False if the outcome is unknown."""
+def _send(session: Session, hand_over: Any) -> Json | None:
+    """Returns the credit note, or None if the outcome is unknown."""
     connection = session.connection
     [row] = connection.execute(
         f"SELECT {MEASUREMENT_COLUMNS} FROM measurements WHERE id = %s", [hand_over.correction]
@@ -199,11 +201,9 @@ def _send(session: Session, hand_over: Any) -> bool:
         "metadata": write_tag(m) if hand_over.is_first else write_rest_tag(m),
     }
     try:
-        reply = post_once(session, hand_over.id, "/v1/credit_notes", "", parameters)
+        return post_once(session, hand_over.id, "/v1/credit_notes", "", parameters)
     except UnknownOutcomeError:
-        return False
-    apply_credit_note(session, reply)
-    return True
+        return None
 
 
 def _abandon(session: Session, hand_overs: Sequence[Any]) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from onerater.db.pool import Connection
 from onerater.findings.store import Finding, clear_finding, open_findings
 from onerater.rating.money import from_stripe
 from onerater.stripe.gateway import Json
@@ -82,12 +83,15 @@ def read_dispute(payload: Json) -> Dispute:
 def apply_dispute(session: Session, payload: Json) -> None:
     """A lost dispute can yet be won, so its states have no order: any news of it is read afresh."""
     connection, told = session.connection, read_dispute(payload)
-    stored = connection.execute("SELECT * FROM stripe_disputes WHERE id = %s", [told.id]).fetchone()
-    if stored and (stored.status, stored.amount) == (told.status, told.amount):
+    stored = _load(connection, told.id)
+    if _is_same(stored, told):
         return
     paid = stored.stripe_invoice if stored else invoice_paid_by(session, told.payment_intent)
     with session.customer_lock(payer_of(session, paid) or told.id):
         dispute = read_dispute(session.get("/v1/disputes/{id}", told.id))
+        stored = _load(connection, told.id)
+        if _is_same(stored, dispute):
+            return
         if paid:
             # We may not have heard that it was paid.
             refresh_invoice(session, paid)
@@ -102,6 +106,15 @@ def apply_dispute(session: Session, payload: Json) -> None:
             if invoice and invoice.invoice:
                 _report(session, dispute, invoice)
                 session.changes += 1
+
+
+def _load(connection: Connection, id: str) -> Any:
+    return connection.execute("SELECT * FROM stripe_disputes WHERE id = %s", [id]).fetchone()
+
+
+def _is_same(stored: Any, dispute: Dispute) -> bool:
+    names = ("status", "amount", "is_withdrawn")
+    return stored is not None and all(getattr(stored, n) == getattr(dispute, n) for n in names)
 
 
 def _store(

@@ -24,6 +24,11 @@ _CREDITED = f"""
      FROM invoice_lines c, {looked_up("invoices", "id = c.invoice")} n
      WHERE (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position) AND n.status <> 'void')
 """
+_LEFT = f"""
+    l.amount - {_CREDITED} - (
+        SELECT coalesce(sum(amount), 0) FROM corrections_in_force
+        WHERE (corrected_invoice, corrected_position) = (l.invoice, l.position))
+"""
 
 # Measurements `m` of the named subscriptions, on a voided invoice `i`, that neither a revision nor
 # a replacement carries.
@@ -49,8 +54,8 @@ _USAGE_NOT_SENT = Kind(
     GROUP BY 1, 4, 5
     """,
     "The usage of {subscription} is on no invoice: {detail}",
-    "Mend that in Stripe, and the usage goes on the next invoice. Or bill it ourselves: "
-    "onerater subscriptions move-from-stripe {quoted}",
+    "Mend that in Stripe, and the usage goes on the next invoice. Or, if it is running, bill it "
+    "ourselves: onerater subscriptions move-from-stripe {quoted}",
 )
 
 _DRAFT_OVERDUE = Kind(
@@ -128,17 +133,17 @@ _USAGE_VOIDED = Kind(
 _USAGE_UNCOLLECTED = Kind(
     "stripe_usage_uncollected",
     f"""
-    SELECT i.number, s.id, sum(l.amount - {_CREDITED}), i.currency, i.stripe_id
+    SELECT i.number, s.id, sum({_LEFT}), i.currency, i.stripe_id
     FROM {looked_up("subscriptions", f"id = {ANY_NAME}")} s,
          {looked_up("invoices", _UNSETTLED)} i, {looked_up("stripe_invoices", "invoice = i.id")} t,
          {looked_up("invoice_lines", "invoice = i.id")} l
-    WHERE l.measurement IS NOT NULL AND CASE t.status
+    WHERE l.measurement IS NOT NULL AND l.amount > 0 AND CASE t.status
         WHEN 'open' THEN i.due_date IS NULL AND t.purpose <> 'usage_only' AND (
             s.status = 'unpaid' OR s.status = 'canceled' AND t.created_at < s.ends_at)
         WHEN 'uncollectible' THEN i.issued_at + interval '1 hour' > (
             SELECT min(effective_at) FILTER (WHERE kind = 'write_off') FROM ledger_entries
             WHERE invoice = i.id) END
-    GROUP BY 1, 2, 4, 5 HAVING sum(l.amount - {_CREDITED}) > 0
+    GROUP BY 1, 2, 4, 5 HAVING sum({_LEFT}) > 0
     """,
     "Stripe is not collecting its invoice {subject}, which has usage of {subscription} on it.",
     "If it is forgiven, dismiss this. Otherwise charge it: "
@@ -251,59 +256,7 @@ UNKNOWN_INVOICE = Kind(
     "https://dashboard.stripe.com/invoices/{subject}",
 )
 
-_CORRECTION_WAITING = Kind(
-    "stripe_correction_waiting",
-    f"""
-    SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency,
-           correction_obstacle
-    FROM {looked_up("stripe_subscriptions", NAMED)} s,
-         {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
-    WHERE correction_obstacle IS NOT NULL AND s.role = 'holder'
-      AND m.amount + m.already_credited < 0
-    GROUP BY 1, 4, 5
-    """,
-    "A correction to the usage of {subscription} has not been given back: {detail}",
-    "If nothing is owed, dismiss this. Otherwise mend that in Stripe, then: onerater reconcile",
-)
-
-_CREDIT_UNANSWERED = Kind(
-    "stripe_credit_unanswered",
-    f"""
-    SELECT stripe_invoice, h.subscription, -sum(credited_amount), i.currency, ''
-    FROM {looked_up("hand_overs", f"{NAMED} AND state <> 'closed'")} h, {THEIR_INVOICES}
-    WHERE correction IS NOT NULL AND state = 'sent' GROUP BY 1, 2, 4
-    """,
-    "Stripe did not say whether it made our credit note on {subject} for {subscription}, so it is "
-    "not sent again.",
-    "This clears if the credit note appears. If it has not after a day: "
-    "onerater stripe reoffer {subject}",
-)
-
-_CORRECTION_SHORT = Kind(
-    "stripe_correction_short",
-    f"""
-    SELECT * FROM (
-        SELECT m.id::text, m.subscription, m.amount + m.already_credited - l.amount - (
-                   SELECT coalesce(sum(r.amount), 0)
-                   FROM invoice_lines r, {looked_up("invoices", "id = r.invoice")} n
-                   WHERE (r.rest_of_invoice, r.rest_of_position) = (l.invoice, l.position)
-                     AND n.status <> 'void') AS amount, i.currency, i.number
-        FROM {looked_up("measurements", f"{NAMED} AND amount < 0")} m,
-             {looked_up("invoice_lines", "measurement = m.id")} l,
-             {looked_up("invoices", "id = l.invoice")} i
-        WHERE (i.issuer, i.kind) = ('stripe', 'credit_note') AND i.status <> 'void'
-          AND NOT EXISTS (SELECT FROM hand_overs WHERE subscription = m.subscription
-                             AND state <> 'closed' AND correction = m.id OFFSET 0)) given
-    WHERE amount <> 0
-    """,
-    "Only part of a correction to the usage of {subscription} could be given back, from {detail}.",
-    "If the rest was given some other way, dismiss this. Otherwise credit it by hand first.",
-)
-
 KINDS = (
-    _CORRECTION_WAITING,
-    _CREDIT_UNANSWERED,
-    _CORRECTION_SHORT,
     UNKNOWN_INVOICE,
     _USAGE_NOT_SENT,
     _DRAFT_OVERDUE,

@@ -8,12 +8,12 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import as_json, text_array
 from onerater.db.pool import Connection
 from onerater.findings.store import Finding, open_findings
-from onerater.stripe import finding_kinds, subscription_findings
+from onerater.stripe import correction_findings, finding_kinds, subscription_findings
 from onerater.stripe.finding_kinds import UNUSABLE, USAGE_HELD
 from onerater.subscriptions.model import load_subscriptions
 from onerater.usage.pricing import price_period
 
-KINDS = (*finding_kinds.KINDS, *subscription_findings.KINDS)
+KINDS = (*finding_kinds.KINDS, *correction_findings.KINDS, *subscription_findings.KINDS)
 REVIEWED_KINDS = [USAGE_HELD, *(kind.name for kind in KINDS)]
 
 _BATCH_SIZE = 1_000

@@ -45,7 +45,7 @@ PERMISSIONS = (
     Permission("Events", "/v1/events", False),
     Permission("Webhook endpoints", "/v1/webhook_endpoints", False),
     Permission("Webhook endpoints", "/v1/webhook_endpoints", True, "onerater stripe setup"),
-    Permission("Tax rates", "/v1/tax_rates", True, "subscriptions with an archived tax rate"),
+    Permission("Tax rates", "/v1/tax_rates", True, "moves, and archived tax rates"),
     Permission("Tax settings", "/v1/tax/settings", False, _TAX),
     Permission("Tax registrations", "/v1/tax/registrations", False, _TAX),
     Permission("Subscriptions", "/v1/subscriptions", True, _MOVES),
@@ -53,9 +53,6 @@ PERMISSIONS = (
     Permission("Customers", "/v1/customers", True, _MOVES),
     Permission("Checkout Sessions", "/v1/checkout/sessions", True, _MOVES),
     Permission("Setup intents", "/v1/setup_intents", False, _MOVES),
-    Permission("Payment methods", "/v1/payment_methods", False, _MOVES),
-    Permission("Coupons", "/v1/coupons", True, _MOVES),
-    Permission("Prices", "/v1/prices", True, _MOVES),
     Permission("Test clocks", "/v1/test_helpers/test_clocks", False, "test clocks"),
 )
 
