@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from onerater.audit.run import audit
@@ -145,6 +146,12 @@ def test_an_unanswered_credit_note_is_sent_again_only_when_asked_and_after_a_day
     books.work("2026-06-01T12:00:00Z")
     with pytest.raises(RefusedError, match="wait a day"):
         reoffer_usage(books.engine, invoice["id"])
+    columns = "subscription, stripe_invoice, created_at, correction, credited_line, credited_amount"
+    with pytest.raises(psycopg.errors.UniqueViolation):
+        books.sql(
+            f"INSERT INTO hand_overs (id, state, {columns}) SELECT gen_random_uuid(), 'ready',"
+            f" {columns} FROM hand_overs WHERE correction IS NOT NULL"
+        )
     books.work("2026-07-20")
     assert (books.sim.calls[CREATE], books.findings()["stripe_credit_unanswered"].amount) == (
         1,
