@@ -129,7 +129,7 @@ class Receivables(RuleBasedStateMachine):
             SELECT (SELECT sum(amount_due) FROM invoices)
                      - (SELECT coalesce(sum(balance), 0) FROM customer_credits) AS owed,
                    (SELECT coalesce(sum(amount), 0) FROM bank_entries
-                    WHERE state = 'matched') AS bank,
+                    WHERE state IN ('matched', 'returned')) AS bank,
                    (SELECT coalesce(-sum(amount), 0) FROM ledger_entries
                     WHERE kind = 'write_off') AS given_up,
                    EXISTS (SELECT FROM ledger_entries WHERE invoice IS NOT NULL

@@ -11,6 +11,7 @@ from itertools import chain
 
 from psycopg.sql import SQL
 
+from onerater.audit.bank import BANK_CHECKS
 from onerater.audit.corrections import CORRECTION_CHECKS
 from onerater.audit.documents import DOCUMENT_CHECKS
 from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
@@ -159,7 +160,13 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
     parameters["zones"] = seller_zones(load_price_book(connection))
     runs = [
         check.run(connection, parameters)
-        for check in (*DOCUMENT_CHECKS, *CORRECTION_CHECKS, *LEDGER_CHECKS, *TAX_CHECKS)
+        for check in (
+            *DOCUMENT_CHECKS,
+            *CORRECTION_CHECKS,
+            *LEDGER_CHECKS,
+            *BANK_CHECKS,
+            *TAX_CHECKS,
+        )
     ]
     return [started(run) for run in runs]
 
