@@ -22,6 +22,7 @@ _PAGES = {
     "invoices create": ("One-off invoice", "/customer/invoice", "id"),
     "invoices credit": ("Credit invoice", "/invoice/credit", "id"),
     "invoices pdf": ("Download PDF", "/invoice/pdf", "id"),
+    "invoices reissue": ("Reissue invoice", "/invoice/reissue", "id"),
     "invoices send": ("Send again", "/invoice/send", "id"),
     "invoices show": ("Open invoice", "/invoice", "id"),
     "mail send-backlog": ("Send unsent invoices", "/invoices/send-backlog", None),
