@@ -1,0 +1,201 @@
+"""Books that the first release wrote open whole, and bill on."""
+
+import json
+import pkgutil
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+
+from onerater.access.sessions import sign_in
+from onerater.engine import Engine
+from onerater.sandbox.simulator import Simulator
+from onerater.settings import Settings
+from tests.books import at
+from tests.frames import client_for, run_command
+from tests.upgrade.company import PASSWORD, Company, april, june, may
+from tests.upgrade.released import check_out, running_release
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    return check_out(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture
+def new_company(create_database, tmp_path):
+    """Each call gives a company with a Stripe account and an empty database, and its settings."""
+    with ExitStack() as stack:
+
+        def make():
+            sim = stack.enter_context(Simulator(start=at("2026-04-01")))
+            return Company(sim), {
+                "database_url": stack.enter_context(create_database("template0")),
+                "home": tmp_path / "home",
+                "stripe_api_key": sim.api_key,
+                "stripe_api_base": sim.url,
+                "stripe_webhook_secrets": (sim.webhook_secret,),
+                "stripe_rate_limit": 0,
+            }
+
+        yield make
+
+
+class Current:
+    """This version, asked in the same ways as the release."""
+
+    def __init__(self, engine, client):
+        self.engine, self._client = engine, client
+
+    def command(self, *arguments, **options):
+        return run_command(self.engine.settings, self.engine.clock, *arguments, **options).out
+
+    def http(self, method, path, **options):
+        reply = self._client.request(method, path, **options)
+        return reply.status_code, reply.content
+
+    def job(self, name):
+        pkgutil.resolve_name(name)(self.engine)
+
+
+@contextmanager
+def upgraded(settings, clock, key):
+    refusal = run_command(Settings(**settings), clock, "invoices", "list", code=None)
+    assert refusal.code and "onerater migrate" in refusal.err
+    run_command(Settings(**settings), clock, "migrate")
+    engine = Engine.open(Settings(**settings), clock)
+    try:
+        with client_for(engine, key) as client:
+            yield Current(engine, client)
+    finally:
+        engine.close()
+
+
+def stored_rows(url):
+    with psycopg.connect(url) as connection:
+        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'onerater'")
+        return {
+            table: [
+                json.loads(row, parse_float=Decimal)
+                for (row,) in connection.execute(f"SELECT to_json(t)::text FROM onerater.{table} t")
+            ]
+            for (table,) in tables.fetchall()
+        }
+
+
+def lost_rows(before, after):
+    """A migration may add tables, columns and rows, but every stored value stays."""
+    return [
+        (table, row)
+        for table, rows in before.items()
+        for row in rows
+        if not any(row.items() <= kept.items() for kept in after.get(table, ()))
+    ]
+
+
+def narrowed(reply, earlier):
+    """`reply` without the fields that have been added since `earlier`."""
+    if isinstance(reply, dict) and isinstance(earlier, dict):
+        return {key: narrowed(reply[key], earlier[key]) for key in earlier if key in reply}
+    if isinstance(reply, list) and isinstance(earlier, list) and len(reply) == len(earlier):
+        return [narrowed(*pair) for pair in zip(reply, earlier, strict=True)]
+    return reply
+
+
+_READ = [
+    *("/invoices", "/customers", "/subscriptions", "/payments", "/ledger", "/bank/entries"),
+    *("/numbering", "/usage/parked", "/customers/acme/events", "/customers/bolt/prices"),
+    *(f"/customers/{name}/balances" for name in ("acme", "bolt", "cove", "dune")),
+    *(f"/subscriptions/{name}/usage" for name in ("acme", "bolt", "cove")),
+    "/reports/roll-forward?first_day=2026-03-01&last_day=2026-06-01",
+]
+
+
+def test_books_of_the_first_release_open_whole_and_bill_on(tree, new_company, tmp_path):
+    company, settings = new_company()
+    with running_release(tree, company.sim, **settings) as company.product:
+        key = company.product.key
+        april(company)
+        may(company, tmp_path)
+        june(company)
+        company.product.command("users", "create", "finance", input=PASSWORD)
+        link = urlsplit(company.post("/customers/acme/links")["url"])
+        pdf = company.send("GET", "/invoices/INV-000004/pdf")
+        replies = {path: company.get(path) for path in _READ}
+    before = stored_rows(settings["database_url"])
+    assert [row["state"] for row in before["hand_overs"]].count("closed") == 1
+    assert len(before["hand_overs"]) == 2
+
+    with upgraded(settings, company.sim, key) as company.product:
+        assert lost_rows(before, stored_rows(settings["database_url"])) == []
+        for path, earlier in replies.items():
+            assert narrowed(company.get(path), earlier) == earlier, path
+        assert company.send("GET", "/invoices/INV-000004/pdf") == pdf
+        assert sign_in(company.product.engine, "finance", PASSWORD)
+        assert b"INV-000004" in company.product.http("GET", f"{link.path}?{link.query}")[1]
+        assert company.post("/audits")["violations"] == []
+        assert_bills_on(company, tmp_path)
+
+
+def assert_bills_on(company, folder):
+    earlier = {invoice["number"] for invoice in company.get("/invoices")["items"]}
+    entries = company.get("/bank/entries")["items"]
+    company.product.command("bank", "import", folder / "may.csv")
+    assert company.get("/bank/entries")["items"] == entries
+
+    company.on("2026-06-20")
+    company.product.job("onerater.stripe.upkeep:run_upkeep")
+    company.void("acme", "may-1")
+    company.void("bolt", "april-2")
+    company.use("dune", "late", "2026-04-10T12:00:00Z", 2000)
+    for name, value in {"acme": 6000, "bolt": 2000, "cove": 3000}.items():
+        company.use(name, "june-2", "2026-06-10T12:00:00Z", value)
+    company.sweep("2026-07-01T03:00:00Z")
+
+    invoices = {invoice["number"]: invoice for invoice in company.get("/invoices")["items"]}
+    totals = defaultdict(list)
+    for number in invoices.keys() - earlier:
+        totals[invoices[number]["customer"]].append(invoices[number]["total"])
+    assert {name: sorted(each) for name, each in totals.items()} == {
+        # June began before the upgrade, so the last plan prices all of its 10,000 envelopes.
+        "acme": ["-119.00", "416.49"],
+        # April goes back with the 19% that it was billed at. The agreed price has no allowance.
+        "bolt": ["-47.60", "116.00"],
+        # The hand-over in flight lands once: 20.00 + 100.00 - 50.00.
+        "cove": ["40.00", "70.00"],
+        "dune": ["11.90"],
+    }
+    assert invoices["INV-000005"]["amount_due"] == "147.56"
+    assert invoices["INV-000006"]["amount_due"] == "316.50"
+    report = company.post("/audits")
+    assert (report["violations"], report["compared_with_stripe"]) == ([], True)
+    for number in invoices:
+        company.product.command("explain", number)
+
+
+def test_an_invoice_list_of_the_first_release_restores_its_backup(tree, new_company, tmp_path):
+    (lost, lost_settings), (restored, settings) = new_company(), new_company()
+    with running_release(tree, lost.sim, **lost_settings) as lost.product:
+        april(lost)
+        may(lost, tmp_path)
+        june(lost)
+        listed = lost.product.command("invoices", "list", "--issuer", "onerater", "--json")
+    with running_release(tree, restored.sim, **settings) as restored.product:
+        april(restored)
+
+    (path := tmp_path / "invoices.json").write_text(listed)
+    with upgraded(settings, lost.sim, restored.product.key) as restored.product:
+        restored.product.command("restore", "begin")
+        restored.product.command("restore", "enter-invoices", path)
+        entered = restored.get("/invoices?issuer=onerater")["items"]
+
+    # Payments are not in the list, and come back with the bank's statements.
+    expected = [
+        {key: value for key, value in invoice.items() if key not in ("status", "amount_due")}
+        for invoice in json.loads(listed)
+    ]
+    assert len(expected) == 9
+    assert narrowed(entered, expected) == expected
