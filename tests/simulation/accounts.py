@@ -31,6 +31,13 @@ class Account:
     def name(self):
         return self.owes.name
 
+    @property
+    def customer(self):
+        return self.owes.customer
+
+    def money(self, cents):
+        return catalogs.money(cents, self.owes.currency)
+
     def is_held_by(self, rater, now):
         """Running, with no move under way."""
         stretches = {self.owes.stretch_at(now).rater, self.owes.stretches[-1].rater}
@@ -53,15 +60,21 @@ def set_up(world):
     plans = world.model.catalogs[0][1]
     apply_plans(world, plans)
     for name, plan in plans.items():
-        world.sim.create_price(plan.seat_price, interval_count=plan.months, id=f"price_{name}")
-    world.sim.create_price(7, metered=True, id=catalogs.METERED_PRICE)
+        world.sim.create_price(
+            plan.seat_price, plan.currency.lower(), interval_count=plan.months, id=f"price_{name}"
+        )
+    world.sim.create_price(7, world.currencies[0].lower(), metered=True, id=catalogs.METERED_PRICE)
     world.work("upkeep")
 
 
-def sign_up(world, name, rater, plan="team", *, zone="UTC", trial_days=0, is_metered=False):
-    seats = world.random.randint(1, 9)
-    world.books.customer(name, name=name, timezone=zone)
-    account = Account(Subscription(name, zone, [], []))
+def sign_up(
+    world, name, rater, plan="team", *, customer=None, zone="UTC", trial_days=0, is_metered=False
+):
+    seats, customer = world.random.randint(1, 9), customer or name
+    world.books.customer(customer, name=customer, timezone=zone)
+    currency = world.model.plan(plan, world.now).currency
+    account = Account(Subscription(name, customer, currency, zone, [], []))
+    world.record.features[f"subscription in {currency}"] += 1
     detail = f"{name}: {seats} on {plan}, {zone}, {trial_days} days free"
     world.did(f"subscription held by {rater}", detail)
     if rater == "stripe":
@@ -69,7 +82,7 @@ def sign_up(world, name, rater, plan="team", *, zone="UTC", trial_days=0, is_met
         subscribe_in_stripe(world, account, plan, seats, trial_days, is_metered)
     else:
         request = NewSubscription(
-            id=name, customer=name, plan=plan, seats=seats, trial_days=trial_days
+            id=name, customer=customer, plan=plan, seats=seats, trial_days=trial_days
         )
         assert world.insist(create_subscription, request, logged_as="subscription created")
         _begin(world, account, Stretch(world.now, rater, world.now, zone), plan, seats, trial_days)

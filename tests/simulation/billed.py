@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.simulation.accounts import from_seconds
-from tests.simulation.catalogs import METERED_PRICE
+from tests.simulation.catalogs import METERED_PRICE, cents_of
 from tests.simulation.model import Key
 
 
@@ -52,7 +52,8 @@ def _our_lines(world):
     # A line of a credit note counts against the line that it credits.
     for row in world.books.sql(
         """
-        SELECT i.number, i.customer, l.position, l.amount, s.meter, s.period_start, s.period_end
+        SELECT i.number, i.subscription, i.currency, l.position, l.amount, s.meter,
+               s.period_start, s.period_end
         FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
         JOIN invoice_lines s ON (s.invoice, s.position) = (
             CASE WHEN i.credits IS NULL THEN l.invoice ELSE l.adjusts_invoice END,
@@ -60,14 +61,14 @@ def _our_lines(world):
         WHERE i.issuer = 'onerater' ORDER BY i.id, l.position
         """
     ):
-        key = Key(row.customer, "charges")
+        key = Key(row.subscription, "charges")
         if row.meter:
-            key = Key(row.customer, row.meter, row.period_start, row.period_end)
+            key = Key(row.subscription, row.meter, row.period_start, row.period_end)
         elif row.period_start:
-            owes = world.model.subscriptions[row.customer]
+            owes = world.model.subscriptions[row.subscription]
             period = world.model.period_at(owes, row.period_start, of_usage=False)
-            key = Key(row.customer, "seats by us", period.start)
-        yield Line(key, int(row.amount * 100), row.number, row.position, "us")
+            key = Key(row.subscription, "seats by us", period.start)
+        yield Line(key, cents_of(row.amount, row.currency), row.number, row.position, "us")
 
 
 def _stripes_lines(world):

@@ -8,24 +8,42 @@ from tests.simulation.model import AGGREGATIONS, Plan, Price
 
 METERED_PRICE = "price_calls"
 _INTERVALS = {1: "month", 3: "quarter", 12: "year"}
-_MONTHS = {"team": (1, 1), "plus": (1, 1), "quarterly": (3, 3), "annual": (12, 1)}
+# Only a customer's second subscription is on it, and it may be in another currency than the rest.
+SIDE_PLAN = "side"
+_MONTHS = {
+    "team": (1, 1),
+    "plus": (1, 1),
+    "quarterly": (3, 3),
+    "annual": (12, 1),
+    SIDE_PLAN: (1, 1),
+}
+_PLACES = {"EUR": 2, "USD": 2, "JPY": 0}
 
 
 def decimal(number):
     return Decimal(number.numerator) / number.denominator
 
 
-def euros(cents):
-    return f"{decimal(cents).scaleb(-2):f}"
+def money(cents, currency):
+    return f"{decimal(cents).scaleb(-_PLACES[currency]):f}"
 
 
-def random_plans(random):
+def cents_of(amount, currency):
+    cents = Decimal(amount).scaleb(_PLACES[currency])
+    assert cents == int(cents), f"{amount} is finer than {currency}"
+    return int(cents)
+
+
+def random_plans(random, currency, side_currency):
     plans = {}
     for name, months in _MONTHS.items():
         usage = {meter: _random_price(random) for meter in AGGREGATIONS}
         if name == "plus" and random.random() < 0.5:
             del usage["senders"]
-        plans[name] = Plan(*months, random.randint(300, 3000) * months[0], usage)
+        seat_price = random.randint(300, 3000) * months[0]
+        plans[name] = Plan(
+            *months, seat_price, usage, side_currency if name == SIDE_PLAN else currency
+        )
     return plans
 
 
@@ -53,22 +71,24 @@ def plans_toml(plans):
     return [
         plan(
             name,
-            euros(terms.seat_price),
+            money(terms.seat_price, terms.currency),
             _INTERVALS[terms.months],
+            terms.currency,
             more=f'usage_interval = "{_INTERVALS[terms.usage_months]}"',
-            **{meter: _price_toml(price) for meter, price in terms.usage.items()},
+            **{meter: _price_toml(price, terms.currency) for meter, price in terms.usage.items()},
         )
         for name, terms in plans.items()
     ]
 
 
-def _price_toml(price):
+def _price_toml(price, currency):
     text = f'model = "{price.model}", included = {price.included}, '
     if price.model in ("unit", "package"):
         size = f", size = {price.size}" if price.model == "package" else ""
-        return f'{text}price = "{euros(price.tiers[0][1])}"{size}'
+        return f'{text}price = "{money(price.tiers[0][1], currency)}"{size}'
     tiers = []
     for up_to, rate, flat in price.tiers:
         limit = f"up_to = {up_to}, " if up_to else ""
-        tiers.append(f'{{ {limit}price = "{euros(rate)}", flat = "{euros(flat)}" }}')
+        amounts = f'price = "{money(rate, currency)}", flat = "{money(flat, currency)}"'
+        tiers.append(f"{{ {limit}{amounts} }}")
     return f"{text}tiers = [{', '.join(tiers)}]"

@@ -3,7 +3,6 @@
 from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
-from fractions import Fraction
 
 from onerater.audit.run import audit
 from onerater.receivables.views import customer_balances
@@ -11,11 +10,12 @@ from onerater.sandbox.simulator import Refusal
 from tests.simulation import money_steps, stripe_steps, usage_steps
 from tests.simulation.accounts import observe
 from tests.simulation.billed import billed_lines, listed, stripe_usage_keys, totals_of
+from tests.simulation.catalogs import cents_of
 from tests.simulation.faults import Calm
-from tests.simulation.model import AGGREGATIONS, nearest
+from tests.simulation.model import AGGREGATIONS
 from tests.simulation.overlaps import OVERLAP, real_overlaps
 from tests.simulation.remedies import attend_to_findings, open_findings
-from tests.simulation.world import TAX_PERCENT, BrokenPromiseError
+from tests.simulation.world import BrokenPromiseError
 
 _HOUR = timedelta(hours=1)
 # Usage from after a subscription's end stays parked, as it should.
@@ -93,9 +93,12 @@ def check(world):
 def _findings(world):
     overlaps = real_overlaps(world)
     for finding in open_findings(world):
-        if finding.kind == OVERLAP and overlaps.get(finding.subject) == finding.amount * 100:
+        cents = finding.amount and cents_of(finding.amount, finding.currency)
+        if finding.kind == OVERLAP and overlaps.get(finding.subject) == cents:
             del overlaps[finding.subject]
             world.record.features["seats paid twice, and reported"] += 1
+        elif finding.kind == "both_raters" and f"{finding.customer}-2" in world.accounts:
+            world.record.features["customer on both raters"] += 1
         elif finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit"):
             yield f"finding left open: {finding.kind}: {finding.cause}"
     for invoices, cents in overlaps.items():
@@ -130,16 +133,25 @@ def _uncollected(world):
 
 
 def _receivables(world):
-    balances = Counter(world.model.cash)
+    """What is asked for is what was billed, less what was paid and what is still forgiven."""
+    excess, written_off = Counter(world.model.cash), Counter()
     for row in world.books.sql("SELECT * FROM invoices WHERE issuer = 'onerater'"):
-        balances[row.customer] += (row.amount_due - row.total) * 100
-        tax = nearest(Fraction(row.subtotal) * TAX_PERCENT)
-        if row.credits is None and row.total * 100 != row.subtotal * 100 + tax:
-            yield f"tax: {row.number} has {row.tax} on {row.subtotal}"
-    for name in world.accounts:
-        ours = [b for b in customer_balances(world.engine, name) if b.holder == "onerater"]
-        if difference := Fraction(balances[name]) - sum(Fraction(b.credit) * 100 for b in ours):
-            yield f"receivables: {name} is asked for {difference} cents more than is unpaid"
+        excess[row.customer, row.currency] += cents_of(row.amount_due - row.total, row.currency)
+    for customer, currency, amount in world.books.sql(
+        "SELECT customer, currency, -sum(amount) AS amount FROM ledger_entries"
+        " WHERE kind = 'write_off' AND holder = 'onerater' GROUP BY 1, 2"
+    ):
+        written_off[customer, currency] = cents_of(amount, currency)
+    for customer in {account.customer for account in world.accounts.values()}:
+        for balance in customer_balances(world.engine, customer):
+            if balance.holder == "onerater":
+                excess[customer, balance.currency] -= cents_of(balance.credit, balance.currency)
+    for purse in sorted(excess):
+        # Money or credit that comes later takes a write-off's place, so it can only shrink.
+        if not 0 <= written_off[purse] <= world.model.forgiven[purse]:
+            yield f"receivables: {purse} has {written_off[purse]} cents written off"
+        if difference := excess[purse] + written_off[purse]:
+            yield f"receivables: {purse} is asked for {difference} cents more than is unpaid"
 
 
 def _moves(world):

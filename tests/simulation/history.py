@@ -7,6 +7,7 @@ from random import Random
 from onerater.sandbox.simulator import Quirks
 from tests.simulation import money_steps, our_steps, stripe_steps, usage_steps
 from tests.simulation.accounts import observe, set_up, sign_up
+from tests.simulation.catalogs import SIDE_PLAN
 from tests.simulation.checks import check, settle
 from tests.simulation.faults import Storm
 from tests.simulation.remedies import attend_to_findings
@@ -15,6 +16,7 @@ from tests.simulation.world import open_world
 _ROUNDS = 20
 _API_VERSIONS = [None, "2025-03-31.basil", "2024-06-20", "2020-08-27"]
 _ZONES = ["UTC", "Europe/Berlin", "America/Los_Angeles", "Asia/Kolkata"]
+_CURRENCIES = ["EUR", "EUR", "USD", "JPY"]
 _PLANS = ["team"] * 6 + ["plus"] * 3 + ["annual"] * 2 + ["quarterly"]
 
 # Each step with its weight.
@@ -35,6 +37,8 @@ _OURS = {
     money_steps.receive_statement: 6,
     money_steps.undo_match: 2,
     money_steps.pay_or_undo: 4,
+    money_steps.write_off_debt: 2,
+    money_steps.refund_credit: 3,
 }
 _STRIPES = {
     stripe_steps.change_in_stripe: 4,
@@ -53,7 +57,8 @@ def run_history(url, seed, record):
     quirks, version = _random_quirks(random), random.choice(_API_VERSIONS)
     record.trace.append(f"seed {seed}, payloads {version or 'current'}, {quirks}")
     record.features[f"payloads {version or 'current'}"] += 1
-    with open_world(url, seed, start, quirks, version, record) as world:
+    currencies = random.choices(_CURRENCIES, k=2)
+    with open_world(url, seed, start, quirks, version, record, currencies) as world:
         world.names_metered_price = random.random() < 0.5
         set_up(world)
         world.weather = Storm(Random(f"faults {seed}"))
@@ -64,6 +69,8 @@ def run_history(url, seed, record):
         ):
             world.sim.advance(timedelta(seconds=random.choice([1, 600, 200_000])))
             _sign_up_at_random(world, name, rater)
+        if random.random() < 0.5:
+            _add_second_subscription(world, random.choice(list(world.accounts.values())))
         for _ in range(_ROUNDS):
             _play_round(world)
         settle(world)
@@ -88,6 +95,11 @@ def _sign_up_at_random(world, name, rater):
     is_metered = rater == "stripe" and plan == "team" and random.random() < 0.25
     trial_days, zone = random.choice([0, 0, 0, 14]), random.choice(_ZONES)
     sign_up(world, name, rater, plan, zone=zone, trial_days=trial_days, is_metered=is_metered)
+
+
+def _add_second_subscription(world, first):
+    sign_up(world, f"{first.name}-2", "us", SIDE_PLAN, customer=first.name, zone=first.owes.zone)
+    world.did("customer with two subscriptions")
 
 
 def _play_round(world):

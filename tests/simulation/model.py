@@ -1,6 +1,7 @@
 """What each customer owes, worked out from the rules alone. It uses only the standard library.
 
-Money is in cents. It is told what people did, and never sees an invoice or a measurement.
+Money is in cents, or whatever is a currency's smallest unit. The model is told what people did,
+and never sees an invoice or a measurement.
 """
 
 import math
@@ -78,6 +79,7 @@ class Plan(NamedTuple):
     usage_months: int
     seat_price: int
     usage: dict
+    currency: str
 
 
 class Event(NamedTuple):
@@ -142,12 +144,18 @@ def quantity_of(aggregation, events, period):
 @dataclass
 class Subscription:
     name: str
+    customer: str
+    currency: str
     zone: str
     stretches: list
     terms: list
     ends_at: datetime = NEVER
     credits_unused_seats: bool = False
     events: dict = field(default_factory=dict)
+
+    @property
+    def purse(self):
+        return self.customer, self.currency
 
     def term_at(self, instant):
         return [term for term in self.terms if term.start <= instant][-1]
@@ -165,8 +173,8 @@ class Model:
         self.subscriptions = {}
         # One-off charges, less credit notes, by key.
         self.adjustments = Counter()
-        # Money received outside Stripe, by customer.
-        self.cash = Counter()
+        # By customer and currency: money received outside Stripe, less refunds, and debts forgiven.
+        self.cash, self.forgiven = Counter(), Counter()
 
     def plan(self, name, instant):
         return [plans for since, plans in self.catalogs if since <= instant][-1][name]

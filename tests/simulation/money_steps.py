@@ -4,14 +4,28 @@ from contextlib import suppress
 
 from onerater.bank.importing import import_statement
 from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, undo_entry
+from onerater.receivables.adjustments import WriteOff, write_off
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
-from onerater.receivables.payments import NewPayment, PaymentUndo, record_payment, undo_payment
+from onerater.receivables.payments import (
+    NewPayment,
+    NewRefund,
+    PaymentUndo,
+    record_payment,
+    record_refund,
+    undo_payment,
+)
 from onerater.sandbox.simulator import Refusal
 from tests.bank.readers.files import camt, statement
 from tests.receivables import desk
 from tests.simulation.billed import billed_lines, totals_of
-from tests.simulation.catalogs import euros
+from tests.simulation.catalogs import cents_of, money
 from tests.simulation.usage_steps import void
+
+_BANK_ACCOUNTS = {
+    "EUR": "DE02120300000000202051",
+    "USD": "DE02500105170137075030",
+    "JPY": "DE02100500000054540402",
+}
 
 
 def credit_usage(world, account):
@@ -55,7 +69,8 @@ def credit_charge(world, account):
 def _credit(world, line, cents):
     is_done = False
     if line.issuer == "us":
-        request = NewCreditNote(lines=[{"position": line.place, "amount": euros(cents)}])
+        amount = world.accounts[line.key.subscription].money(cents)
+        request = NewCreditNote(lines=[{"position": line.place, "amount": amount}])
         is_done = world.insist(
             issue_credit_note, line.invoice, request, logged_as="invoice credited"
         )
@@ -74,14 +89,16 @@ def _credit(world, line, cents):
 def _choose_payment(world, account):
     """An invoice's number and cents: in full, short or over, and whether or not it is open."""
     invoices = world.books.sql(
-        "SELECT number, total FROM invoices WHERE customer = %s AND issuer = 'onerater'"
+        "SELECT number, total FROM invoices WHERE subscription = %s AND issuer = 'onerater'"
         " AND total > 0 ORDER BY id",
         [account.name],
     )
     if not invoices:
         return None
     number, total = world.random.choice(invoices)
-    return number, max(1, int(total * 100) + world.random.choice([0, 0, -150, 150]))
+    return number, max(
+        1, cents_of(total, account.owes.currency) + world.random.choice([0, 0, -150, 150])
+    )
 
 
 def transfer(world, account):
@@ -91,19 +108,24 @@ def transfer(world, account):
     number, cents = payment
     serial = next(world.serials)
     text = f"{random.choice([number, number.lower(), 'thanks'])} order x{serial}y"
-    booking = desk.transfer(euros(cents), text, account.name, day, reference=f"B{serial}")
-    world.transfers.append(booking)
-    world.model.cash[account.name] += cents
+    amount, purse = account.money(cents), account.owes.purse
+    booking = desk.transfer(amount, text, account.customer, day, reference=f"B{serial}")
+    world.transfers.append((booking, account.owes.currency))
+    world.model.cash[purse] += cents
     world.did("bank transfer", f"{account.name}: {cents} for {text!r}")
     if random.random() < 0.15:
-        world.transfers.append(desk.reversal(euros(cents), text, day))
-        world.model.cash[account.name] -= cents
+        world.transfers.append((desk.reversal(amount, text, day), account.owes.currency))
+        world.model.cash[purse] -= cents
         world.did("bank transfer reversed")
 
 
 def import_transfers(world, first=0):
-    bookings = world.transfers[first:]
-    assert world.insist(import_statement, camt(statement(*bookings, name=str(first))))
+    statements = []
+    for currency in sorted({currency for _, currency in world.transfers[first:]}):
+        bookings = [booking for booking, each in world.transfers[first:] if each == currency]
+        text = statement(*bookings, name=f"{currency}{first}", account=_BANK_ACCOUNTS[currency])
+        statements.append(text.replace('Ccy="EUR"', f'Ccy="{currency}"'))
+    assert world.insist(import_statement, camt(*statements))
     if world.result.known:
         world.did("statement overlapping" if world.result.added else "statement repeated")
 
@@ -118,7 +140,7 @@ def receive_statement(world, account):
 
 def undo_match(world, account):
     matched = "SELECT id FROM bank_entries WHERE state = 'matched' AND counterparty = %s ORDER BY 1"
-    for (entry,) in world.books.sql(matched, [account.name])[-1:]:
+    for (entry,) in world.books.sql(matched, [account.customer])[-1:]:
         if world.insist(undo_entry, entry, logged_as="entry undone"):
             world.did("bank match undone", f"entry {entry}")
 
@@ -130,7 +152,10 @@ def match_by_hand(world):
         " ON (o.text, o.amount) = (r.text, -r.amount) WHERE r.state = 'unmatched' AND r.amount < 0"
     ):
         if state == "matched":
-            world.insist(undo_entry, original)
+            # Its surplus may have been paid back since.
+            while not world.insist(undo_entry, original):
+                refund = next(note for note, (_, cents) in world.payments.items() if cents < 0)
+                _undo(world, refund)
         world.insist(ignore_entries, Ignore(entries=[reversal, original], reason="Reversed"))
         world.did("bank reversal settled by hand", f"entry {reversal}")
     waiting = "SELECT id, counterparty FROM bank_entries WHERE state = 'unmatched' AND amount > 0"
@@ -140,17 +165,56 @@ def match_by_hand(world):
 
 
 def pay_or_undo(world, account):
-    recorded = [note for note, (name, _) in world.payments.items() if name == account.name]
+    recorded = [note for note, (purse, _) in world.payments.items() if purse == account.owes.purse]
     if recorded and world.random.random() < 0.6:
-        [(payment,)] = world.books.sql("SELECT id FROM payments WHERE note = %s", recorded[:1])
-        if world.insist(undo_payment, payment, PaymentUndo(), logged_as="payment undone"):
-            world.model.cash[account.name] -= world.payments.pop(recorded[0])[1]
-            world.did("payment undone", recorded[0])
+        _undo(world, recorded[0])
     elif payment := _choose_payment(world, account):
         # An amount that no transfer has, or the two would be offered as one.
         note, cents = f"cheque {next(world.serials)}", payment[1] + 7
-        request = NewPayment(amount=euros(cents), invoices=[payment[0]], note=note)
+        request = NewPayment(amount=account.money(cents), invoices=[payment[0]], note=note)
         if world.insist(record_payment, request, logged_as="payment recorded"):
-            world.payments[note] = (account.name, cents)
-            world.model.cash[account.name] += cents
-            world.did("payment recorded", f"{account.name}: {cents} by {note}")
+            _note_payment(world, account, note, cents)
+
+
+def refund_credit(world, account):
+    customer, currency = account.owes.purse
+    for (credit,) in world.books.sql(
+        "SELECT balance FROM customer_credits"
+        " WHERE (customer, currency, holder) = (%s, %s, 'onerater') AND balance > 0",
+        [customer, currency],
+    ):
+        note, most = f"refund {next(world.serials)}", cents_of(credit, currency)
+        cents = world.random.choice([most, world.random.randint(1, most)])
+        amount = money(cents, currency)
+        request = NewRefund(customer=customer, currency=currency, amount=amount, note=note)
+        if world.insist(record_refund, request, logged_as="refund recorded"):
+            _note_payment(world, account, note, -cents)
+
+
+def _note_payment(world, account, note, cents):
+    world.payments[note] = (account.owes.purse, cents)
+    world.model.cash[account.owes.purse] += cents
+    kind = "payment" if cents > 0 else "refund"
+    world.did(f"{kind} recorded", f"{account.name}: {cents} by {note}")
+
+
+def _undo(world, note):
+    [(payment,)] = world.books.sql("SELECT id FROM payments WHERE note = %s", [note])
+    if world.insist(undo_payment, payment, PaymentUndo(), logged_as="payment undone"):
+        purse, cents = world.payments.pop(note)
+        world.model.cash[purse] -= cents
+        world.did("payment undone", note)
+
+
+def write_off_debt(world, account):
+    for number, due in world.books.sql(
+        "SELECT number, amount_due FROM invoices"
+        " WHERE subscription = %s AND issuer = 'onerater' AND amount_due > 0 ORDER BY id LIMIT 1",
+        [account.name],
+    ):
+        most = cents_of(due, account.owes.currency)
+        cents = world.random.choice([most, world.random.randint(1, most)])
+        request = WriteOff(amount=account.money(cents))
+        if world.insist(write_off, number, request, logged_as="invoice written off"):
+            world.model.forgiven[account.owes.purse] += cents
+            world.did("debt written off", f"{cents} of {number}")

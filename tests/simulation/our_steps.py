@@ -6,7 +6,7 @@ from onerater.changes.rater import move_from_stripe, move_to_stripe, start_card_
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.invoicing.sweep import sweep
 from tests.simulation.accounts import apply_plans, note_move_begun
-from tests.simulation.catalogs import euros, random_plans
+from tests.simulation.catalogs import SIDE_PLAN, random_plans
 from tests.simulation.model import NEVER, Key, Term
 
 OTHER_PLAN = {"team": "plus", "plus": "team"}
@@ -56,14 +56,15 @@ def cancel_or_resume_ours(world, account):
 
 def charge(world, account):
     cents, at_once = world.random.randint(1, 9999), world.random.random() < 0.5
-    request = SubscriptionCharge(description="Work", unit_price=euros(cents), invoice_now=at_once)
+    price = account.money(cents)
+    request = SubscriptionCharge(description="Work", unit_price=price, invoice_now=at_once)
     if world.insist(add_charge, account.name, request, logged_as="charge added"):
         world.model.adjustments[Key(account.name, "charges")] += cents
         world.did("one-off charge", f"{account.name}: {request}")
 
 
 def change_prices(world, account):
-    plans = random_plans(world.random)
+    plans = random_plans(world.random, *world.currencies)
     apply_plans(world, plans)
     world.model.catalogs.append((world.now, plans))
     world.did("catalog changed")
@@ -71,6 +72,9 @@ def change_prices(world, account):
 
 def move_to_card(world, account):
     if account.owes.ends_at != NEVER or account.is_declining:
+        return
+    # Stripe's lines are told apart by their customer, so each has one subscription there.
+    if account.owes.terms[-1].plan == SIDE_PLAN:
         return
     # The rest of a year is slow to simulate.
     if account.owes.terms[-1].plan == "annual" and world.random.random() < 0.8:

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from tests.simulation.accounts import from_seconds
 from tests.simulation.billed import billed_lines, is_for_seats, listed
+from tests.simulation.catalogs import cents_of
 from tests.simulation.model import Key, nearest, seconds
 
 OVERLAP = "stripe_seats_overlap"
@@ -57,7 +58,8 @@ def _paid_twice(their_cents, theirs, our_cents, ours):
 def _credited(world, stripe_invoice, our_number):
     notes = listed(world, "/v1/credit_notes", invoice=stripe_invoice)
     ours = world.books.sql(
-        "SELECT n.subtotal FROM invoices n JOIN invoices i ON i.id = n.credits WHERE i.number = %s",
+        "SELECT n.* FROM invoices n JOIN invoices i ON i.id = n.credits WHERE i.number = %s",
         [our_number],
     )
-    return sum(note["subtotal"] for note in notes) - sum(int(n.subtotal * 100) for n in ours)
+    by_us = sum(cents_of(note.subtotal, note.currency) for note in ours)
+    return sum(note["subtotal"] for note in notes) - by_us

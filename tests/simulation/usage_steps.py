@@ -16,7 +16,9 @@ def report(world, account, meter, time, value):
     event = Event(time, f"e{next(world.serials):04}", meter, Fraction(value))
     account.owes.events[event.id] = event
     world.say(f"usage {event.id}: {account.name} {meter} {decimal(event.value)} at {time}")
-    fields = {"id": event.id, "customer": account.name, "meter": meter}
+    fields = {"id": event.id, "customer": account.customer, "meter": meter}
+    if sum(other.customer == account.customer for other in world.accounts.values()) > 1:
+        fields["subscription"] = account.name
     return fields | {"time": time.isoformat(), "value": str(decimal(event.value))}
 
 
@@ -74,14 +76,14 @@ def correct_usage(world, account):
         new = new._replace(time=_random_time(world, account))
     changes = {"value": str(decimal(new.value)), "time": new.time.isoformat()}
     if not _is_credited(account, new.meter, new.time) and world.insist(
-        replace_event, account.name, event.id, changes, "misread"
+        replace_event, account.customer, event.id, changes, "misread"
     ):
         events[event.id] = new
         world.did("usage replaced", f"{event.id}: {changes}")
 
 
 def void(world, account, event):
-    if world.insist(void_events, account.name, [event.id], "never happened"):
+    if world.insist(void_events, account.customer, [event.id], "never happened"):
         del account.owes.events[event.id]
         world.did("usage voided", event.id)
 

@@ -58,7 +58,7 @@ class Record:
 
 
 class World:
-    def __init__(self, url, sim, seed, api_version, record):
+    def __init__(self, url, sim, seed, api_version, record, currencies):
         self.sim, self.random, self.record = sim, Random(f"steps {seed}"), record
         self.weather, self.may_stall, self.has_unanswered_write = Calm(), True, False
         self.scheduler = Scheduler(url, lambda ready: self.weather.choose(ready), self._on_point)
@@ -71,8 +71,9 @@ class World:
         )
         self.engine = Engine(self.scheduler, SimpleNamespace(now=sim.now), settings)
         self.books = Books(self.engine)
-        self.model = Model(catalogs.random_plans(self.random))
-        # By name, which a customer shares with its one subscription.
+        self.currencies = currencies
+        self.model = Model(catalogs.random_plans(self.random, *currencies))
+        # By the subscription's name. A customer has the name of its first.
         self.accounts = {}
         self.unacknowledged_batches, self.transfers, self.payments = [], [], {}
         self.names_metered_price = True
@@ -253,10 +254,10 @@ class World:
 
 
 @contextmanager
-def open_world(url, seed, start, quirks, api_version, record):
+def open_world(url, seed, start, quirks, api_version, record, currencies=("EUR", "EUR")):
     with ExitStack() as stack:
         sim = stack.enter_context(Simulator(start, seed, quirks=quirks, manual_webhooks=True))
-        world = World(url, sim, seed, api_version, record)
+        world = World(url, sim, seed, api_version, record, currencies)
         handler, logger = logging.Handler(logging.ERROR), logging.getLogger("onerater")
         handler.emit = world.note_log
         stack.enter_context(patch.multiple(logger, handlers=[handler], propagate=False))
