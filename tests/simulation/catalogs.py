@@ -41,9 +41,8 @@ def random_plans(random, currency, side_currency):
         if name == "plus" and random.random() < 0.5:
             del usage["senders"]
         seat_price = random.randint(300, 3000) * months[0]
-        plans[name] = Plan(
-            *months, seat_price, usage, side_currency if name == SIDE_PLAN else currency
-        )
+        sold_in = side_currency if name == SIDE_PLAN else currency
+        plans[name] = Plan(*months, seat_price, usage, sold_in, random.random() < 0.2)
     return plans
 
 
@@ -74,7 +73,8 @@ def plans_toml(plans):
             money(terms.seat_price, terms.currency),
             _INTERVALS[terms.months],
             terms.currency,
-            more=f'usage_interval = "{_INTERVALS[terms.usage_months]}"',
+            more=f'usage_interval = "{_INTERVALS[terms.usage_months]}"'
+            + '\non_plan_change = "reprice"' * terms.reprices,
             **{meter: _price_toml(price, terms.currency) for meter, price in terms.usage.items()},
         )
         for name, terms in plans.items()

@@ -71,7 +71,7 @@ class Price(NamedTuple):
             if is_last:
                 break
             below = up_to
-        return nearest(total)
+        return total
 
 
 class Plan(NamedTuple):
@@ -80,6 +80,20 @@ class Plan(NamedTuple):
     seat_price: int
     usage: dict
     currency: str
+    # Whether a change to it prices the whole period, not only what is used from then on.
+    reprices: bool
+
+
+@dataclass
+class Agreement:
+    """It changes the named keys of one price, for periods that start in [since, until)."""
+
+    plan: str
+    # None for the seats.
+    meter: str | None
+    keys: dict
+    since: datetime
+    until: datetime = NEVER
 
 
 class Event(NamedTuple):
@@ -152,10 +166,20 @@ class Subscription:
     ends_at: datetime = NEVER
     credits_unused_seats: bool = False
     events: dict = field(default_factory=dict)
+    # In the order in which they were made.
+    agreements: list = field(default_factory=list)
 
     @property
     def purse(self):
         return self.customer, self.currency
+
+    def agreed(self, plan, meter, start):
+        return [
+            agreement.keys
+            for agreement in self.agreements
+            if (agreement.plan, agreement.meter) == (plan, meter)
+            and agreement.since <= start < agreement.until
+        ]
 
     def term_at(self, instant):
         return [term for term in self.terms if term.start <= instant][-1]
@@ -234,7 +258,7 @@ class Model:
 
         def rest(term, since):
             share = Fraction(seconds(since, period.whole[1]), seconds(*period.whole))
-            return nearest(term.seats * self.plan(term.plan, period.start).seat_price * share)
+            return nearest(term.seats * self._seat_price(subscription, term.plan, period) * share)
 
         terms = [first, *(t for t in subscription.terms if period.start < t.start < period.end)]
         total = rest(first, period.start)
@@ -245,15 +269,44 @@ class Model:
         return total
 
     def _usage(self, subscription, period):
-        terms = [t for t in subscription.terms if period.start < t.start < period.end]
-        prices = {}
-        for term in (subscription.term_at(period.start), *terms):
-            prices |= self.plan(term.plan, period.start).usage
-        prices.pop(period.stretch.stripes_meter, None)
-        events = sorted(subscription.events.values())
-        return {
-            Key(subscription.name, meter, period.start, period.end): price.of(
-                quantity_of(AGGREGATIONS[meter], [e for e in events if e.meter == meter], period)
-            )
-            for meter, price in prices.items()
-        }
+        owed, events = {}, sorted(subscription.events.values())
+        for meter, aggregation in AGGREGATIONS.items():
+            own = [event for event in events if event.meter == meter]
+            parts = self._prices_in_force(subscription, period, meter)
+            ends = [*(since for since, _ in parts[1:]), period.end]
+            total = used = 0
+            for (_, price), end in zip(parts, ends, strict=True):
+                before, used = used, quantity_of(aggregation, own, period._replace(end=end))
+                total += max(0, price.of(used) - price.of(before)) if price else 0
+            if meter != period.stretch.stripes_meter:
+                owed[Key(subscription.name, meter, period.start, period.end)] = nearest(total)
+        return owed
+
+    def _prices_in_force(self, subscription, period, meter):
+        """Each with the time from which it rules. None is a plan that does not price the meter."""
+        first = subscription.term_at(period.start)
+        terms = [first, *(t for t in subscription.terms if period.start < t.start < period.end)]
+        parts = [(period.start, self._price(subscription, first.plan, meter, period))]
+        for old, new in pairwise(terms):
+            price = self._price(subscription, new.plan, meter, period)
+            if old.plan == new.plan:
+                continue
+            if AGGREGATIONS[meter] != "latest" and not self.plan(new.plan, new.start).reprices:
+                parts.append((new.start, price))
+            elif price:
+                parts = [(period.start, price)]
+        return parts
+
+    def _price(self, subscription, plan, meter, period):
+        price = self.plan(plan, period.start).usage.get(meter)
+        # A meter's first price reaches back into the period that is running.
+        for since, plans in self.catalogs:
+            if price is None and period.start < since < period.end:
+                price = plans[plan].usage.get(meter)
+        for agreed in price and subscription.agreed(plan, meter, period.start) or ():
+            price = price._replace(**agreed)
+        return price
+
+    def _seat_price(self, subscription, plan, period):
+        agreed = subscription.agreed(plan, None, period.start)
+        return agreed[-1]["seat_price"] if agreed else self.plan(plan, period.start).seat_price
