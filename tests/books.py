@@ -59,8 +59,9 @@ class Books:
         self.engine = engine
         self._event_numbers = itertools.count(1)
 
-    def catalog(self, *plans, tax="0", meters=METERS):
-        text = SELLER.format(tax=tax) + meters + "".join(plans or [plan(envelopes="0.01")])
+    def catalog(self, *plans, tax="0", meters=METERS, seller=""):
+        """`seller` is further keys of the seller's."""
+        text = SELLER.format(tax=tax) + seller + meters + "".join(plans or [plan(envelopes="0.01")])
         return apply_catalog(self.engine, read_catalog(text.encode()))
 
     def customer(self, id="acme", **details):

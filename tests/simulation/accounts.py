@@ -8,7 +8,7 @@ from onerater.subscriptions.creation import NewSubscription, create_subscription
 from tests.books import Books
 from tests.simulation import catalogs
 from tests.simulation.model import Stretch, Subscription, Term, cycle_around
-from tests.simulation.world import TAX_PERCENT, BrokenPromiseError
+from tests.simulation.world import BrokenPromiseError
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Account:
     is_paused: bool = False
     # Usage periods with a credit note, whose envelopes are then left alone.
     credited: list = field(default_factory=list)
+    # By the product's id for each.
+    agreements: dict = field(default_factory=dict)
 
     @property
     def name(self):
@@ -51,7 +53,9 @@ def from_seconds(seconds):
 def apply_plans(world, plans):
     def apply_catalog(engine):
         meters = catalogs.meters_toml(names_metered_price=world.names_metered_price)
-        Books(engine).catalog(*catalogs.plans_toml(plans), tax=TAX_PERCENT, meters=meters)
+        (_, tax), *dated = world.model.tax_rates.items()
+        seller = "".join(f'tax_percent_from.{day} = "{rate}"\n' for day, rate in dated)
+        Books(engine).catalog(*catalogs.plans_toml(plans), tax=tax, meters=meters, seller=seller)
 
     assert world.insist(apply_catalog)
 

@@ -15,6 +15,7 @@ from tests.simulation.faults import Calm
 from tests.simulation.model import AGGREGATIONS
 from tests.simulation.overlaps import OVERLAP, real_overlaps
 from tests.simulation.remedies import attend_to_findings, open_findings
+from tests.simulation.taxes import wrong_taxes
 from tests.simulation.world import BrokenPromiseError
 
 _HOUR = timedelta(hours=1)
@@ -80,6 +81,7 @@ def _work(world, wait, *jobs):
 def check(world):
     report = audit(world.engine)
     faults = [*_differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
+    faults += wrong_taxes(world)
     # Overlaps are open findings too, and are held against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
     if not report.compared_with_stripe:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 
 from onerater.sandbox.simulator import Quirks
-from tests.simulation import money_steps, our_steps, stripe_steps, usage_steps
+from tests.simulation import money_steps, our_steps, price_steps, stripe_steps, taxes, usage_steps
 from tests.simulation.accounts import observe, set_up, sign_up
 from tests.simulation.catalogs import SIDE_PLAN
 from tests.simulation.checks import check, settle
@@ -28,6 +28,10 @@ _ANYONES = {
     stripe_steps.refund_in_stripe: 1,
     stripe_steps.subscribe_again: 1,
     our_steps.change_prices: 0.5,
+    price_steps.agree_price: 3,
+    price_steps.withdraw_agreement: 1.5,
+    taxes.change_sellers_rate: 1,
+    taxes.change_customers_rate: 2,
 }
 _OURS = {
     our_steps.change_our_terms: 4,
@@ -38,6 +42,7 @@ _OURS = {
     money_steps.undo_match: 2,
     money_steps.pay_or_undo: 4,
     money_steps.write_off_debt: 2,
+    money_steps.reissue: 3,
     money_steps.refund_credit: 3,
 }
 _STRIPES = {

@@ -6,9 +6,9 @@ and never sees an invoice or a measurement.
 
 import math
 from calendar import monthrange
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 from itertools import combinations, count, pairwise
 from typing import NamedTuple
@@ -22,6 +22,7 @@ AGGREGATIONS = {
     "domains": "latest",
     "gigabytes": "average",
 }
+SELLER_ZONE = "Europe/Berlin"
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -32,6 +33,10 @@ def nearest(amount):
 
 def seconds(start, end):
     return (end - start) // timedelta(seconds=1)
+
+
+def day_of(instant, zone):
+    return instant.astimezone(ZoneInfo(zone)).date()
 
 
 def add_months(anchor, months, zone):
@@ -195,6 +200,8 @@ class Model:
     def __init__(self, plans):
         self.catalogs = [(datetime.min.replace(tzinfo=UTC), plans)]
         self.subscriptions = {}
+        # The seller's rate from each day on, and by customer the instants and rates of their own.
+        self.tax_rates, self.own_tax_rates = {date.min: 19}, defaultdict(list)
         # One-off charges, less credit notes, by key.
         self.adjustments = Counter()
         # By customer and currency: money received outside Stripe, less refunds, and debts forgiven.
@@ -202,6 +209,17 @@ class Model:
 
     def plan(self, name, instant):
         return [plans for since, plans in self.catalogs if since <= instant][-1][name]
+
+    def tax_rate(self, subscription, period_end, issued_at):
+        """A period that has ended is taxed as its last day began, anything else as at issue."""
+        day = day_of(issued_at, SELLER_ZONE)
+        own = [(at, rate) for at, rate in self.own_tax_rates[subscription.customer] if at < issued_at]
+        if period_end and period_end <= issued_at:
+            day = day_of(period_end - timedelta(microseconds=1), subscription.zone)
+            own = [(at, rate) for at, rate in own if day_of(at, SELLER_ZONE) < day]
+        if own and own[-1][1] is not None:
+            return own[-1][1]
+        return self.tax_rates[max(since for since in self.tax_rates if since <= day)]
 
     def periods(self, subscription, until, *, of_usage):
         """Those that have begun by `until`."""

@@ -31,7 +31,6 @@ from tests.simulation.faults import CRASH, CUT_OFF, PAUSE, STALL, Calm
 from tests.simulation.model import Model
 from tests.simulation.processes import Scheduler, reach
 
-TAX_PERCENT = 19
 _ATTEMPTS_MAX = 2_000
 _WEBHOOKS_AT_ONCE = 3
 
@@ -142,6 +141,14 @@ class World:
                     return False
         assert attempts < _ATTEMPTS_MAX, f"{name} never succeeded"
         return False
+
+    @contextmanager
+    def alone(self):
+        """For a change whose order against billing the model must know: it gets its own second."""
+        self.sim.advance(timedelta(seconds=1))
+        with patch.object(self, "background", lambda: None):
+            yield
+        self.sim.advance(timedelta(seconds=1))
 
     def reconcile_fully(self):
         while not self.insist(reconcile) or self.result.failures:

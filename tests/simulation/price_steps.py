@@ -1,0 +1,58 @@
+"""Prices that are agreed with a customer, and withdrawn again."""
+
+from fractions import Fraction
+
+from onerater.changes.prices import PriceAgreement, negotiate_price, withdraw_price
+from onerater.invoicing.sweep import sweep
+from tests.simulation.model import NEVER, Agreement
+
+
+def agree_price(world, account):
+    random, owes = world.random, account.owes
+    if not (account.is_held_by("us", world.now) or account.is_held_by("stripe", world.now)):
+        return
+    plan = owes.term_at(world.now).plan
+    meter = random.choice(["envelopes", "envelopes", "mailboxes", "gigabytes", None])
+    if meter is None:
+        cents = random.randint(100, 3000)
+        keys, named = {"seat_price": cents}, {"seat_price": account.money(cents)}
+    elif random.random() < 0.5:
+        keys = {"included": random.choice([0, 5, 50])}
+        named = {"meter": meter, "usage_price": keys}
+    else:
+        cents = Fraction(random.randint(1, 999), 10)
+        keys = {"model": "unit", "tiers": ((None, cents, 0),)}
+        named = {"meter": meter, "usage_price": {"model": "unit", "price": account.money(cents)}}
+    if meter is None and not _seats_are_billed(world, account):
+        return
+    request = PriceAgreement(plan=plan, **named)
+    if world.insist(negotiate_price, account.customer, request, logged_as="price negotiated"):
+        [(number,)] = world.books.sql("SELECT max(id) FROM negotiated_prices")
+        agreement = Agreement(plan, meter, keys, _first_unbilled(world, account, meter))
+        owes.agreements.append(agreement)
+        account.agreements[number] = agreement
+        world.did(f"{'usage' if meter else 'seat'} price agreed", f"{account.name}: {named}")
+
+
+def withdraw_agreement(world, account):
+    standing = [n for n, agreement in account.agreements.items() if agreement.until == NEVER]
+    if not standing or not account.is_held_by("us", world.now):
+        return
+    number = world.random.choice(standing)
+    agreement = account.agreements[number]
+    if _seats_are_billed(world, account) and world.insist(
+        withdraw_price, account.customer, number, logged_as="price withdrawn"
+    ):
+        agreement.until = _first_unbilled(world, account, agreement.meter)
+        world.did("agreed price withdrawn", f"{account.name}: {agreement}")
+
+
+def _seats_are_billed(world, account):
+    """The model does not know what is billed, so the sweep is first brought up to date."""
+    is_ours = account.is_held_by("us", world.now)
+    return is_ours and world.insist(sweep)
+
+
+def _first_unbilled(world, account, meter):
+    running = world.model.period_at(account.owes, world.now, of_usage=meter is not None)
+    return running.start if meter else running.end

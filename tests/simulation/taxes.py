@@ -1,0 +1,73 @@
+"""Changes of tax, and the check that each of our lines carries the rate that the model gives it."""
+
+from collections import Counter, defaultdict
+from datetime import timedelta
+from fractions import Fraction
+
+from onerater.subscriptions.customers import update_customer
+from tests.simulation.accounts import apply_plans
+from tests.simulation.billed import billed_lines
+from tests.simulation.catalogs import cents_of
+from tests.simulation.model import SELLER_ZONE, day_of, nearest
+
+
+def change_sellers_rate(world, account):
+    """Announced ahead, as a change in the law is."""
+    day = day_of(world.now, SELLER_ZONE) + timedelta(days=world.random.randint(2, 20))
+    world.model.tax_rates[day] = world.random.choice([16, 21, 23])
+    apply_plans(world, world.model.catalogs[-1][1])
+    world.did("seller's tax rate changed", f"{world.model.tax_rates[day]}% from {day}")
+
+
+def change_customers_rate(world, account):
+    changes = world.model.own_tax_rates[account.customer]
+    [(latest,)] = world.books.sql(
+        "SELECT max(issued_at) FROM invoices WHERE customer = %s AND issuer = 'onerater'",
+        [account.customer],
+    )
+    # Replacing a rate at which nothing was invoiced mends it, which the model does not follow.
+    if latest is None or (changes and latest < changes[-1][0]):
+        return
+    present = changes[-1][1] if changes else None
+    rate = world.random.choice([rate for rate in (None, 7, 10, 25) if rate != present])
+    with world.alone():
+        assert world.insist(update_customer, account.customer, {"tax_percent": rate})
+        changes.append((world.now, rate))
+    world.did("customer's tax rate changed", f"{account.customer}: {rate}")
+
+
+def wrong_taxes(world):
+    lines = [line for line in billed_lines(world) if line.issuer == "us"]
+    yield from _wrong_rates(world, lines)
+    yield from _wrong_sums(world, lines)
+
+
+def _wrong_rates(world, lines):
+    by_rate = defaultdict(Counter)
+    for line in lines:
+        by_rate[line.key][line.row.tax_percent] += line.cents
+        if line.cents > 0 and line.row.type != "reissued":
+            owes = world.model.subscriptions[line.key.subscription]
+            rate = world.model.tax_rate(owes, line.row.period_end, line.row.issued_at)
+            if line.row.tax_percent != rate:
+                yield f"tax: {line.invoice} has {line.row.tax_percent}% on {line.key}, not {rate}%"
+    billed_by_stripe = {line.key for line in billed_lines(world) if line.issuer == "stripe"}
+    for key, nets in by_rate.items():
+        if min(nets.values()) < 0 and key not in billed_by_stripe:
+            yield f"tax: more of {key} was given back at a rate than was billed at it: {nets}"
+
+
+def _wrong_sums(world, lines):
+    documents = defaultdict(list)
+    for line in lines:
+        documents[line.invoice].append(line)
+    for number, own in documents.items():
+        nets, row = Counter(), own[0].row
+        for line in own:
+            nets[line.row.tax_percent] += line.cents
+        world.record.features["invoice with several tax rates"] += len(nets) > 1
+        tax = sum(nearest(net * Fraction(rate) / 100) for rate, net in nets.items())
+        # What goes back is rounded so that the parts add up to the tax that was charged.
+        slack = sum(line.cents < 0 or line.row.type == "reissued" for line in own)
+        if abs(cents_of(row.tax, row.currency) - tax) > slack:
+            yield f"tax: {number} has {row.tax} on {dict(nets)}"
