@@ -15,6 +15,8 @@ class Line(NamedTuple):
     # Our line's position, or the id of Stripe's.
     place: int | str
     issuer: str
+    # Of a line of ours: its type and tax rate, and its document's time and tax.
+    row: tuple | None = None
 
 
 def listed(world, path, **parameters):
@@ -49,15 +51,15 @@ def totals_of(lines):
 
 
 def _our_lines(world):
-    # A line of a credit note counts against the line that it credits.
+    # A credited or reissued line counts towards the line as it was first billed.
     for row in world.books.sql(
         """
-        SELECT i.number, i.subscription, i.currency, l.position, l.amount, s.meter,
-               s.period_start, s.period_end
+        SELECT i.number, i.subscription, i.currency, i.issued_at, i.tax, l.position, l.amount,
+               l.type, l.tax_percent, s.meter, s.period_start, s.period_end
         FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
         JOIN invoice_lines s ON (s.invoice, s.position) = (
-            CASE WHEN i.credits IS NULL THEN l.invoice ELSE l.adjusts_invoice END,
-            CASE WHEN i.credits IS NULL THEN l.position ELSE l.adjusts_position END)
+            CASE WHEN l.type IN ('credit', 'reissued') THEN l.adjusts_invoice ELSE l.invoice END,
+            CASE WHEN l.type IN ('credit', 'reissued') THEN l.adjusts_position ELSE l.position END)
         WHERE i.issuer = 'onerater' ORDER BY i.id, l.position
         """
     ):
@@ -68,7 +70,7 @@ def _our_lines(world):
             owes = world.model.subscriptions[row.subscription]
             period = world.model.period_at(owes, row.period_start, of_usage=False)
             key = Key(row.subscription, "seats by us", period.start)
-        yield Line(key, cents_of(row.amount, row.currency), row.number, row.position, "us")
+        yield Line(key, cents_of(row.amount, row.currency), row.number, row.position, "us", row)
 
 
 def _stripes_lines(world):

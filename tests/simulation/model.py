@@ -213,7 +213,9 @@ class Model:
     def tax_rate(self, subscription, period_end, issued_at):
         """A period that has ended is taxed as its last day began, anything else as at issue."""
         day = day_of(issued_at, SELLER_ZONE)
-        own = [(at, rate) for at, rate in self.own_tax_rates[subscription.customer] if at < issued_at]
+        own = [
+            (at, rate) for at, rate in self.own_tax_rates[subscription.customer] if at < issued_at
+        ]
         if period_end and period_end <= issued_at:
             day = day_of(period_end - timedelta(microseconds=1), subscription.zone)
             own = [(at, rate) for at, rate in own if day_of(at, SELLER_ZONE) < day]
@@ -321,7 +323,7 @@ class Model:
         for since, plans in self.catalogs:
             if price is None and period.start < since < period.end:
                 price = plans[plan].usage.get(meter)
-        for agreed in price and subscription.agreed(plan, meter, period.start) or ():
+        for agreed in (price and subscription.agreed(plan, meter, period.start)) or ():
             price = price._replace(**agreed)
         return price
 

@@ -14,6 +14,7 @@ from onerater.receivables.payments import (
     record_refund,
     undo_payment,
 )
+from onerater.receivables.reissuing import Reissue, reissue_invoice
 from onerater.sandbox.simulator import Refusal
 from tests.bank.readers.files import camt, statement
 from tests.receivables import desk
@@ -84,6 +85,14 @@ def _credit(world, line, cents):
     if is_done:
         world.did(f"credit note by {line.issuer}", f"{cents} off {line.key}")
     return is_done
+
+
+def reissue(world, account):
+    """It changes nothing that is owed, but for the tax."""
+    if payment := _choose_payment(world, account):
+        number = payment[0]
+        if world.insist(reissue_invoice, number, Reissue(), logged_as="invoice reissued"):
+            world.did("invoice reissued", number)
 
 
 def _choose_payment(world, account):

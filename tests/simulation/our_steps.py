@@ -2,7 +2,15 @@
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
-from onerater.changes.rater import move_from_stripe, move_to_stripe, start_card_collection
+from onerater.changes.rater import (
+    DIFFERENCES,
+    CardCollection,
+    MoveFromStripe,
+    MoveToStripe,
+    move_from_stripe,
+    move_to_stripe,
+    start_card_collection,
+)
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.invoicing.sweep import sweep
 from tests.simulation.accounts import apply_plans, note_move_begun
@@ -10,6 +18,8 @@ from tests.simulation.catalogs import SIDE_PLAN, random_plans
 from tests.simulation.model import NEVER, Key, Term
 
 OTHER_PLAN = {"team": "plus", "plus": "team"}
+# The model follows whatever a move changes, so the operator accepts it all.
+TO_STRIPE, FROM_STRIPE = MoveToStripe(accept=DIFFERENCES), MoveFromStripe(accept=DIFFERENCES)
 
 
 def _period_end(world, account):
@@ -80,7 +90,7 @@ def move_to_card(world, account):
     if account.owes.terms[-1].plan == "annual" and world.random.random() < 0.8:
         return
     if account.stripe_customer:
-        world.insist(move_to_stripe, account.name, logged_as="moving to Stripe")
+        world.insist(move_to_stripe, account.name, TO_STRIPE, logged_as="moving to Stripe")
         note_move_begun(world, account)
     elif checkout := ask_for_card(world, account):
         if world.random.random() < 0.1:
@@ -91,7 +101,7 @@ def move_to_card(world, account):
 
 def ask_for_card(world, account):
     """The id of the Checkout session, unless it was refused."""
-    is_done = world.insist(start_card_collection, account.name)
+    is_done = world.insist(start_card_collection, account.name, CardCollection(accept=DIFFERENCES))
     return is_done and world.result.checkout_url.rpartition("/")[2]
 
 
@@ -105,6 +115,6 @@ def move_to_transfer(world, account):
     # Stripe might cancel in mid-period for want of payment, which the model does not follow.
     if account.is_declining or world.sim.invoices(subscription=account.stripe_id, status="open"):
         return
-    if world.insist(move_from_stripe, account.name, logged_as="moving from Stripe"):
+    if world.insist(move_from_stripe, account.name, FROM_STRIPE, logged_as="moving from Stripe"):
         account.move = "from stripe"
         world.say(f"{account.name} is to move from Stripe")

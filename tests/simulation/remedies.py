@@ -3,12 +3,13 @@
 from contextlib import suppress
 
 from onerater.changes.holds import release_subscription
-from onerater.changes.rater import move_from_stripe, move_to_stripe
+from onerater.changes.rater import call_off_move, move_to_stripe
 from onerater.sandbox.simulator import Refusal
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.reoffer import reoffer_usage
 from tests.simulation.accounts import apply_plans, observe
 from tests.simulation.billed import listed
+from tests.simulation.our_steps import TO_STRIPE
 
 
 def open_findings(world):
@@ -55,7 +56,7 @@ def _retry_or_take_back(world, finding):
     if account.move != "to stripe":
         return
     if world.random.random() < 0.7:
-        world.insist(move_to_stripe, account.name, attempts=1)
+        world.insist(move_to_stripe, account.name, TO_STRIPE, attempts=1)
         return
     if world.books.sql(
         "SELECT 1 FROM subscriptions WHERE id = %s AND status = 'moving'", [account.name]
@@ -65,7 +66,7 @@ def _retry_or_take_back(world, finding):
 
 def _take_back(world, account):
     background, world.background = world.background, lambda: None
-    if world.insist(move_from_stripe, account.name, logged_as="held by us", attempts=1):
+    if world.insist(call_off_move, account.name, logged_as="held by us", attempts=1):
         start = account.owes.stretches.pop().start
         if (last := account.owes.stretches[-1]).is_free:
             # The move had taken the place of what follows the trial.
