@@ -10,6 +10,12 @@ from tests.simulation import catalogs
 from tests.simulation.model import Stretch, Subscription, Term, cycle_around
 from tests.simulation.world import BrokenPromiseError
 
+_SECOND, _HOUR = timedelta(seconds=1), timedelta(hours=1)
+# An unpaid upgrade is to at least this many seats, so that it always costs something.
+UPGRADE_SEATS_MIN = 500
+# What a subscription in Stripe may have besides its plan. The last two go with monthly plans.
+EXTRAS = ("Stripe Tax", "tax rate", "coupon", "second product", "add-on")
+
 
 @dataclass
 class Account:
@@ -24,6 +30,11 @@ class Account:
     moves_begun: int = 0
     is_declining: bool = False
     is_paused: bool = False
+    pays_by_debit: bool = False
+    # Terms that will begin if an upgrade is paid, or when a schedule gets to them.
+    awaited: Term | None = None
+    # An open one's id, and whether its invoice has usage.
+    dispute: tuple | None = None
     # Usage periods with a credit note, whose envelopes are then left alone.
     credited: list = field(default_factory=list)
     # By the product's id for each.
@@ -55,7 +66,9 @@ def apply_plans(world, plans):
         meters = catalogs.meters_toml(names_metered_price=world.names_metered_price)
         (_, tax), *dated = world.model.tax_rates.items()
         seller = "".join(f'tax_percent_from.{day} = "{rate}"\n' for day, rate in dated)
-        Books(engine).catalog(*catalogs.plans_toml(plans), tax=tax, meters=meters, seller=seller)
+        Books(engine).catalog(
+            *catalogs.plans_toml(plans, world.first_currency), tax=tax, meters=meters, seller=seller
+        )
 
     assert world.insist(apply_catalog)
 
@@ -64,15 +77,32 @@ def set_up(world):
     plans = world.model.catalogs[0][1]
     apply_plans(world, plans)
     for name, plan in plans.items():
-        world.sim.create_price(
-            plan.seat_price, plan.currency.lower(), interval_count=plan.months, id=f"price_{name}"
+        _create_price(
+            world, f"price_{name}", plan.seat_price, plan.currency, interval_count=plan.months
         )
-    world.sim.create_price(7, world.currencies[0].lower(), metered=True, id=catalogs.METERED_PRICE)
+    _create_price(world, catalogs.METERED_PRICE, 7, world.currencies[0], metered=True)
+    _create_price(world, catalogs.ADD_ON_PRICE, 900, world.currencies[0])
     world.work("upkeep")
 
 
+def _create_price(world, id, cents, currency, **more):
+    if world.first_currency:
+        more["currency_options"] = {currency.lower(): {"unit_amount": cents}}
+        cents, currency = 7700, world.first_currency
+    world.sim.create_price(cents, currency.lower(), id=id, **more)
+
+
 def sign_up(
-    world, name, rater, plan="team", *, customer=None, zone="UTC", trial_days=0, is_metered=False
+    world,
+    name,
+    rater,
+    plan="team",
+    *,
+    customer=None,
+    zone="UTC",
+    trial_days=0,
+    is_metered=False,
+    extras=(),
 ):
     seats, customer = world.random.randint(1, 9), customer or name
     world.books.customer(customer, name=customer, timezone=zone)
@@ -82,11 +112,16 @@ def sign_up(
     detail = f"{name}: {seats} on {plan}, {zone}, {trial_days} days free"
     world.did(f"subscription held by {rater}", detail)
     if rater == "stripe":
-        account.stripe_customer = world.sim.create_customer()
-        subscribe_in_stripe(world, account, plan, seats, trial_days, is_metered)
+        account.stripe_customer = world.sim.create_customer(address={"country": "DE"})
+        subscribe_in_stripe(world, account, plan, seats, trial_days, is_metered, extras)
     else:
         request = NewSubscription(
-            id=name, customer=customer, plan=plan, seats=seats, trial_days=trial_days
+            id=name,
+            customer=customer,
+            currency=currency,
+            plan=plan,
+            seats=seats,
+            trial_days=trial_days,
         )
         assert world.insist(create_subscription, request, logged_as="subscription created")
         _begin(world, account, Stretch(world.now, rater, world.now, zone), plan, seats, trial_days)
@@ -94,8 +129,14 @@ def sign_up(
     return account
 
 
-def subscribe_in_stripe(world, account, plan, seats, trial_days=0, is_metered=False):
-    items = [{"price": f"price_{plan}", "quantity": seats}]
+def subscribe_in_stripe(world, account, plan, seats, trial_days=0, is_metered=False, extras=()):
+    """`extras` are among `EXTRAS`."""
+    items, second_plan = [{"price": f"price_{plan}", "quantity": seats}], None
+    if "second product" in extras:
+        second_plan = catalogs.SECOND_PLAN
+        items.append({"price": f"price_{second_plan}"})
+    if "add-on" in extras:
+        items.append({"price": catalogs.ADD_ON_PRICE})
     if is_metered:
         items.append({"price": catalogs.METERED_PRICE})
         world.did("metered price in Stripe")
@@ -103,13 +144,30 @@ def subscribe_in_stripe(world, account, plan, seats, trial_days=0, is_metered=Fa
         "POST",
         "/v1/subscriptions",
         customer=account.stripe_customer,
+        currency=account.owes.currency.lower(),
         items=items,
+        **_billing_settings(world, extras),
         metadata={"onerater_subscription": account.name, "onerater_customer": account.name},
         **({"trial_period_days": trial_days} if trial_days else {}),
     )["id"]
     account.earlier_stripe_ids.append(account.stripe_id)
     stretch = Stretch(world.now, "stripe", world.now, "UTC", False, "calls" if is_metered else None)
-    _begin(world, account, stretch, plan, seats, trial_days)
+    _begin(world, account, stretch._replace(second_plan=second_plan), plan, seats, trial_days)
+
+
+def _billing_settings(world, extras):
+    settings = {}
+    for extra in extras:
+        world.did(f"{extra} in Stripe")
+    if "Stripe Tax" in extras:
+        settings["automatic_tax"] = {"enabled": True}
+    elif "tax rate" in extras:
+        rate = {"display_name": "VAT", "percentage": 21, "inclusive": False}
+        settings["default_tax_rates"] = [world.sim.request("POST", "/v1/tax_rates", **rate)["id"]]
+    if "coupon" in extras:
+        coupon = world.sim.request("POST", "/v1/coupons", percent_off=25, duration="forever")
+        settings["discounts"] = [{"coupon": coupon["id"]}]
+    return settings
 
 
 def _begin(world, account, stretch, plan, seats, trial_days):
@@ -130,12 +188,16 @@ def observe(world):
     for account in world.accounts.values():
         if account.move == "awaiting card":
             note_move_begun(world, account)
+        if account.move in ("to stripe", "from stripe"):
+            _note_move_given_up(world, account)
         for remote in listed:
-            if remote["metadata"]["onerater_subscription"] != account.name:
+            is_theirs = remote["metadata"]["onerater_subscription"] == account.name
+            if not is_theirs or remote["id"] in world.abandoned:
                 continue
             if remote["id"] not in account.earlier_stripe_ids:
                 _note_created(account, remote)
             if remote["id"] == account.stripe_id:
+                _note_awaited_terms(world, account, remote)
                 if remote["status"] in ("past_due", "unpaid"):
                     world.record.features[f"subscription {remote['status']}"] += 1
                 if remote["ended_at"]:
@@ -155,6 +217,42 @@ def note_move_begun(world, account):
         world.did("move to Stripe", f"{account.name}, from {end}")
 
 
+def _note_move_given_up(world, account):
+    [(state,)] = world.books.sql(
+        "SELECT state FROM rater_moves WHERE subscription = %s ORDER BY created_at DESC,"
+        " state = 'abandoned' LIMIT 1",
+        [account.name],
+    )
+    if state != "abandoned":
+        return
+    if account.move == "to stripe":
+        start = account.owes.stretches.pop().start
+        if (last := account.owes.stretches[-1]).is_free:
+            # The move had taken the place of what follows the trial.
+            account.owes.begin(last._replace(start=start, anchor=start, is_free=False))
+    world.did(f"move {account.move} called off", account.name)
+    account.move = None
+
+
+def _note_awaited_terms(world, account, remote):
+    """Stripe's own events say when they took effect."""
+    if not (term := account.awaited) or remote["items"]["data"][0]["quantity"] != term.seats:
+        return
+    start = next(
+        from_seconds(event["created"])
+        for event in world.sim.events("customer.subscription.updated")
+        if event["data"]["object"]["id"] == remote["id"]
+        and event["data"]["object"]["items"]["data"][0]["quantity"] == term.seats
+    )
+    # A renewal's event comes a little after its boundary.
+    boundary = world.model.period_at(account.owes, start, of_usage=False).start
+    start = boundary if term.seats < UPGRADE_SEATS_MIN else start
+    account.owes.terms.append(term._replace(start=start))
+    account.awaited = None
+    world.unreconciled_changes.append(start)
+    world.did("awaited terms begun in Stripe", f"{account.name}, from {start}")
+
+
 def _note_created(account, remote):
     if account.move != "to stripe":
         raise BrokenPromiseError(f"Stripe has a subscription too many for {account.name}")
@@ -164,6 +262,30 @@ def _note_created(account, remote):
     account.owes.begin(account.owes.stretches[-1]._replace(anchor=anchor))
 
 
+def _anchor_taken_over(account, stripes_anchor, months, start):
+    """The latest that renews at `start` and on Stripe's days, give or take summer time."""
+
+    def renewals(anchor, zone):
+        dates = [start]
+        for _ in range(48 // months + 1):
+            dates.append(cycle_around(anchor, months, zone, dates[-1] + _HOUR)[1])
+        return dates
+
+    zone, stripes = account.owes.zone, renewals(stripes_anchor, "UTC")
+    earlier = [start]
+    for _ in range(48 // months):
+        earlier.append(cycle_around(stripes_anchor, months, "UTC", earlier[-1] - _SECOND)[0])
+    fitting = [
+        anchor
+        for anchor in (min(stripes_anchor, start), *earlier)
+        if cycle_around(anchor, months, zone, start)[0] == start
+    ]
+    for anchor in fitting:
+        if all(abs(a - b) <= _HOUR for a, b in zip(renewals(anchor, zone), stripes, strict=True)):
+            return anchor
+    return fitting[0]
+
+
 def _note_ended(world, account, remote):
     owes, end = account.owes, from_seconds(remote["ended_at"])
     if account.move == "from stripe":
@@ -171,9 +293,13 @@ def _note_ended(world, account, remote):
             owes.stretches[-1].anchor,
             world.model.plan(owes.terms[-1].plan, end).months,
         )
-        keeps_anchor = cycle_around(anchor, months, owes.zone, end)[0] == end
-        owes.begin(Stretch(end, "us", anchor if keeps_anchor else end, owes.zone))
+        owes.begin(Stretch(end, "us", _anchor_taken_over(account, anchor, months, end), owes.zone))
         world.did("move from Stripe", f"{account.name}, from {end}")
     else:
         owes.ends_at = end
     account.stripe_id, account.move, account.is_paused = None, None, False
+    account.awaited = None
+    # A pause ends with its subscription.
+    owes.times_without_seats = [
+        (since, min(until, end)) for since, until in owes.times_without_seats
+    ]

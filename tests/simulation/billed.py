@@ -4,8 +4,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.simulation.accounts import from_seconds
-from tests.simulation.catalogs import METERED_PRICE, cents_of
+from tests.simulation.catalogs import ADD_ON_PRICE, METERED_PRICE, SECOND_PLAN, cents_of
 from tests.simulation.model import Key
+
+_BESIDE_THE_SEATS = (METERED_PRICE, ADD_ON_PRICE, f"price_{SECOND_PLAN}")
 
 
 class Line(NamedTuple):
@@ -30,7 +32,7 @@ def stripe_usage_keys(world):
     """By line id. The customer and the period are the line's own; only the meter is the tag's."""
     tags = {item["id"]: item["metadata"] for item in listed(world, "/v1/invoiceitems")}
     names, keys = {a.stripe_customer: a.name for a in world.accounts.values()}, {}
-    for invoice in world.sim.invoices():
+    for invoice in world.stripe_invoices():
         for line in invoice["lines"]["data"]:
             item = (line["parent"]["invoice_item_details"] or {}).get("invoice_item")
             if meter := (tags.get(item) or line["metadata"]).get("onerater_meter"):
@@ -78,7 +80,7 @@ def _stripes_lines(world):
         stripe_usage_keys(world),
         {a.stripe_customer: a.name for a in world.accounts.values()},
     )
-    for invoice in world.sim.invoices():
+    for invoice in world.stripe_invoices():
         for line in invoice["lines"]["data"]:
             key = keys.get(line["id"]) if invoice["status"] not in ("draft", "void") else None
             # Seats on an invoice that a person voids or revises were still charged once.
@@ -99,5 +101,5 @@ def is_for_seats(line):
     return (
         bool(details)
         and not details["invoice_item"]
-        and line["pricing"]["price_details"]["price"] != METERED_PRICE
+        and line["pricing"]["price_details"]["price"] not in _BESIDE_THE_SEATS
     )

@@ -10,12 +10,15 @@ METERED_PRICE = "price_calls"
 _INTERVALS = {1: "month", 3: "quarter", 12: "year"}
 # Only a customer's second subscription is on it, and it may be in another currency than the rest.
 SIDE_PLAN = "side"
+# Sold in Stripe beside a monthly plan: a product with usage of its own, and one with none.
+SECOND_PLAN, ADD_ON_PRICE = "fax", "price_support"
 _MONTHS = {
     "team": (1, 1),
     "plus": (1, 1),
     "quarterly": (3, 3),
     "annual": (12, 1),
     SIDE_PLAN: (1, 1),
+    SECOND_PLAN: (1, 1),
 }
 _PLACES = {"EUR": 2, "USD": 2, "JPY": 0}
 
@@ -37,7 +40,8 @@ def cents_of(amount, currency):
 def random_plans(random, currency, side_currency):
     plans = {}
     for name, months in _MONTHS.items():
-        usage = {meter: _random_price(random) for meter in AGGREGATIONS}
+        meters = [meter for meter in AGGREGATIONS if (meter == "faxes") == (name == SECOND_PLAN)]
+        usage = {meter: _random_price(random) for meter in meters}
         if name == "plus" and random.random() < 0.5:
             del usage["senders"]
         seat_price = random.randint(300, 3000) * months[0]
@@ -66,19 +70,23 @@ def meters_toml(*, names_metered_price):
     return text
 
 
-def plans_toml(plans):
-    return [
-        plan(
-            name,
-            money(terms.seat_price, terms.currency),
-            _INTERVALS[terms.months],
-            terms.currency,
-            more=f'usage_interval = "{_INTERVALS[terms.usage_months]}"'
-            + '\non_plan_change = "reprice"' * terms.reprices,
-            **{meter: _price_toml(price, terms.currency) for meter, price in terms.usage.items()},
-        )
-        for name, terms in plans.items()
-    ]
+def plans_toml(plans, first_currency=None):
+    """With `first_currency`, each plan is sold in that too, at prices that nobody is to pay."""
+    return [_plan_toml(name, terms, first_currency) for name, terms in plans.items()]
+
+
+def _plan_toml(name, terms, first_currency):
+    seat_price, interval = money(terms.seat_price, terms.currency), _INTERVALS[terms.months]
+    usage = {meter: _price_toml(price, terms.currency) for meter, price in terms.usage.items()}
+    more = f'usage_interval = "{_INTERVALS[terms.usage_months]}"'
+    if terms.reprices:
+        more += '\non_plan_change = "reprice"'
+    if first_currency is None:
+        return plan(name, seat_price, interval, terms.currency, more, **usage)
+    table = f"currencies.{terms.currency}"
+    more += f'\n{table}.seat_price = "{seat_price}"'
+    more += "".join(f"\n{table}.usage.{meter} = {{ {price} }}" for meter, price in usage.items())
+    return plan(name, "77", interval, first_currency, more, **dict.fromkeys(usage, "7"))
 
 
 def _price_toml(price, currency):

@@ -7,7 +7,7 @@ from datetime import timedelta
 from onerater.audit.run import audit
 from onerater.receivables.views import customer_balances
 from onerater.sandbox.simulator import Refusal
-from tests.simulation import money_steps, stripe_steps, usage_steps
+from tests.simulation import money_steps, stripe_states, stripe_steps, usage_steps
 from tests.simulation.accounts import observe
 from tests.simulation.billed import billed_lines, listed, stripe_usage_keys, totals_of
 from tests.simulation.catalogs import cents_of
@@ -20,7 +20,8 @@ from tests.simulation.world import BrokenPromiseError
 
 _HOUR = timedelta(hours=1)
 # Usage from after a subscription's end stays parked, as it should.
-_HARMLESS_FINDINGS = ("parked_usage",)
+# The other two tell of something that has happened, and wait only to be dismissed.
+_HARMLESS_FINDINGS = ("parked_usage", "stripe_payment_lost", "stripe_move_failed")
 
 
 def settle(world):
@@ -32,6 +33,10 @@ def settle(world):
     for account in world.accounts.values():
         if account.is_declining:
             stripe_steps.change_card(world, account)
+        if account.dispute:
+            stripe_states.dispute_or_decide(world, account)
+        if account.pays_by_debit:
+            world.sim.set_card(account.stripe_customer, "good")
         observe(world)
         if account.is_paused:
             # It may have reached its end in the last moments, unobserved.
@@ -41,7 +46,8 @@ def settle(world):
     # Stripe leaves a draft for three days if its webhook was never answered.
     for hours in (2, 74, 26, 26, 26, 26):
         is_busy = attend_to_findings(world)
-        if is_busy or world.sim.invoices(status="draft") or _is_moving(world):
+        waiting = [*world.stripe_invoices(status="draft"), *world.stripe_invoices(status="open")]
+        if is_busy or waiting or _is_moving(world):
             _work(world, hours * _HOUR, "upkeep", "cards")
     money_steps.match_by_hand(world)
     for _ in range(3):
@@ -126,7 +132,7 @@ def _differences(world):
 
 def _uncollected(world):
     """Every card works by now, so nothing may wait but what a person wrote off or voided."""
-    for invoice in world.sim.invoices():
+    for invoice in world.stripe_invoices():
         if invoice["status"] in ("draft", "open"):
             yield f"uncollected: {invoice['id']} is {invoice['status']}, for {invoice['total']}"
     for item in listed(world, "/v1/invoiceitems", pending=True):
@@ -167,7 +173,7 @@ def _moves(world):
 
 def _count_what_came_about(world):
     features, keys = world.record.features, stripe_usage_keys(world)
-    for invoice in world.sim.invoices(status="paid"):
+    for invoice in world.stripe_invoices(status="paid"):
         usage = [line["amount"] for line in invoice["lines"]["data"] if line["id"] in keys]
         is_usage_only = invoice["billing_reason"] == "manual"
         features["usage on a renewal"] += bool(usage) and not is_usage_only

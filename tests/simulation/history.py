@@ -5,11 +5,20 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 
 from onerater.sandbox.simulator import Quirks
-from tests.simulation import money_steps, our_steps, price_steps, stripe_steps, taxes, usage_steps
-from tests.simulation.accounts import observe, set_up, sign_up
+from tests.simulation import (
+    money_steps,
+    our_steps,
+    price_steps,
+    stripe_states,
+    stripe_steps,
+    taxes,
+    usage_steps,
+)
+from tests.simulation.accounts import EXTRAS, observe, set_up, sign_up
 from tests.simulation.catalogs import SIDE_PLAN
 from tests.simulation.checks import check, settle
 from tests.simulation.faults import Storm
+from tests.simulation.our_steps import OTHER_PLAN
 from tests.simulation.remedies import attend_to_findings
 from tests.simulation.world import open_world
 
@@ -27,6 +36,8 @@ _ANYONES = {
     stripe_steps.give_up_or_revise: 2,
     stripe_steps.refund_in_stripe: 1,
     stripe_steps.subscribe_again: 1,
+    stripe_states.abandon_checkout: 1,
+    stripe_states.dispute_or_decide: 2,
     our_steps.change_prices: 0.5,
     price_steps.agree_price: 3,
     price_steps.withdraw_agreement: 1.5,
@@ -51,6 +62,11 @@ _STRIPES = {
     stripe_steps.change_card: 2,
     stripe_steps.pause_or_resume_collection: 1.5,
     our_steps.move_to_transfer: 1.5,
+    stripe_states.upgrade_unpaid: 2,
+    stripe_states.schedule_change: 1,
+    stripe_states.move_billing_date: 1,
+    stripe_states.pause_or_resume: 1.5,
+    stripe_states.pay_by_debit: 1,
 }
 _ON_DRAFTS = {stripe_steps.edit_draft: 5, stripe_steps.fail_finalization: 1}
 
@@ -65,6 +81,9 @@ def run_history(url, seed, record):
     currencies = random.choices(_CURRENCIES, k=2)
     with open_world(url, seed, start, quirks, version, record, currencies) as world:
         world.names_metered_price = random.random() < 0.5
+        if random.random() < 0.25:
+            world.first_currency = "GBP"
+            world.did("prices in several currencies")
         set_up(world)
         world.weather = Storm(Random(f"faults {seed}"))
         for name, rater in (
@@ -84,6 +103,8 @@ def run_history(url, seed, record):
 
 def _random_quirks(random):
     flags = {f.name: random.random() < 0.5 for f in fields(Quirks) if isinstance(f.default, bool)}
+    # Without a head office there is no Stripe Tax to try.
+    flags["tax_settings_complete"] = True
     return Quirks(
         **flags,
         final_invoice_reason=random.choice(["subscription_cycle", "subscription_update"]),
@@ -99,7 +120,9 @@ def _sign_up_at_random(world, name, rater):
     plan = random.choice(_PLANS)
     is_metered = rater == "stripe" and plan == "team" and random.random() < 0.25
     trial_days, zone = random.choice([0, 0, 0, 14]), random.choice(_ZONES)
-    sign_up(world, name, rater, plan, zone=zone, trial_days=trial_days, is_metered=is_metered)
+    extras = [e for e in EXTRAS[: None if plan in OTHER_PLAN else -2] if random.random() < 0.3]
+    more = {"trial_days": trial_days, "is_metered": is_metered, "extras": extras}
+    sign_up(world, name, rater, plan, zone=zone, **more)
 
 
 def _add_second_subscription(world, first):
@@ -149,13 +172,15 @@ def _play_round(world):
 
 def _take_a_step(world):
     random, steps = world.random, _ANYONES
-    drafted = {draft["customer"] for draft in world.sim.invoices(status="draft")}
+    drafted = {draft["customer"] for draft in world.stripe_invoices(status="draft")}
     accounts = list(world.accounts.values())
     account = random.choice(accounts + [a for a in accounts if a.stripe_customer in drafted])
     if account.is_held_by("us", world.now):
         steps = steps | _OURS
     elif account.is_held_by("stripe", world.now):
         steps = steps | _STRIPES
+    elif account.move in ("to stripe", "from stripe"):
+        steps = steps | {our_steps.call_off: 4}
     if account.stripe_customer in drafted:
         steps = steps | {step: 3 * weight for step, weight in _ON_DRAFTS.items()}
     random.choices(list(steps), list(steps.values()))[0](world, account)
@@ -164,7 +189,7 @@ def _take_a_step(world):
 def _move_clock(world):
     """Mostly to where things happen: just after a boundary, or within a draft's hour."""
     random, now = world.random, world.now
-    is_busy = any(draft["auto_advance"] for draft in world.sim.invoices(status="draft"))
+    is_busy = any(draft["auto_advance"] for draft in world.stripe_invoices(status="draft"))
     longest = random.choice([1800, 1800, 7200] if is_busy else [7200, 8 * 86400, 20 * 86400])
     until = now + timedelta(seconds=random.randint(10, longest))
     if world.has_unanswered_write and random.random() < 0.3:

@@ -21,6 +21,7 @@ AGGREGATIONS = {
     "mailboxes": "peak",
     "domains": "latest",
     "gigabytes": "average",
+    "faxes": "sum",
 }
 SELLER_ZONE = "Europe/Berlin"
 NEVER = datetime.max.replace(tzinfo=UTC)
@@ -118,6 +119,8 @@ class Stretch(NamedTuple):
     is_free: bool = False
     # A metered price of Stripe's stands for it.
     stripes_meter: str | None = None
+    # A second product on Stripe's subscription, with meters of its own.
+    second_plan: str | None = None
 
 
 class Term(NamedTuple):
@@ -173,6 +176,8 @@ class Subscription:
     events: dict = field(default_factory=dict)
     # In the order in which they were made.
     agreements: list = field(default_factory=list)
+    # Each is (start, end): Stripe has it paused, or has moved its billing date.
+    times_without_seats: list = field(default_factory=list)
 
     @property
     def purse(self):
@@ -213,9 +218,8 @@ class Model:
     def tax_rate(self, subscription, period_end, issued_at):
         """A period that has ended is taxed as its last day began, anything else as at issue."""
         day = day_of(issued_at, SELLER_ZONE)
-        own = [
-            (at, rate) for at, rate in self.own_tax_rates[subscription.customer] if at < issued_at
-        ]
+        changes = self.own_tax_rates[subscription.customer]
+        own = [(at, rate) for at, rate in changes if at < issued_at]
         if period_end and period_end <= issued_at:
             day = day_of(period_end - timedelta(microseconds=1), subscription.zone)
             own = [(at, rate) for at, rate in own if day_of(at, SELLER_ZONE) < day]
@@ -271,6 +275,8 @@ class Model:
     def _seats(self, subscription, period, now):
         first = subscription.term_at(period.start)
         if period.stretch.rater == "stripe":
+            if any(start <= period.start < end for start, end in subscription.times_without_seats):
+                return 0
             # Stripe's prices never change here, and its prorations are its own affair.
             # Its periods are taken as given: a late move at a month's end can begin inside one.
             share = Fraction(seconds(period.start, period.whole[1]), seconds(*period.whole))
@@ -304,6 +310,9 @@ class Model:
 
     def _prices_in_force(self, subscription, period, meter):
         """Each with the time from which it rules. None is a plan that does not price the meter."""
+        second = period.stretch.second_plan
+        if second and (price := self._price(subscription, second, meter, period)):
+            return [(period.start, price)]
         first = subscription.term_at(period.start)
         terms = [first, *(t for t in subscription.terms if period.start < t.start < period.end)]
         parts = [(period.start, self._price(subscription, first.plan, meter, period))]

@@ -77,11 +77,11 @@ def _credit(world, line, cents):
         )
     elif world.sim.invoice(line.invoice)["status"] == "paid":
         credited = {"type": "invoice_line_item", "invoice_line_item": line.place, "amount": cents}
-        where = {world.random.choice(["credit_amount", "refund_amount"]): cents}
+        note = {"invoice": line.invoice, "lines": [credited]}
         with suppress(Refusal):
-            is_done = world.sim.request(
-                "POST", "/v1/credit_notes", invoice=line.invoice, lines=[credited], **where
-            )
+            total = world.sim.request("GET", "/v1/credit_notes/preview", **note)["total"]
+            note[world.random.choice(["credit_amount", "refund_amount"])] = total
+            is_done = world.sim.request("POST", "/v1/credit_notes", **note)
     if is_done:
         world.did(f"credit note by {line.issuer}", f"{cents} off {line.key}")
     return is_done

@@ -7,19 +7,21 @@ from onerater.changes.rater import (
     CardCollection,
     MoveFromStripe,
     MoveToStripe,
+    call_off_move,
     move_from_stripe,
     move_to_stripe,
     start_card_collection,
 )
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.invoicing.sweep import sweep
-from tests.simulation.accounts import apply_plans, note_move_begun
+from tests.simulation.accounts import apply_plans, note_move_begun, observe
 from tests.simulation.catalogs import SIDE_PLAN, random_plans
 from tests.simulation.model import NEVER, Key, Term
 
 OTHER_PLAN = {"team": "plus", "plus": "team"}
 # The model follows whatever a move changes, so the operator accepts it all.
 TO_STRIPE, FROM_STRIPE = MoveToStripe(accept=DIFFERENCES), MoveFromStripe(accept=DIFFERENCES)
+WITH_CARD = CardCollection(accept=DIFFERENCES)
 
 
 def _period_end(world, account):
@@ -101,19 +103,29 @@ def move_to_card(world, account):
 
 def ask_for_card(world, account):
     """The id of the Checkout session, unless it was refused."""
-    is_done = world.insist(start_card_collection, account.name, CardCollection(accept=DIFFERENCES))
+    is_done = world.insist(start_card_collection, account.name, WITH_CARD)
     return is_done and world.result.checkout_url.rpartition("/")[2]
 
 
 def give_card(world, account, checkout):
-    account.stripe_customer = world.sim.complete_checkout(checkout)["customer"]
+    is_redirected = account.owes.currency == "EUR" and world.random.random() < 0.3
+    session = world.sim.complete_checkout(checkout, "ideal" if is_redirected else "good")
+    if is_redirected:
+        world.did("iDEAL in Checkout", account.name)
+    account.stripe_customer, account.pays_by_debit = session["customer"], is_redirected
     account.move = "awaiting card"
     world.did("card given in Checkout", account.name)
 
 
+def call_off(world, account):
+    with world.alone():
+        world.insist(call_off_move, account.name, attempts=1)
+    observe(world)
+
+
 def move_to_transfer(world, account):
     # Stripe might cancel in mid-period for want of payment, which the model does not follow.
-    if account.is_declining or world.sim.invoices(subscription=account.stripe_id, status="open"):
+    if account.is_declining or world.stripe_invoices(subscription=account.stripe_id, status="open"):
         return
     if world.insist(move_from_stripe, account.name, FROM_STRIPE, logged_as="moving from Stripe"):
         account.move = "from stripe"

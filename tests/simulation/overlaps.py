@@ -21,7 +21,7 @@ def real_overlaps(world):
         for theirs, ours in world.model.periods_charged_by_both(owes, world.now):
             invoices = [
                 invoice
-                for invoice in world.sim.invoices(customer=world.accounts[name].stripe_customer)
+                for invoice in world.stripe_invoices(customer=world.accounts[name].stripe_customer)
                 if invoice["status"] not in ("draft", "void")
             ]
             lines = [(invoice, line) for invoice in invoices for line in invoice["lines"]["data"]]

@@ -3,13 +3,13 @@
 from contextlib import suppress
 
 from onerater.changes.holds import release_subscription
-from onerater.changes.rater import call_off_move, move_to_stripe
+from onerater.changes.rater import move_to_stripe, start_card_collection
 from onerater.sandbox.simulator import Refusal
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.reoffer import reoffer_usage
 from tests.simulation.accounts import apply_plans, observe
 from tests.simulation.billed import listed
-from tests.simulation.our_steps import TO_STRIPE
+from tests.simulation.our_steps import TO_STRIPE, WITH_CARD, call_off
 
 
 def open_findings(world):
@@ -58,22 +58,11 @@ def _retry_or_take_back(world, finding):
     if world.random.random() < 0.7:
         world.insist(move_to_stripe, account.name, TO_STRIPE, attempts=1)
         return
-    if world.books.sql(
-        "SELECT 1 FROM subscriptions WHERE id = %s AND status = 'moving'", [account.name]
-    ):
-        _take_back(world, account)
+    call_off(world, account)
 
 
-def _take_back(world, account):
-    background, world.background = world.background, lambda: None
-    if world.insist(call_off_move, account.name, logged_as="held by us", attempts=1):
-        start = account.owes.stretches.pop().start
-        if (last := account.owes.stretches[-1]).is_free:
-            # The move had taken the place of what follows the trial.
-            account.owes.begin(last._replace(start=start, anchor=start, is_free=False))
-        account.move = None
-        world.did("move taken back", account.name)
-    world.background = background
+def _accept_differences(world, finding):
+    world.insist(start_card_collection, finding.subscription, WITH_CARD, attempts=1)
 
 
 def _release(world, finding):
@@ -88,5 +77,7 @@ _REMEDIES = {
     "stripe_item_strayed": _delete_stray_item,
     "stripe_usage_held": _name_metered_price,
     "stripe_move_unfinished": _retry_or_take_back,
+    "stripe_card_unused": _accept_differences,
+    "stripe_credit_unanswered": _reoffer,
     "set_aside": _release,
 }

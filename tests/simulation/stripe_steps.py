@@ -20,25 +20,32 @@ def _to_invoice(world, invoice, verb, **parameters):
 def _invoices(world, account, status):
     if account.stripe_customer is None:
         return []
-    return world.sim.invoices(customer=account.stripe_customer, status=status)
+    return world.stripe_invoices(customer=account.stripe_customer, status=status)
 
 
 def change_in_stripe(world, account):
     random, owes, now = world.random, account.owes, world.now
     remote, stretch = world.sim.subscription(account.stripe_id), owes.stretch_at(now)
-    if remote["cancel_at"]:
+    if remote["cancel_at"] or _is_special(world, account):
         return
     plan, seats, restart = owes.terms[-1].plan, random.randint(1, 9), {}
     if random.random() < 0.4:
         restart = {"billing_cycle_anchor": {"type": "now"}}
         if stretch.is_free:
             restart = {"trial_end": "now"}
-        elif not stretch.stripes_meter and random.random() < 0.4:
+        elif len(remote["items"]["data"]) == 1 and random.random() < 0.4:
             plan = random.choice(["team", "annual"])
     if random.random() < 0.7:
         plan = OTHER_PLAN.get(plan, plan)
     prorations = random.choice(["create_prorations", "always_invoice", "none"])
     change_to(world, account, plan, seats, prorations, restart)
+
+
+def _is_special(world, account):
+    """In a state that takes no ordinary change."""
+    remote = world.sim.subscription(account.stripe_id)
+    has_no_seats = any(world.now < end for _, end in account.owes.times_without_seats)
+    return remote["schedule"] or remote["pending_update"] or has_no_seats
 
 
 def change_to(world, account, plan, seats, prorations, restart):
@@ -57,7 +64,9 @@ def change_to(world, account, plan, seats, prorations, restart):
 
 def cancel_or_resume_in_stripe(world, account):
     random = world.random
-    if world.sim.subscription(account.stripe_id)["cancel_at"]:
+    if _is_special(world, account):
+        cancel_now(world, account)
+    elif world.sim.subscription(account.stripe_id)["cancel_at"]:
         _update(world, account, cancel_at_period_end=False)
         world.did("Stripe's cancellation taken back", account.name)
     elif random.random() < 0.4:
@@ -87,17 +96,19 @@ def subscribe_again(world, account):
 
 
 def change_card(world, account):
-    account.is_declining = not account.is_declining
+    account.is_declining, account.pays_by_debit = not account.is_declining, False
     world.sim.set_card(account.stripe_customer, "declining" if account.is_declining else "good")
     world.did("card declining" if account.is_declining else "card mended", account.name)
     if not account.is_declining:
         for invoice in _invoices(world, account, "open"):
-            _to_invoice(world, invoice, "pay")
+            # A debit may be on its way.
+            with suppress(Refusal):
+                _to_invoice(world, invoice, "pay")
 
 
 def pay_what_stripe_has_given_up_on(world):
     """Stripe charges no card for an unpaid subscription's own invoices, even a good one."""
-    for invoice in world.sim.invoices(status="open"):
+    for invoice in world.stripe_invoices(status="open"):
         is_untried = not invoice["attempt_count"] and not invoice["next_payment_attempt"]
         if is_untried and invoice["billing_reason"] != "manual":
             _to_invoice(world, invoice, "pay")

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from onerater.subscriptions.customers import update_customer
 from tests.simulation.accounts import apply_plans
-from tests.simulation.billed import billed_lines
+from tests.simulation.billed import billed_lines, is_for_seats, stripe_usage_keys
 from tests.simulation.catalogs import cents_of
 from tests.simulation.model import SELLER_ZONE, day_of, nearest
 
@@ -40,13 +40,14 @@ def wrong_taxes(world):
     lines = [line for line in billed_lines(world) if line.issuer == "us"]
     yield from _wrong_rates(world, lines)
     yield from _wrong_sums(world, lines)
+    yield from _untaxed_in_stripe(world)
 
 
 def _wrong_rates(world, lines):
     by_rate = defaultdict(Counter)
     for line in lines:
         by_rate[line.key][line.row.tax_percent] += line.cents
-        if line.cents > 0 and line.row.type != "reissued":
+        if line.cents > 0 and line.row.type not in ("credit", "reissued"):
             owes = world.model.subscriptions[line.key.subscription]
             rate = world.model.tax_rate(owes, line.row.period_end, line.row.issued_at)
             if line.row.tax_percent != rate:
@@ -71,3 +72,21 @@ def _wrong_sums(world, lines):
         slack = sum(line.cents < 0 or line.row.type == "reissued" for line in own)
         if abs(cents_of(row.tax, row.currency) - tax) > slack:
             yield f"tax: {number} has {row.tax} on {dict(nets)}"
+
+
+def _untaxed_in_stripe(world):
+    """Usage is net and takes no coupon, so the seats' rate goes on top of all of it."""
+    keys, is_taxed = stripe_usage_keys(world), {}
+    for invoice in world.stripe_invoices():
+        for line in invoice["lines"]["data"]:
+            if is_for_seats(line) and line["amount"] > 0:
+                is_taxed[invoice["customer"]] = bool(line["taxes"])
+        for line in invoice["lines"]["data"]:
+            if line["id"] not in keys or invoice["status"] == "void":
+                continue
+            if any(discount["amount"] for discount in line["discount_amounts"]):
+                yield f"discount: {invoice['id']} has one on {keys[line['id']]}"
+            behaviours = {tax["tax_behavior"] for tax in line["taxes"]}
+            expected = {"exclusive"} if is_taxed.get(invoice["customer"], behaviours) else set()
+            if line["amount"] and behaviours != expected:
+                yield f"tax: {invoice['id']} has {behaviours or 'none'} on {keys[line['id']]}"

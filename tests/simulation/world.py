@@ -1,6 +1,7 @@
 """One simulated company: the product, its database, its Stripe account, and the model."""
 
 import itertools
+import json
 import logging
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -19,9 +20,11 @@ from onerater.errors import NotFoundError, OneraterError, RefusedError
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep
 from onerater.sandbox.simulator import Simulator
+from onerater.sandbox.simulator.permissions import RESOURCES
 from onerater.settings import Settings
 from onerater.stripe import session
 from onerater.stripe.events import EVENT_TYPES
+from onerater.stripe.permissions import PERMISSIONS
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.upkeep import run_upkeep
 from onerater.stripe.webhooks import receive_webhook
@@ -63,7 +66,7 @@ class World:
         self.scheduler = Scheduler(url, lambda ready: self.weather.choose(ready), self._on_point)
         settings = Settings(
             database_url=url,
-            stripe_api_key=sim.api_key,
+            stripe_api_key=_key_as_the_manual_says(sim),
             stripe_api_base=sim.url,
             stripe_webhook_secrets=(sim.webhook_secret,),
             stripe_rate_limit=0,
@@ -76,6 +79,10 @@ class World:
         self.accounts = {}
         self.unacknowledged_batches, self.transfers, self.payments = [], [], {}
         self.names_metered_price = True
+        # If set, everything is sold in it too, and our customers pay in the second currency.
+        self.first_currency = None
+        # Stripe's subscriptions that were begun and never paid for.
+        self.abandoned = set()
         # What the last request returned.
         self.result = None
         self.unreconciled_changes = []
@@ -88,6 +95,14 @@ class World:
     @property
     def now(self):
         return self.sim.now()
+
+    def stripe_invoices(self, **which):
+        """But for those of abandoned checkouts, which nobody is to pay."""
+        return [each for each in self.sim.invoices(**which) if not self._is_abandoned(each)]
+
+    def _is_abandoned(self, invoice):
+        details = (invoice.get("parent") or {}).get("subscription_details") or invoice
+        return details.get("subscription") in self.abandoned
 
     def say(self, text):
         self.record.trace.append(f"{self.now:%Y-%m-%d %H:%M:%S}  {text}")
@@ -214,7 +229,8 @@ class World:
     def _check_is_durable(self, delivery):
         if delivery.type in ("invoice.created", "invoice.finalized", "invoice.paid"):
             stored = "SELECT 1 FROM onerater.stripe_invoices WHERE id = %s"
-            if not self.scheduler.ask(stored, delivery.object_id):
+            invoice = json.loads(delivery.body)["data"]["object"]
+            if not (self.scheduler.ask(stored, delivery.object_id) or self._is_abandoned(invoice)):
                 raise BrokenPromiseError(f"{delivery.type} was acknowledged and not stored")
 
     def _on_point(self, process, point):
@@ -258,6 +274,12 @@ class World:
         is_cut_off = any(process.is_cut_off for process in self.scheduler.running)
         if not (is_cut_off and isinstance(error, psycopg.OperationalError)):
             self._errors.append(logging.Formatter().format(entry))
+
+
+def _key_as_the_manual_says(sim):
+    needed = sorted(PERMISSIONS, key=lambda permission: permission.is_write)
+    access = {RESOURCES[p.path.split("/")[2]]: "write" if p.is_write else "read" for p in needed}
+    return sim.restricted_key("none", **access)
 
 
 @contextmanager
