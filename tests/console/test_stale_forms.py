@@ -98,6 +98,14 @@ def test_a_write_off_is_not_repeated_from_a_form_opened_before_it(billed, operat
     assert "Amount due: 100.00 → 85.00" in operator.open("/activity").text
 
 
+def test_a_price_is_not_agreed_over_a_colleague_s_newer_one(billed, operator):
+    first, second = (operator.open("/customer/seat-price", id="acme") for _ in range(2))
+    operator.confirm(first, "Agree price", seat_price="8")
+    refused = operator.press(second, "Preview", seat_price="9")
+    assert "is now a price for seats on team" in refused.text
+    assert "The price is agreed" in operator.confirm(refused, "Agree price").text
+
+
 def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):
     opened = operator.open("/subscription/change", id="acme-team")
     previewed = operator.press(opened, "Preview", seats="41", invoice_now="true")

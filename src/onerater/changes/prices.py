@@ -156,8 +156,8 @@ def _lock_subscriptions(
     ).fetchall()
     # A customer's decisions take turns, so that their ids are in the order in which they count.
     connection.execute("SELECT FROM customers WHERE id = %s FOR NO KEY UPDATE", [customer_id])
-    decisions = {"number of decisions": len(load_decisions(connection, customer_id))}
-    refuse_if_changed(engine, f"the prices of:{customer_id}", decisions)
+    for subject, decisions in prices_seen(connection, customer_id).items():
+        refuse_if_changed(engine, subject, decisions)
     return load_subscriptions(connection, [row.id for row in rows])
 
 
@@ -262,3 +262,13 @@ def _decide(
         bills=[change for change in changes if change],
         prices=view_agreements(connection, customer_id),
     )
+
+
+def prices_seen(connection: Connection, customer_id: str) -> dict[str, dict[str, object]]:
+    """The `edits` of a form that agrees a price: every decision so far, in words."""
+    decisions: dict[str, object] = {
+        f"decision {row.id}": f"{'a withdrawal' if row.withdraws else 'a price'} for "
+        f"{row.meter or 'seats'} on {row.plan}"
+        for row in load_decisions(connection, customer_id)
+    }
+    return {f"the price list of:{customer_id}": decisions}

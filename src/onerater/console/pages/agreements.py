@@ -7,7 +7,13 @@ from typing import NamedTuple
 from onerater.catalog.first_prices import Backdating
 from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.changes.prices import PriceAgreement, PriceDecision, negotiate_price, withdraw_price
+from onerater.changes.prices import (
+    PriceAgreement,
+    PriceDecision,
+    negotiate_price,
+    prices_seen,
+    withdraw_price,
+)
 from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.formats import day, period
 from onerater.console.forms import Done, Form, Panel, form
@@ -78,7 +84,7 @@ def seat_price(visit: Visit) -> Form:
         _first_period(running, following),
         _EFFECTIVE_FROM,
     ]
-    return _price_form(f"Seat price for {customer.name}", customer.id, agree, fields)
+    return _price_form(visit, f"Seat price for {customer.name}", customer.id, agree, fields)
 
 
 @form("/customer/usage-price", "customers")
@@ -117,7 +123,7 @@ def usage_price(visit: Visit) -> Form:
             Field(f"tier{n}.price", f"Tier {n} unit price", "number", width=2),
             Field(f"tier{n}.flat", f"Tier {n} flat fee", "number", width=2),
         ]
-    return _price_form(f"Usage price for {customer.name}", customer.id, agree, fields)
+    return _price_form(visit, f"Usage price for {customer.name}", customer.id, agree, fields)
 
 
 @form("/customer/withdraw-price", "customers")
@@ -228,8 +234,14 @@ def _first_period(running: str, following: str) -> Field:
 
 
 def _price_form(
-    title: str, customer_id: str, agree: Callable[[Typed], PriceDecision], fields: Sequence[Field]
+    visit: Visit,
+    title: str,
+    customer_id: str,
+    agree: Callable[[Typed], PriceDecision],
+    fields: Sequence[Field],
 ) -> Form:
+    with visit.engine.db.connection() as connection:
+        edits = prices_seen(connection, customer_id)
     return Form(
         title,
         "Agree price",
@@ -237,6 +249,7 @@ def _price_form(
         lambda typed: Done(f"The price is agreed. {_first_invoices(agree(typed).bills)}"),
         fields,
         lambda typed: Panel("price", agree(typed)),
+        edits=edits,
     )
 
 
