@@ -17,6 +17,7 @@ from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.reissuing import Reissue, reissue_invoice
 from onerater.subscriptions.customers import update_customer
 from tests.books import Books, plan
+from tests.console.visitor import Visitor
 from tests.mail.parties import ADDRESS, apply_seller
 from tests.mail.postbox import open_postbox
 
@@ -115,3 +116,12 @@ def test_one_that_went_already_is_reminded_of_unless_it_misdirects_the_money(
     )
     on.move_to("2026-04-20")
     assert (send_due_mail(on.engine), len(findings(on))) == (reminders, 1 - reminders)
+
+
+def test_the_console_offers_the_remedy_and_the_invoice_says_what_it_lacks(on):
+    bill(on, {}, {"street": None})
+    operator = Visitor(on.engine).join()
+    home = operator.open("")
+    assert operator.follow(home.link("Edit customer")).form("Save")
+    assert FIRST in operator.follow(home.link("Reissue invoice")).text
+    assert "It lacks the customer's street." in operator.open("/invoice", id=FIRST).text
