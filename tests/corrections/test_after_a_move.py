@@ -1,6 +1,6 @@
 """Usage that Stripe's invoice billed, corrected after the subscription has moved to us."""
 
-from onerater.changes.rater import move_from_stripe
+from onerater.changes.rater import MoveFromStripe, move_from_stripe
 from tests.books import plan
 from tests.corrections.shorthand import correct
 
@@ -15,7 +15,7 @@ def test_usage_that_stripe_billed_goes_back_at_stripes_tax(stripe_books):
     books.use(5000, "2026-04-01")
     books.move_to("2026-05-02")
     billing = books.invoices()[-1]
-    move_from_stripe(books.engine, "acme-team")
+    move_from_stripe(books.engine, "acme-team", MoveFromStripe(accept=["tax"]))
     for time in ("2026-06-01T02:00:00Z", "2026-06-02"):
         books.work(time)
         books.sweep()

@@ -86,7 +86,7 @@ def test_twice_in_a_row_after_a_payment_a_credit_and_a_correction(books):
         "58.00",
         "PO-7",
     )
-    with pytest.raises(RefusedError, match=f"replaced by {TWO}"):
+    with pytest.raises(RefusedError, match=f"replaced by {THREE}"):
         reissue(books, ONE)
     correct(books, "e0001", 0)
     books.sweep("2026-07-01")

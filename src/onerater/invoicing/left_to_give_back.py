@@ -20,12 +20,10 @@ from onerater.rating.money import percent_of
 # A meter's period: subscription, period start, meter.
 UsageKey = tuple[str, datetime, str]
 
-UNPAID = """
-    i.amount_due - (SELECT coalesce(sum(amount), 0) FROM ledger_entries
-                    WHERE invoice = i.id AND kind = 'write_off')
-"""
-_DOCUMENTS = f"""
-    SELECT i.*, {UNPAID} AS unpaid FROM invoices i WHERE id = ANY(%s::bigint[])
+_DOCUMENTS = """
+    SELECT i.*, i.amount_due - (SELECT coalesce(sum(amount), 0) FROM ledger_entries
+                                WHERE invoice = i.id AND kind = 'write_off') AS unpaid
+    FROM invoices i WHERE id = ANY(%s::bigint[])
 """
 _TAXES = "SELECT * FROM invoice_taxes WHERE invoice = ANY(%s::bigint[])"
 # A credit note that a person raised in Stripe only says which line it adjusts.
@@ -233,6 +231,8 @@ def stored_tax(line: Any) -> Tax | None:
 
 def _implied_tax(document: Any) -> Tax:
     """For an invoice that gives its tax without the rate: the plainest rate that comes to it."""
+    if not document.tax:
+        return Tax("exempt", ZERO, "No tax was charged on the invoice that this corrects.")
     net = document.total - document.tax
     exact = 100 * document.tax / net if net else ZERO
     rates = [round(exact, places) for places in (0, 1, 2)]

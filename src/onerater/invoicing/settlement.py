@@ -13,9 +13,9 @@ from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.drafts import Draft
-from onerater.invoicing.left_to_give_back import UNPAID
 from onerater.invoicing.lines import ZERO, DocumentKey
 from onerater.receivables.ledger import APPLIED_AT_ISSUE, LedgerEntry, credit_balances, post_entries
+from onerater.receivables.settling import OPEN_ITEM, OpenItem
 
 
 class _Settlement(NamedTuple):
@@ -26,17 +26,13 @@ class _Settlement(NamedTuple):
 
 
 def settle(connection: Connection, engine: Engine, drafts: Sequence[Draft]) -> None:
-    due = _read_what_is_unpaid(connection, drafts)
+    items = _read_what_is_unpaid(connection, drafts)
     credit = credit_balances(connection, {draft.customer.id for draft in drafts}, lock=True)
     now, entries = engine.now(), list[LedgerEntry]()
     for draft, (spent, reductions) in zip(drafts, _settlements(drafts, credit), strict=True):
         owner = (draft.customer.id, draft.currency)
         for invoice, amount in reductions.items():
-            # What is due goes first. Beyond that, a write-off turns out to have been too large.
-            recovered = max(amount - due[invoice], ZERO)
-            due[invoice] -= amount - recovered
-            entries.append(LedgerEntry(*owner, "write_off", recovered, now, invoice.id))
-            entries.append(LedgerEntry(*owner, "credit_note", -amount, now, invoice.id, draft.id))
+            entries += items[invoice.id].settle("credit_note", amount, now, credit_note=draft.id)
         if draft.total < 0:
             rest = draft.total + sum(reductions.values(), ZERO)
             entries.append(LedgerEntry(*owner, "credit_note", rest, now, credit_note=draft.id))
@@ -80,15 +76,16 @@ def _given_back(draft: Draft) -> dict[DocumentKey, Decimal]:
     return given
 
 
-def _read_what_is_unpaid(
-    connection: Connection, drafts: Sequence[Draft]
-) -> dict[DocumentKey, Decimal]:
-    """Money may have come in between drafting and taking the series. Returns what is due."""
-    invoices = {invoice.id: invoice for draft in drafts for invoice in _given_back(draft)}
-    query = f"SELECT id, amount_due, {UNPAID} FROM invoices i WHERE id = ANY(%s::bigint[])"
-    due = {}
-    for id_, amount_due, unpaid in (
-        connection.execute(query, [text_array(map(str, invoices))]) if invoices else ()
-    ):
-        invoices[id_].unpaid, due[invoices[id_]] = unpaid, amount_due
-    return due
+def _read_what_is_unpaid(connection: Connection, drafts: Sequence[Draft]) -> dict[int, OpenItem]:
+    """Money may have come in between drafting and taking the series."""
+    invoices = {invoice for draft in drafts for invoice in _given_back(draft)}
+    if not invoices:
+        return {}
+    rows = connection.execute(
+        f"SELECT {OPEN_ITEM} FROM invoices i WHERE id = ANY(%s::bigint[])",
+        [text_array(str(invoice.id) for invoice in invoices)],
+    )
+    items = {row.id: OpenItem(*row) for row in rows}
+    for invoice in invoices:
+        invoice.unpaid = items[invoice.id].unpaid
+    return items

@@ -17,6 +17,7 @@ from onerater.invoicing.numbering import lock_series
 from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
 from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
+from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import (
     Amount,
     at_most,
@@ -140,9 +141,8 @@ def lock_for_credit(
         "SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [invoice.subscription]
     )
     lock_series(connection)
-    query = "SELECT number FROM invoices WHERE replaces = %s"
     creditable = Creditable(connection, invoice)
-    if not creditable.left and (new := connection.execute(query, [invoice.id]).fetchone()):
+    if not creditable.left and (new := replacement_of(connection, invoice.id)):
         raise RefusedError(f"{invoice.number} was replaced by {new.number}; name that invoice.")
     refuse_if_changed(engine, f"invoice:{invoice.number}", _left(creditable))
     return creditable

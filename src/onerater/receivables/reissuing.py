@@ -22,6 +22,7 @@ from onerater.rating.money import round_money
 from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import open_item
 from onerater.restores import refuse_until_confirmed
 from onerater.subscriptions.customers import load_customer
@@ -87,9 +88,7 @@ def _drafts(
     connection: Connection, book: PriceBook, old: Creditable, request: Reissue, now: datetime
 ) -> tuple[Draft, Draft]:
     invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
-    if replacement := connection.execute(
-        "SELECT number FROM invoices WHERE replaces = %s", [invoice.id]
-    ).fetchone():
+    if replacement := replacement_of(connection, invoice.id):
         raise RefusedError(f"{invoice.number} was replaced by {replacement.number}; reissue that.")
     if not old.left:
         raise RefusedError(

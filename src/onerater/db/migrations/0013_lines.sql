@@ -111,7 +111,8 @@ DECLARE
     wanted  numeric;
     taken   numeric;
 BEGIN
-    ANALYZE invoice_lines, line_corrections;
+    -- A plan made while line_corrections is small would scan it for every line.
+    SET LOCAL enable_seqscan = off;
     FOR giving IN
         SELECT l.* FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
         WHERE l.amount < 0 AND i.issuer = 'onerater' AND (l.type = 'unused_time' OR l.kind = 'usage')
@@ -145,6 +146,7 @@ BEGIN
                 true);
         END LOOP;
     END LOOP;
+    SET LOCAL enable_seqscan TO DEFAULT;
 END $$;
 
 INSERT INTO invoice_taxes
@@ -174,7 +176,8 @@ CREATE INDEX invoice_lines_by_first_piece ON invoice_lines (rest_of_invoice, res
     WHERE rest_of_invoice IS NOT NULL;
 
 -- What Stripe's documents give back is a fact, and is always recorded.
-CREATE FUNCTION check_line_corrections() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
+CREATE FUNCTION check_line_corrections() RETURNS trigger LANGUAGE plpgsql
+    SET search_path = onerater SET enable_seqscan = off AS $$
 DECLARE
     fault text;
 BEGIN
