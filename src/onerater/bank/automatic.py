@@ -90,6 +90,9 @@ def _match_batch(
             outcomes.append(Outcome(entry.id, "unmatched", note=findings[-1].cause))
         elif twin := _twin(entry, named, shown):
             outcomes.append(Outcome(entry.id, "suspected_repeat", note=repeat_note(twin)))
+        elif old := next((invoice for invoice in named if invoice.replaced_by), None):
+            note = f"It names {old.number}, which was replaced by {old.replaced_by}."
+            outcomes.append(Outcome(entry.id, "unmatched", note=note))
         elif doubt := doubts.about(entry, mentioned):
             outcomes.append(Outcome(entry.id, "unmatched", note=doubt))
         else:

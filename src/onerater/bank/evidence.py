@@ -10,7 +10,10 @@ from onerater.db.pool import Connection
 from onerater.receivables.reversing import IN_FORCE
 from onerater.receivables.settling import OPEN_ITEM
 
-CANDIDATE = f"{OPEN_ITEM}, i.issuer, i.reference, i.total"
+CANDIDATE = f"""
+    {OPEN_ITEM}, i.issuer, i.reference, i.total,
+    (SELECT number FROM invoices WHERE replaces = i.id) AS replaced_by
+"""
 
 _REVERSAL_DAYS_MAX = 400
 _REVERSAL_CANDIDATES_MAX = 20

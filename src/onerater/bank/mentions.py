@@ -52,6 +52,7 @@ class Candidate(OpenItem):
     issuer: str
     reference: str | None
     total: Decimal
+    replaced_by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

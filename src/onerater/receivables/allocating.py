@@ -14,6 +14,7 @@ from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
 from onerater.inputs import Id, Input, Text
 from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import (
     ZERO,
     Amount,
@@ -105,6 +106,7 @@ def allocate(
     fixed: dict[int, Decimal] = {}
     for share in allocation.invoices:
         invoice = our_invoice(connection, share.invoice, "mark it as paid out of band")
+        invoice = replacement_of(connection, invoice.id) or invoice
         if invoice.currency != payment.currency:
             raise RefusedError(
                 f"{invoice.number} is in {invoice.currency} and the money in {payment.currency}. "

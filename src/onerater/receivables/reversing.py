@@ -11,6 +11,7 @@ from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.receivables.allocating import Payment
 from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import ZERO, at_most, credit_of, money_text, open_item
 
 # True of `ledger_entries e` that are still in force.
@@ -127,14 +128,21 @@ def _return_credit_notes(connection: Connection, invoice: int, at: datetime) -> 
         SELECT i.customer, i.currency, i.amount_due, note.id, note.issued_at,
                (SELECT -sum(amount) FROM ledger_entries
                 WHERE credit_note = note.id AND invoice IS NULL) AS in_credit
-        FROM invoices i JOIN invoices note ON note.credits = i.id WHERE i.id = %s ORDER BY note.id
+        FROM invoices i JOIN invoices note ON note.kind = 'credit_note' AND note.id = ANY(ARRAY(
+            SELECT invoice FROM line_corrections WHERE corrected_invoice = i.id AND amount > 0))
+        WHERE i.id = %s AND note.issuer = 'onerater' ORDER BY note.id
         """,
         [invoice],
     ).fetchall()
     if not notes:
         return []
     owner, entries = (notes[0].customer, notes[0].currency), []
-    room = min(notes[0].amount_due, credit_of(connection, *owner))
+    room = min(notes[0].amount_due, sum((note.in_credit or ZERO for note in notes), ZERO))
+    if replacement_of(connection, invoice):
+        # What was paid has gone on to its replacement, and is due there.
+        entries += _recover_credit(connection, *owner, room, at)
+    else:
+        room = min(room, credit_of(connection, *owner))
     for note in notes:
         amount = min(room, note.in_credit or ZERO)
         room -= amount
