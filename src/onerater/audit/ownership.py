@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from onerater.audit.history import History
 from onerater.audit.remedies import RESTORE
 from onerater.findings.store import Finding
-from onerater.findings.wording import span
+from onerater.findings.wording import command, span
 
 FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
@@ -30,7 +30,12 @@ def check_ownership(history: History) -> Iterator[Finding]:
     # While moving, our ownership has ended and Stripe's is about to be created.
     if s.status == "moving":
         return
-    if reached < (s.ends_at or FOR_EVER) and not (s.status == "canceled" and s.ends_at is None):
+    if s.status == "incomplete_expired" and any(o.rater == "onerater" for o in ownerships):
+        since = span(ownerships[-1].starts_at, None)
+        cause = f"Nobody rates {s.id} {since}: the Stripe subscription that took it was never paid."
+        remedy = command("subscriptions move-from-stripe", s.id)
+        yield history.finding("no_rater", "unpaid", cause, remedy)
+    elif reached < (s.ends_at or FOR_EVER) and not (s.status == "canceled" and s.ends_at is None):
         cause = f"Nobody rates {s.id} {span(reached, s.ends_at)}."
         yield history.finding("no_rater", str(reached), cause, RESTORE)
     elif s.status != "canceled" and rater != (

@@ -80,6 +80,8 @@ def close_ended_periods(
 ) -> list[UsagePeriod]:
     """In memory. `as_of` is an instant at which the last span was still Stripe's current one."""
     closed, ended_at = [], link.remote.ended_at
+    resumed = [span for last, span in pairwise(spans) if _is_resumption(subscription, last, span)]
+    starts = [span.start for span in spans if span not in resumed]
     while ended_at is None or subscription.usage_closed_through < ended_at:
         start = subscription.usage_closed_through
         if start < link.owned_from:
@@ -87,7 +89,7 @@ def close_ended_periods(
             is_trial, boundaries = is_in_trial(subscription, start), [link.owned_from]
         else:
             whole, is_trial = window_at(subscription, book, spans, start)
-            boundaries = [span.start for span in spans if span.start > start]
+            boundaries = [later for later in starts if later > start]
         end = min(whole.end, ended_at or whole.end, *boundaries)
         is_in_current_period = start >= link.owned_from and not boundaries
         # Our clock can end a month inside Stripe's period, but only Stripe ends the period itself,
@@ -97,6 +99,16 @@ def close_ended_periods(
             break
         closed.append(close_period(subscription, end, whole, is_trial=is_trial))
     return closed
+
+
+def _is_resumption(subscription: Subscription, last: Span, span: Span) -> bool:
+    """Stripe begins a period where a pause ends, but on an unchanged cycle usage's goes on."""
+    if not span.months or span.months != last.months or last.is_trial or span.is_postponement:
+        return False
+    anchor = subscription.term_at(span.start).anchor
+    cycle = period_at(anchor, span.months, "UTC", span.start)
+    is_unchanged = anchor == subscription.term_at(span.start - SECOND).anchor
+    return is_unchanged and cycle.start < span.start and cycle.end == span.end
 
 
 def usage_start_at(
