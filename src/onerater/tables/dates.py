@@ -21,7 +21,7 @@ _CLOCK = (
 _SPELLINGS = [
     re.compile(day + _CLOCK, re.IGNORECASE)
     for day in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)\.?",
         r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
         r"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<middle>\d\d?)(?P=mark) ?(?P<year>\d{4}|\d\d)",
         rf"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<month>{_WORD})[.,]?[-/ ]?(?P<year>\d{{4}})",

@@ -70,6 +70,13 @@ class Splitter:
         for cells in readings:
             if self._named <= len(cells) <= self._width and looks_like_entry(cells):
                 return cells
+        # Where every cell is in quotes, a row may also end early.
+        if (
+            text.startswith('"')
+            and len(readings[1]) < self._named
+            and looks_like_entry(readings[1])
+        ):
+            return readings[1]
         raise unclosed_quote(line)
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:

@@ -18,6 +18,8 @@ from onerater.tables.records import column_key
 _ROWS_STUDIED = 1000
 _CENTS = re.compile(r"[.,]\d\d?(?!\d)")
 _ACCOUNT_NUMBER = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b")
+_DIGITS = re.compile(r"\d{4}")
+_BARE_NAME = re.compile("name|naam|namn|navn", re.IGNORECASE)
 _ACCOUNT_LABEL = re.compile("konto|account|compte|rekening|cuenta|conto|karte|iban", re.IGNORECASE)
 _BALANCE_LABEL = re.compile("stand|saldo|balance|solde", re.IGNORECASE)
 
@@ -109,9 +111,9 @@ class Sheet:
         for _, cells in self.layout.above:
             names.update(_ACCOUNT_NUMBER.findall(" ; ".join(cells)))
             if _ACCOUNT_LABEL.search(cells[0]) and not _BALANCE_LABEL.search(cells[0]):
-                names.update(cell for cell in cells[1:2] if re.search(r"\d{4}", cell))
+                names.update(cell for cell in cells[1:2] if _DIGITS.search(cell))
         # A name such as "Current" is shared by accounts that their numbers tell apart.
-        numbers = {name for name in names if re.search(r"\d{4}", name)}
+        numbers = {name for name in names if _DIGITS.search(name)}
         return {column_key(name) for name in numbers or names}
 
     def title_currencies(self) -> set[str]:
@@ -120,6 +122,15 @@ class Sheet:
 
     def _tell_accounts_apart(self) -> None:
         """Banks put their customer's account before the other party, and that party's after."""
+        for column in self.meaning(Meaning.PAYER):
+            # Left of a "Name", a bare "Counterparty" or "Sender" is an account number.
+            names = [
+                each for each in self.meaning(Meaning.NAME) if _BARE_NAME.fullmatch(each.header)
+            ]
+            if any(each.at > column.at for each in names) and all(
+                map(_DIGITS.search, column.values)
+            ):
+                column.meaning = Meaning.PAYER_ACCOUNT
         party = min((each.at for each in self.meaning(Meaning.PAYER, Meaning.NAME)), default=0)
         for column in self.meaning(Meaning.SOME_ACCOUNT):
             is_own = self.meaning(Meaning.PAYER_ACCOUNT) or (

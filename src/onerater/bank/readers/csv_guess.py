@@ -87,7 +87,9 @@ class _Guesser:
         self._choose_date(is_proven)
         self._choose_currency()
         self._choose("status_column", self._status_columns())
-        self._choose("counterparty_column", sheet.meaning(Meaning.PAYER, Meaning.NAME))
+        # Of "Recipient" and "Name", the last is the other party whichever way the money went.
+        parties = sheet.meaning(Meaning.PAYER) or sheet.meaning(Meaning.NAME)[::-1]
+        self._choose("counterparty_column", parties)
         self._choose("counterparty_iban_column", sheet.meaning(Meaning.PAYER_ACCOUNT))
         self._choose("reference_column", sheet.meaning(Meaning.REFERENCE))
         self._choose("bank_reference_column", sheet.meaning(Meaning.BANK_ID))
@@ -182,14 +184,21 @@ class _Guesser:
             sides = zip(debit.numbers or (), credit.numbers or (), strict=True)
             if not any((out and into) or into < 0 for out, into in sides):
                 yield {"debit_column": debit, "credit_column": credit}
-        for each in sorted(columns, key=lambda each: len(each.values) < len(each.cells)):
+        # A balance is seldom negative.
+        for each in sorted(columns, key=lambda c: (not all(c.cells), min(c.numbers or ()) >= 0)):
             yield from self._with_direction_and_fee(each)
 
     def _choose_date(self, is_proven: bool) -> None:
         named = [each for each in self._sheet.meaning(*DATES) if each.is_dates or not each.cells]
         others = [each for each in self._sheet.meaning(Meaning.UNKNOWN) if each.is_dates]
-        # A column with gaps is of no use, unless they are the rows that are not booked yet.
-        named.sort(key=lambda each: not all(each.cells) and not self._status_columns())
+        statuses = [each.cells for each in self._status_columns()[:1]]
+        pending = set(map(folded, PENDING_VALUES))
+
+        def has_gaps(dates: Column) -> bool:
+            rows = zip(dates.cells, *statuses, strict=True)
+            return any(not day and pending.isdisjoint(map(folded, status)) for day, *status in rows)
+
+        named.sort(key=has_gaps)
         date = self._choose("date_column", named or others)
         is_guess = "date_column" not in self._given and len(others) > 1 and not is_proven
         if date in others and is_guess:
@@ -198,6 +207,7 @@ class _Guesser:
     def _choose_currency(self) -> None:
         money = [self._chosen[name] for name in MONEY_FIELDS if name in self._chosen]
         stated = stated_currencies(money)
+        balance = [self._chosen[name] for name in ("balance_column",) if name in self._chosen]
         columns = [
             each
             for each in self._sheet.meaning(Meaning.CURRENCY, Meaning.UNKNOWN)
@@ -208,7 +218,10 @@ class _Guesser:
             columns.sort(key=lambda each: (not all(each.cells), abs(each.at - money[0].at - 0.1)))
         if len(stated) != 1 and self._choose("currency_column", columns):
             return
-        if len(known := stated or self._sheet.title_currencies()) == 1:
+        if (
+            len(known := stated or stated_currencies(balance) or self._sheet.title_currencies())
+            == 1
+        ):
             self._settings["currency"] = min(known)
 
     def _currencies_in_file(self) -> set[str]:
@@ -297,7 +310,13 @@ def _is_ambiguous(reader: DateReader, text: str) -> bool:
 
 def _is_text(column: Column) -> bool:
     """An invoice's number may be in any column that is not known to hold something else."""
-    if column.meaning in (Meaning.TEXT, Meaning.NAME, Meaning.PAYER, Meaning.REFERENCE):
+    if column.meaning in (
+        Meaning.TEXT,
+        Meaning.NAME,
+        Meaning.PAYER,
+        Meaning.REFERENCE,
+        Meaning.CARD,
+    ):
         return True
     if column.meaning != Meaning.UNKNOWN:
         return False

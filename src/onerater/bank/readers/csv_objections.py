@@ -10,6 +10,7 @@ from onerater.bank.readers.csv_mapping import CsvMapping
 from onerater.bank.readers.csv_words import (
     AMOUNTS,
     BOOKED_VALUES,
+    CREDIT_VALUES,
     DEBIT_VALUES,
     PENDING_VALUES,
     Meaning,
@@ -23,6 +24,7 @@ _SPENDING = re.compile(
     r"|\w*lastschrift|kartenzahlung|entgelt|prelevement|incasso|betaalautomaat|addebito|adeudo"
 )
 _CARD_REPAID = re.compile(r"payment.{0,20}thank", re.IGNORECASE)
+_NO = ("0", "false", "no", "n", "ne", "nee", "nein", "non")
 _CODE_LENGTH_MAX = 2
 
 Objection = tuple[str, str]
@@ -80,7 +82,9 @@ class _Check:
         is_said = "direction_column" in self._used or self._mapping.debits_are_negative is not None
         if amount is None or is_said or self._is_borne_out:
             return
-        if self._balance and steps_that_fit([-each for each in self._amounts], self._balance)[0]:
+        turned = [-each for each in self._amounts]
+        fitting, checked = steps_that_fit(turned, self._balance) if self._balance else (0, 0)
+        if fitting * 2 > checked:
             yield "sign", f"The balance falls where {amount} is positive."
         is_unsigned = not any(each < 0 for each in self._amounts)
         for column in self._unused(*Meaning) if is_unsigned else ():
@@ -115,11 +119,15 @@ class _Check:
                 yield _key("currency", column), f"There is another currency in {column}."
 
     def rows(self) -> Iterator[Objection]:
-        for column in self._unused(Meaning.STATUS, Meaning.UNKNOWN):
+        for column in self._unused(Meaning.STATUS, Meaning.REFUSAL, Meaning.UNKNOWN):
             is_named = column.meaning == Meaning.STATUS and "status_column" not in self._used
             is_unclear = is_named and column.values and not column.holds_only(*BOOKED_VALUES)
-            is_flag = folded(column.header) == "pending" and column.holds_any("true", "yes", "1")
-            if is_unclear or is_flag or column.holds_any(*PENDING_VALUES):
+            is_refusal = column.meaning == Meaning.REFUSAL and column.values
+            if (
+                is_unclear
+                or (is_refusal and not column.holds_only(*_NO))
+                or column.holds_any(*PENDING_VALUES)
+            ):
                 yield _key("status", column), f"Some rows may not be booked, going by {column}."
         for column in self._unused(Meaning.OWN_ACCOUNT):
             if len(set(map(column_key, column.values))) > 1:
@@ -129,7 +137,10 @@ class _Check:
         if column := self._used.get("currency_column"):
             return {text.upper() for text in column.values}
         titles = self._sheet.title_currencies()
-        return stated_currencies(self._figures) or (titles if len(titles) == 1 else set())
+        stated = stated_currencies(self._figures) or stated_currencies(
+            filter(None, [self._balance])
+        )
+        return stated or (titles if len(titles) == 1 else set())
 
     def _unused(self, *meanings: Meaning) -> list[Column]:
         """A column that is read only as text is not understood."""
@@ -154,15 +165,22 @@ class _Check:
             for column in self._sheet.meaning(Meaning.TEXT, Meaning.NAME)
             for amount, cell in zip(self._amounts, column.cells, strict=True)
         )
-        cards = self._sheet.meaning(Meaning.CARD)
-        return is_repaid or (is_mostly_in and any(any(each.cells) for each in cards))
+        signs = self._sheet.meaning(Meaning.CARD)
+        if all(each >= 0 for each in self._amounts):
+            categories = self._sheet.meaning(Meaning.CATEGORY)
+            signs += [each for each in categories if not each.holds_any(*CREDIT_VALUES)]
+        return is_repaid or (is_mostly_in and any(any(each.cells) for each in signs))
 
 
 def _may_be_direction(column: Column) -> bool:
     words = set(map(folded, column.values))
     if column.meaning == Meaning.DIRECTION or column.holds_any(*DEBIT_VALUES):
         return bool(words)
-    if column.meaning not in (Meaning.UNKNOWN, Meaning.ASIDE) or column.numbers or column.is_dates:
+    if (
+        column.meaning not in (Meaning.UNKNOWN, Meaning.CATEGORY)
+        or column.numbers
+        or column.is_dates
+    ):
         return False
     is_code = bool(words) and max(map(len, words)) <= _CODE_LENGTH_MAX
     repeats_two = len(words) == 2 and len(column.values) == len(column.cells) > 2

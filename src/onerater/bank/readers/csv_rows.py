@@ -27,16 +27,20 @@ from onerater.tables.records import Record
 _BALANCE_LABEL = re.compile(
     r"(opening|closing|beginning|ending|starting) balance( as of [\d/.-]+)?"
     r"|balance (brought|carried) forward|(anfangs|end|schluss|begin|eind)saldo"
-    r"|(ancien|nouveau) solde|solde (initial|final)",
+    r"|(ancien|nouveau) solde|solde (initial|final|precedent)"
+    r"|saldo (anterior|inicial|final|iniziale|finale|poczatkowe|koncowe)|(alg|lopp)saldo|kaive"
+    r"|(alter|neuer) kontostand|likutis (pradziai|pabaigai)|apyvarta|(sakuma|beigu) atlikums"
+    r"|apgrozijums|turnover|(ingaende|utgaende) saldo|s a l d o",
     re.IGNORECASE,
 )
 _SUMMARY_LABEL = re.compile(
-    r"((sub|grand )?total\w*|totaal|sum|summe|gesamt\w*|saldo|solde|balance|kontostand)"
-    r"( (debits?|credits?|amount|vom|am|per|au|at (start|end) of period))?[\d\W]*"
-    r"|(alter|neuer) kontostand|saldo (inicial|final|iniziale|finale|anterior)[\d\W]*",
+    r"((sub|grand |umsatz)?total\w*|totaal|sum|summe|gesamt\w*|saldo|solde|balance|kontostand)"
+    r"( (debits?|credits?|amount|vom|am|per|au"
+    r"|at (start|end) of period|of column|spalte|(de la |della )?colonn[ea]))?[\d\W]*",
     re.IGNORECASE,
 )
-_WORD = re.compile(r"[^\W\d]{4}")
+_WORD = re.compile(r"[^\W\d]{4}|\w \w \w")
+_ACCOUNT_NUMBER = re.compile(r"[A-Z]{2}\d\d\w{10,30}")
 # A row written with another separator lands in one cell.
 _SOME_ENTRY = re.compile(r"\d[-./]\d\d?[-./]\d{1,4}\"?[,;\t|]|[,;\t|]\"?\d{1,4}[-./]\d\d?[-./]\d")
 
@@ -63,6 +67,9 @@ def read_csv(data: bytes, mapping: CsvMapping) -> list[Statement]:
                 not_booked=0 if statements else reader.not_booked,
             )
         )
+    # A notice or the detail of a batch has no amount. The balances show whether that is so.
+    if reader.without_amount and any(each.unexplained != 0 for each in statements):
+        raise _no_amount(reader.without_amount[0])
     return statements
 
 
@@ -77,6 +84,7 @@ class _Reader:
         self._continuations: dict[int, list[str]] = defaultdict(list)
         self._amounts = Amounts(layout, mapping, self._rows)
         self.not_booked = 0
+        self.without_amount: list[int] = []
         self._check_nothing_is_above(layout)
         self._sort_out(layout)
 
@@ -130,11 +138,10 @@ class _Reader:
                     " Add it to the statuses that are booked (booked_values) or left out"
                     " (pending_values)."
                 )
-            elif looks_like_date(cells[self._date_at]) or _SOME_ENTRY.search(" ".join(cells)):
-                raise InvalidInputError(
-                    f"Line {line} has a date but no amount. Correct or remove it, or check the"
-                    " mapping's amount columns."
-                )
+            elif looks_like_date(cells[self._date_at]):
+                self.without_amount.append(line)
+            elif _SOME_ENTRY.search(" ".join(cells)):
+                raise _no_amount(line)
 
     def _is_pending(self, date: str) -> bool:
         return not date[:1].isdigit() and folded(date) in self._pending
@@ -148,16 +155,22 @@ class _Reader:
     def _is_summary(self, cells: list[str], has_amount: bool) -> bool:
         if has_amount and looks_like_date(cells[self._date_at]):
             # A payer may write "closing balance" too, but a payment's row says more than that.
-            words = [cell for cell in cells if _WORD.search(cell)]
-            return len(words) == 1 and bool(_BALANCE_LABEL.fullmatch(words[0]))
+            words = [
+                cell for cell in cells if _WORD.search(cell) and not _ACCOUNT_NUMBER.fullmatch(cell)
+            ]
+            return len(words) == 1 and bool(_BALANCE_LABEL.fullmatch(folded(words[0])))
         return any(
-            _SUMMARY_LABEL.fullmatch(cell) or _BALANCE_LABEL.fullmatch(cell) for cell in cells
+            _SUMMARY_LABEL.fullmatch(cell) or _BALANCE_LABEL.fullmatch(folded(cell))
+            for cell in cells
         )
 
     def _check_nothing_is_above(self, layout: Layout) -> None:
+        # A title may be a small table with a header of its own.
+        headed = {line + 1 for line, cells in layout.above if _is_header(cells, layout.width)}
         for line, cells in layout.above:
             if (
                 len(cells) >= layout.width
+                and line not in headed
                 and looks_like_date(cells[self._date_at])
                 and any(map(looks_like_number, self._amounts.written(cells)))
             ):
@@ -171,6 +184,17 @@ class _Reader:
 
     def _cell(self, cells: list[str], column: str | int | None) -> str:
         return "" if column is None else cells[self._at[column]]
+
+
+def _is_header(cells: list[str], width: int) -> bool:
+    return sum(map(bool, cells)) >= width and not any(map(looks_like_number, cells))
+
+
+def _no_amount(line: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"Line {line} has a date but no amount. Correct or remove it, or check the mapping's"
+        " amount columns."
+    )
 
 
 def _oldest_first(rows: list[Entry]) -> list[Entry]:

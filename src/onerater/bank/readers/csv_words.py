@@ -10,14 +10,26 @@ from iso4217 import Currency
 CURRENCIES = frozenset(currency.code for currency in Currency if currency.exponent is not None)
 
 CREDIT_VALUES = (
-    *("C", "CR", "CRDT", "Credit", "In", "Incoming", "Deposit", "Money in", "Income", "+"),
+    *(
+        "C",
+        "CR",
+        "CRDT",
+        "Credit",
+        "In",
+        "Incoming",
+        "Deposit",
+        "Money in",
+        "Income",
+        "Inflow",
+        "+",
+    ),
     *("H", "Haben", "Eingang", "Gutschrift", "Bij", "K", "Kredit", "Avere", "Entrata", "Haber"),
-    *("Abono", "Ingreso", "Credito", "Uznanie", "Inbetalning"),
+    *("Abono", "Ingreso", "Credito", "Accredito", "Uznanie", "Inbetalning", "CDT"),
 )
 DEBIT_VALUES = (
     *("D", "DR", "DB", "DBIT", "Debit", "Out", "Outgoing", "Withdrawal", "Money out", "Expense"),
     *("-", "S", "Soll", "Ausgang", "Belastung", "Af", "Debet", "Dare", "Uscita", "Debe", "Cargo"),
-    *("Debito", "Obciazenie", "Utbetalning"),
+    *("Debito", "Addebito", "Obciazenie", "Utbetalning", "Outflow", "DBT"),
 )
 BOOKED_VALUES = (
     *("Booked", "BOOK", "Posted", "Completed", "Complete", "Cleared", "Settled", "Executed"),
@@ -25,7 +37,15 @@ BOOKED_VALUES = (
     *("Gebucht", "Umsatz gebucht", "Abgeschlossen", "Ausgeführt", "Gebuchte Umsätze"),
     *("Exécuté", "Exécutée", "Effectué", "Terminé", "Comptabilisé", "Validé", "Accepté"),
     *("Voltooid", "Geboekt", "Uitgevoerd", "Verwerkt", "Geaccepteerd", "Completado", "Completada"),
-    *("Realizado", "Ejecutado", "Completato", "Completata", "Eseguito", "Contabilizzato"),
+    *(
+        "Realizado",
+        "Ejecutado",
+        "Completato",
+        "Completata",
+        "Eseguito",
+        "Contabilizzato",
+        "Contabilizzata",
+    ),
     *("Concluído", "Concluída", "Udført", "Bogført", "Bokförd", "Bokfört", "Utförd", "Bokført"),
     *("Gennemført", "Slutförd", "Toteutunut", "Zakończono", "Zrealizowana", "Zaksięgowana"),
     *("Dokončeno", "Provedeno", "Zaúčtováno"),
@@ -66,7 +86,11 @@ class Meaning(Enum):
     REFERENCE = auto()
     BANK_ID = auto()
     TEXT = auto()
+    REFUSAL = auto()
+    """Filled in only for a row that did not go through."""
     CARD = auto()
+    """The card or the shop of a purchase."""
+    CATEGORY = auto()
     ASIDE = auto()
     """Says nothing about what moved on the account."""
     UNKNOWN = auto()
@@ -79,7 +103,7 @@ MOVEMENTS = (*AMOUNTS, Meaning.DEBIT, Meaning.CREDIT)
 
 _AMOUNT = (
     "(amount|betrag|bedrag|montant|importe|importo|montante|valor|belo[bp]|belopp|kwota|umsatz"
-    "|[ce]astka|objem|suma|summa|maara|osszeg|iznos|znesek|mutatie|cantidad|monto|value)"
+    "|[ce]astka|objem|suma|summa|maara|osszege?|iznos|znesek|mutatie|cantidad|monto|value)"
 )
 _OUT = (
     "(debit[eo]?s?|debet|withdrawals?|paidout|moneyout|outflow|spent|soll|belastung(en)?|ausgang"
@@ -93,13 +117,13 @@ _IN = (
 )
 _EITHER_WAY = f"({_OUT}{_IN}|{_IN}{_OUT})"
 _OF_ENTRY = (
-    "(transaction|transactie|transakcji|booking|booked|buchungs|posted|billing|account|konto|operacji"
+    "(transaction|transaktions|dellatransazione|tranzakcio|transactie|transakcji|booking|booked|buchungs|posted|billing|account|konto|operacji"
     "|(de)?l?a?operation|delatransaction|delmovimiento|operazione|zau.tovana|vmeneu.tu|ttc)?"
 )
-_DAY = "(date|datum|dato|data|fecha|dag|tag$|day$|paiva|pvm|kuupaev|datums)"
+_DAY = "(date|datum|dato|data|fecha|dag|tag$|day$|paiva|pvm|kuupaev|datums|datuma)"
 _ACCOUNT = "(iban|account|konto|rekening|compte|cuenta|conto|konta|tili|rachun|u.tu|u.et|ucet)"
 _OTHER_PARTY = (
-    "(counterparty|counterpart|contrepartie|tegenpartij|zahlungsbeteiligte|partner|payer|sender"
+    "(counterparty|counterpart|counter(?=acc)|contrepartie|tegenpartij|zahlungsbeteiligte|partner|payer|sender"
     "|auftraggeber|zahlungspflichtig|gegen|tegen|proti|controparte|contraparte|kontrahent|nadawc"
     "|ordinante|ordenante|donneurdordre|emetteur|avs[ae]nd|afsender|maksaja|remitter|debtor)"
 )
@@ -111,14 +135,15 @@ _PATTERNS = [
         (
             Meaning.ASIDE,
             "^orig(?!inaldescr|inator)|dorigine|ursprung|oorspr|p.vodni|foreign|fremdw|^local(am|cu)"
-            "|exchange|wechselkurs|^(kurs|koers|rate|fx|cambio|taux)|^(vat|tva|mwst|btw|iva|tax)"
-            "|(vat|tva|tax|ht)$|^(fee|frais)currency|categor|kategor|^(tags?|labels|emoji|budget.*)$"
-            "|^(opening|starting|begin|anfangs|start|initial)(balance|saldo)|balanceimpact"
+            "|exchange|kurs$|^(kurs|koers|rate|fx|cambio|taux)|^(vat|tva|mwst|btw|iva|tax)"
+            "|(vat|tva|tax|ht)$|^(fee|frais)currency|^(tags?|labels|emoji|budget.*)$"
+            "|^(opening|starting|begin|beginning|anfangs|start|initial)(balance|saldo)|balanceimpact"
             "|^(time|timezone|uhrzeit|zeit|zeitzone|tijd|heure|ora|hora|quantity|anzahl)$"
-            "|^(bic|swift|blz|sortcode|bankcode)|insurance|versicherung|shipping|versand|address"
-            "|^adres|adresse|abgerechnet|abschlusszeit|^radnummer$|^(einzelbetrag|individualamount)$"
+            "|^(bic|swift|blz|bankleitzahl|sortcode|bankcode)|insurance|versicherung|shipping|versand|address"
+            "|^adres|adresse|abgerechnet|abschlusszeit|^radnummer$|^(einzelbetrag|individualamount|sousmontant|importosingolo)$"
             "|^(statement|afschrift)n(o|umber|ummer)$|pointage|afstemt|avstemt|reconciled|gekennzeichnet",
         ),
+        (Meaning.CATEGORY, "categor|kategor"),
         (Meaning.TEXT, "^(buchungs|umsatz|posterings|avisierungs|bokforings)(text|tekst|details)"),
         (
             Meaning.OTHER_DATE,
@@ -152,12 +177,12 @@ _PATTERNS = [
         ),
         (
             Meaning.BALANCE,
-            "balance(?!trans)|runningbal|saldo|solde|kontostand|^guthaben$|z.statek|egyenleg"
+            "balance(?!trans)|runningbal|saldo|solde|kontostand|^guthaben$|z.statek|egyenleg|likutis|atlikums"
             "|^(sold|disponible)$",
         ),
         (
             Meaning.CURRENCY,
-            "currency|^ccy$|wae?hrung|^munt|monnaie|devise|^valuu?tt?a$|divisa|moneda|moeda|waluta"
+            "currency|^(ccy|curr|whg)$|moneta|wae?hrung|^munt|monnaie|devise|^valuu?tt?a$|divisa|moneda|moeda|waluta"
             "|^m.na(u.tu)?$|valiuta|devizanem",
         ),
         (
@@ -165,12 +190,16 @@ _PATTERNS = [
             "^(transaction|payment|booking|buchungs|umsatz)?"
             "(status|state|statut|etat|estado|stato|stav|tila|situacao)(operazione|transakcji)?$",
         ),
-        (Meaning.CARD, "^(card(no|number|member|holder)|kredietkaart|kaarthouder|kartennummer)"),
+        (Meaning.REFUSAL, "storno|cancel|refus|reject|nonexec|neproved|weiger|ablehn|^pending$"),
+        (Meaning.CARD, "card|kaart|karte|carte|tarjeta|kartya|merchant"),
         (Meaning.ASIDE, f"^(bic|bank(?!account)|bezeichnung).*{_ACCOUNT}"),
-        (Meaning.OWN_ACCOUNT, "^(auftraggeberkonto|ibanducompte|ibankontoinhaber|eigene.*)$"),
+        (
+            Meaning.OWN_ACCOUNT,
+            "^((iban)?auftraggeberkonto|ibanducompte|ibankontoinhaber|eigene.*)$",
+        ),
         (Meaning.PAYER_ACCOUNT, f"^(payee|beneficiary|recipient){_ACCOUNT}|tegenrekening$"),
         (Meaning.PAYER, "^tegenrekeninghouder$"),
-        (Meaning.PAYER, f"^(name?|naam|nom|nazev|nazwa|navn).*{_OTHER_PARTY}"),
+        (Meaning.PAYER, f"^(name?|naam|nom|nazev|nazwa|navn).*{_OTHER_PARTY}|^counteraccountname"),
         (Meaning.PAYER_ACCOUNT, f"{_OTHER_PARTY}.*{_ACCOUNT}|{_ACCOUNT}.*{_OTHER_PARTY}"),
         (
             Meaning.OWN_ACCOUNT,
@@ -196,15 +225,15 @@ _PATTERNS = [
             Meaning.BANK_ID,
             "^(transferwise|wise|transaction|transactions|transaktions|txn|unique|fit|entry|booking"
             "|balancetransaction|buchungs|umsatz)?id$|^transa[ck]tions?(no|nr|number|nummer)$"
-            "|^transaktionscode$|^(id|identifiant|numero|numer|nr|codice)(de|della)?(la)?trans"
-            "|^(id|numer)(pohybu|operace|operacji)$|^(bankreference|volgnr|identificador|arkistointitunnus)$",
+            "|^transaktionscode$|^(id|identifiant|numero|numer|nr|n|no|codice)(de|della)?(la)?trans"
+            "|^(id|numer)(pohybu|operace|operacji)$|^(bankreference|transactionreferencenumber|volgnr|identificador|arkistointitunnus)$",
         ),
         (
             Meaning.TEXT,
             "descri|detail|narrati|memo|referen|remittance|purpose|message|text|tekst|subject|note"
             "|verwendungszweck|^vwz|mitteilung|beschreibung|betreff|omschrijving|mededeling|libell"
             "|communication|motif|concepto|causale|beskriv|melding|meddelande|viesti|tytu|opis"
-            "|zprava|poznamka|comment|label|particulars|historico",
+            "|zprava|poznamka|comment|label|particulars|historico|kozlemeny|paaisk|selgitus|^desc$|^reason$",
         ),
     )
 ]
