@@ -20,7 +20,7 @@ def read(content):
         "#Data księgowania;#Tytuł;#Kwota\n2026-04-02;R-1;119,00 EUR\n2026-04-03;x;-40,00 EUR",
         "Datum;Af Bij;Bedrag (EUR);Mededelingen\n20260402;Bij;119,00;R-1\n20260403;Af;40,00;x",
         "Valuta;Text;Umsatz in EUR\n02.04.26;R-1;119\noffen;y;5\n03.04.26;x;-40",
-        "Data,Histórico,Valor\n2026.04.01.,Saldo Anterior,7\n2026.04.02.,R-1,119\n2026.04.03.,x,-40",
+        "Data,Texto,Valor\n2026.04.01.,Saldo Anterior,7\n2026.04.02.,R-1,119\n2026.04.03.,x,-40",
         "Date,Text,Amount,Balance\n2026-04-02,R-1,119,119\n2026-04-02,Part,,\n2026-04-03,x,-40,79",
         # The balance shows that the fee is on top.
         "Date,Text,Amount,Fee,Balance\n2026-04-02,R-1,119,0,119\n2026-04-03,x,-39,1,79",
@@ -91,6 +91,8 @@ def test_what_could_change_the_meaning_makes_the_mapping_unproven(content, doubt
             "Date,Amount,Balance\n2026-04-01,5,5\n2026-04-02,,9\n2026-04-03,1,10",
             "Line 3.*no amount",
         ),
+        ("Date,Amount,Balance\n2026-04-01,,5\n2026-04-02,4,9\n2026-04-03,1,10", "Line 2.*no am"),
+        ("Date,Amount,Balance\n2026-04-01,5,5\n2026-04-02,4,9\n2026-04-03,,10", "Line 4.*no am"),
         ("Date,Amount,Status\n2026-04-02,5,Held", "'Held' is unknown"),
         ("Date,Wieviel\n2026-04-02,5", "which column is the amount.*'Date', 'Wieviel'"),
     ],

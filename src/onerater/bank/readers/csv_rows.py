@@ -115,7 +115,7 @@ class _Reader:
 
     def _sort_out(self, layout: Layout) -> None:
         """Keep the booked rows. A row that may be money is never passed over in silence."""
-        next_line = None
+        next_line = unchecked = None
         for line, cells in layout.rows():
             has_amount = bool(self._amounts.written(cells))
             if self._is_summary(cells, has_amount):
@@ -131,7 +131,7 @@ class _Reader:
             elif has_amount and status in self._booked:
                 self._rows.append((line, cells))
                 check_count(len(self._rows))
-                next_line = line + 1
+                next_line, unchecked = line + 1, None
             elif has_amount:
                 raise InvalidInputError(
                     f"Line {line}: the status {written[:60]!r} is unknown."
@@ -139,9 +139,16 @@ class _Reader:
                     " (pending_values)."
                 )
             elif looks_like_date(cells[self._date_at]):
+                # Before the first entry, or with a balance after the last, nothing would miss it.
+                if not self._rows:
+                    raise _no_amount(line)
                 self.without_amount.append(line)
+                if self._amounts.balance(line, cells) is not None:
+                    unchecked = unchecked or line
             elif _SOME_ENTRY.search(" ".join(cells)):
                 raise _no_amount(line)
+        if unchecked:
+            raise _no_amount(unchecked)
 
     def _is_pending(self, date: str) -> bool:
         return not date[:1].isdigit() and folded(date) in self._pending
