@@ -16,7 +16,7 @@ from onerater.stripe.webhooks import receive_webhook
 from onerater.usage.corrections import void_events
 from tests.books import Books, at
 
-# The other value of each of the simulator's quirks, and payloads from before Basil.
+# The other value of each quirk that the contract does not need, and payloads from before Basil.
 ODD_STRIPE = {
     "item_metadata_on_lines": False,
     "revision_keeps_item_ids": True,
@@ -31,6 +31,15 @@ ODD_STRIPE = {
     "final_invoice_reason": "subscription_update",
     "refused_add_lines_keeps_earlier": True,
     "unpaid_invoices_stay_draft": False,
+    "negative_lines_with_automatic_tax": True,
+    "tax_is_dropped_without_location": True,
+    "archived_rates_stay_usable": True,
+    "one_off_inherits_from_subscription": True,
+    "automatic_tax_by_default": True,
+    "failed_first_debit_voids_invoice": False,
+    "prebilled_renewals_are_invoiced": True,
+    "events_dated_by_test_clock": True,
+    "events_have_context": True,
     "draft_delay_seconds": 120,
     "api_version": "2020-08-27",
     "account_api_version": "2020-08-27",
