@@ -21,7 +21,7 @@ from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment
 from onerater.explain.working import Setting, Working
 from onerater.invoicing.line_views import LineView
-from onerater.invoicing.views import InvoiceView, find_invoice, view_invoices
+from onerater.invoicing.views import find_invoice, view_invoices
 from onerater.rating.money import format_money
 
 # Stripe's credit notes, and the unused time that was set against remaining time, only adjust it.
@@ -55,7 +55,8 @@ def explain_invoice(engine: Engine, number: str) -> InvoiceExplanation:
             view_invoices(connection, [invoice.id]),
             Standings(setting, engine.now()),
         )
-        lines = [_explain(setting, view, standings, line) for line in rows]
+        pairs = zip(rows, view.lines, strict=True)
+        lines = [_explain(setting, standings, line, shown) for line, shown in pairs]
         return InvoiceExplanation(
             invoice=view, lines=lines, agrees=all(line.agrees is not False for line in lines)
         )
@@ -65,7 +66,8 @@ def explain_line(engine: Engine, number: str, position: int) -> LineExplanation:
     with _setting(engine, number) as setting:
         line = find_line(setting.connection, setting.invoice, position)
         [view] = view_invoices(setting.connection, [setting.invoice.id])
-        return _explain(setting, view, Standings(setting, engine.now()), line)
+        [shown] = [each for each in view.lines if each.position == position]
+        return _explain(setting, Standings(setting, engine.now()), line, shown)
 
 
 @contextmanager
@@ -84,11 +86,8 @@ def _setting(engine: Engine, number: str) -> Iterator[Setting]:
         yield Setting(connection, load_price_book(connection), invoice, history, zone)
 
 
-def _explain(
-    setting: Setting, view: InvoiceView, standings: Standings, line: Any
-) -> LineExplanation:
+def _explain(setting: Setting, standings: Standings, line: Any, shown: LineView) -> LineExplanation:
     invoice, working = setting.invoice, _work_out(setting, line)
-    shown = next(each for each in view.lines if each.position == line.position)
     currency, recomputed = invoice.currency, working.recomputed
     issuer = "Stripe" if invoice.issuer == "stripe" else "us"
     timeline = [

@@ -42,13 +42,9 @@ class Creditable:
         self.lines = self._billed.lines_of(invoice.id)
         self._billed.usage_lines(connection.execute(_USAGE, [invoice.id]), less_waiting=True)
         [(credited,)] = connection.execute(_CREDITED, [invoice.id])
-        # An invoice that carries a correction comes to less than its charges.
-        self._room: Decimal = invoice.subtotal - credited
-
-    @property
-    def left(self) -> Decimal:
-        """Of the whole invoice, net of tax."""
-        return max(min(self._room, sum((x.left for x in self.lines.values()), ZERO)), ZERO)
+        charges = sum((line.left for line in self.lines.values()), ZERO)
+        # Net of tax. An invoice that carries a correction comes to less than its charges.
+        self.left: Decimal = max(min(invoice.subtotal - credited, charges), ZERO)
 
     def left_on(self, position: int) -> Decimal:
         return min(self.lines[position].left, self.left) if position in self.lines else ZERO
@@ -71,7 +67,7 @@ class Creditable:
 
     def credit(self, line: Charged, amount: Decimal) -> Line:
         amount = round_money(amount, self.invoice.currency)
-        self._room -= amount
+        self.left = max(self.left - amount, ZERO)
         tax = self._billed.account(line.key, line.tax).give_back(amount)
         credit = self._credit_line(line.row, amount)
         credit.tax, credit.corrects = line.tax, (line.take(amount)._replace(tax=tax),)
