@@ -4,6 +4,7 @@ import pytest
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.rater import (
+    MoveFromStripe,
     MoveToStripe,
     call_off_move,
     move_from_stripe,
@@ -170,3 +171,19 @@ def test_a_day_after_its_date_a_move_that_stripe_has_not_taken_is_taken_back(boo
     run_to(books, "2026-05-02T00:20:00Z")
     assert billed(books) == [("onerater", "100.00")] * 2
     assert list(books.findings()) == ["stripe_move_failed"]
+
+
+@pytest.mark.parametrize(("today", "accept"), [("2026-04-20", []), ("2026-05-10", ["arrears"])])
+def test_a_move_that_a_restore_has_lost_is_named_and_taken_up_again(
+    books, in_stripe, today, accept
+):
+    move_from_stripe(books.engine, NAME)
+    books.sql("DELETE FROM rater_moves")
+    books.move_to(today)
+    books.reconcile()
+    assert list(books.findings()) == ["stripe_move_forgotten"]
+    move = move_from_stripe(books.engine, NAME, MoveFromStripe(accept=accept))
+    assert [difference.name for difference in move.differences] == accept
+    run_to(books, "2026-05-11")
+    assert billed(books) == [("stripe", "100.00"), ("onerater", "100.00")]
+    books.assert_sound()

@@ -1,9 +1,13 @@
 """Previewing, accepting and calling off a move, as each kind of user does it."""
 
+from datetime import timedelta
+
 import pytest
 
+from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.sandbox.simulator import Fault
 from tests.console.visitor import Visitor
+from tests.stripe.test_move_differences import by_transfer
 from tests.stripe.test_moves import NAME
 
 
@@ -67,3 +71,21 @@ def test_no_notice_reports_a_success_while_stripe_answers_500(books, cli):
     assert "Stripe has not taken it yet" in notice and "We bill the seats" not in notice
     ran = cli("subscriptions", "move-from-stripe", NAME, code=1)
     assert "would charge" in ran.out and "status 500" in ran.err
+
+
+@pytest.mark.parametrize("card", [[], ["--card-on-file"]])
+def test_a_previewed_move_to_stripe_is_confirmed_with_what_is_still_ours(books, cli, card):
+    by_transfer(books)
+    add_charge(books.engine, NAME, SubscriptionCharge(description="Setup", unit_price="5.00"))
+    move = ("subscriptions", "move-to-stripe", NAME, "--json", *card)
+    shown = cli(*move, "--preview").json
+    books.sim.advance(timedelta(minutes=2))
+    done = cli(*move, "--confirm", shown["confirmation"]).json
+    assert (
+        [i["total"] for i in shown["invoices"]]
+        == [i["total"] for i in done["invoices"]]
+        == ["5.00"]
+    )
+    assert (done["state"], len(books.invoices(issuer="onerater"))) == (
+        ("done", 2) if card else ("awaiting_card", 1)
+    )

@@ -18,9 +18,14 @@ from onerater.stripe.move_state import (
     report_failure,
     resume_sweeping,
 )
-from onerater.stripe.payloads import dig, id_of, optional_time
+from onerater.stripe.payloads import id_of, optional_time
 from onerater.stripe.session import Session
-from onerater.stripe.subscription_payloads import StripeSubscription, price_of, read_subscription
+from onerater.stripe.subscription_payloads import (
+    MOVE_COMMENT,
+    StripeSubscription,
+    price_of,
+    read_subscription,
+)
 from onerater.stripe.subscriptions import apply_subscription
 from onerater.stripe.taking_on import end_ownership
 from onerater.subscriptions.model import Subscription, Term, load_subscription, lock_subscription
@@ -75,8 +80,7 @@ def is_cancelled_by(move: Any, payload: Json) -> bool:
         # Stripe dates a cancellation anew whenever it is asked for.
         return bool(optional_time(payload["canceled_at"]) == move.canceled_at)
     # A move that the books had before cancellations were marked has no parameters.
-    comment = dig(payload, "cancellation_details", "comment")
-    return move.parameters is None or comment == comment_of(move)
+    return move.parameters is None or str(remote.move) == str(move.id)
 
 
 def what_sets_its_price(payload: Json) -> list[str]:
@@ -137,7 +141,7 @@ def our_first_term(
 
 
 def comment_of(move: Any) -> str:
-    return f"Moving to bank transfer with onerater ({move.id})"
+    return f"{MOVE_COMMENT}{move.id}"
 
 
 def _cancel(session: Session, move: Any, payload: Json) -> None:

@@ -77,6 +77,12 @@ _FIRST_INVOICE_VOIDED = Kind(
     WHERE l.rater = 'stripe' AND l.period_start <= s.owned_from + interval '1 second'
       AND l.period_end > s.owned_from + interval '1 second' AND l.amount > 0
       AND i.status = 'void' AND s.role = 'holder'
+      AND (SELECT purpose FROM stripe_invoices WHERE id = i.stripe_id) = 'other'
+      -- A revision bills the same time again.
+      AND NOT EXISTS (
+          SELECT FROM invoice_lines again, {looked_up("invoices", "id = again.invoice")} revision
+          WHERE again.subscription = m.subscription AND again.kind = 'subscription'
+            AND again.period_start = l.period_start AND revision.status <> 'void' OFFSET 0)
     GROUP BY 1, 2, 4
     """,
     "{subject}, Stripe's first invoice after the move of {subscription}, was voided, so nobody has "
@@ -84,7 +90,21 @@ _FIRST_INVOICE_VOIDED = Kind(
     "If they are forgiven or billed some other way, dismiss this. Otherwise charge them in Stripe.",
 )
 
+_MOVE_FORGOTTEN = Kind(
+    "stripe_move_forgotten",
+    f"""
+    SELECT id, subscription, NULL::numeric, NULL, ''
+    FROM {looked_up("stripe_subscriptions", NAMED)} l
+    WHERE role = 'holder' AND snapshot ? 'move'
+      AND NOT EXISTS (SELECT FROM rater_moves WHERE id = (snapshot ->> 'move')::uuid OFFSET 0)
+    """,
+    "{subscription} was cancelled in Stripe for a move that this database does not know, as after "
+    "a restore. Nobody bills it once Stripe has ended it.",
+    "Take the move up again: onerater subscriptions move-from-stripe {quoted}",
+)
+
 KINDS = (
+    _MOVE_FORGOTTEN,
     _HELD,
     _NOBODY_BILLS,
     _FIRST_INVOICE_VOIDED,

@@ -1,7 +1,9 @@
 """A Stripe subscription, from before or after API version Basil, cut down to what billing uses."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
+from uuid import UUID
 
 from msgspec import Struct
 
@@ -12,6 +14,8 @@ from onerater.stripe.payloads import dig, id_of, optional_time, reader, to_time
 
 SUBSCRIPTION_KEY = "onerater_subscription"
 CUSTOMER_KEY = "onerater_customer"
+# Followed by the move's id, it is the comment on the cancellation that a move from Stripe makes.
+MOVE_COMMENT = "Moving to bank transfer with onerater: "
 ENDED = ("canceled", "incomplete_expired")
 
 # Its first payment has not been made, so it has bought nothing.
@@ -63,6 +67,8 @@ class StripeSubscription(Struct, frozen=True, omit_defaults=True):
     test_clock: str | None = None
     # In words, each value or feature of it that billing does not know.
     unhandled: tuple[str, ...] = ()
+    # The move that has set it to end, by the comment on its cancellation.
+    move: UUID | None = None
 
     @property
     def is_attempt(self) -> bool:
@@ -147,7 +153,15 @@ def read_subscription(payload: Json) -> StripeSubscription:
         items=(items[0], *items[1:]),
         test_clock=id_of(payload.get("test_clock")),
         unhandled=tuple(_unhandled_in(payload)),
+        move=_move_named_in(payload) if cancel_at and ended_at in (None, cancel_at) else None,
     )
+
+
+def _move_named_in(payload: Json) -> UUID | None:
+    comment = dig(payload, "cancellation_details", "comment") or ""
+    with suppress(ValueError):
+        return UUID(comment.removeprefix(MOVE_COMMENT)) if MOVE_COMMENT in comment else None
+    return None
 
 
 def _unhandled_in(payload: Json) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.rater.bills import (
@@ -17,6 +18,7 @@ from onerater.changes.rater.calling_off import call_off_move_to_stripe
 from onerater.changes.rater.records import insert_move, try_to_advance, view_move, with_plan
 from onerater.changes.rater.requests import Difference, Move, MoveFromStripe
 from onerater.days import Days
+from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.stripe.billing_days import Cycle
@@ -55,6 +57,9 @@ def _move(session: Session, name: str, request: MoveFromStripe) -> Move:
     if move or load_subscription(connection, name).stripe_sub_id is None:
         return view_move(session, name, "onerater")
     link, payload = read_afresh(session, name)
+    forgotten = _forgotten_move(connection, link.remote)
+    if not forgotten:
+        _refuse_if_it_cannot_move(connection, link, payload)
     planned = _plan(session, link, payload)
     for difference in planned.differences:
         difference.is_accepted = difference.name in request.accept
@@ -63,14 +68,19 @@ def _move(session: Session, name: str, request: MoveFromStripe) -> Move:
     refuse_unless_accepted(name, planned.differences)
     with connection.transaction():
         seen = {"seen": what_sets_its_price(payload)}
-        move_id = insert_move(session, planned, link.remote.customer, seen)
+        move_id = insert_move(session, planned, link.remote.customer, seen, move_id=forgotten)
     return with_plan(try_to_advance(session, name, "onerater", move_id), planned)
+
+
+def _forgotten_move(connection: Connection, remote: StripeSubscription) -> UUID | None:
+    """The move that its cancellation names, if a restore has lost that."""
+    is_known = connection.execute("SELECT 1 FROM rater_moves WHERE id = %s", [remote.move])
+    return None if is_known.fetchone() else remote.move
 
 
 def _plan(session: Session, link: Link, payload: Json) -> Move:
     connection, name, remote = session.connection, link.subscription, link.remote
     book, move = load_price_book(connection), view_move(session, name, "onerater")
-    _refuse_if_it_cannot_move(book, link, payload, move)
     subscription, start = load_subscription(connection, name), move.takes_effect_at
     if (term := our_first_term(book, subscription, remote, start)) is None:
         plan = subscription.terms[-1].plan
@@ -84,22 +94,27 @@ def _plan(session: Session, link: Link, payload: Json) -> Move:
     )
     ours = our_billing(as_ours, book, load_customer(connection, subscription.customer))
     move.after = our_bill(ours)
-    if remote.is_attempt:
+    if is_ending(book, remote):
+        # Stripe has no next bill to compare with.
         day = Days(subscription.timezone).day_of(start)
         words = f"Nobody bills it from {day}, and we would raise an invoice for each period since."
-        move.differences = [Difference(name="arrears", description=words)]
+        if start <= session.now():
+            move.differences = [Difference(name="arrears", description=words)]
         return move
     stripes = _stripes_billing(session, book, remote, payload)
     move.before = stripes_bill(ours, stripes)
     found = [*differences_between(ours, stripes), *_left_in_stripe(ours, remote, payload)]
+    for plan in subscription.terms[-1].extra_plans:
+        words = f"We would no longer bill the usage of plan {plan}."
+        found.append(Difference(name="add_on", description=words))
     move.differences = _merged(found)
     return move
 
 
-def _refuse_if_it_cannot_move(book: PriceBook, link: Link, payload: Json, move: Move) -> None:
-    name, remote = link.subscription, link.remote
-    was_ours = any(each.rater == "onerater" for each in move.subscription.ownerships)
-    if remote.is_attempt and remote.ended_at and was_ours:
+def _refuse_if_it_cannot_move(connection: Connection, link: Link, payload: Json) -> None:
+    name, remote, book = link.subscription, link.remote, load_price_book(connection)
+    was_ours = "SELECT 1 FROM ownerships WHERE subscription = %s AND rater = 'onerater'"
+    if remote.is_attempt and remote.ended_at and connection.execute(was_ours, [name]).fetchone():
         return
     if remote.ended_at:
         raise RefusedError(f"{name!r} has ended, and a move does not revive it; create a new one.")

@@ -18,6 +18,7 @@ from onerater.stripe.move_state import MOVE_FAILED, SETTLING_TIME, unfinished_mo
 from onerater.stripe.move_to import MOVE_KEY
 from onerater.stripe.moves import advance_move
 from onerater.stripe.session import Session
+from onerater.stripe.subscription_payloads import ENDED
 from onerater.subscriptions.views import get_subscription
 
 _UNCONFIRMED = "Stripe has not confirmed it, and the worker will ask again."
@@ -29,9 +30,10 @@ def insert_move(
     stripe_customer: str,
     parameters: dict[str, Any],
     anchor: datetime | None = None,
+    move_id: UUID | None = None,
 ) -> UUID:
     connection, name, to = session.connection, planned.subscription.id, planned.to
-    move_id, now = uuid4(), session.now()
+    move_id, now = move_id or uuid4(), session.now()
     if to == "stripe":
         parameters["metadata"][MOVE_KEY] = str(move_id)
     connection.execute(
@@ -95,7 +97,8 @@ def view_move(session: Session, name: str, to: Rater) -> Move:
             link.owned_from if to == "stripe" else end_of_stripes_billing(connection, link)
         )
     if move:
-        is_confirmed = move.destination == "onerater" and move.state == "sent"
+        is_ending = move.state == "sent" or subscription.status in ENDED
+        is_confirmed = move.destination == "onerater" and is_ending
         problem = move.error or (None if is_confirmed else _UNCONFIRMED)
     return Move(
         applied=not is_preview,
