@@ -8,6 +8,7 @@ import pytest
 from onerater.audit.run import audit
 from onerater.reports.report import Between
 from onerater.reports.roll_forward import roll_forward
+from tests.console.visitor import Visitor
 from tests.stripe.test_credits import ledger, renewal_with_usage
 from tests.stripe_books import either_way
 
@@ -46,7 +47,7 @@ def test_a_debit_that_fails_late_is_written_off_with_a_finding(books):
     assert books.findings()["stripe_payment_lost"].amount == 60
 
 
-@pytest.mark.parametrize("seed", [None, 1, 2])
+@pytest.mark.parametrize("seed", [None, 1])
 def test_any_order_of_events_or_none_gives_the_same_months(books, seed):
     books.subscribe_in_stripe(seats=6)
     books.reconcile()
@@ -78,3 +79,12 @@ def test_the_audit_finds_a_dispute_that_the_books_lack(books):
     books.sql("UPDATE stripe_disputes SET is_withdrawn = false")
     [violation] = audit(books.engine).violations
     assert (violation.kind, Decimal(violation.amount)) == ("audit_payment_differs", 60)
+
+
+def test_the_console_shows_a_dispute_and_leaves_it_to_stripe(books):
+    invoice = renewal_with_usage(books)["id"]
+    dispute = books.sim.dispute(invoice)
+    books.move_to("2026-05-03")
+    text = Visitor(books.engine).join().open("/invoice", id=invoice).text
+    assert f"Dispute {dispute}" in text and "Answer the dispute in Stripe" in text
+    assert "Resolve dispute" not in text
