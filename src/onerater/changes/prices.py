@@ -23,6 +23,7 @@ from onerater.rating.prices import PriceKeys, UsagePrice
 from onerater.repricing.agreed import NegotiatedPriceView, load_decisions, view_agreements
 from onerater.repricing.bills import BillChange, change_since, standing_of
 from onerater.repricing.starts import FirstPeriod, first_unbilled, refuse_if_billed, start_from_now
+from onerater.stripe.move_state import unfinished_move
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.unchanged import refuse_if_changed
@@ -97,7 +98,7 @@ def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement)
             raise RefusedError(f"Plan {plan!r} does not price {meter!r}.")
         currency = _currency(book, agreement, on_plan)
         affected = [s for s in on_plan if s.currency == currency]
-        _refuse_stripes_seats(agreement, affected)
+        _refuse_stripes_seats(connection, agreement, affected)
         now, starts = engine.effective_at(), dict[str, datetime]()
         if agreement.effective_from:
             start = parse_time(agreement.effective_from, customer.timezone)
@@ -173,9 +174,13 @@ def _currency(book: PriceBook, agreement: PriceAgreement, on_plan: Sequence[Subs
     return currency
 
 
-def _refuse_stripes_seats(agreement: PriceAgreement, affected: Sequence[Subscription]) -> None:
+def _refuse_stripes_seats(
+    connection: Connection, agreement: PriceAgreement, affected: Sequence[Subscription]
+) -> None:
+    """One that is moving to us can be given the price that we will bill it at."""
     live = [s for s in affected if s.status != "canceled"]
-    if agreement.seat_price is not None and live and all(s.stripe_sub_id for s in live):
+    stays = (s.stripe_sub_id and not unfinished_move(connection, s.id) for s in live)
+    if agreement.seat_price is not None and live and all(stays):
         raise RefusedError(
             "Stripe alone prices these seats. Set the price in Stripe: "
             f"https://dashboard.stripe.com/subscriptions/{live[0].stripe_sub_id}"
