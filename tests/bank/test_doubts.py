@@ -95,7 +95,7 @@ def test_a_suggestion_is_refused_once_the_payment_is_recorded_by_hand(books):
     [stale] = suggest(books.engine, 1)
     payment = pay(books, "190.40", ONE)
     for match in (stale.match, Match(customer="acme")):
-        with pytest.raises(RefusedError, match=f"bank match 1 --payment {payment.id}"):
+        with pytest.raises(RefusedError, match=f"Payment {payment.id} .* recorded by hand"):
             match_entry(books.engine, 1, match)
     assert (credit(books), [each.kind for each in suggest(books.engine, 1)]) == ("0.00", ["link"])
     match_entry(books.engine, 1, Match(customer="acme", is_separate=True))

@@ -1,10 +1,11 @@
 import pytest
 
+from onerater.bank.importing import import_statement
 from onerater.bank.imports import list_imports, take_back_import
-from onerater.bank.matching import Match, match_entry
+from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry
 from onerater.errors import NotFoundError, RefusedError
 from onerater.receivables.payments import NewRefund, record_refund
-from tests.bank.readers.files import booking, transaction
+from tests.bank.readers.files import booking, mt940, transaction
 from tests.frames import run_command
 from tests.receivables.desk import (
     ONE,
@@ -66,6 +67,15 @@ def test_an_entry_stays_while_another_import_shows_it(books):
     result = take_back_import(books.engine, 1)
     assert (result.removed, result.kept, result.kept_by, state(books)) == (1, 1, [2], PAID)
     assert (take_back_import(books.engine, 2).removed, state(books)) == (2, OPEN)
+
+
+def test_what_was_ignored_as_its_repeat_waits_again(books):
+    receive(books, transfer("100", ONE))
+    repeat = import_statement(books.engine, mt940(f":61:260509C100,NTRFNONREF\n:86:SEPA {ONE}"))
+    assert repeat.suspected_repeats == 1
+    ignore_entries(books.engine, Ignore(entries=[2]))
+    take_back_import(books.engine, 1)
+    assert [(entry.id, entry.state) for entry in entries(books)] == [(2, "unmatched")]
 
 
 def test_a_batch_stays_while_the_statement_with_its_sum_does(books):

@@ -115,7 +115,9 @@ def _check_is_complete(sheet: Sheet, fields: Mapping[str, Any]) -> None:
 def _weigh(
     sheet: Sheet, mapping: CsvMapping, saved: Saved | None, *, is_amount_chosen: bool
 ) -> Reading:
-    objections = find_objections(sheet, mapping, is_amount_chosen=is_amount_chosen)
+    objections = find_objections(
+        sheet, mapping, is_amount_chosen=is_amount_chosen, is_first_file=saved is None
+    )
     accepted = set(saved.accepted or ()) if saved else set()
     doubts = [text for key, text in objections.items() if key not in accepted]
     marks = account_marks(sheet, mapping)

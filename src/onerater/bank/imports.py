@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from onerater.activity import record_activity
-from onerater.bank.automatic import NO_ORIGINAL, cancelling_note
+from onerater.bank.automatic import NO_ORIGINAL, cancelling_note, repeat_note
 from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, save_outcomes
 from onerater.bank.views import Movement, total_movements
+from onerater.db.bulk import as_json, text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
@@ -156,6 +157,21 @@ def _remove(connection: Connection, engine: Engine, entries: Sequence[Any]) -> N
             [NO_ORIGINAL, notes],
             prepare=False,
         )
+    # What was set aside as a repeat of these may now be the only record of the money.
+    connection.execute(
+        """
+        UPDATE bank_entries SET state = 'unmatched', note = %s
+        WHERE state IN ('suspected_repeat', 'ignored')
+          AND (note = ANY(%s::text[]) OR (date, amount, currency) IN (
+               SELECT * FROM json_to_recordset(%s) AS e (date date, amount numeric, currency text)))
+        """,
+        [
+            "A like entry was taken back with its import.",
+            text_array(map(repeat_note, entries)),
+            as_json({"date": e.date, "amount": e.amount, "currency": e.currency} for e in entries),
+        ],
+        prepare=False,
+    )
     for entry in entries:
         if entry.note and entry.state == "unmatched":
             clear_finding(connection, engine.now(), NAMES_STRIPE_INVOICE, str(entry.id))

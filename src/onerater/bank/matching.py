@@ -14,7 +14,6 @@ from onerater.bank.views import EntryView, view_entries
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
-from onerater.findings.wording import command
 from onerater.inputs import Input, Text
 from onerater.invoicing.views import find_invoice
 from onerater.paging import PAGE_SIZE_MAX
@@ -127,11 +126,11 @@ def _refuse_if_recorded_by_hand(connection: Connection, entry: Any, match: Match
     )
     by_hand = unlinked_payments(connection, customers)
     if payment := recorded_by_hand(entry, invoices, customers, by_hand):
-        link = command("bank match", str(entry.id), payment=str(payment.id))
         raise RefusedError(
             f"Payment {payment.id} of {money_text(payment.amount, payment.currency)} on "
             f"{payment.date} was recorded by hand, and may be this very money. If it is, link the "
-            f"two: `{link}`. If not, match the entry as a separate payment."
+            "entry to it, as the suggestions now offer, or undo it if its amount is wrong. If not, "
+            "match the entry as a separate payment."
         )
 
 

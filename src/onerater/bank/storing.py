@@ -24,7 +24,9 @@ _COLUMNS = """
     is_reversal, imported_at, state, note
 """
 _SAME_BOOKINGS = """
-    SELECT b.*, files.* FROM bank_entries b, LATERAL (
+    SELECT b.id, b.fingerprint, b.occurrence, b.format, b.date, b.identifiers, b.balance,
+           b.day_opening, b.payment, b.counterparty, b.text, files.*
+    FROM bank_entries b, LATERAL (
         SELECT coalesce(min(f.first_day), b.date) AS first_day,
                coalesce(max(f.last_day), b.date) AS last_day,
                array_agg(f.id) AS files, count(f.digest) = 0 AS is_of_unknown_file

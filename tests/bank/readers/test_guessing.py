@@ -55,7 +55,7 @@ def test_a_running_balance_proves_a_file_without_a_header():
 @pytest.mark.parametrize(
     ("content", "doubt"),
     [
-        ("2026-04-02,a,5.00", "amount is in column 2"),
+        ("2026-04-02,a,5.00", "amount is in the column with '5.00'"),
         ("Date,Amount\n02/04/2026,5.00", "day comes first"),
         ("Datum;Belopp\n26-04-02;5,00", "day comes first"),
         ("Date,Amount,Fee\n2026-04-02,119.00,3.00", "include the column 'Fee'"),
@@ -69,6 +69,8 @@ def test_a_running_balance_proves_a_file_without_a_header():
         ("Date,Amount,Category\n2026-04-02,119.00,Travel", "card's statement"),
         ("Date,Amount,Motif du refus\n2026-04-02,119.00,Compte clos", "may not be booked"),
         ("Date,Amount,Saldo CHF\n2026-04-02,119.00,5.00", "has CHF, not EUR"),
+        ("Date,Description,Amount" + "\n2026-04-02,Shop,9.00" * 5, "card's statement"),
+        ("Date,Amount,Fee" + "\n2026-04-02,-9.00,0" * 1500 + "\n2026-04-03,5,1", "'Fee'"),
         ("Date,Amount (USD)\n2026-04-02,119.00", "has USD, not EUR"),
         ("Date,Amount\n2026-04-02,£119.00", "has GBP, not EUR"),
         ("Date,Amount\n2026-04-02,$119.00", "in dollars"),
@@ -76,6 +78,7 @@ def test_a_running_balance_proves_a_file_without_a_header():
         ("Date,Amount,Result\n2026-04-02,-1,Fine\n2026-04-02,9,Declined", "may not be booked"),
         ("Date,Amount,Account\n2026-04-02,-1,Main\n2026-04-02,9,Savings", "several accounts"),
     ],
+    ids=lambda value: value[:40],
 )
 def test_what_could_change_the_meaning_makes_the_mapping_unproven(content, doubt):
     assert doubt in read(content)[1]

@@ -10,14 +10,18 @@ from itertools import islice, pairwise
 from onerater.bank.readers.csv_amounts import read_money
 from onerater.bank.readers.csv_layout import Layout
 from onerater.bank.readers.csv_words import CURRENCIES, Meaning, currencies_in, folded, meaning_of
+from onerater.bank.readers.statement import PAYMENTS_MAX
 from onerater.errors import InvalidInputError
 from onerater.tables import NumberReader
 from onerater.tables.dates import looks_like_date
 from onerater.tables.records import column_key
 
-_ROWS_STUDIED = 1000
+# Every row is looked at, as a fee or a second account may come late. Past this, reading refuses.
+_ROWS_MAX = 2 * PAYMENTS_MAX
+_VALUES_SAMPLED = 1000
 _CENTS = re.compile(r"[.,]\d\d?(?!\d)")
 _ACCOUNT_NUMBER = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b")
+_PLAIN_NUMBER = re.compile(r"[-+\d.,]*")
 _DIGITS = re.compile(r"\d{4}")
 _BARE_NAME = re.compile("name|naam|namn|navn", re.IGNORECASE)
 _ACCOUNT_LABEL = re.compile("konto|account|compte|rekening|cuenta|conto|karte|iban", re.IGNORECASE)
@@ -34,7 +38,10 @@ class Column:
     cells: list[str]
 
     def __str__(self) -> str:
-        return f"the column {self.header[:60]!r}" if self.header else f"column {self.at}"
+        if self.header:
+            return f"the column {self.header[:60]!r}"
+        # Not by position, which a form counts from 1 and a mapping from 0.
+        return f"the column with {next(iter(self.values), '')[:60]!r}"
 
     @cached_property
     def values(self) -> list[str]:
@@ -63,14 +70,15 @@ class Column:
         return self.mostly(lambda text: text.upper() in CURRENCIES)
 
     def mostly(self, fits: Callable[[str], bool]) -> bool:
-        return sum(map(fits, self.values)) >= max(len(self.values) * 2 // 3, 1)
+        sample = self.values[:_VALUES_SAMPLED]
+        return sum(map(fits, sample)) >= max(len(sample) * 2 // 3, 1)
 
     def holds_only(self, *words: str) -> bool:
         known = set(map(folded, words))
-        return bool(self.values) and all(folded(text) in known for text in self.values)
+        return bool(self.values) and all(folded(text) in known for text in set(self.values))
 
     def holds_any(self, *words: str) -> bool:
-        return not set(map(folded, words)).isdisjoint(map(folded, self.values))
+        return not set(map(folded, words)).isdisjoint(map(folded, set(self.values)))
 
 
 class Sheet:
@@ -78,7 +86,7 @@ class Sheet:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.rows = [cells for _, cells in islice(layout.rows(), _ROWS_STUDIED)]
+        self.rows = [cells for _, cells in islice(layout.rows(), _ROWS_MAX)]
         dated = [cells for cells in self.rows if any(map(looks_like_date, cells))]
         headers = layout.header or [""] * layout.width
         keys = list(map(column_key, headers))
@@ -143,8 +151,10 @@ class Sheet:
 
 def stated_currencies(columns: Iterable[Column]) -> set[str]:
     """Those that are written in the headers or the cells of these columns of money."""
-    texts = (text for each in columns for text in (each.header, *each.values))
-    return {code for text in texts for code in currencies_in(text)}
+    texts = {text for each in columns for text in (each.header, *each.values)}
+    return {
+        code for text in texts if not _PLAIN_NUMBER.fullmatch(text) for code in currencies_in(text)
+    }
 
 
 def steps_that_fit(amounts: Sequence[Decimal], balance: Column) -> tuple[int, int]:

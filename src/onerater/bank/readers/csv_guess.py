@@ -243,7 +243,7 @@ class _Guesser:
         money = [
             self._chosen[name] for name in (*MONEY_FIELDS, "balance_column") if name in self._chosen
         ]
-        cells = [cell for each in money for cell in each.cells]
+        cells = {cell for each in money for cell in each.cells}
         # A column at odds with itself gets no suggestion; reading it says what is wrong.
         with suppress(InvalidInputError):
             if mark := NumberReader(lambda: enumerate(cells)).decimal_mark():
@@ -255,12 +255,13 @@ class _Guesser:
                 self._settle_date_order(date, money)
 
     def _settle_date_order(self, date: Column, money: list[Column]) -> None:
-        reader = DateReader(lambda: enumerate(date.values))
-        dates = [text for each in self._sheet.meaning(*DATES) for text in each.values]
+        days = list(dict.fromkeys(date.values))
+        reader = DateReader(lambda: enumerate(days))
+        dates = {text for each in self._sheet.meaning(*DATES) for text in each.values}
         if order := reader.order() or DateReader(lambda: enumerate(dates)).order():
             self._settings["date_order"] = order
             return
-        example = next((text for text in date.values if _is_ambiguous(reader, text)), None)
+        example = next((text for text in days if _is_ambiguous(reader, text)), None)
         if example is None:
             return
         stated = self._currencies_in_file()

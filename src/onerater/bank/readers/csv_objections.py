@@ -23,19 +23,31 @@ _SPENDING = re.compile(
     r"(direct )?debit( card)?|purchase|sale|pos|atm|(card|bill)[ _]payment|fee|charge"
     r"|\w*lastschrift|kartenzahlung|entgelt|prelevement|incasso|betaalautomaat|addebito|adeudo"
 )
-_CARD_REPAID = re.compile(r"payment.{0,20}thank", re.IGNORECASE)
+_CARD_REPAID = re.compile(
+    r"payment.{0,20}thank|zahlung.{0,20}dank|bedankt.{0,20}betaling|(paiement|prelev).{0,40}merci",
+    re.IGNORECASE,
+)
 _NO = ("0", "false", "no", "n", "ne", "nee", "nein", "non")
 _CODE_LENGTH_MAX = 2
+# So many amounts without a sign or a payer are more often purchases than receipts.
+_PURCHASES_MIN = 5
 
 Objection = tuple[str, str]
 """A key under which a person's answer is remembered, and the objection in words."""
 
 
-def find_objections(sheet: Sheet, mapping: CsvMapping, *, is_amount_chosen: bool) -> dict[str, str]:
-    """Each is a column that the mapping passes over, but that could change what a row means."""
+def find_objections(
+    sheet: Sheet, mapping: CsvMapping, *, is_amount_chosen: bool, is_first_file: bool
+) -> dict[str, str]:
+    """Each is a column that the mapping passes over, but that could change what a row means.
+
+    Which way the amounts go is settled with an account's first file. A later one may well have
+    nothing but money coming in.
+    """
     check = _Check(sheet, mapping)
     rivals = () if is_amount_chosen else check.other_amounts()
-    return dict([*rivals, *check.fees(), *check.signs(), *check.currencies(), *check.rows()])
+    signs = check.signs(is_first_file)
+    return dict([*rivals, *check.fees(), *signs, *check.currencies(), *check.rows()])
 
 
 def account_marks(sheet: Sheet, mapping: CsvMapping) -> dict[str, list[str]]:
@@ -77,7 +89,7 @@ class _Check:
             if column.is_money and differs and (all(column.cells) or column.meaning not in AMOUNTS):
                 yield _key("amount", column), f"There are other amounts in {column}."
 
-    def signs(self) -> Iterator[Objection]:
+    def signs(self, is_first_file: bool) -> Iterator[Objection]:
         amount = self._used.get("amount_column")
         is_said = "direction_column" in self._used or self._mapping.debits_are_negative is not None
         if amount is None or is_said or self._is_borne_out:
@@ -88,14 +100,14 @@ class _Check:
             yield "sign", f"The balance falls where {amount} is positive."
         is_unsigned = not any(each < 0 for each in self._amounts)
         for column in self._unused(*Meaning) if is_unsigned else ():
-            if _may_be_direction(column):
+            if _says_money_out(column) or (is_first_file and _may_be_a_side(column)):
                 yield _key("sign", column), f"No amount has a sign, and {column} may give it."
         if (
             is_unsigned
             and len({text[0] == "+" or text.endswith("CR") for text in amount.values}) > 1
         ):
             yield "sign", f"Only some of {amount} is marked as money in."
-        if self._looks_like_a_card():
+        if is_first_file and self._looks_like_a_card():
             yield "sign", "It looks like a card's statement, where money out may be positive."
 
     def currencies(self) -> Iterator[Objection]:
@@ -167,25 +179,28 @@ class _Check:
         )
         signs = self._sheet.meaning(Meaning.CARD)
         if all(each >= 0 for each in self._amounts):
+            names_payers = self._used.keys() & {"counterparty_column", "counterparty_iban_column"}
+            if len(self._amounts) >= _PURCHASES_MIN and not names_payers:
+                return True
             categories = self._sheet.meaning(Meaning.CATEGORY)
             signs += [each for each in categories if not each.holds_any(*CREDIT_VALUES)]
         return is_repaid or (is_mostly_in and any(any(each.cells) for each in signs))
 
 
-def _may_be_direction(column: Column) -> bool:
-    words = set(map(folded, column.values))
+def _says_money_out(column: Column) -> bool:
     if column.meaning == Meaning.DIRECTION or column.holds_any(*DEBIT_VALUES):
-        return bool(words)
-    if (
-        column.meaning not in (Meaning.UNKNOWN, Meaning.CATEGORY)
-        or column.numbers
-        or column.is_dates
-    ):
+        return bool(column.values)
+    is_a_kind = column.meaning in (Meaning.UNKNOWN, Meaning.CATEGORY)
+    return is_a_kind and any(_SPENDING.fullmatch(folded(text)) for text in set(column.values))
+
+
+def _may_be_a_side(column: Column) -> bool:
+    """It holds short codes, or one of two words, in a language that we do not know."""
+    words = set(column.values)
+    if column.meaning != Meaning.UNKNOWN or not words or column.numbers or column.is_dates:
         return False
-    is_code = bool(words) and max(map(len, words)) <= _CODE_LENGTH_MAX
     repeats_two = len(words) == 2 and len(column.values) == len(column.cells) > 2
-    is_unknown = column.meaning == Meaning.UNKNOWN
-    return any(map(_SPENDING.fullmatch, words)) or (is_unknown and (is_code or repeats_two))
+    return repeats_two or max(map(len, words)) <= _CODE_LENGTH_MAX
 
 
 def _key(kind: str, column: Column) -> str:

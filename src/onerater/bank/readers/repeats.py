@@ -75,7 +75,9 @@ def sighting_of(entry: Entry, file_format: str, first_day: date, last_day: date)
 
 def find_repeats(incoming: Sequence[Sighting], stored: Sequence[Sighting]) -> Repeats:
     """`stored` needs only the entries of the same bookings. None of them is used twice."""
-    pool, repeats = _Pool(stored), Repeats()
+    repeats = Repeats(known=_pair_equals(incoming, stored))
+    paired = set(repeats.known.values())
+    pool = _Pool([each for each in stored if each not in paired])
     # The surer pairs are made first, so that a looser one never takes their stored entry.
     for is_exact in (True, False):
         for by_mark in (True, False):
@@ -94,6 +96,22 @@ def find_repeats(incoming: Sequence[Sighting], stored: Sequence[Sighting]) -> Re
         elif new.day not in repeated_days:
             del repeats.unsure[new]
     return repeats
+
+
+def _pair_equals(
+    incoming: Sequence[Sighting], stored: Sequence[Sighting]
+) -> dict[Sighting, Sighting]:
+    """Nearly all of an overlap is told in the very same words, and needs no index by likeness."""
+    equals: dict[Hashable, list[Sighting]] = defaultdict(list)
+    for old in reversed(stored):
+        equals[old.identity.fingerprint, *old.marks()].append(old)
+    pairs = {}
+    for new in incoming if stored else ():
+        marks = new.marks()
+        found = equals.get((new.identity.fingerprint, *marks))
+        if found and (marks or not new.only_meets(found[-1])):
+            pairs[new] = found.pop()
+    return pairs
 
 
 def _pair(new: Sighting, pool: "_Pool", repeats: Repeats, *, is_exact: bool, by_mark: bool) -> None:
