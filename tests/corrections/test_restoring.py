@@ -12,7 +12,7 @@ from onerater.settings import Settings
 from tests.books import Books, plan
 from tests.corrections.history import History, begin
 from tests.corrections.shorthand import assert_sound
-from tests.receivables.desk import ONE, credit_note, state
+from tests.receivables.desk import ONE, TWO, credit_note, state
 
 # Payments and write-offs are lost, and so are the addresses and prices behind adopted usage.
 NOT_RESTORED = {"status": True, "amount_due": True, "lines": {"__all__": {"rest_of", "plan"}}}
@@ -42,22 +42,23 @@ def test_any_history_is_entered_again(books, create_database, seed):
     assert_sound(books)
 
 
+def document(number, day, percent, total, quantity, amount):
+    line = {"kind": "usage", "meter": "envelopes", "description": "envelopes"}
+    line |= {"period_start": "2026-04-01T00:00:00Z", "period_end": "2026-05-01T00:00:00Z"}
+    return {
+        **{"number": number, "kind": "credit_note" if total[0] == "-" else "invoice"},
+        **{"customer": "acme", "subscription": "acme-team", "currency": "EUR"},
+        **{"issued_at": f"{day}T00:00:00Z", "total": total},
+        **{"tax_category": "standard", "tax_percent": percent},
+        "lines": [line | {"quantity": quantity, "amount": amount}],
+    }
+
+
 def test_an_earlier_list_keeps_its_figures_and_its_corrections_count(books):
     """Such a list has no types, and gave usage back at the tax of the day, to credit."""
     books.catalog(plan(seat_price=None, envelopes="0.01"), tax="19")
     books.subscribe()
     books.move_to("2026-06-02")
-
-    def document(number, day, percent, total, quantity, amount):
-        line = {"kind": "usage", "meter": "envelopes", "description": "envelopes"}
-        line |= {"period_start": "2026-04-01T00:00:00Z", "period_end": "2026-05-01T00:00:00Z"}
-        return {
-            **{"number": number, "kind": "invoice" if number == ONE else "credit_note"},
-            **{"customer": "acme", "subscription": "acme-team", "currency": "EUR"},
-            **{"issued_at": f"{day}T00:00:00Z", "total": total},
-            **{"tax_category": "standard", "tax_percent": percent},
-            "lines": [line | {"quantity": quantity, "amount": amount}],
-        }
 
     listed = [
         document(ONE, "2026-05-01", "19", "124.95", "10500", "105.00"),
@@ -69,3 +70,16 @@ def test_an_earlier_list_keeps_its_figures_and_its_corrections_count(books):
     assert_sound(books)
     confirm_restore(books.engine)
     assert credit_note(books).total == "-65.45"
+
+
+def test_undoing_an_earlier_correction_at_the_rate_of_its_day_takes_that_rate(books):
+    books.catalog(plan(seat_price=None, envelopes="0.01"), tax="19")
+    books.subscribe()
+    books.move_to("2026-06-02")
+    second = document(TWO, "2026-06-01", "7", "53.50", "-5000", "-50.00")
+    may = {"period_start": "2026-05-01T00:00:00Z", "period_end": "2026-06-01T00:00:00Z"}
+    second["lines"].append(second["lines"][0] | may | {"quantity": "10000", "amount": "100.00"})
+    enter(books, [document(ONE, "2026-05-01", "19", "124.95", "10500", "105.00"), second])
+    confirm_restore(books.engine)
+    assert [credit_note(books, number).total for number in (TWO, ONE)] == ["-53.50", "-124.95"]
+    assert_sound(books)

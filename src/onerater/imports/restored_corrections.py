@@ -13,6 +13,11 @@ from onerater.invoicing.lines import ZERO, Correction, Line, LineKey
 from onerater.invoicing.views import find_invoice
 from onerater.rating.money import percent_of, places
 
+_CREDITED = """
+    SELECT coalesce(-sum(amount), 0) AS amount FROM invoice_lines
+    WHERE (adjusts_invoice, adjusts_position) = (%s, %s) AND type = 'credit'
+"""
+
 
 @dataclass
 class Ties:
@@ -38,11 +43,12 @@ class Ties:
         for line, stated in zip(lines, self.issued.lines, strict=True):
             wanted, named = -line.amount, [x for x in charged if _is_named(x, stated)]
             for match in sorted(named, key=lambda each: each.left < wanted):
-                # Corrections were not tied to lines then, so it may reach beyond its own.
-                sources = [match, *(x for x in self._for_the_same(match) if x is not match)]
-                if wanted <= min(match.row.amount, sum(x.left for x in sources)):
-                    line.adjusts, line.tax = match.key, line.tax or match.tax
-                    line.corrects = self._take(wanted, sources)
+                [(credited,)] = self.connection.execute(_CREDITED, match.key.stored)
+                if wanted <= match.row.amount - credited:
+                    # Corrections did not limit a credit then, so it may reach beyond its own line,
+                    # and even beyond all that was left.
+                    sources = [match, *(x for x in self._for_the_same(match) if x is not match)]
+                    line.adjusts, line.corrects = match.key, self._take(wanted, sources)
                     break
             else:
                 raise RefusedError(

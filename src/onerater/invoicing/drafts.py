@@ -6,13 +6,16 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.invoicing.lines import ZERO, DocumentKey, Line
+from onerater.invoicing.lines import ZERO, Correction, DocumentKey, Line
 from onerater.invoicing.numbering import DocumentKind
 from onerater.invoicing.tax import Tax
-from onerater.rating.money import percent_of
+from onerater.rating.money import percent_of, places
 from onerater.subscriptions.customers import Customer
 
 Rate = tuple[str, Decimal]
+
+# How far cumulative rounding can move the tax of one correction.
+_ROUNDING_UNITS_MAX = 2
 
 
 class TaxTotal(NamedTuple):
@@ -112,6 +115,7 @@ def _tax_total(lines: list[Line], currency: str) -> TaxTotal:
     if not giving:
         return TaxTotal(rule, net, percent_of(net, rule.percent, currency), ZERO, ZERO)
     named = [each for line in giving for each in line.corrections_of_others()]
+    named = [each for each in named if _fits(each, rule.percent, currency)]
     net_given = _sum(line.given_back for line in giving)
     # Seats that an earlier system billed have no line here whose tax could be given back.
     tax_given = percent_of(net_given - _sum(c.amount for c in named), rule.percent, currency)
@@ -121,6 +125,14 @@ def _tax_total(lines: list[Line], currency: str) -> TaxTotal:
     else:
         tax = percent_of(net + net_given, rule.percent, currency) - tax_given
     return TaxTotal(rule, net, tax, tax_given, net_given)
+
+
+def _fits(correction: Correction, percent: Decimal, currency: str) -> bool:
+    """Earlier versions gave back at the rate of the day, and that rate is what undoes it."""
+    if not correction.is_inferred:
+        return True
+    off = abs(correction.tax - percent_of(correction.amount, percent, currency))
+    return off.scaleb(places(currency)) <= _ROUNDING_UNITS_MAX
 
 
 def _sum(amounts: Iterable[Decimal]) -> Decimal:

@@ -92,6 +92,8 @@ FROM (SELECT l.invoice, l.position, l.adjusts_invoice, l.adjusts_position, l.amo
       WHERE i.credits IS NOT NULL AND i.issuer = 'onerater' AND i.subtotal <> 0
         AND l.adjusts_invoice IS NOT NULL) credits;
 
+CREATE INDEX invoice_lines_prorating_none ON invoice_lines (subscription)
+    WHERE adjusts_invoice IS NULL AND type IN ('unused_time', 'remaining_time');
 CREATE INDEX line_corrections_by_corrected ON line_corrections (corrected_invoice, corrected_position);
 
 -- Stripe's credit notes can be voided, and then give nothing.
@@ -125,6 +127,11 @@ BEGIN
                 WHERE (l.invoice, l.position) = (giving.adjusts_invoice, giving.adjusts_position)
                    OR (l.type = 'remaining_time'
                        AND (l.adjusts_invoice, l.adjusts_position) = (giving.adjusts_invoice, giving.adjusts_position))
+                UNION ALL
+                SELECT l.invoice, l.position, l.tax_percent, left_to_give_back(l) FROM invoice_lines l
+                WHERE giving.type = 'unused_time' AND giving.adjusts_invoice IS NULL
+                  AND l.type = 'remaining_time' AND l.adjusts_invoice IS NULL
+                  AND (l.subscription, l.period_end) = (giving.subscription, giving.period_end)
                 UNION ALL
                 SELECT l.invoice, l.position, l.tax_percent, left_to_give_back(l)
                 FROM measurements m JOIN invoice_lines l ON l.measurement = m.id
@@ -170,8 +177,6 @@ CREATE TRIGGER invoice_taxes_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON in
     EXECUTE FUNCTION refuse_change('an issued invoice is final; raise a credit note');
 CREATE TRIGGER line_corrections_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON line_corrections
     EXECUTE FUNCTION refuse_change('an issued invoice is final; raise a credit note');
-CREATE INDEX invoice_lines_prorating_none ON invoice_lines (subscription)
-    WHERE adjusts_invoice IS NULL AND type IN ('unused_time', 'remaining_time');
 CREATE INDEX invoice_lines_by_first_piece ON invoice_lines (rest_of_invoice, rest_of_position)
     WHERE rest_of_invoice IS NOT NULL;
 
@@ -210,14 +215,16 @@ END $$;
 CREATE TRIGGER corrections_stay_within_lines AFTER INSERT ON line_corrections REFERENCING NEW TABLE AS added
     EXECUTE FUNCTION check_line_corrections();
 
--- The limits are those of its corrections, so it must have them for all that it gives.
+-- The limits are those of its corrections, so it must have them for all that it gives,
+-- unless it was issued before there were any.
 CREATE OR REPLACE FUNCTION check_credit_note() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
 DECLARE
     credited invoices;
 BEGIN
     SELECT * INTO credited FROM invoices WHERE id = NEW.credits;
     IF (credited.issuer, credited.kind) <> ('onerater', 'invoice') OR (
-        SELECT sum(amount) >= -NEW.subtotal AND sum(tax) >= -NEW.tax AND bool_or(corrected_invoice = credited.id)
+        SELECT (sum(amount) >= -NEW.subtotal AND sum(tax) >= -NEW.tax OR bool_or(is_inferred))
+           AND bool_or(corrected_invoice = credited.id)
         FROM line_corrections WHERE invoice = NEW.id AND corrected_invoice <> NEW.id) IS NOT TRUE
     THEN
         RAISE integrity_constraint_violation USING MESSAGE = format(
