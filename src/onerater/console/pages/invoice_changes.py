@@ -210,9 +210,7 @@ def backlog(visit: Visit) -> Form:
         return Done(f"In the outbox now: {queued.count:,}.")
 
     def preview(typed: Typed) -> Panel:
-        return Panel(
-            "backlog", send_backlog(visit.engine, typed.read(BacklogRequest, dry_run=True))
-        )
+        return Panel("backlog", send_backlog(visit.engine, typed.read(BacklogRequest)))
 
     fields = [Field("issued_from", "Issued from", "date", hint="All, if empty.", width=3)]
     about = "Open invoices that were issued while email was off, and have never been sent."
