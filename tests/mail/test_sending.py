@@ -19,6 +19,7 @@ from onerater.mail.sending import (
     send_due_mail,
     send_invoice,
 )
+from onerater.previews.confirming import preview
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.subscriptions.customers import update_customer
@@ -96,7 +97,8 @@ def test_a_credit_note_is_mailed_and_ends_the_reminders(on, postbox):
 def test_the_backlog_and_its_reminders_wait_to_be_asked_for(off, on, postbox):
     off.sweep()
     assert work(on, "2026-04-01", "2026-04-20") == [0, 0]
-    assert send_backlog(on.engine, BacklogRequest(dry_run=True)).invoices[0].number == FIRST
+    previewed = preview(on.engine, lambda engine: send_backlog(engine, BacklogRequest()))
+    assert previewed.result.invoices[0].number == FIRST
     assert send_backlog(on.engine, BacklogRequest(issued_from="2026-04-02")).count == 0
     assert work(on) == [0]
     assert [send_backlog(on.engine, BacklogRequest()).count for _ in range(2)] == [1, 0]

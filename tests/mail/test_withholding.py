@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -13,6 +14,7 @@ from onerater.mail.sending import (
     send_due_mail,
     send_invoice,
 )
+from onerater.previews.confirming import perform
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.reissuing import Reissue, reissue_invoice
 from onerater.subscriptions.customers import update_customer
@@ -98,7 +100,8 @@ def test_one_finding_stands_for_the_customers_past_the_limit(on, monkeypatch):
 def test_the_backlog_is_checked_too_and_cancelling_clears_the_finding(books, on, postbox):
     bill(books, {}, {"street": None})
     for dry_run in (True, False):
-        backlog = send_backlog(on.engine, BacklogRequest(dry_run=dry_run))
+        sending = partial(send_backlog, request=BacklogRequest())
+        backlog, _ = perform(on.engine, sending, is_preview=dry_run, confirmation=None)
         assert (backlog.count, backlog.withheld) == (0, 1)
     assert (send_due_mail(on.engine), len(findings(on))) == (0, 1)
     issue_credit_note(on.engine, FIRST, NewCreditNote())

@@ -48,7 +48,6 @@ class MailView(BaseModel):
 
 class BacklogRequest(Input):
     issued_from: date | None = None
-    dry_run: bool = False
 
 
 class BacklogInvoice(BaseModel):
@@ -114,10 +113,10 @@ def send_invoice(engine: Engine, number: str) -> MailView:
 
 def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
     """Puts the open invoices that were issued while mail was off into the outbox."""
-    is_queued = not (request.dry_run or engine.is_preview)
-    if is_queued:
+    # The backlog can be looked at before mail is turned on.
+    if is_queued := not engine.is_preview:
         _refuse_unless_on(engine)
-    with engine.db.connection() as connection, connection.transaction(force_rollback=not is_queued):
+    with engine.db.transaction() as connection:
         queued, withheld = outbox.queue_backlog(connection, engine, request.issued_from)
         rows = connection.execute(
             """

@@ -1,8 +1,11 @@
 """PDFs, and the mail that carries them."""
 
-from fastapi import Response
+from dataclasses import replace
 
-from onerater.api.frame import Acting, new_router
+from fastapi import Response
+from pydantic import Field
+
+from onerater.api.frame import Acting, Performing, new_router
 from onerater.invoicing.pdfs import Shortcomings, document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail import sending
 from onerater.mail.sending import Backlog, BacklogRequest, MailView
@@ -10,6 +13,10 @@ from onerater.mail.sending import Backlog, BacklogRequest, MailView
 router = new_router("documents and mail")
 
 _PDF = {"content": {"application/pdf": {"schema": {"type": "string", "format": "binary"}}}}
+
+
+class BacklogCall(BacklogRequest):
+    dry_run: bool = Field(default=False, description="The same as `?preview=true`.")
 
 
 @router.get("/invoices/{number}/pdf", response_class=Response, responses={200: _PDF})
@@ -38,6 +45,7 @@ def list_invoice_mail(engine: Acting, number: str) -> list[MailView]:
 
 
 @router.post("/mail/send-backlog")
-def send_backlog(engine: Acting, request: BacklogRequest) -> Backlog:
+def send_backlog(run: Performing, request: BacklogCall) -> Backlog:
     """Has the worker mail the open invoices that were issued while mail was off."""
-    return sending.send_backlog(engine, request)
+    run = replace(run, preview=run.preview or request.dry_run)
+    return run(lambda engine: sending.send_backlog(engine, request))
