@@ -150,7 +150,7 @@ def test_markup_in_every_name_stays_text(books, sign_in):
     named = f"name = '''{MARKUP}'''"
     meters = f"[meters.envelopes]\naggregation = 'sum'\n{named}\nunit = '''{MARKUP}'''\n"
     books.catalog(plan(more=named, envelopes="0.01"), meters=meters)
-    books.move_to("2026-05-01")
+    books.move_to("2026-05-09")
     page = sign_in(books, MARKUP)
 
     def fill_in(path, labels, *buttons, **query):
