@@ -3,16 +3,17 @@
 from onerater.stripe.finding_queries import NAMED, Kind
 from onerater.stripe.lookups import looked_up
 
+# Its subject names the period, so that one that was dismissed returns with each renewal.
 _HELD = Kind(
     "stripe_subscription_held",
     f"""
-    SELECT id, subscription, NULL::numeric, NULL, hold FROM stripe_subscriptions
-    WHERE {NAMED} AND role = 'holder' AND hold IS NOT NULL
+    SELECT id || ' ' || period_start::date, subscription, NULL::numeric, NULL, hold
+    FROM stripe_subscriptions WHERE {NAMED} AND role = 'holder' AND hold IS NOT NULL
     """,
     "No further usage of {subscription} is billed, because onerater cannot follow it in "
     "Stripe: {detail}.",
     "Change that in Stripe, or upgrade onerater, and it catches up: "
-    "https://dashboard.stripe.com/subscriptions/{subject}",
+    "onerater subscriptions show {quoted}",
 )
 
 # Only in books from before unpaid attempts were left alone.
