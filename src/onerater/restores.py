@@ -1,6 +1,7 @@
 """After a restore, billing waits until a person says that the books are whole again."""
 
 from onerater.activity import record_activity
+from onerater.db.continuity import follow_server
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
@@ -38,6 +39,13 @@ def begin_restore(engine: Engine) -> None:
     _set_place(engine, "NULL", "restore begun")
 
 
+def note_restore(engine: Engine, backup_name: str) -> None:
+    """Records a restore that has paused billing already, and opens its finding."""
+    with engine.db.transaction() as connection:
+        record_activity(connection, engine, "backup restored", "database", file=backup_name)
+        _refresh_finding(connection, engine)
+
+
 def confirm_restore(engine: Engine) -> bool:
     """False if billing was not paused."""
     return _set_place(engine, "current_place()", "restore confirmed")
@@ -51,5 +59,11 @@ def _set_place(engine: Engine, place: str, action: str) -> bool:
         ).rowcount
         if is_changed:
             record_activity(connection, engine, action, "database")
-        replace_findings(connection, engine.now(), FINDING, restore_findings(connection, FINDING))
+        _refresh_finding(connection, engine)
+    with engine.db.connection() as connection:
+        follow_server(connection, engine.settings.home)
     return bool(is_changed)
+
+
+def _refresh_finding(connection: Connection, engine: Engine) -> None:
+    replace_findings(connection, engine.now(), FINDING, restore_findings(connection, FINDING))

@@ -69,19 +69,23 @@ def test_an_ordinary_role_can_share_the_database_of_an_application(empty_url):
     assert execute(url, schemas) == [("onerater",)]
 
 
-def test_a_schema_made_for_us_needs_no_right_to_create_one(empty_url, toy_migrations):
+def test_a_schema_made_for_us_needs_no_right_to_create_one(empty_url):
     role, url = new_role(empty_url)
     execute(empty_url, f"CREATE SCHEMA onerater AUTHORIZATION {role}")
-    assert migrate(url) == ["0001_first"]
+    with pytest.raises(UnavailableError, match="run CREATE EXTENSION btree_gist"):
+        migrate(url)
+    execute(empty_url, "CREATE EXTENSION btree_gist; CREATE EXTENSION pg_trgm")
+    assert migrate(url) == ALL
 
 
-def test_a_schema_that_is_behind_is_refused_until_migrated(empty_url, toy_migrations):
-    migrate(empty_url)
-    (toy_migrations / "0002_second.sql").write_text("CREATE TABLE second ()")
+def test_a_schema_that_is_behind_is_refused_until_migrated(database_url, toy_migrations):
+    (toy_migrations / "0001_first.sql").rename(toy_migrations / "9999_next.sql")
+    for name in ALL:
+        (toy_migrations / f"{name}.sql").touch()
     with pytest.raises(UnavailableError, match="run onerater migrate"):
-        open_and_close(empty_url)
-    assert migrate(empty_url) == ["0002_second"]
-    open_and_close(empty_url)
+        open_and_close(database_url)
+    assert migrate(database_url) == ["9999_next"]
+    open_and_close(database_url)
 
 
 @pytest.mark.parametrize("use", [migrate, open_and_close])

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from onerater import errors
+from onerater.db.failures import diagnosis
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -67,6 +68,9 @@ def as_problem(error: Exception) -> ProblemError:
     for kind, status, code in _EXPECTED:
         if isinstance(error, kind):
             return ProblemError(status, code, str(error))
+    if diagnosed := diagnosis(error):
+        _log.error("%s", diagnosed)
+        return ProblemError(503, "unavailable", diagnosed)
     match error:
         case ProblemError():
             return error

@@ -2,8 +2,8 @@
 
 from onerater.cli.frame import AsJson, command, current_settings
 from onerater.cli.output import print_json, say
-from onerater.db import embedded
-from onerater.db.connect import database_url
+from onerater.db import embedded, programs
+from onerater.db.connect import connect_to_books, database_url
 from onerater.db.migrate import migrate
 from onerater.errors import InvalidInputError
 from onerater.settings import Settings
@@ -34,6 +34,20 @@ def stop() -> None:
     """Stop the embedded server. Any command, or a running serve, starts it again."""
     was_running = embedded.stop(_embedded_settings().home)
     say("Stopped." if was_running else "It was not running.")
+
+
+@command("db update")
+def update() -> None:
+    """Restart the embedded server on the latest release of its major version."""
+    settings = _embedded_settings()
+    connect_to_books(settings).close()
+    if embedded.programs_age(settings.home) is None:
+        say("Its programs are the system's, which your package manager updates.")
+    else:
+        programs.fetch_newest(embedded.major_version(settings.home))
+    embedded.stop(settings.home)
+    with connect_to_books(settings) as connection:
+        say(f"Restarted on PostgreSQL {connection.info.parameter_status('server_version')}.")
 
 
 def _embedded_settings() -> Settings:

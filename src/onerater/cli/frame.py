@@ -1,5 +1,6 @@
 """What a command file needs: registration, the engine, common options and exit codes."""
 
+import errno
 import gc
 import getpass
 import logging
@@ -10,14 +11,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar
 
-import psycopg
 import typer
 
 from onerater.cli.output import CONFIRMATION, warn
 from onerater.clock import Clock, SystemClock
+from onerater.db.connect import connect_to_books
+from onerater.db.failures import SERVER_FAILURES, diagnosis
 from onerater.engine import Engine
 from onerater.errors import OneraterError, RefusedError
 from onerater.settings import Settings
@@ -32,13 +35,23 @@ Preview = Annotated[
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 REGISTERED: dict[str, Callable[..., Any]] = {}
+# What a new installation begins with. Any other command would take empty books for the real ones.
+_MAY_START_BOOKS = {
+    *("catalog apply", "customers create", "numbering start", "bank mapping"),
+    *("keys create", "users create", "stripe setup", "serve", "worker"),
+}
 
 
 def command(path: str) -> Callable[[Function], Function]:
     """Registers `sweep` or `invoices list`. The file also needs its line in listing.py."""
 
     def register(function: Function) -> Function:
-        REGISTERED[path] = function
+        @wraps(function)
+        def run(**options: object) -> object:
+            _current.get().may_start_books = path in _MAY_START_BOOKS
+            return function(**options)
+
+        REGISTERED[path] = run
         return function
 
     return register
@@ -50,6 +63,7 @@ class _Invocation:
     clock: Clock | None
     closing: ExitStack
     engine: Engine | None = None
+    may_start_books: bool = False
 
 
 _current: ContextVar[_Invocation] = ContextVar("invocation")
@@ -67,6 +81,8 @@ def open_engine() -> Engine:
     """Opened once, and closed when the command ends."""
     current = _current.get()
     if current.engine is None:
+        if not current.may_start_books:
+            connect_to_books(current.settings).close()
         engine = Engine.open(current.settings, current.clock)
         current.closing.callback(engine.close)
         current.engine = engine.acting_as(f"cli:{_user_name()}")
@@ -120,12 +136,15 @@ def invocation(settings: Settings | None, clock: Clock | None) -> Iterator[None]
         _fail(str(error), EXIT_FINDINGS)
     except OneraterError as error:
         _fail(str(error), EXIT_WRONG_USE)
-    except psycopg.OperationalError as error:
+    except SERVER_FAILURES as error:
         cause = str(error).partition("\n")[0]
-        _fail(f"The database failed ({cause}). What was committed stays.", EXIT_WRONG_USE)
+        what = diagnosis(error) or f"The database failed ({cause})."
+        _fail(f"{what} What was committed stays.", EXIT_WRONG_USE)
     except UnicodeEncodeError:
         _fail("Some text is not valid in this encoding; use a UTF-8 locale.", EXIT_WRONG_USE)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail("The disk is full, so the output is incomplete. Free some space.", EXIT_WRONG_USE)
         if error.filename is None:
             raise
         _fail(f"{error.filename}: {error.strerror}.", EXIT_WRONG_USE)

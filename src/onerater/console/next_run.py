@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from dateutil.relativedelta import relativedelta
 
 from onerater.console.background import read_stored, work_out
-from onerater.db.bulk import copy_rows
+from onerater.db.bulk import copy_rows, create_temporary_table
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.drafts import Draft
@@ -19,7 +19,7 @@ _SET_ASIDE_KEPT_MAX = 100
 
 _COLUMNS = "subscription, customer, currency, due_at, total"
 _DRAFTED = """
-    CREATE TEMPORARY TABLE drafted (
+    drafted (
         subscription text COLLATE "C", customer text COLLATE "C", currency text,
         due_at timestamptz, total numeric)
 """
@@ -41,7 +41,7 @@ _STORE = """
 def store_next_run(engine: Engine, until: datetime | None = None) -> SweepResult:
     """By default a month ahead, which takes in every monthly subscription once."""
     with engine.db.connect_apart() as connection:
-        connection.execute(_DRAFTED)
+        create_temporary_table(connection, _DRAFTED)
 
         def keep(_: Connection, drafts: Sequence[Draft]) -> None:
             rows = [

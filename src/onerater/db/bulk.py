@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import msgspec
+import psycopg
+from psycopg.sql import SQL, Identifier
 
 from onerater.db.pool import Connection
+from onerater.errors import UnavailableError
 
 USE_INDEXES = "SET LOCAL enable_seqscan = off"
 
@@ -25,6 +28,21 @@ def copy_rows(
             copy.set_types(types.split())
         for row in rows:
             copy.write_row(row)
+
+
+def create_temporary_table(connection: Connection, definition: str) -> None:
+    try:
+        connection.execute(f"CREATE TEMPORARY TABLE {definition}")
+    except psycopg.errors.InsufficientPrivilege:
+        raise UnavailableError(
+            f"This needs a temporary table. Run: {temporary_grant(connection)}"
+        ) from None
+
+
+def temporary_grant(connection: Connection) -> str:
+    grant = SQL("GRANT TEMPORARY ON DATABASE {} TO {}")
+    names = connection.info.dbname, connection.info.user
+    return grant.format(*map(Identifier, names)).as_string()
 
 
 def use_indexes(connection: Connection) -> None:

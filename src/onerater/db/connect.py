@@ -1,15 +1,34 @@
 """From settings to an open database whose schema matches this code."""
 
 from onerater.db import embedded
+from onerater.db.continuity import follow_server
 from onerater.db.migrate import apply_pending, connect_directly, is_empty, pending
-from onerater.db.pool import Database
-from onerater.errors import UnavailableError
+from onerater.db.pool import Connection, Database
+from onerater.errors import NotFoundError, UnavailableError
 from onerater.settings import Settings
 
 
 def database_url(settings: Settings) -> str:
     """The configured URL, or else that of the embedded server, which is started if need be."""
     return settings.database_url or embedded.start(settings.home)
+
+
+def connect_to_books(settings: Settings) -> Connection:
+    """A direct connection to books that exist already, of any version. It creates nothing."""
+    if settings.database_url or embedded.exists(settings.home):
+        connection = connect_directly(database_url(settings))
+        if not is_empty(connection):
+            return connection
+        connection.close()
+    where = (
+        "in the database that ONERATER_DATABASE_URL names"
+        if settings.database_url
+        else f"in {settings.home}, and ONERATER_DATABASE_URL is not set"
+    )
+    raise NotFoundError(
+        f"There are no books {where}. Check ONERATER_DATABASE_URL and ONERATER_HOME, which cron "
+        "and sudo do not pass on. To start new books: onerater catalog apply FILE"
+    )
 
 
 def open_database(settings: Settings) -> Database:
@@ -22,7 +41,19 @@ def open_database(settings: Settings) -> Database:
             if not may_migrate:
                 raise UnavailableError(
                     f"The database schema is behind this version (it lacks {', '.join(missing)}): "
-                    "take a backup, then run onerater migrate."
+                    "run onerater backup FILE, then run onerater migrate."
                 )
             apply_pending(connection)
-    return Database(url, connect=lambda: connect_directly(database_url(settings)))
+        follow_server(connection, settings.home)
+    return Database(url, connect=lambda: _reconnect(settings))
+
+
+def _reconnect(settings: Settings) -> Connection:
+    """A running process meets another server here after a failover."""
+    connection = connect_directly(database_url(settings))
+    try:
+        follow_server(connection, settings.home)
+    except BaseException:
+        connection.close()
+        raise
+    return connection

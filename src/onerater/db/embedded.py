@@ -3,6 +3,7 @@
 It listens on no port. Its socket is in the data folder, which only its owner can enter.
 """
 
+import errno
 import hashlib
 import os
 import pwd
@@ -12,6 +13,7 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,6 +21,8 @@ from psycopg import pq
 
 from onerater.db import programs
 from onerater.db.configuration import server_configuration
+from onerater.db.copies import copy_name
+from onerater.db.failures import FULL_DISK
 from onerater.db.programs import Account
 from onerater.errors import UnavailableError
 
@@ -27,6 +31,7 @@ _SOCKET_PATH_BYTES_MAX = 103  # 107 on Linux, 103 on macOS.
 _RECOVERY_SECONDS_MAX = 600
 _ORPHAN_SECONDS_MAX = 30
 _POLL_SECONDS = 0.05
+_FREE_BYTES_MIN = 32 * 2**20  # Two segments of the write-ahead log.
 _ACCOUNT_NAMES = ("onerater", "postgres", "nobody")
 _PROCESSES = Path("/proc")
 
@@ -41,11 +46,26 @@ def start(home: Path) -> str:
             with programs.exclusive(home / "postgres.lock"):
                 _bring_up(home / "postgres", url)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise UnavailableError(f"The disk that holds {home} is full. {FULL_DISK}") from error
         raise UnavailableError(
             f"Cannot run the embedded PostgreSQL in {home} ({error}). "
             "Set ONERATER_HOME to a folder of your own, or ONERATER_DATABASE_URL to a server."
         ) from error
     return url
+
+
+def exists(home: Path) -> bool:
+    return (home / "postgres").exists()
+
+
+def major_version(home: Path) -> int:
+    return int((home / "postgres" / "PG_VERSION").read_text())
+
+
+def programs_age(home: Path) -> timedelta | None:
+    """How long ago its programs were fetched. None if the system provides and updates them."""
+    return programs.fetched_age(major_version(home), _account(home / "postgres"))
 
 
 def stop(home: Path) -> bool:
@@ -75,7 +95,7 @@ def _bring_up(data: Path, url: str) -> None:
             break
     account = _account(data)
     if data.exists():
-        folder = programs.find(int((data / "PG_VERSION").read_text()), account)
+        folder = programs.find(major_version(data.parent), account)
     else:
         folder = programs.find(None, account)
         _initialise(data, folder, account)
@@ -116,7 +136,11 @@ def _launch(data: Path, folder: Path, account: Account) -> None:
             (data / f"{_SOCKET_NAME}.lock").unlink(missing_ok=True)
         with _handed_to(account, data) as (path, descriptors):
             command = [str(folder / "pg_ctl"), "start", "-D", path, "-l", f"{path}/server.log"]
-            command.append(f"--timeout={_RECOVERY_SECONDS_MAX}")
+            command += [
+                f"--timeout={_RECOVERY_SECONDS_MAX}",
+                "-o",
+                f"-c onerater.copy={copy_name(data)}",
+            ]
             result = programs.run(command, account, descriptors)
         if result.returncode == 0:
             return
@@ -188,11 +212,23 @@ def _server_process_id(data: Path) -> int | None:
         process_id = int((data / "postmaster.pid").read_text().partition("\n")[0])
         if not _PROCESSES.exists():
             os.kill(process_id, 0)
-        elif b"postgres" not in (_PROCESSES / str(process_id) / "cmdline").read_bytes():
+        elif not _is_server_of(data, _PROCESSES / str(process_id)):
             return None
     except (FileNotFoundError, ProcessLookupError, ValueError):
         return None
     return process_id
+
+
+def _is_server_of(data: Path, process: Path) -> bool:
+    """The id may have passed to another PostgreSQL, but only ours works in the data folder."""
+    if b"postgres" not in (process / "cmdline").read_bytes():
+        return False
+    try:
+        return (process / "cwd").samefile(data)
+    except PermissionError:
+        # In a container, even root may look only into its own processes.
+        answer = programs.run(["readlink", process / "cwd"], _account(data))
+        return answer.stdout == f"{data.resolve()}\n"
 
 
 def _attempts(seconds_max: int) -> Iterator[None]:
@@ -210,6 +246,12 @@ def _log_tail(data: Path) -> str:
 
 
 def _failure(what: str, data: Path) -> UnavailableError:
+    tail, remedy = _log_tail(data), ""
+    # On a full disk the log cannot say so.
+    if shutil.disk_usage(data).free < _FREE_BYTES_MIN:
+        remedy = f" Its disk is full. {FULL_DISK}"
+    elif "already exists" in tail:
+        remedy = f" If no PostgreSQL is running in {data}, delete postmaster.pid there."
     return UnavailableError(
-        f"The embedded PostgreSQL {what}. {data / 'server.log'} ends:\n{_log_tail(data)}"
+        f"The embedded PostgreSQL {what}.{remedy} {data / 'server.log'} ends:\n{tail}"
     )

@@ -16,10 +16,13 @@ from onerater.errors import UnavailableError
 Connection = psycopg.Connection[Any]
 
 # The guards rely on READ COMMITTED, whatever default the application gave a shared database.
+# The driver reads dates, intervals and numbers only in their usual forms.
 # JIT compilation costs more than it saves on queries as short as ours.
 SESSION = """
     SET search_path = onerater; SET timezone = 'UTC'; SET jit = off;
-    SET default_transaction_isolation = 'read committed'
+    SET default_transaction_isolation = 'read committed';
+    SET client_encoding = 'UTF8'; SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres;
+    SET standard_conforming_strings = on; SET extra_float_digits = 1
 """
 # A renewal alone runs 80 different statements, and the driver would keep only 100.
 _PREPARED_MAX = 300

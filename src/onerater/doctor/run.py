@@ -7,11 +7,10 @@ from pydantic import BaseModel
 
 from onerater.clock import Clock
 from onerater.db.connect import database_url
-from onerater.db.migrate import connect_directly
 from onerater.db.pool import Database
 from onerater.doctor.books import check_catalog, check_restore, check_worker
 from onerater.doctor.checks import Check, ok, problem
-from onerater.doctor.database import check_cache, check_schema, check_server
+from onerater.doctor.database import check_database
 from onerater.doctor.stripe_account import check_stripe_account, check_stripe_key
 from onerater.doctor.stripe_permissions import check_permissions
 from onerater.engine import Engine
@@ -31,7 +30,7 @@ def diagnose(settings: Settings, clock: Clock) -> Diagnosis:
 
 
 def _all_checks(settings: Settings, clock: Clock) -> Iterator[Check]:
-    database = list(_guarded("database", _check_database(settings)))
+    database = list(_guarded("database", check_database(settings)))
     key = list(check_stripe_key(settings))
     yield from database
     yield from _guarded("smtp", _check_mail(settings))
@@ -47,14 +46,6 @@ def _all_checks(settings: Settings, clock: Clock) -> Iterator[Check]:
         yield from check_catalog(engine)
         yield from check_worker(engine)
         yield from check_restore(engine)
-
-
-def _check_database(settings: Settings) -> Iterator[Check]:
-    is_embedded = settings.database_url is None
-    with connect_directly(database_url(settings)) as connection:
-        yield from check_server(connection, is_embedded=is_embedded)
-        yield from check_cache(connection)
-        yield from _guarded("migrations", check_schema(connection, is_embedded=is_embedded))
 
 
 def _check_mail(settings: Settings) -> Iterator[Check]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.days import Days, load_days, today
-from onerater.db.bulk import copy_rows, text_array, use_indexes
+from onerater.db.bulk import copy_rows, create_temporary_table, text_array, use_indexes
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.invoicing.views import Rater
@@ -32,7 +32,7 @@ _SUBSCRIPTIONS_PER_AGE_MAX = 25_000
 
 _COLUMNS = "currency, customer, subscription, issuer, amount, on_hold"
 _PRICED = """
-    CREATE TEMPORARY TABLE priced (
+    priced (
         currency text COLLATE "C", customer text, subscription text COLLATE "C", issuer text,
         amount numeric, on_hold text)
 """
@@ -104,7 +104,7 @@ def refresh_unbilled_totals(engine: Engine, age_max: dt.timedelta = _TOTALS_AGE_
 def _largest_first(engine: Engine, batches: Iterator[_Priced]) -> Iterator[UnbilledRow]:
     """PostgreSQL sorts them, on disk if need be."""
     with engine.db.connect_apart() as connection:
-        connection.execute(_PRICED)
+        create_temporary_table(connection, _PRICED)
         for batch in batches:
             copy_rows(connection, "priced", _COLUMNS, [_row(*pair) for pair in batch])
         with connection.transaction(), connection.cursor("priced") as rows:

@@ -1,0 +1,32 @@
+"""Names what is wrong with the server or the role, where PostgreSQL's error shows it."""
+
+import psycopg
+from psycopg import errors
+
+FULL_DISK = "Free some space or enlarge the disk, and delete nothing in PostgreSQL's own folder."
+
+_DIAGNOSES: dict[type[psycopg.Error], tuple[str, str]] = {
+    errors.DiskFull: ("The database's disk is full", FULL_DISK),
+    errors.ReadOnlySqlTransaction: (
+        "The database is read-only",
+        "Point ONERATER_DATABASE_URL at the primary. Some hosts also do this when a disk is full.",
+    ),
+    errors.InsufficientPrivilege: (
+        "The database refused our role",
+        "Connect as the owner of the schema onerater; onerater doctor names any missing grant.",
+    ),
+    errors.UntranslatableCharacter: (
+        "The database cannot store this text",
+        "If its encoding is not UTF8, onerater doctor says how to change that.",
+    ),
+}
+# For `except`: failures that are no bug of ours.
+SERVER_FAILURES: tuple[type[psycopg.Error], ...] = (psycopg.OperationalError, *_DIAGNOSES)
+
+
+def diagnosis(error: BaseException) -> str | None:
+    """The cause and the remedy, if the error is of a kind that has one."""
+    if not isinstance(error, psycopg.Error) or type(error) not in _DIAGNOSES:
+        return None
+    cause, remedy = _DIAGNOSES[type(error)]
+    return f"{cause} ({error.diag.message_primary}). {remedy}"
