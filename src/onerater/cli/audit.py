@@ -32,7 +32,7 @@ def run_audit(as_json: AsJson = False) -> None:
     if as_json:
         print_json(report)
     else:
-        _print_report(report)
+        print_audit(report)
     if not report.passed:
         exit_with_findings()
 
@@ -76,7 +76,7 @@ def dismiss(
         say(f"Dismissed finding {finding.id}: {plain(finding.cause)}")
 
 
-def _print_report(report: AuditReport) -> None:
+def print_audit(report: AuditReport) -> None:
     checked = report.checked
     say(
         f"Checked {counted(checked.subscriptions, 'subscription')}, "

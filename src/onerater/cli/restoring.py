@@ -22,10 +22,8 @@ def begin() -> None:
 @command("restore enter-invoices")
 def enter(file: Path, dry_run: Preview = False, as_json: AsJson = False) -> None:
     """Enter our invoices since the backup, from the JSON of `invoices list --json`."""
-    documents = IssuedFile(read_file(file, FILE_BYTES_MAX))
-    with progress("Entering", len(documents)) as advance:
-        result = enter_invoices(open_engine(), documents, dry_run=dry_run, on_progress=advance)
-    (print_json if as_json else _print_entered)(result)
+    result = enter_listed(read_list(file), dry_run=dry_run)
+    (print_json if as_json else print_entered)(result)
     if result.refused:
         exit_with_findings()
 
@@ -40,7 +38,16 @@ def confirm(as_json: AsJson = False) -> None:
         say("Billing and mail go on." if was_paused else "Billing was not paused.")
 
 
-def _print_entered(result: Entered) -> None:
+def read_list(file: Path) -> IssuedFile:
+    return IssuedFile(read_file(file, FILE_BYTES_MAX))
+
+
+def enter_listed(documents: IssuedFile, *, dry_run: bool = False) -> Entered:
+    with progress("Entering", len(documents)) as advance:
+        return enter_invoices(open_engine(), documents, dry_run=dry_run, on_progress=advance)
+
+
+def print_entered(result: Entered) -> None:
     verb = "Would enter" if result.dry_run else "Entered"
     say(f"{verb} {counted(len(result.entered), 'document')}; {result.known} known already.")
     for note in result.notes:

@@ -1,0 +1,1 @@
+"""Writing a backup, restoring one, and trying one out."""
