@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
 from types import SimpleNamespace
+from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 from onerater.stripe.billing_days import Cycle, cycle_in_stripe, first_charge
@@ -146,7 +147,7 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
         lambda: is_refused(lambda: stripe.change(moving, cancel_at_period_end=True)),
     )
     stripe.post("/v1/subscription_schedules/{id}/release", schedule)
-    move = SimpleNamespace(id=1, parameters={}, canceled_at=None)
+    move = SimpleNamespace(id=uuid4(), parameters={}, canceled_at=None)
     marked = {"cancel_at_period_end": True, "cancellation_details": {"comment": comment_of(move)}}
     replies = [stripe.change(id, **marked) for id in (moving, leaving, quitting, staying)]
     yield needed(
