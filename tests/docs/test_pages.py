@@ -22,8 +22,8 @@ RUN_HERE = [
     *("audit.md", "bank-transfers.md", "catalog.md", "console.md", "email.md", "moving-in.md"),
     *("corrections.md", "reports.md", "stripe.md", "subscriptions.md", "usage.md"),
 ]
-# Three have tests of their own. The others start Docker, the simulation or the benchmarks.
-RUN_OTHERWISE = {"api.md", "getting-started.md", "restore.md"}
+# Four have tests of their own. The others start Docker, the simulation or the benchmarks.
+RUN_OTHERWISE = {"api.md", "backups.md", "getting-started.md", "restore.md"}
 NOT_RUN = {"operations.md", "performance.md", "proof.md"}
 
 

@@ -1,3 +1,4 @@
+import shlex
 import stat
 import subprocess
 
@@ -6,6 +7,7 @@ from psycopg.conninfo import make_conninfo
 
 from onerater.db import migrate as migration
 from onerater.db import programs
+from tests.docs.pages import shell_blocks
 from tests.hosting.servers import Machine, execute
 
 AWKWARD_NAME = "Müller\t\\.\n\\.\nCOPY 100% 'Söhne'"
@@ -114,6 +116,17 @@ def test_a_backup_that_fails_leaves_no_file(live, tmp_path):
     error = reader.run("backup", tmp_path, code=2).err
     assert "permission denied" in error and "hunter2" not in error
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_manual_s_commands_work(live, machine, empty_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    machine.url, machine.clock = empty_url, live.clock
+    for where, block in zip((live, machine), shell_blocks("backups.md")[:2], strict=True):
+        for line in block.splitlines():
+            command, _, file = line.partition(" > ")
+            (tmp_path / (file or "output")).write_text(where.run(*shlex.split(command)[1:]).out)
+    assert machine.run("invoices", "list", "--json").out == live.list.read_text()
 
 
 @pytest.mark.slow

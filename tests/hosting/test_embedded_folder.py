@@ -5,6 +5,7 @@ import time
 import pytest
 
 from onerater.db import embedded, programs
+from onerater.errors import UnavailableError
 from tests.hosting.servers import Machine
 
 
@@ -61,6 +62,16 @@ def test_a_process_id_that_passed_to_another_postgresql_is_left_alone(machine, t
     finally:
         embedded.stop(copy.home)
     assert not machine.is_paused()
+
+
+@pytest.mark.slow
+def test_a_running_process_makes_no_empty_server_where_the_folder_was(machine):
+    with machine.books() as books:
+        embedded.stop(machine.home)
+        shutil.rmtree(machine.home / "postgres")
+        with pytest.raises(UnavailableError, match="has gone"):
+            books.sweep()
+    assert not embedded.exists(machine.home)
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from onerater.usage.ingest import record_events
 from onerater.worker.jobs import JOBS
 from onerater.worker.running import run_job
 from tests.books import Books, plan
+from tests.docs.pages import DOCS
 from tests.frames import run_command
 
 PAGE = (Path(__file__).parents[2] / "docs" / "restore.md").read_text()
@@ -80,7 +81,7 @@ class Site:
         return self.run("invoices list --json").json
 
     def _as_documented(self, program):
-        line = re.search(f"^{program} .*", PAGE, re.M)[0]
+        line = re.search(f"^{program} .*", (DOCS / "backups.md").read_text(), re.M)[0]
         environment = {"ONERATER_DATABASE_URL": self.books.engine.settings.database_url}
         command = f"{postgres_programs()}/{line}"
         subprocess.run(command, shell=True, cwd=self.invoices.parent, env=environment, check=True)
@@ -142,7 +143,9 @@ def test_the_documented_steps_bill_nothing_twice_on_either_rater(stripe_books, t
     lost = tmp_path / "lost-events.jsonl"
     lost.write_text("\n".join(map(json.dumps, site.events)))
 
-    steps = re.findall(r"^onerater ([^#\n]+)", PAGE.split("## Restoring")[1].split("## ")[0], re.M)
+    steps = re.findall(
+        r"^onerater ([^#\n]+)", PAGE.split("## Catching up")[1].split("## ")[0], re.M
+    )
     assert len(steps) > 8
     for step in steps:
         if not step.startswith("bank import"):

@@ -50,6 +50,9 @@ def open_database(settings: Settings) -> Database:
 
 def _reconnect(settings: Settings) -> Connection:
     """A running process meets another server here after a failover."""
+    if not (settings.database_url or embedded.exists(settings.home)):
+        # Starting it would make an empty server where the folder is about to be put back.
+        raise UnavailableError(f"The embedded server's folder has gone from {settings.home}.")
     connection = connect_directly(database_url(settings))
     try:
         follow_server(connection, settings.home)
