@@ -13,6 +13,12 @@ from onerater.settings import Settings
 ALL = sorted(path.stem for path in migration.MIGRATIONS.glob("*.sql"))
 
 
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """Opening books leaves a note in the home."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
 @pytest.fixture
 def empty_url(create_database):
     with create_database("template0") as url:
