@@ -25,6 +25,11 @@ def agree_price(world, account):
         named = {"meter": meter, "usage_price": {"model": "unit", "price": account.money(cents)}}
     if meter is None and not _seats_are_billed(world, account):
         return
+    if account.is_held_by("stripe", world.now):
+        # The person reads which period is running from the product, so it must have heard.
+        world.reconcile_fully()
+        if not account.is_held_by("stripe", world.now):
+            return
     request = PriceAgreement(plan=plan, **named)
     if world.insist(negotiate_price, account.customer, request, logged_as="price negotiated"):
         [(number,)] = world.books.sql("SELECT max(id) FROM negotiated_prices")
