@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,7 +36,8 @@ class Handler(BaseHTTPRequestHandler):
             ids = [event["id"] for event in events]
             server.batches.append(ids)
             rejected = [{"index": n, "reason": "bad"} for n, id in enumerate(ids) if id == "bad"]
-            reply = {"accepted": len(ids) - len(rejected), "duplicate": 0, "parked": 0}
+            reply = {"duplicate": 0, "parked": ids.count("stray")}
+            reply["accepted"] = len(ids) - len(rejected) - reply["parked"]
             status, reply["rejected"] = 422 if rejected else 200, rejected
         self.send_response(status)
         self.end_headers()
@@ -167,3 +169,94 @@ record("bad")
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=90)
     assert sorted(received(server)) == ["at exit", "bad", "child", "parent"], ran.stderr
     assert 'not recorded (bad): {"id":"bad"' in ran.stderr
+
+
+def run_script(tmp_path, script):
+    (tmp_path / "program.py").write_text(script)
+    command = [sys.executable, tmp_path / "program.py"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=90, check=True)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_that_kills_its_workers_loses_no_event(server, tmp_path, method):
+    script = f"""
+import multiprocessing
+from onerater.client import Client
+client = Client({server.url!r}, "key", flush_seconds=60)
+
+def record(id):
+    client.record(id=str(id), **{EVENT})
+
+def record_many(ids):
+    with Client({server.url!r}, "key", flush_seconds=60) as own:
+        for id in ids:
+            own.record(id=id, **{EVENT})
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context({method!r})
+    with client, context.Pool(2) as pool:
+        pool.map(record, [*range(50), "bad"])
+        pool.apply(record_many, ["abc"])
+    client = Client({server.url!r}, "key", flush_seconds=60)
+    context.Pool(1).map(record, range(50, 100))
+"""
+    ran = run_script(tmp_path, script)
+    assert sorted(received(server)) == sorted([*map(str, range(100)), "bad", *"abc"])
+    assert list("abc") in server.batches
+    assert 'not recorded (bad): {"id":"bad"' in ran.stderr
+
+
+def test_exit_waits_once_for_a_server_that_is_away_and_names_every_event(server, tmp_path):
+    server.faults += [503] * 1000
+    script = f"""
+import atexit
+from onerater.client import Client
+client = Client({server.url!r}, "key", exit_seconds=0.2)
+for id in range(100):
+    atexit.register(client.record, id=str(id), **{EVENT})
+client.record(id="buffered", **{EVENT})
+"""
+    ran = run_script(tmp_path, script)
+    assert ran.stderr.count("Usage event not recorded") == 101
+    assert len(server.keys) <= 4
+
+
+def test_a_pools_worker_sits_out_an_outage_once_and_goes_on_after_it(server, tmp_path):
+    server.faults += [503] * 12
+    script = f"""
+import multiprocessing
+from onerater.client import Client
+client = Client({server.url!r}, "key", retry_seconds=0.2)
+
+def record(id):
+    client.record(id=str(id), **{EVENT})
+
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map(record, range(20))
+"""
+    failed = run_script(tmp_path, script).stderr.count("Usage event not recorded")
+    assert failed >= 9
+    assert received(server) == [str(id) for id in range(failed, 20)]
+
+
+def test_an_outage_of_ten_minutes_is_outlasted_and_logged(server, monkeypatch, caplog):
+    clock = SimpleNamespace(seconds=0, monotonic=lambda: clock.seconds)
+
+    def sleep(seconds):
+        clock.seconds += seconds
+        server.faults[:] = [503] * (clock.seconds < 600)
+
+    clock.sleep = sleep
+    monkeypatch.setattr("onerater.client.transport.time", clock)
+    server.faults.append(503)
+    with Client(server.url, "key") as client:
+        record(client, 1, 2)
+    assert (received(server), clock.seconds >= 600) == (["1", "2"], True)
+    assert caplog.text.count("Usage events wait in memory") == 1
+
+
+def test_parked_events_are_reported(server, caplog):
+    with Client(server.url, "key") as client:
+        record(client, 1, "stray", 2)
+    assert client.parked == 1
+    assert "1 of 3 usage event(s) are stored but parked" in caplog.text

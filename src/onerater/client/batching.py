@@ -1,6 +1,7 @@
 """Sending events in the background. Each ends up stored, or as a `Failure` that someone sees."""
 
 import logging
+import multiprocessing
 import os
 import threading
 import weakref
@@ -11,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from onerater.client.patience import Patience, is_exiting
 from onerater.client.transport import ApiError, Transport, UnreachableError
 from onerater.errors import OneraterError, RefusedError
 
@@ -61,6 +63,8 @@ class Batching:
     buffer_size: int
     block_when_full: bool
     on_failure: Callable[[Failure], None] | None
+    retry_seconds: float
+    exit_seconds: float
 
 
 class Batcher:
@@ -79,6 +83,10 @@ class Batcher:
         self._sender: threading.Thread | None = None
         # Events are counted as they come in, and again once stored or reported.
         self._added = self._settled = self._awaited = 0
+        self._patience = Patience(self._options.retry_seconds, self._options.exit_seconds)
+        self.parked = 0
+        # In a `with` block that this process entered.
+        self.will_be_closed = False
 
     def add(self, event: bytes) -> None:
         with self._changed:
@@ -86,7 +94,7 @@ class Batcher:
             if self._is_closed:
                 raise RefusedError("This client is closed; the event was not taken.")
             # Once the interpreter is exiting, it would not wait for a new thread.
-            must_send = self._sender is None and _is_exiting()
+            must_send = self._sender is None and is_exiting()
             if must_send:
                 self._sender = threading.current_thread()
             elif self._sender is None:
@@ -97,6 +105,8 @@ class Batcher:
             self._added += 1
             if len(self._queue) == self._options.batch_size:
                 self._changed.notify_all()
+            if self._may_end_unwarned() and self._sender is not threading.current_thread():
+                self._wait_until_settled()
         if must_send:
             self._drain()
 
@@ -105,12 +115,19 @@ class Batcher:
             if self._sender is threading.current_thread():
                 raise RefusedError("on_failure cannot flush or close its own client.")
             self._is_closed |= close
-            self._awaited = awaited = self._added
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: self._settled >= awaited)
+            self._wait_until_settled()
             failures, self._failures = self._failures, []
         if failures:
             raise EventsNotRecordedError(failures)
+
+    def _may_end_unwarned(self) -> bool:
+        """A pool kills its workers once it has their results, and they run no exit code."""
+        return multiprocessing.current_process().daemon and not self.will_be_closed
+
+    def _wait_until_settled(self) -> None:
+        self._awaited = awaited = self._added
+        self._changed.notify_all()
+        self._changed.wait_for(lambda: self._settled >= awaited)
 
     def _wait_for_room(self) -> None:
         size = self._options.buffer_size
@@ -152,7 +169,7 @@ class Batcher:
             return batch
 
     def _is_awaited(self) -> bool:
-        return self._awaited > self._settled or _is_exiting()
+        return self._awaited > self._settled or is_exiting()
 
     def _give_up_awaited(self) -> list[bytes]:
         """Whoever waits should sit out one outage, not one for each batch."""
@@ -165,7 +182,9 @@ class Batcher:
 
     def _send(self, batch: list[bytes]) -> list[Failure]:
         # Events carry their own ids, which makes every repeat harmless.
-        response = self._transport.request("POST", "/events", body=b"[%b]" % b",".join(batch))
+        body = b"[%b]" % b",".join(batch)
+        with self._patience.request(is_one_of_many=self._may_end_unwarned()) as patience:
+            response = self._transport.request("POST", "/events", body=body, patience=patience)
         if response.status_code == 413 and (half := len(batch) // 2):
             return self._send(batch[:half]) + self._send(batch[half:])
         try:
@@ -175,6 +194,14 @@ class Batcher:
         stored = receipt.accepted + receipt.duplicate + receipt.parked
         if stored + len(receipt.rejected) != len(batch):
             raise ApiError(response)
+        if receipt.parked:
+            self.parked += receipt.parked
+            _log.warning(
+                "%d of %d usage event(s) are stored but parked, and will not be billed until a"
+                " subscription takes them. See which and why: onerater usage parked",
+                receipt.parked,
+                len(batch),
+            )
         return [_failure(batch[r.index], r.reason, is_rejected=True) for r in receipt.rejected]
 
     def _hand_over(self, failure: Failure) -> bool:
@@ -192,10 +219,6 @@ class Batcher:
 
 def _failure(event: bytes, reason: str, *, is_rejected: bool) -> Failure:
     return Failure(msgspec.json.decode(event), reason, is_rejected)
-
-
-def _is_exiting() -> bool:
-    return not threading.main_thread().is_alive()
 
 
 def _leave_events_to_parent() -> None:

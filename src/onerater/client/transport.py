@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import httpx
@@ -12,6 +12,7 @@ from onerater.errors import InvalidInputError, OneraterError, UnavailableError
 
 _PAUSE_SECONDS_FIRST = 0.1
 _PAUSE_SECONDS_MAX = 10.0
+_ASKED_PAUSE_SECONDS_MAX = 60
 _TRANSIENT = frozenset((408, 429, 500, 502, 503, 504))
 
 
@@ -55,14 +56,20 @@ class Transport:
         query: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
         if_match: str | None = None,
+        patience: Callable[[float, str], float] | None = None,
     ) -> httpx.Response:
-        """The first answer that trying again would not change."""
+        """The first answer that trying again would not change.
+
+        `patience` takes the place of `retry_seconds`. It is given the seconds spent so far and the
+        cause of the last failure, and returns the seconds that are left.
+        """
         if self._process_id != os.getpid():
             self._connect()  # A forked child must not share its parent's sockets.
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
         if if_match is not None:
             headers["If-Match"] = if_match
-        deadline, pause = time.monotonic() + self._retry_seconds, _PAUSE_SECONDS_FIRST
+        patience = patience or (lambda spent, cause: self._retry_seconds - spent)
+        started_at, pause = time.monotonic(), _PAUSE_SECONDS_FIRST
         while True:
             wait = random.uniform(pause / 2, pause)
             try:
@@ -76,9 +83,10 @@ class Transport:
                     return response
                 cause = str(ApiError(response))
                 if (asked := response.headers.get("retry-after", "")).isdecimal():
-                    wait = max(wait, int(asked))
-            if (left := deadline - time.monotonic()) <= 0:
-                message = f"Gave up on {method} {path} after {self._retry_seconds:g} s. {cause}"
+                    wait = max(wait, min(int(asked), _ASKED_PAUSE_SECONDS_MAX))
+            spent = time.monotonic() - started_at
+            if (left := patience(spent, cause)) <= 0:
+                message = f"Gave up on {method} {path} after {spent:.0f} s. {cause}"
                 raise UnreachableError(message, idempotency_key)
             time.sleep(min(wait, left))
             pause = min(pause * 2, _PAUSE_SECONDS_MAX)
