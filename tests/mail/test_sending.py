@@ -1,4 +1,5 @@
 import io
+import smtplib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from decimal import Decimal
@@ -221,6 +222,30 @@ def test_a_missing_or_refused_address_is_a_finding_until_mended(on, postbox, add
     assert (work(on), findings(on)) == ([1], [kind])
     update_customer(on.engine, "acme", {"email": "new@acme.example"})
     assert (work(on), findings(on)) == ([1], [])
+
+
+def test_a_refused_mail_is_tried_again_only_when_a_person_asks(on, postbox):
+    postbox.replies_by_address["ap@acme.example"] = "550 No such user"
+    on.sweep()
+    work(on)
+    with pytest.raises(RefusedError, match="550 No such user"):
+        send_invoice(on.engine, FIRST)
+    postbox.replies_by_address.clear()
+    assert (work(on, "2026-04-03", "2026-05-01"), findings(on)) == ([0, 0], ["mail_refused"])
+    assert (send_invoice(on.engine, FIRST).state, findings(on)) == ("sent", [])
+
+
+def test_the_server_gets_the_time_that_the_standard_gives_it(on, monkeypatch):
+    waits, send = {}, smtplib.SMTP.putcmd
+
+    def note(server, command, arguments=""):
+        waits[command.lower()] = server.sock.gettimeout()
+        send(server, command, arguments)
+
+    monkeypatch.setattr(smtplib.SMTP, "putcmd", note)
+    on.sweep()
+    assert work(on) == [1]
+    assert [waits[command] for command in ("ehlo", "mail", "rcpt", "data")] == [300, 300, 300, 600]
 
 
 def test_mail_waits_for_a_server_that_is_down(on):

@@ -83,6 +83,7 @@ def test_a_sender_is_required():
 
 def test_a_recipient_is_one_plain_address():
     assert wire_address("ap@müller.example") == "ap@xn--mller-kva.example"
+    assert wire_address("ap@Straße.example") == "ap@xn--strae-oqa.example"
     for address in ("a@b.example\r\nBcc: c@d.example", "a@b.example,c@d.example", "a@b..example"):
         with pytest.raises(NotTakenError):
             wire_address(address)

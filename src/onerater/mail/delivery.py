@@ -19,7 +19,6 @@ from onerater.mail.smtp import (
 )
 
 _RETRY_AFTER = timedelta(minutes=15)
-_RETRY_REFUSED_AFTER = timedelta(days=1)
 
 # A sender holds its mail's lock from before the claim until the outcome is stored. The lock dies
 # with its holder, which is how a crash is told from a slow server.
@@ -100,7 +99,7 @@ def _send(connection: Connection, engine: Engine, server: smtplib.SMTP, mail: An
 def _put_back(
     connection: Connection, engine: Engine, mail: Any, error: Exception, *, is_refused: bool = False
 ) -> None:
-    retry_at = engine.now() + (_RETRY_REFUSED_AFTER if is_refused else _RETRY_AFTER)
+    retry_at = None if is_refused else engine.now() + _RETRY_AFTER
     connection.execute(
         "UPDATE mails SET state = 'waiting', attempted_at = %s, recipient = %s, problem = %s,"
         " is_refused = %s, retry_at = %s WHERE id = %s AND state IN ('waiting', 'sending')",

@@ -47,9 +47,11 @@ def _stuck(connection: Connection) -> list[Finding]:
     for row in connection.execute(_STUCK):
         what = row.number + (f" and {row.count - 1} more" if row.count > 1 else "")
         kind, why = "mail_no_address", "the customer has no email address"
+        remedy = f"onerater customers update {shlex.quote(row.customer)} --email ADDRESS"
         if row.email:
             kind, why = "mail_refused", f"mail to {row.email} is not taken ({row.problem})"
-        remedy = f"onerater customers update {shlex.quote(row.customer)} --email ADDRESS"
+            again = f"onerater invoices send {shlex.quote(row.number)}"
+            remedy = f"Correct the address: {remedy}. If it is right, try again: {again}"
         cause = f"{what} cannot be mailed: {why}."
         size = {"documents": row.count}
         findings.append(Finding(kind, row.customer, cause, remedy, row.customer, size=size))

@@ -138,14 +138,16 @@ def cancel_needless(connection: Connection) -> None:
 def sendable(connection: Connection, now: datetime, limit: int) -> list[int]:
     """The next mails to send. Those among them that must not go are withheld instead.
 
-    A mail that met a problem waits for its time, unless the address has changed since.
+    A mail that was put off waits for its time, and one that was refused for a person, unless the
+    address has changed since.
     """
     rows = connection.execute(
         """
         SELECT m.id, m.invoice
         FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
         WHERE m.state = 'waiting' AND c.email IS NOT NULL
-          AND (m.retry_at IS NULL OR m.retry_at <= %s OR m.recipient <> c.email)
+          AND (m.recipient <> c.email
+               OR (NOT m.is_refused AND (m.retry_at IS NULL OR m.retry_at <= %s)))
         ORDER BY m.id LIMIT %s
         """,
         [now, limit],

@@ -106,6 +106,11 @@ def send_invoice(engine: Engine, number: str) -> MailView:
             finally:
                 refresh_mail_findings(connection, engine.now())
         [mail] = _views(connection, "id", mail_id)
+        [(is_refused,)] = connection.execute(
+            "SELECT is_refused FROM mails WHERE id = %s", [mail_id]
+        )
+    if is_refused:
+        raise RefusedError(f"{number} was not sent to {mail.recipient}: {mail.problem}")
     if mail.state == "waiting" and mail.problem:
         raise UnavailableError(f"{number} was not sent, and will be tried again: {mail.problem}")
     return mail
@@ -173,7 +178,8 @@ def _queue_again(connection: Connection, engine: Engine, invoice_id: int, number
             """
             INSERT INTO mails (invoice, actor, queued_at) VALUES (%s, %s, %s)
             ON CONFLICT (invoice) WHERE state IN ('waiting', 'sending') DO UPDATE
-            SET reminder_day = NULL, problem = NULL, retry_at = NULL WHERE mails.state = 'waiting'
+            SET reminder_day = NULL, problem = NULL, retry_at = NULL, is_refused = false
+            WHERE mails.state = 'waiting'
             RETURNING id
             """,
             [invoice_id, engine.actor, engine.now()],

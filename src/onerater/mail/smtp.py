@@ -11,10 +11,16 @@ from email.policy import SMTP, SMTPUTF8
 from email.utils import parseaddr
 from urllib.parse import unquote, urlsplit
 
+import idna
+
 from onerater.errors import InvalidInputError, OneraterError, UnavailableError
 from onerater.settings import Settings
 
-_TIMEOUT_SECONDS = 30
+# For a check that a person waits for, and for saying goodbye.
+_BRIEF_SECONDS = 30
+# RFC 5321, 4.5.3.2. A server may scan a mail before it answers, and giving up leaves it in doubt.
+_REPLY_SECONDS = 300
+_REPLY_TO_MAIL_SECONDS = 600
 _PORTS = {"smtp": 587, "smtps": 465}
 _SERVICE_CLOSING = 421
 _ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+")
@@ -38,7 +44,7 @@ class OutcomeUnknownError(OneraterError):
 
 def check_smtp(settings: Settings) -> str:
     """Connects, logs in and offers the sender, but sends nothing. Raises with cause and remedy."""
-    with open_smtp(settings) as server:
+    with open_smtp(settings, _BRIEF_SECONDS) as server:
         _offer_sender(server, settings, [])
     return f"{urlsplit(settings.smtp_url or '').hostname} takes mail from {settings.mail_from}"
 
@@ -48,7 +54,10 @@ def wire_address(address: str) -> str:
     if _ADDRESS.fullmatch(address) and "=?" not in address:
         mailbox, _, domain = address.partition("@")
         with suppress(UnicodeError):
-            return f"{mailbox}@{domain.encode('idna').decode()}"
+            # Python's own codec is IDNA 2003, which turns straße into strasse: another domain.
+            is_plain = domain.isascii()
+            encoded = domain.encode("idna") if is_plain else idna.encode(domain, uts46=True)
+            return f"{mailbox}@{encoded.decode()}"
     raise NotTakenError(f"{address!r} is not one email address", is_permanent=True)
 
 
@@ -64,12 +73,13 @@ def sender(settings: Settings) -> tuple[str, str]:
 
 
 @contextmanager
-def open_smtp(settings: Settings) -> Iterator[smtplib.SMTP]:
-    server = _connect(settings)
+def open_smtp(settings: Settings, reply_seconds: float = _REPLY_SECONDS) -> Iterator[smtplib.SMTP]:
+    server = _connect(settings, reply_seconds)
     try:
         yield server
     finally:
         with suppress(OSError):
+            _wait_up_to(server, _BRIEF_SECONDS)
             server.quit()
         server.close()
 
@@ -79,18 +89,25 @@ def transmit(server: smtplib.SMTP, settings: Settings, to: str, message: EmailMe
     if not is_ascii and not server.has_extn("smtputf8"):
         raise NotTakenError("the mail server takes only ASCII addresses", is_permanent=True)
     content = message.as_bytes(policy=SMTP if is_ascii else SMTPUTF8)
+    _wait_up_to(server, _REPLY_SECONDS)
     _offer_sender(server, settings, [] if is_ascii else ["SMTPUTF8"])
     try:
         _expect_success(*server.rcpt(to))
     except OSError as error:
         raise ServerError(f"The mail server stopped answering: {error}") from None
     try:
+        _wait_up_to(server, _REPLY_TO_MAIL_SECONDS)
         _expect_success(*server.data(content))
     except smtplib.SMTPDataError as error:
         _expect_success(error.smtp_code, error.smtp_error)
         raise OutcomeUnknownError(str(error)) from None
     except OSError as error:
         raise OutcomeUnknownError(f"the server did not answer: {error}") from None
+
+
+def _wait_up_to(server: smtplib.SMTP, seconds: float) -> None:
+    if server.sock:
+        server.sock.settimeout(seconds)
 
 
 def _offer_sender(server: smtplib.SMTP, settings: Settings, options: list[str]) -> None:
@@ -122,7 +139,7 @@ def _reply(code: int, text: bytes | str) -> str:
     return " ".join([str(code), *words.replace("\0", " ").split()])[:300]
 
 
-def _connect(settings: Settings) -> smtplib.SMTP:
+def _connect(settings: Settings, reply_seconds: float) -> smtplib.SMTP:
     if settings.smtp_url is None:
         raise InvalidInputError("Mail is off: set ONERATER_SMTP_URL and ONERATER_MAIL_FROM.")
     try:
@@ -141,9 +158,9 @@ def _connect(settings: Settings) -> smtplib.SMTP:
     try:
         if url.scheme == "smtps":
             context = ssl.create_default_context()
-            server = smtplib.SMTP_SSL(host, port, name, timeout=_TIMEOUT_SECONDS, context=context)
+            server = smtplib.SMTP_SSL(host, port, name, timeout=reply_seconds, context=context)
         else:
-            server = smtplib.SMTP(host, port, name, timeout=_TIMEOUT_SECONDS)
+            server = smtplib.SMTP(host, port, name, timeout=reply_seconds)
             if not is_loopback(host):
                 server.starttls(context=ssl.create_default_context())
         server.ehlo_or_helo_if_needed()
