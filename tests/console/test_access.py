@@ -115,6 +115,14 @@ def test_cookies_are_secure_when_the_site_is(console, engine, url):
     assert ("Secure" in cookie) == url.startswith("https")
 
 
+@pytest.mark.parametrize(
+    "header", [{"X-Forwarded-Proto": "https"}, {"Forwarded": 'for=192.0.2.1;proto="https"'}]
+)
+def test_cookies_are_secure_behind_a_proxy_that_ends_tls(console, engine, header):
+    page = Visitor(engine).http.get("/console/login", headers=header)
+    assert "Secure" in page.headers["set-cookie"]
+
+
 def test_signing_in_leads_back_to_the_page_but_never_out_of_the_console(console, engine):
     visitor, login = Visitor(engine), {"name": "finance", "password": PASSWORD}
     asked = visitor.open("/invoices", view="Paid")

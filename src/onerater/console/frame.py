@@ -102,7 +102,16 @@ class Visit:
         return HTMLResponse(page, status)
 
     def set_cookie(self, response: Response, name: str, value: str) -> None:
-        is_secure = self.engine.settings.public_url.lower().startswith("https:")
+        # A proxy's word needs no trust here: a false one only keeps the cookie from its sender.
+        origins = (
+            self.engine.settings.public_url,
+            self.request.scope["scheme"],
+            self.request.headers.get("x-forwarded-proto", ""),
+        )
+        forwarded = self.request.headers.get("forwarded", "").lower().replace('"', "")
+        is_secure = "proto=https" in forwarded or any(
+            origin.lower().startswith("https") for origin in origins
+        )
         response.set_cookie(name, value, path=ROOT, secure=is_secure, httponly=True, samesite="lax")
 
 
