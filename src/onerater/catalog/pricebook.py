@@ -1,11 +1,16 @@
 """Every version of the catalog, and which of them applies when."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
+import msgspec
+
 from onerater.catalog.model import Catalog, Meter, Plan, Seller
+from onerater.catalog.stored import Parts, StoredCatalog, StoredPlans, cut_up, parse_plan
 from onerater.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
 from onerater.rating.prices import UsagePrice
@@ -25,7 +30,7 @@ class FirstPrice(NamedTuple):
 class CatalogVersion(NamedTuple):
     number: int
     effective_from: datetime
-    catalog: Catalog
+    catalog: StoredCatalog
     first_prices: Sequence[FirstPrice] = ()
 
 
@@ -33,15 +38,24 @@ class PlanVersion(NamedTuple):
     # The catalog version in which the plan took this form.
     number: int
     effective_from: datetime
-    plan: Plan
+    source: StoredPlans
+    name: str
+    currency: str
+    # What is asked of every version at once, and so must not need the plan itself.
+    meters: frozenset[str]
+    stripe_prices: tuple[str, ...]
+
+    @property
+    def plan(self) -> Plan:
+        return self.source.priced(self.name, self.currency)
 
 
 class PriceBook:
     """A plan or meter left out of a later catalog stays here for those who were billed on it."""
 
-    def __init__(self, versions: Sequence[CatalogVersion]) -> None:
-        self.versions = {version.number: version for version in versions}
-        self.version = max(self.versions, default=0)
+    def __init__(self, rows: Iterable[Any]) -> None:
+        """From the stored versions, oldest first, each with its content as JSON text."""
+        self.versions: dict[int, CatalogVersion] = {}
         self.meters: dict[str, Meter] = {}
         self.plan_versions: dict[str, list[PlanVersion]] = {}
         self.plan_of_stripe_price: dict[str, str] = {}
@@ -50,26 +64,37 @@ class PriceBook:
         self.priced_versions: dict[tuple[str, str], list[PlanVersion]] = {}
         # By plan, each with the instant at which it was decided.
         self.first_prices: dict[str, list[tuple[datetime, FirstPrice]]] = {}
-        for number, effective_from, catalog, first_prices in versions:
-            for first in first_prices:
-                self.first_prices.setdefault(first.plan, []).append((effective_from, first))
-            self.meters.update(catalog.meters)
-            for name, meter in catalog.meters.items():
-                self.meter_of_stripe_price.update(dict.fromkeys(meter.stripe_prices, name))
-            for name, plan in catalog.plans.items():
-                self.plan_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, name))
-                for currency in (plan.currency, *plan.currencies):
-                    history = self.priced_versions.setdefault((name, currency), [])
-                    priced = plan.in_currency(currency)
-                    if priced and (not history or history[-1].plan != priced):
-                        history.append(PlanVersion(number, effective_from, priced))
-                self.plan_versions[name] = self.priced_versions[name, plan.currency]
+        # By plan, then by currency.
+        self._last_forms: dict[str, dict[str, Plan]] = {}
+        self._meter_sets: dict[frozenset[str], frozenset[str]] = {}
+        self._catalog: Catalog | None = None
+        parts, plans = Parts(msgspec.Raw()), dict[str, Plan]()
+        for row in rows:
+            content = row.content.encode()
+            previous, parts = parts, cut_up(content)
+            version = _version(row, StoredCatalog(content, parts))
+            self._add_version(version)
+            # Most of a version repeats the one before it, and is not parsed again.
+            for name, text in parts.meters.items():
+                if text != previous.meters.get(name):
+                    self._add_meter(name, Meter.model_validate(msgspec.json.decode(text)))
+            for name, text in parts.plans.items():
+                if text != previous.plans.get(name):
+                    plans[name] = parse_plan(text)
+                    self._add_plan(version, name, plans[name])
+        self.version = max(self.versions, default=0)
+        if self.versions:
+            self._catalog = Catalog(
+                seller=self.versions[self.version].catalog.seller,
+                meters={name: self.meters[name] for name in parts.meters},
+                plans={name: plans[name] for name in parts.plans},
+            )
         self.meters_ever_priced = {
-            name: frozenset[str]().union(*(version.plan.usage for version in history))
+            name: frozenset[str]().union(*{version.meters for version in history})
             for name, history in self.plan_versions.items()
         }
         self.meters_always_priced = {
-            name: self.meters_ever_priced[name].intersection(*(v.plan.usage for v in history))
+            name: self.meters_ever_priced[name].intersection(*{v.meters for v in history})
             for name, history in self.plan_versions.items()
         }
         # By plan and meter: from this instant on, every period of the plan prices the meter.
@@ -82,9 +107,9 @@ class PriceBook:
 
     @property
     def catalog(self) -> Catalog:
-        if not self.versions:
+        if self._catalog is None:
             raise RefusedError("There is no catalog yet: run onerater catalog apply FILE.")
-        return self.versions[self.version].catalog
+        return self._catalog
 
     @property
     def seller(self) -> Seller:
@@ -98,7 +123,7 @@ class PriceBook:
 
     def plan(self, name: str) -> Plan:
         """The latest form of a plan. Its currency and intervals are the same in every version."""
-        return self.plan_versions[name][-1].plan
+        return self._last_forms[name][self.plan_versions[name][-1].currency]
 
     def is_sold_in(self, name: str, currency: str) -> bool:
         """A currency left out of a later catalog stays, like a plan, for those who pay in it."""
@@ -116,20 +141,51 @@ class PriceBook:
         self, name: str, currency: str, start: datetime, end: datetime
     ) -> dict[str, tuple[int, UsagePrice]]:
         """A plan's price for each meter in a period, and the catalog version that states it."""
-        number, _, plan = self.plan_at(name, start, currency)
+        version = self.plan_at(name, start, currency)
+        number, plan = version.number, version.plan
         prices = {meter: (number, price) for meter, price in plan.usage.items()}
         for decided_at, (_, meter, since) in self.first_prices.get(name, ()):
             if start < decided_at and since < end:
                 for later in self._history(name, currency):
-                    if later.number > number and meter in later.plan.usage:
-                        prices.setdefault(meter, (later.number, later.plan.usage[meter]))
+                    if later.number > number and meter in later.meters and meter not in prices:
+                        prices[meter] = (later.number, later.plan.usage[meter])
         return prices
+
+    def _add_version(self, version: CatalogVersion) -> None:
+        self.versions[version.number] = version
+        for first in version.first_prices:
+            self.first_prices.setdefault(first.plan, []).append((version.effective_from, first))
+
+    def _add_meter(self, name: str, meter: Meter) -> None:
+        self.meters[name] = meter
+        self.meter_of_stripe_price.update(dict.fromkeys(meter.stripe_prices, name))
+
+    def _add_plan(self, version: CatalogVersion, name: str, plan: Plan) -> None:
+        self.plan_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, name))
+        meters = frozenset(plan.usage)
+        meters = self._meter_sets.setdefault(meters, meters)
+        last_forms = self._last_forms.setdefault(name, {})
+        for currency in (plan.currency, *plan.currencies):
+            priced = plan.in_currency(currency)
+            if priced and priced != last_forms.get(currency):
+                last_forms[currency] = priced
+                self.priced_versions.setdefault((name, currency), []).append(
+                    PlanVersion(
+                        version.number,
+                        version.effective_from,
+                        version.catalog.plans,
+                        sys.intern(name),
+                        sys.intern(currency),
+                        meters,
+                        plan.stripe_prices,
+                    )
+                )
+        self.plan_versions[name] = self.priced_versions[name, plan.currency]
 
     def _is_priced_ever_since(self, name: str, meter: str, instant: datetime) -> bool:
         return all(
-            meter in version.plan.usage
-            for (plan, _), history in self.priced_versions.items()
-            if plan == name
+            meter in version.meters
+            for history in (self.priced_versions[name, each] for each in self._last_forms[name])
             for version in history
             if version.effective_from >= instant or version is history[-1]
         )
@@ -138,6 +194,11 @@ class PriceBook:
         """In the plan's own currency, unless it is also sold in this one."""
         return self.priced_versions.get((name, currency)) or self.plan_versions[name]
 
+
+_VERSIONS = """
+    SELECT version, effective_from, first_prices, content::text FROM catalogs
+    WHERE version <= %s ORDER BY version
+"""
 
 _latest: dict[UUID, PriceBook] = {}
 
@@ -149,19 +210,17 @@ def load_price_book(connection: Connection) -> PriceBook:
     if row is None:
         return PriceBook([])
     if (book := _latest.get(row.cache_key)) is None:
-        rows = connection.execute(
-            "SELECT * FROM catalogs WHERE version <= %s ORDER BY version", [row.version]
-        )
-        book = PriceBook([_version(row) for row in rows])
+        # One version at a time, as together they may be large.
+        with closing(connection.cursor().stream(_VERSIONS, [row.version])) as rows:
+            book = PriceBook(rows)
         _latest.clear()
         _latest[row.cache_key] = book
     return book
 
 
-def _version(row: Any) -> CatalogVersion:
+def _version(row: Any, catalog: StoredCatalog) -> CatalogVersion:
     first_prices = [
         FirstPrice(first["plan"], first["meter"], datetime.fromisoformat(first["since"]))
         for first in row.first_prices
     ]
-    catalog = Catalog.model_validate(row.content)
     return CatalogVersion(row.version, row.effective_from, catalog, first_prices)

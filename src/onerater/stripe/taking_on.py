@@ -35,7 +35,7 @@ def followed_since(
         version.effective_from if version.number > 1 else remote.created
         for history in book.plan_versions.values()
         for version in history
-        if prices.intersection(version.plan.stripe_prices)
+        if prices.intersection(version.stripe_prices)
     ]
     return max(connected_at or now, min(named_at, default=remote.created))
 

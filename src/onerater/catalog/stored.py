@@ -1,0 +1,84 @@
+"""Stored versions of the catalog, which stay compressed until one of their plans is asked for.
+
+A parsed catalog takes many times its size as JSON, and versions only ever grow in number.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import msgspec
+
+from onerater.catalog.model import Plan, Seller
+
+# In bytes of JSON. Ordinary histories fit whole.
+_PARSED_BYTES_MAX = 4_000_000
+_VERSIONS_UNPACKED_MAX = 8
+
+
+class Parts(msgspec.Struct):
+    """A version's JSON, cut up but not parsed."""
+
+    seller: msgspec.Raw
+    meters: dict[str, msgspec.Raw] = {}
+    plans: dict[str, msgspec.Raw] = {}
+
+
+class StoredPlans(Mapping[str, Plan]):
+    def __init__(self, content: bytes) -> None:
+        self._packed = zlib.compress(content, 1)
+
+    def __getitem__(self, name: str) -> Plan:
+        return self.priced(name, "")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_unpack(self._packed))
+
+    def __len__(self) -> int:
+        return len(_unpack(self._packed))
+
+    def priced(self, name: str, currency: str) -> Plan:
+        """In the plan's own currency, unless it is also sold in this one."""
+        key = (self._packed, name, currency)
+        if (plan := _parsed.plans.get(key)) is None:
+            text = _unpack(self._packed)[name]
+            plan = parse_plan(text)
+            plan = plan.in_currency(currency) or plan
+            _parsed.keep(key, plan, len(text))
+        return plan
+
+
+class StoredCatalog:
+    def __init__(self, content: bytes, parts: Parts) -> None:
+        self.seller = Seller.model_validate(msgspec.json.decode(parts.seller))
+        self.plans = StoredPlans(content)
+
+
+def cut_up(content: bytes) -> Parts:
+    return msgspec.json.decode(content, type=Parts)
+
+
+def parse_plan(text: msgspec.Raw) -> Plan:
+    return Plan.model_validate(msgspec.json.decode(text))
+
+
+class _ParsedPlans:
+    """Starts afresh when full, so that a lookup needs neither a lock nor bookkeeping."""
+
+    def __init__(self) -> None:
+        self.plans: dict[tuple[bytes, str, str], Plan] = {}
+        self._size = 0
+
+    def keep(self, key: tuple[bytes, str, str], plan: Plan, size: int) -> None:
+        if self._size + size > _PARSED_BYTES_MAX:
+            self.plans, self._size = {}, 0
+        self.plans[key] = plan
+        self._size += size
+
+
+_parsed = _ParsedPlans()
+
+
+@lru_cache(_VERSIONS_UNPACKED_MAX)
+def _unpack(packed: bytes) -> dict[str, msgspec.Raw]:
+    return cut_up(zlib.decompress(packed)).plans
