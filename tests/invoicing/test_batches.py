@@ -3,7 +3,7 @@
 import pytest
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription
-from onerater.invoicing import preview, rounds, runs, sweep
+from onerater.invoicing import batches, preview, rounds, runs, sweep
 from onerater.invoicing.preview import preview_run
 from tests.books import plan
 
@@ -52,6 +52,23 @@ def test_one_that_is_still_due_behind_the_last_batch_is_billed_in_the_same_sweep
         books.subscribe(name, name)
     books.sql("UPDATE subscriptions SET may_back_bill = true")
     assert books.sweep("2026-04-01", unattended=True).invoices == 37 + len(NAMES)
+
+
+def test_a_batch_holds_fewer_subscriptions_the_more_lines_they_may_have(books, monkeypatch):
+    monkeypatch.setattr(sweep, "_BATCH_SIZE", 500)
+    monkeypatch.setattr(preview, "_BATCH_SIZE", 500)
+    monkeypatch.setattr(batches, "LINES_PER_BATCH", 12 * 3)
+    books.catalog(plan(), plan("wide", envelopes="1", calls="1", senders="1"))
+    for name in NAMES:
+        books.subscribe(name, name, "wide" if name == "b" else "team")
+    drafted, issued = [], []
+
+    def note(seen, drafts):
+        seen += filter(None, ["".join(draft.subscription for draft in drafts)])
+
+    preview.draft_dry_run(books.engine, books.engine.now(), lambda _, each: note(drafted, each))
+    books.sweep(on_issued=lambda drafts: note(issued, drafts))
+    assert drafted == issued == ["a", "b", "cde"]
 
 
 def test_the_worker_goes_round_the_ended_subscriptions_again_and_again(ended):

@@ -13,6 +13,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError, RefusedError
 from onerater.invoicing import due
+from onerater.invoicing.batches import batches_that_fit
 from onerater.invoicing.drafting import draft_run
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.line_views import line_view, tax_views
@@ -160,7 +161,8 @@ def _batches_due(connection: Connection, until: datetime) -> Generator[list[str]
         with connection.cursor("due", withhold=True) as rows:
             rows.execute(query, due.Scope(until).parameters())
             while batch := rows.fetchmany(_BATCH_SIZE):
-                yield [row.id for row in batch]
+                ids = [row.id for row in batch]
+                yield from batches_that_fit(connection, ids, until, _BOUNDARIES_MAX)
 
 
 def _draft_around_failures(

@@ -17,6 +17,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError
 from onerater.invoicing import due
+from onerater.invoicing.batches import batches_that_fit
 from onerater.invoicing.drafting import draft_run
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.rounds import next_ended_in_turn
@@ -170,6 +171,9 @@ class _Sweep:
                     prepare=False,
                 ).fetchall()
                 ids = [row.id for row in rows]
+                # The rest are selected again.
+                ids = next(batches_that_fit(connection, ids, self.until, _BOUNDARIES_PER_BATCH), [])
+                rows = rows[: len(ids)]
                 drafts = self._bill(ids, watermark) if ids else []
         except psycopg.errors.DeadlockDetected:
             return self._bill_batch(query, scope, skip_locked)
