@@ -1,10 +1,10 @@
 """Every version of the catalog, and which of them applies when."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 import msgspec
@@ -211,7 +211,8 @@ def load_price_book(connection: Connection) -> PriceBook:
         return PriceBook([])
     if (book := _latest.get(row.cache_key)) is None:
         # One version at a time, as together they may be large.
-        with closing(connection.cursor().stream(_VERSIONS, [row.version])) as rows:
+        stream = connection.cursor().stream(_VERSIONS, [row.version])
+        with closing(cast(Generator[Any, None, None], stream)) as rows:
             book = PriceBook(rows)
         _latest.clear()
         _latest[row.cache_key] = book
