@@ -40,6 +40,7 @@ ODD_STRIPE = {
     "prebilled_renewals_are_invoiced": True,
     "events_dated_by_test_clock": True,
     "events_have_context": True,
+    "updates_redate_cancellation": True,
     "draft_delay_seconds": 120,
     "api_version": "2020-08-27",
     "account_api_version": "2020-08-27",

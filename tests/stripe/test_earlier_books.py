@@ -22,7 +22,7 @@ def as_first_released(books):
         patch.setattr(StripeSubscription, "is_attempt", False)
         patch.setattr(sightings, "_is_doubtful", lambda invoice, read_at: False)
         patch.setattr(periods, "_with_postponements", lambda remote, spans: spans)
-        patch.setattr(move_from, "is_cancelled_by", lambda move, payload: True)
+        patch.setattr(move_from, "is_cancelled_by", lambda stripe, move, payload: True)
         yield
     for statement in (MIGRATIONS / "0018_stripe_subscriptions.sql").read_text().split(";\n"):
         if statement.strip() and "ALTER TABLE" not in statement:

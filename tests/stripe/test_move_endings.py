@@ -64,6 +64,23 @@ def test_a_customer_who_cancels_during_the_move_is_not_billed_by_us(
     assert "was cancelled in Stripe" in books.findings()["stripe_move_failed"].cause
 
 
+@pytest.mark.parametrize("stripe_books", [{"updates_redate_cancellation": True}], indirect=True)
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_cancellation_that_stripe_dates_anew_is_ours_unless_it_was_asked_for_again(
+    books, in_stripe, has_left
+):
+    move_from_stripe(books.engine, NAME)
+    books.move_to("2026-04-20")
+    books.change_in_stripe(in_stripe, seats=20, proration_behavior="none")
+    run_to(books, "2026-04-21")
+    if has_left:
+        books.change_in_stripe(in_stripe, cancel_at_period_end=True)
+    run_to(books, "2026-04-22")
+    run_to(books, "2026-05-02")
+    assert billed(books)[1:] == ([] if has_left else [("onerater", "200.00")])
+    assert list(books.findings()) == (["stripe_move_failed"] if has_left else [])
+
+
 def test_a_move_from_stripe_can_be_called_off(books, in_stripe):
     move_from_stripe(books.engine, NAME)
     preview(books.engine, lambda engine: call_off_move(engine, NAME))

@@ -51,13 +51,13 @@ def _days_of(connection: Connection, entries: Sequence[LedgerEntry]) -> dict[dat
 
 
 def credit_balances(
-    connection: Connection, customers: Iterable[str], *, lock: bool
+    connection: Connection, customers: Iterable[str], *, lock: bool, holder: str = "onerater"
 ) -> dict[tuple[str, str], Decimal]:
-    """The credit that we hold, by customer and currency."""
+    """The credit that we hold, or that Stripe does, by customer and currency."""
     rows = connection.execute(
         "SELECT customer, currency, balance FROM customer_credits"
-        " WHERE customer = ANY(%s::text[]) AND holder = 'onerater' AND balance > 0"
+        " WHERE customer = ANY(%s::text[]) AND holder = %s AND balance > 0"
         f" ORDER BY customer, currency {'FOR UPDATE' if lock else ''}",
-        [text_array(customers)],
+        [text_array(customers), holder],
     )
     return {(row.customer, row.currency): row.balance for row in rows}

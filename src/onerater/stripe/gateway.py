@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -51,6 +52,21 @@ class StripeRefusedError(RefusedError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+def is_not_offered(refusal: NotPermittedError | StripeRefusedError) -> bool:
+    """Whether the key may not make the call, or Stripe has no such thing."""
+    return isinstance(refusal, NotPermittedError) or refusal.status == 404
+
+
+@contextmanager
+def if_offered() -> Iterator[None]:
+    """Leaves a block that billing can do without, at a call that is not offered."""
+    try:
+        yield
+    except (NotPermittedError, StripeRefusedError) as refusal:
+        if not is_not_offered(refusal):
+            raise
 
 
 def is_configured(settings: Settings) -> bool:

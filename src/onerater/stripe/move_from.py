@@ -7,7 +7,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
 from onerater.findings.wording import command
 from onerater.stripe.billing_days import Cycle, our_cycle
-from onerater.stripe.gateway import Json, NotExecutedError, StripeRefusedError
+from onerater.stripe.gateway import Caller, Json, NotExecutedError, StripeRefusedError, if_offered
 from onerater.stripe.invoices import refresh_invoices_of, settle_invoice
 from onerater.stripe.links import Link, retire
 from onerater.stripe.move_state import (
@@ -18,7 +18,7 @@ from onerater.stripe.move_state import (
     report_failure,
     resume_sweeping,
 )
-from onerater.stripe.payloads import id_of, optional_time
+from onerater.stripe.payloads import dig, id_of, optional_time
 from onerater.stripe.session import Session
 from onerater.stripe.subscription_payloads import (
     MOVE_COMMENT,
@@ -32,6 +32,8 @@ from onerater.subscriptions.model import Subscription, Term, load_subscription, 
 from onerater.usage.parking import reroute_events
 
 _LOOK_INTERVAL = timedelta(hours=1)
+_EVENT_DELAY_SECONDS = 60
+_CANCELLATION_FIELDS = ("cancel_at", "cancel_at_period_end", "cancellation_details")
 _PATH = "/v1/subscriptions/{id}"
 
 
@@ -47,7 +49,7 @@ def advance_from_stripe(session: Session, move: Any) -> None:
         else:
             with connection.transaction():
                 abandon(session, move, "move abandoned in Stripe")
-    elif not is_cancelled_by(move, payload):
+    elif not is_cancelled_by(session, move, payload):
         _end_with_its_subscription(session, move)
     elif _has_grown(move, payload):
         _stop_for_its_changes(session, move, link)
@@ -71,16 +73,33 @@ def is_ending(book: PriceBook, remote: StripeSubscription) -> bool:
     return end is not None and (bool(remote.ended_at) or end <= remote.main_item(book).period.end)
 
 
-def is_cancelled_by(move: Any, payload: Json) -> bool:
+def is_cancelled_by(stripe: Caller, move: Any, payload: Json) -> bool:
     """Whether the cancellation in force is the move's own, and not the customer's leaving."""
     remote = read_subscription(payload)
     if remote.cancel_at is None or (remote.ended_at or remote.cancel_at) < remote.cancel_at:
         return False
-    if move.canceled_at:
-        # Stripe dates a cancellation anew whenever it is asked for.
-        return bool(optional_time(payload["canceled_at"]) == move.canceled_at)
+    dated = optional_time(payload.get("canceled_at"))
     # A move that the books had before cancellations were marked has no parameters.
-    return move.parameters is None or str(remote.move) == str(move.id)
+    is_marked = move.parameters is None or str(remote.move) == str(move.id)
+    if move.canceled_at is None or dated is None:
+        return is_marked
+    if dated == move.canceled_at:
+        return True
+    # Our mark may outlive a customer's own cancellation, so a new date must have another cause.
+    return is_marked and (dated >= remote.cancel_at or _is_dated_by_a_change(stripe, payload))
+
+
+def _is_dated_by_a_change(stripe: Caller, payload: Json) -> bool:
+    """Whether the update that gave its cancellation the new date was about something else."""
+    dated, changed = payload["canceled_at"], set()
+    around = {"gte": dated - _EVENT_DELAY_SECONDS, "lte": dated + _EVENT_DELAY_SECONDS}
+    with if_offered():
+        for event in stripe.each(
+            "/v1/events", types=["customer.subscription.updated"], created=around
+        ):
+            if event["data"]["object"]["id"] == payload["id"]:
+                changed |= set(dig(event, "data", "previous_attributes") or ()) - {"canceled_at"}
+    return bool(changed) and changed.isdisjoint(_CANCELLATION_FIELDS)
 
 
 def what_sets_its_price(payload: Json) -> list[str]:
@@ -174,7 +193,7 @@ def _note_cancelled(session: Session, move: Any, payload: Json) -> None:
         "UPDATE rater_moves SET state = 'sent', error = NULL, canceled_at = %s, look_at = %s"
         " WHERE id = %s AND state IN ('ready', 'sent')",
         [
-            optional_time(payload["canceled_at"]),
+            optional_time(payload.get("canceled_at")),
             max(read_subscription(payload).cancel_at or soon, soon),
             move.id,
         ],

@@ -29,8 +29,6 @@ _CHOICES = {
 _UNHANDLED_FEATURES = {
     ("billing_thresholds", "reset_billing_cycle_anchor"): "a billing threshold restarts its period",
     ("managed_payments", "enabled"): "Stripe is its seller (managed_payments)",
-    ("transfer_data",): "its payments go to a connected account (transfer_data)",
-    ("application_fee_percent",): "it pays a platform's fee (application_fee_percent)",
     ("items", "has_more"): "it has more items than Stripe shows",
 }
 
@@ -69,6 +67,8 @@ class StripeSubscription(Struct, frozen=True, omit_defaults=True):
     unhandled: tuple[str, ...] = ()
     # The move that has set it to end, by the comment on its cancellation.
     move: UUID | None = None
+    # Stripe's date for that cancellation. A new one may mean that the customer has left.
+    move_dated: datetime | None = None
 
     @property
     def is_attempt(self) -> bool:
@@ -136,6 +136,7 @@ def read_subscription(payload: Json) -> StripeSubscription:
     if payload.get("trial_end"):
         trial_start = payload.get("trial_start") or payload["created"]
         trial = Period(to_time(trial_start), to_time(payload["trial_end"]))
+    move = _move_named_in(payload) if cancel_at and ended_at in (None, cancel_at) else None
     return StripeSubscription(
         id=payload["id"],
         customer=id_of(payload["customer"]),
@@ -153,7 +154,8 @@ def read_subscription(payload: Json) -> StripeSubscription:
         items=(items[0], *items[1:]),
         test_clock=id_of(payload.get("test_clock")),
         unhandled=tuple(_unhandled_in(payload)),
-        move=_move_named_in(payload) if cancel_at and ended_at in (None, cancel_at) else None,
+        move=move,
+        move_dated=optional_time(payload.get("canceled_at")) if move else None,
     )
 
 

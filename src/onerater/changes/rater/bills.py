@@ -9,11 +9,13 @@ from statistics import mode
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.rater.requests import Bill, BillLine, Difference, Rater
 from onerater.days import Days
+from onerater.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoicing.lines import Line
 from onerater.invoicing.seats import bill_next_period
 from onerater.invoicing.tax import Tax, tax_for
 from onerater.rating.money import format_money, format_quantity, percent_of, places
+from onerater.receivables.ledger import credit_balances
 from onerater.stripe.billing_days import Cycle, first_drift
 from onerater.stripe.quotes import QuoteLine
 from onerater.subscriptions.customers import Customer
@@ -69,6 +71,15 @@ def our_bill(ours: Ours) -> Bill:
 
 def stripes_bill(ours: Ours, stripes: Stripes) -> Bill:
     return _bill("stripe", stripes.lines, stripes.cycle, ours)
+
+
+def credit_left_with(
+    connection: Connection, rater: Rater, subscription: Subscription
+) -> str | None:
+    """The customer's credit with one rater, which the other's invoices do not use."""
+    credits = credit_balances(connection, [subscription.customer], lock=False, holder=rater)
+    credit = credits.get((subscription.customer, subscription.currency))
+    return format_money(credit, subscription.currency) if credit else None
 
 
 def differences_between(ours: Ours, stripes: Stripes) -> list[Difference]:

@@ -58,7 +58,7 @@ def _call_off_move_from_stripe(session: Session, name: str) -> None:
 
 def _leave_with_stripe(session: Session, move: Any) -> None:
     link, payload = read_afresh(session, move.subscription)
-    is_ours = is_cancelled_by(move, payload)
+    is_ours = is_cancelled_by(session, move, payload)
     if is_ours and link.remote.ended_at:
         raise RefusedError(
             f"Stripe has ended {move.subscription!r} for its move. Once we hold it, cancel it or "

@@ -8,6 +8,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.rater.bills import (
     Ours,
     Stripes,
+    credit_left_with,
     differences_between,
     our_bill,
     our_billing,
@@ -94,6 +95,7 @@ def _plan(session: Session, link: Link, payload: Json) -> Move:
     )
     ours = our_billing(as_ours, book, load_customer(connection, subscription.customer))
     move.after = our_bill(ours)
+    move.credit_left_behind = credit_left_with(connection, "stripe", subscription)
     if is_ending(book, remote):
         # Stripe has no next bill to compare with.
         day = Days(subscription.timezone).day_of(start)
@@ -128,6 +130,11 @@ def _refuse_if_it_cannot_move(connection: Connection, link: Link, payload: Json)
         raise RefusedError(f"The items of {name!r} renew on different dates; leave it one first.")
     if payload.get("billing_schedules"):
         raise RefusedError(f"Stripe has billed {name!r} in advance; it can move once that is over.")
+    if payload.get("transfer_data") or payload.get("application_fee_percent"):
+        raise RefusedError(
+            f"Stripe passes payments for {name!r} on to another account, which we would not; "
+            "remove its transfer_data and application_fee_percent first."
+        )
     if remote.unhandled:
         raise RefusedError(f"{name!r} cannot move while {'; '.join(remote.unhandled)}.")
 

@@ -9,6 +9,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.rater.bills import (
     Ours,
     Stripes,
+    credit_left_with,
     differences_between,
     our_bill,
     our_billing,
@@ -22,7 +23,6 @@ from onerater.invoicing.drafts import Draft
 from onerater.invoicing.preview import InvoicePreview, as_raised
 from onerater.invoicing.sweep import sweep
 from onerater.rating.money import format_money, percent_of
-from onerater.receivables.ledger import credit_balances
 from onerater.stripe.billing_days import cycle_in_stripe
 from onerater.stripe.gateway import Json
 from onerater.stripe.move_customers import as_it_will_be, find_stripe_customer
@@ -95,9 +95,7 @@ def plan_move_to_stripe(session: Session, name: str, request: StripeTerms) -> Pl
     move.differences, move.invoices = differences_between(ours, stripes), raised
     for difference in move.differences:
         difference.is_accepted = difference.name in request.accept
-    credits = credit_balances(connection, [customer.id], lock=False)
-    if credit := credits.get((customer.id, subscription.currency)):
-        move.credit_left_behind = format_money(credit, subscription.currency)
+    move.credit_left_behind = credit_left_with(connection, "onerater", subscription)
     is_reverse_charged = request.keeps_our_tax and ours.tax.category == "reverse_charge"
     return Planned(
         move, offer, cycle.anchor, stripe_customer, is_reverse_charged, tax_rates, new_rate

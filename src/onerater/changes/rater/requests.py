@@ -97,7 +97,7 @@ class Move(BaseModel):
     after: Bill | None = None
     differences: list[Difference] = Field(default=[], description="What cannot be carried over.")
     credit_left_behind: str | None = Field(
-        default=None, description="The customer's credit with us, which Stripe will not use."
+        default=None, description="Credit with the old rater, which the new one will not use."
     )
     offer: Offer | None = None
     invoices: list[InvoicePreview] = Field(

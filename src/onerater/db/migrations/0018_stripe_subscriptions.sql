@@ -74,7 +74,7 @@ ORDER BY s.id, m.created_at DESC;
 ALTER TABLE rater_moves
     -- To Stripe: an instant on the billing day that was previewed.
     ADD COLUMN anchor      timestamptz,
-    -- From Stripe: its date for our cancellation. One with another date is the customer's own.
+    -- From Stripe: its date for our cancellation. One with another date may be the customer's own.
     ADD COLUMN canceled_at timestamptz;
 -- The words of each difference that the operator accepted, by name.
 ALTER TABLE card_collections ADD COLUMN accepted jsonb NOT NULL DEFAULT '{}';

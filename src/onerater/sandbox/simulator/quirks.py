@@ -30,6 +30,7 @@ class Quirks:
     events_dated_by_test_clock: bool = False
 
     events_have_context: bool = False
+    updates_redate_cancellation: bool = False
     cancel_when_disputed: bool = False
     debit_days: int = 5
     account_api_version: str | None = None

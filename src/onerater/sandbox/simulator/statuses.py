@@ -46,7 +46,8 @@ def note_cancellation(subscription: Subscription, **details: str | None) -> None
 def close_subscription(world: World, subscription: Subscription, at: int, reason: str) -> None:
     """End a subscription. Its open and draft invoices are left where they stand."""
     subscription.status = "canceled"
-    subscription.canceled_at = subscription.canceled_at or at
+    if world.quirks.updates_redate_cancellation or not subscription.canceled_at:
+        subscription.canceled_at = at
     subscription.ended_at = at
     subscription.pending = None
     note_cancellation(subscription, reason=reason)

@@ -152,22 +152,24 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
     replies = [stripe.change(id, **marked) for id in (moving, leaving, quitting, staying)]
     yield needed(
         "Does a cancellation show our comment, also once a schedule is released?",
-        all(is_cancelled_by(move, reply) for reply in replies),
+        all(is_cancelled_by(stripe, move, reply) for reply in replies),
     )
     move.canceled_at = optional_time(replies[0]["canceled_at"])
     stripe.advance_to(stripe.now + _HOUR)
     stripe.change(staying, cancel_at_period_end=False)
     yield needed(
         "Is it still ours after an unrelated change?",
-        is_cancelled_by(move, stripe.change(moving, description=NAME)),
+        is_cancelled_by(stripe, move, stripe.change(moving, description=NAME)),
     )
     yield needed(
         "Is the customer's own, later cancellation told from ours?",
-        not is_cancelled_by(move, stripe.change(leaving, cancel_at_period_end=True)),
+        not is_cancelled_by(stripe, move, stripe.change(leaving, cancel_at_period_end=True)),
     )
     yield needed(
         "Is a cancellation at once told from ours?",
-        not is_cancelled_by(move, stripe.call("delete", "/v1/subscriptions/{id}", quitting)),
+        not is_cancelled_by(
+            stripe, move, stripe.call("delete", "/v1/subscriptions/{id}", quitting)
+        ),
     )
     stripe.advance_to(period_end + SETTLED_AFTER)
     ended = stripe.subscription(moving)
@@ -176,7 +178,9 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
         "Does it end with its period, and is no more charged?",
         (read_subscription(ended).ended_at, len(charged)) == (period_end, 1),
     )
-    yield needed("Is the cancellation still known as ours then?", is_cancelled_by(move, ended))
+    yield needed(
+        "Is the cancellation still known as ours then?", is_cancelled_by(stripe, move, ended)
+    )
     renewal = read_invoice(stripe.invoices_of(staying)[0])
     yield needed("Does one that we take back renew?", renewal.purpose == "renewal")
     yield needed(

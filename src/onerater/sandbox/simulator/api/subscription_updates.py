@@ -114,6 +114,8 @@ def _apply_update(world: World, subscription: Subscription, params: Json) -> boo
         subscription.items = _items_after(world, subscription, item_params)
     terms.apply_shared(world, subscription, params)
     terms.apply_cancellation(subscription, params, subscription.period_end)
+    if world.quirks.updates_redate_cancellation and subscription.cancel_at:
+        subscription.canceled_at = subscription.timeline.now
     statuses.note_cancellation(subscription, **params.get("cancellation_details") or {})
     if "pause_collection" in params:
         pause = params["pause_collection"]
