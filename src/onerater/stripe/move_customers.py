@@ -1,11 +1,11 @@
 """The Stripe customer that a moving subscription is billed to."""
 
-from onerater.countries import EU, country_of_vat_id
 from onerater.stripe.customers import link_customer
 from onerater.stripe.gateway import Json
 from onerater.stripe.payloads import dig
 from onerater.stripe.session import Session
 from onerater.stripe.subscription_payloads import CUSTOMER_KEY
+from onerater.stripe.vat_ids import missing_tax_ids
 from onerater.subscriptions.customers import Customer, load_customer
 
 
@@ -24,7 +24,7 @@ def has_card(stripe_customer: Json | None) -> bool:
 
 def as_it_will_be(customer: Customer, stripe_customer: Json | None) -> Json:
     """The parameters that preview an invoice for it, before it is created or given its VAT id."""
-    tax_ids = _missing_tax_ids(customer, stripe_customer)
+    tax_ids = missing_tax_ids(customer.vat_id, stripe_customer)
     if stripe_customer is None:
         return {"customer_details": {"address": _address(customer), "tax_ids": tax_ids or None}}
     return {"customer": stripe_customer["id"], "customer_details": {"tax_ids": tax_ids or None}}
@@ -34,7 +34,7 @@ def prepare_stripe_customer(session: Session, customer_id: str, *, is_reverse_ch
     """Creates it, or gives it what its invoices must show. A lost answer does no harm."""
     customer = load_customer(session.connection, customer_id)
     known = find_stripe_customer(session, customer)
-    tax_ids = _missing_tax_ids(customer, known)
+    tax_ids = missing_tax_ids(customer.vat_id, known)
     if known is None:
         created = session.post(
             "/v1/customers",
@@ -66,13 +66,3 @@ def _address(customer: Customer) -> Json:
         "postal_code": customer.postcode,
         "country": customer.country,
     }
-
-
-def _missing_tax_ids(customer: Customer, stripe_customer: Json | None) -> list[Json]:
-    """Stripe spells other countries' VAT ids its own way, and refuses ours."""
-    country = country_of_vat_id(customer.vat_id)
-    kind = "eu_vat" if country in EU else "gb_vat" if country == "GB" else None
-    known = {tax_id["value"] for tax_id in dig(stripe_customer, "tax_ids", "data") or ()}
-    return (
-        [{"type": kind, "value": customer.vat_id}] if kind and customer.vat_id not in known else []
-    )

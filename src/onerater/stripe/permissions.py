@@ -50,7 +50,7 @@ PERMISSIONS = (
     Permission("Tax registrations", "/v1/tax/registrations", False, _TAX),
     Permission("Subscriptions", "/v1/subscriptions", True, _MOVES),
     Permission("Subscription schedules", "/v1/subscription_schedules", True, _MOVES),
-    Permission("Customers", "/v1/customers", True, _MOVES),
+    Permission("Customers", "/v1/customers", True, "moves, and sending VAT ids"),
     Permission("Checkout Sessions", "/v1/checkout/sessions", True, _MOVES),
     Permission("Setup intents", "/v1/setup_intents", False, _MOVES),
     Permission("Test clocks", "/v1/test_helpers/test_clocks", False, "test clocks"),

@@ -104,7 +104,21 @@ _MOVE_FORGOTTEN = Kind(
     "Take the move up again: onerater subscriptions move-from-stripe {quoted}",
 )
 
+# Its subject names the VAT id, so that one that was dismissed returns with the next change.
+_VAT_ID_UNUSED = Kind(
+    "stripe_vat_id_unused",
+    f"""
+    SELECT concat_ws(' ', subscription, vat_id_seen), subscription, NULL::numeric, NULL,
+           vat_obstacle
+    FROM stripe_subscriptions WHERE {NAMED} AND role = 'holder' AND vat_obstacle IS NOT NULL
+    """,
+    "Stripe's invoices for {subscription} do not follow the customer's VAT id: {detail}",
+    "Set the customer's tax id and tax status in Stripe, and this clears within six hours. If "
+    "they are right as they are, dismiss this.",
+)
+
 KINDS = (
+    _VAT_ID_UNUSED,
     _MOVE_FORGOTTEN,
     _HELD,
     _NOBODY_BILLS,

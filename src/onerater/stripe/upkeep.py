@@ -35,6 +35,7 @@ from onerater.stripe.usage_invoices import (
     raise_usage_invoice,
     rate_late_usage,
 )
+from onerater.stripe.vat_ids import VAT_IDS_OWED, send_vat_id
 from onerater.stripe.webhook_findings import review_webhooks
 
 
@@ -160,6 +161,7 @@ _STEPS: tuple[tuple[Owed, Callable[[Session, str], object]], ...] = (
         refresh_checkout,
     ),
     (_MOVES, advance_move),
+    (VAT_IDS_OWED, send_vat_id),
     (NEEDS_USAGE_INVOICE, raise_usage_invoice),
     (MAY_HAVE_LATE_USAGE, rate_late_usage),
     (CORRECTIONS_OWED, give_corrections),

@@ -83,3 +83,11 @@ ALTER TABLE stripe_subscriptions
     -- Why a correction could not be given back, and when to try again.
     ADD correction_obstacle text,
     ADD correction_retry_at timestamptz;
+
+ALTER TABLE stripe_subscriptions
+    -- The customer's VAT id when we last looked, and the last that Stripe is known to have had.
+    ADD vat_id_seen  text,
+    ADD vat_id_sent  text,
+    -- Why Stripe's invoices do not follow it, and when to look again.
+    ADD vat_obstacle text,
+    ADD vat_retry_at timestamptz;
