@@ -259,6 +259,26 @@ def test_usage_that_we_billed_before_a_move_is_credited_by_us(books):
     books.assert_sound()
 
 
+def test_a_correction_of_our_line_and_stripes_gives_back_both_with_their_taxes(books):
+    books.catalog(tax="19")
+    books.customer(country="DE")
+    books.subscribe()
+    books.use(5000, "2026-04-01", id="first")
+    books.sweep("2026-05-01")
+    books.move_to("2026-06-01")
+    books.subscribe_in_stripe(default_tax_rates=[tax_rate(books, 7)])
+    books.use(2000, "2026-04-02", id="late")
+    books.work("2026-07-02")
+    books.void("first")
+    books.void("late")
+    books.work("2026-08-02")
+    notes = books.invoices(kind="credit_note")
+    assert sorted(note.total for note in notes) == ["-21.40", "-59.50"]
+    assert (credited(books), books.billed("usage")) == ([], 0)
+    assert all(explain_line(books.engine, note.number, 1).agrees for note in notes)
+    books.assert_sound()
+
+
 @pytest.mark.parametrize("is_reconciled", [True, False])
 def test_a_restore_recognises_the_credit_notes_that_it_forgot(
     books, billed_on_two_invoices, create_database, is_reconciled

@@ -19,25 +19,13 @@ def credit_usage_billed_here(
     engine: Engine,
     subscription: Subscription,
     measurements: Sequence[Measurement],
-) -> list[Measurement]:
-    """Issues credit notes for the corrections that our own lines cover, and returns the others.
+) -> None:
+    """Issues their credit notes, which also give back any part that Stripe's lines billed.
 
     The subscription is locked, and the measurements are stored and in no hand-over.
     """
-    negative = [each for each in measurements if each.line_amount < 0]
-    charged, ours = Billed(connection).usage_lines(negative), []
-    for each in negative:
-        lines = [x for x in charged[each.subscription, each.period_start, each.meter] if x.left]
-        is_ours = lines and all(line.row.issuer == "onerater" for line in lines)
-        if is_ours and sum(line.left for line in lines) >= -each.line_amount:
-            ours.append(each)
-    if ours:
-        book, customer = (
-            load_price_book(connection),
-            load_customer(connection, subscription.customer),
-        )
-        credits = [usage_line(each, book) for each in ours]
-        corrector = Corrector(Billed(connection), credits)
-        drafts = corrector.documents(customer, subscription, engine.now(), credits)
-        issue(connection, engine, book, drafts, lambda: mark_invoiced(connection, ours))
-    return [each for each in measurements if each.invoiced_on is None]
+    book, customer = load_price_book(connection), load_customer(connection, subscription.customer)
+    credits = [usage_line(each, book) for each in measurements]
+    corrector = Corrector(Billed(connection), credits)
+    drafts = corrector.documents(customer, subscription, engine.now(), credits)
+    issue(connection, engine, book, drafts, lambda: mark_invoiced(connection, measurements))

@@ -3,7 +3,6 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -20,7 +19,7 @@ from onerater.stripe.finding_kinds import (
     INVOICE_MISSING,
     TAG_DIFFERS,
 )
-from onerater.stripe.gateway import Json, StripeRefusedError, is_configured
+from onerater.stripe.gateway import Json, if_offered, is_configured
 from onerater.stripe.invoice_payloads import STAGES, StripeInvoice, read_invoice
 from onerater.stripe.payloads import id_of, to_time
 from onerater.stripe.session import Session, open_session
@@ -62,8 +61,8 @@ def compare_with_stripe(engine: Engine) -> list[Finding]:
     with open_session(engine) as session:
         comparison = _Comparison(session)
         found = [*comparison.invoices(), *comparison.items(), *comparison.only_ours()]
-        # As in reconciling, a stand-in for Stripe need not have this list.
-        with suppress(StripeRefusedError):
+        # A key that may not list these has its finding, and the rest of the comparison stands.
+        with if_offered():
             found += comparison.disputes()
         return found
 

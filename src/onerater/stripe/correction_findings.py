@@ -11,7 +11,7 @@ _CORRECTION_WAITING = Kind(
     FROM {looked_up("stripe_subscriptions", NAMED)} s,
          {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
     WHERE correction_obstacle IS NOT NULL AND s.role = 'holder'
-      AND m.amount + m.already_credited < 0
+      AND m.amount + m.already_credited < 0 AND m.stripe_item_id IS NULL
     GROUP BY 1, 4, 5
     """,
     "A correction to the usage of {subscription} has not been given back: {detail}",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from onerater.db.pool import Connection
-from onerater.invoicing.left_to_give_back import Billed, Charged
+from onerater.invoicing.left_to_give_back import Billed, Charged, UsageKey
 from onerater.usage.measurements import Measurement
 
 # The line that carries the measurement now, which after a revision is not the first that did.
@@ -36,6 +36,8 @@ class Piece(NamedTuple):
 @dataclass
 class Plan:
     pieces: list[Piece] = field(default_factory=list)
+    # Those that reach an invoice of ours, from before a move. Our credit note gives all of each.
+    ours: list[Measurement] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)
     # Those whose credit notes could change the plan.
     stripe_invoices: set[str] = field(default_factory=set)
@@ -45,6 +47,7 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
     """From the newest line back, and never more than is left of one."""
     plan, negative = Plan(), [m for m in waiting if m.line_amount < 0]
     charged = Billed(connection).usage_lines(negative)
+    begun: set[UsageKey] = set()
     for m in negative:
         key, wanted = (m.subscription, m.period_start, m.meter), -m.line_amount
         lines = [(line, _place_of(connection, line)) for line in charged[key] if line.left]
@@ -55,9 +58,18 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
             if any(line.row.issuer == "stripe" and not place for line, place in lines):
                 plan.obstacles.append("The invoice that billed it is void, or was not paid for.")
                 continue
+            if sum(line.left for line, _ in lines) >= wanted:
+                plan.stripe_invoices.update(place.stripe_invoice for _, place in creditable)
+                # What is left of Stripe's lines is known only once its credit notes are made.
+                if key not in begun:
+                    plan.ours.append(m)
+                    for line, _ in lines:
+                        wanted -= line.take(min(wanted, line.left)).amount
+                continue
             if not creditable:
                 plan.obstacles.append("Too little is left of the lines that billed it.")
         for line, (stripe_invoice, stripe_line) in creditable:
+            begun.add(key)
             plan.stripe_invoices.add(stripe_invoice)
             if amount := line.take(min(wanted, line.left)).amount:
                 is_first = wanted == -m.line_amount

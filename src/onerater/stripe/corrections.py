@@ -20,15 +20,27 @@ from onerater.restores import is_restore_unconfirmed
 from onerater.stripe.correction_plans import Piece, plan_corrections
 from onerater.stripe.credits import apply_credit_note, catch_up_credit_notes
 from onerater.stripe.findings import review
-from onerater.stripe.gateway import Caller, Json, StripeRefusedError, UnknownOutcomeError
+from onerater.stripe.gateway import (
+    Caller,
+    Json,
+    NotPermittedError,
+    StripeRefusedError,
+    UnknownOutcomeError,
+    if_offered,
+    is_not_offered,
+)
+from onerater.stripe.invoice_payloads import read_lines
 from onerater.stripe.links import Link, load_link
 from onerater.stripe.lookups import looked_up
 from onerater.stripe.owed import Owed
+from onerater.stripe.payloads import is_tax_automatic
 from onerater.stripe.sending import free_measurements, post_once
 from onerater.stripe.session import Session
 from onerater.stripe.tags import write_rest_tag, write_tag
 from onerater.subscriptions.model import load_subscription, lock_subscription
 from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
+
+NO_CREDIT_NOTES = "Stripe does not let us make a credit note."
 
 _RETRY_INTERVAL = timedelta(hours=6)
 _LOOK_INTERVAL = timedelta(minutes=15)
@@ -71,23 +83,26 @@ def fit_for_lines(waiting: Sequence[Measurement], is_tax_automatic: bool) -> lis
     return fitting
 
 
-def give_corrections(session: Session, stripe_sub_id: str) -> None:
+def give_corrections(session: Session, stripe_sub_id: str) -> list[str]:
+    """Credits the subscription's waiting corrections, and returns why any cannot be."""
     connection = session.connection
     link = load_link(connection, stripe_sub_id)
     if link is None or is_restore_unconfirmed(connection):
-        return
+        return []
     name = link.subscription
     # A person's credit note, one that was not answered, or one that a restore has made us forget.
     planned = plan_corrections(connection, free_measurements(connection, name))
     concerned = {h.stripe_invoice for h in _open(connection, name)} | planned.stripe_invoices
     for stripe_invoice in sorted(concerned):
-        catch_up_credit_notes(session, invoice=stripe_invoice)
+        with if_offered():
+            catch_up_credit_notes(session, invoice=stripe_invoice)
     if load_subscription(connection, name).rating_hold:
         _note_progress(session, link, None, _LOOK_INTERVAL)
-        return
+        return []
     obstacles = [*_commit(session, link), *_send_all(session, name)]
     wait = _LOOK_INTERVAL if _open(connection, name) else _RETRY_INTERVAL if obstacles else None
     _note_progress(session, link, min(obstacles, default=None), wait)
+    return obstacles
 
 
 def credit_again(session: Session, stripe_invoice: str) -> list[Decimal]:
@@ -117,15 +132,26 @@ def credit_again(session: Session, stripe_invoice: str) -> list[Decimal]:
     return [-h.credited_amount for h in lost]
 
 
-def credit_for_line(stripe: Caller, stripe_invoice: str, stripe_line: str, net: int) -> Json:
+def credit_for_line(stripe: Caller, stripe_invoice: str, stripe_line: str, amount: int) -> Json:
     """A credit note's parameters. What exceeds the unpaid amount goes to the customer's balance."""
-    line = {"type": "invoice_line_item", "invoice_line_item": stripe_line, "amount": net}
+    invoice = stripe.get("/v1/invoices/{id}", stripe_invoice)
+    if is_tax_automatic(invoice):
+        amount = round(amount * _net_share(stripe, invoice, stripe_line))
+    line = {"type": "invoice_line_item", "invoice_line_item": stripe_line, "amount": amount}
     note: Json = {"invoice": stripe_invoice, "lines": [line]}
     # Only Stripe knows the total, with the line's tax and discount.
     total = stripe.get("/v1/credit_notes/preview", **note)["total"]
-    invoice = stripe.get("/v1/invoices/{id}", stripe_invoice)
     unpaid = 0 if invoice["status"] == "paid" else invoice["amount_remaining"]
     return note | ({"credit_amount": total - unpaid} if total > unpaid else {})
+
+
+def _net_share(stripe: Caller, invoice: Json, stripe_line: str) -> Decimal:
+    """Stripe Tax takes a credit as net, even on an old line whose amount included its tax."""
+    payloads = stripe.each("/v1/invoices/{id}/lines", invoice["id"])
+    for line in read_lines(payloads, invoice["currency"]):
+        if line.id == stripe_line and line.is_tax_inclusive and line.net:
+            return line.net / (line.net + sum(tax.amount for tax in line.taxes if tax.is_inclusive))
+    return Decimal(1)
 
 
 def _open(connection: Connection, subscription: str) -> list[Any]:
@@ -143,8 +169,9 @@ def _commit(session: Session, link: Link) -> list[str]:
         unsettled = {(h.meter, h.period_start) for h in _open(connection, subscription.id)}
         free = free_measurements(connection, subscription.id)
         waiting = [m for m in free if (m.meter, m.period_start) not in unsettled]
-        waiting = credit_usage_billed_here(connection, session.engine, subscription, waiting)
         plan = plan_corrections(connection, waiting)
+        if plan.ours:
+            credit_usage_billed_here(connection, session.engine, subscription, plan.ours)
         for piece in plan.pieces:
             _insert(session, subscription.id, piece)
     return plan.obstacles
@@ -172,15 +199,15 @@ def _send_all(session: Session, subscription: str) -> Iterator[str]:
     for hand_over in hand_overs:
         if hand_over.correction in stopped:
             continue
+        note = None
         try:
             note = _send(session, hand_over) if hand_over.state == "ready" else None
-        except StripeRefusedError as refusal:
+        except (StripeRefusedError, NotPermittedError) as refusal:
             # A credit note is made whole or not at all.
             together = [h for h in hand_overs if h.correction == hand_over.correction]
             with session.connection.transaction():
                 _abandon(session, together if hand_over.is_first else [hand_over])
-            note = None
-            yield str(refusal)
+            yield NO_CREDIT_NOTES if is_not_offered(refusal) else str(refusal)
         if note:
             apply_credit_note(session, note)
         elif hand_over.is_first:

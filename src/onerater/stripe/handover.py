@@ -12,7 +12,8 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.errors import UnavailableError
-from onerater.stripe.corrections import fit_for_lines, give_corrections
+from onerater.stripe.correction_lines import corrections_taxed_like
+from onerater.stripe.corrections import NO_CREDIT_NOTES, fit_for_lines, give_corrections
 from onerater.stripe.credits import find_forgotten_corrections
 from onerater.stripe.findings import holds_on
 from onerater.stripe.invoices import (
@@ -66,7 +67,22 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
     if has_corrections:
         # Now, so that this invoice uses the credit. The worker does whatever fails.
         with suppress(UnavailableError):
-            give_corrections(session, draft.stripe_sub_id)
+            if NO_CREDIT_NOTES in give_corrections(session, draft.stripe_sub_id):
+                _offer_corrections(session, draft)
+
+
+def _offer_corrections(session: Session, draft: Any) -> None:
+    """With no credit note to be had, a negative line will do where it gives back the same tax."""
+    connection = session.connection
+    invoice = refresh_invoice(session, draft.id)
+    if invoice is None or invoice.status != "draft":
+        return
+    alike = corrections_taxed_like(session, invoice, draft.subscription)
+    with connection.transaction():
+        lock_subscription(connection, draft.subscription)
+        waiting = [m for m in free_measurements(connection, draft.subscription) if m.id in alike]
+        _insert_hand_overs(session, load_stored(connection, draft.id), waiting)
+    send_ready(session, draft.id)
 
 
 def settle_earlier_hand_overs(session: Session, subscription: str, but_not: str = "") -> None:

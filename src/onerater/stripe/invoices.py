@@ -193,7 +193,8 @@ def _record(session: Session, invoice: StripeInvoice, link: Link | None, is_clos
         refresh_invoice(session, invoice.revises)
     seen = {line.measurement for line in invoice.lines}
     freeable = find_freeable(session, invoice.id, invoice.customer, seen) if is_closing else []
-    name, taxed = link.subscription if link else None, fetch_taxes(session, invoice.lines)
+    name = link.subscription if link else None
+    taxed = fetch_taxes(session, invoice.lines, invoice.payload.get("default_tax_rates") or ())
     with connection.transaction():
         owner = connection.execute(
             "SELECT customer FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [name]

@@ -10,7 +10,7 @@ from onerater.db.pool import Connection
 from onerater.errors import InvalidInputError
 from onerater.stripe.customers import customer_for
 from onerater.stripe.findings import review
-from onerater.stripe.gateway import Json
+from onerater.stripe.gateway import Json, if_offered
 from onerater.stripe.invoice_payloads import StripeInvoice, read_invoice
 from onerater.stripe.links import Link, load_link, retire
 from onerater.stripe.payloads import to_seconds, to_time
@@ -78,9 +78,11 @@ def apply_subscription(
 
 def _time_on_test_clock(session: Session, book: PriceBook, remote: StripeSubscription) -> datetime:
     """The clock may be advancing, so its reading is kept inside the period that was read."""
-    clock = session.get("/v1/test_helpers/test_clocks/{id}", str(remote.test_clock))
-    period = remote.main_item(book).period
-    time = max(to_time(clock["frozen_time"]), period.start)
+    period, time = remote.main_item(book).period, session.now()
+    with if_offered():
+        clock = session.get("/v1/test_helpers/test_clocks/{id}", str(remote.test_clock))
+        time = to_time(clock["frozen_time"])
+    time = max(time, period.start)
     return time if remote.is_paused else min(time, period.end - SECOND)
 
 

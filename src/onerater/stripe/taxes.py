@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onerater.db.bulk import copy_rows, text_array
 from onerater.db.pool import Connection
+from onerater.stripe.gateway import Json, if_offered
 from onerater.stripe.invoice_payloads import CreditLine, LineTax, StripeLine
 from onerater.stripe.session import Session
 
@@ -44,15 +45,22 @@ class Taxed(NamedTuple):
         return Rate("standard", sum(percents, _ZERO)) if len(percents) == len(rates) else Rate()
 
 
-def fetch_taxes(session: Session, lines: Sequence[StripeLine | CreditLine]) -> list[Taxed]:
-    """Stripe is asked for a rate only the first time that it is met."""
+def fetch_taxes(
+    session: Session, lines: Sequence[StripeLine | CreditLine], shown: Sequence[Json | str] = ()
+) -> list[Taxed]:
+    """Stripe is asked for a rate only the first time that it is met, and not if it is `shown`.
+
+    The lines of one that cannot be read keep their tax, with no rate.
+    """
     ids = {tax.rate for line in lines for tax in line.taxes if tax.rate}
     if not any(line.taxes for line in lines):
         return [Taxed(line.net, [(Rate(), _ZERO)]) for line in lines]
     query = "SELECT id, percent FROM stripe_tax_rates WHERE id = ANY(%s::text[])"
     percents = dict(session.connection.execute(query, [text_array(ids)]).fetchall())
     for id in sorted(ids - percents.keys()):
-        if rate := session.find("/v1/tax_rates/{id}", id):
+        with if_offered():
+            known = (rate for rate in shown if isinstance(rate, dict) and rate["id"] == id)
+            rate = next(known, None) or session.get("/v1/tax_rates/{id}", id)
             effective = rate.get("effective_percentage")
             percents[id] = Decimal(f"{rate['percentage'] if effective is None else effective:.8g}")
             session.connection.execute(

@@ -6,11 +6,11 @@ from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.rating.money import format_quantity, to_stripe
-from onerater.stripe.gateway import Caller, Json
+from onerater.stripe.gateway import Caller, Json, if_offered
 from onerater.stripe.links import Link
 from onerater.stripe.payloads import id_of, to_seconds
 from onerater.stripe.session import Session
-from onerater.stripe.subscription_payloads import plan_of
+from onerater.stripe.subscription_payloads import plan_of, price_of
 from onerater.stripe.tags import write_tag
 from onerater.usage.measurements import Measurement
 
@@ -26,7 +26,7 @@ def write_lines(
     """It reads from Stripe only under Stripe Tax, or for seats with tax rates of their own."""
     book, lines = load_price_book(session.connection), []
     main = link.remote.main_item(book)
-    product_of = cache(lambda price: product_like(session, price))
+    product_of = cache(lambda price: product_like(session, _price_on(session, link, price)))
     rates_like = cache(lambda rates: usable_tax_rates(session, rates))
     for measurement in measurements:
         seats = next(
@@ -49,8 +49,15 @@ def write_lines(
 
 def usable_tax_rates(session: Caller, ids: Iterable[str]) -> list[str]:
     """An archived rate stays on its subscriptions but cannot be applied anew, so a twin is."""
-    rates = [session.get("/v1/tax_rates/{id}", id) for id in ids]
-    return [id_of(rate if rate["active"] else _active_twin(session, rate)) for rate in rates]
+    return [_usable_tax_rate(session, id) for id in ids]
+
+
+def _usable_tax_rate(session: Caller, id: str) -> str:
+    """If we may not look, Stripe is left to refuse an archived one."""
+    with if_offered():
+        rate = session.get("/v1/tax_rates/{id}", id)
+        return id if rate["active"] else str(_active_twin(session, rate)["id"])
+    return id
 
 
 def _active_twin(session: Caller, archived: Json) -> Json:
@@ -62,13 +69,21 @@ def _active_twin(session: Caller, archived: Json) -> Json:
     return session.post("/v1/tax_rates", description=description, **fields)
 
 
-def product_like(session: Caller, price: str) -> Json:
+def product_like(session: Caller, price: Json) -> Json:
     """The price's own product, which has the tax code. An archived one may take no new price."""
-    product = session.get("/v1/products/{id}", session.get("/v1/prices/{id}", price)["product"])
-    if product["active"]:
-        return {"product": product["id"]}
-    code = id_of(product.get("tax_code"))
-    return {"product_data": {"name": product["name"], **({"tax_code": code} if code else {})}}
+    with if_offered():
+        product = session.get("/v1/products/{id}", price["product"])
+        if not product["active"]:
+            code = id_of(product.get("tax_code"))
+            return {"product_data": {"name": product["name"], "tax_code": code}}
+    return {"product": price["product"]}
+
+
+def _price_on(session: Session, link: Link, price: str) -> Json:
+    """From the subscription, which any key of ours may read, unless it has just been changed."""
+    items = session.get("/v1/subscriptions/{id}", link.remote.id)["items"]["data"]
+    shown = (each for each in map(price_of, items) if each["id"] == price)
+    return next(shown, None) or session.get("/v1/prices/{id}", price)
 
 
 def _untaxed_line(book: PriceBook, measurement: Measurement) -> Json:

@@ -71,7 +71,8 @@ def try_stripe_tax(stripe: Sandbox) -> Iterator[Observation]:
         yield not_tried(question, "Stripe Tax adds nothing at the head office's own address")
         return
     settings = settings_like_renewals(stripe, subscription)
-    priced = product_like(stripe, price) | {"currency": "eur", "tax_behavior": "exclusive"}
+    product = product_like(stripe, stripe.get("/v1/prices/{id}", price))
+    priced = product | {"currency": "eur", "tax_behavior": "exclusive"}
     lines = [
         usage_line(amount, price_data=priced | {"unit_amount": amount}) | {"amount": None}
         for amount in (SEAT_PRICE, 0)
