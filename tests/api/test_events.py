@@ -2,6 +2,7 @@ import asyncio
 import json
 
 from onerater.api import intake
+from onerater.api.admission import Admission
 from onerater.api.metrics import Metrics
 from onerater.usage.ingest import record_batches_on
 
@@ -44,7 +45,7 @@ def test_senders_share_commits_and_one_failure_is_its_senders_alone(engine, book
     books.sql("ALTER TABLE events ADD CHECK (id <> 'poison')")
 
     async def send_together(ids):
-        path = intake.Intake(engine, Metrics(engine))
+        path = intake.Intake(engine, Metrics(engine), Admission())
         answers = [path.answer(json.dumps(event(id)).encode()) for id in ids]
         return await asyncio.gather(*answers, return_exceptions=True)
 
@@ -59,7 +60,7 @@ def test_senders_share_commits_and_one_failure_is_its_senders_alone(engine, book
 def test_single_events_do_not_queue_behind_large_batches(engine, books):
     books.catalog()
     books.subscribe()
-    door = intake.Intake(engine, Metrics(engine))
+    door = intake.Intake(engine, Metrics(engine), Admission())
     large = json.dumps([event(f"large-{n}", value=1) for n in range(200)]).encode()
 
     async def send_both(blocker):

@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from onerater.api import openapi
+from onerater.api.admission import Admission
 from onerater.api.gate import Gate
 from onerater.api.idempotency import Replies
 from onerater.api.intake import Intake
@@ -34,7 +35,10 @@ def create_app(engine: Engine) -> FastAPI:
         exception_handlers={HTTPException: _as_problem, RequestValidationError: _as_problem},
     )
     metrics = app.state.metrics = Metrics(engine)
-    intake = app.state.intake = Intake(engine, metrics)
+    admission = app.state.admission = Admission()
+    # Apart, since anyone may post there, and a webhook may wait for Stripe.
+    app.state.webhook_admission = Admission()
+    intake = app.state.intake = Intake(engine, metrics, admission)
     app.state.engine, app.state.replies = engine, Replies(engine)
     app.add_middleware(Gate, engine=engine, intake=intake, metrics=metrics)
     for router in routers():

@@ -1,34 +1,58 @@
-"""Reading request bodies: within a limit, and with numbers exactly as written."""
+"""Reading request bodies: within a size and a time, and with numbers exactly as written."""
 
+import asyncio
 import json
+import re
+import time
 from collections.abc import AsyncIterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from onerater.api.problems import ProblemError
 from onerater.errors import InvalidInputError, TooLargeError
 
 BODY_BYTES_MAX = 4_000_000
+EVENTS_BYTES_MAX = 10_000_000
 _DIGITS_MAX = 100
+# Each takes up to 200 bytes once parsed, from as few as two. A full batch of events has 70,000.
+_VALUES_MAX = 500_000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_SILENCE_SECONDS_MAX = 30
+_BYTES_PER_SECOND_MIN = 5_000
 
 
 async def chunks_within(limit: int, scope: Scope, receive: Receive) -> AsyncIterator[bytes]:
     """Refuses a declared length before reading a byte, and any other as soon as it is passed."""
     declared, received = int(header(scope, b"content-length") or 0), 0
+    started_at = time.monotonic()
     while max(declared, received) <= limit:
-        message = await receive()
+        late_by = time.monotonic() - started_at - received / _BYTES_PER_SECOND_MIN
+        message = await _receive_within(_SILENCE_SECONDS_MAX - max(late_by, 0), receive)
         if message["type"] != "http.request":
             raise ClientDisconnect
-        chunk = message.get("body", b"")
-        received += len(chunk)
+        received += len(message.setdefault("body", b""))
         if received <= limit:
-            yield chunk
+            yield message.pop("body")
             if not message.get("more_body"):
                 return
     raise TooLargeError(f"The body is larger than this route's limit of {limit:,} bytes.")
+
+
+async def _receive_within(seconds: float, receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(seconds):
+            return await receive()
+    except TimeoutError:
+        detail = "The body stalled or came too slowly, and nothing was done; send it again."
+        raise ProblemError(408, "request_timeout", detail, {"Connection": "close"}) from None
+
+
+def count_values(text: bytes) -> int:
+    """Of JSON or CSV, roughly: punctuation inside strings counts too."""
+    return len(text) - len(text.translate(None, b",[{"))
 
 
 def header(scope: Scope, name: bytes) -> bytes | None:
@@ -40,6 +64,8 @@ def header(scope: Scope, name: bytes) -> bytes | None:
 
 def decode_json(body: bytes) -> Any:
     """Numbers are integers or Decimals. NaN and Infinity are left for the caller to refuse."""
+    if count_values(body) > _VALUES_MAX and _count_values_exactly(body) > _VALUES_MAX:
+        raise TooLargeError(f"A body holds at most {_VALUES_MAX:,} JSON values.")
     try:
         return _DECODER.decode(body.decode("utf-8-sig"))
     except RecursionError:
@@ -61,6 +87,12 @@ def check_storable(document: object) -> None:
                 raise InvalidInputError("Text cannot hold NUL, or anything that is not Unicode.")
             case Decimal() if not value.is_finite() or abs(value.adjusted()) >= _DIGITS_MAX:
                 raise InvalidInputError(f"A number must be finite, within {_DIGITS_MAX} digits.")
+
+
+def _count_values_exactly(body: bytes) -> int:
+    """Stops early where the strings alone, which are names and values, are too many."""
+    rest, strings = _STRING.subn(b"", body, count=2 * _VALUES_MAX + 2)
+    return max(count_values(rest), strings // 2)
 
 
 def _read_decimal(text: str) -> Decimal:

@@ -3,9 +3,8 @@ limit, exact JSON numbers, decoded ids, problem documents and Idempotency-Key.
 """
 
 import hashlib
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated, Any, TypeVar
 from urllib.parse import unquote
 
@@ -15,7 +14,8 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from onerater.api.bodies import BODY_BYTES_MAX, check_storable, chunks_within, decode_json
+from onerater.api.admission import ReceivedRequest
+from onerater.api.bodies import BODY_BYTES_MAX, check_storable, decode_json
 from onerater.api.idempotency import Attempt
 from onerater.api.problems import ProblemError, problem_response
 from onerater.engine import Engine
@@ -24,7 +24,6 @@ from onerater.paging import PAGE_SIZE_MAX
 from onerater.previews.confirming import VALID_MINUTES, Operation, Result, perform
 
 WRITES = frozenset(("POST", "PUT", "PATCH", "DELETE"))
-_CHUNK_BYTES = 1 << 20
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -105,7 +104,7 @@ class _Performer:
 Performing = Annotated[_Performer, Depends()]
 
 
-class _SpooledRequest(Request):
+class _SpooledRequest(ReceivedRequest):
     def __init__(self, request: Request, file: IO[bytes], *, is_json: bool) -> None:
         scope = request.scope
         scope["path_params"] = {
@@ -115,14 +114,7 @@ class _SpooledRequest(Request):
         # curl calls everything a form unless told otherwise.
         if is_json:
             scope["headers"] = [(b"content-type", b"application/json"), *scope["headers"]]
-        super().__init__(scope, request.receive)
-        self.file = file
-
-    async def stream(self) -> AsyncIterator[bytes]:  # type: ignore[override]
-        self.file.seek(0)
-        while chunk := self.file.read(_CHUNK_BYTES):
-            yield chunk
-        yield b""
+        super().__init__(request, file)
 
     async def json(self) -> Any:
         document = decode_json(await self.body())
@@ -148,18 +140,18 @@ class _Route(APIRoute):
 
         async def handle(received: Request) -> Response:
             scope = received.scope
-            with SpooledTemporaryFile(BODY_BYTES_MAX) as file:
+            admission = received.app.state.admission
+            async with admission.body(rules.body_bytes_max, scope, received.receive) as file:
                 request = _SpooledRequest(received, file, is_json=is_json)
                 _check_address(request, known)
-                digest = hashlib.sha256(
-                    repr((request.method, scope["path"], scope["query_string"])).encode()
-                )
-                async for chunk in chunks_within(rules.body_bytes_max, scope, received.receive):
-                    file.write(chunk)
-                    digest.update(chunk)
                 key = request.headers.get("idempotency-key")
                 if key is None or request.method not in WRITES:
                     return await answer(request)
+                digest = hashlib.sha256(
+                    repr((request.method, scope["path"], scope["query_string"])).encode()
+                )
+                async for chunk in request.stream():
+                    digest.update(chunk)
                 attempt = Attempt(scope["caller"].scope, key, digest.digest(), rules.is_repeatable)
                 replies = request.app.state.replies
                 response: Response = await replies.once(attempt, lambda: answer(request))

@@ -9,19 +9,18 @@ from typing import NamedTuple
 import psycopg
 from starlette.types import Receive, Scope, Send
 
-from onerater.api.bodies import chunks_within, decode_json
+from onerater.api.admission import SMALL_BYTES_MAX, Admission
+from onerater.api.bodies import EVENTS_BYTES_MAX, decode_json
 from onerater.api.metrics import Metrics
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, UnavailableError
 from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt, check_batch_size, record_batches
 
 EVENTS_PATH = "/v1/events"
-EVENTS_BYTES_MAX = 10_000_000
 
 # While one writer waits for PostgreSQL, the other prepares its rows. Small requests have only
 # one, since a commit costs them more than their rows do.
 _WRITERS = 2
-_SMALL_BYTES_MAX = 10_000
 # Bounds memory when senders outrun the database.
 _EVENTS_WAITING_MAX = 200_000
 
@@ -32,7 +31,8 @@ class _Waiting(NamedTuple):
 
 
 class Intake:
-    def __init__(self, engine: Engine, metrics: Metrics) -> None:
+    def __init__(self, engine: Engine, metrics: Metrics, admission: Admission) -> None:
+        self._admission = admission
         # Apart, so that one sender's backlog of large batches holds up nobody's single events.
         self._small = _Lane(engine, metrics, writers_max=1)
         self._large = _Lane(engine, metrics, _WRITERS)
@@ -40,15 +40,15 @@ class Intake:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["query_string"]:
             raise InvalidInputError(f"{EVENTS_PATH} takes no query parameters.")
-        chunks = [chunk async for chunk in chunks_within(EVENTS_BYTES_MAX, scope, receive)]
-        status, body = await self.answer(b"".join(chunks))
+        async with self._admission.body(EVENTS_BYTES_MAX, scope, receive) as file:
+            status, body = await self.answer(file.read())
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
     async def answer(self, body: bytes) -> tuple[int, bytes]:
         """The reply's status and body, once the events have committed."""
-        lane = self._small if len(body) <= _SMALL_BYTES_MAX else self._large
+        lane = self._small if len(body) <= SMALL_BYTES_MAX else self._large
         if lane.events_waiting > _EVENTS_WAITING_MAX:
             raise UnavailableError("Too many events are waiting to be stored; send these again.")
         document = decode_json(body)

@@ -1,7 +1,7 @@
 """What every request for a page passes through, so that no page can forget who may ask for it."""
 
 import hmac
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -14,7 +14,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from onerater.access.sessions import Session, find_session, set_notice
-from onerater.api.bodies import check_storable, chunks_within
+from onerater.api.admission import ReceivedRequest
+from onerater.api.bodies import check_storable
 from onerater.api.problems import ProblemError, as_problem
 from onerater.console.formats import SELLER_ZONE
 from onerater.console.rendering import ROOT, address, render
@@ -127,9 +128,9 @@ def route(
         async def answer(request: Request) -> Response:
             # For the log, which names the pattern and never the address.
             request.scope["route"] = registered
-            visit = Visit(request.app.state.engine, _Limited(request, posts_bytes_max), section)
+            visit = Visit(request.app.state.engine, request, section)
             try:
-                response = await _admit(visit, who, handler)
+                response = await _admit(visit, who, handler, posts_bytes_max)
             except Exception as error:
                 problem = as_problem(error)
                 response = HTMLResponse(
@@ -164,7 +165,7 @@ def check_csrf(visit: Visit, expected: str | None) -> None:
         raise ProblemError(403, "forbidden", detail)
 
 
-async def _admit(visit: Visit, who: Who, handler: Handler) -> Response:
+async def _admit(visit: Visit, who: Who, handler: Handler, bytes_max: int) -> Response:
     request = visit.request
     is_post = request.method == "POST"
     if who != "anyone":
@@ -175,11 +176,17 @@ async def _admit(visit: Visit, who: Who, handler: Handler) -> Response:
         if who == "operator" and not visit.is_operator:
             raise ProblemError(403, "forbidden", "Your role is read-only. Ask an operator.")
         visit.engine = visit.engine.acting_as(f"user:{visit.session.name}")
-    if is_post:
-        visit.form = await request.form(max_files=1, max_fields=5_000)
+    if not is_post:
+        return await _handle(handler, visit)
+    async with request.app.state.admission.body(bytes_max, request.scope, request.receive) as file:
+        visit.form = await ReceivedRequest(request, file).form(max_files=1, max_fields=5_000)
         if visit.session:
             check_csrf(visit, visit.session.csrf)
-    check_storable([dict(request.query_params), dict(visit.form)])
+        return await _handle(handler, visit)
+
+
+async def _handle(handler: Handler, visit: Visit) -> Response:
+    check_storable([dict(visit.request.query_params), dict(visit.form)])
     return await run_in_threadpool(_in_sellers_zone, handler, visit)
 
 
@@ -188,15 +195,3 @@ def _in_sellers_zone(handler: Handler, visit: Visit) -> Response:
     with visit.engine.db.connection() as connection:
         SELLER_ZONE.set(load_days(connection).zone)
     return handler(visit)
-
-
-class _Limited(Request):
-    def __init__(self, request: Request, bytes_max: int) -> None:
-        super().__init__(request.scope, request.receive)
-        self._bytes_max = bytes_max
-
-    async def stream(self) -> AsyncIterator[bytes]:  # type: ignore[override]
-        async for chunk in chunks_within(self._bytes_max, self.scope, self.receive):
-            if chunk:
-                yield chunk
-        yield b""

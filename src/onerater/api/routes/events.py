@@ -2,8 +2,8 @@
 
 from fastapi import Request, Response
 
+from onerater.api.bodies import EVENTS_BYTES_MAX
 from onerater.api.frame import accepts, new_router
-from onerater.api.intake import EVENTS_BYTES_MAX
 from onerater.inputs import ID_LENGTH_MAX
 from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt
 

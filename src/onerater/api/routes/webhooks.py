@@ -4,7 +4,7 @@ from fastapi import APIRouter, BackgroundTasks, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
 
-from onerater.api.bodies import BODY_BYTES_MAX, chunks_within
+from onerater.api.bodies import BODY_BYTES_MAX
 from onerater.api.problems import ProblemError
 from onerater.changes import rater
 from onerater.stripe import webhooks
@@ -17,11 +17,12 @@ _CODES = {400: "bad_request", 409: "in_progress", 500: "internal", 503: "unavail
 @router.post("/webhooks/stripe", include_in_schema=False)
 async def receive_webhook(request: Request, afterwards: BackgroundTasks) -> Response:
     """Open, since Stripe's signature is its key."""
-    chunks = chunks_within(BODY_BYTES_MAX, request.scope, request.receive)
-    body = b"".join([chunk async for chunk in chunks])
     engine, signature = request.app.state.engine, request.headers.get("stripe-signature")
-    engine = engine.acting_as("stripe")
-    status, detail = await run_in_threadpool(webhooks.receive_webhook, engine, body, signature)
+    engine, admission = engine.acting_as("stripe"), request.app.state.webhook_admission
+    async with admission.body(BODY_BYTES_MAX, request.scope, request.receive) as file:
+        status, detail = await run_in_threadpool(
+            webhooks.receive_webhook, engine, file.read(), signature
+        )
     if status in _CODES:
         raise ProblemError(status, _CODES[status], detail)
     if detail == webhooks.CARD_COLLECTED:
