@@ -74,7 +74,7 @@ class UsageAudit:
             for index, quantity in enumerate(self._quantities(recount, meter)):
                 own = parts.get((meter, self.periods[index].period_start), [])
                 if row := rows.get(index):
-                    yield from self._place_closed(row, index, prices[index], own)
+                    yield from self._place_closed(row, index, prices, own)
                 if finding := self._check_sum(meter, index, prices[index], own, quantity):
                     yield finding
 
@@ -109,9 +109,9 @@ class UsageAudit:
             yield self._misrouted(meter, None, misrouted)
 
     def _place_closed(
-        self, row: Any, index: int, prices: PeriodPrices, parts: list[Any]
+        self, row: Any, index: int, all_prices: list[PeriodPrices], parts: list[Any]
     ) -> Iterator[Finding]:
-        meter, period = row.meter, self.periods[index]
+        meter, period, prices = row.meter, self.periods[index], all_prices[index]
         if row.misrouted:
             yield self._misrouted(meter, period.period_start, row.misrouted)
         if period.is_trial:
@@ -119,6 +119,9 @@ class UsageAudit:
         elif meter in prices.rated_by_stripe:
             self.events["rated_by_stripe"] += row.live
         elif period.is_rated and not (meter in prices.ours or prices.is_unknown):
+            if heading := self._heading_of_carried(meter, all_prices[index + 1 :]):
+                self.events[heading] += row.live
+                return
             when = f"in the period from {format_time(period.period_start)}, which does not price it"
             yield from self._strand(meter, row.live, when)
         else:
@@ -129,6 +132,15 @@ class UsageAudit:
                 billed = then.live - then.late if then else 0
             self.events["billed"] += billed
             self.events["waiting"] += row.live - billed
+
+    def _heading_of_carried(self, meter: str, later: list[PeriodPrices]) -> str | None:
+        """A reading in a period without a price still counts if its level can reach one with."""
+        if not (meter in self.book.meters and self.book.meters[meter].is_level):
+            return None
+        if any(meter in p.ours or meter in p.rated_by_stripe or p.is_unknown for p in later):
+            return "billed"
+        s = self.history.subscription
+        return "waiting" if s.ends_at is None or s.usage_closed_through < s.ends_at else None
 
     def _strand(self, meter: str, count: int, when: str) -> Iterator[Finding]:
         s = self.history.subscription

@@ -14,6 +14,7 @@ from onerater.unchanged import refuse_if_changed
 from onerater.usage.events import FUTURE_MAX, Event, read_event
 from onerater.usage.ingest import check_batch_size, zone_reader
 from onerater.usage.listing import EventRevision
+from onerater.usage.parking import note_routing_change
 from onerater.usage.routing import route_events
 from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
 
@@ -31,7 +32,7 @@ def void_events(engine: Engine, customer: str, event_ids: Sequence[str], reason:
     with engine.db.transaction() as connection:
         latest = _lock_latest(connection, engine, customer, event_ids, reason)
         live = [event for event, is_void in latest if not is_void]
-        void_revisions(connection, live, reason, engine.actor, engine.now())
+        _withdraw(connection, engine, live, reason)
         if live:
             subject, ids = f"customer:{customer}", [event.id for event in live]
             record_activity(connection, engine, "events voided", subject, ids=ids, reason=reason)
@@ -71,7 +72,7 @@ def replace_event(
         )
         if stays_put and old.subscription and not is_void:
             new.subscription = old.subscription
-        void_revisions(connection, [] if is_void else [old], reason, engine.actor, now)
+        _withdraw(connection, engine, [] if is_void else [old], reason)
         store_events(connection, [new], now)
         before = _content(old, is_void) | {"subscription": old.addressed_to}
         after = _content(new, is_void=False) | {"subscription": new.addressed_to}
@@ -84,6 +85,16 @@ def editable_content(latest: EventRevision) -> dict[str, object]:
     """What a correction rests on, from the event's latest revision."""
     content = latest.model_dump(include={"meter", "time", "value"})
     return content | {"voided": latest.state == "void"}
+
+
+def _withdraw(connection: Connection, engine: Engine, events: list[Event], reason: str) -> None:
+    """Without a reading, the one before it holds, and that may be parked."""
+    void_revisions(connection, events, reason, engine.actor, engine.now())
+    meters = load_price_book(connection).meters
+    readings = [event for event in events if event.subscription and meters[event.meter].is_level]
+    parked = "SELECT FROM parked_events WHERE customer = %s LIMIT 1"
+    if readings and connection.execute(parked, [readings[0].customer]).rowcount:
+        note_routing_change(connection, list({str(event.subscription) for event in readings}))
 
 
 def _content(event: Event, is_void: bool) -> dict[str, object]:

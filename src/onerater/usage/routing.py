@@ -29,6 +29,11 @@ _CANDIDATES = """
     FROM subscriptions s WHERE customer = ANY(%s::text[])
 """
 
+_LAST_READING_HELD = """
+    SELECT time FROM events_seen(%s, %s, 9223372036854775807) WHERE time <= %s
+    ORDER BY time DESC LIMIT 1
+"""
+
 
 def route_events(connection: Connection, book: PriceBook, events: Sequence[Event]) -> None:
     """Gives each event either its subscription or the reason why it is parked."""
@@ -38,6 +43,8 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
     for row in cursor.execute(_CANDIDATES, [customers]).fetchall():
         candidates[row[0]].append(row[1:])
     coverage = _Coverage(connection, book)
+    # By subscription, meter and the start of the period into which they might carry a level.
+    readings: dict[tuple[str, str, datetime], list[Event]] = defaultdict(list)
     for event in events:
         own, takers = candidates[event.customer], []
         for candidate in own:
@@ -50,6 +57,21 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
             is_early = any(coverage.was_priced_later(candidate, event) for candidate in own)
             reason = _reason(event, book, names, takers, is_before_first_price=is_early)
             event.subscription, event.parked_because = None, reason
+            if not takers and (heir := coverage.heir_of_reading(own, event)):
+                readings[heir[0], event.meter, heir[1]].append(event)
+    for (name, meter, start), earlier in readings.items():
+        _carry_last_reading(connection, name, meter, start, earlier)
+
+
+def _carry_last_reading(
+    connection: Connection, name: str, meter: str, start: datetime, readings: list[Event]
+) -> None:
+    """A level holds until the next reading, so a priced period needs the last one before it."""
+    held = connection.execute(_LAST_READING_HELD, [name, meter, start]).fetchall()
+    last = max(reading.time for reading in (*readings, *held))
+    for reading in readings:
+        if reading.time == last:
+            reading.subscription, reading.parked_because = name, None
 
 
 def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
@@ -72,6 +94,7 @@ class _Coverage:
     def __init__(self, connection: Connection, book: PriceBook) -> None:
         self._connection, self._book = connection, book
         self._histories: dict[str, tuple[Subscription, list[Period]]] = {}
+        self._next_priced: dict[tuple[str, str, datetime], Period | None] = {}
 
     def takes(self, candidate: _Candidate, event: Event) -> bool:
         name, started_at, ends_at, plans, lapses = candidate
@@ -97,10 +120,25 @@ class _Coverage:
         if name not in self._histories:
             subscription = load_subscription(self._connection, name)
             self._histories[name] = subscription, closed_periods(self._connection, name)
-        subscription, closed = self._histories[name]
-        period = next((p for p in closed if p.start <= event.time < p.end), None)
-        period = period or usage_period_at(subscription, self._book, event.time)
-        return takes_meter(subscription, self._book, period, event.meter)
+        period = self._period_at(name, event.time)
+        return takes_meter(self._histories[name][0], self._book, period, event.meter)
+
+    def heir_of_reading(self, own: list[_Candidate], event: Event) -> tuple[str, datetime] | None:
+        """The one subscription that prices an unpriced reading's meter later, and from when."""
+        if not ((meter := self._book.meters.get(event.meter)) and meter.is_level):
+            return None
+        heirs = []
+        for name, started_at, ends_at, _, _ in own:
+            is_within = started_at <= event.time < (ends_at or _FOR_EVER)
+            if is_within and name in self._histories and event.addressed_to in (None, name):
+                key = (name, event.meter, self._period_at(name, event.time).end)
+                if key not in self._next_priced:
+                    self._next_priced[key] = self._first_priced_period(*key)
+                # Upgrading the books must not charge more for periods that were billed before it.
+                upgraded_at = self._histories[name][0].reprices_through or started_at
+                if (period := self._next_priced[key]) and period.end > upgraded_at:
+                    heirs.append((name, period.start))
+        return heirs[0] if len(heirs) == 1 else None
 
     def was_priced_later(self, candidate: _Candidate, event: Event) -> bool:
         """Whether the plan of the event's time has since been given a price for its meter."""
@@ -112,6 +150,28 @@ class _Coverage:
             and event.meter not in self._book.meters_always_priced[plan]
             for plan in self._histories[name][0].term_at(event.time).plans
         )
+
+    def _period_at(self, name: str, instant: datetime) -> Period:
+        subscription, closed = self._histories[name]
+        period = next((p for p in closed if p.start <= instant < p.end), None)
+        return period or usage_period_at(subscription, self._book, instant)
+
+    def _first_priced_period(self, name: str, meter: str, start: datetime) -> Period | None:
+        subscription, book = self._histories[name][0], self._book
+        last_change = max(
+            subscription.terms[-1].starts_at, book.versions[book.version].effective_from
+        )
+        if subscription.stripe_sub_id:
+            # Only Stripe can say where later periods end.
+            last_change = min(last_change, subscription.current_period_end)
+        while start < (subscription.ends_at or _FOR_EVER):
+            period = self._period_at(name, start)
+            if takes_meter(subscription, book, period, meter):
+                return period
+            if start >= last_change:
+                break
+            start = period.end
+        return None
 
 
 def _reason(
