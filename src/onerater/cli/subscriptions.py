@@ -110,6 +110,9 @@ def next_invoice(id: str, as_json: AsJson = False) -> None:
     """Preview the next invoice, with the usage known so far."""
     if invoice := preview_next_invoice(open_engine(), id):
         print_invoice(invoice, as_json)
+        for other in [] if as_json else invoice.issued_with:
+            say("\nIssued with it:")
+            print_invoice(other, as_json)
     elif as_json:
         print_json(None)
     else:

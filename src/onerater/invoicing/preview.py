@@ -48,6 +48,12 @@ class InvoicePreview(Amounts):
         return {"lines": [line.model_dump(exclude={"position"}) for line in lines]} if lines else {}
 
 
+class NextInvoice(InvoicePreview):
+    issued_with: list[InvoicePreview] = Field(
+        description="Documents raised just before it, such as a credit note for an unpaid invoice."
+    )
+
+
 def preview_run(
     engine: Engine,
     until: datetime | None = None,
@@ -81,7 +87,7 @@ def draft_dry_run(
     return tally.result(until, held + failed)
 
 
-def preview_next_invoice(engine: Engine, subscription_id: str) -> InvoicePreview | None:
+def preview_next_invoice(engine: Engine, subscription_id: str) -> NextInvoice | None:
     """With the usage known so far. None if the next boundary has nothing to bill."""
     take_in_waiting_events(engine)
     with engine.db.connection() as connection:
@@ -93,7 +99,10 @@ def preview_next_invoice(engine: Engine, subscription_id: str) -> InvoicePreview
             )
         until = subscription.current_period_end
         previews = preview_subscriptions(connection, engine, [subscription_id], until)
-    return next_of(previews)
+    if (invoice := next_of(previews)) is None:
+        return None
+    others = [each for each in previews if each.due_at == invoice.due_at and each is not invoice]
+    return NextInvoice(**dict(invoice), issued_with=others)
 
 
 def next_of(previews: Sequence[InvoicePreview]) -> InvoicePreview | None:

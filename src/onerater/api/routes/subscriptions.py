@@ -8,7 +8,7 @@ from onerater.changes import cancellation, charges, holds, terms
 from onerater.changes.applying import start_subscription
 from onerater.changes.outcome import Outcome
 from onerater.inputs import Input, Text
-from onerater.invoicing.preview import InvoicePreview, preview_next_invoice
+from onerater.invoicing.preview import NextInvoice, preview_next_invoice
 from onerater.invoicing.views import Rater
 from onerater.paging import Page
 from onerater.subscriptions import creation, views
@@ -74,7 +74,7 @@ def get_usage_so_far(engine: Acting, id: str) -> UsageSoFar:
 
 
 @router.get("/subscriptions/{id}/next-invoice")
-def get_next_invoice(engine: Acting, id: str) -> InvoicePreview | None:
+def get_next_invoice(engine: Acting, id: str) -> NextInvoice | None:
     """With the usage known so far. Null if the next boundary has nothing to bill."""
     return preview_next_invoice(engine, id)
 
