@@ -1,77 +1,16 @@
 """Books that the first release wrote open whole, and bill on."""
 
 import json
-import pkgutil
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from urllib.parse import urlsplit
 
 import psycopg
-import pytest
 
 from onerater.access.sessions import sign_in
-from onerater.engine import Engine
-from onerater.sandbox.simulator import Simulator
-from onerater.settings import Settings
-from tests.books import at
-from tests.frames import client_for, run_command
-from tests.upgrade.company import PASSWORD, Company, april, june, may
-from tests.upgrade.released import check_out, running_release
-
-
-@pytest.fixture(scope="module")
-def tree(tmp_path_factory):
-    return check_out(tmp_path_factory.mktemp("released"))
-
-
-@pytest.fixture
-def new_company(create_database, tmp_path):
-    """Each call gives a company with a Stripe account and an empty database, and its settings."""
-    with ExitStack() as stack:
-
-        def make():
-            sim = stack.enter_context(Simulator(start=at("2026-04-01")))
-            return Company(sim), {
-                "database_url": stack.enter_context(create_database("template0")),
-                "home": tmp_path / "home",
-                "stripe_api_key": sim.api_key,
-                "stripe_api_base": sim.url,
-                "stripe_webhook_secrets": (sim.webhook_secret,),
-                "stripe_rate_limit": 0,
-            }
-
-        yield make
-
-
-class Current:
-    """This version, asked in the same ways as the release."""
-
-    def __init__(self, engine, client):
-        self.engine, self._client = engine, client
-
-    def command(self, *arguments, **options):
-        return run_command(self.engine.settings, self.engine.clock, *arguments, **options).out
-
-    def http(self, method, path, **options):
-        reply = self._client.request(method, path, **options)
-        return reply.status_code, reply.content
-
-    def job(self, name):
-        pkgutil.resolve_name(name)(self.engine)
-
-
-@contextmanager
-def upgraded(settings, clock, key):
-    refusal = run_command(Settings(**settings), clock, "invoices", "list", code=None)
-    assert refusal.code and "onerater migrate" in refusal.err
-    run_command(Settings(**settings), clock, "migrate")
-    engine = Engine.open(Settings(**settings), clock)
-    try:
-        with client_for(engine, key) as client:
-            yield Current(engine, client)
-    finally:
-        engine.close()
+from tests.upgrade.company import PASSWORD, april, june, may
+from tests.upgrade.current import upgraded
+from tests.upgrade.released import running_release
 
 
 def stored_rows(url):

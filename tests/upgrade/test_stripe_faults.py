@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 
 from tests.books import SELLER, at, plan
+from tests.upgrade.current import upgraded
 from tests.upgrade.released import running_release
-from tests.upgrade.test_first_release import new_company, tree, upgraded  # noqa: F401
 
 CATALOG = (
     SELLER.format(tax="0")
@@ -77,7 +77,7 @@ def write_faults(company):
 
 
 @pytest.mark.slow
-def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_company):  # noqa: F811
+def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_company):
     company, settings = new_company()
     with running_release(tree, company.sim, **settings) as company.product:
         key = company.product.key
