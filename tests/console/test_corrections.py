@@ -1,3 +1,6 @@
+import pytest
+
+from onerater.receivables.reissuing import Reissue, reissue_invoice
 from onerater.subscriptions.customers import update_customer
 from tests.corrections.shorthand import correct
 from tests.receivables.desk import TWO, credit_note
@@ -7,6 +10,7 @@ def test_a_corrected_line_offers_the_difference_once(billed, operator):
     correct(billed, "e0002", 0)
     line = operator.open("/invoice/line", id=TWO, line=2)
     assert "now 10.00 EUR, difference 20.00 EUR" in line.text
+    assert "from the events as they stood then, it comes to 30.00 EUR" in line.text
     form = operator.follow(line.link("Credit the difference"))
     assert form.value("line2.amount") == "20.00"
     note = operator.confirm(form, "Issue credit note")
@@ -35,3 +39,26 @@ def test_a_credit_over_a_colleagues_is_refused_with_the_difference(billed, opera
     assert "130.00 EUR" in refused.text
     assert "120.00 EUR" in refused.text
     assert len(billed.invoices()) == 3
+
+
+@pytest.mark.parametrize("is_previewed", [False, True])
+def test_the_offered_difference_is_not_credited_once_it_has_shrunk(billed, operator, is_previewed):
+    correct(billed, "e0002", 0)
+    form = operator.open("/invoice/credit", id=TWO, line=2)
+    assert "a correction of €20.00 that is still to come" in form.text
+    form = operator.press(form, "Preview") if is_previewed else form
+    correct(billed, "e0002", 1500)
+    refused = operator.press(form, "Issue credit note" if is_previewed else "Preview")
+    assert "line 2 was €20.00 and is now €5.00" in refused.text
+    assert refused.value("line2.amount") == "5.00"
+    operator.confirm(refused, "Issue credit note")
+    assert billed.totals() == ["100.00", "130.00", "-5.00"]
+
+
+def test_a_replacement_s_corrected_line_offers_the_difference(billed, operator):
+    reissue_invoice(billed.engine, TWO, Reissue())
+    correct(billed, "e0002", 0)
+    line = operator.open("/invoice/line", id="INV-000003", line=2)
+    assert "now 10.00 EUR, difference 20.00 EUR" in line.text
+    assert "e0002" in operator.follow(line.link("Correct usage")).text
+    assert operator.follow(line.link("Credit the difference")).value("line2.amount") == "20.00"

@@ -18,7 +18,7 @@ from onerater.explain.seats import (
 )
 from onerater.explain.standing import Standings
 from onerater.explain.usage import explain_usage
-from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment
+from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment, Standing
 from onerater.explain.working import Setting, Working
 from onerater.invoicing.line_views import LineView
 from onerater.invoicing.views import find_invoice, view_invoices
@@ -48,14 +48,11 @@ _PIECES = """
 def explain_invoice(engine: Engine, number: str) -> InvoiceExplanation:
     with _setting(engine, number) as setting:
         connection, invoice = setting.connection, setting.invoice
-        rows = connection.execute(
-            "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position", [invoice.id]
-        ).fetchall()
         [view], standings = (
             view_invoices(connection, [invoice.id]),
             Standings(setting, engine.now()),
         )
-        pairs = zip(rows, view.lines, strict=True)
+        pairs = zip(_lines(setting), view.lines, strict=True)
         lines = [_explain(setting, standings, line, shown) for line, shown in pairs]
         return InvoiceExplanation(
             invoice=view, lines=lines, agrees=all(line.agrees is not False for line in lines)
@@ -68,6 +65,17 @@ def explain_line(engine: Engine, number: str, position: int) -> LineExplanation:
         [view] = view_invoices(setting.connection, [setting.invoice.id])
         [shown] = [each for each in view.lines if each.position == position]
         return _explain(setting, Standings(setting, engine.now()), line, shown)
+
+
+def line_standings(engine: Engine, number: str) -> dict[int, Standing]:
+    """How each line that charged stands today, by its position."""
+    with _setting(engine, number) as setting:
+        standings = Standings(setting, engine.now())
+        return {
+            line.position: standing
+            for line in _lines(setting)
+            if (standing := standings.of(line, _first_billed(setting, line)))
+        }
 
 
 @contextmanager
@@ -98,11 +106,13 @@ def _explain(setting: Setting, standings: Standings, line: Any, shown: LineView)
         how = _HOW_GIVEN.get(note.type, "corrected") if note.amount > 0 else "restored"
         text = f"{format_money(abs(note.amount), currency)} {currency} {how} on {note.number}"
         timeline.append(Moment(at=note.issued_at, text=text))
+    standing = standings.of(line, _first_billed(setting, line))
     agrees, verdict = None, working.basis
     if recomputed is not None:
         agrees = recomputed == line.amount and working.fault is None
+        then = " as they stood then" if working.usage and standing and standing.usage else ""
         verdict = (
-            f"Worked out again from {working.basis}, it comes to "
+            f"Worked out again from {working.basis}{then}, it comes to "
             f"{format_money(recomputed, currency)} {currency}"
         )
         if recomputed != line.amount:
@@ -122,7 +132,7 @@ def _explain(setting: Setting, standings: Standings, line: Any, shown: LineView)
         steps=working.steps,
         usage=working.usage,
         timeline=timeline,
-        standing=standings.of(line, _first_billed(setting, line)),
+        standing=standing,
         recomputed_amount=None if recomputed is None else format_money(recomputed, currency),
         agrees=agrees,
         verdict=verdict,
@@ -167,6 +177,11 @@ def _corrected(line: LineView, currency: str) -> list[str]:
 def _first_billed(setting: Setting, line: Any) -> Any:
     is_copy = line.type == "reissued"
     return _line_at(setting, line.adjusts_invoice, line.adjusts_position) if is_copy else line
+
+
+def _lines(setting: Setting) -> list[Any]:
+    query = "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position"
+    return setting.connection.execute(query, [setting.invoice.id]).fetchall()
 
 
 def _line_at(setting: Setting, invoice: int | None, position: int | None) -> Any:

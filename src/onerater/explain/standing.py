@@ -58,6 +58,7 @@ class Standings:
         return Standing(
             given_back=format_money(given, currency),
             left_to_give_back=format_money(left, currency),
+            correction_to_come=format_money(to_come, currency),
             to_offer=format_money(min(left, to_come) if has_fallen else left, currency),
             usage=usage,
             text=" ".join(sentences),

@@ -62,6 +62,7 @@ class Standing(BaseModel):
 
     given_back: str
     left_to_give_back: str
+    correction_to_come: str = Field(description="For corrected usage; no document has it yet.")
     to_offer: str = Field(
         description="What corrected usage still owes; otherwise all that is left."
     )

@@ -12,7 +12,8 @@ from onerater.console.queries import invoice_setting
 from onerater.console.rendering import ROOT, address
 from onerater.engine import Engine
 from onerater.errors import UnavailableError
-from onerater.explain.lines import explain_line
+from onerater.explain.lines import line_standings
+from onerater.explain.views import Standing
 from onerater.invoicing.views import InvoiceView, get_invoice
 from onerater.mail.sending import BacklogRequest, send_backlog, send_invoice
 from onerater.receivables import adjustments
@@ -27,6 +28,7 @@ from onerater.receivables.credit_notes import (
 )
 from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
 from onerater.subscriptions.customers import get_customer
+from onerater.unchanged import refuse_if_changed
 
 _PRIVATE_REASON = Field("reason", "Reason", hint="For your colleagues only.")
 
@@ -37,8 +39,15 @@ def credit(visit: Visit) -> Form:
     invoice = get_invoice(engine, visit.argument())
     key = key_of(invoice)
     lines = [line for line in creditable_lines(engine, key) if Decimal(line.creditable) > 0]
+    standings = line_standings(engine, key)
+    # The amount typed may be the difference that was offered, and that follows the usage.
+    usage_subject, usage = (
+        f"the usage on:{invoice.number}",
+        _corrections_to_come(invoice, standings),
+    )
 
     def read(typed: Typed) -> NewCreditNote:
+        refuse_if_changed(engine, usage_subject, usage)
         credited = [
             typed.read(LineCredit, f"line{line.position}.", position=line.position)
             for line in invoice.lines
@@ -68,8 +77,8 @@ def credit(visit: Visit) -> Form:
             f"line{line.position}.amount",
             f"{line.position}. {line.description}",
             "number",
-            _offer(visit, key, line.position),
-            _room(invoice, line.position, left.get(line.position, "0")),
+            _offer(visit, line.position, standings.get(line.position)),
+            _room(invoice, line.position, left.get(line.position, "0"), standings),
             width=3,
         )
         for line in invoice.lines
@@ -77,24 +86,35 @@ def credit(visit: Visit) -> Form:
     ]
     back = address("/invoice", id=key)
     about = "To bill the same again with other details or tax, reissue the invoice instead."
-    title, edits = f"Credit {invoice.number}", _edits(engine, invoice)
+    title, edits = f"Credit {invoice.number}", _edits(engine, invoice) | {usage_subject: usage}
     return Form(title, "Issue credit note", back, act, fields, preview, about, edits=edits)
 
 
-def _offer(visit: Visit, key: str, position: int) -> str | None:
+def _corrections_to_come(invoice: InvoiceView, standings: dict[int, Standing]) -> dict[str, str]:
+    return {
+        f"the correction to come on line {position}": formats.money(
+            standing.correction_to_come, invoice.currency
+        )
+        for position, standing in standings.items()
+    }
+
+
+def _offer(visit: Visit, position: int, standing: Standing | None) -> str | None:
     """Filled in for the line whose page led here: after a correction, only the difference."""
     if visit.option("line") != str(position):
         return None
-    standing = explain_line(visit.engine, key, position).standing
     return standing.to_offer if standing and Decimal(standing.to_offer) else None
 
 
-def _room(invoice: InvoiceView, position: int, left: str) -> str:
+def _room(invoice: InvoiceView, position: int, left: str, standings: dict[int, Standing]) -> str:
     given = [
         f"{formats.money(each.amount, invoice.currency)} was given back on {each.document}"
         for each in invoice.given_back
         if each.line == position and Decimal(each.amount) > 0
     ]
+    if (standing := standings.get(position)) and Decimal(standing.correction_to_come):
+        to_come = formats.money(standing.correction_to_come, invoice.currency)
+        given.append(f"this counts towards a correction of {to_come} that is still to come")
     return "; ".join([f"Up to {formats.money(left, invoice.currency)}", *given])
 
 
