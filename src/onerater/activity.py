@@ -30,13 +30,13 @@ class Activity(BaseModel):
     def summary(self) -> list[str]:
         """What changed and any further detail, a phrase for each."""
         phrases = {
-            name: f"{_text(change.old)} → {_text(change.new)}"
+            name: f"{as_phrase(change.old)} → {as_phrase(change.new)}"
             for name, change in self.changes.items()
         }
         # Earlier versions kept only a customer's new values, with null for an emptied one.
         unsaid = () if self.action == "customer updated" else ("empty", "no")
         for name, value in self.detail.items():
-            if (text := _text(value)) not in unsaid:
+            if (text := as_phrase(value)) not in unsaid:
                 phrases.setdefault(name, text)
         return [f"{name.replace('_', ' ')}: {text}" for name, text in phrases.items()]
 
@@ -90,7 +90,7 @@ def list_activity(
     return Page[Activity](items=items, next=str(items[-1].id) if len(rows) > limit else None)
 
 
-def _text(value: object) -> str:
+def as_phrase(value: object) -> str:
     """A JSON value without its brackets."""
     match value:
         case None | []:
@@ -98,8 +98,8 @@ def _text(value: object) -> str:
         case bool():
             return "yes" if value else "no"
         case list():
-            return ", ".join(map(_text, value))
+            return ", ".join(map(as_phrase, value))
         case dict():
             pairs = ((name, each) for name, each in value.items() if each is not None)
-            return " ".join(f"{name.replace('_', ' ')} {_text(each)}" for name, each in pairs)
+            return " ".join(f"{name.replace('_', ' ')} {as_phrase(each)}" for name, each in pairs)
     return str(value)

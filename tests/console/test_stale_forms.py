@@ -7,6 +7,8 @@ from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.client import ApiError, Client
+from onerater.findings.listing import list_findings
+from onerater.findings.refresh import refresh_findings
 from onerater.subscriptions.customers import get_customer, update_customer
 from onerater.subscriptions.views import get_subscription
 from onerater.usage.corrections import replace_event, void_events
@@ -102,8 +104,25 @@ def test_a_price_is_not_agreed_over_a_colleague_s_newer_one(billed, operator):
     first, second = (operator.open("/customer/seat-price", id="acme") for _ in range(2))
     operator.confirm(first, "Agree price", seat_price="8")
     refused = operator.press(second, "Preview", seat_price="9")
-    assert "is now a price for seats on team" in refused.text
+    assert "(seats on team) was empty and is now 8 EUR a seat" in refused.text
     assert "The price is agreed" in operator.confirm(refused, "Agree price").text
+
+
+def test_a_finding_that_grew_since_its_form_was_opened_is_not_dismissed(billed, operator):
+    def park():
+        billed.use(1, "2026-05-03", customer="unknown")
+        refresh_findings(billed.engine)
+        return list_findings(billed.engine).items
+
+    [finding] = park()
+    opened = operator.open("/finding/dismiss", id=finding.id)
+    assert "1 event of envelopes" in opened.text
+    park()
+    refused = operator.press(opened, "Dismiss", reason="Only a test")
+    assert "is now “2 events of envelopes" in refused.text
+    assert len(list_findings(billed.engine).items) == 1
+    operator.press(refused, "Dismiss")
+    assert list_findings(billed.engine).items == []
 
 
 def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):

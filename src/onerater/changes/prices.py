@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from psycopg.types.json import Jsonb
 from pydantic import BaseModel, Field, model_validator
 
-from onerater.activity import record_change
+from onerater.activity import as_phrase, record_change
 from onerater.catalog.agreements import NegotiatedPrice, agreed_usage_price, decided_for, standing
 from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
@@ -270,10 +270,20 @@ def _decide(
 
 
 def prices_seen(connection: Connection, customer_id: str) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that agrees a price: every decision so far, in words."""
+    """The `edits` of a form that agrees a price: every agreement so far, in words."""
     decisions: dict[str, object] = {
-        f"decision {row.id}": f"{'a withdrawal' if row.withdraws else 'a price'} for "
-        f"{row.meter or 'seats'} on {row.plan}"
-        for row in load_decisions(connection, customer_id)
+        f"price {price.id} ({price.meter or 'seats'} on {price.plan})": _in_words(price)
+        for price in view_agreements(connection, customer_id)
     }
     return {f"the price list of:{customer_id}": decisions}
+
+
+def _in_words(price: NegotiatedPriceView) -> str:
+    if price.status == "withdrawn":
+        return "withdrawn"
+    if price.usage_price:
+        named = set(price.named_keys) if price.named_keys else None
+        return as_phrase(price.usage_price.model_dump(mode="json", include=named))
+    if price.seat_price is None:
+        return "the catalog's price"
+    return f"{price.seat_price:f} {price.currency} a seat"

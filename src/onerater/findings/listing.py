@@ -14,6 +14,7 @@ from onerater.findings.kinds import IS_VIOLATION
 from onerater.inputs import Input, Text
 from onerater.paging import Page
 from onerater.rating.money import format_money
+from onerater.unchanged import refuse_if_changed
 
 
 class FindingView(BaseModel):
@@ -104,18 +105,28 @@ def read_findings(
     )
 
 
+def get_finding(engine: Engine, finding_id: int) -> FindingView:
+    with engine.db.connection() as connection:
+        return _view(_open_finding(connection, finding_id))
+
+
+def finding_seen(finding: FindingView) -> dict[str, dict[str, object]]:
+    """The `edits` of a form that dismisses it."""
+    return {f"finding:{finding.id}": {"cause": f"“{finding.cause}”", "amount": finding.amount}}
+
+
 def dismiss_finding(engine: Engine, finding_id: int, request: Dismissal) -> FindingView:
     """Accepts it as it stands. It comes back if its cause grows, or if it clears and recurs."""
     with engine.db.transaction() as connection:
-        row = connection.execute(
-            "UPDATE findings SET dismissed_at = coalesce(dismissed_at, %s)"
-            f" WHERE id = %s AND cleared_at IS NULL RETURNING {_COLUMNS}",
+        connection.execute(
+            "UPDATE findings SET dismissed_at = coalesce(dismissed_at, %s) WHERE id = %s",
             [engine.now(), finding_id],
-        ).fetchone()
-        if row is None:
-            raise NotFoundError(f"There is no open finding {finding_id}; it may have cleared.")
+        )
+        row = _open_finding(connection, finding_id)
         if not _view(row).can_be_dismissed:
             raise RefusedError("Billing would stay paused unseen. Confirm the restore instead.")
+        for subject, values in finding_seen(_view(row)).items():
+            refuse_if_changed(engine, subject, values)
         record_activity(
             connection,
             engine,
@@ -126,6 +137,13 @@ def dismiss_finding(engine: Engine, finding_id: int, request: Dismissal) -> Find
             reason=request.reason,
         )
     return _view(row)
+
+
+def _open_finding(connection: Connection, finding_id: int) -> Any:
+    query = f"SELECT {_COLUMNS} FROM findings WHERE id = %s AND cleared_at IS NULL"
+    if row := connection.execute(query, [finding_id]).fetchone():
+        return row
+    raise NotFoundError(f"There is no open finding {finding_id}; it may have cleared.")
 
 
 def _view(row: Any) -> FindingView:

@@ -14,13 +14,20 @@ from onerater.console import charts, queries
 from onerater.console.background import read_stored, start
 from onerater.console.fields import Field, Typed
 from onerater.console.figures import figures
-from onerater.console.forms import Done, Form, form
+from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.queries import Takings
 from onerater.console.remedies import remedy_pieces
 from onerater.console.rendering import ROOT, address
 from onerater.engine import Engine
-from onerater.findings.listing import Dismissal, FindingFilter, dismiss_finding, list_findings
+from onerater.findings.listing import (
+    Dismissal,
+    FindingFilter,
+    dismiss_finding,
+    finding_seen,
+    get_finding,
+    list_findings,
+)
 from onerater.findings.refresh import refresh_findings
 from onerater.reports.unbilled import refresh_unbilled_totals, unbilled_totals
 
@@ -67,13 +74,20 @@ def activity(visit: Visit) -> Response:
 
 @form("/finding/dismiss", "home")
 def dismiss(visit: Visit) -> Form:
+    finding = get_finding(visit.engine, visit.number())
+
     def act(typed: Typed) -> Done:
-        dismiss_finding(visit.engine, visit.number(), typed.read(Dismissal))
+        dismiss_finding(visit.engine, finding.id, typed.read(Dismissal))
         return Done("Dismissed.")
 
     fields = [Field("reason", "Why it can stay as it is", is_required=True)]
-    about = "Nothing in the books changes. It comes back if its amount does, or if it recurs."
-    return Form("Dismiss a finding", "Dismiss", ROOT, act, fields, about=about)
+    about = "Nothing in the books changes. It comes back if its cause grows, or if it recurs."
+    title, above, edits = (
+        "Dismiss a finding",
+        Panel("sentence", finding.cause),
+        finding_seen(finding),
+    )
+    return Form(title, "Dismiss", ROOT, act, fields, about=about, above=above, edits=edits)
 
 
 @form("/audit", "home")

@@ -22,6 +22,7 @@ from onerater.usage.listing import (
 
 _REASON = Field("reason", "Reason", hint="For your colleagues only.", is_required=True)
 _EFFECT = "The original is kept. Any difference is credited or charged once, on the next invoice."
+_VOIDED = "This event is voided; correcting it makes it billable again."
 
 
 class _Correction(Input):
@@ -109,7 +110,8 @@ def replace(visit: Visit) -> Form:
     ]
     back = address("/usage", customer=customer, event=event_id)
     title, edits = f"Correct event {event_id}", _edits(customer, event)
-    return Form(title, "Correct event", back, act, fields, about=_EFFECT, edits=edits)
+    about = f"{_VOIDED} {_EFFECT}" if editable_content(event)["voided"] else _EFFECT
+    return Form(title, "Correct event", back, act, fields, about=about, edits=edits)
 
 
 @form("/usage/discard", "parked")
