@@ -12,7 +12,7 @@ from onerater.settings import Settings
 from tests.books import Books
 from tests.databases import database_maker, migrated_server
 
-pytest_plugins = ["tests.frames", "tests.stripe_books"]
+pytest_plugins = ["tests.clocks", "tests.frames", "tests.stripe_books"]
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from onerater.clock import Clock, SystemClock
+from onerater.clock import Clock, DatabaseClock
 from onerater.db.connect import open_database
 from onerater.db.pool import Database
 from onerater.settings import Settings
@@ -35,7 +35,11 @@ class Engine:
     @classmethod
     def open(cls, settings: Settings | None = None, clock: Clock | None = None) -> "Engine":
         settings = settings or Settings.from_environment()
-        return cls(open_database(settings), clock or SystemClock(), settings)
+        return cls.on(open_database(settings), settings, clock)
+
+    @classmethod
+    def on(cls, db: Database, settings: Settings, clock: Clock | None = None) -> "Engine":
+        return cls(db, clock or DatabaseClock(db), settings)
 
     def now(self) -> datetime:
         return self.clock.now()

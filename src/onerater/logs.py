@@ -10,7 +10,7 @@ from onerater.settings import Settings
 
 # Keys of ours and of Stripe's, and the password in a URL.
 _SECRET_SHAPES = r"\b(?:ork|whsec|[sr]k_(?:live|test))_\w+|(?<=://)[^/\s@]*:[^/\s]*(?=@)"
-_CHATTY = ("procrastinate", "uvicorn", "stripe", "httpx", "fontTools", "factur-x")
+_CHATTY = ("uvicorn", "stripe", "httpx", "fontTools", "factur-x")
 
 
 def configure_logging(settings: Settings) -> None:

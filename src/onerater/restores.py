@@ -4,7 +4,6 @@ from onerater.activity import record_activity
 from onerater.db.continuity import follow_server
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.errors import RefusedError
 from onerater.findings.store import Finding, replace_findings
 
 # Why a subscription's usage is held.
@@ -23,11 +22,6 @@ REMEDY = (
 
 def is_restore_unconfirmed(connection: Connection) -> bool:
     return not connection.execute("SELECT FROM known_place WHERE place = current_place()").rowcount
-
-
-def refuse_until_confirmed(connection: Connection) -> None:
-    if is_restore_unconfirmed(connection):
-        raise RefusedError(f"{CAUSE} {REMEDY}")
 
 
 def restore_findings(connection: Connection, kind: str) -> list[Finding]:

@@ -11,7 +11,7 @@ from onerater.catalog.reader import read_catalog
 from onerater.db import embedded
 from onerater.restores import begin_restore
 from onerater.settings import Settings
-from onerater.worker.pulse import note_end, note_start
+from onerater.worker.pulse import note_failure, note_start
 from tests.books import plan
 from tests.frames import run_command
 
@@ -88,11 +88,11 @@ def test_a_seller_without_address_or_account_fails_once_we_invoice(books):
 
 
 def test_a_silent_worker_and_a_failing_job_are_failures(engine):
-    note_start(engine, "sweep")
+    note_start(engine, "sweep", timedelta(minutes=5))
     assert doctor(engine)["worker"].startswith("ok")
     engine.clock.time += timedelta(minutes=3)
     assert doctor(engine)["worker"].startswith("failure Last seen")
-    note_end(engine, "sweep", ValueError())
+    note_failure(engine, "sweep", ValueError())
     assert "'sweep' last failed, with ValueError" in doctor(engine)["worker"]
 
 

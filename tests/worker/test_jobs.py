@@ -1,22 +1,13 @@
 import threading
 from dataclasses import replace
 
-import pytest
-from croniter import croniter
-
-from onerater.worker.jobs import JOBS, Job
+from onerater.worker.jobs import Job
 from onerater.worker.pulse import read_pulse
-from onerater.worker.running import cron_for, run_job, working
+from onerater.worker.running import run_job, working
 from tests.frames import eventually
 
 
-@pytest.mark.parametrize("seconds", sorted({job.every_seconds for job in JOBS} | {300, 86400}))
-def test_a_schedule_keeps_its_interval(seconds):
-    times = croniter(cron_for(seconds), 0)
-    assert [times.get_next(float) for _ in range(70)] == [seconds * n for n in range(1, 71)]
-
-
-def test_a_stuck_or_failing_job_holds_up_no_other(engine, books):
+def test_a_stuck_or_failing_job_holds_up_no_other(engine):
     release, slow_runs, quick_runs = threading.Event(), [], []
     jobs = [
         Job("slow", lambda engine: (slow_runs.append(1), release.wait()), 1, is_exclusive=False),
@@ -29,7 +20,6 @@ def test_a_stuck_or_failing_job_holds_up_no_other(engine, books):
         release.set()
     failures = {run.job: run.failure for run in read_pulse(engine).jobs if run.failure}
     assert failures == {"failing": "ZeroDivisionError"}
-    assert books.sql("SELECT id FROM procrastinate_jobs WHERE status <> 'todo'") == []
 
 
 def test_an_exclusive_job_runs_in_one_worker_at_a_time(engine):

@@ -8,7 +8,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from onerater.engine import Engine
+from onerater.pauses import PAUSES, current_pauses
 from onerater.usage.ingest import Receipt
+from onerater.worker.overdue import OLDEST_WAITING_DRAFT, UNBILLED
 
 # Name, meaning, and a query whose last column is the value and whose others are labels.
 _GAUGES = (
@@ -20,10 +22,7 @@ _GAUGES = (
     (
         "oldest_waiting_draft_seconds",
         "The age of the oldest Stripe draft that still waits for its usage.",
-        "SELECT greatest(0, extract(epoch FROM %(now)s - min(created_at))) FROM ("
-        " SELECT created_at FROM stripe_invoices WHERE wants_usage AND status = 'draft' UNION ALL"
-        " SELECT i.created_at FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice"
-        " WHERE h.state IN ('ready', 'sent') AND i.status = 'draft') waiting",
+        f"SELECT greatest(0, extract(epoch FROM %(now)s - ({OLDEST_WAITING_DRAFT})))",
     ),
     ("parked_events", "Events that no subscription takes.", "SELECT count(*) FROM parked_events"),
     (
@@ -35,8 +34,12 @@ _GAUGES = (
         "sweep_lag_seconds",
         "How long the oldest boundary that we have not billed has been due.",
         "SELECT greatest(0, extract(epoch FROM %(now)s - min(current_period_end)))"
-        " FROM subscriptions WHERE status IN ('trialing', 'active')"
-        " AND stripe_sub_id IS NULL AND set_aside IS NULL",
+        f" FROM {UNBILLED}",
+    ),
+    (
+        "failed_subscriptions",
+        "Subscriptions that the sweep could not bill, and has set aside.",
+        "SELECT count(*) FROM subscriptions WHERE set_aside = 'failed'",
     ),
     (
         "worker_pulse_timestamp_seconds",
@@ -47,6 +50,11 @@ _GAUGES = (
         "job_success_timestamp_seconds",
         "When each job last succeeded; 0 if it never has.",
         "SELECT job AS name, coalesce(extract(epoch FROM succeeded_at), 0) FROM job_runs",
+    ),
+    (
+        "job_overdue_seconds",
+        "How long each job has gone without a success beyond what is usual for it.",
+        "SELECT job AS name, greatest(0, extract(epoch FROM %(now)s - overdue_at)) FROM job_runs",
     ),
 )
 
@@ -90,3 +98,9 @@ class _Books(Collector):
                 for *values, value in rows:
                     gauge.add_metric(values, float(value))
                 yield gauge
+            kinds = {pause.kind for pause in current_pauses(connection)}
+        meaning = "1 while billing waits for a person, for this reason."
+        gauge = GaugeMetricFamily("onerater_billing_paused", meaning, labels=["reason"])
+        for kind in PAUSES:
+            gauge.add_metric([kind], kind in kinds)
+        yield gauge

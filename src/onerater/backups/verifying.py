@@ -21,7 +21,7 @@ class Verified(BaseModel):
     audit: AuditReport
 
 
-def verify_backup(file: Path, clock: Clock) -> Verified:
+def verify_backup(file: Path, clock: Clock | None) -> Verified:
     """It takes no settings, so that it cannot reach the live books, Stripe or a mail server."""
     with tempfile.TemporaryDirectory(prefix="onerater-") as folder:
         settings = Settings(home=Path(folder))

@@ -14,6 +14,7 @@ from onerater.errors import RefusedError
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.preview import next_of
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
+from onerater.leaps import refuse_change_out_of_order
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
@@ -30,6 +31,7 @@ def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcom
     with engine.db.transaction() as connection:
         subscription = lock_unchanged(connection, engine, subscription_id)
         _refuse_unless_ours(subscription)
+        refuse_change_out_of_order(connection, engine.now(), subscription.customer, subscription_id)
         book, now = load_price_book(connection), engine.effective_at()
         to_come = forecast(connection, engine, subscription, subscription.current_period_end)
         before = Before(latest_seq(connection), next_of(to_come.invoices))

@@ -19,7 +19,7 @@ from onerater.invoicing.issuing import issue
 from onerater.invoicing.lines import charge_line
 from onerater.invoicing.tax import Taxes
 from onerater.invoicing.views import InvoiceView, view_invoices
-from onerater.restores import refuse_until_confirmed
+from onerater.pauses import refuse_while_paused
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
@@ -66,7 +66,7 @@ def add_charge(engine: Engine, subscription_id: str, charge: SubscriptionCharge)
 
 def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView:
     with engine.db.transaction() as connection:
-        refuse_until_confirmed(connection)
+        refuse_while_paused(connection)
         book = load_price_book(connection)
         draft = _one_off_draft(connection, book, request, engine.now())
         amounts = {"customer": request.customer, "tax": draft.tax, "total": draft.total}

@@ -14,7 +14,7 @@ from onerater.errors import OneraterError
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.preview import InvoicePreview, as_raised, next_of, preview_subscriptions
 from onerater.invoicing.set_aside import FAR_BEHIND, is_far_behind
-from onerater.restores import CAUSE, is_restore_unconfirmed
+from onerater.pauses import current_pauses
 from onerater.subscriptions.model import Subscription, load_subscription, load_subscriptions
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 
@@ -99,7 +99,7 @@ def _why_it_waits(
         return subscription.set_aside_reason
     if is_far_behind(subscription, book, now):
         return f"{FAR_BEHIND} It is set aside until it is released, or a person runs the sweep."
-    return CAUSE if is_restore_unconfirmed(connection) else None
+    return next((pause.cause for pause in current_pauses(connection)), None)
 
 
 def _shared_meters(

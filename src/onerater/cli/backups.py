@@ -12,10 +12,11 @@ from onerater.cli.audit import print_audit
 from onerater.cli.frame import (
     AsJson,
     command,
-    current_clock,
     current_settings,
     exit_with_findings,
+    given_clock,
     open_engine,
+    time_on_this_host,
     unwinding_when_stopped,
 )
 from onerater.cli.output import print_json, progress, say, warn
@@ -36,7 +37,7 @@ def back_up(
 ) -> None:
     """Write the books to one file, while billing goes on."""
     with unwinding_when_stopped(), progress("Backing up"):
-        backup = write_backup(current_settings(), target, current_clock().now())
+        backup = write_backup(current_settings(), target, time_on_this_host())
     if as_json:
         print_json(backup)
     else:
@@ -77,7 +78,7 @@ def restore(
 def verify(file: Path, as_json: AsJson = False) -> None:
     """Restore a backup on a temporary server and audit it there. The books are not touched."""
     with unwinding_when_stopped(), progress("Verifying"):
-        verified = verify_backup(file, current_clock())
+        verified = verify_backup(file, given_clock())
     if as_json:
         print_json(verified)
     else:

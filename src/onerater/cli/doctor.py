@@ -7,9 +7,10 @@ import typer
 from onerater.cli.frame import (
     AsJson,
     command,
-    current_clock,
     current_settings,
     exit_with_findings,
+    given_clock,
+    time_on_this_host,
     unwinding_when_stopped,
 )
 from onerater.cli.output import print_json, print_table, progress, say
@@ -33,14 +34,14 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the database, catalog, worker, SMTP and Stripe, and say how to mend each."""
-    settings, clock = current_settings(), current_clock()
+    settings = current_settings()
     if stripe_contract:
         with unwinding_when_stopped(), progress("Asking Stripe") as advance:
-            report = check_contract(settings, clock.now(), advance)
+            report = check_contract(settings, time_on_this_host(), advance)
         (print_json if as_json else _print_contract)(report)
         passed = report.passed
     else:
-        diagnosis = diagnose(settings, clock)
+        diagnosis = diagnose(settings, given_clock())
         (print_json if as_json else _print_diagnosis)(diagnosis)
         passed = diagnosis.passed
     if not passed:

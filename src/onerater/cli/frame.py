@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar
@@ -73,8 +74,14 @@ def current_settings() -> Settings:
     return _current.get().settings
 
 
-def current_clock() -> Clock:
-    return _current.get().clock or SystemClock()
+def given_clock() -> Clock | None:
+    """A test's, to be used instead of the database's."""
+    return _current.get().clock
+
+
+def time_on_this_host() -> datetime:
+    """For a command that needs no books."""
+    return (given_clock() or SystemClock()).now()
 
 
 def open_engine() -> Engine:

@@ -35,6 +35,7 @@ COMMANDS = [
     Listed("restore", "backups", "Restore or verify a backup, and account for what came after."),
     Listed("restore", "stripe"),
     Listed("restore", "restoring"),
+    Listed("clock", "clock", "Resume billing after the database's clock has leapt."),
     Listed("explain", "explain", "Trace each line of an invoice to its rater, price and events."),
     Listed("audit", "audit", "Check that everything is billed once, and rightly."),
     Listed("findings", "audit", "List and dismiss what needs a person."),

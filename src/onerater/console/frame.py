@@ -22,6 +22,8 @@ from onerater.console.rendering import ROOT, address, render
 from onerater.days import load_days
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
+from onerater.findings.store import Finding
+from onerater.pauses import current_pauses
 
 SESSION_COOKIE = "onerater_session"
 FORM_BYTES_MAX = 1_000_000
@@ -53,6 +55,8 @@ class Visit:
     section: str
     session: Session | None = None
     form: FormData = field(default_factory=FormData)
+    # Why billing is paused, which every page tells a signed-in user.
+    pauses: list[Finding] = field(default_factory=list)
 
     @property
     def user(self) -> Session:
@@ -194,4 +198,6 @@ def _in_sellers_zone(handler: Handler, visit: Visit) -> Response:
     """Each call on the thread pool has a context of its own, so the zone ends with it."""
     with visit.engine.db.connection() as connection:
         SELLER_ZONE.set(load_days(connection).zone)
+        if visit.session:
+            visit.pauses = current_pauses(connection)
     return handler(visit)

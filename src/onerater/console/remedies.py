@@ -17,6 +17,7 @@ _PAGES = {
     "bank ignore": ("Ignore entry", "/bank/ignore", "id"),
     "bank match": ("Match entry", "/bank/match", "id"),
     "bank undo": ("Undo entry", "/bank/undo", "id"),
+    "clock confirm": ("Resume billing", "/clock/confirm", None),
     "customers update": ("Edit customer", "/customer/edit", "id"),
     "explain": ("Open invoice", "/invoice", "id"),
     "invoices create": ("One-off invoice", "/customer/invoice", "id"),

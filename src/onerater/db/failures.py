@@ -3,6 +3,8 @@
 import psycopg
 from psycopg import errors
 
+from onerater.errors import UnavailableError
+
 FULL_DISK = "Free some space or enlarge the disk, and delete nothing in PostgreSQL's own folder."
 
 _DIAGNOSES: dict[type[psycopg.Error], tuple[str, str]] = {
@@ -15,6 +17,10 @@ _DIAGNOSES: dict[type[psycopg.Error], tuple[str, str]] = {
         "The database refused our role",
         "Connect as the owner of the schema onerater; onerater doctor names any missing grant.",
     ),
+    errors.LockNotAvailable: (
+        "Another database session has kept a lock for too long",
+        "Try again. If it lasts, pg_blocking_pids() in pg_stat_activity names the session.",
+    ),
     errors.UntranslatableCharacter: (
         "The database cannot store this text",
         "If its encoding is not UTF8, onerater doctor says how to change that.",
@@ -22,6 +28,25 @@ _DIAGNOSES: dict[type[psycopg.Error], tuple[str, str]] = {
 }
 # For `except`: failures that are no bug of ours.
 SERVER_FAILURES: tuple[type[psycopg.Error], ...] = (psycopg.OperationalError, *_DIAGNOSES)
+# Limits that one heavy piece of work can reach while all others stay within them.
+_TOO_HEAVY = (
+    errors.QueryCanceled,
+    errors.ProgramLimitExceeded,
+    errors.StatementTooComplex,
+    errors.ConfigurationLimitExceeded,
+    errors.OutOfMemory,
+)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether any other piece of work would have failed too, as on a full disk."""
+    is_the_servers = isinstance(error, (*SERVER_FAILURES, psycopg.InterfaceError, UnavailableError))
+    is_its_own = isinstance(error, (*_TOO_HEAVY, errors.UntranslatableCharacter))
+    return is_the_servers and not is_its_own
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
 
 
 def diagnosis(error: BaseException) -> str | None:

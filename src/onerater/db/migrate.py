@@ -1,9 +1,7 @@
 """Applies the numbered SQL files in `migrations`, each once, inside the schema `onerater`."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 
 import psycopg
@@ -85,7 +83,7 @@ def run_pending(connection: Connection) -> list[str]:
     else:
         provide_extensions(connection)
     for name in names:
-        connection.execute(_script(name))
+        connection.execute((MIGRATIONS / f"{name}.sql").read_bytes())
         connection.execute("INSERT INTO onerater.migrations (name) VALUES (%s)", [name])
     return names
 
@@ -143,16 +141,6 @@ def _connect(url: str) -> Connection:
         connection.close()
         raise UnavailableError(f"This is PostgreSQL {major}; use {POSTGRES_MAJOR_MIN} or later.")
     return connection
-
-
-def _script(name: str) -> bytes:
-    """A line `-- include: package/file.sql` stands for that file of an installed package."""
-
-    def included(line: re.Match[bytes]) -> bytes:
-        return files(line[1].decode()).joinpath(line[2].decode()).read_bytes()
-
-    script = (MIGRATIONS / f"{name}.sql").read_bytes()
-    return re.sub(rb"(?m)^-- include: (\w+)/(\S+)$", included, script)
 
 
 def _password_spilled(parameters: Mapping[str, object]) -> bool:

@@ -1,9 +1,11 @@
 """A pool of connections that see our schema, work in UTC and return named rows."""
 
 import select
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 from weakref import WeakSet
 
@@ -11,6 +13,7 @@ import psycopg
 from psycopg.rows import namedtuple_row
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from onerater.db.stalls import APPLICATION_NAME, end_stalled_transactions
 from onerater.errors import UnavailableError
 
 Connection = psycopg.Connection[Any]
@@ -18,16 +21,29 @@ Connection = psycopg.Connection[Any]
 # The guards rely on READ COMMITTED, whatever default the application gave a shared database.
 # The driver reads dates, intervals and numbers only in their usual forms.
 # JIT compilation costs more than it saves on queries as short as ours.
-SESSION = """
+# The server lets go of a vanished host's locks within a minute.
+SESSION = f"""
     SET search_path = onerater; SET timezone = 'UTC'; SET jit = off;
     SET default_transaction_isolation = 'read committed';
     SET client_encoding = 'UTF8'; SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres;
-    SET standard_conforming_strings = on; SET extra_float_digits = 1
+    SET standard_conforming_strings = on; SET extra_float_digits = 1;
+    SET application_name = {APPLICATION_NAME}; SET lock_timeout = '1min';
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3
 """
+# And we give up on a vanished server as soon.
+_CONNECTION_OPTIONS: dict[str, Any] = {
+    "autocommit": True,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
 # A renewal alone runs 80 different statements, and the driver would keep only 100.
 _PREPARED_MAX = 300
 _WAIT_SECONDS_MAX = 30
 _PROBE_AFTER_SECONDS = 1
+_WATCH_SECONDS = 0.5
+_AT_HAND_SECONDS = 0.2
 
 _rehearsing: WeakSet[Connection] = WeakSet()
 
@@ -64,28 +80,30 @@ class Database:
     ) -> None:
         self.url = url
         self._connect = connect or (lambda: psycopg.connect(url, autocommit=True))
-        self._lent: set[Connection] = set()
+        # With the time at which each was lent.
+        self._lent: dict[Connection, float] = {}
         self._pool: ConnectionPool[Connection] = ConnectionPool(
             url,
             min_size=1,
             max_size=connections_max,
-            kwargs={"autocommit": True},
+            kwargs=_CONNECTION_OPTIONS,
             configure=_configure,
             # Giving up early keeps the pool from backing off for minutes; the next caller retries.
             reconnect_timeout=_PROBE_AFTER_SECONDS,
             open=True,
         )
+        threading.Thread(target=self._watch_for_stalls, name="stalls", daemon=True).start()
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         """An autocommit connection; group writes with `connection.transaction()`."""
         connection = self._borrow()
-        self._lent.add(connection)
+        self._lent[connection] = time.monotonic()
         try:
             with connection:
                 yield connection
         finally:
-            self._lent.discard(connection)
+            del self._lent[connection]
             self._pool.putconn(connection)
 
     @contextmanager
@@ -114,8 +132,34 @@ class Database:
         _configure(connection)
         return connection
 
+    def time_if_at_hand(self) -> datetime | None:
+        """The server's time. It waits for no busy pool, since the caller may have filled it."""
+        with suppress(psycopg.OperationalError), self._pool.connection(_AT_HAND_SECONDS) as lent:
+            shown: datetime = lent.execute("SELECT clock_timestamp()").fetchall()[0][0]
+            return shown
+        return None
+
     def close(self) -> None:
         self._pool.close()
+
+    def _watch_for_stalls(self) -> None:
+        """Whoever waits frees itself, so this works though the worker is the one that stalled."""
+        while not self._pool.closed:
+            time.sleep(_WATCH_SECONDS)
+            if not self._may_be_waiting():
+                continue
+            # Outside the pool, which those who wait may have filled.
+            with (
+                suppress(psycopg.Error),
+                psycopg.connect(self.url, connect_timeout=5, **_CONNECTION_OPTIONS) as connection,
+            ):
+                while self._may_be_waiting() and not self._pool.closed:
+                    end_stalled_transactions(connection)
+                    time.sleep(_WATCH_SECONDS)
+
+    def _may_be_waiting(self) -> bool:
+        oldest = min(self._lent.copy().values(), default=None)
+        return oldest is not None and time.monotonic() - oldest > _PROBE_AFTER_SECONDS
 
     def _borrow(self) -> Connection:
         deadline = time.monotonic() + _WAIT_SECONDS_MAX

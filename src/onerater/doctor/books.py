@@ -1,20 +1,17 @@
-"""The catalog, the worker's pulse, and whether a restore has paused billing."""
+"""The catalog, and the seller's details in it."""
 
 from collections.abc import Iterator
 from importlib.resources import files
 from urllib.parse import urlsplit
 
-from onerater import restores
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.reader import read_catalog
 from onerater.doctor.checks import Check, ok, problem
 from onerater.engine import Engine
 from onerater.findings.wording import counted
 from onerater.mail.smtp import is_loopback
-from onerater.rating.periods import format_time
 from onerater.settings import Settings
 from onerater.stripe.gateway import is_configured, is_live
-from onerater.worker.pulse import read_pulse
 
 _APPLY = "onerater catalog apply FILE"
 _ON_INVOICES = ("street", "city", "postcode", "iban")
@@ -47,25 +44,6 @@ def check_catalog(engine: Engine) -> Iterator[Check]:
         yield problem("seller", detail, remedy, fails=bool(do_we_invoice))
     if not (copied or missing):
         yield ok("seller", f"{seller.name}, paid into {seller.iban}.")
-
-
-def check_worker(engine: Engine) -> Iterator[Check]:
-    pulse, start = read_pulse(engine), "Keep onerater serve or onerater worker running."
-    if pulse.last_seen_at is None:
-        yield problem("worker", "None has started yet.", start, fails=False)
-        return
-    seen = f"Last seen at {format_time(pulse.last_seen_at.replace(microsecond=0))}."
-    yield ok("worker", seen) if pulse.is_alive else problem("worker", seen, start)
-    for run in pulse.jobs:
-        if run.failure:
-            detail = f"The job {run.job!r} last failed, with {run.failure}."
-            yield problem("worker", detail, "The worker's log has the cause.")
-
-
-def check_restore(engine: Engine) -> Iterator[Check]:
-    with engine.db.connection() as connection:
-        if restores.is_restore_unconfirmed(connection):
-            yield problem("restore", restores.CAUSE, restores.REMEDY)
 
 
 def _reaches_real_customers(settings: Settings) -> bool:

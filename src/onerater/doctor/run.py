@@ -8,11 +8,12 @@ from pydantic import BaseModel
 from onerater.clock import Clock
 from onerater.db.connect import database_url
 from onerater.db.pool import Database
-from onerater.doctor.books import check_catalog, check_restore, check_worker
+from onerater.doctor.books import check_catalog
 from onerater.doctor.checks import Check, ok, problem
 from onerater.doctor.database import check_database
 from onerater.doctor.stripe_account import check_stripe_account, check_stripe_key
 from onerater.doctor.stripe_permissions import check_permissions
+from onerater.doctor.work import check_work
 from onerater.engine import Engine
 from onerater.errors import OneraterError
 from onerater.mail.smtp import check_smtp
@@ -24,12 +25,12 @@ class Diagnosis(BaseModel):
     checks: list[Check]
 
 
-def diagnose(settings: Settings, clock: Clock) -> Diagnosis:
+def diagnose(settings: Settings, clock: Clock | None) -> Diagnosis:
     checks = list(_all_checks(settings, clock))
     return Diagnosis(passed=all(check.status != "failure" for check in checks), checks=checks)
 
 
-def _all_checks(settings: Settings, clock: Clock) -> Iterator[Check]:
+def _all_checks(settings: Settings, clock: Clock | None) -> Iterator[Check]:
     database = list(_guarded("database", check_database(settings)))
     key = list(check_stripe_key(settings))
     yield from database
@@ -39,13 +40,12 @@ def _all_checks(settings: Settings, clock: Clock) -> Iterator[Check]:
         yield problem("the rest", "The other checks need an up-to-date schema.", fails=False)
         return
     # Engine.open would migrate.
-    with closing(Engine(Database(database_url(settings)), clock, settings)) as engine:
+    with closing(Engine.on(Database(database_url(settings)), settings, clock)) as engine:
         if _is_ok("stripe key", key):
             yield from _guarded("stripe permissions", check_permissions(settings))
             yield from _guarded("stripe", check_stripe_account(engine))
         yield from check_catalog(engine)
-        yield from check_worker(engine)
-        yield from check_restore(engine)
+        yield from check_work(engine)
 
 
 def _check_mail(settings: Settings) -> Iterator[Check]:

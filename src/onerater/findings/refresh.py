@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
-from onerater import restores
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.days import zone_findings
 from onerater.db.pool import Connection
@@ -13,6 +12,7 @@ from onerater.findings.billed_again import billed_again_findings
 from onerater.findings.store import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.mail.withholding import withheld_findings
+from onerater.pauses import PAUSES
 from onerater.rating.periods import format_time, period_at
 from onerater.taxes.waiting import waiting_for_tax
 
@@ -151,7 +151,7 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
 
 
 _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
-    restores.FINDING: restores.restore_findings,
+    **PAUSES,
     "parked_usage": _parked_usage,
     "rejected_events": _rejected_events,
     "both_raters": _both_raters,

@@ -29,9 +29,9 @@ from onerater.invoicing.set_aside import (
     set_aside,
     without_those_far_behind,
 )
+from onerater.pauses import current_pauses, refuse_while_paused
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
-from onerater.restores import is_restore_unconfirmed, refuse_until_confirmed
 from onerater.subscriptions.model import load_subscriptions
 from onerater.taxes.rules import TaxUnknownError
 from onerater.usage.busy import busy_subscriptions
@@ -104,9 +104,9 @@ def sweep(
         on_issued(drafts)
 
     with engine.db.connection() as connection:
-        if unattended and is_restore_unconfirmed(connection):
+        if unattended and current_pauses(connection):
             return tally.result(until, [])
-        refuse_until_confirmed(connection)
+        refuse_while_paused(connection)
         retry_set_aside(connection, until, only, include_behind=not unattended)
         run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
         scope = due.Scope(until, only)

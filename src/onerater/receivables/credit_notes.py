@@ -15,6 +15,7 @@ from onerater.invoicing.issuing import issue
 from onerater.invoicing.lines import Line
 from onerater.invoicing.numbering import lock_series
 from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
+from onerater.pauses import refuse_while_paused
 from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.replacements import replacement_of
@@ -26,7 +27,6 @@ from onerater.receivables.settling import (
     open_item,
     our_invoice,
 )
-from onerater.restores import refuse_until_confirmed
 from onerater.unchanged import refuse_if_changed
 
 _IN_STRIPE = "issue the credit note"
@@ -103,7 +103,7 @@ def left_to_give_back(engine: Engine, number: str) -> dict[str, str]:
 def issue_credit_note(engine: Engine, number: str, request: NewCreditNote) -> IssuedCreditNote:
     """It reduces what is due first; the rest becomes the customer's credit."""
     with engine.db.transaction() as connection:
-        refuse_until_confirmed(connection)
+        refuse_while_paused(connection)
         return _credit(connection, engine, number, request)
 
 

@@ -18,13 +18,13 @@ from onerater.invoicing.issuing import issue
 from onerater.invoicing.lines import Line, LineKey, tax_of
 from onerater.invoicing.tax import Taxes
 from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
+from onerater.pauses import refuse_while_paused
 from onerater.rating.money import round_money
 from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import open_item
-from onerater.restores import refuse_until_confirmed
 from onerater.subscriptions.customers import load_customer
 from onerater.usage.quantities import QUANTITY_PLACES
 
@@ -55,7 +55,7 @@ def unnumbered(reissued: Reissued) -> ReissuePreview:
 def reissue_invoice(engine: Engine, number: str, request: Reissue) -> Reissued:
     """Credits all that is left of the invoice, and bills the same again on a new one."""
     with engine.db.transaction() as connection:
-        refuse_until_confirmed(connection)
+        refuse_while_paused(connection)
         old = lock_for_credit(connection, engine, number, "revise it")
         if old.invoice.series is None:
             raise RefusedError(

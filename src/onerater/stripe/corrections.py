@@ -15,8 +15,8 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoicing.usage_credits import credit_usage_billed_here
+from onerater.pauses import current_pauses
 from onerater.rating.money import format_quantity, to_stripe
-from onerater.restores import is_restore_unconfirmed
 from onerater.stripe.correction_plans import Piece, plan_corrections
 from onerater.stripe.credits import apply_credit_note, catch_up_credit_notes
 from onerater.stripe.findings import review
@@ -87,7 +87,7 @@ def give_corrections(session: Session, stripe_sub_id: str) -> list[str]:
     """Credits the subscription's waiting corrections, and returns why any cannot be."""
     connection = session.connection
     link = load_link(connection, stripe_sub_id)
-    if link is None or is_restore_unconfirmed(connection):
+    if link is None or current_pauses(connection):
         return []
     name = link.subscription
     # A person's credit note, one that was not answered, or one that a restore has made us forget.

@@ -6,13 +6,16 @@ from onerater.engine import Engine
 from onerater.stripe.gateway import NotExecutedError
 
 _WAIT_SECONDS_MAX = 10
+# A turn can be so far ahead only if the clock has been set back.
+_IS_OUTDATED = f"(r.second NOT BETWEEN %(now)s AND %(now)s + {2 * _WAIT_SECONDS_MAX})"
 
 _TAKE_TURN = f"""
     INSERT INTO stripe_rate_limits AS r VALUES (%(endpoint)s, %(now)s, 1)
     ON CONFLICT (endpoint) DO UPDATE
-    SET second = greatest(%(now)s, r.second + (r.calls >= %(limit)s)::integer),
-        calls = CASE WHEN r.second < %(now)s OR r.calls >= %(limit)s THEN 1 ELSE r.calls + 1 END
-    WHERE r.second < %(now)s + {_WAIT_SECONDS_MAX}
+    SET second = CASE WHEN {_IS_OUTDATED} THEN %(now)s
+                      ELSE r.second + (r.calls >= %(limit)s)::integer END,
+        calls = CASE WHEN {_IS_OUTDATED} OR r.calls >= %(limit)s THEN 1 ELSE r.calls + 1 END
+    WHERE {_IS_OUTDATED} OR r.second < %(now)s + {_WAIT_SECONDS_MAX}
     RETURNING second
 """
 

@@ -1,8 +1,16 @@
 """The line between the events that a rating sees and those it leaves for the next."""
 
+import time
+
+import psycopg
 from psycopg.pq import TransactionStatus
 
 from onerater.db.pool import Connection, is_rehearsal
+from onerater.db.stalls import WRITERS, end_stalled_transactions
+from onerater.errors import UnavailableError
+
+_WAIT_SECONDS_MAX = 60
+_POLL_SECONDS = 0.2
 
 
 def read_watermark(connection: Connection) -> int:
@@ -11,7 +19,12 @@ def read_watermark(connection: Connection) -> int:
         return latest_seq(connection)
     # Inside a transaction the lock would stop all ingestion until that transaction ended.
     assert connection.info.transaction_status == TransactionStatus.IDLE
-    [(watermark,)] = connection.execute("SELECT read_watermark()")
+    try:
+        [(watermark,)] = connection.execute("SELECT read_watermark()")
+    except (psycopg.errors.LockNotAvailable, psycopg.errors.QueryCanceled):
+        # In this order: whoever drew one of these seqs is a writer now, or has finished.
+        watermark = latest_seq(connection)
+        _outwait_present_writers(connection)
     return int(watermark)
 
 
@@ -19,3 +32,18 @@ def latest_seq(connection: Connection) -> int:
     """For previews: it waits for nobody, and may pass over events that are still in flight."""
     [(seq,)] = connection.execute("SELECT last_value * is_called::integer FROM event_seq")
     return int(seq)
+
+
+def _outwait_present_writers(connection: Connection) -> None:
+    """Asks for no lock, so later writers do not queue behind a slow one."""
+    deadline = time.monotonic() + _WAIT_SECONDS_MAX
+    writers = set(connection.execute(WRITERS))
+    while writers := writers.intersection(connection.execute(WRITERS)):
+        pids = sorted(pid for pid, _ in writers)
+        if time.monotonic() > deadline:
+            raise UnavailableError(
+                f"Database session {pids[0]} has been writing events for over a minute, and usage "
+                f"cannot be rated until it ends. To end it: SELECT pg_terminate_backend({pids[0]})"
+            )
+        end_stalled_transactions(connection, pids)
+        time.sleep(_POLL_SECONDS)

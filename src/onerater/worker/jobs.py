@@ -3,49 +3,76 @@
 A job finds what is owed by query, so it may be skipped, repeated or killed at any point.
 """
 
+import logging
 from collections.abc import Callable
+from datetime import timedelta
 from typing import NamedTuple
 
 from onerater.api.idempotency import forget_old_replies
 from onerater.audit.run import audit_daily
 from onerater.changes.rater import use_collected_cards
 from onerater.console.next_run import keep_next_run_fresh
+from onerater.db.stalls import end_stalled_transactions
 from onerater.engine import Engine
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.sweep import sweep, take_in_waiting_events
 from onerater.mail.sending import send_due_mail
+from onerater.pauses import current_pauses
 from onerater.reports.unbilled import refresh_unbilled_totals
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.upkeep import run_upkeep
 from onerater.usage.tallying import update_tallies
 
+_log = logging.getLogger("onerater.worker")
+
 
 class Job(NamedTuple):
     name: str
     run: Callable[[Engine], object]
-    # It must divide a minute, an hour or a day.
     every_seconds: int
     # False lets several workers run it at once. One worker never runs a job twice at once.
     is_exclusive: bool = True
-    # It acts on customers or follows Stripe, which must wait until a restore is confirmed.
+    # It acts on customers or follows Stripe, so it waits while billing is paused.
     needs_whole_books: bool = False
+    # The longest that a healthy run takes.
+    minutes_max: int = 3
+
+    @property
+    def patience(self) -> timedelta:
+        """How long after its last success it is overdue."""
+        return timedelta(seconds=2 * self.every_seconds, minutes=self.minutes_max)
 
 
 def _sweep_unattended(engine: Engine) -> None:
     sweep(engine, unattended=True)
 
 
+def _end_stalled_transactions(engine: Engine) -> None:
+    with engine.db.connection() as connection:
+        end_stalled_transactions(connection)
+
+
+def _log_pauses(engine: Engine) -> None:
+    with engine.db.connection() as connection:
+        for pause in current_pauses(connection):
+            _log.error("%s %s", pause.cause, pause.remedy, extra={"fields": {"paused": pause.kind}})
+
+
 JOBS = [
-    Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False),
-    Job("tally usage", update_tallies, every_seconds=5),
-    Job("take in events", take_in_waiting_events, every_seconds=3),
-    Job("stripe upkeep", run_upkeep, every_seconds=30, needs_whole_books=True),
+    Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False, needs_whole_books=True),
+    Job("tally usage", update_tallies, every_seconds=5, minutes_max=10),
+    Job("take in events", take_in_waiting_events, every_seconds=3, minutes_max=5),
+    Job("stripe upkeep", run_upkeep, every_seconds=30, needs_whole_books=True, minutes_max=30),
     Job("use collected cards", use_collected_cards, every_seconds=30, needs_whole_books=True),
     Job("reconcile", reconcile, every_seconds=3600, needs_whole_books=True),
-    Job("mail", send_due_mail, every_seconds=15, needs_whole_books=True),
+    Job("mail", send_due_mail, every_seconds=15, needs_whole_books=True, minutes_max=60),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
-    Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60),
+    Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60, minutes_max=30),
     Job("preview the next run", keep_next_run_fresh, every_seconds=3600),
     Job("forget old replies", forget_old_replies, every_seconds=3600),
+    Job(
+        "end stalled transactions", _end_stalled_transactions, every_seconds=10, is_exclusive=False
+    ),
+    Job("log pauses", _log_pauses, every_seconds=60, is_exclusive=False),
 ]

@@ -1,10 +1,8 @@
-"""Runs the jobs on Procrastinate's schedule, each in a thread of its own.
+"""Runs each job at its interval, in a thread of its own, so that a slow one holds up no other.
 
-A Procrastinate job only starts the thread, and is deleted at once. So a slow job holds up no
-other, and the only lock is an advisory one, which dies with its worker.
+Intervals are counted in real seconds, so setting a clock neither delays a job nor repeats it.
 """
 
-import asyncio
 import logging
 import threading
 import time
@@ -12,23 +10,28 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from datetime import timedelta
 
-import procrastinate
 import psycopg
 
+from onerater.clock import Clock, DatabaseClock, steady_seconds
 from onerater.db.connect import open_database
-from onerater.db.pool import SESSION
+from onerater.db.failures import SERVER_FAILURES, diagnosis
+from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import OneraterError
-from onerater.restores import is_restore_unconfirmed
+from onerater.leaps import WatchedClock
+from onerater.pauses import current_pauses
 from onerater.worker.jobs import JOBS, Job
-from onerater.worker.pulse import note_end, note_start
+from onerater.worker.pulse import has_started_within, note_failure, note_start, note_success
 
 _GRACE_SECONDS = 20
-_RETRY_SECONDS = 2
+# For a job that was paused or could not reach the database, whatever its interval.
+_RETRY_SECONDS = 5
 _POLL_SECONDS = 0.1
 _LOCK_SPACE = 1869505941
+# A worker that is suspended or cut off loses its turn at a job after this long.
+_TURN_SILENCE_SECONDS_MAX = 20
 
 _log = logging.getLogger("onerater.worker")
 
@@ -37,39 +40,75 @@ _log = logging.getLogger("onerater.worker")
 def working(engine: Engine, jobs: Sequence[Job] = JOBS) -> Iterator[None]:
     """Works in the background until the block ends, then gives running jobs time to finish."""
     # A pool of its own, so that jobs and requests cannot starve each other.
-    own = replace(engine, db=open_database(engine.settings), actor="worker")
-    worker = _Worker(own, [*jobs, Job("prune the queue", _prune_queue, every_seconds=3600)])
-    scheduler = threading.Thread(target=lambda: asyncio.run(worker.schedule()), daemon=True)
-    scheduler.start()
+    own, watched = replace(engine, db=open_database(engine.settings), actor="worker"), None
+    if isinstance(engine.clock, DatabaseClock):
+        own = replace(own, clock=DatabaseClock(own.db))
+        watched = WatchedClock(own)
+    stopping = threading.Event()
+    threads = [
+        threading.Thread(
+            target=_repeat, args=[own, job, watched, stopping], name=job.name, daemon=True
+        )
+        for job in jobs
+    ]
+    _log.info("The worker has started")
+    for thread in threads:
+        thread.start()
     try:
         yield
     finally:
-        worker.stopping.set()
+        stopping.set()
         deadline = time.monotonic() + _GRACE_SECONDS
-        scheduler.join(_GRACE_SECONDS)
-        for thread in list(worker.threads.values()):
+        for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
         own.close()
 
 
-def run_job(engine: Engine, job: Job) -> None:
-    """Once, unless it is exclusive and another worker is at it."""
+def run_job(engine: Engine, job: Job, clock: Clock | None = None) -> bool:
+    """Once, on `clock`, unless it is exclusive and another worker is at it. False if paused."""
     with _turn(engine, job) as is_ours:
-        if not is_ours or (job.needs_whole_books and _is_paused(engine)):
-            return
-        note_start(engine, job.name)
+        if job.needs_whole_books and _is_paused(engine):
+            return False
+        if is_ours:
+            note_start(engine, job.name, job.patience)
+            try:
+                job.run(replace(engine, clock=clock or engine.clock))
+            except Exception as error:
+                _log_failure(f"The job {job.name!r} failed", error)
+                note_failure(engine, job.name, error)
+            else:
+                note_success(engine, job.name, job.patience)
+    return True
+
+
+def _repeat(
+    engine: Engine, job: Job, watched: WatchedClock | None, stopping: threading.Event
+) -> None:
+    is_owed = True
+    while not stopping.is_set():
+        began_at = steady_seconds()
         try:
-            job.run(engine)
+            if watched:
+                watched.watch()
+            if is_owed or not _has_another_just_run(engine, job):
+                is_owed = not run_job(engine, job, watched)
         except Exception as error:
-            _log_failure(f"The job {job.name!r} failed", error)
-            note_end(engine, job.name, error)
-        else:
-            note_end(engine, job.name, None)
+            _log_failure(f"The job {job.name!r} could not run", error)
+            is_owed = True
+        seconds = min(job.every_seconds, _RETRY_SECONDS) if is_owed else job.every_seconds
+        # In short naps, since a long one would not count the time that the machine sleeps.
+        while abs(steady_seconds() - began_at) < seconds and not stopping.is_set():
+            time.sleep(_POLL_SECONDS)
+
+
+def _has_another_just_run(engine: Engine, job: Job) -> bool:
+    half_interval = timedelta(seconds=job.every_seconds / 2)
+    return job.is_exclusive and has_started_within(engine, job.name, half_interval)
 
 
 def _is_paused(engine: Engine) -> bool:
     with engine.db.connection() as connection:
-        return is_restore_unconfirmed(connection)
+        return bool(current_pauses(connection))
 
 
 @contextmanager
@@ -79,95 +118,26 @@ def _turn(engine: Engine, job: Job) -> Iterator[bool]:
         return
     # Outside the pool, where jobs holding locks could leave no connection to work on.
     with engine.db.connect_apart() as connection:
+        connection.execute(f"SET idle_session_timeout = '{_TURN_SILENCE_SECONDS_MAX}s'")
         lock = [_LOCK_SPACE, zlib.crc32(job.name.encode()) >> 1]
         [(is_ours,)] = connection.execute("SELECT pg_try_advisory_lock(%s, %s)", lock)
-        yield is_ours
-
-
-class _Worker:
-    def __init__(self, engine: Engine, jobs: Sequence[Job]) -> None:
-        self._engine, self._jobs = engine, jobs
-        self.stopping = threading.Event()
-        self.threads: dict[str, threading.Thread] = {}
-
-    async def schedule(self) -> None:
-        """Procrastinate stops when it loses the database, so it is started again."""
-        _log.info("The worker has started")
-        for job in self._jobs:
-            self._start(job)
-        while not self.stopping.is_set():
-            session = asyncio.create_task(self._run_queue())
-            while not (session.done() or self.stopping.is_set()):
-                await asyncio.wait([session], timeout=_POLL_SECONDS)
-            session.cancel()
-            try:
-                with suppress(asyncio.CancelledError):
-                    await session
-            except Exception as error:
-                _log_failure("The schedule was interrupted", error)
-            await asyncio.to_thread(self.stopping.wait, _RETRY_SECONDS)
-
-    async def _run_queue(self) -> None:
-        # Fails at once if the server is away, and brings an embedded one back.
-        (await asyncio.to_thread(self._engine.db.connect_apart)).close()
-        connector = procrastinate.PsycopgConnector(
-            conninfo=self._engine.db.url, min_size=1, max_size=2, timeout=3, configure=_configure
-        )
-        app = procrastinate.App(connector=connector)
-        for job in self._jobs:
-            self._register(app, job)
-        async with app.open_async():
-            await app.run_worker_async(install_signal_handlers=False, delete_jobs="always")
-
-    def _register(self, app: procrastinate.App, job: Job) -> None:
-        @app.periodic(cron=cron_for(job.every_seconds))
-        @app.task(name=job.name, queueing_lock=job.name)
-        async def wake(timestamp: int) -> None:
-            self._start(job)
-
-    def _start(self, job: Job) -> None:
-        running = self.threads.get(job.name)
-        if not (self.stopping.is_set() or (running and running.is_alive())):
-            thread = threading.Thread(target=self._run, args=[job], name=job.name, daemon=True)
-            thread.start()
-            self.threads[job.name] = thread
-
-    def _run(self, job: Job) -> None:
+        is_over = threading.Event()
+        keeper = threading.Thread(target=_keep_alive, args=[connection, is_over], daemon=True)
+        keeper.start()
         try:
-            run_job(self._engine, job)
-        except Exception as error:
-            _log_failure(f"The job {job.name!r} could not run", error)
+            yield is_ours
+        finally:
+            is_over.set()
+            keeper.join()
 
 
-def cron_for(seconds: int) -> str:
-    for unit, span, pattern in (
-        (1, 60, "* * * * * */{}"),
-        (60, 3600, "*/{} * * * *"),
-        (3600, 86400, "0 */{} * * *"),
-    ):
-        if seconds < span and seconds % unit == 0 and span % seconds == 0:
-            return pattern.format(seconds // unit)
-    assert seconds == 86400, f"{seconds} seconds divide neither a minute, an hour nor a day"
-    return "0 0 * * *"
-
-
-async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
-    await connection.execute(SESSION)
-    await connection.commit()
-
-
-def _prune_queue(engine: Engine) -> None:
-    """Removes the wake-ups that killed workers left unfinished."""
-    with engine.db.connection() as connection:
-        connection.execute(
-            "DELETE FROM procrastinate_jobs WHERE status <> 'todo' AND worker_id IS NULL"
-        )
+def _keep_alive(connection: Connection, is_over: threading.Event) -> None:
+    # A job that has lost its turn may finish: each takes its own locks on what it changes.
+    with suppress(psycopg.Error):
+        while not is_over.wait(_TURN_SILENCE_SECONDS_MAX / 4):
+            connection.execute("SELECT")
 
 
 def _log_failure(what: str, error: Exception) -> None:
-    expected = (
-        OneraterError,
-        psycopg.OperationalError,
-        procrastinate.exceptions.ConnectorException,
-    )
-    _log.error("%s: %s", what, error, exc_info=None if isinstance(error, expected) else error)
+    is_expected = isinstance(error, (OneraterError, *SERVER_FAILURES))
+    _log.error("%s: %s", what, diagnosis(error) or error, exc_info=None if is_expected else error)

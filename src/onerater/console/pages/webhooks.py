@@ -14,6 +14,7 @@ from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
 from onerater.invoicing.views import get_invoice
+from onerater.leaps import confirm_clock
 from onerater.restores import confirm_restore
 from onerater.stripe.reconcile import ReconcileResult, reconcile
 from onerater.stripe.reoffer import Reoffered, reoffer_usage
@@ -111,6 +112,19 @@ def confirm(visit: Visit) -> Form:
     fields = [Field("is_whole", label, "checkbox", is_required=True)]
     about = "An invoice that the database has forgotten would be raised and sent a second time."
     title = "Resume billing after a restore"
+    return Form(title, "Resume billing", ROOT, act, fields, about=about, is_destructive=True)
+
+
+@form("/clock/confirm", "home")
+def confirm_the_date(visit: Visit) -> Form:
+    def act(typed: Typed) -> Done:
+        was_paused = confirm_clock(visit.engine)
+        return Done("Billing and mail go on." if was_paused else "Billing was not paused.")
+
+    label = f"It really is {visit.engine.now():%d %B %Y, %H:%M} in UTC"
+    fields = [Field("is_right", label, "checkbox", is_required=True)]
+    about = "Everything that is due by then will be invoiced and sent."
+    title = "Resume billing after the clock has leapt"
     return Form(title, "Resume billing", ROOT, act, fields, about=about, is_destructive=True)
 
 
