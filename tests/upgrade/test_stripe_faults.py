@@ -48,15 +48,6 @@ def write_faults(company):
     company.post("/subscriptions", id="abandoned", customer="abandoned", plan="team")
     work(company, "2026-04-10")
     subscribe("abandoned", "declining")
-    upgrading = sim.subscription(ids["upgrade"])
-    sim.set_card(upgrading["customer"], "declining")
-    change(
-        "upgrade",
-        items=[{"id": upgrading["items"]["data"][0]["id"], "price": "price_plus"}],
-        payment_behavior="pending_if_incomplete",
-        proration_behavior="always_invoice",
-    )
-    sim.set_card(upgrading["customer"], "good")
     sim.request("POST", f"/v1/subscriptions/{ids['paused']}/pause", type="subscription")
     change("forgiven", pause_collection={"behavior": "mark_uncollectible"})
     change("postponed", trial_end=at("2026-05-01"), proration_behavior="none")
@@ -68,6 +59,16 @@ def write_faults(company):
     for name in (*ids, "abandoned"):
         company.use(name, "april", "2026-04-10T12:00:00Z", 5000)
     work(company, "2026-04-21")
+    work(company, "2026-04-30T12:00:00Z")
+    upgrading = sim.subscription(ids["upgrade"])
+    sim.set_card(upgrading["customer"], "declining")
+    change(
+        "upgrade",
+        items=[{"id": upgrading["items"]["data"][0]["id"], "price": "price_plus", "quantity": 9}],
+        payment_behavior="pending_if_incomplete",
+        proration_behavior="always_invoice",
+    )
+    sim.set_card(upgrading["customer"], "good")
     work(company, "2026-05-20")
     company.void("taxed", "wrong")
     for name in (*ids, "abandoned"):
@@ -91,13 +92,14 @@ def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_comp
             "forgiven": "stripe_usage_not_sent",
             "left": "stripe_ended_before_its_move",
             "postponed": "stripe_usage_left_free",
+            "taxed": "stripe_usage_not_sent",
         }
         company.post("/subscriptions/abandoned/move-from-stripe", accept=["arrears"])
         for time in ("2026-06-12", "2026-07-01T00:10:00Z", "2026-07-02"):
             work(company, time)
         after = usage_billed(company)
         assert {name: (before[name], after[name]) for name in after} == {
-            "abandoned": (0, 100),
+            "abandoned": (50, 100),
             "forgiven": (0, 0),
             "left": (100, 100),
             "moving": (100, 100),

@@ -53,7 +53,8 @@ def store_progress(
         if look_at and link.remote.test_clock:
             look_at = session.now() + _TEST_CLOCK_LOOK_INTERVAL
     save_link(connection, link, spans[-1].start, look_at)
-    if is_new or is_repriced or has_new_end or link.hold != hold_before:
+    # Only the first release followed an attempt, and it opened no finding for one.
+    if is_new or is_repriced or has_new_end or link.hold != hold_before or link.remote.is_attempt:
         review(connection, session.now(), [link.subscription])
     return is_repriced or has_new_end
 
