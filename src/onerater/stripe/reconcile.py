@@ -23,6 +23,7 @@ from onerater.stripe.links import note_connection, snapshot_of
 from onerater.stripe.payloads import to_seconds
 from onerater.stripe.session import EVENT_LOCKS, Session, open_session
 from onerater.stripe.sightings import invoice_sightings
+from onerater.stripe.spool import open_spool
 from onerater.stripe.subscription_payloads import StripeSubscription, read_subscription
 from onerater.stripe.subscriptions import (
     apply_subscription,
@@ -88,7 +89,6 @@ class _Reconciliation:
         self.is_full = full or last is None or self.have_events_expired
         # A large account's customers would not all fit in memory: of most, only this is kept.
         self.balances: dict[str, tuple[int | None, str]] = {}
-        self.customers_of_changed: dict[str, Json] = {}
 
     def run(self) -> ReconcileResult:
         """The past comes first, because a closed period is final; new usage goes out last."""
@@ -158,27 +158,28 @@ class _Reconciliation:
     def _catch_up_subscriptions(self) -> int:
         connection, as_of = self.connection, self.session.now()
         [(list_seq,)] = connection.execute("SELECT nextval('stripe_read_seq')")
-        changed = []
-        for page in self.session.pages("/v1/subscriptions", status="all", expand=["data.customer"]):
-            changed += self._changed_among(page)
         count = 0
-        # Oldest first, so that of two with one tag the same one holds it as if we had been told.
-        changed.reverse()
-        for remote in sorted(changed, key=lambda remote: remote.created):
-            with self.attempts.on(remote.id), self.session.customer_lock(remote.customer):
-                is_read_since = connection.execute(
-                    "SELECT 1 FROM stripe_subscriptions WHERE id = %s AND read_seq > %s",
-                    [remote.id, list_seq],
-                ).fetchone()
-                if is_read_since:
-                    link = refresh_subscription(self.session, remote.id)
-                else:
-                    customer = self.customers_of_changed.get(remote.customer)
-                    link = apply_subscription(self.session, remote, as_of, customer)
-                count += link is not None
+        with open_spool() as changed:
+            pages = self.session.pages("/v1/subscriptions", status="all", expand=["data.customer"])
+            for page in pages:
+                for remote, customer in self._changed_among(page):
+                    changed.add((remote, customer), rank=to_seconds(remote.created))
+            # Oldest first, so that of two with one tag the same holds it as if we had been told.
+            for remote, customer in changed:
+                with self.attempts.on(remote.id), self.session.customer_lock(remote.customer):
+                    is_read_since = connection.execute(
+                        "SELECT 1 FROM stripe_subscriptions WHERE id = %s AND read_seq > %s",
+                        [remote.id, list_seq],
+                    ).fetchone()
+                    if is_read_since:
+                        link = refresh_subscription(self.session, remote.id)
+                    else:
+                        link = apply_subscription(self.session, remote, as_of, customer)
+                    count += link is not None
         return count
 
-    def _changed_among(self, page: list[Json]) -> list[StripeSubscription]:
+    def _changed_among(self, page: list[Json]) -> list[tuple[StripeSubscription, Json | None]]:
+        """Each with its customer's details."""
         remotes, customers, book = {}, {}, load_price_book(self.connection)
         for payload in page:
             with self.attempts.on(payload["id"]):
@@ -198,14 +199,11 @@ class _Reconciliation:
             [as_json({"id": id, "snapshot": snapshot_of(r)} for id, r in remotes.items())],
         )
         differing = {row.id: row.is_followed or row.is_sighted for row in rows}
-        changed = [
-            remote
+        return [
+            (remote, customers.get(remote.customer))
             for id, remote in remotes.items()
             if id in differing and (differing[id] or is_of_interest(self.connection, book, remote))
         ]
-        for id in customers.keys() & {remote.customer for remote in changed}:
-            self.customers_of_changed[id] = customers[id]
-        return changed
 
     def _catch_up_invoices(self, earliest: datetime) -> None:
         # With no filter by date, the newest page is looked at even if the two clocks disagree.
