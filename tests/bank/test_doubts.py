@@ -74,6 +74,17 @@ def test_the_amount_the_name_or_check_digits_bear_a_number_out(books, amount, te
     assert state(books)[1] == due
 
 
+@pytest.mark.parametrize(
+    ("payer", "due"),
+    [("P. Vandenberg", "60.00"), ("VANDENBERG P", "60.00"), ("J. Vandenberg", "100.00")],
+)
+def test_initials_stand_for_a_persons_given_names(books, payer, due):
+    books.customer("peter", name="Peter Vandenberg")
+    invoice(books, "100", customer="peter")
+    receive(books, transfer("40", THREE, payer))
+    assert state(books, THREE)[1] == due
+
+
 def test_an_account_that_another_customer_pays_from_speaks_against_it(books):
     iban = "DE89370400440532013000"
     receive(books, transfer("476", TWO, "S. Holding", iban=iban))

@@ -77,7 +77,15 @@ def _likeness(payer: tuple[str, ...], name: str) -> Likeness:
         return Likeness.WHOLLY
     is_cut_short = wanted.startswith(written) and len(written) >= _CUT_NAME_LENGTH_MIN
     is_partly = is_cut_short or set(ours) <= set(theirs) or theirs == ours[: len(theirs)]
-    return Likeness.PARTLY if is_partly else Likeness.NONE
+    return Likeness.PARTLY if is_partly or _has_initials(theirs, ours) else Likeness.NONE
+
+
+def _has_initials(theirs: list[str], ours: list[str]) -> bool:
+    """As in P. Vandenberg or Vandenberg P. for Peter Vandenberg."""
+    *given, surname = ours
+    initials = "".join(name[:1] for name in given)
+    rest = "".join(word for word in theirs if word != surname)
+    return bool(given) and surname in theirs and rest == initials
 
 
 def _spelling(word: str) -> str:
