@@ -113,6 +113,15 @@ def test_a_guess_is_confirmed_over_http_by_its_preview(books, api):
     assert api.post(f"{path}&confirm={shown['confirmation']}", content=data).json()["added"] == 2
 
 
+def test_a_providers_fee_leaves_no_invoice_short(books):
+    data = b"Date,Name,Gross,Fee,Net,Currency,Transaction ID,Note\n"
+    data += f"2026-04-20,Acme GmbH,119.00,-3.33,115.67,EUR,7AB12345X,{ONE}\n".encode()
+    for _ in range(2):
+        import_statement(books.engine, data, account="wallet")
+        data += b"\n"
+    assert stored(books) == f"2026-04-20 -3.33 EUR; 2026-04-20 119.00 EUR {ONE}"
+
+
 def test_dollars_under_the_euro_accounts_header_do_not_pay_a_euro_invoice(books, bank):
     folder = EXPORTS / "csv-usd-booked-as-eur"
     bank(f"import {folder}/eur.csv --account eur --currency EUR")

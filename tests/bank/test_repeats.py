@@ -21,7 +21,7 @@ def open_invoice(books):
 
 def load(books, *rows, header="Date,Text,Amount", account="main", **changes):
     data = "\n".join([header, *rows]).encode()
-    changes = {"currency": "EUR"} | changes if account else {}
+    changes = {"currency": "EUR", "debits_are_negative": True} | changes if account else {}
     return import_statement(books.engine, data, account=account, changes=changes)
 
 

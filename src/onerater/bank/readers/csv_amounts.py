@@ -20,9 +20,14 @@ class Amounts:
         self._rows = rows
         columns = (mapping.amount_column, mapping.credit_column, mapping.debit_column)
         self._positions = [layout.position(column) for column in columns if column is not None]
-        self._direction_at, self._balance_at, self._fee_at = (
-            None if column is None else layout.position(column)
-            for column in (mapping.direction_column, mapping.balance_column, mapping.fee_column)
+        others = (
+            mapping.direction_column,
+            mapping.balance_column,
+            mapping.fee_column,
+            mapping.gross_column,
+        )
+        self._direction_at, self._balance_at, self._fee_at, self._gross_at = (
+            None if column is None else layout.position(column) for column in others
         )
         self._signs = {folded(value): 1 for value in mapping.credit_values}
         self._signs |= {folded(value): -1 for value in mapping.debit_values}
@@ -36,17 +41,31 @@ class Amounts:
         """The row's amount cells that are not blank."""
         return [cells[at] for at in self._positions if at < len(cells) and cells[at].strip("-")]
 
-    def amount(self, line: int, cells: list[str], currency: str) -> Decimal:
-        """Signed, with money in positive."""
-        amount = self._signed(line, cells)
+    def payment_and_fee(
+        self, line: int, cells: list[str], currency: str
+    ) -> tuple[Decimal, Decimal]:
+        """Signed, with money in positive. Together they are what the account moved by."""
+        payment, fee = self._signed(line, cells), Decimal(0)
+        if self._gross_at is not None and cells[self._gross_at]:
+            gross = self._number(line, cells[self._gross_at])
+            payment, fee = gross, payment - gross
         if self._fee_at is not None:
-            amount -= abs(self._number(line, cells[self._fee_at]))
-        if abs(amount) >= _AMOUNT_MAX or amount != round_money(amount, currency):
-            raise InvalidInputError(
-                f"Line {line}: {amount} is not an amount of {currency}."
-                " Check which column is the amount, and the decimal mark."
-            )
-        return amount
+            fee -= abs(self._number(line, cells[self._fee_at]))
+        for amount in (payment, fee):
+            if abs(amount) >= _AMOUNT_MAX or amount != round_money(amount, currency):
+                raise InvalidInputError(
+                    f"Line {line}: {amount} is not an amount of {currency}."
+                    " Check which column is the amount, and the decimal mark."
+                )
+        return payment, fee
+
+    def are_totals(self, line: int, cells: list[str], rows: list[Record]) -> bool:
+        """Each of the row's amounts is the sum of its column in `rows`."""
+        return all(
+            abs(self._number(line, cells[at]))
+            == abs(sum(self._number(number, row[at]) for number, row in rows))
+            for at in self._positions
+        )
 
     def balance(self, line: int, cells: list[str]) -> Decimal | None:
         if self._balance_at is None or not cells[self._balance_at]:
@@ -60,12 +79,14 @@ class Amounts:
                 raise InvalidInputError(
                     f"Line {line} has both a debit and a credit. Check the row and the mapping."
                 )
+            if credit and self._mapping.credits_are_negative:
+                return -credit
             return credit or (debit if self._debits_are_negative else -debit)
         amount = self._number(line, cells[self._positions[0]])
         if self._direction_at is None:
             return -amount if self._mapping.debits_are_negative is False else amount
         sign = self._signs.get(folded(cells[self._direction_at]))
-        if sign is None or (sign > 0 > amount):
+        if sign is None or (sign > 0 > amount and not self._mapping.credits_are_negative):
             raise InvalidInputError(
                 f"Line {line}: {cells[self._direction_at][:60]!r} does not say which way {amount}"
                 " went. Add it to the words for money in (credit_values) or out (debit_values)."

@@ -21,12 +21,11 @@ def looks_like_entry(cells: Sequence[str]) -> bool:
 class Splitter:
     """A row is mended only where that can be done in one way; any other is refused."""
 
-    def __init__(self, separator: str, header: list[str], width: int) -> None:
+    def __init__(self, separator: str, header: list[str], width: int, width_in_use: int) -> None:
         self._separator = separator
         self._header = header
         self._width = width
-        # Banks leave some columns unnamed, but only a slip puts a cell past the last name.
-        self._named = max((at + 1 for at, name in enumerate(header) if name), default=width)
+        self._named = width_in_use
         self._meanings = [meaning_of(name) for name in header[: self._named]]
         self._shape = Shape(["column"] * self._named + [""] * (width - self._named), separator)
 

@@ -1,18 +1,28 @@
 """A CSV's columns, each with what its header and its first values say about it."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import groupby, islice
+from typing import get_args
 
 from onerater.bank.readers.csv_amounts import read_money
 from onerater.bank.readers.csv_layout import Layout
-from onerater.bank.readers.csv_words import CURRENCIES, Meaning, currencies_in, folded, meaning_of
+from onerater.bank.readers.csv_words import (
+    CURRENCIES,
+    DATES,
+    Meaning,
+    currencies_in,
+    folded,
+    meaning_of,
+)
 from onerater.bank.readers.statement import PAYMENTS_MAX
 from onerater.errors import InvalidInputError
-from onerater.tables import NumberReader
+from onerater.tables import DateOrder, DateReader, NumberReader
 from onerater.tables.dates import looks_like_date
 from onerater.tables.records import column_key
 
@@ -66,6 +76,24 @@ class Column:
         return self.mostly(looks_like_date)
 
     @cached_property
+    def days(self) -> dict[DateOrder, list[date]]:
+        """Its dates from the top, without repeats, under each order in which they can be read."""
+        texts = (text for text, _ in groupby(self.values[:_VALUES_SAMPLED]))
+        dates = list(filter(looks_like_date, texts))
+        readings = {}
+        for order in get_args(DateOrder):
+            reader = DateReader(tuple, order)
+            with suppress(InvalidInputError):
+                readings[order] = [day for day, _ in groupby(reader.read_day(t, 0) for t in dates)]
+        return {order: days for order, days in readings.items() if days}
+
+    @cached_property
+    def closest_order(self) -> DateOrder | None:
+        """The days of a statement lie close together, however else they could be read."""
+        days = self.days
+        return min(days, key=lambda order: max(days[order]) - min(days[order]), default=None)
+
+    @cached_property
     def is_currencies(self) -> bool:
         return self.mostly(lambda text: text.upper() in CURRENCIES)
 
@@ -113,6 +141,15 @@ class Sheet:
         """In the order of `meanings`, then from left to right."""
         return [each for meaning in meanings for each in self.columns if each.meaning == meaning]
 
+    @cached_property
+    def time_steps(self) -> list[int]:
+        """1 if the oldest row is first, -1 if it is last, and both if the dates do not tell."""
+        dates = [each for each in self.meaning(*DATES, Meaning.UNKNOWN) if each.is_dates]
+        days = dates[0].days[order] if dates and (order := dates[0].closest_order) else []
+        if not days or days[0] == days[-1]:
+            return [1, -1]
+        return [1 if days[0] < days[-1] else -1]
+
     def own_accounts(self) -> set[str]:
         """What the file calls the account that it is of."""
         names = {text for each in self.meaning(Meaning.OWN_ACCOUNT) for text in each.values}
@@ -155,21 +192,3 @@ def stated_currencies(columns: Iterable[Column]) -> set[str]:
     return {
         code for text in texts if not _PLAIN_NUMBER.fullmatch(text) for code in currencies_in(text)
     }
-
-
-def steps_that_fit(amounts: Sequence[Decimal], balance: Column) -> tuple[int, int]:
-    """How many rows move the balance by their amount, and how many could be checked."""
-    rows = [
-        (amount, after if cell else None)
-        for amount, after, cell in zip(amounts, balance.numbers or (), balance.cells, strict=False)
-    ]
-
-    def count(ordered: list[tuple[Decimal, Decimal | None]]) -> tuple[int, int]:
-        steps = [
-            before + amount == after
-            for (_, before), (amount, after) in pairwise(ordered)
-            if amount and before is not None and after is not None
-        ]
-        return sum(steps), len(steps)
-
-    return max(count(rows), count(rows[::-1]))

@@ -8,7 +8,16 @@ from decimal import Decimal
 from itertools import permutations
 from typing import Any
 
-from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies, steps_that_fit
+from onerater.bank.readers.csv_balances import (
+    UNNAMED_STEPS_MIN,
+    Money,
+    balance_before_rows,
+    is_borne_out,
+    signed_amounts,
+    steps_that_fit,
+)
+from onerater.bank.readers.csv_cards import CardSigns
+from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies
 from onerater.bank.readers.csv_words import (
     AMOUNTS,
     BOOKED_VALUES,
@@ -22,17 +31,16 @@ from onerater.bank.readers.csv_words import (
     is_english,
 )
 from onerater.errors import InvalidInputError
-from onerater.tables import DateReader, NumberReader
+from onerater.tables import DateOrder, DateReader, NumberReader
 from onerater.tables.evidence import AmbiguousError
 
 MONEY_FIELDS = ("amount_column", "debit_column", "credit_column")
+_SIGN_FIELDS = ("debits_are_negative", "credits_are_negative")
 _THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?!\d)")
 _UNNAMED_MONEY_COLUMNS_MAX = 6
-# One step can fit by chance where any column may be the balance.
-_UNNAMED_STEPS_MIN = 2
-
-Money = dict[str, Column]
-"""The columns that give a row's amount, by the mapping's field."""
+_DATE_IN_TEXT = re.compile(r"\b\d\d?[-/]\d\d?[-/]\d{4}\b")
+# Fewer days than this are too often in order by chance.
+_SORTED_DAYS_MIN = 4
 
 
 @dataclass
@@ -45,28 +53,6 @@ class Guess:
 def guess_mapping(sheet: Sheet, given: Mapping[str, Any]) -> Guess:
     """What is `given` is taken as it is, and the rest is fitted around it."""
     return _Guesser(sheet, given).guess()
-
-
-def signed_amounts(money: Money) -> list[Decimal]:
-    """As the reader would take them, near enough to test a balance against."""
-    numbers = {name: each.numbers or [Decimal(0)] * len(each.cells) for name, each in money.items()}
-    if "amount_column" not in money:
-        sides = zip(numbers["credit_column"], numbers["debit_column"], strict=True)
-        return [credit - abs(debit) for credit, debit in sides]
-    amounts = numbers["amount_column"]
-    if direction := money.get("direction_column"):
-        out = set(map(folded, DEBIT_VALUES))
-        words = zip(amounts, direction.cells, strict=True)
-        amounts = [-abs(amount) if folded(word) in out else amount for amount, word in words]
-    if "fee_column" in money:
-        amounts = [a - abs(fee) for a, fee in zip(amounts, numbers["fee_column"], strict=True)]
-    return amounts
-
-
-def is_borne_out(money: Money, balance: Column, steps_min: int = 1) -> bool:
-    """Most steps must fit: rows that are pending or left out break the others."""
-    fitting, checked = steps_that_fit(signed_amounts(money), balance)
-    return fitting >= steps_min and fitting * 2 > checked
 
 
 class _Guesser:
@@ -84,6 +70,8 @@ class _Guesser:
     def guess(self) -> Guess:
         sheet = self._sheet
         is_proven = self._choose_money()
+        self._choose("gross_column", self._gross_columns())
+        self._choose_signs(is_proven)
         self._choose_date(is_proven)
         self._choose_currency()
         self._choose("status_column", self._status_columns())
@@ -117,11 +105,18 @@ class _Guesser:
         candidates = named or list(self._unnamed_money(unnamed))
         for money in candidates:
             for balance in balances or unnamed:
-                steps_min = 1 if named and balances else _UNNAMED_STEPS_MIN
-                if balance not in money.values() and is_borne_out(money, balance, steps_min):
+                steps_min = 1 if named and balances else UNNAMED_STEPS_MIN
+                if balance not in money.values() and is_borne_out(
+                    self._sheet, money, balance, steps_min
+                ):
                     self._take_money(money)
                     self._choose("balance_column", [balance])
                     return True
+        for money in candidates:
+            if before := balance_before_rows(self._sheet, money):
+                self._take_money(money)
+                self._choose("balance_column", [each for each in balances if each is not before])
+                return True
         self._choose("balance_column", balances)
         if candidates:
             self._take_money(candidates[0])
@@ -151,11 +146,7 @@ class _Guesser:
 
         if not chosen.keys() & {"debit_column", "credit_column"}:
             for amount in columns("amount_column", *AMOUNTS):
-                if (
-                    all(amount.cells)
-                    or "amount_column" in chosen
-                    or not sheet.meaning(Meaning.DEBIT)
-                ):
+                if "amount_column" in chosen or not _yields_to_sides(amount, sheet):
                     yield from self._with_direction_and_fee(amount)
         if "amount_column" not in chosen:
             debits = columns("debit_column", Meaning.DEBIT)
@@ -177,7 +168,10 @@ class _Guesser:
 
     def _steps_that_fit(self, money: Money) -> int:
         balances = self._sheet.meaning(Meaning.BALANCE)
-        return max((steps_that_fit(signed_amounts(money), each)[0] for each in balances), default=0)
+        return max(
+            (steps_that_fit(self._sheet, signed_amounts(money), each)[0] for each in balances),
+            default=0,
+        )
 
     def _unnamed_money(self, columns: list[Column]) -> Iterator[Money]:
         for debit, credit in permutations(columns, 2):
@@ -188,6 +182,43 @@ class _Guesser:
         for each in sorted(columns, key=lambda c: (not all(c.cells), min(c.numbers or ()) >= 0)):
             yield from self._with_direction_and_fee(each)
 
+    def _gross_columns(self) -> list[Column]:
+        """Those that differ from the net amount by just the fee, in every row."""
+        net = self._chosen.get("amount_column")
+        is_adjusted = self._chosen.keys() & {"direction_column", "fee_column"}
+        if net is None or net.meaning != Meaning.NET or is_adjusted:
+            return []
+        return [
+            gross
+            for gross in self._sheet.meaning(Meaning.GROSS, Meaning.AMOUNT)
+            for fee in self._sheet.meaning(Meaning.FEE)
+            if gross.numbers and net.numbers and fee.numbers
+            if all(
+                abs(before - after) == abs(charged)
+                for before, after, charged in zip(
+                    gross.numbers, net.numbers, fee.numbers, strict=True
+                )
+            )
+        ]
+
+    def _choose_signs(self, is_proven: bool) -> None:
+        """Cards have their own way with signs, which only a person can confirm."""
+        chosen, given = self._chosen, self._given
+        if is_proven or not given.keys().isdisjoint(_SIGN_FIELDS):
+            return
+        amount = chosen.get("amount_column")
+        if (credits := _credits(chosen)) and max(credits) < 0:
+            self._settings["credits_are_negative"] = True
+            self._unproven.append("The credits are negative, and are taken as money in.")
+        elif amount and "direction_column" not in chosen:
+            is_unsigned = not any(text[0] == "+" for text in amount.values)
+            signs = CardSigns(self._sheet, amount.numbers or ())
+            if is_unsigned and "amount_column" not in given and signs.are_likely():
+                self._settings["debits_are_negative"] = False
+                self._unproven.append(
+                    "It looks like a card's statement, so positive amounts are taken as money out."
+                )
+
     def _choose_date(self, is_proven: bool) -> None:
         named = [each for each in self._sheet.meaning(*DATES) if each.is_dates or not each.cells]
         others = [each for each in self._sheet.meaning(Meaning.UNKNOWN) if each.is_dates]
@@ -195,6 +226,9 @@ class _Guesser:
         pending = set(map(folded, PENDING_VALUES))
 
         def has_gaps(dates: Column) -> bool:
+            # Where no status says otherwise, a row without a booking date is not booked yet.
+            if dates.meaning == Meaning.BOOKING_DATE and not statuses:
+                return False
             rows = zip(dates.cells, *statuses, strict=True)
             return any(not day and pending.isdisjoint(map(folded, status)) for day, *status in rows)
 
@@ -258,6 +292,8 @@ class _Guesser:
         days = list(dict.fromkeys(date.values))
         reader = DateReader(lambda: enumerate(days))
         dates = {text for each in self._sheet.meaning(*DATES) for text in each.values}
+        titles = (cell for _, cells in self._sheet.layout.above for cell in cells)
+        dates.update(text for cell in titles for text in _DATE_IN_TEXT.findall(cell))
         if order := reader.order() or DateReader(lambda: enumerate(dates)).order():
             self._settings["date_order"] = order
             return
@@ -266,19 +302,55 @@ class _Guesser:
             return
         stated = self._currencies_in_file()
         # Only Americans put the month first, and never between dots.
-        is_day_first = (
-            "." in example[:3]
-            or self._settings.get("decimal_mark") == ","
-            or _is_in_another_language(money)
-            or stated == {"GBP"}
-            or ("-" in example[:3] and bool(stated) and "USD" not in stated)
+        is_day_first = "." in example[:3] or (
+            date.closest_order != "mdy"
+            and (
+                self._settings.get("decimal_mark") == ","
+                or _is_in_another_language(money)
+                or stated == {"GBP"}
+                or ("-" in example[:3] and bool(stated) and "USD" not in stated)
+            )
         )
+        order = _only_sorted_order(date)
+        if order and not (is_day_first and order == "mdy"):
+            self._settings["date_order"] = order
+            return
         may_be_year_first = "-" in example and len(example.split()[0]) <= len("26-01-31")
         is_american = (self._given.get("currency") or self._settings.get("currency")) == "USD"
         self._settings["date_order"] = "mdy" if is_american and not is_day_first else "dmy"
         if may_be_year_first or not is_day_first:
             first = "day" if self._settings["date_order"] == "dmy" else "month"
             self._unproven.append(f"Nothing shows that the {first} comes first in {example!r}.")
+
+
+def _only_sorted_order(dates: Column) -> DateOrder | None:
+    """The one order under which the rows follow the calendar, if it also keeps them closest."""
+    orders = [
+        order
+        for order, days in dates.days.items()
+        if len(days) >= _SORTED_DAYS_MIN and sorted(days) in (days, days[::-1])
+    ]
+    return dates.closest_order if orders == [dates.closest_order] else None
+
+
+def _credits(chosen: Mapping[str, Column]) -> list[Decimal]:
+    """As they are written, where a column or a word says that they are money in."""
+    if credit := chosen.get("credit_column"):
+        return list(filter(None, credit.numbers or ()))
+    amount, direction = chosen.get("amount_column"), chosen.get("direction_column")
+    if not (amount and direction):
+        return []
+    words = set(map(folded, CREDIT_VALUES))
+    rows = zip(amount.numbers or (), direction.cells, strict=False)
+    return [number for number, word in rows if number and folded(word) in words]
+
+
+def _yields_to_sides(amount: Column, sheet: Sheet) -> bool:
+    """Beside columns for money out and in, an amount with gaps or without signs says less."""
+    debits = sheet.meaning(Meaning.DEBIT)
+    is_unsigned = not any(number < 0 for number in amount.numbers or ())
+    has_money_out = any(any(each.numbers or ()) for each in debits)
+    return bool(debits) and (not all(amount.cells) or (is_unsigned and has_money_out))
 
 
 def _is_in_another_language(money: list[Column]) -> bool:

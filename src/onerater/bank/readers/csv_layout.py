@@ -2,7 +2,9 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import islice, pairwise
 
 from onerater.bank.readers.csv_cells import Splitter, looks_like_entry
 from onerater.bank.readers.csv_words import DATES, MOVEMENTS, meaning_of
@@ -10,7 +12,7 @@ from onerater.bank.readers.text import decode
 from onerater.errors import InvalidInputError
 from onerater.tables.dates import looks_like_date
 from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import Record, RecordFile, column_key
+from onerater.tables.records import COLUMNS_MAX, HEAD_LINES_MAX, Record, RecordFile, column_key
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,26 @@ class Layout:
     """Empty if the file has none."""
     header_line: int
     width: int
+    width_in_use: int
     above: list[Record]
     """Title rows."""
 
     def rows(self) -> Iterator[Record]:
         """The rows below the header, all of one width."""
-        return Splitter(self.separator, self.header, self.width).rows(self.lines, self.header_line)
+        return Splitter(self.separator, self.header, self.width, self.width_in_use).rows(
+            self.lines, self.header_line
+        )
+
+    def second_table(self) -> int | None:
+        """The line on which the header comes again, under a title and above more entries."""
+        header = self.lines[self.header_line - 1]
+        if not self.header or header not in self.lines[self.header_line :]:
+            return None
+        for (above, title), (below, cells) in pairwise(self.rows()):
+            between = self.lines[above : below - 1]
+            if header in between and looks_like_entry(cells) and not looks_like_entry(title):
+                return above + between.index(header) + 1
+        return None
 
     def position(self, column: str | int) -> int:
         if isinstance(column, int):
@@ -63,18 +79,50 @@ def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] =
         has_header = any(_names_date_and_money(cells) for _, cells in records)
         return max(map(named, records), default=0), has_header, moves
 
-    separator, records = max(file.head().items(), key=lambda head: fit(head[1]))
+    separator, records = max(_heads(file), key=lambda head: fit(head[1]))
     header = max(records, key=named) if any(map(named, records)) else _plain_header(records)
     if header is not None:
         above = [record for record in records if record[0] < header[0]]
-        return Layout(list(file.lines()), separator, header[1], header[0], len(header[1]), above)
+        line, names_in_file = header
+        width = len(names_in_file)
+        return Layout(
+            list(file.lines()),
+            separator,
+            names_in_file,
+            line,
+            width,
+            _columns_in_use(names_in_file, records[len(above) :]),
+            above,
+        )
     widths = [len(cells) for _, cells in records if looks_like_entry(cells)]
     if not widths:
         raise InvalidInputError(
             "The file is not a bank statement: it is neither camt nor MT940, and has no CSV row"
             " with a date and an amount."
         )
-    return Layout(list(file.lines()), separator, [], 0, max(widths, key=widths.count), [])
+    width = max(widths, key=widths.count)
+    return Layout(list(file.lines()), separator, [], 0, width, width, [])
+
+
+def _heads(file: RecordFile) -> Iterator[tuple[str, list[Record]]]:
+    """The first rows under each separator, line by line and with texts of several lines."""
+    for separator, records in file.head().items():
+        yield separator, records
+        with suppress(InvalidInputError), closing(file.records(separator)) as whole:
+            yield (
+                separator,
+                [(n, cells[:COLUMNS_MAX]) for n, cells in islice(whole, HEAD_LINES_MAX)],
+            )
+
+
+def _columns_in_use(header: list[str], records: list[Record]) -> int:
+    """A cell past the last name has slipped, unless the bank fills columns without a name."""
+    named = max(at + 1 for at, name in enumerate(header) if name)
+    rows = [cells for _, cells in records if looks_like_entry(cells) and len(cells) > 1]
+    is_deliberate = all(len(cells) == len(header) for cells in rows) and any(
+        any(cells[named:]) for cells in rows
+    )
+    return len(header) if is_deliberate else named
 
 
 def _plain_header(records: list[Record]) -> Record | None:

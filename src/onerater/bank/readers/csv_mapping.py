@@ -25,7 +25,9 @@ from onerater.tables import DateOrder, DecimalMark
 Column = Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(min_length=1)]
 """A name in the header, or a position counted from 0."""
 
-Encoding = Literal["utf-8", "cp1252", "latin-1", "cp1250", "cp1251", "iso-8859-2", "utf-16"]
+Encoding = Literal[
+    "utf-8", "cp1252", "latin-1", "cp1250", "cp1251", "cp1257", "iso-8859-2", "utf-16"
+]
 
 
 class CsvMapping(BaseModel):
@@ -40,7 +42,7 @@ class CsvMapping(BaseModel):
     account: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
     currency: str | None = None
     currency_column: Column | None = None
-    encoding: Encoding | None = Field(None, description="For one that is not Western European.")
+    encoding: Encoding | None = None
 
     date_column: Column
     date_order: DateOrder | None = None
@@ -54,7 +56,12 @@ class CsvMapping(BaseModel):
     debits_are_negative: bool | None = Field(
         None, description="False if money out is positive, as on a card's statement."
     )
+    credits_are_negative: bool = Field(
+        False,
+        description="As some cards write money in, in `credit_column` or beside its direction.",
+    )
     fee_column: Column | None = Field(None, description="A fee on top of the amount.")
+    gross_column: Column | None = Field(None, description="The amount before a fee was taken.")
     decimal_mark: DecimalMark | None = None
     balance_column: Column | None = Field(None, description="The balance after each row.")
 

@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import cached_property
 
-from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies, steps_that_fit
-from onerater.bank.readers.csv_guess import MONEY_FIELDS, is_borne_out, signed_amounts
+from onerater.bank.readers.csv_balances import (
+    balance_before_rows,
+    is_borne_out,
+    signed_amounts,
+    steps_that_fit,
+)
+from onerater.bank.readers.csv_cards import CardSigns
+from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies
+from onerater.bank.readers.csv_guess import MONEY_FIELDS
+from onerater.bank.readers.csv_labels import may_be_a_balance
 from onerater.bank.readers.csv_mapping import CsvMapping
 from onerater.bank.readers.csv_words import (
     AMOUNTS,
     BOOKED_VALUES,
-    CREDIT_VALUES,
     DEBIT_VALUES,
     PENDING_VALUES,
     Meaning,
@@ -22,15 +30,11 @@ _DOLLARS = re.compile("..D$|MXN|ARS|CLP|COP|BRL|UYU")
 _SPENDING = re.compile(
     r"(direct )?debit( card)?|purchase|sale|pos|atm|(card|bill)[ _]payment|fee|charge"
     r"|\w*lastschrift|kartenzahlung|entgelt|prelevement|incasso|betaalautomaat|addebito|adeudo"
+    r"|(.* )?(sent|outgoing|outbound|withdrawal|paid out|ausgang|uitgaand|emis|wychodzacy)( .*)?"
 )
-_CARD_REPAID = re.compile(
-    r"payment.{0,20}thank|zahlung.{0,20}dank|bedankt.{0,20}betaling|(paiement|prelev).{0,40}merci",
-    re.IGNORECASE,
-)
+_SAYS_PENDING = re.compile(r"(pending|vorgemerkt)\b", re.IGNORECASE)
 _NO = ("0", "false", "no", "n", "ne", "nee", "nein", "non")
 _CODE_LENGTH_MAX = 2
-# So many amounts without a sign or a payer are more often purchases than receipts.
-_PURCHASES_MIN = 5
 
 Objection = tuple[str, str]
 """A key under which a person's answer is remembered, and the objection in words."""
@@ -47,7 +51,9 @@ def find_objections(
     check = _Check(sheet, mapping)
     rivals = () if is_amount_chosen else check.other_amounts()
     signs = check.signs(is_first_file)
-    return dict([*rivals, *check.fees(), *signs, *check.currencies(), *check.rows()])
+    return dict(
+        [*rivals, *check.fees(), *signs, *check.currencies(), *check.rows(), *check.accounts()]
+    )
 
 
 def account_marks(sheet: Sheet, mapping: CsvMapping) -> dict[str, list[str]]:
@@ -92,10 +98,17 @@ class _Check:
     def signs(self, is_first_file: bool) -> Iterator[Objection]:
         amount = self._used.get("amount_column")
         is_said = "direction_column" in self._used or self._mapping.debits_are_negative is not None
-        if amount is None or is_said or self._is_borne_out:
+        if is_said or self._figures[0].meaning in (Meaning.DEBIT, Meaning.CREDIT):
+            return
+        is_borne_out = self._is_borne_out
+        if is_first_file and CardSigns(self._sheet, self._amounts).are_possible(
+            is_borne_out=is_borne_out
+        ):
+            yield "card", "It looks like a card's statement, where money out may be positive."
+        if amount is None or is_borne_out:
             return
         turned = [-each for each in self._amounts]
-        fitting, checked = steps_that_fit(turned, self._balance) if self._balance else (0, 0)
+        fitting, checked = self._steps_that_fit(turned)
         if fitting * 2 > checked:
             yield "sign", f"The balance falls where {amount} is positive."
         is_unsigned = not any(each < 0 for each in self._amounts)
@@ -107,8 +120,6 @@ class _Check:
             and len({text[0] == "+" or text.endswith("CR") for text in amount.values}) > 1
         ):
             yield "sign", f"Only some of {amount} is marked as money in."
-        if is_first_file and self._looks_like_a_card():
-            yield "sign", "It looks like a card's statement, where money out may be positive."
 
     def currencies(self) -> Iterator[Objection]:
         mapping, used = self._mapping, self._used.get("currency_column")
@@ -141,6 +152,22 @@ class _Check:
                 or column.holds_any(*PENDING_VALUES)
             ):
                 yield _key("status", column), f"Some rows may not be booked, going by {column}."
+        date = self._used["date_column"]
+        is_explained = "status_column" in self._used or date.meaning != Meaning.BOOKING_DATE
+        if not is_explained and any(
+            a and not day for a, day in zip(self._amounts, date.cells, strict=True)
+        ):
+            yield _key("gaps", date), f"Rows with nothing in {date} are left out as not booked."
+        for column in self._unused(Meaning.TEXT) if "status_column" not in self._used else ():
+            if any(map(_SAYS_PENDING.match, column.values)):
+                yield _key("status", column), f"Some rows may not be booked, going by {column}."
+        for at in (0, -1) if self._amounts and not self._is_borne_out else ():
+            if self._amounts[at] and may_be_a_balance([c.cells[at] for c in self._sheet.columns]):
+                yield "balance row", f"The row with {self._amounts[at]} may be a balance."
+
+    def accounts(self) -> Iterator[Objection]:
+        if line := self._sheet.layout.second_table():
+            yield "tables", f"The table from line {line} on may be another account's."
         for column in self._unused(Meaning.OWN_ACCOUNT):
             if len(set(map(column_key, column.values))) > 1:
                 yield _key("accounts", column), f"There are several accounts in {column}."
@@ -160,31 +187,20 @@ class _Check:
 
     @cached_property
     def _is_borne_out(self) -> bool:
-        return self._balance is not None and is_borne_out(self._money, self._balance)
+        if self._balance and is_borne_out(self._sheet, self._money, self._balance):
+            return True
+        return balance_before_rows(self._sheet, self._money) is not None
+
+    def _steps_that_fit(self, amounts: list[Decimal]) -> tuple[int, int]:
+        return steps_that_fit(self._sheet, amounts, self._balance) if self._balance else (0, 0)
 
     def _accounts_for(self, fee: Column) -> bool:
         if self._figures[0].meaning == Meaning.NET:
             return True
         rows = zip(self._amounts, fee.numbers or fee.cells, strict=True)
         with_fee = [amount if charged else amount * 0 for amount, charged in rows]
-        fitting, checked = steps_that_fit(with_fee, self._balance) if self._balance else (0, 0)
+        fitting, checked = self._steps_that_fit(with_fee)
         return fitting == checked > 0
-
-    def _looks_like_a_card(self) -> bool:
-        is_mostly_in = sum(each > 0 for each in self._amounts) * 2 > len(self._amounts)
-        is_repaid = any(
-            amount < 0 and _CARD_REPAID.search(cell)
-            for column in self._sheet.meaning(Meaning.TEXT, Meaning.NAME)
-            for amount, cell in zip(self._amounts, column.cells, strict=True)
-        )
-        signs = self._sheet.meaning(Meaning.CARD)
-        if all(each >= 0 for each in self._amounts):
-            names_payers = self._used.keys() & {"counterparty_column", "counterparty_iban_column"}
-            if len(self._amounts) >= _PURCHASES_MIN and not names_payers:
-                return True
-            categories = self._sheet.meaning(Meaning.CATEGORY)
-            signs += [each for each in categories if not each.holds_any(*CREDIT_VALUES)]
-        return is_repaid or (is_mostly_in and any(any(each.cells) for each in signs))
 
 
 def _says_money_out(column: Column) -> bool:

@@ -3,12 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
 from itertools import pairwise
+from typing import NamedTuple
 
 from onerater.bank.readers.csv_amounts import Amounts
+from onerater.bank.readers.csv_labels import heads_pending_rows, is_balance, is_heading, is_summary
 from onerater.bank.readers.csv_layout import Layout, find_layout
 from onerater.bank.readers.csv_mapping import CsvMapping
-from onerater.bank.readers.csv_words import CURRENCIES, folded
+from onerater.bank.readers.csv_words import CURRENCIES, DATES, Meaning, folded, meaning_of
 from onerater.bank.readers.statement import (
     Entry,
     Statement,
@@ -24,46 +28,52 @@ from onerater.tables.dates import looks_like_date
 from onerater.tables.numbers import looks_like_number
 from onerater.tables.records import Record
 
-_BALANCE_LABEL = re.compile(
-    r"(opening|closing|beginning|ending|starting) balance( as of [\d/.-]+)?"
-    r"|balance (brought|carried) forward|(anfangs|end|schluss|begin|eind)saldo"
-    r"|(ancien|nouveau) solde|solde (initial|final|precedent)"
-    r"|saldo (anterior|inicial|final|iniziale|finale|poczatkowe|koncowe)|(alg|lopp)saldo|kaive"
-    r"|(alter|neuer) kontostand|likutis (pradziai|pabaigai)|apyvarta|(sakuma|beigu) atlikums"
-    r"|apgrozijums|turnover|(ingaende|utgaende) saldo|s a l d o",
-    re.IGNORECASE,
-)
-_SUMMARY_LABEL = re.compile(
-    r"((sub|grand |umsatz)?total\w*|totaal|sum|summe|gesamt\w*|saldo|solde|balance|kontostand)"
-    r"( (debits?|credits?|amount|vom|am|per|au"
-    r"|at (start|end) of period|of column|spalte|(de la |della )?colonn[ea]))?[\d\W]*",
-    re.IGNORECASE,
-)
-_WORD = re.compile(r"[^\W\d]{4}|\w \w \w")
-_ACCOUNT_NUMBER = re.compile(r"[A-Z]{2}\d\d\w{10,30}")
+_TOTALLED_ROWS_MIN = 2
 # A row written with another separator lands in one cell.
 _SOME_ENTRY = re.compile(r"\d[-./]\d\d?[-./]\d{1,4}\"?[,;\t|]|[,;\t|]\"?\d{1,4}[-./]\d\d?[-./]\d")
+
+
+class _Row(NamedTuple):
+    net: Entry
+    """What the account moved by."""
+    payment: Decimal
+    """The part of that which is not a fee."""
+
+    def entries(self) -> list[Entry]:
+        """A fee is an entry of its own, since the payer has paid all that they sent."""
+        net, fee = self.net, self.net.amount - self.payment
+        if not (fee and self.payment):
+            return [net]
+        balance = None if net.balance is None else net.balance - fee
+        text = joined("Fee:", net.counterparty, net.text)
+        return [
+            replace(net, amount=self.payment, balance=balance),
+            replace(
+                net, amount=fee, text=text, counterparty="", counterparty_iban="", references=()
+            ),
+        ]
 
 
 def read_csv(data: bytes, mapping: CsvMapping) -> list[Statement]:
     """One statement for each currency in the file."""
     reader = _Reader(find_layout(data, mapping.encoding, mapping.names()), mapping)
-    by_currency: dict[str | None, list[Entry]] = defaultdict(list)
-    for entry in reader.entries():
-        by_currency[entry.currency].append(entry)
+    by_currency: dict[str | None, list[_Row]] = defaultdict(list)
+    for row in reader.rows():
+        by_currency[row.net.currency].append(row)
     statements: list[Statement] = []
     for currency, rows in (by_currency or {mapping.currency: []}).items():
         oldest_first = _oldest_first(rows)
         # An opening balance worked out from the only row would check nothing.
-        opening = oldest_first[0].balance_before if len(rows) > 1 else None
+        opening = oldest_first[0].net.balance_before if len(rows) > 1 else None
+        entries = with_day_openings(entry for row in oldest_first for entry in row.entries())
         statements.append(
             Statement(
                 format="csv",
                 account=mapping.account,
                 currency=currency,
                 opening=opening,
-                closing=oldest_first[-1].balance if rows else None,
-                entries=with_day_openings(oldest_first)[:: 1 if oldest_first is rows else -1],
+                closing=oldest_first[-1].net.balance if rows else None,
+                entries=entries[:: 1 if oldest_first is rows else -1],
                 not_booked=0 if statements else reader.not_booked,
             )
         )
@@ -86,9 +96,15 @@ class _Reader:
         self.not_booked = 0
         self.without_amount: list[int] = []
         self._check_nothing_is_above(layout)
+        dates = {
+            at: kind for at, kind in enumerate(map(meaning_of, layout.header)) if kind in DATES
+        }
+        self._is_booking_date = dates.pop(self._date_at, None) == Meaning.BOOKING_DATE
+        self._other_dates = list(dates)
         self._sort_out(layout)
+        self._drop_totals()
 
-    def entries(self) -> Iterator[Entry]:
+    def rows(self) -> Iterator[_Row]:
         mapping = self._mapping
         dates = DateReader(
             lambda: ((line, cells[self._date_at]) for line, cells in self._rows), mapping.date_order
@@ -101,9 +117,11 @@ class _Reader:
                     " Check the mapping's currency column."
                 )
             reference = unless_placeholder(self._cell(cells, mapping.reference_column))
-            yield Entry(
-                booking_date=dates.read_day(cells[self._date_at], line),
-                amount=self._amounts.amount(line, cells, currency),
+            day = dates.read_day(cells[self._date_at], line)
+            payment, fee = self._amounts.payment_and_fee(line, cells, currency)
+            net = Entry(
+                booking_date=day,
+                amount=payment + fee,
                 currency=currency,
                 counterparty=joined(self._cell(cells, mapping.counterparty_column)),
                 counterparty_iban=compact(self._cell(cells, mapping.counterparty_iban_column)),
@@ -112,32 +130,21 @@ class _Reader:
                 bank_reference=unless_placeholder(self._cell(cells, mapping.bank_reference_column)),
                 balance=self._amounts.balance(line, cells),
             )
+            yield _Row(net, payment)
 
     def _sort_out(self, layout: Layout) -> None:
         """Keep the booked rows. A row that may be money is never passed over in silence."""
-        next_line = unchecked = None
-        for line, cells in layout.rows():
-            has_amount = bool(self._amounts.written(cells))
-            if self._is_summary(cells, has_amount):
-                continue
+        next_line = unchecked = unread = None
+        for line, cells in self._candidates(layout):
             # A footer must not join the last entry's text: it would change the entry's identity.
             if line == next_line and self._is_only_text(cells):
                 self._continuations[self._rows[-1][0]].append(self._text(cells))
                 next_line = line + 1
-                continue
-            status = folded(written := self._cell(cells, self._mapping.status_column))
-            if status in self._pending or self._is_pending(cells[self._date_at]):
-                self.not_booked += 1
-            elif has_amount and status in self._booked:
+            elif self._amounts.written(cells):
+                self._check_status(line, cells)
                 self._rows.append((line, cells))
                 check_count(len(self._rows))
                 next_line, unchecked = line + 1, None
-            elif has_amount:
-                raise InvalidInputError(
-                    f"Line {line}: the status {written[:60]!r} is unknown."
-                    " Add it to the statuses that are booked (booked_values) or left out"
-                    " (pending_values)."
-                )
             elif looks_like_date(cells[self._date_at]):
                 # Before the first entry, or with a balance after the last, nothing would miss it.
                 if not self._rows:
@@ -147,29 +154,73 @@ class _Reader:
                     unchecked = unchecked or line
             elif _SOME_ENTRY.search(" ".join(cells)):
                 raise _no_amount(line)
+            elif sum(map(bool, cells)) * 2 > len(cells) > 2:
+                unread = unread or line
         if unchecked:
             raise _no_amount(unchecked)
+        if unread and not (self._rows or self.not_booked):
+            raise InvalidInputError(
+                f"Line {unread} has neither a date nor an amount where the mapping expects them,"
+                " and no other row has. Check the mapping's columns."
+            )
 
-    def _is_pending(self, date: str) -> bool:
-        return not date[:1].isdigit() and folded(date) in self._pending
+    def _candidates(self, layout: Layout) -> Iterator[Record]:
+        """Its rows, without those that say that they are summaries, notices or not booked."""
+        is_under_pending = any(heads_pending_rows(cells) for _, cells in layout.above[-1:])
+        for line, cells in layout.rows():
+            date, has_amount = cells[self._date_at], bool(self._amounts.written(cells))
+            is_entry = has_amount and looks_like_date(date)
+            if is_heading(cells):
+                is_under_pending = heads_pending_rows(cells)
+            if is_balance(cells) if is_entry else is_summary(cells, date):
+                continue
+            if (is_entry and is_under_pending) or self._is_pending(cells):
+                self.not_booked += 1
+            elif has_amount or not self._is_notice(cells):
+                yield line, cells
+
+    def _check_status(self, line: int, cells: list[str]) -> None:
+        status = self._cell(cells, self._mapping.status_column)
+        if folded(status) not in self._booked:
+            raise InvalidInputError(
+                f"Line {line}: the status {status[:60]!r} is unknown."
+                " Add it to the statuses that are booked (booked_values) or left out"
+                " (pending_values)."
+            )
+
+    def _drop_totals(self) -> None:
+        """Whatever its label, a first or last row without a date that sums up the others."""
+        for end in (-1, 0):
+            if len(self._rows) > _TOTALLED_ROWS_MIN and not any(
+                map(looks_like_date, self._rows[end][1])
+            ):
+                row = self._rows.pop(end)
+                if not self._amounts.are_totals(*row, self._rows):
+                    self._rows.insert(end and len(self._rows), row)
+
+    def _is_pending(self, cells: list[str]) -> bool:
+        """By its status, by a word for its date, or by having every date but a booking date."""
+        date, status = cells[self._date_at], self._cell(cells, self._mapping.status_column)
+        if folded(status) in self._pending:
+            return True
+        if not date:
+            has_another = any(looks_like_date(cells[at]) for at in self._other_dates)
+            return self._is_booking_date and has_another and not status
+        return not date[0].isdigit() and folded(date) in self._pending
+
+    def _is_notice(self, cells: list[str]) -> bool:
+        """A message from the bank has a date, but neither a currency nor any sum of money."""
+        currency = self._mapping.currency_column
+        if currency is None or self._cell(cells, currency):
+            return False
+        sums = (cell for cell in cells if looks_like_number(cell) and not cell.isdigit())
+        return looks_like_date(cells[self._date_at]) and all(map(looks_like_date, sums))
 
     def _is_only_text(self, cells: list[str]) -> bool:
         texts = {self._at[column] for column in self._mapping.text_columns}
         filled = {at for at, cell in enumerate(cells) if cell}
         mapped = filled.intersection(self._at.values())
         return bool(mapped) and mapped <= texts and not _SOME_ENTRY.search(" ".join(cells))
-
-    def _is_summary(self, cells: list[str], has_amount: bool) -> bool:
-        if has_amount and looks_like_date(cells[self._date_at]):
-            # A payer may write "closing balance" too, but a payment's row says more than that.
-            words = [
-                cell for cell in cells if _WORD.search(cell) and not _ACCOUNT_NUMBER.fullmatch(cell)
-            ]
-            return len(words) == 1 and bool(_BALANCE_LABEL.fullmatch(folded(words[0])))
-        return any(
-            _SUMMARY_LABEL.fullmatch(cell) or _BALANCE_LABEL.fullmatch(folded(cell))
-            for cell in cells
-        )
 
     def _check_nothing_is_above(self, layout: Layout) -> None:
         # A title may be a small table with a header of its own.
@@ -204,10 +255,11 @@ def _no_amount(line: int) -> InvalidInputError:
     )
 
 
-def _oldest_first(rows: list[Entry]) -> list[Entry]:
+def _oldest_first(rows: list[_Row]) -> list[_Row]:
     """By the running balance, whichever way round the bank lists its rows."""
 
-    def fit(ordered: list[Entry]) -> tuple[int, bool]:
+    def fit(in_order: list[_Row]) -> tuple[int, bool]:
+        ordered = [row.net for row in in_order]
         steps = sum(
             before.balance is not None and before.balance == entry.balance_before
             for before, entry in pairwise(ordered)

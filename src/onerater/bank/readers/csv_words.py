@@ -33,7 +33,7 @@ DEBIT_VALUES = (
 )
 BOOKED_VALUES = (
     *("Booked", "BOOK", "Posted", "Completed", "Complete", "Cleared", "Settled", "Executed"),
-    *("Sent", "Processed", "Reconciled", "Success", "Successful", "Succeeded", "Paid"),
+    *("Sent", "Processed", "Reconciled", "Success", "Successful", "Succeeded", "Paid", "Paidout"),
     *("Gebucht", "Umsatz gebucht", "Abgeschlossen", "Ausgeführt", "Gebuchte Umsätze"),
     *("Exécuté", "Exécutée", "Effectué", "Terminé", "Comptabilisé", "Validé", "Accepté"),
     *("Voltooid", "Geboekt", "Uitgevoerd", "Verwerkt", "Geaccepteerd", "Completado", "Completada"),
@@ -59,6 +59,7 @@ PENDING_VALUES = (
     *("Cancelado", "Denegado", "In sospeso", "Rifiutato", "Annullato", "Non contabilizzato"),
     *("Autorizzato", "Pendente", "Recusado", "Venter", "Reserveret", "Afvist", "Slettet"),
     *("Reserverat", "Reservert", "Oczekująca", "Odrzucona", "Blokada", "Zamítnuto"),
+    *("Varaus", "Prenotato", "Da contabilizzare"),
 )
 
 
@@ -103,29 +104,31 @@ MOVEMENTS = (*AMOUNTS, Meaning.DEBIT, Meaning.CREDIT)
 
 _AMOUNT = (
     "(amount|betrag|bedrag|montant|importe|importo|montante|valor|belo[bp]|belopp|kwota|umsatz"
-    "|[ce]astka|objem|suma|summa|maara|osszege?|iznos|znesek|mutatie|cantidad|monto|value)"
+    "|[ce]astka|objem|suma|summa|maara|osszege?|iznos|znesek|mutatie|cantidad|monto|value|amt|ποσο|сума|сумма)"
 )
 _OUT = (
     "(debit[eo]?s?|debet|withdrawals?|paidout|moneyout|outflow|spent|soll|belastung(en)?|ausgang"
     "|lastschrift|ausgaben?|af|out|uscite|addebiti|addebito|dare|cargos?|debe|uttag|ut|utavkonto"
-    "|utfrakonto|haevet|obci.zenia|wyp.ata)"
+    "|utfrakonto|haevet|obci.zenia|wyp.ata|dr|isplat[ae]|breme|terheles|vydaje?|deebet|debets"
+    "|debetas|χρεωση|дебит|дебет|разход|расход)"
 )
 _IN = (
     "(credit[eo]?s?|kredit|deposits?|paidin|moneyin|inflow|received|haben|gutschrift(en)?|eingang"
     "|einnahmen?|bij|in|entrate|accrediti|accredito|avere|abonos?|haber|ingresos?|insattning(ar)?"
-    "|inn|innpakonto|indsat|uznania|wp.ata|lodgements?)"
+    "|inn|innpakonto|indsat|uznania|wp.ata|lodgements?|cr|uplat[ae]|dobro|jovairas|prijem"
+    "|kreedit|kredits|kreditas|πιστωση|кредит|приход)"
 )
 _EITHER_WAY = f"({_OUT}{_IN}|{_IN}{_OUT})"
 _OF_ENTRY = (
     "(transaction|transaktions|dellatransazione|tranzakcio|transactie|transakcji|booking|booked|buchungs|posted|billing|account|konto|operacji"
-    "|(de)?l?a?operation|delatransaction|delmovimiento|operazione|zau.tovana|vmeneu.tu|ttc)?"
+    "|(de)?l?a?operation|delatransaction|delmovimiento|operazione|zau.tovana|vmeneu.tu|ввалютесчета|ttc)?"
 )
-_DAY = "(date|datum|dato|data|fecha|dag|tag$|day$|paiva|pvm|kuupaev|datums|datuma)"
+_DAY = "(date|datum|dato|data|fecha|dag|tag$|day$|paiva|pvm|kuupaev|datums|datuma|ημερομηνια|дата)"
 _ACCOUNT = "(iban|account|konto|rekening|compte|cuenta|conto|konta|tili|rachun|u.tu|u.et|ucet)"
 _OTHER_PARTY = (
     "(counterparty|counterpart|counter(?=acc)|contrepartie|tegenpartij|zahlungsbeteiligte|partner|payer|sender"
     "|auftraggeber|zahlungspflichtig|gegen|tegen|proti|controparte|contraparte|kontrahent|nadawc"
-    "|ordinante|ordenante|donneurdordre|emetteur|avs[ae]nd|afsender|maksaja|remitter|debtor)"
+    "|ordinante|ordenante|donneurdordre|emetteur|avs[ae]nd|afsender|maksaja|remitter|debtor|maksja|ellenoldal|наредител)"
 )
 
 # The first pattern that is found in a header's key gives its meaning.
@@ -136,7 +139,7 @@ _PATTERNS = [
             Meaning.ASIDE,
             "^orig(?!inaldescr|inator)|dorigine|ursprung|oorspr|p.vodni|foreign|fremdw|^local(am|cu)"
             "|exchange|kurs$|^(kurs|koers|rate|fx|cambio|taux)|^(vat|tva|mwst|btw|iva|tax)"
-            "|(vat|tva|tax|ht)$|^(fee|frais)currency|^(tags?|labels|emoji|budget.*)$"
+            "|(amount|montant|total|sales|excl|rate).*(vat|tva|tax|ht)$|^(fee|frais)currency|^(tags?|labels|emoji|budget.*)$"
             "|^(opening|starting|begin|beginning|anfangs|start|initial)(balance|saldo)|balanceimpact"
             "|^(time|timezone|uhrzeit|zeit|zeitzone|tijd|heure|ora|hora|quantity|anzahl)$"
             "|^(bic|swift|blz|bankleitzahl|sortcode|bankcode)|insurance|versicherung|shipping|versand|address"
@@ -153,7 +156,7 @@ _PATTERNS = [
         (
             Meaning.BOOKING_DATE,
             f"^(?=.*{_DAY}).*(book|buchung|boek|post|compta|contab|bogf|bokf|complet|settle|clear"
-            "|kirjaus|ksi.gow|zau.tov|konyvel|processed|verrekening|abschluss|lancamento|defin$)"
+            "|kirjaus|ksi.gow|zau.tov|konyvel|processed|обработки|verrekening|abschluss|lancamento|defin$)"
             "|^(buchung|booked|bookedat|posted|gebuchtam|bokfort|bogfort)$",
         ),
         (
@@ -162,7 +165,7 @@ _PATTERNS = [
         ),
         (
             Meaning.DIRECTION,
-            f"^({_EITHER_WAY}|dc|cd|dk|sh|drcr|crdr|cdtdbtind)(indicator|kennzeichen)?$"
+            f"^({_EITHER_WAY}|dc|cd|dk|sh|drcr|crdr|cdtdbtind)(indicator|ind|flag|code|mark|type|kennzeichen)?$"
             "|^(direction|richtung|sens|sign|segno|signo)$",
         ),
         (Meaning.DEBIT, f"^({_AMOUNT}?{_OUT}|{_OUT}{_AMOUNT})$"),
@@ -178,11 +181,11 @@ _PATTERNS = [
         (
             Meaning.BALANCE,
             "balance(?!trans)|runningbal|saldo|solde|kontostand|^guthaben$|z.statek|egyenleg|likutis|atlikums"
-            "|^(sold|disponible)$",
+            "|^(sold(contabil|final)?|disponible|stanje)$|υπολοιπο|салдо|остаток",
         ),
         (
             Meaning.CURRENCY,
-            "currency|^(ccy|curr|whg)$|moneta|wae?hrung|^munt|monnaie|devise|^valuu?tt?a$|divisa|moneda|moeda|waluta"
+            "currency|^(ccy|curr|whg)$|moneta|devies|valutacode|валута|wae?hrung|^munt|monnaie|devise|^valuu?tt?a$|divisa|moneda|moeda|waluta"
             "|^m.na(u.tu)?$|valiuta|devizanem",
         ),
         (
@@ -233,18 +236,21 @@ _PATTERNS = [
             "descri|detail|narrati|memo|referen|remittance|purpose|message|text|tekst|subject|note"
             "|verwendungszweck|^vwz|mitteilung|beschreibung|betreff|omschrijving|mededeling|libell"
             "|communication|motif|concepto|causale|beskriv|melding|meddelande|viesti|tytu|opis"
-            "|zprava|poznamka|comment|label|particulars|historico|kozlemeny|paaisk|selgitus|^desc$|^reason$",
+            "|nachricht|bericht|zprava|poznamka|comment|label|particulars|historico|kozlemeny|paaisk|selgitus|^desc$|^reason$",
         ),
     )
 ]
 _IN_ENGLISH = re.compile(
     "^$|amount|value|net$|gross|total$|debit|credit|withdraw|deposit|paid|money|flow|spent|received"
 )
-_OTHER_BASIS = re.compile(r"\((local|locale|lokal|HT|(excl|exkl|ohne|sin|escl).*)\)", re.IGNORECASE)
+_OTHER_BASIS = re.compile(
+    r"\((local|locale|lokal|HT|(excl|exkl|ohne|sin|escl).*|(in )?(cents?|pence|minor.*))\)",
+    re.IGNORECASE,
+)
 _BRACKETS = re.compile(r"\(.*?\)|\[.*?\]")
 _CODE = re.compile(r"(?:\b(?:in|en|em|i|v|w) )?(?<![A-Za-z])([A-Z]{3})(?![A-Za-z])")
 _SYMBOLS = {"€": "EUR", "£": "GBP", "zł": "PLN", "Kč": "CZK", "₹": "INR"}
-_EURO = re.compile(r"\b(?:(?:in|en) )?euros?\b", re.IGNORECASE)
+_EURO = re.compile(r"\b(?:(?:in|en) )?euro[sa]?\b", re.IGNORECASE)
 _PLAIN_LETTERS = str.maketrans({"ø": "o", "ł": "l", "æ": "ae", "đ": "d"})
 
 

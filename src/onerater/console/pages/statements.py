@@ -33,6 +33,7 @@ _DATE_ORDERS = {
 }
 _DECIMAL_MARKS = {"": "As the file shows", ".": "Point: 1,234.50", ",": "Comma: 1.234,50"}
 _DEBIT_SIGNS = {"": "As the file shows", "true": "Negative", "false": "Positive"}
+_CREDIT_SIGNS = {"": "Positive", "true": "Negative"}
 _COLUMNS = {
     "date_column": "Booking date",
     "amount_column": "Amount",
@@ -47,6 +48,7 @@ _COLUMNS = {
     "balance_column": "Balance",
     "status_column": "Status",
     "fee_column": "Fee on top",
+    "gross_column": "Amount before fees",
 }
 _WORDS = {
     "credit_values": "Words for money in",
@@ -60,6 +62,7 @@ _LABELS = {
     "date_order": "Dates",
     "decimal_mark": "Decimals",
     "debits_are_negative": "Money out is",
+    "credits_are_negative": "Credits are",
 }
 _FIELD_NAME = re.compile("|".join(_LABELS))
 _TEXT_COLUMNS_MIN = 3
@@ -178,6 +181,7 @@ def _mapping_fields(sample: CsvPreview, known: dict[str, Any]) -> list[Field]:
         setting("date_order", _DATE_ORDERS),
         setting("decimal_mark", _DECIMAL_MARKS),
         setting("debits_are_negative", _DEBIT_SIGNS),
+        setting("credits_are_negative", _CREDIT_SIGNS),
         heading("The bank's own words", "Only if the usual ones are refused. Separate by commas."),
         *(
             Field(name, label, value=", ".join(known.get(name, ())), width=3)
