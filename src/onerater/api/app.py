@@ -1,5 +1,6 @@
 """Everything that `serve` answers."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -16,7 +17,7 @@ from onerater.api.idempotency import Replies
 from onerater.api.intake import Intake
 from onerater.api.metrics import Metrics
 from onerater.api.problems import problem_response
-from onerater.api.routes import routers
+from onerater.api.routes import routers, webhooks
 from onerater.console.rendering import warm_up
 from onerater.console.site import console_routes
 from onerater.engine import Engine
@@ -38,6 +39,7 @@ def create_app(engine: Engine) -> FastAPI:
     admission = app.state.admission = Admission()
     # Apart, since anyone may post there, and a webhook may wait for Stripe.
     app.state.webhook_admission = Admission()
+    app.state.webhook_turns = asyncio.Semaphore(webhooks.AT_ONCE_MAX)
     intake = app.state.intake = Intake(engine, metrics, admission)
     app.state.engine, app.state.replies = engine, Replies(engine)
     app.add_middleware(Gate, engine=engine, intake=intake, metrics=metrics)

@@ -108,7 +108,7 @@ def audit(engine: Engine) -> AuditReport:
 def audit_daily(engine: Engine) -> None:
     """For the worker, which may call it as often as it likes."""
     last = last_audit(engine)
-    if last is None or last.ran_at <= engine.now() - timedelta(days=1):
+    if last is None or abs(engine.now() - last.ran_at) >= timedelta(days=1):
         audit(engine)
 
 

@@ -13,13 +13,14 @@ from onerater.engine import Engine
 from onerater.errors import RefusedError
 from onerater.invoicing.drafts import Draft
 from onerater.invoicing.preview import next_of
-from onerater.invoicing.sweep import sweep, take_in_waiting_events
+from onerater.invoicing.sweep import sweep
 from onerater.leaps import refuse_change_out_of_order
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
 from onerater.unchanged import refuse_if_changed
+from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 
 # Makes the change on a locked subscription, and returns the boundary at which it is billed.
@@ -27,7 +28,7 @@ Change = Callable[[Connection, Subscription, PriceBook, datetime], datetime]
 
 
 def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcome:
-    take_in_waiting_events(engine)
+    take_in_waiting_events(engine, [subscription_id])
     with engine.db.transaction() as connection:
         subscription = lock_unchanged(connection, engine, subscription_id)
         _refuse_unless_ours(subscription)
@@ -41,9 +42,9 @@ def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcom
             [next_due(load_subscription(connection, subscription_id), book), subscription_id],
         )
     # The change is durable by now; should what follows die, the next sweep does it.
-    take_in_waiting_events(engine)
+    take_in_waiting_events(engine, [subscription_id])
     raised = _bill_now(engine, subscription_id) if billed_at <= now else []
-    take_in_waiting_events(engine)
+    take_in_waiting_events(engine, [subscription_id])
     return outcome_of(engine, subscription_id, before, billed_at, raised)
 
 

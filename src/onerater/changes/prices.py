@@ -16,7 +16,6 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
 from onerater.inputs import Id, Input, Text
-from onerater.invoicing.sweep import take_in_waiting_events
 from onerater.rating.fields import Number
 from onerater.rating.periods import parse_time
 from onerater.rating.prices import PriceKeys, UsagePrice
@@ -27,6 +26,7 @@ from onerater.stripe.move_state import unfinished_move
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.unchanged import refuse_if_changed
+from onerater.usage.waiting import take_in_waiting_events
 
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -87,7 +87,7 @@ class _Row(NamedTuple):
 
 
 def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement) -> PriceDecision:
-    take_in_waiting_events(engine)
+    _take_in_events_of(engine, customer_id)
     plan, meter = agreement.plan, agreement.meter
     with engine.db.transaction() as connection:
         customer, book = load_customer(connection, customer_id), load_price_book(connection)
@@ -117,7 +117,7 @@ def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement)
 
 def withdraw_price(engine: Engine, customer_id: str, price_id: int) -> PriceDecision:
     """Periods that are not billed yet are priced as if it had never been agreed."""
-    take_in_waiting_events(engine)
+    _take_in_events_of(engine, customer_id)
     with engine.db.transaction() as connection:
         plan = _find_price(connection, customer_id, price_id).plan
         on_plan = _lock_subscriptions(connection, engine, customer_id, plan)
@@ -141,6 +141,13 @@ def _find_price(connection: Connection, customer_id: str, price_id: int) -> Nego
         if price.id == price_id:
             return price
     raise NotFoundError(f"Customer {customer_id!r} has no agreed price {price_id}.")
+
+
+def _take_in_events_of(engine: Engine, customer_id: str) -> None:
+    with engine.db.connection() as connection:
+        query = "SELECT id FROM subscriptions WHERE customer = %s"
+        names = [row.id for row in connection.execute(query, [customer_id])]
+    take_in_waiting_events(engine, names)
 
 
 def _lock_subscriptions(

@@ -21,6 +21,10 @@ _DIAGNOSES: dict[type[psycopg.Error], tuple[str, str]] = {
         "Another database session has kept a lock for too long",
         "Try again. If it lasts, pg_blocking_pids() in pg_stat_activity names the session.",
     ),
+    errors.AdminShutdown: (
+        "The database ended our session",
+        "It is restarting, or this process was suspended while others waited for it. Try again.",
+    ),
     errors.UntranslatableCharacter: (
         "The database cannot store this text",
         "If its encoding is not UTF8, onerater doctor says how to change that.",

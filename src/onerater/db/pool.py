@@ -42,6 +42,7 @@ _CONNECTION_OPTIONS: dict[str, Any] = {
 _PREPARED_MAX = 300
 _WAIT_SECONDS_MAX = 30
 _PROBE_AFTER_SECONDS = 1
+_TURN_OUTSIDE_SECONDS_MAX = 2
 _WATCH_SECONDS = 0.5
 _AT_HAND_SECONDS = 0.2
 
@@ -82,6 +83,9 @@ class Database:
         self._connect = connect or (lambda: psycopg.connect(url, autocommit=True))
         # With the time at which each was lent.
         self._lent: dict[Connection, float] = {}
+        self._turns_outside: threading.Semaphore | None = threading.Semaphore(
+            connections_max // 2 or 1
+        )
         self._pool: ConnectionPool[Connection] = ConnectionPool(
             url,
             min_size=1,
@@ -107,6 +111,19 @@ class Database:
             self._pool.putconn(connection)
 
     @contextmanager
+    def connection_for_calls_to(self, service: str) -> Iterator[Connection]:
+        """For work that waits on an outside service, which may hold only half of the pool."""
+        turns = self._turns_outside
+        if turns and not turns.acquire(timeout=_TURN_OUTSIDE_SECONDS_MAX):
+            raise UnavailableError(f"Too much work is waiting for {service}; try again shortly.")
+        try:
+            with self.connection() as connection:
+                yield connection
+        finally:
+            if turns:
+                turns.release()
+
+    @contextmanager
     def transaction(self) -> Iterator[Connection]:
         with self.connection() as connection, connection.transaction():
             yield connection
@@ -119,7 +136,7 @@ class Database:
             connection.execute("SET LOCAL onerater.rehearsal = on")
             _rehearsing.add(connection)
             try:
-                yield OneConnection(self.url, connection)
+                yield OneConnection(self.url, connection, self._turns_outside)
             finally:
                 if is_outermost:
                     _rehearsing.discard(connection)
@@ -181,8 +198,10 @@ class Database:
 class OneConnection(Database):
     """Lends the same connection to everyone who asks."""
 
-    def __init__(self, url: str, connection: Connection) -> None:
-        self.url, self._connection = url, connection
+    def __init__(
+        self, url: str, connection: Connection, turns_outside: threading.Semaphore | None = None
+    ) -> None:
+        self.url, self._connection, self._turns_outside = url, connection, turns_outside
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:

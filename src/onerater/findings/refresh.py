@@ -122,6 +122,27 @@ def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
     return [Finding(kind, "inbox", cause, remedy, size={"events": count})]
 
 
+def _routing_failures(connection: Connection, kind: str) -> list[Finding]:
+    rows = connection.execute(
+        "SELECT s.id, s.customer, min(r.failure) AS failure"
+        " FROM routing_changes r JOIN subscriptions s ON s.id = r.subscription"
+        " WHERE r.failure IS NOT NULL GROUP BY s.id ORDER BY s.id LIMIT %s",
+        [FINDINGS_MAX],
+    )
+    return [
+        Finding(
+            kind,
+            row.id,
+            f"After a change to {row.id}, its events could not be parked or taken up: "
+            f"{row.failure}",
+            "Mend the cause. Every sweep tries again, and bills what it takes up as late usage.",
+            row.customer,
+            row.id,
+        )
+        for row in rows
+    ]
+
+
 def _both_raters(connection: Connection, kind: str) -> list[Finding]:
     rows = connection.execute(
         """
@@ -154,6 +175,7 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     **PAUSES,
     "parked_usage": _parked_usage,
     "rejected_events": _rejected_events,
+    "routing_failed": _routing_failures,
     "both_raters": _both_raters,
     "billed_again_by_hand": billed_again_findings,
     "seller_timezone": zone_findings,

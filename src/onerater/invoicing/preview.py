@@ -9,9 +9,10 @@ from pydantic import Field
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import use_indexes
+from onerater.db.failures import first_line
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.errors import InvalidInputError, OneraterError, RefusedError
+from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoicing import due
 from onerater.invoicing.batches import batches_that_fit
 from onerater.invoicing.drafting import draft_run
@@ -19,11 +20,13 @@ from onerater.invoicing.drafts import Draft
 from onerater.invoicing.line_views import line_view, tax_views
 from onerater.invoicing.set_aside import SetAside, list_set_aside
 from onerater.invoicing.settlement import spend_credit
-from onerater.invoicing.sweep import SweepResult, Tally, take_in_waiting_events
+from onerater.invoicing.sweep import SweepResult, Tally
 from onerater.invoicing.views import Amounts, view_invoices
+from onerater.isolation import work_around_failures
 from onerater.rating.money import format_money
 from onerater.receivables.ledger import credit_balances
 from onerater.subscriptions.model import load_subscription, load_subscriptions
+from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 
 LOOK_AHEAD_MAX = timedelta(days=5 * 366)
@@ -89,7 +92,7 @@ def draft_dry_run(
 
 def preview_next_invoice(engine: Engine, subscription_id: str) -> NextInvoice | None:
     """With the usage known so far. None if the next boundary has nothing to bill."""
-    take_in_waiting_events(engine)
+    take_in_waiting_events(engine, [subscription_id])
     with engine.db.connection() as connection:
         subscription = load_subscription(connection, subscription_id)
         if subscription.stripe_sub_id or subscription.status == "moving":
@@ -181,20 +184,18 @@ def _draft_around_failures(
     until: datetime,
     failed: list[SetAside],
 ) -> list[Draft]:
-    try:
+    drafts: list[Draft] = []
+
+    def draft(some: Sequence[str]) -> None:
         with connection.transaction():
             use_indexes(connection)
-            return _draft(connection, engine, ids, until)
-    except OneraterError as error:
-        if len(ids) == 1:
-            failed.append(SetAside(subscription=ids[0], why="failed", reason=str(error)))
-            return []
-    halves = (ids[: len(ids) // 2], ids[len(ids) // 2 :])
-    return [
-        draft
-        for half in halves
-        for draft in _draft_around_failures(connection, engine, half, until, failed)
-    ]
+            drafts.extend(_draft(connection, engine, some, until))
+
+    def name_failure(name: str, error: Exception) -> None:
+        failed.append(SetAside(subscription=name, why="failed", reason=first_line(error)))
+
+    work_around_failures(ids, draft, name_failure)
+    return drafts
 
 
 def _draft(

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import use_indexes
+from onerater.db.failures import first_line, is_outage
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError
@@ -96,7 +97,8 @@ def sweep(
         raise InvalidInputError(
             f"{format_time(until)} is in the future; only a dry run may look ahead."
         )
-    take_in_waiting_events(engine)
+    drain_inbox(engine)
+    reroute_events(engine, only, retry_failed=only is None)
     tally = Tally()
 
     def issued(drafts: Sequence[Draft]) -> None:
@@ -111,7 +113,7 @@ def sweep(
         run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
         scope = due.Scope(until, only)
         # Those that take long to count go last, so that nobody waits for them.
-        if busy := list(busy_subscriptions(connection, until)):
+        if only is None and (busy := _busy_if_known(connection, until)):
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
         run.bill_due(scope, skip_locked=True)
         if not unattended or only is not None:
@@ -125,9 +127,12 @@ def sweep(
         return tally.result(until, list_set_aside(connection, until, only))
 
 
-def take_in_waiting_events(engine: Engine) -> None:
-    drain_inbox(engine)
-    reroute_events(engine)
+def _busy_if_known(connection: Connection, until: datetime) -> list[str]:
+    """It only orders the work, so a statement time-out here must not stop the sweep."""
+    try:
+        return list(busy_subscriptions(connection, until))
+    except psycopg.errors.QueryCanceled:
+        return []
 
 
 @dataclass
@@ -179,7 +184,7 @@ class _Sweep:
             return self._bill_batch(query, scope, skip_locked)
         except Exception as error:
             # A lost connection or a full disk is no subscription's fault.
-            if not ids or isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+            if not ids or is_outage(error):
                 raise
             if len(ids) == 1:
                 self._set_aside_failed(ids[0], error)
@@ -210,8 +215,7 @@ class _Sweep:
     def _set_aside_failed(self, subscription_id: str, error: Exception) -> None:
         is_expected = isinstance(error, OneraterError)
         _log.error("Could not bill %r", subscription_id, exc_info=None if is_expected else error)
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        set_aside(self.connection, [subscription_id], "failed", reason)
+        set_aside(self.connection, [subscription_id], "failed", first_line(error))
         if isinstance(error, TaxUnknownError):
             # It was due to be billed, so however long it waits, it does not count as far behind.
             query = "UPDATE subscriptions SET may_back_bill = true WHERE id = %s"

@@ -88,7 +88,7 @@ def send_due_mail(engine: Engine) -> int:
 
 def send_invoice(engine: Engine, number: str) -> MailView:
     """Mails the document now, whether or not it went before. Reminders follow from it."""
-    with engine.db.connection() as connection:
+    with engine.db.connection_for_calls_to("the mail server") as connection:
         invoice = find_invoice(connection, number)
         refuse_unless_issued_here(invoice)
         _refuse_unless_on(engine)

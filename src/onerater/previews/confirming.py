@@ -13,13 +13,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from onerater.engine import Engine, Seen
 from onerater.errors import ChangedError, InvalidInputError, RefusedError
-from onerater.invoicing.sweep import take_in_waiting_events
 from onerater.previews.figures import figures_of, refuse_other_figures
 from onerater.unchanged import Facts
+from onerater.usage.parking import ReroutingOwedError, reroute_events
+from onerater.usage.waiting import take_in_unless_many
 from onerater.usage.watermark import latest_seq
 
 VALID_MINUTES = 15
 _VALID_FOR = timedelta(minutes=VALID_MINUTES)
+_REROUTINGS_MAX = 3
 
 Result = TypeVar("Result")
 # It must do all its work through the engine that it is given.
@@ -46,7 +48,10 @@ def perform(
 
 def preview(engine: Engine, operation: Operation[Result]) -> Previewed[Result]:
     """Runs the operation, rolls it back, and remembers what it showed."""
-    take_in_waiting_events(engine)
+    return _with_events_routed(engine, lambda: _preview(engine, operation))
+
+
+def _preview(engine: Engine, operation: Operation[Result]) -> Previewed[Result]:
     now, confirmation = engine.now(), secrets.token_hex(8)
     with engine.db.connection() as connection:
         seen = Seen(dict(engine.seen.facts) if engine.seen else {}, now, latest_seq(connection))
@@ -67,9 +72,10 @@ def confirm(engine: Engine, confirmation: str, operation: Operation[object]) -> 
     Returns the engine on which to do it for real. A preview can be confirmed only once.
     """
     previewed = _load_preview(engine, confirmation)
-    take_in_waiting_events(engine)
     seen = Seen(previewed.facts, previewed.made_at, previewed.watermark)
-    _, figures = _rehearse(engine, seen, operation)
+    _, figures = _with_events_routed(
+        engine, lambda: _rehearse(engine, replace(seen, checked=set()), operation)
+    )
     refuse_other_figures(previewed.figures, figures)
     with engine.db.connection() as connection:
         if not connection.execute(
@@ -77,7 +83,18 @@ def confirm(engine: Engine, confirmation: str, operation: Operation[object]) -> 
             [confirmation],
         ).rowcount:
             raise _confirmed_already()
-    return replace(engine, seen=replace(seen, checked=set()))
+    return replace(engine, seen=seen)
+
+
+def _with_events_routed(engine: Engine, rehearse: Callable[[], Result]) -> Result:
+    """Only the operation knows whose events it needs, and nobody else's many may hold it up."""
+    take_in_unless_many(engine)
+    for _ in range(_REROUTINGS_MAX):
+        try:
+            return rehearse()
+        except ReroutingOwedError as owed:
+            reroute_events(engine, owed.subscriptions)
+    return rehearse()
 
 
 def _rehearse(engine: Engine, seen: Seen, operation: Operation[Result]) -> tuple[Result, Facts]:

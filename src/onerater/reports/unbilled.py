@@ -90,7 +90,7 @@ def refresh_unbilled_totals(engine: Engine, age_max: dt.timedelta = _TOTALS_AGE_
             "SELECT reltuples::bigint FROM pg_class WHERE oid = 'subscriptions'::regclass"
         )
     age_max *= max(1, estimated_count // _SUBSCRIPTIONS_PER_AGE_MAX)
-    if stored and now - stored.priced_at < age_max:
+    if stored and abs(now - stored.priced_at) < age_max:
         return
     totals = unbilled_usage(engine, AsOf(totals_only=True)).totals
     with engine.db.connection() as connection:

@@ -15,14 +15,13 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.invoicing.sweep import take_in_waiting_events
 from onerater.repricing.bills import BillChange, Standing, change_since, standing_of
 from onerater.usage.parking import reroute_events
+from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many
 
 # However large the books, only this much is compared, and the rest is counted.
 COMPARED_MAX = 200
 _COMPARING_SECONDS_MAX = 3
-_PARKED_EVENTS_MAX = 20_000
 
 _PRICED_KEYS = {"seat_price", "usage", "currencies"}
 _TAX_KEYS = {"country", "tax_category", "tax_percent", "tax_percent_from"}
@@ -82,7 +81,7 @@ def change_catalog(engine: Engine, catalog: Catalog) -> CatalogOutcome:
         scope = _scope_of(load_price_book(connection), catalog)
     reach = _try_out(engine, lambda trying: apply_catalog(trying, catalog), scope)
     change = apply_catalog(engine, catalog, dry_run=engine.is_preview)
-    _take_up_few_parked_events(engine)
+    take_in_unless_many(engine)
     return CatalogOutcome(**dict(change), **dict(reach))
 
 
@@ -91,7 +90,7 @@ def backdate_price(engine: Engine, request: Backdating) -> BackdatingOutcome:
     scope = _Scope([request.plan], [], reaches_back=True)
     reach = _try_out(engine, lambda trying: extend_first_price(trying, request), scope)
     first = extend_first_price(engine, request)
-    _take_up_few_parked_events(engine)
+    take_in_unless_many(engine)
     return BackdatingOutcome(applied=not engine.is_preview, **first._asdict(), **dict(reach))
 
 
@@ -118,12 +117,12 @@ def _try_out(engine: Engine, operation: Callable[[Engine], object], scope: _Scop
     if not any(scope):
         return Reach(bills=[], compared=0, not_compared=0)
     # What an earlier change has yet to take up is not this one's doing.
-    _take_up_few_parked_events(engine)
+    take_in_unless_many(engine)
     with engine.db.rehearsal() as db, db.connection() as connection:
         trying = replace(engine, db=db, is_preview=True)
         parameters = scope._asdict() | {"limit": COMPARED_MAX}
         candidates = connection.execute(_CANDIDATES, parameters, prepare=False).fetchall()
-        names = [row.id for row in candidates if row.parked_by_then <= _PARKED_EVENTS_MAX]
+        names = [row.id for row in candidates if row.parked_by_then <= PARKED_EVENTS_FEW]
         before = _standings_within_time(connection, trying, names)
         operation(trying)
         if before and scope.stripe_prices:
@@ -154,14 +153,3 @@ def _standings_within_time(
         if time.monotonic() > deadline:
             break
     return standings
-
-
-def _take_up_few_parked_events(engine: Engine) -> None:
-    """Many are left to the worker, or to whatever rates usage next."""
-    if engine.is_preview:
-        return
-    with engine.db.connection() as connection:
-        query = "SELECT FROM parked_events OFFSET %s LIMIT 1"
-        are_many = connection.execute(query, [_PARKED_EVENTS_MAX]).rowcount
-    if not are_many:
-        take_in_waiting_events(engine)

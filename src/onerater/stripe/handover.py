@@ -34,10 +34,9 @@ from onerater.stripe.sending import (
 from onerater.stripe.session import Session
 from onerater.stripe.unknown_invoices import is_held_by_an_invoice
 from onerater.subscriptions.model import Subscription, lock_subscription
-from onerater.usage.inbox import drain_inbox
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
-from onerater.usage.parking import reroute_events
+from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import read_watermark
 
 LINES_PER_HAND_OVER_MAX = 50
@@ -98,10 +97,9 @@ def settle_earlier_hand_overs(session: Session, subscription: str, but_not: str 
         settle_invoice(session, row.id)
 
 
-def prepare_to_rate(session: Session) -> int:
-    """Takes in waiting events, and returns the watermark."""
-    drain_inbox(session.engine)
-    reroute_events(session.engine)
+def prepare_to_rate(session: Session, link: Link) -> int:
+    """Takes in the customer's waiting events, and returns the watermark."""
+    take_in_waiting_events(session.engine, [link.subscription])
     return read_watermark(session.connection)
 
 
@@ -134,11 +132,12 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
     """Returns whether it left corrections for credit notes."""
     rated: list[Measurement] = []
     waiting: list[Measurement] = []
-    connection, watermark = session.connection, prepare_to_rate(session)
+    connection = session.connection
     draft = load_stored(connection, stripe_invoice)
     link = load_link(connection, draft.stripe_sub_id)
     if link is None or not draft.wants_usage:
         return False
+    watermark = prepare_to_rate(session, link)
     with connection.transaction():
         subscription, is_held = lock_subscription(connection, link.subscription), False
         if is_held_by_an_invoice(session, subscription.id):

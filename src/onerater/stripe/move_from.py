@@ -268,7 +268,7 @@ def _take_over_once_settled(session: Session, move: Any, link: Link) -> bool:
         retire(connection, link.remote.id)
         _hold_it_ourselves(connection, name, term)
         resume_sweeping(connection, session.engine, move, "done")
-    reroute_events(session.engine)
+    reroute_events(session.engine, [name])
     session.changes += 1
     return True
 

@@ -165,5 +165,5 @@ class Session:
 @contextmanager
 def open_session(engine: Engine) -> Iterator[Session]:
     require_key(engine.settings)
-    with engine.db.connection() as connection:
+    with engine.db.connection_for_calls_to("Stripe") as connection:
         yield Session(engine, connection)

@@ -72,7 +72,7 @@ def apply_subscription(
                 [session.now(), link.subscription],
             )
     if is_rerouted:
-        reroute_events(session.engine)
+        reroute_events(session.engine, [link.subscription])
     return link
 
 
@@ -177,7 +177,7 @@ def _begin_following(
                 connection, session.engine, remote, lock_subscription(connection, name)
             )
         store_progress(session, book, link, sightings, as_of, is_new=True)
-    reroute_events(session.engine)
+    reroute_events(session.engine, [link.subscription])
     return link
 
 

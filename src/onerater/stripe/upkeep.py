@@ -13,7 +13,6 @@ from onerater.stripe.corrections import CORRECTIONS_OWED, give_corrections
 from onerater.stripe.finding_kinds import UNUSABLE
 from onerater.stripe.findings import REVIEWED_KINDS, review
 from onerater.stripe.gateway import is_configured
-from onerater.stripe.handover import prepare_to_rate
 from onerater.stripe.invoices import (
     load_stored,
     look_at_unknown_status,
@@ -37,6 +36,7 @@ from onerater.stripe.usage_invoices import (
 )
 from onerater.stripe.vat_ids import VAT_IDS_OWED, send_vat_id
 from onerater.stripe.webhook_findings import review_webhooks
+from onerater.usage.waiting import take_in_waiting_events
 
 
 class UpkeepResult(BaseModel):
@@ -63,7 +63,7 @@ def do_what_is_owed(attempts: Attempts, grace: timedelta, skip: Container[str] =
     name_plans(connection, load_price_book(connection))
     review_key(connection, session.engine.settings, session.now())
     review_webhooks(connection, session.now())
-    prepare_to_rate(session)
+    take_in_waiting_events(session.engine)
     for owed, work in _STEPS:
         parameters = {"now": session.now(), "grace": grace}
         for stripe_id, stripe_customer in owed.find(connection, parameters):

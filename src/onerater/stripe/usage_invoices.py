@@ -107,7 +107,7 @@ MAY_HAVE_LATE_USAGE = Owed(
 def rate_late_usage(session: Session, stripe_sub_id: str) -> None:
     """What this finds is then owed an invoice. It makes no call to Stripe."""
     if link := load_link(session.connection, stripe_sub_id):
-        _rate(session, link, prepare_to_rate(session))
+        _rate(session, link, prepare_to_rate(session, link))
 
 
 def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
@@ -127,7 +127,7 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
         [link.subscription],
     ).fetchall():
         finish_draft(session, draft.id)
-    watermark = prepare_to_rate(session)
+    watermark = prepare_to_rate(session, link)
     if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
         return
     waiting = fit_for_lines(_rate(session, link, watermark), is_tax_automatic(payload))

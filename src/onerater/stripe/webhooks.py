@@ -58,6 +58,8 @@ def receive_webhook(engine: Engine, body: bytes, signature: str | None) -> Webho
             return _work(session, event)
     except BusyError:
         return WebhookReply(409, "This event is being worked on; send it again later.")
+    except UnavailableError as error:
+        return WebhookReply(503, str(error))
     except (psycopg.OperationalError, psycopg.InterfaceError):
         _log.exception("The database failed during %s", event.id)
         return WebhookReply(503, "The database is unavailable; send it again later.")
@@ -102,7 +104,7 @@ def _verified_event(engine: Engine, body: bytes, signature: str | None) -> Event
     signed_at = next(part.split("=")[1] for part in signature.split(",") if part.startswith("t="))
     if int(signed_at) < engine.now().timestamp() - TOLERANCE_SECONDS:
         raise InvalidInputError(
-            "The signature is over five minutes old; check this machine's clock."
+            "The signature is over five minutes old; check the database's clock."
         )
     try:
         payload = json.loads(body)

@@ -57,7 +57,7 @@ def create_subscription(engine: Engine, request: NewSubscription) -> Subscriptio
             record_activity(connection, engine, "subscription created", subject, **detail)
     except psycopg.errors.UniqueViolation:
         raise RefusedError(f"Subscription {request.id!r} exists already.") from None
-    reroute_events(engine)
+    reroute_events(engine, [request.id])
     return get_subscription(engine, request.id)
 
 

@@ -1,11 +1,35 @@
 """Events that an application wrote inside its own transaction."""
 
 import json
+import logging
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from functools import partial
+from typing import Any
 
+import psycopg
+
+from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import as_json
+from onerater.db.pool import Connection
 from onerater.engine import Engine
+from onerater.isolation import work_around_failures
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
+
+# Several times the longest valid event, with every character escaped.
+_EVENT_BYTES_MAX = 100_000
+_BATCH_BYTES_MAX = 10_000_000
+
+_NEXT_BATCH = f"""
+    SELECT id, CASE WHEN bytes <= {_EVENT_BYTES_MAX} THEN event::text END AS event FROM (
+        SELECT *, sum(least(bytes, {_EVENT_BYTES_MAX})) OVER (ORDER BY id) AS bytes_so_far FROM (
+            SELECT id, event, octet_length(event::text) AS bytes FROM event_inbox
+            WHERE rejection IS NULL AND id <= %s
+            ORDER BY id LIMIT {BATCH_SIZE_MAX} FOR UPDATE SKIP LOCKED) locked) counted
+    WHERE bytes_so_far <= {_BATCH_BYTES_MAX} ORDER BY id
+"""
+
+_log = logging.getLogger(__name__)
 
 
 def drain_inbox(engine: Engine) -> int:
@@ -15,30 +39,56 @@ def drain_inbox(engine: Engine) -> int:
         return 0
     drained = 0
     with engine.db.connection() as connection:
-        while True:
+        # No further, or a busy application could keep a sweep here for ever.
+        [(last,)] = connection.execute("SELECT max(id) FROM event_inbox WHERE rejection IS NULL")
+        while last is not None:
             with connection.transaction():
-                rows = connection.execute(
-                    "SELECT id, event::text FROM event_inbox WHERE rejection IS NULL"
-                    " ORDER BY id LIMIT %s FOR UPDATE SKIP LOCKED",
-                    [BATCH_SIZE_MAX],
-                ).fetchall()
-                if not rows:
-                    return drained
-                events = [json.loads(row.event, parse_float=Decimal) for row in rows]
-                [receipt] = record_batches_on(connection, [events], engine.now())
-                connection.execute(
-                    """
-                    UPDATE event_inbox i SET rejection = r.reason
-                    FROM json_to_recordset(%s) AS r (id bigint, reason text) WHERE i.id = r.id
-                    """,
-                    [
-                        as_json(
-                            {"id": rows[r.index].id, "reason": r.reason} for r in receipt.rejected
-                        )
-                    ],
-                )
-                connection.execute(
-                    "DELETE FROM event_inbox WHERE id = ANY(%s) AND rejection IS NULL",
-                    [[row.id for row in rows]],
+                if not (rows := connection.execute(_NEXT_BATCH, [last]).fetchall()):
+                    break
+                # Should the catalog fail to load, no event must be blamed.
+                load_price_book(connection)
+                work_around_failures(
+                    rows, partial(_take_in, connection, engine), partial(_give_up_on, connection)
                 )
             drained += len(rows)
+    return drained
+
+
+def _take_in(connection: Connection, engine: Engine, rows: Sequence[Any]) -> None:
+    events, reasons = {}, {}
+    for row in rows:
+        if row.event is None:
+            reasons[row.id] = f"the event is longer than {_EVENT_BYTES_MAX:,} bytes"
+            continue
+        try:
+            events[row.id] = json.loads(row.event, parse_float=Decimal)
+        except RecursionError:
+            reasons[row.id] = "the event's JSON is nested too deeply"
+        except (ValueError, ArithmeticError):
+            reasons[row.id] = "the event holds a number that is too long or too large to read"
+    ids = list(events)
+    with connection.transaction():
+        [receipt] = record_batches_on(connection, [list(events.values())], engine.now())
+        _reject(connection, reasons | {ids[r.index]: r.reason for r in receipt.rejected})
+        connection.execute(
+            "DELETE FROM event_inbox WHERE id = ANY(%s) AND rejection IS NULL", [ids]
+        )
+
+
+def _give_up_on(connection: Connection, row: Any, error: Exception) -> None:
+    if isinstance(error, psycopg.errors.QueryCanceled):
+        # One event is never too much work, so it waited for somebody. It stays for the next pass.
+        raise error
+    _log.error("Could not take in row %d of the inbox", row.id, exc_info=error)
+    reason = f"it could not be stored ({type(error).__name__}); the log has the cause"
+    _reject(connection, {row.id: reason})
+
+
+def _reject(connection: Connection, reasons: Mapping[int, str]) -> None:
+    connection.execute(
+        """
+        UPDATE event_inbox i SET rejection = r.reason
+        FROM json_to_recordset(%s) AS r (id bigint, reason text) WHERE i.id = r.id
+        """,
+        [as_json({"id": id, "reason": reason} for id, reason in reasons.items())],
+    )

@@ -1,15 +1,20 @@
 """Moving events on and off the parked list as subscriptions begin, change and end."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import as_json, text_array
+from onerater.db.failures import first_line
 from onerater.db.pool import Connection, is_rehearsal
 from onerater.engine import Engine
-from onerater.errors import InvalidInputError
+from onerater.errors import InvalidInputError, UnavailableError
+from onerater.isolation import work_around_failures
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.events import Event, read_value
 from onerater.usage.ingest import zone_reader
@@ -20,6 +25,15 @@ from onerater.usage.watermark import read_watermark
 
 _CHANGES_PER_PASS = 2_000
 _EVENTS_PER_PASS = 5_000
+
+_CHANGES = f"""
+    SELECT id, subscription FROM routing_changes r
+    WHERE id > %(after)s AND {{whose}} AND (failure IS NULL OR %(retry_failed)s)
+      AND (%(concerning)s::text[] IS NULL
+           OR (SELECT customer FROM subscriptions WHERE id = r.subscription) = ANY(ARRAY(
+               SELECT customer FROM subscriptions WHERE id = ANY(%(concerning)s::text[]))))
+    ORDER BY id LIMIT {_CHANGES_PER_PASS}
+"""
 
 _STRANDED = f"""
     SELECT {EVENT_COLUMNS}
@@ -40,6 +54,16 @@ _PARKED = f"""
     ORDER BY p.customer, p.id
 """
 
+_log = logging.getLogger(__name__)
+
+
+class ReroutingOwedError(UnavailableError):
+    """A rehearsal met changes that others have committed, which must be worked through for real."""
+
+    def __init__(self, subscriptions: Sequence[str]) -> None:
+        super().__init__(f"The events of {subscriptions[0]!r} are being routed afresh; try again.")
+        self.subscriptions = subscriptions
+
 
 def note_routing_change(connection: Connection, subscription_ids: Sequence[str]) -> None:
     """Call it with any new subscription or change of plan; a new end is noted by the schema."""
@@ -49,23 +73,46 @@ def note_routing_change(connection: Connection, subscription_ids: Sequence[str])
     )
 
 
-def reroute_events(engine: Engine) -> None:
-    """Works through the noted changes. A crash repeats work and loses none."""
+def reroute_events(
+    engine: Engine, concerning: Sequence[str] | None = None, *, retry_failed: bool = False
+) -> None:
+    """Works through the noted changes, or those of the customers of the subscriptions given.
+
+    A crash repeats work and loses none. A change that fails is kept, with its cause.
+    """
+    chosen = None if concerning is None else text_array(concerning)
+    scope = {"concerning": chosen, "retry_failed": retry_failed, "after": 0}
     with engine.db.connection() as connection:
-        whose = "WHERE noted_by = pg_current_xact_id()" if is_rehearsal(connection) else ""
-        while changes := connection.execute(
-            f"SELECT id, subscription FROM routing_changes {whose} ORDER BY id LIMIT %s",
-            [_CHANGES_PER_PASS],
-        ).fetchall():
+        whose, reroute = "true", partial(_reroute, connection, engine)
+        if is_trial := is_rehearsal(connection):
+            whose = "noted_by = pg_current_xact_id()"
+            others = _CHANGES.format(whose=f"({whose}) IS NOT TRUE")
+            if concerning and (owed := connection.execute(others, scope).fetchall()):
+                raise ReroutingOwedError([row.subscription for row in owed])
+        while changes := connection.execute(_CHANGES.format(whose=whose), scope).fetchall():
             # Waits for senders that routed their events before the change.
             read_watermark(connection)
-            book = load_price_book(connection)
-            subscriptions = load_subscriptions(connection, {row.subscription for row in changes})
-            _park_stranded(connection, engine, book, subscriptions)
-            _take_up_parked(connection, engine, book, {s.customer for s in subscriptions})
-            connection.execute(
-                "DELETE FROM routing_changes WHERE id = ANY(%s)", [[row.id for row in changes]]
-            )
+            if is_trial:
+                reroute(changes)
+            else:
+                work_around_failures(changes, reroute, partial(_note_failure, connection))
+            scope["after"] = changes[-1].id
+
+
+def _reroute(connection: Connection, engine: Engine, changes: Sequence[Any]) -> None:
+    book = load_price_book(connection)
+    subscriptions = load_subscriptions(connection, {row.subscription for row in changes})
+    _park_stranded(connection, engine, book, subscriptions)
+    _take_up_parked(connection, engine, book, {s.customer for s in subscriptions})
+    connection.execute(
+        "DELETE FROM routing_changes WHERE id = ANY(%s)", [[row.id for row in changes]]
+    )
+
+
+def _note_failure(connection: Connection, change: Any, error: Exception) -> None:
+    _log.error("Could not route the events of %r afresh", change.subscription, exc_info=error)
+    query = "UPDATE routing_changes SET failure = %s WHERE id = %s"
+    connection.execute(query, [first_line(error), change.id])
 
 
 def _park_stranded(

@@ -1,11 +1,13 @@
 """Keeping the tallies of busy subscriptions up to date. Skipping it only makes reading slower."""
 
+import logging
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import use_indexes
+from onerater.db.failures import first_line, is_outage
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.subscriptions.model import Subscription, load_subscription
@@ -68,6 +70,8 @@ _STORE_WITH_LABELS = f"""
     ON CONFLICT DO NOTHING
 """
 
+_log = logging.getLogger(__name__)
+
 
 def update_tallies(engine: Engine) -> None:
     now = engine.now()
@@ -76,9 +80,13 @@ def update_tallies(engine: Engine) -> None:
         busy = busy_subscriptions(connection, now)
         recent = "SELECT subscription, watermark FROM usage_tally_arrivals WHERE tallied_at > %s"
         tallied = dict(connection.execute(recent, [now - _REFRESH_AFTER]).fetchall())
-    for subscription_id, seq in busy.items():
-        if tallied.get(subscription_id, 0) < seq:
-            tally_subscription(engine, subscription_id)
+    for name in [name for name, seq in busy.items() if tallied.get(name, 0) < seq]:
+        try:
+            tally_subscription(engine, name)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            _log.warning("Could not tally the usage of %r: %s", name, first_line(error))
 
 
 def tally_subscription(

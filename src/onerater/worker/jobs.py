@@ -15,13 +15,14 @@ from onerater.console.next_run import keep_next_run_fresh
 from onerater.db.stalls import end_stalled_transactions
 from onerater.engine import Engine
 from onerater.findings.refresh import refresh_findings
-from onerater.invoicing.sweep import sweep, take_in_waiting_events
+from onerater.invoicing.sweep import sweep
 from onerater.mail.sending import send_due_mail
 from onerater.pauses import current_pauses
 from onerater.reports.unbilled import refresh_unbilled_totals
 from onerater.stripe.reconcile import reconcile
 from onerater.stripe.upkeep import run_upkeep
 from onerater.usage.tallying import update_tallies
+from onerater.usage.waiting import take_in_waiting_events
 
 _log = logging.getLogger("onerater.worker")
 
