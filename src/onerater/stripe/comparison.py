@@ -21,6 +21,7 @@ from onerater.stripe.finding_kinds import (
 )
 from onerater.stripe.gateway import Json, if_offered, is_configured
 from onerater.stripe.invoice_payloads import STAGES, StripeInvoice, read_invoice
+from onerater.stripe.links import customers_on_test_clocks
 from onerater.stripe.payloads import id_of, to_time
 from onerater.stripe.session import Session, open_session
 from onerater.stripe.tags import measurement_named_in, read_tag
@@ -96,8 +97,17 @@ class _Comparison:
         )
         self.seen = _Ids()
 
+    def _pages(self, path: str) -> Iterator[list[Json]]:
+        """What is on a test clock is listed only by customer."""
+        yield from self.session.pages(path)
+        for customer in customers_on_test_clocks(self.connection):
+            # A clock takes its customers along when it is deleted.
+            with if_offered():
+                for page in self.session.pages(path, customer=customer):
+                    yield [payload for payload in page if payload["id"] not in self.seen]
+
     def invoices(self) -> Iterator[Finding]:
-        for page in self.session.pages("/v1/invoices"):
+        for page in self._pages("/v1/invoices"):
             self.seen.add_all(page)
             invoices = {}
             for payload in page:
@@ -139,7 +149,7 @@ class _Comparison:
         return None
 
     def items(self) -> Iterator[Finding]:
-        for page in self.session.pages("/v1/invoiceitems"):
+        for page in self._pages("/v1/invoiceitems"):
             self.seen.add_all(page)
             tagged = [(i, id) for i in page if (id := measurement_named_in(i.get("metadata")))]
             ids = text_array(str(id) for _, id in tagged)

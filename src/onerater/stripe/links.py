@@ -84,3 +84,11 @@ def note_connection(connection: Connection, instant: datetime) -> None:
         " WHERE connected_at IS NULL OR connected_at > %(at)s",
         {"at": instant},
     )
+
+
+def customers_on_test_clocks(connection: Connection) -> list[str]:
+    rows = connection.execute(
+        "SELECT DISTINCT stripe_customer FROM stripe_subscriptions WHERE snapshot ? 'test_clock'"
+        " ORDER BY 1"
+    )
+    return [row.stripe_customer for row in rows]

@@ -7,6 +7,7 @@ from uuid import uuid4
 from onerater.catalog.pricebook import load_price_book
 from onerater.findings.wording import command
 from onerater.stripe.billing_days import Cycle, first_charge
+from onerater.stripe.clocks import time_on
 from onerater.stripe.findings import review
 from onerater.stripe.gateway import NotExecutedError, StripeRefusedError, UnknownOutcomeError
 from onerater.stripe.move_state import (
@@ -85,11 +86,13 @@ def _create_subscription(session: Session, move: Any) -> None:
     subscription = load_subscription(connection, move.subscription)
     start = subscription.billed_through
     months = load_price_book(connection).plan(str(subscription.term_at(start).plan)).months
-    timing = first_charge(Cycle(move.anchor or start, months), start, as_of)
+    parameters = dict(move.parameters)
+    stripes_time = time_on(session, parameters.pop("test_clock", None))
+    timing = first_charge(Cycle(move.anchor or start, months), start, stripes_time)
     if timing is None:
         _give_up(session, move, "it could no longer have kept its billing day.")
         return
-    parameters = move.parameters | timing | PAID_OR_NOTHING
+    parameters |= timing | PAID_OR_NOTHING
     parameters["idempotency_key"] = f"onerater-move-{uuid4()}"
     is_sent = False
 

@@ -268,9 +268,11 @@ class _Reconciliation:
         )
 
     def _bring_retries_forward(self) -> None:
-        """Whoever reconciles has perhaps just mended something in Stripe."""
+        """Whoever reconciles has perhaps just mended something in Stripe, or advanced a clock."""
         for statement in (
             "UPDATE stripe_subscriptions SET retry_at = NULL WHERE retry_at IS NOT NULL",
+            "UPDATE stripe_subscriptions SET look_at = %(now)s"
+            " WHERE look_at > %(now)s AND snapshot ? 'test_clock'",
             "UPDATE card_collections SET look_at = %(now)s WHERE state <> 'closed'",
             "UPDATE rater_moves SET look_at = %(now)s"
             " WHERE state IN ('ready', 'sent') AND error IS NOT NULL",

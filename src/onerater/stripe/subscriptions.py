@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.pool import Connection
 from onerater.errors import InvalidInputError
+from onerater.stripe.clocks import time_on
 from onerater.stripe.customers import customer_for
 from onerater.stripe.findings import review
-from onerater.stripe.gateway import Json, if_offered
+from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import StripeInvoice, read_invoice
 from onerater.stripe.links import Link, load_link, retire
-from onerater.stripe.payloads import to_seconds, to_time
+from onerater.stripe.payloads import to_seconds
 from onerater.stripe.periods import is_unbroken, known_spans
 from onerater.stripe.progress import lock_if_holder, store_progress
 from onerater.stripe.session import Session
@@ -78,11 +79,8 @@ def apply_subscription(
 
 def _time_on_test_clock(session: Session, book: PriceBook, remote: StripeSubscription) -> datetime:
     """The clock may be advancing, so its reading is kept inside the period that was read."""
-    period, time = remote.main_item(book).period, session.now()
-    with if_offered():
-        clock = session.get("/v1/test_helpers/test_clocks/{id}", str(remote.test_clock))
-        time = to_time(clock["frozen_time"])
-    time = max(time, period.start)
+    period = remote.main_item(book).period
+    time = max(time_on(session, remote.test_clock), period.start)
     return time if remote.is_paused else min(time, period.end - SECOND)
 
 

@@ -24,6 +24,7 @@ from onerater.invoicing.preview import InvoicePreview, as_raised
 from onerater.invoicing.sweep import sweep
 from onerater.rating.money import format_money, percent_of
 from onerater.stripe.billing_days import cycle_in_stripe
+from onerater.stripe.clocks import time_on
 from onerater.stripe.gateway import Json
 from onerater.stripe.move_customers import as_it_will_be, find_stripe_customer
 from onerater.stripe.offers import Offer, choose_offer
@@ -88,7 +89,8 @@ def plan_move_to_stripe(session: Session, name: str, request: StripeTerms) -> Pl
             line._replace(tax=percent_of(line.amount - line.discount, percent, offer.currency))
             for line in lines
         ]
-    cycle = cycle_in_stripe(ours.cycle, ours.start, session.now())
+    stripes_time = time_on(session, dig(stripe_customer, "test_clock"))
+    cycle = cycle_in_stripe(ours.cycle, ours.start, stripes_time)
     stripes = Stripes(lines, cycle, None if request.automatic_tax else percent)
     move = view_move(session, name, "stripe")
     move.offer, move.before, move.after = offer, our_bill(ours), stripes_bill(ours, stripes)

@@ -32,6 +32,7 @@ from onerater.invoicing.preview import InvoicePreview
 from onerater.stripe.move_customers import has_card, prepare_stripe_customer
 from onerater.stripe.move_state import unfinished_move
 from onerater.stripe.move_to import adopt_created
+from onerater.stripe.payloads import dig
 from onerater.stripe.session import Session, open_session
 from onerater.stripe.subscription_payloads import CUSTOMER_KEY, SUBSCRIPTION_KEY
 from onerater.stripe.taking_on import end_ownership
@@ -125,6 +126,8 @@ def _stripe_parameters(
     subscription, offer = planned.move.subscription, planned.offer
     return {
         "customer": planned.stripe_customer and planned.stripe_customer["id"],
+        # Not sent: it says whose time the first charge is worked out by.
+        "test_clock": dig(planned.stripe_customer, "test_clock"),
         "currency": offer.currency.lower(),
         "items": [{"price": offer.price, "quantity": offer.seats}],
         "default_payment_method": request.payment_method,
