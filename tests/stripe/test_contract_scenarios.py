@@ -131,6 +131,7 @@ MISBEHAVIOUR = {
     },
     "tax rates": {
         "subscription's tax": ignoring("POST /v1/invoices", "default_tax_rates"),
+        "percentage off": ignoring("POST /v1/invoices", "discounts"),
         "custom fields": ignoring("POST /v1/invoices", "custom_fields"),
         **CREDIT_NOTES,
     },

@@ -238,6 +238,7 @@ def test_a_subscriber_in_a_second_currency_is_billed_once_the_plan_is_sold_in_it
         ("collection_method", "barter", "charge_automatically"),
         ("pause_collection", {"behavior": "defer"}, None),
         ("managed_payments", {"enabled": True}, None),
+        ("status", "trialing", "active"),
     ],
 )
 def test_what_is_unknown_holds_the_subscription_until_it_is_gone(books, field, unknown, known):

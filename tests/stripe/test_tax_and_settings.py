@@ -106,15 +106,13 @@ def test_an_archived_tax_rate_still_taxes_usage(books, is_on_the_item):
 
 
 @pytest.mark.parametrize("stripe_books", [{"automatic_tax_by_default": True}], indirect=True)
-def test_a_usage_invoice_takes_no_tax_or_discount_that_its_subscription_lacks(stripe_books):
+def test_a_usage_invoice_takes_no_tax_that_its_subscription_lacks(stripe_books):
     books = stripe_books
-    books.catalog(plan(envelopes="0.01", more="discountable = true"))
+    books.catalog()
     customer = books.sim.create_customer(address={"country": "DE"})
     stripe_id = books.subscribe_in_stripe(
         stripe_customer=customer, automatic_tax={"enabled": False}
     )
-    coupon = books.sim.request("POST", "/v1/coupons", percent_off=50, duration="forever")
-    books.sim.discount_customer(customer, coupon["id"])
     final = final_invoice(books, stripe_id)
     assert (final["total"], final["automatic_tax"]["enabled"]) == (1000, False)
 

@@ -46,6 +46,7 @@ PERMISSIONS = (
     Permission("Webhook endpoints", "/v1/webhook_endpoints", False),
     Permission("Webhook endpoints", "/v1/webhook_endpoints", True, "onerater stripe setup"),
     Permission("Tax rates", "/v1/tax_rates", True, "moves, and archived tax rates"),
+    Permission("Coupons", "/v1/coupons", True, "coupons on usage-only invoices"),
     Permission("Tax settings", "/v1/tax/settings", False, _TAX),
     Permission("Tax registrations", "/v1/tax/registrations", False, _TAX),
     Permission("Subscriptions", "/v1/subscriptions", True, _MOVES),

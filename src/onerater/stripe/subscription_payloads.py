@@ -63,6 +63,8 @@ class StripeSubscription(Struct, frozen=True, omit_defaults=True):
     is_collection_paused: bool
     items: tuple[Item, ...]
     test_clock: str | None = None
+    # A platform takes a fee from its payments, or they go on to a connected account.
+    is_shared: bool = False
     # In words, each value or feature of it that billing does not know.
     unhandled: tuple[str, ...] = ()
     # The move that has set it to end, by the comment on its cancellation.
@@ -153,6 +155,7 @@ def read_subscription(payload: Json) -> StripeSubscription:
         is_collection_paused=bool(payload.get("pause_collection")),
         items=(items[0], *items[1:]),
         test_clock=id_of(payload.get("test_clock")),
+        is_shared=bool(payload.get("transfer_data") or payload.get("application_fee_percent")),
         unhandled=tuple(_unhandled_in(payload)),
         move=move,
         move_dated=optional_time(payload.get("canceled_at")) if move else None,
@@ -174,6 +177,8 @@ def _unhandled_in(payload: Json) -> Iterator[str]:
         usage_type = dig(price_of(item), "recurring", "usage_type")
         if usage_type not in (None, "licensed", "metered"):
             yield f"one of its prices has the usage_type {usage_type!r}"
+    if payload["status"] == "trialing" and not payload.get("trial_end"):
+        yield "its status is 'trialing' with no trial_end, as on a trial offer"
     yield from (words for path, words in _UNHANDLED_FEATURES.items() if dig(payload, *path))
 
 

@@ -1,11 +1,16 @@
 """The settings that make a usage-only invoice like a renewal of its subscription."""
 
+from decimal import ROUND_HALF_UP, Decimal
+
 from onerater.stripe.gateway import Caller, Json
 from onerater.stripe.payloads import dig, id_of, is_tax_automatic
 from onerater.stripe.usage_lines import usable_tax_rates
 
-# A subscription has these options for a card, and an invoice does not.
-_NOT_ON_INVOICES = ("mandate_options", "network")
+# By payment method, the options that a subscription has and an invoice does not.
+_NOT_ON_INVOICES = {
+    "card": ("mandate_options", "network"),
+    **dict.fromkeys(("blik", "payto", "pix"), ("mandate_options",)),
+}
 
 
 def settings_like_renewals(session: Caller, subscription: Json) -> Json:
@@ -34,12 +39,19 @@ def settings_like_renewals(session: Caller, subscription: Json) -> Json:
     return _stated(settings)
 
 
-def setting_not_copied(subscription: Json) -> str | None:
-    """An invoice takes amounts where a subscription has shares of a total that is not yet known."""
-    share = dig(subscription, "transfer_data", "amount_percent")
-    if subscription.get("application_fee_percent") or share not in (None, 100):
-        return "It is shared with a connected account, which a usage-only invoice cannot be."
-    return None
+def shares_like_renewals(subscription: Json, amount_due: int) -> Json:
+    """A platform's fee and a part transfer. An invoice takes amounts, where this has shares."""
+
+    def share(percent: float | None) -> int | None:
+        if percent is None:
+            return None
+        return int((amount_due * Decimal(str(percent)) / 100).to_integral_value(ROUND_HALF_UP))
+
+    shares: Json = {"application_fee_amount": share(subscription.get("application_fee_percent"))}
+    if (part := share(dig(subscription, "transfer_data", "amount_percent"))) is not None:
+        destination = id_of(subscription["transfer_data"]["destination"])
+        shares["transfer_data"] = {"destination": destination, "amount": part}
+    return _stated(shares)
 
 
 def _account(reference: Json | None) -> Json | None:
@@ -50,8 +62,9 @@ def _account(reference: Json | None) -> Json | None:
 
 def _payment_settings(settings: Json) -> Json:
     options = dict(settings.get("payment_method_options") or {})
-    card = options.get("card") or {}
-    options["card"] = {name: card[name] for name in card if name not in _NOT_ON_INVOICES}
+    for method, names in _NOT_ON_INVOICES.items():
+        given = options.get(method) or {}
+        options[method] = {name: given[name] for name in given if name not in names}
     return {
         "payment_method_types": settings.get("payment_method_types"),
         "payment_method_options": options,

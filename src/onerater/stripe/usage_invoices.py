@@ -4,6 +4,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.errors import RefusedError
 from onerater.stripe.corrections import fit_for_lines
 from onerater.stripe.credits import find_forgotten_corrections
 from onerater.stripe.findings import holds_on
@@ -15,7 +16,7 @@ from onerater.stripe.handover import (
     rate_usage,
     settle_earlier_hand_overs,
 )
-from onerater.stripe.invoice_payloads import USAGE_INVOICE_KEY, read_invoice
+from onerater.stripe.invoice_payloads import USAGE_INVOICE_KEY, StripeInvoice, read_invoice
 from onerater.stripe.invoices import (
     apply_invoice,
     load_stored,
@@ -31,7 +32,9 @@ from onerater.stripe.session import Session
 from onerater.stripe.subscription_payloads import SUBSCRIPTION_KEY, read_subscription
 from onerater.stripe.subscriptions import apply_subscription
 from onerater.stripe.unknown_invoices import IS_HELD_BY_AN_INVOICE
-from onerater.stripe.usage_invoice_settings import setting_not_copied, settings_like_renewals
+from onerater.stripe.usage_invoice_coupons import discounts_like_renewals
+from onerater.stripe.usage_invoice_settings import settings_like_renewals, shares_like_renewals
+from onerater.stripe.usage_lines import is_discountable
 from onerater.subscriptions.model import lock_subscription
 from onerater.usage.measurements import Measurement
 
@@ -138,11 +141,10 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     if obstacle := (
         obstacle_to(waiting, link, link.remote.currency, is_inclusive)
         or ("It is unpaid in Stripe." if link.remote.status == "unpaid" else None)
-        or setting_not_copied(payload)
     ):
         _give_up_for_now(session, stripe_sub_id, obstacle)
     else:
-        _create(session, link, payload)
+        _create(session, link, payload, waiting)
 
 
 def finish_draft(session: Session, stripe_invoice: str) -> None:
@@ -161,6 +163,7 @@ def finish_draft(session: Session, stripe_invoice: str) -> None:
     )
     try:
         if invoice.lines:
+            _share_with_other_accounts(session, invoice)
             # Without auto_advance, Stripe would never collect it.
             reply = session.post("/v1/invoices/{id}/finalize", stripe_invoice, auto_advance=True)
             apply_invoice(session, read_invoice(reply), is_fresh=True)
@@ -177,6 +180,15 @@ def finish_draft(session: Session, stripe_invoice: str) -> None:
         refresh_invoice(session, stripe_invoice)
 
 
+def _share_with_other_accounts(session: Session, draft: StripeInvoice) -> None:
+    """Only now is its total known. If Stripe refuses, the draft is left to a person."""
+    link = load_link(session.connection, draft.subscription)
+    if link and link.remote.is_shared:
+        subscription = session.get("/v1/subscriptions/{id}", link.remote.id)
+        if shares := shares_like_renewals(subscription, draft.payload["amount_due"]):
+            session.post("/v1/invoices/{id}", draft.id, **shares)
+
+
 def _rate(session: Session, link: Link, watermark: int) -> list[Measurement]:
     connection = session.connection
     with connection.transaction():
@@ -188,10 +200,13 @@ def _rate(session: Session, link: Link, watermark: int) -> list[Measurement]:
         return rate_usage(session, subscription, watermark)
 
 
-def _create(session: Session, link: Link, subscription: Json) -> None:
+def _create(session: Session, link: Link, subscription: Json, waiting: list[Measurement]) -> None:
     """Empty and standing still, so that a lost answer leaves only a draft to delete."""
-    remote = link.remote
+    remote, book = link.remote, load_price_book(session.connection)
     try:
+        settings = settings_like_renewals(session, subscription)
+        if ends := [m.period_end for m in waiting if is_discountable(book, m)]:
+            settings["discounts"] = discounts_like_renewals(session, subscription, max(ends)) or ""
         reply = session.post(
             "/v1/invoices",
             customer=remote.customer,
@@ -200,9 +215,9 @@ def _create(session: Session, link: Link, subscription: Json) -> None:
             pending_invoice_items_behavior="exclude",
             metadata={USAGE_INVOICE_KEY: remote.id, SUBSCRIPTION_KEY: link.subscription},
             idempotency_key=f"onerater-usage-invoice-{uuid4()}",
-            **settings_like_renewals(session, subscription),
+            **settings,
         )
-    except StripeRefusedError as refusal:
+    except RefusedError as refusal:
         _give_up_for_now(session, remote.id, str(refusal))
         return
     invoice = read_invoice(reply)

@@ -86,14 +86,18 @@ def _price_on(session: Session, link: Link, price: str) -> Json:
     return next(shown, None) or session.get("/v1/prices/{id}", price)
 
 
+def is_discountable(book: PriceBook, measurement: Measurement) -> bool:
+    plan = measurement.plan and book.plan_at(measurement.plan, measurement.period_start).plan
+    return bool(plan and plan.discountable and measurement.line_amount >= 0)
+
+
 def _untaxed_line(book: PriceBook, measurement: Measurement) -> Json:
     amount = to_stripe(measurement.line_amount, measurement.currency)
-    plan = measurement.plan and book.plan_at(measurement.plan, measurement.period_start).plan
     start, end = to_seconds(measurement.period_start), to_seconds(measurement.period_end)
     return {
         "amount": amount,
         "description": f"{measurement.description(book)}: {format_quantity(measurement.quantity)}",
         "period": {"start": start, "end": end},
-        "discountable": bool(plan and plan.discountable and amount >= 0),
+        "discountable": is_discountable(book, measurement),
         "metadata": write_tag(measurement),
     }

@@ -130,7 +130,7 @@ def _refuse_if_it_cannot_move(connection: Connection, link: Link, payload: Json)
         raise RefusedError(f"The items of {name!r} renew on different dates; leave it one first.")
     if payload.get("billing_schedules"):
         raise RefusedError(f"Stripe has billed {name!r} in advance; it can move once that is over.")
-    if payload.get("transfer_data") or payload.get("application_fee_percent"):
+    if remote.is_shared:
         raise RefusedError(
             f"Stripe passes payments for {name!r} on to another account, which we would not; "
             "remove its transfer_data and application_fee_percent first."

@@ -34,6 +34,7 @@ OUT_OF_REACH = {
     "Does a cancellation in the customer portal show as the customer's?": _BROWSER,
     "Is a SEPA debit that fails after it was paid a lost dispute?": "needs a payer's mandate",
     "Does an empty `discounts` keep a customer's coupon off?": "the API cannot give one a coupon",
+    "Does a usage-only invoice take a fee or a part transfer?": "needs a connected account",
     "Does a restricted key get 403 before 404?": "needs a key that lacks a permission",
     "Is a call that was answered with 500 executed at most once?": "cannot be provoked",
 }

@@ -17,6 +17,7 @@ from onerater.stripe.corrections import credit_for_line
 from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import read_credit_note, read_invoice
 from onerater.stripe.payloads import dig
+from onerater.stripe.usage_invoice_coupons import discounts_like_renewals
 from onerater.stripe.usage_invoice_settings import settings_like_renewals
 from onerater.stripe.usage_lines import product_like
 
@@ -47,6 +48,12 @@ def try_tax_rates(stripe: Sandbox) -> Iterator[Observation]:
     yield needed(
         "Has a usage-only invoice its subscription's tax, and no discount?",
         invoice["total"] == SEAT_PRICE * 120 // 100,
+    )
+    discounts = discounts_like_renewals(stripe, stripe.subscription(subscription["id"]), stripe.now)
+    discounted = stripe.draft(customer, line, **settings | {"discounts": discounts})
+    yield needed(
+        "Can it be given the subscription's percentage off?",
+        stripe.invoice(discounted)["total"] == SEAT_PRICE * 60 // 100,
     )
     yield needed(
         "Does it take the subscription's custom fields, footer and payment methods?",
