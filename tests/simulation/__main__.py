@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.databases import database_maker, migrated_server
+from tests.simulation.clock_history import run_clock_history
 from tests.simulation.faults import CRASH, Once
 from tests.simulation.history import run_history
 from tests.simulation.stories import STORIES, points_of, tell
@@ -21,6 +22,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", default="1-24", help="A-B, or one seed to print its trace")
     parser.add_argument("--stories", action="store_true", help="instead of random histories")
+    parser.add_argument("--test-clock", action="store_true", help="histories on a test clock")
     parser.add_argument("--processes", type=int, default=1)
     options, began = parser.parse_args(), time.monotonic()
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -30,7 +32,7 @@ def main():
         migrated_server(Path(home)) as server_url,
         ProcessPoolExecutor(options.processes) as pool,
     ):
-        runs = _story_runs(server_url) if options.stories else _seed_runs(options.seeds)
+        runs = _story_runs(server_url) if options.stories else _seed_runs(options)
         outcomes = zip(runs, pool.map(partial(_try, server_url), runs.values()), strict=True)
         for name, (record, failure) in _until_interrupted(outcomes, pool):
             count += 1
@@ -63,10 +65,11 @@ def _until_interrupted(outcomes, pool):
         pool.shutdown(cancel_futures=True)
 
 
-def _seed_runs(seeds):
-    first, _, last = seeds.partition("-")
+def _seed_runs(options):
+    history = run_clock_history if options.test_clock else run_history
+    first, _, last = options.seeds.partition("-")
     numbers = range(int(first), int(last or first) + 1)
-    return {f"seed {seed}": partial(run_history, seed=seed) for seed in numbers}
+    return {f"seed {seed}": partial(history, seed=seed) for seed in numbers}
 
 
 def _story_runs(server_url):

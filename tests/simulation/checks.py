@@ -86,7 +86,7 @@ def _work(world, wait, *jobs):
 
 def check(world):
     report = audit(world.engine)
-    faults = [*_differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
+    faults = [*differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
     faults += wrong_taxes(world)
     # Overlaps are open findings too, and are held against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
@@ -113,7 +113,7 @@ def _findings(world):
         yield f"not reported: {cents} cents of seats are on both of {invoices}"
 
 
-def _differences(world):
+def differences(world):
     owed, lines = world.model.owed(world.now), billed_lines(world)
     billed = totals_of(lines)
     for key in sorted(owed.keys() | billed.keys(), key=str):

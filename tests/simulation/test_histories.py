@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import model
+from tests.simulation.accounts import EXTRAS
+from tests.simulation.clock_history import run_clock_history
 from tests.simulation.faults import CRASH, Once
 from tests.simulation.history import run_history
 from tests.simulation.processes import Scheduler
@@ -28,6 +30,12 @@ FEATURES = [
     *("move to Stripe", "move from Stripe", "usage late", "usage replaced", "usage voided"),
     *("usage on a renewal", "usage-only invoice collected", "measurement freed and sent again"),
     *("bank transfer", "payment recorded", "our terms changed, now", "waits for another's lock"),
+    *("seat price agreed", "usage price agreed", "agreed price withdrawn", "invoice reissued"),
+    *("seller's tax rate changed", "customer's tax rate changed", "debt written off"),
+    *("refund recorded", "customer with two subscriptions", "prices in several currencies"),
+    *("upgrade awaiting payment", "checkout abandoned", "change scheduled in Stripe"),
+    *("paused in Stripe", "billing date moved in Stripe", "SEPA debit", "payment disputed"),
+    *(f"{extra} in Stripe" for extra in EXTRAS),
 ]
 # The command line crashes at every point. Here, only after each step that money depends on.
 _WEIGHTY = re.compile(
@@ -46,6 +54,14 @@ def test_billed_equals_owed_through_every_kind_of_fault(create_database):
                 raise
     assert [fault for fault in FAULTS if not total.faults[fault]] == []
     assert [feature for feature in FEATURES if not total.features[feature]] == []
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_billed_equals_owed_on_a_test_clock(database_url, seed):
+    run_clock_history(database_url, seed, record := Record())
+    assert (
+        record.features["amounts compared"] and record.features["plan or seats changed in Stripe"]
+    )
 
 
 def test_a_seed_replays_step_for_step(create_database):
