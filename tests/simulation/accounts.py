@@ -288,7 +288,8 @@ def _anchor_taken_over(account, stripes_anchor, months, start):
 
 def _note_ended(world, account, remote):
     owes, end = account.owes, from_seconds(remote["ended_at"])
-    if account.move == "from stripe":
+    # Whoever is cancelled before the move's date has left.
+    if account.move == "from stripe" and remote["ended_at"] == remote["cancel_at"]:
         anchor, months = (
             owes.stretches[-1].anchor,
             world.model.plan(owes.terms[-1].plan, end).months,

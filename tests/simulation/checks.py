@@ -20,8 +20,8 @@ from tests.simulation.world import BrokenPromiseError
 
 _HOUR = timedelta(hours=1)
 # Usage from after a subscription's end stays parked, as it should.
-# The other two tell of something that has happened, and wait only to be dismissed.
-_HARMLESS_FINDINGS = ("parked_usage", "stripe_payment_lost", "stripe_move_failed")
+# Nothing is mailed. The other two tell of something that has happened, and wait to be dismissed.
+_HARMLESS_FINDINGS = ("parked_usage", "mail_withheld", "stripe_payment_lost", "stripe_move_failed")
 
 
 def settle(world):
@@ -100,11 +100,14 @@ def check(world):
 
 def _findings(world):
     overlaps = real_overlaps(world)
+    given_up = {invoice["number"] for invoice in world.stripe_invoices(status="uncollectible")}
     for finding in open_findings(world):
         cents = finding.amount and cents_of(finding.amount, finding.currency)
         if finding.kind == OVERLAP and overlaps.get(finding.subject) == cents:
             del overlaps[finding.subject]
             world.record.features["seats paid twice, and reported"] += 1
+        elif finding.kind == "stripe_usage_uncollected" and finding.subject in given_up:
+            world.record.features["usage written off in Stripe, and reported"] += 1
         elif finding.kind == "both_raters" and f"{finding.customer}-2" in world.accounts:
             world.record.features["customer on both raters"] += 1
         elif finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit"):

@@ -40,7 +40,7 @@ _ANYONES = {
     stripe_states.dispute_or_decide: 2,
     our_steps.change_prices: 0.5,
     price_steps.agree_price: 3,
-    price_steps.withdraw_agreement: 1.5,
+    price_steps.withdraw_agreement: 2,
     taxes.change_sellers_rate: 1,
     taxes.change_customers_rate: 2,
 }

@@ -177,15 +177,22 @@ def pay_or_undo(world, account):
     recorded = [note for note, (purse, _) in world.payments.items() if purse == account.owes.purse]
     if recorded and world.random.random() < 0.6:
         _undo(world, recorded[0])
-    elif payment := _choose_payment(world, account):
+    else:
+        _pay_by_cheque(world, account)
+
+
+def _pay_by_cheque(world, account, too_much=0):
+    if payment := _choose_payment(world, account):
         # An amount that no transfer has, or the two would be offered as one.
-        note, cents = f"cheque {next(world.serials)}", payment[1] + 7
+        note, cents = f"cheque {next(world.serials)}", payment[1] + 7 + too_much
         request = NewPayment(amount=account.money(cents), invoices=[payment[0]], note=note)
         if world.insist(record_payment, request, logged_as="payment recorded"):
             _note_payment(world, account, note, cents)
 
 
 def refund_credit(world, account):
+    if world.random.random() < 0.7:
+        _pay_by_cheque(world, account, too_much=100_000)
     customer, currency = account.owes.purse
     for (credit,) in world.books.sql(
         "SELECT balance FROM customer_credits"

@@ -1,5 +1,6 @@
 """Prices that are agreed with a customer, and withdrawn again."""
 
+from datetime import timedelta
 from fractions import Fraction
 
 from onerater.changes.prices import PriceAgreement, negotiate_price, withdraw_price
@@ -40,6 +41,9 @@ def agree_price(world, account):
 
 
 def withdraw_agreement(world, account):
+    if not account.agreements:
+        agree_price(world, account)
+        world.sim.advance(timedelta(seconds=1))
     standing = [n for n, agreement in account.agreements.items() if agreement.until == NEVER]
     if not standing or not account.is_held_by("us", world.now):
         return

@@ -160,6 +160,8 @@ class Scheduler(Database):
         self.url, self.choose, self.on_point = url, choose, on_point
         self.main, self.running, self.lock_waits = getcurrent(), [], 0
         self._idle, self._opened, self._killed = [], [], []
+        # One thread runs them all, so nobody may wait for a turn.
+        self._turns_outside = None
         self._monitor = psycopg.connect(url, autocommit=True)
 
     def start(self, name, work):

@@ -8,7 +8,7 @@ import pytest
 
 from onerater.invoicing import drafting, due
 from onerater.sandbox.simulator import Fault
-from onerater.stripe import closing, handover, invoices, session, webhooks
+from onerater.stripe import closing, handover, invoices, sending, session, webhooks
 from tests.simulation import stories, stripe_steps
 from tests.simulation.faults import CRASH, PAUSE, STALL, Once
 from tests.simulation.world import BrokenPromiseError, Record
@@ -103,7 +103,7 @@ def cancelled_while_the_draft_has_its_usage(world):
 
 def test_without_the_flag_for_handed_over_usage_is_billed_twice(without):
     def only_the_invoiced_flag(saboteur):
-        saboteur.edit(handover.rate_usage, " if m.id not in handed_over", "")
+        saboteur.edit(sending.free_measurements, " if m.id not in handed_over", "")
         saboteur.sql("DROP INDEX onerater.measurements_are_handed_over_once")
 
     story = cancelled_while_the_draft_has_its_usage
@@ -137,9 +137,10 @@ def test_a_claim_that_outlives_its_holder_acknowledges_work_never_done(without):
 def test_sending_again_on_the_strength_of_an_idempotency_key_bills_twice(without):
     def send_at_most_once(saboteur):
         resend = (
-            'for sent in _hand_overs(connection, stripe_invoice, "sent"):'
-            ' _move(session, sent, "sent", "ready")'
+            'for sent in hand_overs_on(connection, stripe_invoice, "sent"):'
+            ' move_hand_over(session, sent.id, "sent", "ready")'
         )
+        saboteur.monkeypatch.setattr(handover, "move_hand_over", sending.move_hand_over, False)
         saboteur.edit(handover.offer_usage, "refresh_invoice(session, stripe_invoice)", resend)
 
     complaint = without(stories.renewal, CRASH, "after call .*add_lines", send_at_most_once)

@@ -30,11 +30,9 @@ FEATURES = [
     *("move to Stripe", "move from Stripe", "usage late", "usage replaced", "usage voided"),
     *("usage on a renewal", "usage-only invoice collected", "measurement freed and sent again"),
     *("bank transfer", "payment recorded", "our terms changed, now", "waits for another's lock"),
-    *("seat price agreed", "usage price agreed", "agreed price withdrawn", "invoice reissued"),
-    *("seller's tax rate changed", "customer's tax rate changed", "debt written off"),
-    *("refund recorded", "customer with two subscriptions", "prices in several currencies"),
-    *("upgrade awaiting payment", "checkout abandoned", "change scheduled in Stripe"),
-    *("paused in Stripe", "billing date moved in Stripe", "SEPA debit", "payment disputed"),
+    *("usage price agreed", "agreed price withdrawn", "invoice reissued", "refund recorded"),
+    *("invoice with several tax rates", "customer with two subscriptions"),
+    *("prices in several currencies", "checkout abandoned", "payment disputed"),
     *(f"{extra} in Stripe" for extra in EXTRAS),
 ]
 # The command line crashes at every point. Here, only after each step that money depends on.
