@@ -155,3 +155,15 @@ def test_only_a_first_command_starts_books(machine, empty_url, line):
     ran = machine.run(*line.split(), code=2)
     assert "no books" in ran.err and not ran.out
     assert execute(empty_url, "SELECT to_regnamespace('onerater')") == [(None,)]
+
+
+def test_a_catalog_s_dry_run_starts_no_books(machine, empty_url, tmp_path):
+    file = tmp_path / "catalog.toml"
+    machine.run("init", file)
+    dry = machine.run("catalog", "apply", file, "--dry-run", "--json")
+    assert "no books" in dry.err and not machine.home.exists()
+    machine.url = empty_url
+    assert "Not applied" in machine.run("catalog", "apply", file, "--dry-run").out
+    assert execute(empty_url, "SELECT to_regnamespace('onerater')") == [(None,)]
+    applied = machine.run("catalog", "apply", file, "--json").json
+    assert (applied.keys(), applied["differences"]) == (dry.json.keys(), dry.json["differences"])

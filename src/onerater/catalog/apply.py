@@ -40,18 +40,13 @@ class CatalogChange(BaseModel):
 
 def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) -> CatalogChange:
     """Prices apply to periods that start from now on. An unchanged catalog makes no version."""
-    if problem := catalog.seller.zone_to_choose:
-        raise InvalidInputError(f"seller.timezone: {problem}.")
+    _refuse_without_zone(catalog)
     with engine.db.transaction() as connection:
         book, now = lock_catalog(connection), engine.now()
         _refuse_redefinitions(book, catalog)
         before = dict(settings_of(book.catalog)) if book.versions else {}
         after = dict(settings_of(catalog))
-        differences = [
-            Difference(key=key, before=before.get(key), after=after.get(key))
-            for key in {**after, **before}
-            if before.get(key) != after.get(key)
-        ]
+        differences = _differences(before, after)
         applied = bool(differences) and not dry_run
         version = book.version + applied
         if applied:
@@ -61,6 +56,26 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
     return CatalogChange(
         version=version, applied=applied, effective_from=now, differences=differences
     )
+
+
+def preview_first_catalog(catalog: Catalog, now: datetime) -> CatalogChange:
+    """What a dry run of `apply_catalog` gives on empty books, without needing any."""
+    _refuse_without_zone(catalog)
+    differences = _differences({}, dict(settings_of(catalog)))
+    return CatalogChange(version=0, applied=False, effective_from=now, differences=differences)
+
+
+def _refuse_without_zone(catalog: Catalog) -> None:
+    if problem := catalog.seller.zone_to_choose:
+        raise InvalidInputError(f"seller.timezone: {problem}.")
+
+
+def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
+    return [
+        Difference(key=key, before=before.get(key), after=after.get(key))
+        for key in {**after, **before}
+        if before.get(key) != after.get(key)
+    ]
 
 
 def lock_catalog(connection: Connection) -> PriceBook:

@@ -6,17 +6,26 @@ from typing import Annotated
 
 import typer
 
-from onerater.catalog.apply import current_catalog, settings_of
+from onerater.catalog.apply import current_catalog, preview_first_catalog, settings_of
 from onerater.catalog.first_prices import Backdating
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
 from onerater.cli.bills import print_bills
-from onerater.cli.frame import AsJson, Preview, command, open_engine, read_file
-from onerater.cli.output import print_json, print_list, print_table, say
+from onerater.cli.frame import (
+    AsJson,
+    Preview,
+    command,
+    current_settings,
+    open_engine,
+    read_file,
+    time_on_this_host,
+)
+from onerater.cli.output import print_json, print_list, print_table, say, warn
 from onerater.cli.previews import Confirm, run
-from onerater.errors import InvalidInputError
+from onerater.db.connect import connect_to_books
+from onerater.errors import InvalidInputError, NotFoundError
 from onerater.findings.wording import counted
 from onerater.inputs import parse_input
-from onerater.repricing.catalog import Reach, backdate_price, change_catalog
+from onerater.repricing.catalog import CatalogOutcome, Reach, backdate_price, change_catalog
 
 _STARTER = Path(__file__).with_name("starter.toml")
 
@@ -38,7 +47,12 @@ def apply(
 ) -> None:
     """Show the difference and whose bills it changes, and apply it."""
     catalog = read_catalog(read_file(file, CATALOG_BYTES_MAX))
-    change = run(lambda engine: change_catalog(engine, catalog), preview, confirm)
+    if preview and not _are_there_books():
+        first = preview_first_catalog(catalog, time_on_this_host())
+        change = CatalogOutcome(**dict(first), bills=[], compared=0, not_compared=0)
+        warn("There are no books here yet, so all of it is new. Applying it will start them.")
+    else:
+        change = run(lambda engine: change_catalog(engine, catalog), preview, confirm)
     if as_json:
         print_json(change)
         return
@@ -70,6 +84,14 @@ def backdate(
         return
     _print_reach(outcome)
     say("\nApplied." if outcome.applied else "\nNot applied.")
+
+
+def _are_there_books() -> bool:
+    try:
+        connect_to_books(current_settings()).close()
+    except NotFoundError:
+        return False
+    return True
 
 
 def _print_reach(reach: Reach) -> None:
