@@ -62,3 +62,14 @@ def test_a_replacement_s_corrected_line_offers_the_difference(billed, operator):
     assert "now 10.00 EUR, difference 20.00 EUR" in line.text
     assert "e0002" in operator.follow(line.link("Correct usage")).text
     assert operator.follow(line.link("Credit the difference")).value("line2.amount") == "20.00"
+
+
+def test_a_reissue_s_preview_shows_the_address_and_what_is_still_missing(billed, operator):
+    update_customer(billed.engine, "acme", {"street": None})
+    preview = operator.press(operator.open("/invoice/reissue", id=TWO), "Preview")
+    assert "It lacks the customer's street" in preview.text
+    update_customer(billed.engine, "acme", {"street": "9 Low Street"})
+    again = operator.press(preview, "Reissue")
+    assert "street was empty and is now 9 Low Street" in again.text
+    assert "9 Low Street, Köln, DE" in again.text
+    assert len(billed.invoices()) == 2

@@ -14,6 +14,7 @@ from onerater.engine import Engine
 from onerater.errors import UnavailableError
 from onerater.explain.lines import line_standings
 from onerater.explain.views import Standing
+from onerater.invoicing.pdfs import document_shortcomings
 from onerater.invoicing.views import InvoiceView, get_invoice
 from onerater.mail.sending import BacklogRequest, send_backlog, send_invoice
 from onerater.receivables import adjustments
@@ -27,7 +28,7 @@ from onerater.receivables.credit_notes import (
     left_to_give_back,
 )
 from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
-from onerater.subscriptions.customers import get_customer
+from onerater.subscriptions.customers import buyer_snapshot, get_customer
 from onerater.unchanged import refuse_if_changed
 
 _PRIVATE_REASON = Field("reason", "Reason", hint="For your colleagues only.")
@@ -133,8 +134,14 @@ def reissue(visit: Visit) -> Form:
         return Done(f"{number} replaces {invoice.number}.", address("/invoice", id=number))
 
     def preview(typed: Typed) -> Panel:
-        shown = unnumbered(reissue_invoice(engine, key, typed.read(Reissue)))
-        return Panel("reissue", {"reissue": shown, "zone": invoice_setting(engine, invoice).zone})
+        reissued = reissue_invoice(engine, key, typed.read(Reissue))
+        shown = {
+            "reissue": unnumbered(reissued),
+            "buyer": buyer_snapshot(get_customer(engine, invoice.customer)),
+            "shortcomings": document_shortcomings(engine, reissued.invoice.number).sentences,
+            "zone": invoice_setting(engine, invoice).zone,
+        }
+        return Panel("reissue", shown)
 
     fields = [
         Field("reason", "Reason", hint="Printed on the credit note."),
