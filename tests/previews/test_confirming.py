@@ -132,6 +132,19 @@ def test_a_change_that_slips_in_after_the_comparison_is_caught_under_the_lock(bo
         upgrade(engine)
 
 
+def test_tax_that_slips_in_before_the_invoice_is_told_with_both_totals(books):
+    charge = SubscriptionCharge(description="Training", unit_price=100, invoice_now=True)
+
+    def charging(engine):
+        return add_charge(engine, "acme-team", charge)
+
+    assert confirmed(books, preview(books.engine, charging), charging).unlike_preview is None
+    wait(books, 1)
+    engine = confirm(books.engine, preview(books.engine, charging).confirmation, charging)
+    update_customer(books.engine, "acme", {"tax_percent": 7})
+    assert "total was 119.00 EUR and is now 107.00 EUR" in charging(engine).unlike_preview
+
+
 def test_a_preview_does_not_reach_across_a_renewal(books):
     books.move_to("2026-04-30T23:58:00Z")
     upgrade = changing(seats=20)
@@ -201,6 +214,13 @@ def test_a_new_subscription_s_preview_has_the_parked_usage_that_it_will_bill(boo
     confirmed(books, previewed, start)
     books.sweep(unattended=True)
     assert books.totals(customer="globex") == ["124.95"]
+
+
+def test_parked_usage_of_the_running_period_is_shown_on_the_invoice_that_will_bill_it(books):
+    books.customer("globex", country="DE")
+    books.use(2500, "2026-04-03", customer="globex")
+    shown = preview(books.engine, starting(customer="globex", seats=8, start="2026-04-01")).result
+    assert [each.total for each in shown.invoices + shown.usage_invoices] == ["95.20", "124.95"]
 
 
 def test_a_preview_says_when_nothing_will_be_invoiced_yet(books):

@@ -15,8 +15,10 @@ from onerater.invoicing.drafts import Draft
 from onerater.invoicing.preview import InvoicePreview, as_raised, next_of, preview_subscriptions
 from onerater.invoicing.set_aside import FAR_BEHIND, is_far_behind
 from onerater.pauses import current_pauses
+from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscription, load_subscriptions
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
+from onerater.unchanged import change_since_seen
 
 
 class Outcome(BaseModel):
@@ -26,10 +28,17 @@ class Outcome(BaseModel):
         description="What is raised at once, or else up to the invoice that carries the change."
     )
     issued: list[str] = Field(description="The numbers of those raised at once; none in a preview.")
+    unlike_preview: str | None = Field(
+        description="How those differ from the confirmed preview, if somebody changed the tax, a "
+        "price or the usage in the moment between the change and its invoice."
+    )
     next_invoice_before: InvoicePreview | None = Field(description="As it stood before the change.")
     next_invoice_after: InvoicePreview | None = Field(description="The next that is still to come.")
     waiting: str | None = Field(description="Why the sweep will not raise its invoices for now.")
     usage_taken_up: list[MovedUsage] = Field(description="It was parked, and is now billed.")
+    usage_invoices: list[InvoicePreview] = Field(
+        description="Later than `invoices`, up to the one that bills the usage taken up."
+    )
     usage_parked: list[MovedUsage] = Field(description="It is now parked, and not billed.")
     shared_meters: list[str] = Field(
         description="Another of the customer's subscriptions prices these too, so their events "
@@ -39,7 +48,11 @@ class Outcome(BaseModel):
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
         """Events keep arriving, so how many move is left out; what they cost is on the invoices."""
         first = {"invoices": self.invoices}
-        return first | {name: value for name, value in self if not name.startswith("usage_")}
+        return first | {
+            name: value
+            for name, value in self
+            if not name.startswith("usage_") and name != "unlike_preview"
+        }
 
 
 class Before(NamedTuple):
@@ -76,18 +89,34 @@ def outcome_of(
         book, subscription = load_price_book(connection), load_subscription(connection, name)
         customer = subscription.customer
         to_come, problem = forecast(connection, engine, subscription, max(billed_at, now))
+        invoices = as_raised(connection, raised) if raised else to_come
+        taken_up = usage_taken_up_since(connection, customer, before.seq)
+        ends = [
+            usage_period_at(subscription, book, each.latest).end
+            for each in taken_up
+            if each.subscription == name
+        ]
+        with_usage = forecast(connection, engine, subscription, max(ends)).invoices if ends else []
         return Outcome(
             applied=not engine.is_preview,
             subscription=view_subscriptions(connection, [name], now)[0],
-            invoices=as_raised(connection, raised) if raised else to_come,
+            invoices=invoices,
             issued=[] if engine.is_preview else [draft.number for draft in raised],
+            unlike_preview=_unlike_preview(engine, name, invoices) if raised else None,
             next_invoice_before=before.next_invoice,
             next_invoice_after=next_of(to_come),
             waiting=_why_it_waits(connection, subscription, book, now) or problem,
-            usage_taken_up=usage_taken_up_since(connection, customer, before.seq),
+            usage_taken_up=taken_up,
+            usage_invoices=with_usage if raised else with_usage[len(to_come) :],
             usage_parked=usage_parked_since(connection, customer, before.seq),
             shared_meters=_shared_meters(connection, subscription, book, now),
         )
+
+
+def _unlike_preview(engine: Engine, name: str, raised: Sequence[InvoicePreview]) -> str | None:
+    """The change was committed before its invoice, so it is too late to refuse."""
+    totals = " and ".join(f"{each.total} {each.currency}" for each in raised)
+    return change_since_seen(engine, f"the invoice of:{name}", {"total": totals})
 
 
 def _why_it_waits(

@@ -103,10 +103,12 @@ class Outcome(Struct, frozen=True):
     subscription: Subscription
     invoices: list[InvoicePreview]
     issued: list[str]
+    unlike_preview: str | None
     next_invoice_before: InvoicePreview | None
     next_invoice_after: InvoicePreview | None
     waiting: str | None
     usage_taken_up: list[MovedUsage]
+    usage_invoices: list[InvoicePreview]
     usage_parked: list[MovedUsage]
     shared_meters: list[str]
     # Only a preview has one.

@@ -194,8 +194,9 @@ def _previewed(
     fields: Sequence[Field],
 ) -> Form:
     def act(typed: Typed) -> Done:
-        issued = run(typed).issued
-        return Done(f"{notice} Issued {', '.join(issued)}." if issued else notice)
+        outcome = run(typed)
+        issued = f"Issued {', '.join(outcome.issued)}." if outcome.issued else None
+        return Done(" ".join(filter(None, [notice, issued, outcome.unlike_preview])))
 
     def preview(typed: Typed) -> Panel:
         return Panel("outcome", run(typed))
