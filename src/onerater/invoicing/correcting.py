@@ -13,7 +13,7 @@ from itertools import groupby
 
 from onerater.invoicing.drafts import Draft, place, rate_of, total_up
 from onerater.invoicing.left_to_give_back import Billed, Charged
-from onerater.invoicing.lines import ZERO, Correction, DocumentKey, Line, LineKey
+from onerater.invoicing.lines import ZERO, Address, Correction, DocumentKey, Line, LineKey
 from onerater.invoicing.tax import Tax
 from onerater.subscriptions.customers import Customer
 from onerater.subscriptions.model import Subscription
@@ -41,18 +41,21 @@ class Corrector:
         self, customer: Customer, subscription: Subscription, due_at: datetime, lines: list[Line]
     ) -> list[Draft]:
         """The documents for one bill, credit notes first. Each line comes with the tax of today."""
-        groups: dict[tuple[DocumentKey | None, bool], list[Line]] = defaultdict(list)
+        groups: dict[tuple[DocumentKey | None, Address, bool], list[Line]] = defaultdict(list)
         lines = self.tie(lines)
         apart = _credited_apart(customer, lines) if self._corrected else {}
         for line in lines:
             assert line.tax is not None
             # EN 16931 lets no other tax share a document with supplies that are out of scope.
-            groups[apart.get(line), line.tax.category == "out_of_scope"].append(line)
+            is_out_of_scope = line.tax.category == "out_of_scope"
+            groups[apart.get(line), line.former_address, is_out_of_scope].append(line)
         drafts = []
-        for (invoice, _), group in sorted(groups.items(), key=lambda item: _net(item[1]) >= 0):
+        in_order = sorted(groups.items(), key=lambda item: (_net(item[1]) >= 0, not item[0][1]))
+        for (invoice, address, _), group in in_order:
             if not _only_says_nothing_is_left(group):
                 # The tax that is given back depends on the buyer as they were.
-                buyer = customer.model_copy(update=invoice.buyer) if invoice else customer
+                as_then = invoice.buyer if invoice else dict(address)
+                buyer = customer.model_copy(update=as_then) if as_then else customer
                 drafts.append(self._draft(buyer, subscription, due_at, group))
                 if invoice:
                     drafts[-1].po_number = invoice.po_number

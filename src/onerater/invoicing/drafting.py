@@ -11,6 +11,7 @@ from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.invoicing.correcting import Corrector
 from onerater.invoicing.drafts import Draft
+from onerater.invoicing.former_addresses import FormerAddresses
 from onerater.invoicing.left_to_give_back import Billed
 from onerater.invoicing.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoicing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
@@ -60,6 +61,12 @@ class Bill:
     lines: list[Line] = field(default_factory=list)
     periods: list[UsagePeriod] = field(default_factory=list)
 
+    def late_usage(self) -> list[Line]:
+        closing = {period.start for period in self.periods}
+        return [
+            line for line in self.lines if line.measurement and line.period_start not in closing
+        ]
+
 
 def draft_run(
     connection: Connection,
@@ -86,10 +93,13 @@ def draft_run(
     customers = load_customers(connection, {s.customer for s in subscriptions})
     taxes = Taxes(connection, book, customers)
     corrector = Corrector(issued, (line for bill in bills for line in bill.lines))
+    addresses = FormerAddresses(connection, taxes, (x for bill in bills for x in bill.late_usage()))
     for bill in bills:
         s, customer = bill.subscription, customers[bill.subscription.customer]
+        issued_at = max(now, bill.boundary)
         for line in bill.lines:
-            line.tax = tax_of(line, taxes, customer, s.timezone, max(now, bill.boundary))
+            line.tax = tax_of(line, taxes, customer, s.timezone, issued_at)
+            addresses.follow(line, customer, s.timezone, issued_at)
         run.drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
     return run
 

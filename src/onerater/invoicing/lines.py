@@ -13,6 +13,9 @@ from onerater.usage.measurements import Measurement
 
 ZERO = Decimal(0)
 
+# Fields of a customer, with their values.
+Address = tuple[tuple[str, str | None], ...]
+
 LineKind = Literal["subscription", "usage", "adjustment"]
 LineType = Literal[
     "seats",
@@ -94,6 +97,8 @@ class Line:
     # The subscription and the end of the period, on a proration of seats that we did not bill.
     seat_period: tuple[str, datetime] | None = None
     tax: Tax | None = None
+    # On late usage from before the customer moved country, which has an invoice of its own.
+    former_address: Address = ()
     key: LineKey = field(default_factory=LineKey)
     adjusts: LineKey | None = None
     rest_of: LineKey | None = None
