@@ -11,6 +11,6 @@ def test_it_shows_the_credit_note_for_an_unpaid_invoice(books, api, cli):
     void_events(books.engine, "acme", ["e0001"], "test traffic")
     shown = api.get("/v1/subscriptions/acme-team/next-invoice").json()
     assert [each["total"] for each in (*shown["issued_with"], shown)] == ["-214.20", "11.90"]
-    assert "-214.20" in cli("subscriptions", "next-invoice", "acme-team").out
+    assert cli("subscriptions", "next-invoice", "acme-team").out.count("-214.20") == 1
     books.sweep("2026-06-01")
     assert books.totals()[2:] == ["-214.20", "11.90"]

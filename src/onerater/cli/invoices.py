@@ -120,6 +120,7 @@ def print_invoice(invoice: Amounts, as_json: bool = False) -> None:
     if not totals.get("discount", "").strip("0."):
         totals.pop("discount", None)
     lines, taxes, given_back = (fields.pop(name, []) for name in ("lines", "taxes", "given_back"))
+    fields.pop("issued_with", None)
     print_fields({"number": "(preview; not issued)"} | fields)
     say()
     rows = [
