@@ -33,6 +33,7 @@ from onerater.invoicing.set_aside import (
 from onerater.pauses import current_pauses, refuse_while_paused
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
+from onerater.receivables.idle_credit import apply_idle_credit
 from onerater.subscriptions.model import load_subscriptions
 from onerater.taxes.rules import TaxUnknownError
 from onerater.usage.busy import busy_subscriptions
@@ -109,6 +110,8 @@ def sweep(
         if unattended and current_pauses(connection):
             return tally.result(until, [])
         refuse_while_paused(connection)
+        if only is None:
+            apply_idle_credit(connection, engine)
         retry_set_aside(connection, until, only, include_behind=not unattended)
         run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
         scope = due.Scope(until, only)

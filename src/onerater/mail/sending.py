@@ -23,6 +23,7 @@ from onerater.mail.findings import KINDS, refresh_mail_findings
 from onerater.mail.smtp import ServerError, open_smtp
 from onerater.mail.withholding import how_to_mend, reasons_to_withhold
 from onerater.rating.money import format_money
+from onerater.receivables.idle_credit import apply_idle_credit
 from onerater.subscriptions.customers import load_customer
 
 BACKLOG_LISTED_MAX = 1000
@@ -79,6 +80,7 @@ def send_due_mail(engine: Engine) -> int:
         outbox.cancel_needless(connection)
         book = load_price_book(connection)
         if book.version and may_remind:
+            apply_idle_credit(connection, engine)
             outbox.queue_reminders(connection, engine.now(), book)
         mail_ids = outbox.sendable(connection, engine.now(), _MAILS_PER_PASS)
         sent = _send_all(connection, engine, mail_ids)
