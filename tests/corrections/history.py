@@ -23,6 +23,8 @@ TAXES = [
     {"tax_category": "standard", "tax_percent": "7"},
     {"tax_category": "standard", "tax_percent": "25.5"},
     {"tax_category": "out_of_scope", "tax_percent": None},
+    {"tax_category": None, "tax_percent": None, "country": "FR", "vat_id": "FR40303265045"},
+    {"tax_category": None, "tax_percent": None, "country": "DE", "vat_id": None},
 ]
 
 

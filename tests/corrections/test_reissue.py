@@ -1,8 +1,6 @@
 import pytest
 
 from onerater.errors import RefusedError
-from onerater.findings.listing import list_findings
-from onerater.findings.refresh import refresh_findings
 from onerater.invoicing.views import get_invoice
 from onerater.receivables.adjustments import WriteOff, write_off
 from tests.books import plan
@@ -47,21 +45,6 @@ def test_an_invoice_is_replaced_with_the_right_tax_and_its_usage_stays_correctab
     assert documents(books)[3:] == [("CN-000002", "-402.00", TWO)]
     assert (state(books), state(books, TWO)) == (("void", "0.00"), ("open", "100.00"))
     assert_sound(books)
-
-
-def test_a_correction_that_cannot_reach_an_invoice_billed_again_by_hand_is_a_finding(books):
-    def found():
-        refresh_findings(books.engine)
-        return [(x.amount, x.remedy.rpartition(": ")[2]) for x in list_findings(books.engine).items]
-
-    metered(books, 40200, 10000)
-    credit_note(books)
-    invoice(books, "502")
-    correct(books, "e0001", 0)
-    books.sweep("2026-06-01")
-    assert found() == [("402.00", f"onerater invoices credit {TWO} --amount 402.00")]
-    credit_note(books, TWO, amount="402")
-    assert found() == []
 
 
 def test_twice_in_a_row_after_a_payment_a_credit_and_a_correction(books):
@@ -151,10 +134,11 @@ def test_what_cannot_be_reissued_is_refused_with_the_remedy(books):
     books.catalog(tax="19")
     invoice(books, "100")
     credit_note(books)
+    invoice(books, "100")
     foreign_invoice(books, "ABC-0001", "10")
     foreign_invoice(books, "OLD-1", "10", issuer="onerater")
     for number, remedy in [
-        (ONE, "nothing is left to reissue"),
+        (ONE, f"credit {TWO} first"),
         ("CN-000001", "name an invoice"),
         ("ABC-0001", "revise it in Stripe's dashboard"),
         ("OLD-1", "issue a one-off invoice"),

@@ -20,6 +20,7 @@ from onerater.invoicing.lines import charge_line
 from onerater.invoicing.tax import Taxes
 from onerater.invoicing.views import InvoiceView, view_invoices
 from onerater.pauses import refuse_while_paused
+from onerater.receivables.credited_in_full import refuse_billing_again_by_hand
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
@@ -44,6 +45,9 @@ class OneOffInvoice(Input):
     lines: Annotated[list[Charge], Field(min_length=1, max_length=1_000)]
     po_number: Text | None = None
     note: Text | None = None
+    separate: bool = Field(
+        default=False, description="It is not the credited invoice that has the same amount."
+    )
 
 
 def add_charge(engine: Engine, subscription_id: str, charge: SubscriptionCharge) -> Outcome:
@@ -69,6 +73,8 @@ def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView
         refuse_while_paused(connection)
         book = load_price_book(connection)
         draft = _one_off_draft(connection, book, request, engine.now())
+        if not request.separate:
+            refuse_billing_again_by_hand(connection, draft, engine.now())
         amounts = {"customer": request.customer, "tax": draft.tax, "total": draft.total}
         refuse_if_changed(engine, "the invoice", amounts)
         issue(connection, engine, book, [draft])

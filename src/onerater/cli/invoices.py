@@ -71,6 +71,9 @@ def create(
     quantity: Annotated[list[str] | None, typer.Option(help="One for each line, or none.")] = None,
     po_number: str | None = None,
     note: str | None = None,
+    separate: Annotated[
+        bool, typer.Option("--separate", help="It is not the credited invoice of the same amount.")
+    ] = False,
     preview: Preview = False,
     confirm: Confirm = None,
     as_json: AsJson = False,
@@ -86,7 +89,7 @@ def create(
         for text, price, count in zip(description, unit_price, quantity, strict=True)
     ]
     fields = given(customer=customer, currency=currency, po_number=po_number, note=note)
-    request = parse_input(OneOffInvoice, {**fields, "lines": lines})
+    request = parse_input(OneOffInvoice, {**fields, "lines": lines, "separate": separate})
     invoice = run(lambda engine: issue_one_off_invoice(engine, request), preview, confirm)
     print_invoice(as_unnumbered(invoice, invoice.issued_at) if preview else invoice, as_json)
 

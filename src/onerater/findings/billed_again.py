@@ -4,29 +4,29 @@ from onerater.db.pool import Connection
 from onerater.findings.store import Finding
 from onerater.findings.wording import command
 
-# The one-off invoice is the first to the customer between the credit note and the correction.
+# The one-off invoice comes between the credit note and the correction. It is one for the same net
+# amount or, where the whole invoice was credited, the first.
 _UNREACHED = """
     SELECT * FROM (
-        SELECT credited.number AS credited, by_hand.number, by_hand.customer, by_hand.currency,
-               credited.subscription,
+        SELECT by_hand.credited, by_hand.number, by_hand.customer, m.currency, m.subscription,
                least(sum(m.already_credited), by_hand.subtotal) - by_hand.given AS amount
         FROM measurements m, LATERAL (
-            SELECT i.number, i.customer, i.subscription, max(note.id) AS note
-            FROM measurements first JOIN invoices i ON i.id = first.invoiced_on
-            JOIN invoices note ON note.credits = i.id
+            SELECT credited.number AS credited, i.number, i.customer, i.subtotal,
+                   (SELECT coalesce(-sum(subtotal), 0) FROM invoices WHERE credits = i.id) AS given
+            FROM measurements first JOIN invoice_lines l ON l.measurement = first.id
+            JOIN invoice_lines c
+              ON (c.adjusts_invoice, c.adjusts_position, c.type) = (l.invoice, l.position, 'credit')
+            JOIN invoices note ON note.id = c.invoice AND note.issuer = 'onerater'
+            JOIN invoices credited ON credited.id = note.credits
+            JOIN invoices i ON (i.customer, i.currency) = (note.customer, note.currency)
             WHERE (first.subscription, first.period_start, first.meter)
                   = (m.subscription, m.period_start, m.meter)
-              AND i.issuer = 'onerater' AND NOT EXISTS (SELECT FROM invoices WHERE replaces = i.id)
-            GROUP BY i.id HAVING -sum(note.subtotal) >= i.subtotal ORDER BY i.id LIMIT 1
-        ) credited, LATERAL (
-            SELECT i.number, i.customer, i.currency, i.subtotal,
-                   (SELECT coalesce(-sum(subtotal), 0) FROM invoices WHERE credits = i.id) AS given
-            FROM invoices i
-            WHERE i.customer = credited.customer AND i.subscription IS NULL AND i.kind = 'invoice'
-              AND i.series IS NOT NULL AND i.currency = m.currency AND i.id > credited.note
-              AND i.issued_at <= m.rated_at
-              AND NOT EXISTS (SELECT FROM invoices WHERE replaces = i.id)
-            ORDER BY i.id LIMIT 1) by_hand
+              AND i.subscription IS NULL AND i.kind = 'invoice' AND i.series IS NOT NULL
+              AND i.id > note.id AND i.issued_at <= m.rated_at
+              AND NOT EXISTS (SELECT FROM invoices WHERE replaces IN (i.id, credited.id))
+              AND (i.subtotal = -note.subtotal OR credited.subtotal <= (
+                  SELECT -sum(subtotal) FROM invoices WHERE credits = credited.id))
+            ORDER BY i.subtotal <> -note.subtotal, i.id, credited.id LIMIT 1) by_hand
         WHERE m.already_credited > 0
         GROUP BY 1, 2, 3, 4, 5, by_hand.subtotal, by_hand.given) unreached
     WHERE amount > 0
@@ -39,7 +39,7 @@ def billed_again_findings(connection: Connection, kind: str) -> list[Finding]:
             kind,
             row.credited,
             f"Usage on {row.credited} was corrected by {row.amount} {row.currency}, which was not "
-            f"given back as that invoice is credited in full. {row.number} was issued by hand "
+            f"given back as it had been credited already. {row.number} was issued by hand "
             "after the credit, and may have billed the same usage again.",
             "An invoice that is reissued instead stays correctable. If it billed something else, "
             "dismiss this; otherwise: "

@@ -26,7 +26,8 @@ _BILLED_TO = """
                  WHERE (subscription, period_start) = (p.subscription, p.start)
                    AND quantity > 0 AND (amount > 0 OR part = 1)),
                 (SELECT max(invoice) FROM invoice_lines
-                 WHERE (subscription, period_start, kind) = (p.subscription, p.until, 'subscription')))
+                 WHERE (subscription, period_start) = (p.subscription, p.until)
+                   AND kind = 'subscription'))
             UNION ALL
             SELECT i.id, i.buyer FROM chain JOIN invoices i ON i.replaces = chain.id)
         SELECT buyer FROM chain ORDER BY id DESC LIMIT 1) AS buyer

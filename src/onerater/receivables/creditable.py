@@ -24,6 +24,11 @@ _CREDITED = """
     SELECT coalesce(-sum(c.amount), 0) AS amount FROM invoices note
     JOIN invoice_lines c ON c.invoice = note.id WHERE note.credits = %s AND c.type = 'credit'
 """
+_TAKEN_BY = """
+    SELECT DISTINCT ON (position) corrected_position, -l.amount AS amount
+    FROM invoice_lines l JOIN line_corrections USING (invoice, position)
+    WHERE invoice = %s ORDER BY position, corrected_position
+"""
 # The meters' periods that it bills, itself or in place of another invoice.
 _USAGE = """
     SELECT DISTINCT m.subscription, m.period_start, m.meter FROM invoice_lines l
@@ -75,6 +80,15 @@ class Creditable:
 
     def credit_all_charges(self) -> list[Line]:
         return [self.credit(line, line.left) for line in self.lines.values() if line.left]
+
+    def credits_on(self, note: int) -> list[Line]:
+        """The lines of an issued credit note that took only from this invoice."""
+        credits = []
+        for position, amount in self._connection.execute(_TAKEN_BY, [note]):
+            line = self.lines[position]
+            credits.append(self._credit_line(line.row, amount))
+            credits[-1].corrects = (Correction(line.key, amount),)
+        return credits
 
     def undone_corrections(self) -> list[Line]:
         """Lines that cancel those by which the invoice corrected earlier ones.

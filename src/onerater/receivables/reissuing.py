@@ -22,6 +22,7 @@ from onerater.pauses import refuse_while_paused
 from onerater.rating.money import round_money
 from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
+from onerater.receivables.credited_in_full import cancelling_note
 from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import open_item
@@ -53,7 +54,10 @@ def unnumbered(reissued: Reissued) -> ReissuePreview:
 
 
 def reissue_invoice(engine: Engine, number: str, request: Reissue) -> Reissued:
-    """Credits all that is left of the invoice, and bills the same again on a new one."""
+    """Credits all that is left of the invoice, and bills the same again on a new one.
+
+    If a person has credited it in full already, that credit note is the one that cancels it.
+    """
     with engine.db.transaction() as connection:
         refuse_while_paused(connection)
         old = lock_for_credit(connection, engine, number, "revise it")
@@ -66,8 +70,14 @@ def reissue_invoice(engine: Engine, number: str, request: Reissue) -> Reissued:
             load_price_book(connection),
             open_item(connection, old.document.id).written_off,
         )
-        note, new = _drafts(connection, book, old, request, engine.now())
-        issue(connection, engine, book, [note, new])
+        if old.left:
+            note, new = _drafts(connection, book, old, request, engine.now())
+            issue(connection, engine, book, [note, new])
+        else:
+            note = cancelling_note(connection, old.invoice)
+            lines = _lines(connection, book, old, old.credits_on(note.id), engine.now())
+            new = _replacement(connection, old, lines, request, engine.now())
+            issue(connection, engine, book, [new])
         _write_off_again(connection, engine, new, written_off)
         numbers = {"cancelled": old.invoice.number, "credit_note": note.number}
         for each in (old.invoice.number, new.number):
@@ -87,18 +97,25 @@ def reissue_invoice(engine: Engine, number: str, request: Reissue) -> Reissued:
 def _drafts(
     connection: Connection, book: PriceBook, old: Creditable, request: Reissue, now: datetime
 ) -> tuple[Draft, Draft]:
-    invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
+    invoice = old.invoice
     if replacement := replacement_of(connection, invoice.id):
         raise RefusedError(f"{invoice.number} was replaced by {replacement.number}; reissue that.")
-    if not old.left:
-        raise RefusedError(
-            f"All of {invoice.number} has been given back, so nothing is left to reissue."
-        )
-    subscription = connection.execute(
-        "SELECT timezone, po_number FROM subscriptions WHERE id = %s", [invoice.subscription]
-    ).fetchone()
-    zone, po_number = subscription or ("UTC", invoice.po_number)
     undone, credits = old.undone_corrections(), old.credit_all_charges()
+    lines = _lines(connection, book, old, credits, now)
+    # A correction of an earlier invoice keeps its tax. Where it cannot move, it stays in force.
+    carried = [_corrected_again(line) for line in undone]
+    if not _mixes_with_out_of_scope(lines + carried) and _outweighs(lines, carried):
+        credits, lines = credits + undone, lines + carried
+    note = old.draft(credits, now, request.reason or "Cancelled, and replaced by a new invoice.")
+    return note, _replacement(connection, old, lines, request, now)
+
+
+def _lines(
+    connection: Connection, book: PriceBook, old: Creditable, credits: list[Line], now: datetime
+) -> list[Line]:
+    """What the credits cancel, charged again at the customer's present tax."""
+    invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
+    zone, _ = _zone_and_po_number(connection, invoice)
     taxes, lines = Taxes(connection, book, [customer.id]), []
     for credit in credits:
         line = _billed_again(
@@ -111,15 +128,25 @@ def _drafts(
             f"Only some lines of {invoice.number} would be out of scope, and those cannot share an "
             "invoice with others. Give the customer a tax category of their own first."
         )
-    # A correction of an earlier invoice keeps its tax. Where it cannot move, it stays in force.
-    carried = [_corrected_again(line) for line in undone]
-    if not _mixes_with_out_of_scope(lines + carried) and _outweighs(lines, carried):
-        credits, lines = credits + undone, lines + carried
-    note = old.draft(credits, now, request.reason or "Cancelled, and replaced by a new invoice.")
-    po_number = request.po_number or po_number
+    return lines
+
+
+def _replacement(
+    connection: Connection, old: Creditable, lines: list[Line], request: Reissue, now: datetime
+) -> Draft:
+    invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
+    po_number = request.po_number or _zone_and_po_number(connection, invoice)[1]
     new = total_up(customer, invoice.subscription, invoice.currency, now, lines, None, po_number)
     new.note, new.replaces = invoice.note, old.document
-    return note, new
+    return new
+
+
+def _zone_and_po_number(connection: Connection, invoice: Any) -> tuple[str, str | None]:
+    query = "SELECT timezone, po_number FROM subscriptions WHERE id = %s"
+    return connection.execute(query, [invoice.subscription]).fetchone() or (
+        "UTC",
+        invoice.po_number,
+    )
 
 
 def _billed_again(credit: Line, row: Any, currency: str) -> Line:

@@ -39,6 +39,7 @@ def one_off_invoice(visit: Visit) -> Form:
         Field("currency", "Currency", value=next(iter(usual), None), is_required=True, width=2),
         Field("po_number", "PO number", width=4),
         Field("note", "Note on the invoice"),
+        Field("separate", "Separate from a credited invoice of the same amount", "checkbox"),
         heading("Lines", "Prices are net of tax. An empty quantity is 1."),
     ]
     for n in _LINES:

@@ -1,0 +1,92 @@
+"""Billing again an invoice that a person has credited in full: by reissue, and not by hand."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from onerater.db.pool import Connection
+from onerater.errors import RefusedError
+from onerater.findings.wording import command
+from onerater.invoicing.drafts import Draft
+from onerater.receivables.creditable import Creditable
+
+# After this long, a one-off invoice for the same amount is taken for a coincidence.
+_RECENT = timedelta(days=90)
+
+# The last credit note, if a person issued it and it took the last of the invoice's own charges.
+_NOTE = """
+    SELECT * FROM (SELECT * FROM invoices WHERE credits = %(id)s ORDER BY id DESC LIMIT 1) note
+    WHERE NOT EXISTS (SELECT FROM invoice_lines
+                      WHERE invoice = note.id AND (type <> 'credit' OR amount >= 0))
+      AND NOT EXISTS (SELECT FROM line_corrections
+                      WHERE corrected_invoice = %(id)s AND invoice > note.id AND amount <> 0)
+      AND NOT EXISTS (SELECT FROM line_corrections
+                      WHERE invoice = note.id AND corrected_invoice <> %(id)s)
+"""
+# Corrections that were set against the credit, so that its amounts are no longer what is owed.
+_IS_OVERTAKEN = """
+    SELECT FROM invoice_lines l
+    JOIN invoice_lines first
+      ON (first.invoice, first.position) = (l.adjusts_invoice, l.adjusts_position)
+    WHERE l.invoice = %(id)s AND CASE WHEN l.meter IS NOT NULL THEN EXISTS (
+        SELECT FROM measurements m
+        WHERE (m.subscription, m.period_start, m.meter) = (l.subscription, l.period_start, l.meter)
+          AND m.already_credited > 0 AND m.rated_at >= %(issued_at)s)
+    ELSE EXISTS (
+        SELECT FROM terms t WHERE t.subscription = l.subscription AND t.is_settled
+          AND (t.starts_at, t.id) > (l.period_start, first.term) AND t.starts_at < l.period_end
+        UNION ALL
+        SELECT FROM subscriptions WHERE id = l.subscription AND ends_at < l.period_end
+        UNION ALL
+        SELECT FROM ownerships o WHERE o.subscription = l.subscription
+          AND o.ends_at > l.period_start AND o.ends_at < l.period_end) END
+"""
+_ONE_OFF_SINCE = """
+    SELECT number FROM invoices i
+    WHERE (customer, currency, kind) = (%(customer)s, %(currency)s, 'invoice') AND id > %(id)s
+      AND subscription IS NULL AND series IS NOT NULL
+      AND subtotal > (SELECT coalesce(-sum(subtotal), 0) FROM invoices WHERE credits = i.id)
+    ORDER BY id LIMIT 1
+"""
+_CREDITED_ALIKE = """
+    SELECT i.* FROM invoices note JOIN invoices i ON i.id = note.credits
+    WHERE (note.customer, note.currency) = (%s, %s) AND note.subtotal = %s AND note.issued_at > %s
+      AND note.id = (SELECT max(id) FROM invoices WHERE credits = i.id)
+      AND i.subscription IS NOT NULL AND i.series IS NOT NULL
+      AND NOT EXISTS (SELECT FROM invoices WHERE replaces = i.id)
+    ORDER BY note.id DESC
+"""
+
+
+def cancelling_note(connection: Connection, invoice: Any) -> Any:
+    """The stored credit note that cancelled the invoice. Refuses if that cannot be billed again."""
+    gone = f"All of {invoice.number} has been given back"
+    if not (note := connection.execute(_NOTE, {"id": invoice.id}).fetchone()):
+        raise RefusedError(f"{gone}, so nothing is left to reissue.")
+    if connection.execute(_IS_OVERTAKEN, note._asdict()).rowcount:
+        raise RefusedError(
+            f"{gone} by {note.number}, and its usage or seats have changed, so it no longer says "
+            "what is owed. Issue a one-off invoice for that."
+        )
+    if by_hand := connection.execute(_ONE_OFF_SINCE, note._asdict()).fetchone():
+        raise RefusedError(
+            f"{gone} by {note.number}, and {by_hand.number} may have billed it again since. If so, "
+            f"credit {by_hand.number} first; if not, issue a one-off invoice."
+        )
+    return note
+
+
+def refuse_billing_again_by_hand(connection: Connection, draft: Draft, now: datetime) -> None:
+    """A one-off line knows nothing of seats or usage, so later corrections would miss it."""
+    alike = [draft.customer.id, draft.currency, -draft.subtotal, now - _RECENT]
+    for invoice in connection.execute(_CREDITED_ALIKE, alike).fetchall():
+        try:
+            note = cancelling_note(connection, invoice)
+        except RefusedError:
+            continue
+        if not Creditable(connection, invoice).left:
+            raise RefusedError(
+                f"This is the amount that {note.number} cancelled of {invoice.number}. To bill "
+                "that again so that later corrections reach it: "
+                f"{command('invoices reissue', invoice.number)}. "
+                "If this is something else, mark it as `separate`."
+            )
