@@ -5,6 +5,7 @@ import pytest
 from onerater.invoicing.preview import preview_next_invoice
 from tests.books import plan
 from tests.corrections.shorthand import assert_sound, correct, reissue, set_customer
+from tests.receivables.desk import credit_note, pay
 
 GERMAN = {"country": "DE", "vat_id": None}
 FRENCH = {"country": "FR", "vat_id": "FR40303265045"}
@@ -59,3 +60,20 @@ def test_a_reissue_says_that_the_old_address_was_a_mistake(books):
 def test_a_move_between_countries_that_are_out_of_scope_makes_no_second_invoice(books):
     move(books, AMERICAN, {"country": "CA"})
     assert billed_in_june(books) == [("CA", None, "20.00")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "total"), [(GERMAN, FRENCH, "130.90"), (FRENCH, GERMAN, "110.00")]
+)
+def test_what_is_given_back_of_a_paid_invoice_goes_to_its_country(books, old, new, total):
+    move(books, old, new)
+    pay(books, total, "INV-000002")
+    correct(books, "e0001", 8500)
+    books.sweep("2026-06-01")
+    credit_note(books, "INV-000001")
+    notes = books.sql("SELECT buyer, subtotal FROM invoices WHERE kind = 'credit_note' ORDER BY id")
+    assert [(x.buyer["country"], x.buyer.get("vat_id"), x.subtotal) for x in notes] == [
+        (*old.values(), -5),
+        (*old.values(), -10),
+    ]
+    assert_sound(books)

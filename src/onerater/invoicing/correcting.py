@@ -15,7 +15,7 @@ from onerater.invoicing.drafts import Draft, place, rate_of, total_up
 from onerater.invoicing.left_to_give_back import Billed, Charged
 from onerater.invoicing.lines import ZERO, Address, Correction, DocumentKey, Line, LineKey
 from onerater.invoicing.tax import Tax
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customers import Customer, as_on_invoice, has_moved_since
 from onerater.subscriptions.model import Subscription
 from onerater.usage.quantities import QUANTITY_PLACES
 
@@ -55,7 +55,7 @@ class Corrector:
             if not _only_says_nothing_is_left(group):
                 # The tax that is given back depends on the buyer as they were.
                 as_then = invoice.buyer if invoice else dict(address)
-                buyer = customer.model_copy(update=as_then) if as_then else customer
+                buyer = as_on_invoice(customer, as_then) if as_then else customer
                 drafts.append(self._draft(buyer, subscription, due_at, group))
                 if invoice:
                     drafts[-1].po_number = invoice.po_number
@@ -192,8 +192,13 @@ def _credited_apart(customer: Customer, lines: Sequence[Line]) -> dict[Line, Doc
             assert line.tax is not None
             lacks_vat_id = line.tax.category == "reverse_charge" and not customer.vat_id
             for each in line.corrects:
-                invoice = each.of.document
-                if each.amount and invoice and (invoice.unpaid or lacks_vat_id):
+                if not (each.amount and (invoice := each.of.document)):
+                    continue
+                # Tax is reported by the buyer's country, so it goes back where it was reported.
+                has_moved = invoice.is_our_invoice and has_moved_since(
+                    customer, invoice.buyer or {}
+                )
+                if invoice.unpaid or lacks_vat_id or has_moved:
                     apart |= {other: apart.get(other, invoice) for other in own}
     return apart
 

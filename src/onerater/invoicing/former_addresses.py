@@ -12,10 +12,8 @@ from onerater.db.pool import Connection
 from onerater.invoicing.drafts import rate_of
 from onerater.invoicing.lines import Address, Line, tax_of
 from onerater.invoicing.tax import Taxes
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customers import ADDRESS_FIELDS, Customer
 from onerater.taxes.rules import TaxUnknownError
-
-_FIELDS = ("street", "city", "postcode", "country", "vat_id")
 
 # The latest invoice for a period's usage or, if it had none, the renewal at its end.
 _BILLED_TO = """
@@ -47,7 +45,9 @@ class FormerAddresses:
         }
         wanted = [{"subscription": s, "start": start, "until": end} for s, start, end in periods]
         self._billed_to: dict[tuple[str, datetime], Address] = {
-            (row.subscription, row.start): tuple((name, row.buyer.get(name)) for name in _FIELDS)
+            (row.subscription, row.start): tuple(
+                (name, row.buyer.get(name)) for name in ADDRESS_FIELDS
+            )
             for row in (connection.execute(_BILLED_TO, [as_json(wanted)]) if wanted else ())
             if row.buyer and row.buyer.get("country")
         }

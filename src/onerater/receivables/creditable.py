@@ -11,7 +11,7 @@ from onerater.invoicing.drafts import Draft, total_up
 from onerater.invoicing.left_to_give_back import Billed, Charged, TaxAccount, stored_tax
 from onerater.invoicing.lines import ZERO, Correction, Line, LineKey
 from onerater.rating.money import percent_of, round_money
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.customers import as_on_invoice, load_customer
 
 # Its own lines that give back, unless a credit note has undone them.
 _CORRECTING = """
@@ -112,7 +112,7 @@ class Creditable:
     def draft(self, lines: list[Line], now: datetime, reason: str | None) -> Draft:
         invoice = self.invoice
         # The buyer as on the invoice, since the tax that is given back depends on them.
-        buyer = load_customer(self._connection, invoice.customer).model_copy(update=invoice.buyer)
+        buyer = as_on_invoice(load_customer(self._connection, invoice.customer), invoice.buyer)
         draft = total_up(buyer, invoice.subscription, invoice.currency, now, lines)
         draft.po_number, draft.note, draft.credits = invoice.po_number, reason, self.document
         return draft

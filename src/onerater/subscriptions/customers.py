@@ -64,12 +64,23 @@ class Customer(CustomerDetails):
 
 
 _COLUMNS = ", ".join(Customer.model_fields)
-_ON_INVOICES = ("name", "email", "street", "city", "postcode", "country", "vat_id", "timezone")
+ADDRESS_FIELDS = ("street", "city", "postcode", "country", "vat_id")
+_ON_INVOICES = ("name", "email", *ADDRESS_FIELDS, "timezone")
 
 
 def buyer_snapshot(customer: Customer) -> dict[str, str]:
     """What an invoice keeps of its customer, whatever changes later."""
     return {name: value for name in _ON_INVOICES if (value := getattr(customer, name))}
+
+
+def has_moved_since(customer: Customer, snapshot: Mapping[str, object]) -> bool:
+    return snapshot.get("country") not in (None, customer.country)
+
+
+def as_on_invoice(customer: Customer, snapshot: Mapping[str, object]) -> Customer:
+    """Details that the invoice lacked are today's, unless they belong to another country."""
+    abroad = ADDRESS_FIELDS if has_moved_since(customer, snapshot) else ()
+    return customer.model_copy(update={**dict.fromkeys(abroad), **snapshot})
 
 
 def editable_details(customer: Customer) -> dict[str, object]:
