@@ -81,6 +81,18 @@ def test_a_cancellation_that_stripe_dates_anew_is_ours_unless_it_was_asked_for_a
     assert list(books.findings()) == (["stripe_move_failed"] if has_left else [])
 
 
+def test_a_pause_during_the_move_is_a_finding_until_it_is_over(books, in_stripe):
+    move_from_stripe(books.engine, NAME)
+    books.in_stripe("POST", f"/v1/subscriptions/{in_stripe}/pause", type="subscription")
+    run_to(books, "2026-04-20")
+    assert "paused" in books.findings()["stripe_cancellation_refused"].cause
+    unchanged = {"billing_cycle_anchor": {"type": "unchanged"}, "proration_behavior": "none"}
+    books.in_stripe("POST", f"/v1/subscriptions/{in_stripe}/resume", **unchanged)
+    run_to(books, "2026-05-02")
+    assert billed(books)[-1][0] == "onerater"
+    books.assert_sound()
+
+
 def test_a_move_from_stripe_can_be_called_off(books, in_stripe):
     move_from_stripe(books.engine, NAME)
     preview(books.engine, lambda engine: call_off_move(engine, NAME))

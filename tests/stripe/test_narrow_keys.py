@@ -83,6 +83,20 @@ def test_it_waits_for_a_credit_note_if_a_line_would_give_back_another_tax(books,
     books.assert_sound()
 
 
+def test_a_line_does_not_repeat_a_credit_note_that_the_key_cannot_read(books, corrected):
+    narrow_key(books, credit_note="none")
+    invoice, books.is_deaf = books.sim.invoices()[-1], True
+    line = {"type": "invoice_line_item", "invoice_line_item": invoice["lines"]["data"][-1]["id"]}
+    note = {"invoice": invoice["id"], "lines": [line | {"amount": 5000}], "credit_amount": 5950}
+    books.in_stripe("POST", "/v1/credit_notes", **note)
+    books.is_deaf = False
+    books.work("2026-06-02")
+    assert books.totals() == ["119.00", "178.50", "119.00"]
+    use_key(books, books.sim.api_key)
+    books.work("2026-07-02")
+    assert sorted(books.totals()) == ["-59.50", "119.00", "119.00", "119.00", "178.50"]
+
+
 def test_a_move_from_stripe_shows_the_credit_that_stays_there(books, corrected, cli):
     books.change_in_stripe(corrected, seats=1, proration_behavior="none")
     books.work("2026-06-02")

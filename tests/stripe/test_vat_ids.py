@@ -46,6 +46,16 @@ def test_one_that_stripe_has_in_another_spelling_is_not_sent_again(books, french
     assert (in_stripe(books, french), books.sim.calls.total()) == ([typed], calls)
 
 
+def test_it_is_not_put_beside_another_that_the_customer_gave_stripe(books, french):
+    books.in_stripe("POST", f"/v1/customers/{french}/tax_ids", type="eu_vat", value=SECOND)
+    books.subscribe_in_stripe(stripe_customer=french)
+    set_vat_id(books, FIRST)
+    assert SECOND in books.findings()["stripe_vat_id_unused"].cause
+    set_vat_id(books, SECOND)
+    assert in_stripe(books, french) == [SECOND]
+    books.assert_sound()
+
+
 def test_tax_rates_that_do_not_follow_it_are_a_finding(books, french):
     books.subscribe_in_stripe(stripe_customer=french, default_tax_rates=[tax_rate(books, 19)])
     set_vat_id(books, FIRST)

@@ -19,16 +19,20 @@ def corrections_taxed_like(session: Session, draft: StripeInvoice, subscription:
 
     @cache
     def lines_of(invoice: str) -> dict[str, StripeLine]:
+        """None of an invoice with a credit note, which we may not have been able to read."""
+        payload = session.get("/v1/invoices/{id}", invoice)
+        if any(payload.get(f"{when}_payment_credit_notes_amount") for when in ("pre", "post")):
+            return {}
         payloads = session.each("/v1/invoices/{id}/lines", invoice)
         return {line.id: line for line in read_lines(payloads, draft.currency)}
 
-    def is_alike(line: StripeLine) -> bool:
-        return line.net == line.amount and seats == {_tax_on(line)}
+    def is_alike(line: StripeLine | None) -> bool:
+        return line is not None and line.net == line.amount and seats == {_tax_on(line)}
 
     waiting = free_measurements(session.connection, subscription)
     left = {m.id: -m.line_amount for m in waiting if m.line_amount < 0}
     for piece in plan_corrections(session.connection, waiting).pieces:
-        if is_alike(lines_of(piece.stripe_invoice)[piece.stripe_line]):
+        if is_alike(lines_of(piece.stripe_invoice).get(piece.stripe_line)):
             left[piece.measurement] -= piece.amount
     return {id for id, amount in left.items() if not amount}
 

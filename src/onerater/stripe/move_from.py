@@ -57,6 +57,9 @@ def advance_from_stripe(session: Session, move: Any) -> None:
         _take_over_once_settled(session, move, link)
     else:
         _note_cancelled(session, move, payload)
+        if remote.is_paused:
+            fault = "it has been paused in Stripe, which may keep it from ending."
+            note_progress(connection, move.id, fault, session.now() + _LOOK_INTERVAL)
 
 
 def read_afresh(session: Session, name: str) -> tuple[Link, Json]:

@@ -85,6 +85,11 @@ def _replace_tax_id(session: Session, link: Any, vat_id: str | None, theirs: Jso
     outdated = _tax_ids_like(link.vat_id_sent, theirs) if link.vat_id_sent != vat_id else []
     if (missing or outdated) and link.is_shared:
         return f"Stripe's {link.stripe_customer} also pays for another customer of ours."
+    known = dig(theirs, "tax_ids", "data") or ()
+    for other in known if missing else ():
+        # The customer may have given Stripe a newer one than ours.
+        if other["type"] == missing[0]["type"] and other["id"] not in outdated:
+            return f"Stripe has another for them, {other['value']}."
     for tax_id in missing:
         session.post("/v1/customers/{id}/tax_ids", link.stripe_customer, **tax_id)
     for id in outdated:
