@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from onerater.client import ApiError, Client, EventsNotRecordedError
+from tests.corrections.shorthand import correct, metered
 from tests.frames import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -65,3 +66,16 @@ def test_the_examples_run(books, serve, api_key, database_url):
     assert run("record_in_transaction.py") == "1 envelope saved, and charged for\n"
     eventually(lambda: not books.sql("SELECT id FROM event_inbox"))
     assert books.sql("SELECT sum(value) FROM events WHERE subscription IS NOT NULL") == [(1501,)]
+
+
+def test_a_correction_says_what_it_corrects_and_at_which_tax(books, serve, api_key):
+    metered(books, 10500, seat_price="10.00")
+    correct(books, "e0001", 0)
+    with Client(serve("--no-worker").url, api_key) as client:
+        [coming] = client.next_invoice("acme-team").issued_with
+        books.sweep("2026-06-01")
+        note = client.get_invoice("CN-000001")
+    [line], [tax] = note.lines, note.taxes
+    assert (coming.total, note.credits, tax.tax) == (note.total, "INV-000002", Decimal("-19.95"))
+    assert (line.type, line.tax_percent) == ("usage_correction", 19)
+    assert [(x.invoice, x.position, x.amount) for x in line.corrects] == [("INV-000002", 2, 105)]

@@ -73,3 +73,16 @@ def test_a_reissue_s_preview_shows_the_address_and_what_is_still_missing(billed,
     assert "street was empty and is now 9 Low Street" in again.text
     assert "9 Low Street, Köln, DE" in again.text
     assert len(billed.invoices()) == 2
+
+
+def test_an_invoice_that_was_credited_in_full_is_reissued_rather_than_billed_by_hand(
+    billed, operator
+):
+    credit_note(billed, TWO)
+    typed = {"line1.description": "May", "line1.unit_price": "130"}
+    refused = operator.press(operator.open("/customer/invoice", id="acme"), "Preview", **typed)
+    assert f"cancelled of {TWO}" in refused.text
+    assert "130.00" in operator.press(refused, "Preview", separate="on").text
+    form = operator.follow(operator.open("/invoice", id=TWO).link("Reissue"))
+    operator.press(operator.press(form, "Preview"), "Reissue")
+    assert billed.totals() == ["100.00", "130.00", "-130.00", "130.00"]

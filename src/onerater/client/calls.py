@@ -162,10 +162,10 @@ class Calls:
         """Events still in this client's buffer are not in it; `flush()` first."""
         return self._read(replies.UsageSoFar, _path("subscriptions", subscription) + "/usage")
 
-    def next_invoice(self, subscription: str) -> replies.InvoicePreview | None:
+    def next_invoice(self, subscription: str) -> replies.NextInvoice | None:
         content = self._call("GET", _path("subscriptions", subscription) + "/next-invoice")
-        preview: replies.InvoicePreview | None = msgspec.json.decode(
-            content, type=replies.InvoicePreview | None
+        preview: replies.NextInvoice | None = msgspec.json.decode(
+            content, type=replies.NextInvoice | None
         )
         return preview
 

@@ -50,6 +50,20 @@ class Subscription(Struct, frozen=True):
     stripe_sub_id: str | None
 
 
+class CorrectedLine(Struct, frozen=True):
+    invoice: str | None
+    position: int
+    amount: Decimal
+    tax: Decimal
+
+
+class TaxTotal(Struct, frozen=True):
+    category: str | None
+    percent: Decimal | None
+    net: Decimal
+    tax: Decimal
+
+
 class Line(Struct, frozen=True):
     kind: Literal["subscription", "usage", "adjustment"]
     rater: Rater
@@ -60,6 +74,11 @@ class Line(Struct, frozen=True):
     amount: Decimal
     period_start: datetime | None
     period_end: datetime | None
+    position: int
+    type: str
+    tax_category: str | None
+    tax_percent: Decimal | None
+    corrects: list[CorrectedLine]
 
 
 class _Amounts(Struct, frozen=True):
@@ -72,6 +91,7 @@ class _Amounts(Struct, frozen=True):
     total: Decimal
     amount_due: Decimal
     lines: list[Line]
+    taxes: list[TaxTotal]
 
 
 class Invoice(_Amounts, frozen=True):
@@ -83,11 +103,18 @@ class Invoice(_Amounts, frozen=True):
     issue_date: date
     due_date: date | None
     stripe_url: str | None
+    credits: str | None
+    replaces: str | None
+    replaced_by: str | None
 
 
 class InvoicePreview(_Amounts, frozen=True):
     due_at: datetime
     is_estimate: bool
+
+
+class NextInvoice(InvoicePreview, frozen=True):
+    issued_with: list[InvoicePreview]
 
 
 class MovedUsage(Struct, frozen=True):
