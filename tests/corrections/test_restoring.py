@@ -11,7 +11,7 @@ from onerater.restores import confirm_restore
 from onerater.settings import Settings
 from tests.books import Books, plan
 from tests.corrections.history import History, begin
-from tests.corrections.shorthand import assert_sound
+from tests.corrections.shorthand import assert_sound, correct, metered, reissue
 from tests.receivables.desk import ONE, TWO, credit_note, state
 
 # Payments and write-offs are lost, and so are the addresses and prices behind adopted usage.
@@ -39,6 +39,24 @@ def test_any_history_is_entered_again(books, create_database, seed):
         assert restored.model_dump(exclude=NOT_RESTORED) == original.model_dump(
             exclude=NOT_RESTORED
         )
+    assert_sound(books)
+
+
+def test_a_reissue_after_a_credit_in_full_is_entered_again(books, create_database):
+    with create_database() as url:
+        lost = Books(Engine.open(Settings(database_url=url), books.engine.clock))
+        metered(books, 10000)
+        metered(lost, 10000)
+        credit_note(lost)
+        lost.move_to("2026-05-09")
+        reissue(lost, ONE)
+        before = lost.invoices()
+        lost.engine.close()
+    enter(books, [each.model_dump(mode="json") for each in before])
+    confirm_restore(books.engine)
+    correct(books, "e0001", 6000)
+    books.sweep("2026-06-01")
+    assert (books.totals()[-1], state(books, TWO)) == ("-47.60", ("open", "71.40"))
     assert_sound(books)
 
 

@@ -37,7 +37,7 @@ from onerater.receivables.settling import our_invoice
 from onerater.restores import AWAITING_REPLAY, begin_restore
 from onerater.stripe.findings import review
 from onerater.subscriptions.calendar import INSTANT
-from onerater.subscriptions.customers import Customer, load_customer
+from onerater.subscriptions.customers import Customer, as_on_invoice, load_customer
 from onerater.subscriptions.model import Subscription, lock_subscription
 
 _BOUNDARIES_MAX = 1_000
@@ -221,7 +221,7 @@ class _Entry:
         issued, now = self.issued, self.engine.now()
         credits, replaces = (self._invoice(billed, n) for n in (issued.credits, issued.replaces))
         customer = load_customer(self.connection, issued.customer)
-        customer = customer.model_copy(update=credits.buyer if credits else None)
+        customer = as_on_invoice(customer, (credits and credits.buyer) or {})
         customer = customer.model_copy(update={"name": issued.customer_name or customer.name})
         # Earlier versions dated documents in UTC.
         day = issued.issue_date or now.date()
