@@ -12,6 +12,7 @@ from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.ingest import record_events
 from tests.books import plan
+from tests.mail.parties import ADDRESS, apply_seller
 
 ALL_METERS = {
     "envelopes": 'model = "graduated", tiers = [{ up_to = 50, price = "0" }, '
@@ -35,7 +36,8 @@ def damage(books, *statements):
 
 def two_months(books):
     """INV-000001 to 3: 10 seats at 10.00, and 7.00 then 3.00 of usage, at 19% tax."""
-    books.catalog(tax="19")
+    apply_seller(books, plan(envelopes="0.01"), tax_percent="19")
+    books.customer(**ADDRESS)
     books.subscribe(seats=10)
     books.sweep("2026-04-10")
     books.use(700, "2026-04-03T10:00:00Z")

@@ -9,6 +9,7 @@ from onerater.changes.rater import start_card_collection
 from onerater.usage.ingest import record_events
 from tests.bank.readers.files import booking, camt, statement, transaction
 from tests.books import at, plan
+from tests.mail.parties import apply_seller
 
 TIERS = (
     'model = "graduated", included = 1000, tiers = [{ up_to = 5000, price = "0.02" },'
@@ -31,7 +32,7 @@ BY_CARD = {"orchard": ("Orchard Software", 60), "tern": ("Tern Travel", 35)}
 def fill(books):
     """From 1 April to 20 June 2026. `lumen` moves to card from June."""
     team = plan(more='name = "Team"', envelopes=TIERS, gigabytes="0.25")
-    books.catalog(team, tax="19", meters=METERS)
+    apply_seller(books, team, meters=METERS, tax_percent="19")
     for name, (company, seats) in (BY_TRANSFER | BY_CARD).items():
         address = {"street": "1 Market Street", "city": "Hamburg", "postcode": "20095"}
         books.customer(name, name=company, email=f"billing@{name}.example", country="DE", **address)

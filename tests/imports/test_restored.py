@@ -23,6 +23,7 @@ from onerater.worker.running import run_job
 from tests.books import Books, plan
 from tests.docs.pages import DOCS
 from tests.frames import run_command
+from tests.mail.parties import ADDRESS, apply_seller
 
 PAGE = (Path(__file__).parents[2] / "docs" / "restore.md").read_text()
 PLANS = (
@@ -43,7 +44,9 @@ class Site:
     def __init__(self, books, folder):
         self.books, self.events = books, []
         self.invoices = folder / "invoices.json"
-        books.catalog(*PLANS, tax="19")
+        apply_seller(books, *PLANS, tax_percent="19")
+        for customer in ("acme", "mover"):
+            books.customer(customer, **ADDRESS)
 
     def run(self, line, **options):
         engine = self.books.engine

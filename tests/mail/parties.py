@@ -16,8 +16,8 @@ SELLER = {
 }
 
 
-def apply_seller(books, *plans, more="", **changes):
+def apply_seller(books, *plans, more="", meters=METERS, **changes):
     """A change to None leaves that key out. `more` is TOML."""
     keys = "".join(f'{key} = "{value}"\n' for key, value in (SELLER | changes).items() if value)
-    text = f"[seller]\n{keys}{more}\n{METERS}" + "".join(plans or [plan(envelopes="1.00")])
+    text = f"[seller]\n{keys}{more}\n{meters}" + "".join(plans or [plan(envelopes="1.00")])
     return apply_catalog(books.engine, read_catalog(text.encode()))

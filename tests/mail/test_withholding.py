@@ -45,6 +45,12 @@ def bill(books, seller, customer):
     books.sweep()
 
 
+def bill_as_the_first_release(books, seller, customer):
+    """It withheld nothing."""
+    bill(books, seller, customer)
+    books.sql("DELETE FROM mails")
+
+
 def findings(books):
     refresh_findings(books.engine)
     return list_findings(books.engine).items
@@ -87,6 +93,15 @@ def test_once_mended_and_reissued_only_the_replacement_is_mailed(on, postbox):
     assert (postbox.subjects, findings(on)) == (["Invoice INV-000002"], [])
 
 
+def test_with_mail_off_an_incomplete_invoice_opens_the_same_finding(books):
+    bill(books, {}, {"street": None})
+    [finding] = findings(books)
+    assert "the customer's street" in finding.cause
+    update_customer(books.engine, "acme", ADDRESS)
+    reissue_invoice(books.engine, FIRST, Reissue())
+    assert (findings(books), mail_history(books.engine, "INV-000002")) == ([], [])
+
+
 def test_one_finding_stands_for_the_customers_past_the_limit(on, monkeypatch):
     monkeypatch.setattr(withholding, "_CUSTOMERS_LISTED_MAX", 1)
     bill(on, {}, {"street": None})
@@ -98,7 +113,7 @@ def test_one_finding_stands_for_the_customers_past_the_limit(on, monkeypatch):
 
 
 def test_the_backlog_is_checked_too_and_cancelling_clears_the_finding(books, on, postbox):
-    bill(books, {}, {"street": None})
+    bill_as_the_first_release(books, {}, {"street": None})
     for dry_run in (True, False):
         sending = partial(send_backlog, request=BacklogRequest())
         backlog, _ = perform(on.engine, sending, is_preview=dry_run, confirmation=None)
@@ -112,7 +127,7 @@ def test_the_backlog_is_checked_too_and_cancelling_clears_the_finding(books, on,
 def test_one_that_went_already_is_reminded_of_unless_it_misdirects_the_money(
     books, on, seller, reminders
 ):
-    bill(books, seller, {"street": None})
+    bill_as_the_first_release(books, seller, {"street": None})
     books.sql(
         "INSERT INTO mails (invoice, state, actor, queued_at, attempted_at)"
         " VALUES (1, 'sent', 'system', '2026-04-01', '2026-04-01')"

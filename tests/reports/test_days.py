@@ -17,7 +17,7 @@ from onerater.reports.tax import tax_report
 from onerater.reports.unbilled import unbilled_usage
 from tests.books import plan
 from tests.console.visitor import Visitor
-from tests.mail.parties import apply_seller
+from tests.mail.parties import ADDRESS, apply_seller
 
 NEW_YORK = {"country": "US", "timezone": "America/New_York", "vat_id": None}
 DECEMBER, JANUARY = Between(last_day="2026-12-31"), Between(last_day="2027-01-31")
@@ -48,6 +48,7 @@ def test_a_stored_catalog_without_its_zone_bills_on_with_a_finding(books):
         "INSERT INTO catalogs (version, effective_from, content)"
         " SELECT 2, effective_from, content #- '{seller,timezone}' FROM catalogs"
     )
+    books.customer(**ADDRESS | {"country": "US"})
     books.subscribe()
     books.sweep()
     refresh_findings(books.engine)

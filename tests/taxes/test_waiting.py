@@ -5,7 +5,7 @@ from onerater.errors import RefusedError
 from onerater.findings.listing import list_findings
 from onerater.findings.refresh import refresh_findings
 from onerater.subscriptions.customers import update_customer
-from tests.mail.parties import apply_seller
+from tests.mail.parties import ADDRESS, apply_seller
 
 
 def findings(books):
@@ -16,7 +16,8 @@ def findings(books):
 @pytest.fixture
 def waiting(books):
     apply_seller(books, tax_percent="19")
-    books.customer("paris", country="FR")
+    books.customer(**ADDRESS)
+    books.customer("paris", **ADDRESS | {"country": "FR"})
     books.subscribe("paris-team", "paris")
     books.subscribe()
     books.use(100, "2026-04-01T00:00:00Z", customer="paris")

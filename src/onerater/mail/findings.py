@@ -31,7 +31,8 @@ _UNKNOWN = """
 _MISSED = f"""
     SELECT count(*) AS count, max(i.number) AS number FROM invoices i
     WHERE {BACKLOG}
-      AND i.id > (SELECT invoice FROM mails WHERE actor = 'system' ORDER BY id LIMIT 1)
+      AND i.id > (SELECT invoice FROM mails WHERE actor = 'system' AND state <> 'withheld'
+                  ORDER BY id LIMIT 1)
     HAVING count(*) > 0
 """
 

@@ -8,7 +8,7 @@ from onerater.days import seller_days
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.mail.withholding import withhold_incomplete
+from onerater.mail.withholding import reasons_to_withhold, withhold, withhold_incomplete
 
 PULSE_AGE_MAX = timedelta(minutes=15)
 _REMINDER_ROUND = timedelta(minutes=10)
@@ -62,15 +62,18 @@ _CANCEL_NEEDLESS = f"""
 def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[int | None]) -> None:
     """Called as documents are issued, which is the only time we can tell whether mail is on.
 
-    It is on if this process has SMTP configured, or a worker that has is running. A credit note
-    is not mailed if the invoice that it credits was withheld.
+    It is on if this process has SMTP configured, or a worker that has is running. An incomplete
+    document is withheld either way, since its finding also concerns whoever sends it by hand. A
+    credit note is not mailed if the invoice that it credits was withheld.
     """
+    reasons = reasons_to_withhold(connection, filter(None, invoice_ids))
     queued = connection.execute(
         """
         INSERT INTO mails (invoice, actor, queued_at)
         SELECT id, 'system', %(now)s FROM invoices i
         WHERE id = ANY(%(ids)s::bigint[])
-          AND (%(is_configured)s OR EXISTS (SELECT FROM mail_pulse WHERE seen_at > %(recently)s))
+          AND (%(is_configured)s OR EXISTS (SELECT FROM mail_pulse WHERE seen_at > %(recently)s)
+               OR id = ANY(%(incomplete)s::bigint[]))
           AND (credits IS NULL OR (SELECT bool_and(state = 'withheld') FROM mails
                                    WHERE invoice = i.credits) IS NOT TRUE)
         ORDER BY id
@@ -78,12 +81,13 @@ def queue_issued(connection: Connection, engine: Engine, invoice_ids: Sequence[i
         """,
         {
             "ids": text_array(map(str, invoice_ids)),
+            "incomplete": text_array(map(str, reasons)),
             "now": engine.now(),
             "is_configured": engine.settings.smtp_url is not None,
             "recently": engine.now() - PULSE_AGE_MAX,
         },
     )
-    withhold_incomplete(connection, queued.fetchall())
+    withhold(connection, queued.fetchall(), reasons)
 
 
 def queue_backlog(

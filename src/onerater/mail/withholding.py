@@ -46,6 +46,12 @@ def reasons_to_withhold(connection: Connection, invoice_ids: Iterable[int]) -> d
 def withhold_incomplete(connection: Connection, mails: Sequence[Any]) -> list[int]:
     """Of `mails`, rows with an id and an invoice, withholds some for good and returns the rest."""
     reasons = reasons_to_withhold(connection, (mail.invoice for mail in mails)) if mails else {}
+    withhold(connection, mails, reasons)
+    return [mail.id for mail in mails if mail.invoice not in reasons]
+
+
+def withhold(connection: Connection, mails: Sequence[Any], reasons: dict[int, list[str]]) -> None:
+    """Withholds those of `mails` whose document has an entry in `reasons`."""
     withheld = [
         {"id": mail.id, "missing": missing, "problem": f"it lacks {in_words(missing)}"}
         for mail in mails
@@ -58,7 +64,6 @@ def withhold_incomplete(connection: Connection, mails: Sequence[Any]) -> list[in
             " WHERE m.id = w.id AND m.id = ANY(%s::bigint[]) AND m.state = 'waiting'",
             [as_json(withheld), text_array(str(mail["id"]) for mail in withheld)],
         )
-    return [mail.id for mail in mails if mail.invoice not in reasons]
 
 
 def withheld_findings(connection: Connection, kind: str) -> list[Finding]:
