@@ -125,6 +125,27 @@ def test_a_finding_that_grew_since_its_form_was_opened_is_not_dismissed(billed, 
     assert list_findings(billed.engine).items == []
 
 
+@pytest.mark.parametrize("second", ["invoice", "charge"])
+@pytest.mark.parametrize(
+    ("first", "said"), [("invoice", "INV-000003 for 250.00 EUR"), ("charge", "Training, 1 × 250")]
+)
+def test_two_colleagues_do_not_both_bill_a_one_off(billed, operator, first, second, said):
+    def previewed(kind):
+        typed = {"description": "Training", "unit_price": "250"}
+        if kind == "charge":
+            form = operator.open("/subscription/charge", id="acme-team")
+            return operator.press(form, "Preview", **typed), "Add charge"
+        typed = {f"line1.{name}": value for name, value in typed.items()}
+        form = operator.open("/customer/invoice", id="acme")
+        return operator.press(form, "Preview", **typed), "Issue invoice"
+
+    one, other = previewed(first), previewed(second)
+    operator.press(*one)
+    assert f"was empty and is now {said}" in operator.press(*other).text
+    billed.sweep("2026-06-01")
+    assert billed.amounts("adjustment") == ["250.00"]
+
+
 def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):
     opened = operator.open("/subscription/change", id="acme-team")
     previewed = operator.press(opened, "Preview", seats="41", invoice_now="true")

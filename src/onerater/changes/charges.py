@@ -17,6 +17,7 @@ from onerater.inputs import Id, Input, Text
 from onerater.invoicing.drafts import Draft, total_up
 from onerater.invoicing.issuing import issue
 from onerater.invoicing.lines import charge_line
+from onerater.invoicing.numbering import lock_series
 from onerater.invoicing.tax import Taxes
 from onerater.invoicing.views import InvoiceView, view_invoices
 from onerater.pauses import refuse_while_paused
@@ -27,6 +28,15 @@ from onerater.subscriptions.model import Subscription
 from onerater.unchanged import refuse_if_changed
 
 _Positive = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=6)]
+
+_LATEST_ONE_OFFS = """
+    SELECT (SELECT format('%%s for %%s %%s', number, total, currency) FROM invoices
+            WHERE customer = %(customer)s AND subscription IS NULL AND kind = 'invoice'
+              AND issuer = 'onerater' ORDER BY id DESC LIMIT 1) AS invoice,
+           (SELECT format('%%s, %%s × %%s (no. %%s)', c.description, c.quantity, c.unit_price, c.id)
+            FROM charges c JOIN subscriptions s ON s.id = c.subscription
+            WHERE s.customer = %(customer)s ORDER BY c.id DESC LIMIT 1) AS charge
+"""
 
 
 class Charge(Input):
@@ -54,6 +64,7 @@ def add_charge(engine: Engine, subscription_id: str, charge: SubscriptionCharge)
     def change(
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
+        _refuse_after_newer_one_off(connection, engine, subscription.customer)
         connection.execute(
             "INSERT INTO charges (subscription, description, quantity, unit_price, created_at)"
             " VALUES (%s, %s, %s, %s, %s)",
@@ -71,6 +82,9 @@ def add_charge(engine: Engine, subscription_id: str, charge: SubscriptionCharge)
 def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView:
     with engine.db.transaction() as connection:
         refuse_while_paused(connection)
+        # So that of two colleagues the second sees the first one's invoice.
+        lock_series(connection)
+        _refuse_after_newer_one_off(connection, engine, request.customer)
         book = load_price_book(connection)
         draft = _one_off_draft(connection, book, request, engine.now())
         if not request.separate:
@@ -80,6 +94,24 @@ def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView
         issue(connection, engine, book, [draft])
         record_activity(connection, engine, "one-off invoice issued", f"invoice:{draft.number}")
         return view_invoices(connection, [draft.id])[0]
+
+
+def one_offs_seen(engine: Engine, customer_id: str) -> dict[str, dict[str, object]]:
+    """The `edits` of a form that bills a one-off, so that two colleagues do not both bill it."""
+    with engine.db.connection() as connection:
+        return _latest_one_offs(connection, customer_id)
+
+
+def _refuse_after_newer_one_off(connection: Connection, engine: Engine, customer_id: str) -> None:
+    if engine.seen:
+        for subject, latest in _latest_one_offs(connection, customer_id).items():
+            refuse_if_changed(engine, subject, latest)
+
+
+def _latest_one_offs(connection: Connection, customer_id: str) -> dict[str, dict[str, object]]:
+    [(invoice, charge)] = connection.execute(_LATEST_ONE_OFFS, {"customer": customer_id})
+    latest = {"the latest one-off invoice": invoice, "the latest charge": charge}
+    return {f"the billing of customer:{customer_id}": latest}
 
 
 def _one_off_draft(

@@ -4,6 +4,7 @@ from onerater.changes.charges import (
     Charge,
     OneOffInvoice,
     issue_one_off_invoice,
+    one_offs_seen,
 )
 from onerater.console import queries
 from onerater.console.fields import Field, Typed, heading
@@ -49,4 +50,5 @@ def one_off_invoice(visit: Visit) -> Form:
             Field(f"line{n}.unit_price", f"Unit price {n}", "number", width=2),
         ]
     back = address("/customer", id=customer.id)
-    return Form(f"One-off invoice for {customer.name}", "Issue invoice", back, act, fields, preview)
+    title, edits = f"One-off invoice for {customer.name}", one_offs_seen(engine, customer.id)
+    return Form(title, "Issue invoice", back, act, fields, preview, edits=edits)

@@ -1,13 +1,14 @@
 """Subscriptions: listed, shown with their timeline, and changed through a preview."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from starlette.responses import Response
 
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
-from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.charges import SubscriptionCharge, add_charge, one_offs_seen
 from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.console import charts, formats, queries
@@ -152,7 +153,8 @@ def charge(visit: Visit) -> Form:
     def run(typed: Typed) -> Outcome:
         return add_charge(visit.engine, shown.id, typed.read(SubscriptionCharge))
 
-    return _previewed(shown, "One-off charge on", "Add charge", "Charge added.", run, fields)
+    built = _previewed(shown, "One-off charge on", "Add charge", "Charge added.", run, fields)
+    return replace(built, edits={**built.edits, **one_offs_seen(visit.engine, shown.customer)})
 
 
 @form("/subscription/cancel", "subscriptions")
