@@ -10,6 +10,7 @@ from onerater.console.next_run import keep_next_run_fresh
 from onerater.subscriptions.customers import get_customer, update_customer
 from onerater.subscriptions.views import get_subscription
 from tests.console.visitor import Shown, Visitor
+from tests.mail.parties import ADDRESS
 from tests.mail.postbox import open_postbox
 
 LINE = {"line1.description": "Training", "line1.unit_price": "5"}
@@ -183,6 +184,7 @@ def test_an_invoice_is_sent_again_and_its_mail_listed(billed):
 
 
 def test_the_next_run_puts_outliers_first_and_a_hold_keeps_one_back(billed, operator):
+    billed.customer("a-steady", **ADDRESS)
     billed.subscribe("steady", "a-steady", start="2026-05-01", seats=100)
     billed.sweep()
     billed.use(42_000, "2026-05-03")

@@ -3,7 +3,7 @@
 import pytest
 
 from onerater.errors import RefusedError
-from onerater.findings.listing import list_findings
+from onerater.findings.listing import FindingFilter, list_findings
 from onerater.findings.refresh import refresh_findings
 from tests.corrections.shorthand import (
     assert_sound,
@@ -23,7 +23,8 @@ BY_HAND = ("invoices", "create", "acme", "--currency", "EUR", "--description", "
 
 def found(books):
     refresh_findings(books.engine)
-    return [x.remedy.rpartition(": ")[2] for x in list_findings(books.engine).items]
+    listed = list_findings(books.engine, FindingFilter(kind="billed_again_by_hand")).items
+    return [x.remedy.rpartition(": ")[2] for x in listed]
 
 
 def test_billing_it_by_hand_leads_to_a_reissue_which_stays_correctable(books, cli):
