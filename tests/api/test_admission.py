@@ -5,12 +5,11 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
-from onerater.api import admission, bodies, intake
+from onerater.api import admission, bodies, connections, intake
 from tests.console.visitor import serving
 from tests.frames import bearer, eventually
 
@@ -33,9 +32,12 @@ def http(books, api_key, monkeypatch):
         yield client
 
 
+def connect(http):
+    return socket.create_connection((http.base_url.host, http.base_url.port), timeout=60)
+
+
 def stall(http, path, length=900_000):
-    address = urlsplit(str(http.base_url))
-    connection = socket.create_connection((address.hostname, address.port), timeout=90)
+    connection = connect(http)
     head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n"
     connection.sendall(f"{head}Authorization: {http.headers['authorization']}\r\n\r\n".encode())
     connection.sendall(b" " * (length // 4))
@@ -73,6 +75,20 @@ def test_a_stalled_upload_is_ended(http, monkeypatch, path):
     monkeypatch.setattr(bodies, "_SILENCE_SECONDS_MAX", 0.1)
     with stall(http, path, 20_000) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/events HTTP/1.1\r\nHost: x"])
+def test_a_request_that_stalls_before_its_body_is_ended(http, monkeypatch, sent):
+    monkeypatch.setattr(connections, "_HEAD_SECONDS_MAX", 0.1)
+    with connect(http) as connection:
+        connection.sendall(sent)
+        assert connection.recv(100) == b""
+
+
+def test_endless_headers_are_cut_off(http):
+    with connect(http) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nCookie: ".ljust(30_000_000, b"x"))
+    assert http.get("/healthz", headers={"Cookie": "x" * 90_000}).status_code == 200
 
 
 def test_batches_are_parsed_only_as_memory_comes_free(http, parsed, monkeypatch):

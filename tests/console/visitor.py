@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 
 from onerater.access.users import NewUser, create_user
 from onerater.api.app import create_app
+from onerater.api.connections import HeadLimits
 from onerater.console.rendering import address
 from tests.frames import eventually
 
@@ -84,7 +85,8 @@ class Visitor:
 @contextmanager
 def serving(engine):
     """The real server on a free loopback port, with the test's engine and clock."""
-    server = uvicorn.Server(uvicorn.Config(create_app(engine), log_config=None, access_log=False))
+    config = uvicorn.Config(create_app(engine), http=HeadLimits, log_config=None, access_log=False)
+    server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

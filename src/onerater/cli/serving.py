@@ -5,7 +5,7 @@ import logging
 import signal
 import socket
 import sys
-import threading
+import time
 from contextlib import nullcontext
 from typing import Annotated
 
@@ -43,6 +43,7 @@ def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool
     import uvicorn
 
     from onerater.api.app import create_app
+    from onerater.api.connections import HeadLimits
     from onerater.worker.running import working
 
     config = uvicorn.Config(
@@ -50,6 +51,7 @@ def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool
         log_config=None,
         access_log=False,
         server_header=False,
+        http=HeadLimits,
         ws="none",
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
@@ -74,11 +76,13 @@ def run_worker() -> None:
     from onerater.worker.running import working
 
     configure_logging(current_settings())
-    stop = threading.Event()
+    received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda number, _: received.append(number))
     with working(open_engine()):
-        stop.wait()
+        # In naps, since a signal that reaches another thread would never end an untimed wait.
+        while not received:
+            time.sleep(0.2)
     _log.info("Stopped")
 
 
