@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pypdf import PdfReader
 
-from onerater.documents import typesetting
+from onerater.documents import render, typesetting
 from onerater.documents.einvoice import invoice_xml
 from onerater.documents.fonts import printable
 from onerater.documents.render import render_pdf
@@ -141,6 +141,13 @@ def test_a_document_set_in_parts_is_still_pdf_a(monkeypatch, currency):
     assert pdf.root_object["/OutputIntents"]
     assert pdf.trailer["/ID"]
     assert bool(pdf.attachments) == (currency == "EUR")
+
+
+def test_a_long_document_is_set_by_another_process(monkeypatch):
+    monkeypatch.setattr(render, "typeset", lambda content: 1 / 0)
+    pdf = rendered(invoice(*[line("1", description="Long " * 100)] * 10))
+    assert "Total 11.90 EUR" in text_of(*pdf.pages)
+    assert pdf.attachments
 
 
 @pytest.mark.parametrize("name", NAMES_IN_OTHER_SCRIPTS)

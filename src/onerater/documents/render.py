@@ -1,8 +1,13 @@
 """An invoice or credit note as PDF/A-3b, with its e-invoice inside."""
 
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 from facturx import generate_from_file
 
@@ -10,7 +15,10 @@ from onerater.documents.einvoice import invoice_xml
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document
 from onerater.documents.page import page_content, title
-from onerater.documents.typesetting import typeset
+from onerater.documents.typesetting import is_long, typeset
+from onerater.errors import TooLargeError
+
+_SECONDS_MAX = 900
 
 # One thread does it all, since memory that a thread has used is kept for that thread.
 _renderer = ThreadPoolExecutor(1, "renderer")
@@ -25,7 +33,29 @@ def render_pdf(document: Document) -> bytes:
 
 
 def _render(document: Document) -> bytes:
-    pdf = typeset(page_content(document))
+    content = page_content(document)
+    return (_assemble_apart if is_long(content) else _assemble)(document, content)
+
+
+def _assemble_apart(document: Document, content: Mapping[str, Any]) -> bytes:
+    """In a process of its own, since a process keeps the memory that a long document has taken."""
+    ended = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=pickle.dumps((document, content)),
+        capture_output=True,
+        timeout=_SECONDS_MAX,
+    )
+    if ended.returncode != 0:
+        *_, cause = f"exit code {ended.returncode}\n{ended.stderr.decode()}".splitlines()
+        raise RuntimeError(f"the typesetter stopped ({cause})")
+    outcome: bytes | TooLargeError = pickle.loads(ended.stdout)
+    if isinstance(outcome, TooLargeError):
+        raise outcome
+    return outcome
+
+
+def _assemble(document: Document, content: Mapping[str, Any]) -> bytes:
+    pdf = typeset(content)
     xml = invoice_xml(document)
     if xml is None:
         return pdf
@@ -48,3 +78,10 @@ def _render(document: Document) -> bytes:
             output_pdf_file=with_xml.name,
         )
         return with_xml.read()
+
+
+if __name__ == "__main__":
+    try:
+        pickle.dump(_assemble(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+    except TooLargeError as error:
+        pickle.dump(error, sys.stdout.buffer)

@@ -15,14 +15,18 @@ import typst
 from pypdf import PdfReader, PdfWriter
 
 from onerater.documents.fonts import font_families, typst_fonts
+from onerater.errors import TooLargeError
 
 _TEMPLATE = Path(__file__).parent / "templates" / "document.typ"
 
 # Weights are in characters of description.
 _LINE_WEIGHT = 40
 _PART_WEIGHT_MAX = 20_000
+_SHORT_WEIGHT_MAX = 5_000
 _KEPT_WEIGHT_MAX = 1_500
 _DOCUMENTS_KEPT = 10
+# Each part embeds the glyphs that it uses. Joining, storing and mailing each copy the whole.
+_BYTES_MAX = 20_000_000
 
 _Line = Mapping[str, str]
 
@@ -43,7 +47,7 @@ def typeset(content: Mapping[str, Any]) -> bytes:
     if len(parts) == 1:
         return _compile(shared, parts[0])
     # Every footer gives the number of pages, which is known only once all parts have been set.
-    pages = [len(PdfReader(BytesIO(_compile(shared, part))).pages) for part in parts]
+    pages = list(_page_counts(shared, parts))
     first, *others = (
         _compile(
             shared, part._replace(pages_before=sum(pages[:n]), pages_after=sum(pages[n + 1 :]))
@@ -56,6 +60,20 @@ def typeset(content: Mapping[str, Any]) -> bytes:
         writer.append(BytesIO(other))
     writer.write(joined)
     return joined.getvalue()
+
+
+def is_long(content: Mapping[str, Any]) -> bool:
+    return sum(map(_weight, content["lines"])) > _SHORT_WEIGHT_MAX
+
+
+def _page_counts(shared: str, parts: Sequence[_Part]) -> Iterator[int]:
+    size = 0
+    for part in parts:
+        pdf = _compile(shared, part)
+        size += len(pdf)
+        if size > _BYTES_MAX:
+            raise TooLargeError(f"it would be over the limit of {_BYTES_MAX // 1_000_000} MB.")
+        yield len(PdfReader(BytesIO(pdf)).pages)
 
 
 def _parts(lines: Sequence[_Line]) -> Iterator[_Part]:

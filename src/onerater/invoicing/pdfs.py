@@ -9,7 +9,7 @@ from onerater.db.pool import Connection
 from onerater.documents.requirements import in_words, missing_details
 from onerater.documents.stored import invoice_document
 from onerater.engine import Engine
-from onerater.errors import RefusedError, UnavailableError
+from onerater.errors import RefusedError, TooLargeError, UnavailableError
 from onerater.findings.store import Finding, clear_finding, open_findings
 from onerater.invoicing.views import find_invoice
 
@@ -17,6 +17,7 @@ LINES_MAX = 5_000
 CHARACTERS_MAX = 600_000
 
 _FINDING = "pdf_failed"
+_SPLIT_IT = "The invoice stands. To send it, credit it and bill its lines on several invoices."
 
 
 class Shortcomings(BaseModel):
@@ -95,11 +96,13 @@ def _render(connection: Connection, engine: Engine, invoice: Any) -> bytes:
     if invoice.line_count > LINES_MAX or characters > CHARACTERS_MAX:
         raise failure(
             f"a PDF takes up to {LINES_MAX:,} lines, with {CHARACTERS_MAX:,} characters in all.",
-            "The invoice stands. To send it, credit it and bill its lines on several invoices.",
+            _SPLIT_IT,
         )
     document = invoice_document(connection, invoice)
     try:
         return render.render_pdf(document)
+    except TooLargeError as error:
+        raise failure(str(error), _SPLIT_IT) from None
     except Exception as error:  # The typesetter's and the XML writer's errors share no base class.
         remedy = f"The invoice stands. Try again with: onerater invoices pdf {invoice.number}"
         raise failure(str(error)[:300], remedy) from error
