@@ -141,3 +141,11 @@ def test_a_dry_run_reports_what_the_real_one_does_across_batches(books, run):
     assert (real.created, real.customers_created, real.unchanged) == (2001, 7, 1)
     assert list(reasons(real)) == [2004]
     assert seen == [(2000, 2003), (2003, 2003)]
+
+
+def test_it_stops_where_it_would_have_to_remember_too_many_refusals(run, monkeypatch):
+    monkeypatch.setattr("onerater.imports.subscriptions._UNDESCRIBED_MAX", 2)
+    rows = [f"{name},{name},mistyped,1,2026-04-01,{name} Ltd" for name in "abc"]
+    assert run(f"{HEADER},name", *rows[:2]).rejected_count == 2
+    with pytest.raises(InvalidInputError, match=r"over 2 customers .* Line 2: .*mistyped"):
+        run(f"{HEADER},name", *rows)

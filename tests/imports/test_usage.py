@@ -96,3 +96,15 @@ def test_an_ambiguous_date_after_the_first_batch_stores_nothing(books, run):
 def test_the_list_of_rejections_is_bounded_and_the_count_is_not(run):
     report = run(HEADER, *(f"{n},acme,envelopes,2026-04-03,-1" for n in range(1200)))
     assert (len(report.rejected), report.rejected_count) == (1000, 1200)
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_long_rows_make_smaller_batches(run, monkeypatch, as_json):
+    monkeypatch.setattr("onerater.imports.reports._CHARACTERS_PER_BATCH", 1_000)
+    rows = [(f"{n}", "acme", "senders", "2026-04-03T10:00:00Z", "x" * 500) for n in range(5)]
+    lines = [HEADER, *map(",".join, rows)]
+    if as_json:
+        lines = [json.dumps(dict(zip(HEADER.split(","), row, strict=True))) for row in rows]
+    done = []
+    assert run(*lines, progress=lambda count, total: done.append(count)).accepted == 5
+    assert done == [2, 4, 5]

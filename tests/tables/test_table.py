@@ -122,3 +122,8 @@ def test_exported_text_stays_text_and_numbers_stay_numbers():
     values = ["=1+1", " @x", "-1+2", "-15.00", Decimal("-1E+2"), -3, None, date(2026, 1, 2), "a,b"]
     write_csv(file, ["+name"], [values])
     assert file.getvalue() == "'+name\r\n'=1+1,' @x,'-1+2,-15.00,-100,-3,,2026-01-02,\"a,b\"\r\n"
+
+
+def test_quotes_cannot_make_one_row_of_a_whole_file():
+    with pytest.raises(InvalidInputError, match="Line 3: a quote"):
+        rows("id,seats\na,1\nb," + '"x\n",' * 300_000)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
-from itertools import islice
 from typing import Protocol, TypeVar
 
 import psycopg
@@ -12,11 +11,15 @@ from pydantic import BaseModel, Field
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import UnavailableError
+from onerater.inputs import ID_LENGTH_MAX
 from onerater.rating.periods import format_time
 from onerater.tables import Row
 
 REJECTIONS_LISTED_MAX = 1000
+_REASON_LENGTH_MAX = 2000
 _ROWS_PER_BATCH = 2000
+# Parsed, JSON can take thirty times its size.
+_CHARACTERS_PER_BATCH = 3_000_000
 
 Item = TypeVar("Item")
 
@@ -40,8 +43,9 @@ class Report(BaseModel):
     def reject(self, line: int, row_id: str | None, reason: object) -> None:
         self.rejected_count += 1
         if len(self.rejected) < REJECTIONS_LISTED_MAX:
-            text = str(reason).removeprefix(f"Line {line}: ")
-            self.rejected.append(RejectedRow(line=line, id=row_id or None, reason=text))
+            text = str(reason).removeprefix(f"Line {line}: ")[:_REASON_LENGTH_MAX]
+            shown_id = row_id and row_id[:ID_LENGTH_MAX]
+            self.rejected.append(RejectedRow(line=line, id=shown_id or None, reason=text))
 
 
 class RowsReport(Report):
@@ -67,7 +71,7 @@ def import_in_batches(
     done = 0
     try:
         with engine.db.connection() as connection:
-            for batch in batched(rows, _ROWS_PER_BATCH):
+            for batch in batched(rows, _ROWS_PER_BATCH, length_of_row):
                 with connection.transaction():
                     import_batch(connection, batch)
                 done += len(batch)
@@ -79,10 +83,24 @@ def import_in_batches(
         ) from None
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
+def batched(
+    items: Iterable[Item], size: int, length_of: Callable[[Item], int]
+) -> Iterator[list[Item]]:
+    """Batches of `size`, or of fewer where the items are long."""
+    batch: list[Item] = []
+    length = 0
+    for item in items:
+        batch.append(item)
+        length += length_of(item)
+        if len(batch) == size or length >= _CHARACTERS_PER_BATCH:
+            yield batch
+            batch, length = [], 0
+    if batch:
         yield batch
+
+
+def length_of_row(row: Row) -> int:
+    return sum(map(len, row.cells.values()))
 
 
 def differences(given: Mapping[str, object], stored: Mapping[str, object]) -> str:

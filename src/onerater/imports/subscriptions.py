@@ -9,7 +9,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.db.bulk import text_array
 from onerater.db.pool import Connection
 from onerater.engine import Engine
-from onerater.errors import OneraterError, RefusedError
+from onerater.errors import OneraterError, RefusedError, TooLargeError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
 from onerater.inputs import parse_input
@@ -32,6 +32,7 @@ OPTIONAL = (*_CUSTOMER_COLUMNS, "billed_through", "usage_from", "trial_days", "p
 
 _TIMES = ("start", "billed_through", "usage_from")
 _COUNTS = ("seats", "trial_days", "payment_terms_days")
+_UNDESCRIBED_MAX = 500_000
 
 # A subscription as it began, which billing and later changes leave alone.
 _Beginning = dict[str, object]
@@ -131,6 +132,12 @@ class _Importer:
                 self.report.reject(row.line, row.cells["id"], error)
                 if row.cells["customer"] not in batch.customers and _describes_customer(row):
                     self.undescribed.setdefault(row.cells["customer"], row.line)
+        if len(self.undescribed) > _UNDESCRIBED_MAX:
+            first = self.report.rejected[0]
+            raise TooLargeError(
+                f"The rows of over {_UNDESCRIBED_MAX:,} customers were refused, so the import"
+                f" stopped. Correct the file and run it again. Line {first.line}: {first.reason}"
+            )
         if not batch.new_subscriptions:
             return
         customers = insert_customers(connection, batch.new_customers, batch.now)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
@@ -17,7 +18,7 @@ from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.imports import cells
-from onerater.imports.reports import Progress, Report, batched
+from onerater.imports.reports import Progress, Report, batched, length_of_row
 from onerater.rating.periods import format_time, parse_time
 from onerater.tables import DateOrder, DecimalMark, NumberReader, Row, Table, open_table
 from onerater.tables.numbers import looks_like_number
@@ -46,6 +47,7 @@ class UsageReport(Report):
 
 class _Entry(NamedTuple):
     line: int
+    length: int
     event: Any
     problem: str | None = None
 
@@ -91,7 +93,7 @@ def _store(
     progress: Progress,
 ) -> None:
     done = 0
-    for batch in batched(entries, BATCH_SIZE_MAX):
+    for batch in batched(entries, BATCH_SIZE_MAX, attrgetter("length")):
         readable = [entry for entry in batch if entry.problem is None]
         events = [entry.event for entry in readable]
         _place_in_zones(connection, events)
@@ -136,9 +138,9 @@ class _CsvReader:
 
     def entry(self, row: Row) -> _Entry:
         try:
-            return _Entry(row.line, self.event(row))
+            return _Entry(row.line, length_of_row(row), self.event(row))
         except InvalidInputError as error:
-            return _Entry(row.line, row.cells, str(error))
+            return _Entry(row.line, length_of_row(row), row.cells, str(error))
 
     def event(self, row: Row) -> dict[str, object]:
         line, texts = row
@@ -202,6 +204,6 @@ def _json_lines(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
 def _json_entry(line: int, text: bytes) -> _Entry:
     try:
-        return _Entry(line, _JSON.decode(text))
+        return _Entry(line, len(text), _JSON.decode(text))
     except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
-        return _Entry(line, {}, f"not one JSON object in UTF-8 ({error})")
+        return _Entry(line, len(text), {}, f"not one JSON object in UTF-8 ({error})")

@@ -15,6 +15,7 @@ SEPARATORS = ",;\t|"
 HEAD_LINES_MAX = 100
 LINE_CHARACTERS_MAX = 100_000
 COLUMNS_MAX = 500
+_ROW_CHARACTERS_MAX = 1_000_000
 
 Record = tuple[int, list[str]]
 """A row's first line in the file, counted from 1, and its cells without their padding."""
@@ -45,10 +46,18 @@ class RecordFile:
 
     def records(self, separator: str, after_line: int = 0) -> Generator[Record, None, None]:
         """Every row below `after_line` that holds anything."""
-        line = after_line + 1
+        line, length = after_line + 1, 0
+
+        def measured(text: str) -> str:
+            """Quotes let one row run over any number of lines."""
+            nonlocal length
+            if (length := length + len(text)) > _ROW_CHARACTERS_MAX:
+                raise unclosed_quote(line)
+            return text
+
         with closing(self.lines()) as lines:
             reader = csv.reader(
-                islice(lines, after_line, None),
+                map(measured, islice(lines, after_line, None)),
                 delimiter=separator,
                 skipinitialspace=True,
                 strict=True,
@@ -58,7 +67,7 @@ class RecordFile:
                     cells = list(map(str.strip, padded))
                     if any(cells):
                         yield line, cells
-                    line = after_line + reader.line_num + 1
+                    line, length = after_line + reader.line_num + 1, 0
             except csv.Error as error:
                 raise unclosed_quote(line) from error
 
