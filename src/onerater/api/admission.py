@@ -17,6 +17,7 @@ from starlette.types import Receive, Scope
 
 from onerater.api.bodies import BODY_BYTES_MAX, EVENTS_BYTES_MAX, chunks_within, count_values
 from onerater.errors import UnavailableError
+from onerater.memory import release_memory
 
 # A body up to this size costs about what its connection does, and waits for nobody.
 SMALL_BYTES_MAX = 10_000
@@ -27,6 +28,7 @@ _VALUE_WEIGHT = 20
 # A budget each for ordinary routes, events and files, so that no kind holds up another. A route
 # uses the first whose key is at least its limit.
 _WEIGHTS_MAX = {BODY_BYTES_MAX: 8_000_000, EVENTS_BYTES_MAX: 24_000_000, math.inf: 8_000_000}
+_SPENT_WEIGHT_MAX = 16_000_000
 _CHUNK_BYTES = 1 << 20
 _ARCHIVE = b"PK\3\4"
 # Less than clients commonly wait for a reply.
@@ -36,6 +38,8 @@ _WAIT_SECONDS_MAX = 25
 class Admission:
     def __init__(self) -> None:
         self._budgets = {limit: _Budget(weight) for limit, weight in _WEIGHTS_MAX.items()}
+        # Of the bodies that have been dealt with since memory was last given back.
+        self._spent_weight = 0
 
     @asynccontextmanager
     async def body(self, limit: int, scope: Scope, receive: Receive) -> AsyncIterator[IO[bytes]]:
@@ -55,7 +59,13 @@ class Admission:
                 yield file
             else:
                 async with budget.share(weight):
-                    yield file
+                    if self._spent_weight >= _SPENT_WEIGHT_MAX:
+                        self._spent_weight = 0
+                        release_memory()
+                    try:
+                        yield file
+                    finally:
+                        self._spent_weight += weight
 
 
 class ReceivedRequest(Request):

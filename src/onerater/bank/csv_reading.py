@@ -44,7 +44,8 @@ def choose_reading(
         saved = next((each for each in everyone if each.mapping.account == account), None)
     if saved is None:
         return first_reading(data, {**changes, "account": account})
-    fields = dict(_completed(data, saved, changes))
+    mapping = saved.mapping
+    fields = dict(mapping if "encoding" in changes else _completed(_sheet(data, mapping), saved))
     if any(changes.get(name) is not None for name in ("debit_column", "credit_column")):
         fields |= dict.fromkeys(("amount_column", "direction_column"))
     elif changes.get("amount_column") is not None:
@@ -131,16 +132,11 @@ def _weigh(
 
 def _recognise(data: bytes, everyone: list[Saved]) -> Saved:
     """The only saved mapping that has the file's header and is not of another account."""
-    differences = {}
-    for saved in everyone:
-        try:
-            sheet = _sheet(data, saved.mapping)
-        except InvalidInputError:
-            continue
-        # Without a header, only the user can say whose file it is.
-        if saved.header and header_of(sheet.layout, saved.mapping) == saved.header:
-            marks = account_marks(sheet, _completed(data, saved, {}))
-            differences[saved.mapping.account] = _difference(marks, saved)
+    differences = {
+        saved.mapping.account: difference
+        for saved in everyone
+        if (difference := _difference_if_alike(data, saved)) is not None
+    }
     fitting = [each for each in everyone if differences.get(each.mapping.account) == ""]
     if len(fitting) == 1:
         return fitting[0]
@@ -157,6 +153,18 @@ def _recognise(data: bytes, everyone: list[Saved]) -> Saved:
     )
 
 
+def _difference_if_alike(data: bytes, saved: Saved) -> str | None:
+    """None unless the file has that mapping's header."""
+    try:
+        sheet = _sheet(data, saved.mapping)
+    except InvalidInputError:
+        return None
+    # Without a header, only the user can say whose file it is.
+    if not saved.header or header_of(sheet.layout, saved.mapping) != saved.header:
+        return None
+    return _difference(account_marks(sheet, _completed(sheet, saved)), saved)
+
+
 def _difference(marks: Mapping[str, list[str]], saved: Saved) -> str:
     for kind, values in marks.items():
         if kind in saved.marks and set(values).isdisjoint(saved.marks[kind]):
@@ -170,14 +178,11 @@ def _another_account(account: str, difference: str) -> AccountNeededError:
     )
 
 
-def _completed(data: bytes, saved: Saved, changes: Mapping[str, Any]) -> CsvMapping:
+def _completed(sheet: Sheet, saved: Saved) -> CsvMapping:
     """With the columns that the file proves and the mapping lacks."""
     mapping = saved.mapping
     # A file may be the first with money out or with a fee. Once overruled, these are left alone.
     names = _GUARDS if saved.accepted is None else () if saved.accepted else _SHOWN_LATE
-    if "encoding" in changes:
-        return mapping
-    sheet = _sheet(data, mapping)
     given = {name: value for name, value in mapping if value is not None}
     guessed = guess_mapping(sheet, given).fields
     guards = {name: guessed[name] for name in names if name in guessed}

@@ -136,8 +136,8 @@ def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
             row.last_day,
             row.format,
         ): row
-        # A plan that sees the list looks it up by hash.
-        for row in connection.execute(_SAME_BOOKINGS, [days, bookings], prepare=False)
+        # A stream is never prepared, and a plan that sees the list looks it up by hash.
+        for row in connection.cursor().stream(_SAME_BOOKINGS, [days, bookings])
     }
 
 

@@ -42,3 +42,19 @@ def test_the_limit_on_a_camt_batch_is_not_one_on_the_file(monkeypatch):
     assert len(read_statements(many)[0].entries) == 3_000
     with pytest.raises(TooLargeError, match="limit for one batch"):
         read_statements(as_one_batch(3_000))
+
+
+@pytest.mark.parametrize(
+    ("limit", "size", "what"),
+    [
+        ("csv_lines._LINES_MAX", 3, "lines"),
+        ("csv_cells._CELLS_MAX", 12, "cells"),
+        ("csv_cells._FILLED_CELLS_MAX", 9, "filled cells"),
+    ],
+)
+def test_a_csv_file_has_limits_on_its_lines_and_cells(monkeypatch, limit, size, what):
+    monkeypatch.setattr(f"onerater.bank.readers.{limit}", size)
+    row = b"2026-05-01,1.00,Thanks,\n"
+    assert len(read_statements(row * 3, MAPPING)[0].entries) == 3
+    with pytest.raises(TooLargeError, match=f"limit of {size} {what}"):
+        read_statements(row * 4, MAPPING)

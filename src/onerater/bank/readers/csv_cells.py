@@ -4,12 +4,16 @@ import csv
 from collections.abc import Iterator, Sequence
 
 from onerater.bank.readers.csv_words import DATES, MOVEMENTS, Meaning, meaning_of
+from onerater.bank.readers.statement import check_count
 from onerater.errors import InvalidInputError
 from onerater.tables.dates import looks_like_date
 from onerater.tables.numbers import looks_like_number
 from onerater.tables.records import Record, Shape, unclosed_quote
 
 _LINES_PER_ROW_MAX = 100
+# Every row is held at once.
+_CELLS_MAX = 6_000_000
+_FILLED_CELLS_MAX = 2_000_000
 _WORDS = {Meaning.TEXT, Meaning.NAME, Meaning.PAYER}
 _MONEY = {*MOVEMENTS, Meaning.FEE, Meaning.BALANCE}
 
@@ -30,10 +34,13 @@ class Splitter:
         self._shape = Shape(["column"] * self._named + [""] * (width - self._named), separator)
 
     def rows(self, lines: Sequence[str], after_line: int) -> Iterator[Record]:
-        at = after_line
+        at, in_all, filled = after_line, 0, 0
         while at < len(lines):
             cells, count = self._row_at(lines, at)
             if any(cells) and cells != self._header:
+                in_all, filled = in_all + self._width, filled + len(cells) - cells.count("")
+                check_count(in_all, "cells", _CELLS_MAX)
+                check_count(filled, "filled cells", _FILLED_CELLS_MAX)
                 yield at + 1, self._fitted(at + 1, cells)
             at += count
 

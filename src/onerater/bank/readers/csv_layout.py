@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from onerater.bank.readers.csv_cells import Splitter, looks_like_entry
+from onerater.bank.readers.csv_lines import Lines
 from onerater.bank.readers.csv_words import DATES, MOVEMENTS, meaning_of
 from onerater.bank.readers.text import decode
 from onerater.errors import InvalidInputError
@@ -17,7 +18,7 @@ from onerater.tables.records import COLUMNS_MAX, HEAD_LINES_MAX, Record, RecordF
 
 @dataclass(frozen=True)
 class Layout:
-    lines: list[str]
+    lines: Lines
     separator: str
     header: list[str]
     """Empty if the file has none."""
@@ -36,10 +37,10 @@ class Layout:
     def second_table(self) -> int | None:
         """The line on which the header comes again, under a title and above more entries."""
         header = self.lines[self.header_line - 1]
-        if not self.header or header not in self.lines[self.header_line :]:
+        if not self.header or header not in islice(self.lines, self.header_line, None):
             return None
         for (above, title), (below, cells) in pairwise(self.rows()):
-            between = self.lines[above : below - 1]
+            between: list[str] = self.lines[above : below - 1]
             if header in between and looks_like_entry(cells) and not looks_like_entry(title):
                 return above + between.index(header) + 1
         return None
@@ -86,7 +87,7 @@ def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] =
         line, names_in_file = header
         width = len(names_in_file)
         return Layout(
-            list(file.lines()),
+            Lines(file.lines()),
             separator,
             names_in_file,
             line,
@@ -101,7 +102,7 @@ def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] =
             " with a date and an amount."
         )
     width = max(widths, key=widths.count)
-    return Layout(list(file.lines()), separator, [], 0, width, width, [])
+    return Layout(Lines(file.lines()), separator, [], 0, width, width, [])
 
 
 def _heads(file: RecordFile) -> Iterator[tuple[str, list[Record]]]:

@@ -147,17 +147,19 @@ def check_size(data: bytes) -> None:
         )
 
 
-def check_count(payments: int) -> None:
+def check_count(count: int, what: str = "payments", limit: int | None = None) -> None:
     """Readers call it as they go, since 50 MB of short rows would not fit in memory."""
-    if payments > PAYMENTS_MAX:
+    if count > (limit := limit or PAYMENTS_MAX):
         raise TooLargeError(
-            f"The file is over the limit of {PAYMENTS_MAX:,} payments. Export a shorter period."
+            f"The file is over the limit of {limit:,} {what}. Export a shorter period."
         )
 
 
 def joined(*texts: str) -> str:
     """The texts on one line, with single spaces."""
-    return " ".join(" ".join(texts).split())
+    line = " ".join(" ".join(texts).split())
+    # Most need no change, and are then not held twice.
+    return texts[0] if texts and texts[0] == line else line
 
 
 def compact(identifier: str) -> str:
