@@ -60,8 +60,8 @@ def receive_webhook(engine: Engine, body: bytes, signature: str | None) -> Webho
         return WebhookReply(409, "This event is being worked on; send it again later.")
     except UnavailableError as error:
         return WebhookReply(503, str(error))
-    except (psycopg.OperationalError, psycopg.InterfaceError):
-        _log.exception("The database failed during %s", event.id)
+    except (psycopg.OperationalError, psycopg.InterfaceError) as error:
+        _log.warning("The database failed during %s: %s", event.id, str(error).partition("\n")[0])
         return WebhookReply(503, "The database is unavailable; send it again later.")
 
 
