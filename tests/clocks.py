@@ -40,7 +40,8 @@ class SteppedClock:
 
     def start_database(self, home):
         """An embedded server on this clock, and its URL. `embedded.stop(home)` stops it."""
-        embedded.start(home)
+        if not embedded.exists(home):
+            embedded.start(home)
         embedded.stop(home)
         prefix = ["env", *(f"{name}={value}" for name, value in self.environment.items())]
         run = programs.run

@@ -2,8 +2,9 @@
 
 import itertools
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import psycopg
 
 from onerater.db import embedded
@@ -51,3 +52,17 @@ def database_maker(postgres_url):
                 connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
         yield create
+
+
+def postgres_processes(home):
+    """Those of an embedded server, its parent first."""
+    server = psutil.Process(int((home / "postgres" / "postmaster.pid").read_text().split()[0]))
+    return [server, *server.children()]
+
+
+def kill_postgres(home):
+    """Frozen first, so that it can neither start a child nor tidy up after one."""
+    postgres_processes(home)[0].suspend()
+    for process in reversed(postgres_processes(home)):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import httpx
-import psutil
 import psycopg
 import pytest
 
@@ -18,6 +17,7 @@ from onerater.engine import Engine
 from onerater.settings import Settings
 from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, new_subscription
 from tests.books import Books
+from tests.databases import kill_postgres
 from tests.frames import eventually
 
 # More than one of the sweep's batches. Each subscription has two invoices due.
@@ -168,15 +168,6 @@ def durable_books(tmp_path, clock):
         engine.close()
     finally:
         embedded.stop(home)
-
-
-def kill_postgres(home):
-    """Frozen first, so that it can neither start a child nor tidy up after one."""
-    server = psutil.Process(int((home / "postgres" / "postmaster.pid").read_text().split()[0]))
-    server.suspend()
-    for process in [*server.children(), server]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 def test_postgres_killed_under_load_and_a_sweep_loses_nothing(durable_books, serve, spawn):
