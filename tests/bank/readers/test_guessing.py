@@ -28,6 +28,7 @@ def read(content):
         'Datum;Text;Umsatz; \n02.04.2026;"R-1\nApril";119,00;H\n03.04.2026;x;40,00;S',
         "Datum;Text;Betrag\n02.04.2026;R-1;119\n03.04.2026;Kartenzahlung MARKT SAGT DANKE;-40",
         "Datum;Text;Betrag\n01.04.2026;Kontostand;7\n02.04.2026;R-1;119\n03.04.2026;x;-40",
+        "Data;Causale;Importo\n02.04.2026;R-1;119\n03.04.2026;x;-40\n30.04.2026;|SALDO FINALE;79",
         "Дата,Text,Приход,Расход\n02.04.2026,R-1,119,0\n03.04.2026,x,0,40",
         "Date,Text,Amount,Currency\n2026-04-01,New card,,\n2026-04-02,R-1,119,EUR\n"
         "2026-04-03,x,-40,EUR",
@@ -139,6 +140,7 @@ def test_a_running_balance_proves_a_file_without_a_header():
         ("Date,Payer,Type,Amount\n2026-04-02,A,Transfer sent,9.00", "'Type' may give it"),
         ("Date;Nom;Montant\n1/7/2026;a;-9,00\n1/8/2026;b;-3,00", "day comes first"),
         ("Date;Libellé;Montant\n2026-04-01;Solde;70\n2026-04-02;x;-9", "70 may be a balance"),
+        ("Date,Name,Text,Amount\n2026-04-02,Main,Closing balance April,-9", "may be a balance"),
         ("Date,Text,Amount\n2026-04-02,PENDING Acme,9\n2026-04-01,x,-9", "may not be booked"),
         ("Date,Amount\n2026-04-02,-9\nSavings\nDate,Amount\n2026-04-02,9", "from line 4 on"),
         ("Date,Amount,Motif du refus\n2026-04-02,119.00,Compte clos", "may not be booked"),

@@ -39,9 +39,11 @@ class CardSigns:
         self._has_thanks = any(map(_THANKS.search, self._negative))
 
     def are_likely(self) -> bool:
-        """Most are positive, and each names a card or the issuer thanks for a negative one."""
+        """Few are negative, and each names a card or the issuer thanks for a negative one."""
         has_cards = any(all(each.cells) for each in self._sheet.meaning(Meaning.CARD))
-        return self._is_mostly_positive and (has_cards or self._has_thanks)
+        if self._has_thanks:
+            return len(self._positive) >= len(self._negative)
+        return has_cards and self._is_mostly_positive
 
     def are_possible(self, *, is_borne_out: bool) -> bool:
         """A running balance alone does not settle it, as a card's may be what is owed."""

@@ -24,6 +24,7 @@ _MENTIONS_A_BALANCE = re.compile(r"([a-z]+ ){0,2}\w*(saldo\w*|solde|balance)( [a
 _PENDING_HEADING = re.compile(
     r"(pending|scheduled) (transactions|payments)\W*|(vorgemerkte|nicht gebuchte) umsatze\W*"
 )
+_LABEL_LENGTH_MAX = 50
 _WORD = re.compile(r"[^\W\d]{4}|\w \w \w")
 _ACCOUNT_NUMBER = re.compile(r"[A-Z]{2}\d\d\w{10,30}")
 
@@ -34,8 +35,12 @@ def is_balance(cells: list[str]) -> bool:
 
 
 def may_be_a_balance(cells: list[str]) -> bool:
-    """Its words are too few to tell it from a payment that settles one."""
-    return bool(_MENTIONS_A_BALANCE.fullmatch(_only_label(cells))) and not is_balance(cells)
+    """Its words do not tell it from a payment that settles one."""
+    has_label = any(
+        _BALANCE.search(folded(cell)) for cell in cells if len(cell) < _LABEL_LENGTH_MAX
+    )
+    is_named = has_label or _MENTIONS_A_BALANCE.fullmatch(_only_label(cells))
+    return bool(is_named) and not is_balance(cells)
 
 
 def is_summary(cells: list[str], date: str) -> bool:
@@ -56,4 +61,4 @@ def heads_pending_rows(cells: list[str]) -> bool:
 def _only_label(cells: list[str]) -> str:
     """A payer may write "closing balance" too, but a payment's row says more than that."""
     words = [cell for cell in cells if _WORD.search(cell) and not _ACCOUNT_NUMBER.fullmatch(cell)]
-    return folded(words[0]) if len(words) == 1 else ""
+    return folded(words[0]).strip("#|*:. ") if len(words) == 1 else ""

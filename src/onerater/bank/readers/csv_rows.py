@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onerater.bank.readers.csv_amounts import Amounts
 from onerater.bank.readers.csv_labels import heads_pending_rows, is_balance, is_heading, is_summary
@@ -45,12 +45,11 @@ class _Row(NamedTuple):
         if not (fee and self.payment):
             return [net]
         balance = None if net.balance is None else net.balance - fee
-        text = joined("Fee:", net.counterparty, net.text)
+        # Without the payer's words, or a fee that is given back would be matched as their money.
+        payer: dict[str, Any] = {"counterparty": "", "counterparty_iban": "", "references": ()}
         return [
             replace(net, amount=self.payment, balance=balance),
-            replace(
-                net, amount=fee, text=text, counterparty="", counterparty_iban="", references=()
-            ),
+            replace(net, amount=fee, text="Fee", **payer),
         ]
 
 

@@ -120,7 +120,7 @@ _IN = (
 )
 _EITHER_WAY = f"({_OUT}{_IN}|{_IN}{_OUT})"
 _OF_ENTRY = (
-    "(transaction|transaktions|dellatransazione|tranzakcio|transactie|transakcji|booking|booked|buchungs|posted|billing|account|konto|operacji"
+    "(transaction|transaktions|dellatransazione|tranzakcio|transactie|transakcji|booking|booked|buchungs|posted|billing|settlement|account|konto|operacji"
     "|(de)?l?a?operation|delatransaction|delmovimiento|operazione|zau.tovana|vmeneu.tu|ввалютесчета|ttc)?"
 )
 _DAY = "(date|datum|dato|data|fecha|dag|tag$|day$|paiva|pvm|kuupaev|datums|datuma|ημερομηνια|дата)"
@@ -138,7 +138,7 @@ _PATTERNS = [
         (
             Meaning.ASIDE,
             "^orig(?!inaldescr|inator)|dorigine|ursprung|oorspr|p.vodni|foreign|fremdw|^local(am|cu)"
-            "|exchange|kurs$|^(kurs|koers|rate|fx|cambio|taux)|^(vat|tva|mwst|btw|iva|tax)"
+            "|exchange|currencyrate|kurs$|^(kurs|koers|rate|fx|cambio|taux)|^(vat|tva|mwst|btw|iva|tax)"
             "|(amount|montant|total|sales|excl|rate).*(vat|tva|tax|ht)$|^(fee|frais)currency|^(tags?|labels|emoji|budget.*)$"
             "|^(opening|starting|begin|beginning|anfangs|start|initial)(balance|saldo)|balanceimpact"
             "|^(time|timezone|uhrzeit|zeit|zeitzone|tijd|heure|ora|hora|quantity|anzahl)$"
