@@ -54,9 +54,23 @@ def test_a_payer_or_an_amount_that_speaks_against_the_number_makes_it_wait(
     assert (state(books), credit(books)) == (OPEN, "0.00")
 
 
-def test_a_mistyped_number_is_offered_to_the_payers_own_invoice_first(books):
-    receive(books, transfer("476", ONE, "Short AG"))
+@pytest.mark.parametrize(("text", "payer"), [(ONE, "Short AG"), (f"Short AG {ONE}", "")])
+def test_a_mistyped_number_is_offered_to_the_payers_own_invoice_first(books, text, payer):
+    receive(books, transfer("476", text, payer))
     assert [each.number for each in suggest(books.engine, 1)[0].invoices] == [TWO]
+
+
+def test_a_twin_in_the_same_file_waits_if_it_is_what_another_invoice_is_due(books):
+    invoice(books, "190.40")
+    receive(books, *[transfer("190.40", ONE, "Müller Logistik")] * 2)
+    assert f"is what is due on {THREE}" in entries(books)[1].note
+    assert (state(books), credit(books)) == (PAID, "0.00")
+
+
+def test_a_twin_is_credit_if_the_same_file_has_paid_that_other_invoice(books):
+    invoice(books, "190.40")
+    receive(books, *(transfer("190.40", each, "Müller Logistik") for each in (THREE, ONE, ONE)))
+    assert credit(books) == "190.40"
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from onerater.bank.importing import import_statement
+from onerater.bank.views import count_waiting
 from onerater.errors import InvalidInputError, TooLargeError
 from tests.frames import run_command
-from tests.receivables.desk import ONE, entries, invoice
+from tests.receivables.desk import ONE, entries, invoice, state
 
 EXPORTS = Path(__file__).parent / "exports"
 MAIN = "--account main --currency EUR"
@@ -120,6 +121,23 @@ def test_a_providers_fee_leaves_no_invoice_short(books):
         import_statement(books.engine, data, account="wallet")
         data += b"\n"
     assert stored(books) == f"2026-04-20 -3.33 EUR; 2026-04-20 119.00 EUR {ONE}"
+
+
+def test_a_fee_that_is_given_back_is_nobodys_payment(books):
+    data = f"Date,Name,Gross,Fee,Net,Currency,Note\n2026-04-20,Acme GmbH,-50,1.5,-48.5,EUR,{ONE}"
+    import_statement(books.engine, data.encode(), account="wallet")
+    assert stored(books) == "2026-04-20 -50.00 EUR; 2026-04-20 1.50 EUR"
+
+
+def test_a_return_without_a_mark_is_put_before_a_person(books, bank):
+    rows = [f"20,Acme GmbH,119,{ONE}", "21,Landlord,-119,Rent", f"22,Acme GmbH,-119,Return {ONE}"]
+    data = "Date,Payer,Amount (EUR),Text" + "".join(f"\n2026-04-{row}" for row in rows)
+    import_statement(books.engine, data.encode(), account="main")
+    [waiting] = bank("suggestions --json").json
+    assert "may take back entry 1" in waiting["entry"]["note"]
+    assert (count_waiting(books.engine), state(books)) == (1, ("paid", "0.00"))
+    bank(f"match 3 --payment {waiting['suggestions'][0]['match']['payment']}")
+    assert (count_waiting(books.engine), state(books)) == (0, ("open", "119.00"))
 
 
 def test_dollars_under_the_euro_accounts_header_do_not_pay_a_euro_invoice(books, bank):

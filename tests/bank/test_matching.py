@@ -56,7 +56,7 @@ def test_an_imported_invoice_is_matched_by_its_own_number_or_reference(books):
 
 @pytest.mark.parametrize("per_batch", [1, 10])
 def test_a_long_file_is_matched_as_a_short_one_is(books, monkeypatch, per_batch):
-    monkeypatch.setattr("onerater.bank.automatic._RECEIPTS_PER_BATCH", per_batch)
+    monkeypatch.setattr("onerater.bank.automatic._ENTRIES_PER_BATCH", per_batch)
     receive(
         books,
         transfer("60", ONE, ACME),

@@ -33,7 +33,7 @@ from onerater.receivables.settling import money_text
 
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
-_RECEIPTS_PER_BATCH = 10_000
+_ENTRIES_PER_BATCH = 10_000
 NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
 
 
@@ -49,7 +49,23 @@ def match_entries(connection: Connection, engine: Engine, entries: Sequence[Any]
             findings += _match_receipts(connection, engine, list(run))
         else:
             _match_reversals(connection, engine, list(run))
+    unmarked = [entry for entry in entries if entry.amount < 0 and not entry.is_reversal]
+    for start in range(0, len(unmarked), _ENTRIES_PER_BATCH):
+        _note_possible_returns(connection, unmarked[start : start + _ENTRIES_PER_BATCH])
     return findings
+
+
+def _note_possible_returns(connection: Connection, debits: list[Any]) -> None:
+    """CSV has no mark for a return, and among all the money out nobody would look for one."""
+    named = list(map(certain, find_mentions(connection, debits)))
+    shown = shown_payments(connection, (each.id for invoices in named for each in invoices))
+    outcomes = []
+    for debit, invoices in zip(debits, named, strict=True):
+        paid_by = (other for invoice in invoices for other in shown.get(invoice.id, ()))
+        if original := next((other for other in paid_by if other.amount == -debit.amount), None):
+            note = f"It may take back entry {original.id}, which paid an invoice that it names."
+            outcomes.append(Outcome(debit.id, "unmatched", note=note))
+    save_outcomes(connection, outcomes)
 
 
 def _reversals_that_came_first(connection: Connection, entries: list[Any]) -> list[Any]:
@@ -64,8 +80,8 @@ def _reversals_that_came_first(connection: Connection, entries: list[Any]) -> li
 def _match_receipts(connection: Connection, engine: Engine, entries: list[Any]) -> int:
     ids = {entry.id for entry in entries}
     return sum(
-        _match_batch(connection, engine, entries[start : start + _RECEIPTS_PER_BATCH], ids)
-        for start in range(0, len(entries), _RECEIPTS_PER_BATCH)
+        _match_batch(connection, engine, entries[start : start + _ENTRIES_PER_BATCH], ids)
+        for start in range(0, len(entries), _ENTRIES_PER_BATCH)
     )
 
 

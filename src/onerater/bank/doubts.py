@@ -1,6 +1,6 @@
 """What speaks against paying the invoices that an entry names without asking a person."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -37,13 +37,16 @@ class Doubts:
             entry.id: {payer: max(c.likeness for c in clues) for payer, clues in found.items()}
             for entry, found in zip(strangers, find_payers(connection, strangers), strict=True)
         }
+        # An earlier entry of these may pay the invoice, which a later one then does not fit.
+        times_named = Counter(each.id for invoices in named.values() for each in invoices)
+        self._named = {each.number: each for invoices in named.values() for each in invoices}
         self._open = _open_invoices(
             connection,
             {
                 invoice.customer
                 for entry in entries
                 for invoice in named[entry.id]
-                if entry.amount != invoice.unpaid
+                if entry.amount != invoice.unpaid or times_named[invoice.id] > 1
             },
         )
 
@@ -81,7 +84,8 @@ class Doubts:
             return "It names several invoices, and is too little for all of them."
         numbers = {invoice.number for invoice in named}
         for number in self._open.get((first.customer, entry.currency, entry.amount), ()):
-            if number not in numbers:
+            is_paid_since = number in self._named and self._named[number].unpaid != entry.amount
+            if number not in numbers and not is_paid_since:
                 return f"It names {first.number}, but is what is due on {number}."
         text = payer_text(entry)
         if not (is_from_customer or all(map(text.has_checked_reference, named))):

@@ -20,7 +20,7 @@ from onerater.bank.evidence import (
 )
 from onerater.bank.matching import Match
 from onerater.bank.mentions import Candidate, Mention, Strength
-from onerater.bank.payers import Clue, find_payers
+from onerater.bank.payers import Clue, Likeness, find_payers
 from onerater.bank.states import load_entry
 from onerater.bank.views import WAITING
 from onerater.db.bulk import as_json, text_array
@@ -186,6 +186,7 @@ def _for_money_in(
             clues.append(Clue(14, f"a number in the text is one slip from {group[0].number}"))
         clues += [*payers.get(customer, []), *_amount_clues(entry, group)]
         if len(clues) > 1 or group[0] in named or group[0] in same_amount or customer in payers:
+            clues += _other_payer(customer, payers)
             if by_hand := recorded_by_hand(entry, group, [customer], known.by_hand):
                 clues.append(Clue(0, f"only if it is not payment {by_hand.id}, recorded by hand"))
             shares = [Share(invoice=each.number) for each in group]
@@ -239,6 +240,12 @@ def _adding_up(invoices: list[Candidate], amount: Decimal) -> list[list[Candidat
 def _mention_clue(mention: Mention) -> Clue:
     weight, reason = _MENTIONS[mention.strength]
     return Clue(weight, reason.format(mention.invoice.number))
+
+
+def _other_payer(customer: str, payers: dict[str, list[Clue]]) -> list[Clue]:
+    likeness = {name: max(clue.likeness for clue in clues) for name, clues in payers.items()}
+    rivals = [name for name in likeness if likeness[name] > likeness.get(customer, Likeness.NONE)]
+    return [Clue(-15, f"but it seems to be from {min(rivals)}")] if rivals else []
 
 
 def _amount_clues(entry: Any, group: list[Candidate]) -> list[Clue]:

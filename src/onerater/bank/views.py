@@ -18,6 +18,8 @@ from onerater.receivables.settling import ZERO
 from onerater.receivables.views import AllocationView, load_allocations
 
 WAITING = "state IN ('unmatched', 'suspected_repeat')"
+# Of the money out, only what the bank marks, or the import has noted, as a possible return.
+_TO_PLACE = f"{WAITING} AND (amount > 0 OR is_reversal OR (state = 'unmatched' AND note <> ''))"
 
 
 class EntryView(BaseModel):
@@ -103,10 +105,16 @@ def count_waiting(engine: Engine) -> int:
     """Money that came in, or was taken back, and that nobody has placed yet."""
     with engine.db.connection() as connection:
         [row] = connection.execute(
-            f"SELECT count(*) AS entries FROM bank_entries WHERE {WAITING}"
-            " AND (amount > 0 OR is_reversal)"
+            f"SELECT count(*) AS entries FROM bank_entries WHERE {_TO_PLACE}"
         )
     return int(row.entries)
+
+
+def oldest_waiting(engine: Engine, limit: int = 100) -> list[EntryView]:
+    """Of those that `count_waiting` counts."""
+    query = f"SELECT * FROM bank_entries WHERE {_TO_PLACE} ORDER BY date, id LIMIT %s"
+    with engine.db.connection() as connection:
+        return view_entries(connection, connection.execute(query, [limit]).fetchall())
 
 
 def view_entries(connection: Connection, rows: Sequence[Any]) -> list[EntryView]:

@@ -18,7 +18,7 @@ from onerater.bank.views import (
     Movement,
     all_entries,
     get_entry,
-    list_entries,
+    oldest_waiting,
 )
 from onerater.cli.frame import (
     AsJson,
@@ -159,7 +159,7 @@ def suggestions(
     """Show what waiting entries may be for, and the command that accepts each guess."""
     engine = open_engine()
     if entry is None:
-        entries = list_entries(engine, EntryFilter(waiting=True, direction="in")).items
+        entries = oldest_waiting(engine)
         found = suggest_for_each(engine, [each.id for each in entries])
     else:
         entries, found = [get_entry(engine, entry)], {entry: suggest(engine, entry)}
