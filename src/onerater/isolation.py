@@ -15,7 +15,8 @@ def work_around_failures(
 ) -> None:
     """Halves a batch that fails until each culprit is alone. `work` must be safe to repeat."""
     try:
-        work(items)
+        if items:
+            work(items)
         return
     except Exception as error:
         if is_outage(error):

@@ -6,6 +6,8 @@ import pytest
 
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing import preview
+from onerater.stripe.finding_kinds import UNUSABLE
+from onerater.stripe.reconcile import reconcile
 from onerater.subscriptions import creation
 from onerater.usage import waiting
 from onerater.usage.inbox import drain_inbox
@@ -165,3 +167,16 @@ def test_a_hand_over_takes_up_only_its_own_customers_events(stripe_books, monkey
     stripe_books.use(100, "2026-04-02")
     stripe_books.move_to("2026-05-01T02:00:00Z")
     assert (stripe_books.amounts("usage"), parked(stripe_books)) == (["1.00"], ["large"])
+
+
+def test_an_unreadable_subscription_in_stripe_is_named_and_the_rest_are_reconciled(stripe_books):
+    books = stripe_books
+    books.catalog()
+    books.is_deaf = True
+    bad, good = books.subscribe_in_stripe("bad\0", "bad"), books.subscribe_in_stripe()
+    books.in_stripe("POST", f"/v1/customers/{books.sim.subscription(good)['customer']}", balance=-5)
+    result = reconcile(books.engine)
+    assert bad in result.failures and good not in result.failures
+    assert books.totals(customer="acme") == ["10.00"]
+    assert books.sql("SELECT customer, balance * 100 FROM customer_credits") == [("acme", 5)]
+    assert any(bad in cause for cause in findings(books, UNUSABLE))

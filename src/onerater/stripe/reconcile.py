@@ -2,14 +2,18 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.db.bulk import as_json, text_array
+from onerater.db.failures import first_line
 from onerater.engine import Engine
+from onerater.errors import InvalidInputError
+from onerater.isolation import work_around_failures
 from onerater.stripe.attempts import Attempts
 from onerater.stripe.credits import apply_credit_note, apply_refund, mirror_balance
 from onerater.stripe.disputes import DISPUTE_EVENTS, apply_dispute
@@ -20,7 +24,7 @@ from onerater.stripe.gateway import Json, NotPermittedError, StripeRefusedError,
 from onerater.stripe.invoice_payloads import read_invoice
 from onerater.stripe.invoices import apply_invoice, is_news
 from onerater.stripe.links import note_connection, snapshot_of
-from onerater.stripe.payloads import to_seconds
+from onerater.stripe.payloads import dig, to_seconds
 from onerater.stripe.session import EVENT_LOCKS, Session, open_session
 from onerater.stripe.sightings import invoice_sightings
 from onerater.stripe.spool import open_spool
@@ -89,6 +93,8 @@ class _Reconciliation:
         self.is_full = full or last is None or self.have_events_expired
         # A large account's customers would not all fit in memory: of most, only this is kept.
         self.balances: dict[str, tuple[int | None, str]] = {}
+        # The customer of each object that has failed, where that is known.
+        self.customers_in_doubt: dict[str, str] = {}
 
     def run(self) -> ReconcileResult:
         """The past comes first, because a closed period is final; new usage goes out last."""
@@ -120,6 +126,14 @@ class _Reconciliation:
         changes, self.session.changes = self.session.changes, 0
         return changes
 
+    @contextmanager
+    def _attempt(self, stripe_id: str, customer: object) -> Iterator[None]:
+        with self.attempts.on(stripe_id):
+            yield
+        customer = dig(customer, "id") or customer
+        if stripe_id in self.attempts.failures and isinstance(customer, str):
+            self.customers_in_doubt[stripe_id] = customer
+
     def _recent(self, path: str, **parameters: object) -> Iterator[list[Json]]:
         return self._if_offered(path, created={"gte": to_seconds(self.since)}, **parameters)
 
@@ -141,14 +155,14 @@ class _Reconciliation:
     def _read_history(self) -> None:
         session, book = self.session, load_price_book(self.connection)
         for payload in _oldest_first(self._recent("/v1/events", types=SUBSCRIPTION_EVENTS)):
-            with self.attempts.on(payload["id"]):
+            with self._attempt(payload["id"], dig(payload, "data", "object", "customer")):
                 sight_subscription(session, read_event(payload))
         if not self.have_events_expired:
             return
         for payload in _oldest_first(
             session.pages("/v1/invoices", created={"gte": to_seconds(self.since)})
         ):
-            with self.attempts.on(payload["id"]):
+            with self._attempt(payload["id"], payload.get("customer")):
                 invoice = read_invoice(payload)
                 if invoice.subscription:
                     with session.customer_lock(invoice.customer):
@@ -166,7 +180,10 @@ class _Reconciliation:
                     changed.add((remote, customer), rank=to_seconds(remote.created))
             # Oldest first, so that of two with one tag the same holds it as if we had been told.
             for remote, customer in changed:
-                with self.attempts.on(remote.id), self.session.customer_lock(remote.customer):
+                with (
+                    self._attempt(remote.id, remote.customer),
+                    self.session.customer_lock(remote.customer),
+                ):
                     is_read_since = connection.execute(
                         "SELECT 1 FROM stripe_subscriptions WHERE id = %s AND read_seq > %s",
                         [remote.id, list_seq],
@@ -180,14 +197,27 @@ class _Reconciliation:
 
     def _changed_among(self, page: list[Json]) -> list[tuple[StripeSubscription, Json | None]]:
         """Each with its customer's details."""
-        remotes, customers, book = {}, {}, load_price_book(self.connection)
+        remotes, customers = [], {}
         for payload in page:
-            with self.attempts.on(payload["id"]):
-                remotes[payload["id"]] = read_subscription(payload)
+            with self._attempt(payload["id"], payload.get("customer")):
+                remotes.append(read_subscription(payload))
                 if isinstance(customer := payload["customer"], dict):
                     customers[customer["id"]] = {name: customer.get(name) for name in _DETAILS}
                     currency = sys.intern(customer.get("currency") or "")
                     self.balances[customer["id"]] = customer.get("balance"), currency
+        changed: list[StripeSubscription] = []
+        work_around_failures(
+            remotes, lambda some: changed.extend(self._differing(some)), self._fail
+        )
+        return [(remote, customers.get(remote.customer)) for remote in changed]
+
+    def _fail(self, remote: StripeSubscription, error: Exception) -> None:
+        with self._attempt(remote.id, remote.customer):
+            cause = first_line(error)
+            raise InvalidInputError(f"Stripe's subscription {remote.id} cannot be read: {cause}.")
+
+    def _differing(self, remotes: Sequence[StripeSubscription]) -> list[StripeSubscription]:
+        book = load_price_book(self.connection)
         rows = self.connection.execute(
             """
             SELECT r.id, s.id IS NOT NULL AS is_followed,
@@ -196,13 +226,13 @@ class _Reconciliation:
             LEFT JOIN stripe_subscriptions s ON s.id = r.id
             WHERE s.snapshot IS DISTINCT FROM r.snapshot::jsonb
             """,
-            [as_json({"id": id, "snapshot": snapshot_of(r)} for id, r in remotes.items())],
+            [as_json({"id": r.id, "snapshot": snapshot_of(r)} for r in remotes)],
         )
         differing = {row.id: row.is_followed or row.is_sighted for row in rows}
         return [
-            (remote, customers.get(remote.customer))
-            for id, remote in remotes.items()
-            if id in differing and (differing[id] or is_of_interest(self.connection, book, remote))
+            r
+            for r in remotes
+            if r.id in differing and (differing[r.id] or is_of_interest(self.connection, book, r))
         ]
 
     def _catch_up_invoices(self, earliest: datetime) -> None:
@@ -223,7 +253,7 @@ class _Reconciliation:
         )
         stored = {row.id: row for row in rows}
         for payload in reversed(payloads):
-            with self.attempts.on(payload["id"]):
+            with self._attempt(payload["id"], payload.get("customer")):
                 if is_news(stored.get(payload["id"]), payload):
                     invoice = read_invoice(payload)
                     with self.session.customer_lock(invoice.customer):
@@ -233,13 +263,22 @@ class _Reconciliation:
         for path in ("/v1/credit_notes", "/v1/refunds", "/v1/disputes"):
             for page in self._if_offered(path) if self.is_full else self._recent(path):
                 self._apply_credits(reversed(page))
-        for id, (balance, currency) in () if self.attempts.failures else self.balances.items():
+        self._mirror_balances()
+
+    def _mirror_balances(self) -> None:
+        """Not where something has failed, since that may be what explains the balance."""
+        if self.attempts.failures.keys() - self.customers_in_doubt.keys():
+            return
+        in_doubt = set(self.customers_in_doubt.values())
+        for id, (balance, currency) in self.balances.items():
+            if id in in_doubt:
+                continue
             with self.attempts.on(id):
                 mirror_balance(self.session, {"id": id, "balance": balance, "currency": currency})
 
     def _apply_credits(self, payloads: Iterable[Json]) -> None:
         for payload in payloads:
-            with self.attempts.on(payload["id"]):
+            with self._attempt(payload["id"], payload.get("customer")):
                 _APPLY[payload["object"]](self.session, payload)
 
     def _note_complete(self, periods: list[Json]) -> None:
