@@ -17,6 +17,7 @@ UNLINKED = {
     *("/console/restore/adopt", "/console/restore/release", "/console/subscription/resume"),
     *("/console/usage/discard", "/console/user/enable", "/console/refresh"),
     *("/console/customer/withdraw-price", "/console/parked/backdate"),
+    "/console/clock/confirm",
     *("/console/restore/confirm", "/console/subscription/call-off-move"),
 }
 
