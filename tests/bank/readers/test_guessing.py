@@ -98,6 +98,8 @@ def test_dates_that_follow_the_calendar_in_one_order_only_prove_it():
             "taken as money out",
         ),
         ("Date,Debit,Credit\n2026-04-02,9,\n2026-04-03,,-9", [-9, 9], "credits are negative"),
+        ("Date,Amount\n2026-04-02,-9\nPending payments\n2026-04-03,9", [-9], "below the heading"),
+        ("Pending payments\nDate,Amount\n2026-04-03,-9", [], "below the heading"),
         ("Date,Amount,D/C\n2026-04-02,9,D\n2026-04-03,-9,C", [-9, 9], "credits are negative"),
         (
             "Date,Booking date,Amount\n2026-04-02,2026-04-02,-9\n2026-04-03,,119",

@@ -58,6 +58,12 @@ def heads_pending_rows(cells: list[str]) -> bool:
     return is_heading(cells) and bool(_PENDING_HEADING.fullmatch(folded(cells[0])))
 
 
+def ends_as_pending(rows: list[list[str]]) -> bool:
+    """No later heading says where the pending rows end."""
+    last = next((cells for cells in reversed(rows[:-1]) if is_heading(cells)), None)
+    return last is not None and heads_pending_rows(last)
+
+
 def _only_label(cells: list[str]) -> str:
     """A payer may write "closing balance" too, but a payment's row says more than that."""
     words = [cell for cell in cells if _WORD.search(cell) and not _ACCOUNT_NUMBER.fullmatch(cell)]

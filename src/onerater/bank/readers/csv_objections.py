@@ -14,7 +14,7 @@ from onerater.bank.readers.csv_balances import (
 from onerater.bank.readers.csv_cards import CardSigns
 from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies
 from onerater.bank.readers.csv_guess import MONEY_FIELDS
-from onerater.bank.readers.csv_labels import may_be_a_balance
+from onerater.bank.readers.csv_labels import ends_as_pending, may_be_a_balance
 from onerater.bank.readers.csv_mapping import CsvMapping
 from onerater.bank.readers.csv_words import (
     AMOUNTS,
@@ -161,6 +161,9 @@ class _Check:
         for column in self._unused(Meaning.TEXT) if "status_column" not in self._used else ():
             if any(map(_SAYS_PENDING.match, column.values)):
                 yield _key("status", column), f"Some rows may not be booked, going by {column}."
+        titles = [cells for _, cells in self._sheet.layout.above[-1:]]
+        if ends_as_pending(titles + self._sheet.rows):
+            yield "pending rows", "All rows below the heading for pending ones are left out."
         for at in (0, -1) if self._amounts and not self._is_borne_out else ():
             if self._amounts[at] and may_be_a_balance([c.cells[at] for c in self._sheet.columns]):
                 yield "balance row", f"The row with {self._amounts[at]} may be a balance."
