@@ -229,7 +229,7 @@ def test_an_operator_who_only_restores_and_starts_the_worker_bills_nobody(books,
         run_job(site.books.engine, job)
     assert len(site.listed()) == 1
     ran = {row.job for row in site.books.sql("SELECT job FROM job_runs")}
-    assert "sweep" in ran and not ran & {"mail", "reconcile", "stripe upkeep"}
+    assert "log pauses" in ran and not ran & {"sweep", "mail", "reconcile", "stripe upkeep"}
     assert [f["kind"] for f in site.run("findings list --json", code=1).json] == ["restored"]
     for line in ("sweep", *HISTORIES["charges and credit notes"][1::2]):
         assert "restore confirm" in site.run(line, code=1).err

@@ -304,3 +304,19 @@ def test_the_schema_refuses_to_send_a_mail_twice(on, change):
     work(on, "2026-04-01", "2026-04-18")
     with pytest.raises(psycopg.errors.IntegrityError):
         on.sql(change)
+
+
+def test_a_mail_that_cannot_be_prepared_holds_up_no_other(on, postbox, monkeypatch):
+    another(on, "zenith")
+    on.sweep()
+    compose = delivery.compose
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            delivery,
+            "compose",
+            lambda *parts, to, **more: 1 / 0 if "acme" in to else compose(*parts, to=to, **more),
+        )
+        assert (work(on), postbox.recipients) == ([1], ["ap@zenith.example"])
+    [mail] = on.sql("SELECT problem FROM mails WHERE state = 'waiting'")
+    assert "division by zero" in mail.problem
+    assert work(on, "2026-04-01T00:15:00Z") == [1]

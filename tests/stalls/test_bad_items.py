@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from onerater.changes.rater import start_card_collection
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing import preview
 from onerater.stripe.finding_kinds import UNUSABLE
@@ -180,3 +181,18 @@ def test_an_unreadable_subscription_in_stripe_is_named_and_the_rest_are_reconcil
     assert books.totals(customer="acme") == ["10.00"]
     assert books.sql("SELECT customer, balance * 100 FROM customer_credits") == [("acme", 5)]
     assert any(bad in cause for cause in findings(books, UNUSABLE))
+
+
+def test_a_move_that_fails_to_begin_holds_up_no_other(stripe_books):
+    books = stripe_books
+    books.catalog()
+    for name in ("bad", "good"):
+        books.subscribe(name, customer=name)
+    books.sweep("2026-04-12")
+    for name in ("bad", "good"):
+        link = start_card_collection(books.engine, name)
+        books.sim.complete_checkout(link.checkout_url.rpartition("/")[2])
+    on_inserting(books, "rater_moves", "NEW.subscription = 'bad'", "RAISE 'a bad page'")
+    books.work("2026-04-12T01:00:00Z")
+    assert books.sql("SELECT subscription FROM rater_moves") == [("good",)]
+    assert "a bad page" in books.findings()["stripe_card_unused"].cause

@@ -1,10 +1,13 @@
 """Sending one mail, at most once."""
 
+import logging
 import smtplib
-from datetime import timedelta
+from datetime import datetime, timedelta
+from email.message import EmailMessage
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.db.failures import first_line, is_outage
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import UnavailableError
@@ -31,6 +34,8 @@ _CLAIM = """
       AND (m.reminder_day IS NULL OR (i.status = 'open' AND i.disputed_at IS NULL))
     RETURNING m.id
 """
+
+_log = logging.getLogger(__name__)
 
 
 def deliver(connection: Connection, engine: Engine, server: smtplib.SMTP, mail_id: int) -> bool:
@@ -68,13 +73,8 @@ def mark_abandoned(connection: Connection) -> None:
 def _send(connection: Connection, engine: Engine, server: smtplib.SMTP, mail: Any) -> bool:
     try:
         to = wire_address(mail.email)
-        # The account to pay into is the one on the attached invoice.
-        seller = load_price_book(connection).versions[mail.catalog_version].catalog.seller
-        pdf = stored_pdf(connection, engine, mail)
-        is_reminder, now = mail.reminder_day is not None, engine.now()
-        message = compose(
-            engine.settings, seller, mail, pdf, to=to, is_reminder=is_reminder, now=now
-        )
+        now = engine.now()
+        message = _prepare(connection, engine, mail, to, now)
         claim = {"id": mail.mail_id, "now": now, "to": mail.email}
         if not connection.execute(_CLAIM, claim).fetchone():
             return False
@@ -94,6 +94,22 @@ def _send(connection: Connection, engine: Engine, server: smtplib.SMTP, mail: An
         _settle(connection, mail, "sent", None)
         return True
     return False
+
+
+def _prepare(
+    connection: Connection, engine: Engine, mail: Any, to: str, now: datetime
+) -> EmailMessage:
+    """Whatever fails here puts this mail back, and holds up no other."""
+    try:
+        # The account to pay into is the one on the attached invoice.
+        seller = load_price_book(connection).versions[mail.catalog_version].catalog.seller
+        pdf, is_reminder = stored_pdf(connection, engine, mail), mail.reminder_day is not None
+        return compose(engine.settings, seller, mail, pdf, to=to, is_reminder=is_reminder, now=now)
+    except Exception as error:
+        if is_outage(error) or isinstance(error, NotTakenError):
+            raise
+        _log.exception("Could not prepare the mail of %s", mail.number)
+        raise UnavailableError(f"it could not be prepared: {first_line(error)}") from error
 
 
 def _put_back(

@@ -1,5 +1,6 @@
 """Collecting a card through Checkout, and beginning the move once it is there."""
 
+import logging
 from typing import Any
 
 from onerater.changes.rater.bills import refuse_unless_accepted
@@ -7,8 +8,9 @@ from onerater.changes.rater.planning import plan_move_to_stripe
 from onerater.changes.rater.records import close_card_collections, words_of
 from onerater.changes.rater.requests import CardCollection, Move, MoveToStripe
 from onerater.changes.rater.to_stripe import begin_move_to_stripe, bill_what_is_ours
+from onerater.db.failures import first_line, is_outage
 from onerater.engine import Engine
-from onerater.errors import NotFoundError, RefusedError, UnavailableError
+from onerater.errors import OneraterError, UnavailableError
 from onerater.previews import confirming
 from onerater.stripe.cards import open_checkout
 from onerater.stripe.findings import review
@@ -17,6 +19,8 @@ from onerater.stripe.move_customers import prepare_stripe_customer
 from onerater.stripe.move_state import SETTLING_TIME
 from onerater.stripe.session import Session, open_session
 from onerater.subscriptions.model import load_subscription
+
+_log = logging.getLogger(__name__)
 
 
 def start_card_collection(
@@ -88,9 +92,13 @@ def _use_card(session: Session, card: Any) -> None:
         request = MoveToStripe(**card.request, payment_method=card.payment_method)
         try:
             begin_move_to_stripe(session, subscription.id, request, card.accepted)
-        except (RefusedError, NotFoundError) as refusal:
+        except Exception as error:
+            if is_outage(error):
+                raise
+            if not isinstance(error, OneraterError):
+                _log.exception("Could not move %r to Stripe", subscription.id)
             connection.execute(
                 "UPDATE card_collections SET error = %s, look_at = %s WHERE id = %s",
-                [str(refusal), session.now() + SETTLING_TIME, card.id],
+                [first_line(error), session.now() + SETTLING_TIME, card.id],
             )
     review(connection, session.now(), [subscription.id])
