@@ -14,7 +14,7 @@ import msgspec
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import as_json
 from onerater.db.pool import Connection
-from onerater.rating.periods import Period
+from onerater.rating.periods import Period, period_at
 from onerater.stripe.gateway import Json
 from onerater.stripe.invoice_payloads import StripeInvoice
 from onerater.stripe.payloads import dig, id_of
@@ -108,10 +108,18 @@ def invoice_sightings(
     if ahead := [line for line in recurring if line.period.end > boundary]:
         period = min(ahead, key=lambda line: not plan_of(book, [line.price])).period
         quantities = {str(line.price): int(line.quantity) for line in ahead}
-        anchor = period.start if invoice.reason == "subscription_update" else None
+        anchor = None
+        if invoice.reason == "subscription_update":
+            # Free time that is no whole cycle runs up to a billing date that has been moved.
+            is_free = not any(line.amount for line in ahead)
+            anchor = period.end if is_free and not is_on_cycle(*period) else period.start
         facts = seen(quantities, anchor=anchor, period=period)
         sightings.append(Sighting(period.start, _IN_PASSING, facts))
     return sightings
+
+
+def is_on_cycle(anchor: datetime, instant: datetime) -> bool:
+    return period_at(anchor, 1, "UTC", instant).start == instant
 
 
 def _is_doubtful(invoice: StripeInvoice, read_at: datetime | None) -> bool:

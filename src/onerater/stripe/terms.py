@@ -8,9 +8,8 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.db.bulk import as_json, copy_rows
 from onerater.db.pool import Connection
-from onerater.rating.periods import period_at
 from onerater.stripe.links import Link
-from onerater.stripe.sightings import Sighting, with_anchors_dated
+from onerater.stripe.sightings import Sighting, is_on_cycle, with_anchors_dated
 from onerater.stripe.subscription_payloads import plan_of
 from onerater.usage.parking import note_routing_change
 
@@ -93,13 +92,9 @@ def _first_anchor(sightings: Sequence[Sighting], current: datetime) -> datetime:
     if first is None or first.anchor or first.period is None:
         return anchor
     start, end = first.period
-    if _is_on_cycle(anchor, start) or _is_on_cycle(anchor, end):
+    if is_on_cycle(anchor, start) or is_on_cycle(anchor, end):
         return anchor
-    return start if _is_on_cycle(start, end) else end
-
-
-def _is_on_cycle(anchor: datetime, instant: datetime) -> bool:
-    return period_at(anchor, 1, "UTC", instant).start == instant
+    return start if is_on_cycle(start, end) else end
 
 
 def update_terms(
