@@ -1,5 +1,6 @@
 """Only what took effect in Stripe changes terms or ownership, and what is unknown is held."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from onerater.audit.run import audit
 from onerater.stripe.reconcile import reconcile
 from onerater.subscriptions.views import get_subscription
+from onerater.usage.so_far import usage_so_far
 from tests.books import at, plan
 from tests.stripe.test_moves import NAME, billed, run_to
 
@@ -141,6 +143,41 @@ def test_a_billing_date_put_off_for_months_gives_each_month_its_allowance(books)
     books.work("2026-06-21")
     assert books.usage_in_stripe() == ["3.00", "3.00"]
     books.assert_sound()
+
+
+def test_a_moved_billing_date_is_known_from_its_invoice_alone(books):
+    books.catalog(plan(envelopes=ALLOWANCE.format(100)))
+    stripe_id = books.subscribe_in_stripe()
+    books.move_to("2026-04-20")
+    books.is_deaf = True
+    books.change_in_stripe(stripe_id, trial_end=at("2026-06-05"), proration_behavior="none")
+    books.is_deaf = False
+    [created] = books.sim.events("invoice.created")[-1:]
+    body = json.dumps(created).encode()
+    assert books.receive(body, books.sim.sign(body)) == 200
+    # Counted back from 5 June, these are in two periods.
+    for day in ("2026-05-01", "2026-05-10"):
+        books.move_to(day)
+        books.use(400, day)
+    books.work("2026-06-06")
+    assert books.usage_in_stripe() == ["3.00", "3.00"]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_usage_so_far_looks_past_the_last_period_that_stripe_has_told_of(books, is_paused):
+    books.catalog(plan(envelopes=ALLOWANCE.format(100)))
+    stripe_id = books.subscribe_in_stripe()
+    books.use(300, "2026-04-01")
+    if is_paused:
+        books.in_stripe("POST", f"/v1/subscriptions/{stripe_id}/pause", type="subscription")
+    books.is_deaf = True
+    books.move_to("2026-05-03")
+    books.use(500, "2026-05-02")
+    lines = usage_so_far(books.engine, NAME).lines
+    assert [(line.period_end, line.amount) for line in lines] == [
+        (at("2026-05-01"), "2.00"),
+        (at("2026-06-01"), "4.00"),
+    ]
 
 
 def test_a_first_trial_that_is_extended_stays_free(books):

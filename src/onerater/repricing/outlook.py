@@ -26,8 +26,6 @@ def unclosed_usage_periods(subscription: Subscription, book: PriceBook) -> Itera
     """Beyond Stripe's current period, they assume that it keeps its billing day."""
     start, last = subscription.usage_closed_through, subscription.ends_at
     while last is None or start < last:
-        if subscription.current_period_start and start >= subscription.current_period_end:
-            subscription = replace(subscription, current_period_start=None, timezone="UTC")
         end = usage_period_at(subscription, book, start).end
         yield Period(start, min(end, last or end))
         start = end

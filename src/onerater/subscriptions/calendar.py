@@ -1,5 +1,6 @@
 """Where a subscription's seat and usage periods begin and end."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from onerater.catalog.pricebook import PriceBook
@@ -32,8 +33,10 @@ def usage_period_at(subscription: Subscription, book: PriceBook, instant: dateti
     if stripe_start is None or instant < stripe_start:
         return _our_period_at(subscription, book, instant, for_usage=True)
     if instant >= stripe_end:
-        # Only Stripe can say where the next period ends.
-        return Period(stripe_end, instant + INSTANT)
+        # A forecast, that Stripe keeps its billing day. Only its own word closes such a period.
+        unheld = replace(subscription, current_period_start=None, timezone="UTC")
+        expected = _our_period_at(unheld, book, instant, for_usage=True)
+        return Period(max(expected.start, stripe_end), expected.end)
     term = subscription.term_at(instant)
     plan = book.plan(term.plan) if term.plan else None
     if plan is None or plan.usage_months == plan.months or is_in_trial(subscription, instant):
