@@ -3,6 +3,8 @@
 import ctypes
 import gc
 
+_LARGE_BYTES = 5_000_000
+
 
 def release_memory() -> None:
     """Takes some tens of milliseconds."""
@@ -12,3 +14,9 @@ def release_memory() -> None:
     # Linux's usual allocator keeps what a thread has freed for that thread alone.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def release_memory_after(input_bytes: int) -> None:
+    """Between the steps of a job, if its input is large enough for that to matter."""
+    if input_bytes > _LARGE_BYTES:
+        release_memory()

@@ -5,7 +5,7 @@ limit, exact JSON numbers, decoded ids, problem documents and Idempotency-Key.
 import hashlib
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from typing import IO, Annotated, Any, TypeVar
+from typing import IO, Annotated, Any, BinaryIO, TypeVar, cast
 from urllib.parse import unquote
 
 import msgspec
@@ -56,6 +56,12 @@ def file_body(media_type: str = "application/octet-stream") -> dict[str, Any]:
     """The `openapi_extra` of a route that takes an `Upload`."""
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     return {"requestBody": {"required": True, "content": content}}
+
+
+def rewound(file: IO[bytes]) -> BinaryIO:
+    """Confirming reads an `Upload` twice."""
+    file.seek(0)
+    return cast(BinaryIO, file)
 
 
 async def _acting_engine(request: Request) -> Engine:

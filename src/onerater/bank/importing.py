@@ -23,6 +23,7 @@ from onerater.days import load_days
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import InvalidInputError
+from onerater.memory import release_memory_after
 from onerater.rating.money import format_money
 from onerater.receivables.settling import ledger_transaction
 
@@ -99,7 +100,9 @@ def import_statement(
                 reading = given_reading(connection, data, mapping)
             else:
                 reading = choose_reading(connection, data, account, changes or {})
-    files = _read(contents, reading)
+    files, size = _read(contents, reading), len(data)
+    del data, contents
+    release_memory_after(size)
     with ledger_transaction(engine) as connection:
         _refuse_future_dates(connection, engine, files)
         if reading and not (account or mapping or "account" in reading.to_save.marks):

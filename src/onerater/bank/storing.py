@@ -3,10 +3,11 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from onerater.bank.automatic import repeat_note
 from onerater.bank.files import BankFile
@@ -25,7 +26,7 @@ _COLUMNS = """
 """
 _SAME_BOOKINGS = """
     SELECT b.id, b.fingerprint, b.occurrence, b.format, b.date, b.identifiers, b.balance,
-           b.day_opening, b.payment, b.counterparty, b.text, files.*
+           b.day_opening, b.payment, files.*
     FROM bank_entries b, LATERAL (
         SELECT coalesce(min(f.first_day), b.date) AS first_day,
                coalesce(max(f.last_day), b.date) AS last_day,
@@ -38,8 +39,17 @@ _SAME_BOOKINGS = """
 """
 _ROWS_PER_FETCH = 5_000
 
+
+class _StoredEntry(NamedTuple):
+    id: int
+    format: str
+    payment: int | None
+    files: tuple[int, ...]
+    is_of_unknown_file: bool
+
+
 _Incoming = dict[Sighting, tuple[Statement, Entry]]
-_Stored = dict[Sighting, Any]
+_Stored = dict[Sighting, _StoredEntry]
 
 
 def last_entry_id(connection: Connection) -> int:
@@ -76,7 +86,8 @@ def store_entries(
         occurrences[fingerprint] = max(occurrences[fingerprint], occurrence)
         if old not in paired:
             twins[old.identity.booking][old] = None
-    _recognise_unknown_file(incoming, stored, twins, repeats)
+    if any(row.is_of_unknown_file for row in stored.values()):
+        _recognise_unknown_file(connection, incoming, stored, twins, repeats)
     rows: list[tuple[object, ...]] = []
     shown: list[tuple[int, Identity]] = []
     superseded, known, last_id = [], 0, last_entry_id(connection)
@@ -93,10 +104,11 @@ def store_entries(
         identity = Identity(entry.fingerprint, occurrences[entry.fingerprint])
         if earlier:
             superseded.append(stored[earlier].id)
-            shown += [(each, identity) for each in stored[earlier].files or ()]
+            shown += [(each, identity) for each in stored[earlier].files]
         twin = repeats.unsure.get(new) or _suspect(new, twins.get(new.identity.booking, {}))
         suspicion = repeat_note(stored[twin]) if twin else None
         rows += _rows(identity, new, statement, entry, now, suspicion)
+    del incoming, stored, repeats, paired, twins  # Room for the statements below.
     connection.execute("DELETE FROM bank_entries WHERE id = ANY(%s::bigint[])", [superseded])
     copy_rows(connection, "bank_entries", _COLUMNS, rows)
     _link(connection, file_id, last_id, shown)
@@ -125,24 +137,32 @@ def _distinct(file: BankFile, statements: Sequence[Statement]) -> _Incoming:
 def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
     days = list({each.day for each in incoming})
     bookings = text_array({each.identity.booking for each in incoming})
+    # Rows repeat a few days and formats, of which one copy each is enough.
+    shared: Callable[[Any], Any] = cache(lambda value: value)
     return {
         Sighting(
             Identity(row.fingerprint, row.occurrence),
-            row.date,
+            shared(row.date),
             row.identifiers or {},
             row.balance,
             row.day_opening,
-            row.first_day,
-            row.last_day,
-            row.format,
-        ): row
+            shared(row.first_day),
+            shared(row.last_day),
+            shared(row.format),
+        ): _StoredEntry(
+            row.id, shared(row.format), row.payment, tuple(row.files or ()), row.is_of_unknown_file
+        )
         # A stream is never prepared, and a plan that sees the list looks it up by hash.
         for row in connection.cursor().stream(_SAME_BOOKINGS, [days, bookings])
     }
 
 
 def _recognise_unknown_file(
-    incoming: _Incoming, stored: _Stored, twins: dict[str, dict[Sighting, None]], repeats: Repeats
+    connection: Connection,
+    incoming: _Incoming,
+    stored: _Stored,
+    twins: dict[str, dict[Sighting, None]],
+    repeats: Repeats,
 ) -> None:
     """Older imports kept no digest, identifiers or balances, and read fewer columns as text.
 
@@ -150,13 +170,17 @@ def _recognise_unknown_file(
     """
     found: dict[Sighting, Sighting] = {}
     free = {booking: dict(each) for booking, each in twins.items()}
+    query = "SELECT id, counterparty, text FROM bank_entries WHERE id = ANY(%s::bigint[])"
+    ids = [stored[twin].id for each in twins.values() for twin in each]
+    texts = {row.id: row for row in connection.cursor().stream(query, [ids])}
     for new, (_, entry) in incoming.items():
         if new in repeats.known:
             continue
         old = repeats.unsure.get(new)
         if old is None and new.format == "csv":
             alike, words = free.get(new.identity.booking, {}), _words(entry)
-            old = next((t for t in alike if t.format == "csv" and _words(stored[t]) <= words), None)
+            from_csv = (twin for twin in alike if twin.format == "csv")
+            old = next((t for t in from_csv if _words(texts[stored[t].id]) <= words), None)
             if old:
                 del alike[old]
         if old is None or not stored[old].is_of_unknown_file:

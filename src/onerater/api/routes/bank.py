@@ -14,6 +14,7 @@ from onerater.api.frame import (
     accepts,
     file_body,
     new_router,
+    rewound,
 )
 from onerater.bank import importing, imports, mappings, matching, views
 from onerater.bank.readers import FILE_BYTES_MAX, CsvMapping, CsvPreview, preview_csv
@@ -45,11 +46,10 @@ def import_statement(
     fields = decode_json(mapping.encode()) if mapping else None
     check_storable(fields)
     given = None if fields is None else parse_input(CsvMapping, fields)
-    data = file.read()
     return run(
         lambda engine: importing.import_statement(
             engine,
-            data,
+            rewound(file).read(),
             account=account,
             changes={"currency": currency} if currency else {},
             mapping=given,

@@ -1,8 +1,6 @@
 """Imports. The body is the file; rows that are refused are listed, and the rest are stored."""
 
-from typing import IO, BinaryIO, cast
-
-from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router
+from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router, rewound
 from onerater.imports import invoices, subscriptions, usage
 from onerater.imports.reports import RowsReport
 from onerater.imports.subscriptions import SubscriptionsReport
@@ -24,7 +22,7 @@ def import_subscriptions(
 ) -> SubscriptionsReport:
     return run(
         lambda engine: subscriptions.import_subscriptions(
-            engine, _rewound(file), date_order=date_order, decimal_mark=decimal_mark
+            engine, rewound(file), date_order=date_order, decimal_mark=decimal_mark
         )
     )
 
@@ -39,7 +37,7 @@ def import_usage(
 ) -> UsageReport:
     """CSV or JSON Lines."""
     return usage.import_usage(
-        engine, _rewound(file), date_order=date_order, decimal_mark=decimal_mark
+        engine, rewound(file), date_order=date_order, decimal_mark=decimal_mark
     )
 
 
@@ -53,12 +51,6 @@ def import_invoices(
 ) -> RowsReport:
     return run(
         lambda engine: invoices.import_invoices(
-            engine, _rewound(file), date_order=date_order, decimal_mark=decimal_mark
+            engine, rewound(file), date_order=date_order, decimal_mark=decimal_mark
         )
     )
-
-
-def _rewound(file: IO[bytes]) -> BinaryIO:
-    """Confirming reads it twice."""
-    file.seek(0)
-    return cast(BinaryIO, file)

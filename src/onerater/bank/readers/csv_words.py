@@ -272,7 +272,7 @@ def currencies_in(text: str) -> set[str]:
     return symbols | CURRENCIES.intersection(_CODE.findall(_EURO.sub("EUR", text)))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def folded(text: str) -> str:
     """In small letters and without accents."""
     letters = unicodedata.normalize("NFKD", text.casefold().translate(_PLAIN_LETTERS))

@@ -3,16 +3,15 @@
 import charset_normalizer
 
 from onerater.errors import InvalidInputError
-from onerater.memory import release_memory
+from onerater.memory import release_memory_after
 
 _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
-_LARGE_BYTES = 5_000_000
 
 
 def decode(data: bytes, encoding: str | None = None) -> str:
     """Neither CSV nor MT940 declares its encoding."""
-    if len(data) > _LARGE_BYTES:
-        release_memory()  # One emoji makes the text take five times the file's size for a moment.
+    # One emoji makes the text take five times the file's size for a moment.
+    release_memory_after(len(data))
     encodings = [encoding] if encoding else _USUAL_ENCODINGS
     text = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=100).best()
     if text is None:
