@@ -38,6 +38,23 @@ def test_reconciling_notices_a_period_that_ended_without_an_event(books, clock_i
     assert books.billed("usage") == 7
 
 
+@pytest.mark.parametrize("is_deaf", [False, True])
+def test_deleting_the_clock_ends_its_subscription(books, clock_id, stripe_id, is_deaf):
+    books.sim.advance_clock(clock_id, at("2026-05-02"))
+    books.is_deaf = is_deaf
+    books.in_stripe("DELETE", f"/v1/test_helpers/test_clocks/{clock_id}")
+    assert not books.work("2026-04-02").failures
+    assert books.sql("SELECT status FROM subscriptions") == [("canceled",)]
+    books.assert_sound()
+    books.is_deaf = False
+    books.move_to("2026-06-01")
+    books.subscribe_in_stripe()
+    books.use(300, "2026-06-02")
+    books.work("2026-07-02")
+    assert books.totals() == ["10.00", "17.00", "10.00", "13.00"]
+    books.assert_sound()
+
+
 @pytest.mark.parametrize("clock_time", ["2026-02-10", "2026-04-20", "2026-05-10"])
 def test_stripe_first_charges_where_we_stopped_whatever_its_clock_says(books, clock_time):
     clock_id = books.sim.create_clock(at(clock_time))

@@ -96,15 +96,19 @@ class _Comparison:
             "SELECT coalesce(max(id), 0) FROM invoices"
         )
         self.seen = _Ids()
+        self.on_clocks: list[str] = []
+        self.deleted_with_clocks: list[str] = []
+        for customer in customers_on_test_clocks(self.connection):
+            found = session.find("/v1/customers/{id}", customer)
+            is_there = found and not found.get("deleted")
+            (self.on_clocks if is_there else self.deleted_with_clocks).append(customer)
 
     def _pages(self, path: str) -> Iterator[list[Json]]:
         """What is on a test clock is listed only by customer."""
         yield from self.session.pages(path)
-        for customer in customers_on_test_clocks(self.connection):
-            # A clock takes its customers along when it is deleted.
-            with if_offered():
-                for page in self.session.pages(path, customer=customer):
-                    yield [payload for payload in page if payload["id"] not in self.seen]
+        for customer in self.on_clocks:
+            for page in self.session.pages(path, customer=customer):
+                yield [payload for payload in page if payload["id"] not in self.seen]
 
     def invoices(self) -> Iterator[Finding]:
         for page in self._pages("/v1/invoices"):
@@ -203,15 +207,17 @@ class _Comparison:
     def only_ours(self) -> Iterator[Finding]:
         for row in self.connection.cursor().stream(
             """
+            WITH gone AS (SELECT id FROM stripe_invoices WHERE stripe_customer = ANY(%(gone)s))
             SELECT stripe_id AS id, 'invoice' AS what, customer, subscription, total, currency
             FROM invoices WHERE issuer = 'stripe' AND kind = 'invoice' AND id <= %(last)s
+              AND stripe_id NOT IN (TABLE gone)
             UNION ALL
             SELECT m.stripe_item_id, 'item', i.customer, m.subscription, m.amount, m.currency
             FROM measurements m JOIN invoices i ON i.id = m.invoiced_on
             WHERE m.stripe_item_id IS NOT NULL AND i.id <= %(last)s AND i.status <> 'void'
-              AND i.kind = 'invoice'
+              AND i.kind = 'invoice' AND i.stripe_id NOT IN (TABLE gone)
             """,
-            {"last": self.last_invoice},
+            {"last": self.last_invoice, "gone": self.deleted_with_clocks},
         ):
             if row.id not in self.seen:
                 kind = INVOICE_DIFFERS if row.what == "invoice" else TAG_DIFFERS

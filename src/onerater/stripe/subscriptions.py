@@ -11,7 +11,7 @@ from onerater.errors import InvalidInputError
 from onerater.stripe.clocks import time_on
 from onerater.stripe.customers import customer_for
 from onerater.stripe.findings import review
-from onerater.stripe.gateway import Json
+from onerater.stripe.gateway import Json, StripeRefusedError
 from onerater.stripe.invoice_payloads import StripeInvoice, read_invoice
 from onerater.stripe.links import Link, load_link, retire
 from onerater.stripe.payloads import to_seconds
@@ -40,8 +40,23 @@ from onerater.usage.parking import reroute_events
 def refresh_subscription(session: Session, stripe_sub_id: str) -> Link | None:
     """Reads it afresh. None means that it is left alone."""
     as_of = session.now()
-    payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
+    try:
+        payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
+    except StripeRefusedError as refusal:
+        link = load_link(session.connection, stripe_sub_id)
+        if refusal.status == 404 and link and link.remote.test_clock:
+            return _end_with_its_clock(session, link.remote)
+        raise
     return apply_subscription(session, read_subscription(payload), as_of)
+
+
+def _end_with_its_clock(session: Session, remote: StripeSubscription) -> Link | None:
+    """Deleting a test clock deletes all that is on it, so nothing more can be read or billed."""
+    book = load_price_book(session.connection)
+    end = remote.ended_at or _time_on_test_clock(session, book, remote)
+    apply_subscription(session, replace(remote, status="canceled", ended_at=end), end)
+    retire(session.connection, remote.id)
+    return load_link(session.connection, remote.id)
 
 
 def apply_subscription(
