@@ -56,7 +56,7 @@ def test_in_the_console(books, stripe_id):
     assert "accept it by name" in operator.press(shown, "Move to bank transfer").text
     shown = operator.open("/subscription/move-from-stripe", id=NAME)
     moving = operator.press(shown, "Move to bank transfer", accept_add_on="true")
-    assert is_moving(books, stripe_id)
+    assert is_moving(books, stripe_id) and "Ends" not in moving.text
     called_off = operator.press(operator.follow(moving.link("Call it off")), "Call it off")
     assert "The move is called off. Stripe bills" in called_off.text
     assert not is_moving(books, stripe_id)
