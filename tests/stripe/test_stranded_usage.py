@@ -3,6 +3,7 @@
 import pytest
 
 from onerater.audit.run import audit
+from onerater.changes.rater import move_to_stripe
 from tests.books import plan
 
 
@@ -127,4 +128,28 @@ def test_usage_is_invoiced_where_a_period_was_paid_ahead(books):
     books.use(300, "2026-06-01")
     books.work("2026-07-02")
     assert books.totals() == ["30.00", "7.00", "13.00"]
+    books.assert_sound()
+
+
+def test_monthly_usage_is_billed_while_a_year_that_we_billed_runs_out_after_a_move(books):
+    books.sim.create_price(10_000, id="price_annual", interval="year")
+    monthly = 'usage_interval = "month"'
+    books.catalog(plan("annual", "100.00", interval="year", more=monthly, envelopes="0.01"))
+    books.customer(stripe_customer_id=books.sim.create_customer())
+    books.subscribe(plan="annual")
+    books.sweep()
+    move_to_stripe(books.engine, "acme-team")
+    for month in (4, 5):
+        books.use(700, f"2026-0{month}-01")
+        books.work(f"2026-0{month + 1}-02")
+        assert books.billed("usage") == 7 * (month - 3)
+    books.use(100, "2026-04-02")
+    books.work("2026-07-05")
+    assert books.billed("usage") == 15
+    books.work("2027-03-05")
+    books.use(300, "2027-03-05")
+    books.work("2027-04-02")
+    assert [total for total in books.totals() if total != "0.00"] == [
+        *("100.00", "7.00", "7.00", "1.00", "103.00")
+    ]
     books.assert_sound()

@@ -85,7 +85,7 @@ def close_ended_periods(
     while ended_at is None or subscription.usage_closed_through < ended_at:
         start = subscription.usage_closed_through
         if start < link.owned_from:
-            whole = usage_period_at(replace(subscription, current_period_start=None), book, start)
+            whole = our_usage_period(subscription, book, start)
             is_trial, boundaries = is_in_trial(subscription, start), [link.owned_from]
         else:
             whole, is_trial = window_at(subscription, book, spans, start)
@@ -99,6 +99,11 @@ def close_ended_periods(
             break
         closed.append(close_period(subscription, end, whole, is_trial=is_trial))
     return closed
+
+
+def our_usage_period(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:
+    """For an instant before Stripe's ownership, which our own calendar still rules."""
+    return usage_period_at(replace(subscription, current_period_start=None), book, instant)
 
 
 def _is_resumption(subscription: Subscription, last: Span, span: Span) -> bool:

@@ -7,7 +7,13 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.db.pool import Connection
 from onerater.stripe.findings import review
 from onerater.stripe.links import Link, save_link
-from onerater.stripe.periods import Span, close_ended_periods, known_spans, window_at
+from onerater.stripe.periods import (
+    Span,
+    close_ended_periods,
+    known_spans,
+    our_usage_period,
+    window_at,
+)
 from onerater.stripe.session import Session
 from onerater.stripe.sightings import (
     Sighting,
@@ -131,7 +137,9 @@ def _next_look(
         # Stripe is late.
         return as_of + min(as_of - end + WEBHOOK_GRACE, _LOOK_AGAIN_MAX)
     if subscription.usage_closed_through < link.owned_from:
-        return (link.owned_from if end <= as_of else min(end, link.owned_from)) + WEBHOOK_GRACE
+        ours = our_usage_period(subscription, book, subscription.usage_closed_through)
+        coming = [each for each in (ours.end, end) if each > as_of]
+        return min([link.owned_from, *coming]) + WEBHOOK_GRACE
     month, _ = window_at(subscription, book, spans, subscription.usage_closed_through)
     if link.remote.is_paused:
         return month.end

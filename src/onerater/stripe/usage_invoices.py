@@ -42,15 +42,16 @@ _RETRY_INTERVAL = timedelta(hours=6)
 
 _LATE_USAGE_INTERVAL = timedelta(days=32)
 
-# Of a subscription `s` that has not ended, and its link `l`. A paused one has no renewal to come,
-# a long period has none near, and a renewal that is a day overdue may never come. One that was paid
-# ahead begins its periods with no invoice, and one whose collection is paused needs its finding.
+# Of a subscription `s` that has not ended, and its link `l`. A long period has no renewal near,
+# even one that we billed before a move. A paused one has none to come, and one that is a day
+# overdue may never come. One that was paid ahead begins its periods with no invoice, and one whose
+# collection is paused needs its finding.
 _HAS_NO_RENEWAL_NEAR = """
-    l.owned_from <= %(now)s AND (
+    (s.current_period_end > greatest(l.period_start + interval '35 days',
+                                     %(now)s + interval '1 day')
+     AND l.invoices_seen_through >= l.period_start
+     OR l.owned_from <= %(now)s AND (
         s.status = 'paused' OR s.current_period_end < %(now)s - interval '1 day'
-        OR s.current_period_end > greatest(l.period_start + interval '35 days',
-                                           %(now)s + interval '1 day')
-           AND l.invoices_seen_through >= l.period_start
         OR (l.snapshot -> 'is_collection_paused')::boolean
         OR s.id IN (SELECT subscription FROM usage_periods
                     WHERE NOT is_rated AND period_end < %(now)s - interval '1 day')
@@ -58,7 +59,7 @@ _HAS_NO_RENEWAL_NEAR = """
                SELECT FROM invoices
                WHERE (customer, subscription) = (s.customer, s.id) AND issued_at >= l.period_start
                UNION ALL
-               SELECT FROM stripe_invoices WHERE subscription = s.id AND status = 'draft'))
+               SELECT FROM stripe_invoices WHERE subscription = s.id AND status = 'draft')))
 """
 
 _NEEDS_USAGE_INVOICE = """

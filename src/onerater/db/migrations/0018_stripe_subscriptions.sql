@@ -21,6 +21,7 @@ UPDATE stripe_subscriptions SET look_at = '1970-01-01Z'
 WHERE role = 'holder' AND (
     id IN (SELECT stripe_sub_id FROM doubted)
     -- These may have periods to close, a trial that is none, or nobody to bill them.
+    OR owned_from > period_start + interval '35 days'
     OR snapshot ->> 'status' IN ('paused', 'trialing', 'incomplete', 'incomplete_expired'));
 
 -- A closed period is final, so what was billed wrongly in one is left to a person.
