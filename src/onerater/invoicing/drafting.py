@@ -15,7 +15,7 @@ from onerater.invoicing.former_addresses import FormerAddresses
 from onerater.invoicing.left_to_give_back import Billed
 from onerater.invoicing.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoicing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
-from onerater.invoicing.tax import Taxes
+from onerater.invoicing.tax import Tax, Taxes
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
 from onerater.subscriptions.customers import load_customers
@@ -97,8 +97,11 @@ def draft_run(
     for bill in bills:
         s, customer = bill.subscription, customers[bill.subscription.customer]
         issued_at = max(now, bill.boundary)
+        by_period: dict[tuple[datetime | None, datetime | None], Tax] = {}
         for line in bill.lines:
-            line.tax = tax_of(line, taxes, customer, s.timezone, issued_at)
+            if (period := (line.period_start, line.period_end)) not in by_period:
+                by_period[period] = tax_of(line, taxes, customer, s.timezone, issued_at)
+            line.tax = by_period[period]
             addresses.follow(line, customer, s.timezone, issued_at)
         run.drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
     return run

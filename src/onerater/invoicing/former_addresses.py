@@ -56,7 +56,8 @@ class FormerAddresses:
         """Gives the line its period's address and tax, if a move has changed what is reported."""
         if not ((m := line.measurement) and line.amount > 0):
             return
-        address = self._billed_to.get((m.subscription, m.period_start), ())
+        if not (address := self._billed_to.get((m.subscription, m.period_start))):
+            return
         former = customer.model_copy(update=dict(address))
         if former.country == customer.country:
             return
