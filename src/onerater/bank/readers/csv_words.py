@@ -272,9 +272,10 @@ def currencies_in(text: str) -> set[str]:
     return symbols | CURRENCIES.intersection(_CODE.findall(_EURO.sub("EUR", text)))
 
 
-@lru_cache(maxsize=256)
 def folded(text: str) -> str:
     """In small letters and without accents."""
+    if text.isascii():
+        return text.lower()
     letters = unicodedata.normalize("NFKD", text.casefold().translate(_PLAIN_LETTERS))
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
