@@ -297,3 +297,17 @@ def test_a_restore_recognises_the_credit_notes_that_it_forgot(
     assert (credited(books), books.billed("usage")) == ([2000, 5000], 0)
     books.assert_sound()
     books.engine.close()
+
+
+def test_one_that_exceeds_its_invoice_is_a_negative_line_on_the_next(books):
+    stripe_id = books.subscribe_in_stripe(seats=20, default_tax_rates=[tax_rate(books, 19)])
+    books.use(10_000, "2026-04-01", id="wrong")
+    books.move_to("2026-04-16")
+    books.change_in_stripe(stripe_id, seats=5)
+    books.move_to("2026-05-02")
+    books.void("wrong")
+    books.use(7000, "2026-05-02")
+    books.work("2026-06-02")
+    # May's invoice is 50.00 - 75.00 + 100.00, and June's 50.00 + 70.00 - 100.00.
+    assert books.totals() == ["238.00", "89.25", "23.80"]
+    books.assert_sound()

@@ -15,7 +15,8 @@ _CORRECTION_WAITING = Kind(
     GROUP BY 1, 4, 5
     """,
     "A correction to the usage of {subscription} has not been given back: {detail}",
-    "If nothing is owed, dismiss this. Otherwise mend that in Stripe, then: onerater reconcile",
+    "If nothing is owed, or the invoice is too small and you have credited the customer's balance, "
+    "dismiss this. Otherwise mend that in Stripe, then: onerater reconcile",
 )
 
 _CREDIT_UNANSWERED = Kind(

@@ -40,7 +40,7 @@ from onerater.stripe.tags import write_rest_tag, write_tag
 from onerater.subscriptions.model import load_subscription, lock_subscription
 from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
 
-NO_CREDIT_NOTES = "Stripe does not let us make a credit note."
+_NO_CREDIT_NOTES = "Stripe does not let us make a credit note."
 
 _RETRY_INTERVAL = timedelta(hours=6)
 _LOOK_INTERVAL = timedelta(minutes=15)
@@ -207,7 +207,7 @@ def _send_all(session: Session, subscription: str) -> Iterator[str]:
             together = [h for h in hand_overs if h.correction == hand_over.correction]
             with session.connection.transaction():
                 _abandon(session, together if hand_over.is_first else [hand_over])
-            yield NO_CREDIT_NOTES if is_not_offered(refusal) else str(refusal)
+            yield _NO_CREDIT_NOTES if is_not_offered(refusal) else str(refusal)
         if note:
             apply_credit_note(session, note)
         elif hand_over.is_first:

@@ -13,7 +13,7 @@ from onerater.db.bulk import use_indexes
 from onerater.db.pool import Connection
 from onerater.errors import UnavailableError
 from onerater.stripe.correction_lines import corrections_taxed_like
-from onerater.stripe.corrections import NO_CREDIT_NOTES, fit_for_lines, give_corrections
+from onerater.stripe.corrections import fit_for_lines, give_corrections
 from onerater.stripe.credits import find_forgotten_corrections
 from onerater.stripe.findings import holds_on
 from onerater.stripe.invoices import (
@@ -66,7 +66,7 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
     if has_corrections:
         # Now, so that this invoice uses the credit. The worker does whatever fails.
         with suppress(UnavailableError):
-            if NO_CREDIT_NOTES in give_corrections(session, draft.stripe_sub_id):
+            if give_corrections(session, draft.stripe_sub_id):
                 _offer_corrections(session, draft)
 
 
