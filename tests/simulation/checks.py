@@ -19,6 +19,7 @@ from tests.simulation.taxes import wrong_taxes
 from tests.simulation.world import BrokenPromiseError
 
 _HOUR = timedelta(hours=1)
+_STRIPES_TAX_PERCENT_MAX = 21
 # Usage from after a subscription's end stays parked, as it should.
 # Nothing is mailed. The other two tell of something that has happened, and wait to be dismissed.
 _HARMLESS_FINDINGS = ("parked_usage", "mail_withheld", "stripe_payment_lost", "stripe_move_failed")
@@ -101,11 +102,18 @@ def check(world):
 def _findings(world):
     overlaps = real_overlaps(world)
     given_up = {invoice["number"] for invoice in world.stripe_invoices(status="uncollectible")}
+    waiting = Counter()
+    too_large = _too_large_to_credit(world, world.model.owed(world.now), billed_lines(world))
+    for key, cents in too_large.items():
+        waiting[key.subscription] -= cents
     for finding in open_findings(world):
         cents = finding.amount and cents_of(finding.amount, finding.currency)
         if finding.kind == OVERLAP and overlaps.get(finding.subject) == cents:
             del overlaps[finding.subject]
             world.record.features["seats paid twice, and reported"] += 1
+        elif finding.kind == "stripe_correction_waiting" and waiting[finding.subject] == cents:
+            del waiting[finding.subject]
+            world.record.features["correction too large for its invoice, and reported"] += 1
         elif finding.kind == "stripe_usage_uncollected" and finding.subject in given_up:
             world.record.features["usage written off in Stripe, and reported"] += 1
         elif finding.kind == "both_raters" and f"{finding.customer}-2" in world.accounts:
@@ -114,11 +122,15 @@ def _findings(world):
             yield f"finding left open: {finding.kind}: {finding.cause}"
     for invoices, cents in overlaps.items():
         yield f"not reported: {cents} cents of seats are on both of {invoices}"
+    for subscription, cents in waiting.items():
+        yield f"not reported: a correction of {cents} cents has not reached {subscription}"
 
 
 def differences(world):
     owed, lines = world.model.owed(world.now), billed_lines(world)
     billed = totals_of(lines)
+    for key, cents in _too_large_to_credit(world, owed, lines).items():
+        billed[key] -= cents
     for key in sorted(owed.keys() | billed.keys(), key=str):
         if owed[key] != billed[key]:
             word = "overbilled" if billed[key] > owed[key] else "underbilled"
@@ -131,6 +143,27 @@ def differences(world):
                 price = world.model.plan(plan, key.start).usage.get(key.item)
                 world.record.features[f"billed by {AGGREGATIONS[key.item]}"] += 1
                 world.record.features[f"billed at a {price.model if price else 'later'} price"] += 1
+
+
+def _too_large_to_credit(world, owed, lines):
+    """Corrections that exceed what is left of Stripe's invoices, so only a person can give them."""
+    left = {
+        each["id"]: each["total"]
+        - each["pre_payment_credit_notes_amount"]
+        - each["post_payment_credit_notes_amount"]
+        for each in world.stripe_invoices()
+        if any(line["amount"] < 0 for line in each["lines"]["data"])
+    }
+    excess = totals_of(lines) - owed
+    return {
+        line.key: excess[line.key]
+        for line in lines
+        if line.invoice in left and max(left[line.invoice], 0) < _with_tax(excess[line.key])
+    }
+
+
+def _with_tax(cents):
+    return cents * (100 + _STRIPES_TAX_PERCENT_MAX) / 100
 
 
 def _uncollected(world):

@@ -78,7 +78,8 @@ def move_billing_date(world, account):
 
 def pause_or_resume(world, account):
     owes, remote = account.owes, world.sim.subscription(account.stripe_id)
-    if remote["status"] == "paused":
+    # While collection is paused too, it would resume whenever a person paid its invoice.
+    if remote["status"] == "paused" and not account.is_paused:
         restart = {"billing_cycle_anchor": {"type": "now"}}
         _post(world, account, "/resume", payment_behavior="resume_on_payment_success", **restart)
         if world.sim.subscription(account.stripe_id)["status"] == "active":
