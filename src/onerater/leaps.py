@@ -1,7 +1,7 @@
 """Keeps billing from following the database's clock across a leap that nothing accounts for.
 
 A running worker counts the seconds itself, so it knows a leap from time that has passed. One that
-has just started cannot, and takes a gap of up to a week for an outage.
+has just started cannot, and nor can a sweep run by a scheduler, so they accept a gap up to a limit.
 """
 
 import logging
@@ -9,7 +9,7 @@ import time
 from datetime import datetime, timedelta
 
 from onerater.activity import record_activity
-from onerater.clock import Reading, steady_seconds
+from onerater.clock import DatabaseClock, Reading, steady_seconds
 from onerater.db.pool import Connection
 from onerater.engine import Engine
 from onerater.errors import RefusedError
@@ -17,12 +17,15 @@ from onerater.findings.store import Finding, replace_findings
 from onerater.rating.periods import format_time
 
 STEP_MAX = timedelta(minutes=15)
-OUTAGE_MAX = timedelta(days=7)
+# A week's holiday with both of its weekends.
+OUTAGE_MAX = timedelta(days=10)
+# Without a worker, someone may sweep only once a month, and not on the day.
+BETWEEN_SWEEPS_MAX = timedelta(days=45)
 
 FINDING = "clock_leapt"
 REMEDY = "If the date is wrong, set the database's clock. If it is right: onerater clock confirm"
 
-# What lies beyond the latest time that a worker has accounted for was written on a wrong clock.
+# What lies beyond the latest time that has been accounted for was written on a wrong clock.
 _LATEST_RECORD = """
     SELECT greatest(seen_at - %(step)s, (
         SELECT max(at) FROM (
@@ -40,8 +43,8 @@ _log = logging.getLogger("onerater.clock")
 class WatchedClock:
     """The jobs' clock. It takes no leap that `watch` has not accepted, even in mid job."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, gap_max: timedelta = OUTAGE_MAX) -> None:
+        self._engine, self._gap_max = engine, gap_max
         self._accepted: Reading | None = None
 
     def now(self) -> datetime:
@@ -82,9 +85,9 @@ class WatchedClock:
         gap = now - (seen_at or now)
         if leapt_to:
             is_taken_back = now < leapt_to - STEP_MAX / 2
-            return is_taken_back and (gap <= OUTAGE_MAX or self._is_expected(now))
+            return is_taken_back and (gap <= self._gap_max or self._is_expected(now))
         if self._accepted is None:
-            return gap <= OUTAGE_MAX
+            return gap <= self._gap_max
         return gap <= STEP_MAX or self._is_expected(now)
 
     def _expected(self) -> datetime | None:
@@ -93,6 +96,12 @@ class WatchedClock:
     def _is_expected(self, now: datetime) -> bool:
         expected = self._expected()
         return expected is not None and now <= expected + STEP_MAX
+
+
+def watch_clock_for_sweep(engine: Engine) -> None:
+    """For a sweep that was asked for, which may be all that runs on these books."""
+    if isinstance(engine.clock, DatabaseClock):
+        WatchedClock(engine, BETWEEN_SWEEPS_MAX).watch()
 
 
 def cause_of_pause(connection: Connection) -> str | None:

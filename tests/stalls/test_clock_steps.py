@@ -133,3 +133,42 @@ def test_a_worker_that_starts_after_a_long_gap_bills_once_a_person_confirms_it(
     assert books.totals() == ["10.00"]
     assert cli("clock", "confirm", "--json").json["was_paused"]
     eventually(lambda: books.totals() == ["10.00"] * 3)
+
+
+def test_a_scheduled_sweep_bills_month_by_month_but_not_across_a_leap(books, cli, server_clock):
+    cli("sweep")
+    server_clock.set(365 * DAY)
+    assert "onerater clock confirm" in cli("sweep", code=1).err
+    assert "FAIL  clock" in cli("doctor", code=1).out
+    assert books.totals() == ["10.00"]
+    for days in (35, 70):
+        server_clock.set(days * DAY)
+        cli("sweep")
+    assert books.totals() == ["10.00"] * 3
+
+
+@pytest.mark.parametrize("swept_on_days", [[], [10, 20]], ids=["holiday", "sweeps by cron"])
+def test_a_worker_goes_on_after_an_ordinary_gap(books, cli, spawn, server_clock, swept_on_days):
+    first = start_worker(books, spawn, server_clock)
+    first.kill()
+    first.wait()
+    for days in swept_on_days:
+        server_clock.set(days * DAY)
+        cli("sweep")
+    server_clock.set((max(swept_on_days, default=0) + 9) * DAY)
+    spawn("worker", **server_clock.environment)
+    wait_for_a_job(books, "back")
+    assert books.sql("SELECT leapt_to FROM clock_watch") == [(None,)]
+
+
+def test_an_old_backup_needs_no_confirmation_of_the_clock(books, cli, tmp_path):
+    cli("sweep")
+    books.sql("UPDATE clock_watch SET seen_at = now() - interval '60 days'")
+    cli("backup", tmp_path / "old.dump")
+    restored = partial(run_command, Settings(home=tmp_path / "restored"), None)
+    try:
+        restored("restore", "from", tmp_path / "old.dump")
+        restored("restore", "confirm")
+        restored("sweep")
+    finally:
+        embedded.stop(tmp_path / "restored")

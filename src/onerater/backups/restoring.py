@@ -58,6 +58,8 @@ def load_backup(settings: Settings, file: Path) -> Loaded:
         _analyse(connection)
         migrated = run_pending(connection)
         connection.execute("UPDATE known_place SET place = NULL")
+        # An old backup's age is no leap of the clock.
+        connection.execute("UPDATE clock_watch SET seen_at = NULL, leapt_to = NULL")
         [(contents,)] = connection.execute(_CONTENTS)
     return Loaded(**contents, migrated=migrated, grants_left_out=left_out)
 

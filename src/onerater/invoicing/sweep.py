@@ -30,6 +30,7 @@ from onerater.invoicing.set_aside import (
     set_aside,
     without_those_far_behind,
 )
+from onerater.leaps import watch_clock_for_sweep
 from onerater.pauses import current_pauses, refuse_while_paused
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
@@ -98,6 +99,8 @@ def sweep(
         raise InvalidInputError(
             f"{format_time(until)} is in the future; only a dry run may look ahead."
         )
+    if not unattended:
+        watch_clock_for_sweep(engine)
     drain_inbox(engine)
     reroute_events(engine, only, retry_failed=only is None)
     tally = Tally()

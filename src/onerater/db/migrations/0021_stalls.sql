@@ -8,7 +8,7 @@ ALTER TABLE routing_changes ADD COLUMN failure text;
 
 CREATE TABLE clock_watch (
     is_only_row boolean PRIMARY KEY DEFAULT true CHECK (is_only_row),
-    -- The latest time that a worker or a person has accounted for.
+    -- The latest time that a worker, a sweep or a person has accounted for.
     seen_at     timestamptz,
     -- Where the clock leapt to from there. Billing is paused while this is set.
     leapt_to    timestamptz
