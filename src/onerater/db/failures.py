@@ -25,6 +25,10 @@ _DIAGNOSES: dict[type[psycopg.Error], tuple[str, str]] = {
         "The database ended our session",
         "It is restarting, or this process was suspended while others waited for it. Try again.",
     ),
+    errors.IdleSessionTimeout: (
+        "The database ended our session",
+        "This process was suspended or asleep, and has lost its locks. Try again.",
+    ),
     errors.UntranslatableCharacter: (
         "The database cannot store this text",
         "If its encoding is not UTF8, onerater doctor says how to change that.",

@@ -1,7 +1,7 @@
 """One piece of work with Stripe: a database connection, its locks, and paced calls."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
 from urllib.parse import quote
@@ -28,6 +28,8 @@ EVENT_LOCKS = 1869505910
 _CUSTOMER_LOCKS = 1869505911
 _LOCK_WAIT = "10s"
 _PAGE_RETRY_SECONDS = (1, 3)
+# The server ends the session of a lock's holder that is silent for longer than any read can take.
+_SILENCE_MAX = "5min"
 
 # Work under a lock looks a few rows up by key, in a hundred statements that cost more to plan than
 # to run. So each is planned once, and on indexes: a table that is empty now fills during a burst.
@@ -58,7 +60,7 @@ class Session:
         self.calls = 0
         # How often the books have changed, for reporting.
         self.changes = 0
-        self._is_by_key = False
+        self._is_by_key = self._has_lock = False
 
     def now(self) -> datetime:
         return self.engine.now()
@@ -72,16 +74,19 @@ class Session:
         """Held by the connection, not a transaction: it spans calls and dies with its holder."""
         connection, key, was_by_key = self.connection, [kind, name], self._is_by_key
         before, after = (_PLAN_BY_KEY, _PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
+        if not (had_lock := self._has_lock):
+            before += f", {_limit_silence(_SILENCE_MAX)}"
+            after += f", {_limit_silence(None)}"
         [(is_ours, *_)] = connection.execute(
             f"SELECT pg_try_advisory_lock(%s, hashtext(%s)){before}", key
         )
-        self._is_by_key = was_by_key or by_key
+        self._is_by_key, self._has_lock = was_by_key or by_key, True
         try:
             if not (is_ours := is_ours or (wait and self._wait_for_lock(key))):
                 raise BusyError(f"Another process is working on {name}; try again shortly.")
             yield
         finally:
-            self._is_by_key = was_by_key
+            self._is_by_key, self._has_lock = was_by_key, had_lock
             try:
                 if is_ours:
                     connection.execute(f"SELECT pg_advisory_unlock(%s, hashtext(%s)){after}", key)
@@ -152,14 +157,35 @@ class Session:
             wait_for_turn(self.connection, self.engine, f"{method.upper()} {path}")
         elif method != "get" and path != "/v1/invoices/create_preview":
             raise NotExecutedError("A preview sends nothing to Stripe.")
-        before_sending()
-        self.calls += 1
         address = path.format(id=quote(id, safe=""))
+        with self._keeping_locks() if self._has_lock and method != "get" else nullcontext():
+            before_sending()
+            self.calls += 1
+            try:
+                return call(self.engine.settings, method, address, parameters)
+            except KeyRefusedError as error:
+                report_refused_key(self.connection, self.now(), method, path, error)
+                raise
+
+    @contextmanager
+    def _keeping_locks(self) -> Iterator[None]:
+        """A write may go out however late, so it needs the locks for as long as it takes.
+
+        If they have been lost already, this fails before anything is sent.
+        """
+        self.connection.execute(f"SELECT {_limit_silence(None)}")
         try:
-            return call(self.engine.settings, method, address, parameters)
-        except KeyRefusedError as error:
-            report_refused_key(self.connection, self.now(), method, path, error)
-            raise
+            yield
+        finally:
+            # Stripe's answer matters more, and the next statement will fail too.
+            with suppress(psycopg.Error):
+                self.connection.execute(f"SELECT {_limit_silence(_SILENCE_MAX)}")
+
+
+def _limit_silence(span: str | None) -> str:
+    """A column that sets the limit, or puts the server's own back."""
+    value = f"'{span}'" if span else "NULL"
+    return f"set_config('idle_session_timeout', {value}, false) AS idle_session_timeout"
 
 
 @contextmanager
