@@ -8,6 +8,7 @@ from onerater.changes.rater import start_card_collection
 from onerater.findings.refresh import refresh_findings
 from onerater.invoicing import preview
 from onerater.stripe.finding_kinds import UNUSABLE
+from onerater.stripe.findings import report_unusable
 from onerater.stripe.reconcile import reconcile
 from onerater.subscriptions import creation
 from onerater.usage import waiting
@@ -196,3 +197,20 @@ def test_a_move_that_fails_to_begin_holds_up_no_other(stripe_books):
     books.work("2026-04-12T01:00:00Z")
     assert books.sql("SELECT subscription FROM rater_moves") == [("good",)]
     assert "a bad page" in books.findings()["stripe_card_unused"].cause
+
+
+def test_reconciling_moves_on_past_an_unreadable_subscription_once_its_events_expire(stripe_books):
+    books = stripe_books
+    books.catalog()
+    books.is_deaf = True
+    bad = books.subscribe_in_stripe("bad\0", "bad")
+    books.in_stripe("DELETE", f"/v1/subscriptions/{bad}")
+    with books.engine.db.connection() as connection:
+        report_unusable(connection, books.engine.now(), "in_mended", "It could not be read.")
+    reconcile(books.engine)
+    assert "It could not be read." not in findings(books, UNUSABLE)
+    books.move_to("2026-05-15")
+    assert list(reconcile(books.engine).failures) == [bad]
+    assert books.sql("SELECT reconciled_at FROM stripe_progress") == [(books.engine.now(),)]
+    [cause] = findings(books, UNUSABLE)
+    assert bad in cause

@@ -95,6 +95,8 @@ class _Reconciliation:
         self.balances: dict[str, tuple[int | None, str]] = {}
         # The customer of each object that has failed, where that is known.
         self.customers_in_doubt: dict[str, str] = {}
+        # Every run lists all subscriptions, so these need no later run to look as far back.
+        self.unreadable_subscriptions: set[str] = set()
 
     def run(self) -> ReconcileResult:
         """The past comes first, because a closed period is final; new usage goes out last."""
@@ -108,12 +110,18 @@ class _Reconciliation:
             " AND (invoices_seen_through < period_start OR invoices_listed_at IS NULL)"
         ).fetchall()
         # A subscription that we have just taken on may have older invoices that concern us.
-        self._catch_up_invoices(min([self.since, *(row.invoices_seen_through for row in unlisted)]))
+        earliest = min([self.since, *(row.invoices_seen_through for row in unlisted)])
+        self._catch_up_invoices(earliest)
         result.invoices = self._counted()
-        self._catch_up_credits()
+        self._catch_up_credits(earliest)
+        # Otherwise a failure may concern any customer, or a whole list.
+        if self.attempts.failures.keys() <= self.customers_in_doubt.keys():
+            self._mirror_balances()
+            self._clear_what_is_mended()
         result.credits = self._counted()
-        if not self.attempts.failures:
-            self._note_complete([row._asdict() for row in unlisted])
+        if self.attempts.failures.keys() <= self.unreadable_subscriptions:
+            failures = self.attempts.failures
+            self._note_complete([row._asdict() for row in unlisted if row.id not in failures])
         self._bring_retries_forward()
         do_what_is_owed(self.attempts, timedelta(0))
         result.work_done = self._counted()
@@ -134,8 +142,11 @@ class _Reconciliation:
         if stripe_id in self.attempts.failures and isinstance(customer, str):
             self.customers_in_doubt[stripe_id] = customer
 
-    def _recent(self, path: str, **parameters: object) -> Iterator[list[Json]]:
-        return self._if_offered(path, created={"gte": to_seconds(self.since)}, **parameters)
+    def _since(self, since: datetime, path: str, **parameters: object) -> Iterator[list[Json]]:
+        return self._if_offered(path, created={"gte": to_seconds(since)}, **parameters)
+
+    def _recent_events(self, types: Sequence[str]) -> Iterator[list[Json]]:
+        return self._since(self.since, "/v1/events", types=types)
 
     def _if_offered(self, path: str, **parameters: object) -> Iterator[list[Json]]:
         """Usage can be billed without this list, so the run goes on if it is not to be had."""
@@ -154,7 +165,7 @@ class _Reconciliation:
 
     def _read_history(self) -> None:
         session, book = self.session, load_price_book(self.connection)
-        for payload in _oldest_first(self._recent("/v1/events", types=SUBSCRIPTION_EVENTS)):
+        for payload in _oldest_first(self._recent_events(SUBSCRIPTION_EVENTS)):
             with self._attempt(payload["id"], dig(payload, "data", "object", "customer")):
                 sight_subscription(session, read_event(payload))
         if not self.have_events_expired:
@@ -209,6 +220,8 @@ class _Reconciliation:
         work_around_failures(
             remotes, lambda some: changed.extend(self._differing(some)), self._fail
         )
+        failures = self.attempts.failures
+        self.unreadable_subscriptions.update(each["id"] for each in page if each["id"] in failures)
         return [(remote, customers.get(remote.customer)) for remote in changed]
 
     def _fail(self, remote: StripeSubscription, error: Exception) -> None:
@@ -241,7 +254,7 @@ class _Reconciliation:
             self._apply_invoices(page, is_fresh=True)
             if page and not self.is_full and page[-1]["created"] < to_seconds(earliest):
                 break
-        for page in () if self.is_full else self._recent("/v1/events", types=_LATER_CHANGES):
+        for page in () if self.is_full else self._recent_events(_LATER_CHANGES):
             objects = [event["data"]["object"] for event in page]
             self._apply_invoices([o for o in objects if o["object"] == "invoice"], is_fresh=False)
             self._apply_credits(o for o in objects if o["object"] != "invoice")
@@ -259,16 +272,13 @@ class _Reconciliation:
                     with self.session.customer_lock(invoice.customer):
                         apply_invoice(self.session, invoice, is_fresh=is_fresh, may_take_on=False)
 
-    def _catch_up_credits(self) -> None:
+    def _catch_up_credits(self, earliest: datetime) -> None:
         for path in ("/v1/credit_notes", "/v1/refunds", "/v1/disputes"):
-            for page in self._if_offered(path) if self.is_full else self._recent(path):
+            for page in self._if_offered(path) if self.is_full else self._since(earliest, path):
                 self._apply_credits(reversed(page))
-        self._mirror_balances()
 
     def _mirror_balances(self) -> None:
         """Not where something has failed, since that may be what explains the balance."""
-        if self.attempts.failures.keys() - self.customers_in_doubt.keys():
-            return
         in_doubt = set(self.customers_in_doubt.values())
         for id, (balance, currency) in self.balances.items():
             if id in in_doubt:
@@ -281,15 +291,17 @@ class _Reconciliation:
             with self._attempt(payload["id"], payload.get("customer")):
                 _APPLY[payload["object"]](self.session, payload)
 
+    def _clear_what_is_mended(self) -> None:
+        self.connection.execute(
+            "UPDATE findings SET cleared_at = %s WHERE kind = %s AND cleared_at IS NULL"
+            " AND opened_at <= %s AND subject <> ALL(%s::text[])",
+            [self.session.now(), UNUSABLE, self.began_at, text_array(self.attempts.failures)],
+        )
+
     def _note_complete(self, periods: list[Json]) -> None:
         connection, began_at = self.connection, self.began_at
         with connection.transaction():
             connection.execute("UPDATE stripe_progress SET reconciled_at = %s", [began_at])
-            connection.execute(
-                "UPDATE findings SET cleared_at = %s"
-                " WHERE kind = %s AND cleared_at IS NULL AND opened_at <= %s",
-                [self.session.now(), UNUSABLE, began_at],
-            )
             connection.execute(
                 "DELETE FROM stripe_webhooks WHERE received_at < %s", [began_at - _WEBHOOKS_KEPT]
             )
