@@ -27,11 +27,12 @@ def doctor(engine, **settings):
     return {c["name"]: f"{c['status']} {c['detail']} {c['remedy']}" for c in ran.json["checks"]}
 
 
-def test_a_new_installation_fails_only_for_want_of_a_catalog(tmp_path, monkeypatch):
+def test_a_new_installation_fails_only_for_want_of_books_and_a_catalog(tmp_path, monkeypatch):
     settings = Settings(home=tmp_path / "home")
     monkeypatch.chdir(tmp_path)
     try:
-        assert "no schema yet" in run_command(settings, None, "doctor").out
+        assert "There are no books" in run_command(settings, None, "doctor", code=1).out
+        assert not settings.home.exists()
         assert "Applied 0001" in run_command(settings, None, "migrate").out
         assert "FAIL  catalog" in run_command(settings, None, "doctor", code=1).out
         run_command(settings, None, "init", "catalog.toml")

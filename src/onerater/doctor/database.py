@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onerater.db import embedded
 from onerater.db.bulk import temporary_grant
-from onerater.db.connect import database_url
+from onerater.db.connect import connect_to_books, database_url
 from onerater.db.continuity import Place, follow_server, wal_reader
 from onerater.db.extensions import extension_schemas
 from onerater.db.failures import FULL_DISK
@@ -31,7 +31,12 @@ _CACHE = """
 
 def check_database(settings: Settings) -> Iterator[Check]:
     is_embedded = settings.database_url is None
-    with connect_directly(database_url(settings)) as connection:
+    # A server that was named may be checked before it has books. Without a name, as under cron,
+    # passing would say that all is well with books that were never looked at.
+    connection = (
+        connect_to_books(settings) if is_embedded else connect_directly(database_url(settings))
+    )
+    with connection:
         yield from _check_server(connection, is_embedded=is_embedded)
         yield from _check_cache(connection)
         if is_embedded:
