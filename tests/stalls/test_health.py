@@ -93,7 +93,7 @@ def test_paused_billing_is_loud_everywhere(books, cli, api, caplog, pause, reaso
     assert metric(api, gauge) == 0
     pause(books)
     caplog.clear()
-    assert not run_job(books.engine, job("sweep"))
+    assert run_job(books.engine, job("sweep")) == "could not run"
     run_job(books.engine, job("log pauses"))
     [logged] = caplog.records
     assert (logged.levelname, logged.fields) == ("ERROR", {"paused": reason})
@@ -113,11 +113,11 @@ def test_paused_billing_is_loud_everywhere(books, cli, api, caplog, pause, reaso
     assert books.totals() == ["10.00"]
 
 
-def test_a_worker_that_starts_within_a_week_takes_the_gap_for_an_outage(books):
+def test_a_worker_that_starts_within_ten_days_takes_the_gap_for_an_outage(books):
     WatchedClock(books.engine).watch()
     books.engine.clock.time += OUTAGE_MAX
     WatchedClock(books.engine).watch()
-    assert run_job(books.engine, job("sweep"))
+    assert run_job(books.engine, job("sweep")) == "done"
 
 
 def test_a_job_that_is_running_takes_no_leap(books):
@@ -126,5 +126,5 @@ def test_a_job_that_is_running_takes_no_leap(books):
     watched = WatchedClock(books.engine)
     watched.watch()
     books.move_to("2027-04-01")
-    assert run_job(books.engine, job("sweep"), watched)
+    assert run_job(books.engine, job("sweep"), watched) == "done"
     assert books.totals() == ["10.00"]

@@ -22,6 +22,14 @@ def test_a_stuck_or_failing_job_holds_up_no_other(engine):
     assert failures == {"failing": "ZeroDivisionError"}
 
 
+def test_an_hourly_job_that_fails_is_soon_tried_again(engine, monkeypatch):
+    monkeypatch.setattr("onerater.worker.running._FIRST_BACKOFF_SECONDS", 0.1)
+    divisors = [1, 0, 0]
+    with working(engine, [Job("hourly", lambda engine: 1 / divisors.pop(), 3600)]):
+        [run] = eventually(lambda: [run for run in read_pulse(engine).jobs if run.succeeded_at])
+    assert (run.failure, divisors) == (None, [])
+
+
 def test_an_exclusive_job_runs_in_one_worker_at_a_time(engine):
     runs = []
 

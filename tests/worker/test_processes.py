@@ -1,8 +1,11 @@
 """Real processes, on the real clock."""
 
 import json
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 import psycopg
@@ -39,6 +42,16 @@ def test_servers_and_workers_share_a_database_and_bill_once(books, serve, spawn)
     assert [line for p in processes for line in p.log() if line["level"] != "info"] == []
     assert books.totals() == ["10.00"] * 20
     assert books.sql("SELECT id FROM subscriptions WHERE set_aside = 'behind'") == [("forgotten",)]
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="it needs the ids of threads")
+def test_a_worker_stops_whichever_of_its_threads_gets_sigterm(books, spawn):
+    worker = spawn("worker")
+    eventually(lambda: books.sql("SELECT 1 FROM job_runs WHERE succeeded_at IS NOT NULL"))
+    # The oldest after the main one lasts as long as the process. Linux prefers the thread named.
+    threads = [int(task.name) for task in Path(f"/proc/{worker.pid}/task").iterdir()]
+    os.kill(threads[1], signal.SIGTERM)
+    assert worker.wait(60) == 0
 
 
 def test_a_worker_killed_in_mid_job_leaves_no_lock(books, engine, spawn):

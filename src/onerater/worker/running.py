@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from typing import Literal
 
 import psycopg
 
@@ -28,10 +29,14 @@ from onerater.worker.pulse import has_started_within, note_failure, note_start, 
 _GRACE_SECONDS = 20
 # For a job that was paused or could not reach the database, whatever its interval.
 _RETRY_SECONDS = 5
+# For a job that failed. It doubles with each failure in a row, up to the job's interval.
+_FIRST_BACKOFF_SECONDS = 60
 _POLL_SECONDS = 0.1
 _LOCK_SPACE = 1869505941
 # A worker that is suspended or cut off loses its turn at a job after this long.
 _TURN_SILENCE_SECONDS_MAX = 20
+
+Outcome = Literal["done", "failed", "could not run"]
 
 _log = logging.getLogger("onerater.worker")
 
@@ -64,11 +69,11 @@ def working(engine: Engine, jobs: Sequence[Job] = JOBS) -> Iterator[None]:
         own.close()
 
 
-def run_job(engine: Engine, job: Job, clock: Clock | None = None) -> bool:
-    """Once, on `clock`, unless it is exclusive and another worker is at it. False if paused."""
+def run_job(engine: Engine, job: Job, clock: Clock | None = None) -> Outcome:
+    """Once, on `clock`, unless billing is paused, or it is exclusive and another worker has it."""
     with _turn(engine, job) as is_ours:
         if job.needs_whole_books and _is_paused(engine):
-            return False
+            return "could not run"
         if is_ours:
             note_start(engine, job.name, job.patience)
             try:
@@ -76,26 +81,34 @@ def run_job(engine: Engine, job: Job, clock: Clock | None = None) -> bool:
             except Exception as error:
                 _log_failure(f"The job {job.name!r} failed", error)
                 note_failure(engine, job.name, error)
-            else:
-                note_success(engine, job.name, job.patience)
-    return True
+                return "failed"
+            note_success(engine, job.name, job.patience)
+    return "done"
 
 
 def _repeat(
     engine: Engine, job: Job, watched: WatchedClock | None, stopping: threading.Event
 ) -> None:
-    is_owed = True
+    outcome: Outcome = "could not run"
+    backoff = _FIRST_BACKOFF_SECONDS
     while not stopping.is_set():
         began_at = steady_seconds()
         try:
             if watched:
                 watched.watch()
-            if is_owed or not _has_another_just_run(engine, job):
-                is_owed = not run_job(engine, job, watched)
+            if outcome != "done" or not _has_another_just_run(engine, job):
+                outcome = run_job(engine, job, watched)
         except Exception as error:
             _log_failure(f"The job {job.name!r} could not run", error)
-            is_owed = True
-        seconds = min(job.every_seconds, _RETRY_SECONDS) if is_owed else job.every_seconds
+            outcome = "could not run"
+        seconds: float = job.every_seconds
+        if outcome == "done":
+            backoff = _FIRST_BACKOFF_SECONDS
+        elif outcome == "failed":
+            seconds = min(seconds, steady_seconds() - began_at + backoff)
+            backoff = min(2 * backoff, job.every_seconds)
+        else:
+            seconds = min(seconds, _RETRY_SECONDS)
         # In short naps, since a long one would not count the time that the machine sleeps.
         while abs(steady_seconds() - began_at) < seconds and not stopping.is_set():
             time.sleep(_POLL_SECONDS)
