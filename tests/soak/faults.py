@@ -2,7 +2,7 @@
 
 import signal
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 
 import psutil
@@ -19,7 +19,9 @@ _TICK_SECONDS = 0.2
 class Trouble:
     """Goes through its faults in a new order each time, and through all of them at least once."""
 
-    calm_seconds = 2, 12
+    calm_seconds = 5, 15
+    # What the part writes to.
+    table = "events"
 
     def __init__(self, installation, name, random):
         self.installation, self.name, self.random = installation, name, random
@@ -44,6 +46,16 @@ class Trouble:
     def wait(self, seconds):
         time.sleep(seconds)
 
+    def right_moment(self):
+        """A write takes milliseconds, so by chance few faults would meet one."""
+        return write_under_way(self.installation, self.table)
+
+    def suspend_for(self, seconds, find_processes):
+        with ExitStack() as stack:
+            with self.right_moment():
+                stack.enter_context(suspended(find_processes()))
+            time.sleep(seconds)
+
 
 class Service(Trouble):
     """A process that a supervisor starts again. Once up, it must never end by itself."""
@@ -56,16 +68,11 @@ class Service(Trouble):
     def faults(self):
         return [self.suspend, self.kill, self.terminate]
 
-    def calm(self):
-        # A worker runs every job as it starts, so that is when a fault is likeliest to meet one.
-        return self.random.choice([self.random.random(), super().calm()])
-
     def assert_running(self):
-        assert self.process.poll() is None, self.process.log_path.read_text()
+        assert self.process.poll() is None, (self.process, self.process.log_path.read_text())
 
     def suspend(self):
-        with suspended([psutil.Process(self.process.pid)]):
-            time.sleep(self.random.uniform(1, 8))
+        self.suspend_for(self.random.uniform(1, 8), lambda: [psutil.Process(self.process.pid)])
 
     def kill(self):
         self._restart(signal.SIGKILL, -signal.SIGKILL)
@@ -75,7 +82,8 @@ class Service(Trouble):
 
     def _restart(self, number, exit_code):
         self.assert_running()
-        self.process.send_signal(number)
+        with self.right_moment():
+            self.process.send_signal(number)
         assert self.process.wait(120) == exit_code, self.process.log_path.read_text()
         self._start()
 
@@ -89,22 +97,38 @@ class Service(Trouble):
         eventually(is_up)
 
 
+class Worker(Service):
+    table = "invoices"
+
+    def __init__(self, installation, name, random, **environment):
+        ready = "The worker has started"
+        super().__init__(installation, name, random, ["worker"], ready, **environment)
+
+    def calm(self):
+        # A worker runs every job as it starts, so that is when a fault is likeliest to meet one.
+        return self.random.choice([self.random.random(), super().calm()])
+
+
 class Postgres(Trouble):
-    calm_seconds = 8, 22
+    def right_moment(self):
+        eventually(self.installation.is_ready)
+        return super().right_moment()
 
     def faults(self):
         return [self.suspend, self.kill, self.restart]
 
     def suspend(self):
-        with suspended(postgres_processes(self.installation.home)):
-            time.sleep(self.random.uniform(1, 5))
+        home = self.installation.home
+        self.suspend_for(self.random.uniform(1, 5), lambda: postgres_processes(home))
 
     def kill(self):
-        kill_postgres(self.installation.home)
+        with self.right_moment():
+            kill_postgres(self.installation.home)
         self.installation.start_database()
 
     def restart(self):
-        assert embedded.stop(self.installation.home)
+        with self.right_moment():
+            assert embedded.stop(self.installation.home)
         self.installation.start_database()
 
 
@@ -174,6 +198,22 @@ def _comes_to_write(installation, command):
                 return True
             time.sleep(0.02)
     return False
+
+
+@contextmanager
+def write_under_way(installation, table):
+    """Holds up the next write to the table, if one comes soon, until the block ends."""
+    waiting = f"SELECT FROM pg_locks WHERE relation = 'onerater.{table}'::regclass AND NOT granted"
+    with ExitStack() as stack:
+        with suppress(psycopg.OperationalError):
+            # Closing waits for no answer, which a suspended server would never give.
+            connection = stack.enter_context(closing(psycopg.connect(installation.database_url)))
+            connection.execute(f"SET lock_timeout = '2s'; LOCK onerater.{table} IN SHARE MODE")
+            deadline = time.monotonic() + 2
+            while time.monotonic() < deadline and not connection.execute(waiting).rowcount:
+                time.sleep(0.02)
+            time.sleep(0.3)  # Other writers queue up too.
+        yield
 
 
 @contextmanager

@@ -4,8 +4,10 @@ import itertools
 import socket
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+
+import httpx
 
 from onerater.db import embedded
 from onerater.sandbox.simulator import Simulator
@@ -43,6 +45,11 @@ class Installation(ExitStack):
         """Pytest shows these when the soak fails."""
         with self._logging:
             print(f"{time.strftime('%X')}  {self.now():%F %R}  {text}", flush=True)
+
+    def is_ready(self):
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/readyz", timeout=1, trust_env=False).is_success
+        return False
 
     def start_database(self):
         return self.database_clock.start_database(self.home)

@@ -16,8 +16,9 @@ from onerater.access.keys import NewKey, create_key
 from onerater.engine import Engine
 from onerater.settings import Settings
 from tests.books import Books
+from tests.frames import eventually
 from tests.soak import company
-from tests.soak.faults import Clocks, Postgres, Service
+from tests.soak.faults import Clocks, Postgres, Service, Worker
 from tests.soak.installation import Installation
 from tests.soak.senders import SENDERS
 
@@ -57,6 +58,9 @@ def test_every_acknowledged_event_is_billed_exactly_once(installation, books):
     send_through_faults(senders, [*services, clocks, postgres])
     events = [event for sender in senders for event in sender.acknowledged]
     installation.note(f"acknowledged: {[len(sender.acknowledged) for sender in senders]}")
+    eventually(lambda: not books.sql("SELECT FROM event_inbox"))
+    stored = sorted(row.id for row in books.sql("SELECT id FROM events"))
+    assert stored == sorted(event["id"] for event in events)
 
     # Stripe's renewals carry usage only once they come, and a fault may make it one invoice late.
     for _ in range(2):
@@ -66,7 +70,6 @@ def test_every_acknowledged_event_is_billed_exactly_once(installation, books):
     for service in services:
         service.assert_running()
 
-    assert books.sql("SELECT count(*) FROM events") == [(len(events),)]
     numbers = books.sql("SELECT sequence FROM invoices WHERE issuer = 'onerater' ORDER BY 1")
     assert numbers == [(number + 1,) for number in range(len(numbers))]
     assert_succeeds(installation, "audit")
@@ -75,15 +78,12 @@ def test_every_acknowledged_event_is_billed_exactly_once(installation, books):
 
 
 def start_services(installation):
-    def service(name, *arguments, **environment):
-        return Service(installation, name, random_for(name), *arguments, **environment)
-
     serve = "serve", "--no-worker", "--port", str(installation.port)
-    worker = ["worker"], "The worker has started"
+    on_its_own_clock = installation.host_clock.environment
     return [
-        service("serve", serve, "Listening"),
-        service("worker 1", *worker),
-        service("worker 2", *worker, **installation.host_clock.environment),
+        Service(installation, "serve", random_for("serve"), serve, "Listening"),
+        Worker(installation, "worker 1", random_for("worker 1")),
+        Worker(installation, "worker 2", random_for("worker 2"), **on_its_own_clock),
     ]
 
 
