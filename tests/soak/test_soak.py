@@ -58,7 +58,7 @@ def test_every_acknowledged_event_is_billed_exactly_once(installation, books):
     send_through_faults(senders, [*services, clocks, postgres])
     events = [event for sender in senders for event in sender.acknowledged]
     installation.note(f"acknowledged: {[len(sender.acknowledged) for sender in senders]}")
-    eventually(lambda: not books.sql("SELECT FROM event_inbox"))
+    eventually(lambda: not books.sql("SELECT 1 FROM event_inbox"))
     stored = sorted(row.id for row in books.sql("SELECT id FROM events"))
     assert stored == sorted(event["id"] for event in events)
 
