@@ -13,7 +13,7 @@ from onerater.tables.records import Record, Shape, unclosed_quote
 _LINES_PER_ROW_MAX = 100
 # Every row is held at once.
 _CELLS_MAX = 6_000_000
-_FILLED_CELLS_MAX = 2_000_000
+_FILLED_CELLS_MAX = 1_500_000
 _WORDS = {Meaning.TEXT, Meaning.NAME, Meaning.PAYER}
 _MONEY = {*MOVEMENTS, Meaning.FEE, Meaning.BALANCE}
 
