@@ -109,7 +109,7 @@ def dispute_or_decide(world, account):
         is_won = has_usage or world.random.random() < 0.5
         world.sim.close_dispute(dispute, is_won)
         world.did("dispute won" if is_won else "dispute lost", dispute)
-    elif account.stripe_customer:
+    elif account.stripe_customer and not _has_invoice_on_its_way(world, account):
         paid = world.stripe_invoices(customer=account.stripe_customer, status="paid")
         for invoice in [invoice for invoice in paid if invoice["amount_paid"]][-1:]:
             keys = stripe_usage_keys(world)
@@ -117,6 +117,15 @@ def dispute_or_decide(world, account):
             with suppress(Refusal):
                 account.dispute = world.sim.dispute(invoice["id"]), has_usage
                 world.did("payment disputed", invoice["id"])
+
+
+def _has_invoice_on_its_way(world, account):
+    """A dispute may cancel it, and the model does not follow Stripe's seats through that."""
+    if not account.stripe_id:
+        return False
+    remote = world.sim.subscription(account.stripe_id)
+    start = from_seconds(remote["items"]["data"][0]["current_period_start"])
+    return remote["pending_update"] or world.now < start + timedelta(minutes=5)
 
 
 def _plain(world, account):
