@@ -40,7 +40,7 @@ def upgrade_unpaid(world, account):
     world.sim.set_card(account.stripe_customer, "declining")
     options = {"payment_behavior": "pending_if_incomplete", "proration_behavior": "always_invoice"}
     remote = _post(world, account, items=[item], **options)
-    account.awaited = Term(None, plan, seats)
+    account.awaited = Term(world.now, plan, seats)
     world.did("upgrade awaiting payment", f"{account.name}: {seats} on {plan}")
     world.sim.set_card(account.stripe_customer, "good")
     if remote["pending_update"] and world.random.random() < 0.5:
