@@ -165,7 +165,9 @@ def test_a_preview_stores_nothing_and_is_refused_after_another_decision(acme):
     assert summary(discount(confirm(acme.engine, first.confirmation, discount))) == [
         (at("2026-05-01"), "16.00", "12.00")
     ]
-    with pytest.raises(ChangedError, match="is now a price for envelopes on team"):
+    with pytest.raises(
+        ChangedError, match=r"envelopes on team\) was empty and is now price 0.0006"
+    ):
         confirm(acme.engine, second.confirmation, discount)
 
 
