@@ -35,6 +35,7 @@ from tests.simulation.model import Model
 from tests.simulation.processes import Scheduler, reach
 
 _ATTEMPTS_MAX = 2_000
+_RECONCILIATIONS_IN_A_STORM = 5
 _WEBHOOKS_AT_ONCE = 3
 
 JOBS = {
@@ -166,8 +167,14 @@ class World:
         self.sim.advance(timedelta(seconds=1))
 
     def reconcile_fully(self):
-        while not self.insist(reconcile) or self.result.failures:
-            pass
+        """It makes so many calls that a storm may never let it finish, so the storm then abates."""
+
+        def is_complete():
+            return self.insist(reconcile, attempts=1) and not self.result.failures
+
+        if not any(is_complete() for _ in range(_RECONCILIATIONS_IN_A_STORM)):
+            with patch.object(self, "weather", Calm()):
+                assert is_complete(), "reconcile fails in calm weather"
         self.unreconciled_changes.clear()
 
     def start_webhooks(self, *, shuffled=False):
