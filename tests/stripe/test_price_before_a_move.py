@@ -19,3 +19,24 @@ def test_stripes_price_can_be_agreed_once_the_subscription_is_moving_to_us(books
     run_to(books, "2026-05-02")
     assert billed(books) == [("stripe", "80.00"), ("onerater", "80.00")]
     books.assert_sound()
+
+
+@pytest.mark.parametrize(
+    ("price", "ours"),
+    [
+        ({"seat_price": "8.00"}, ["8.00", "18.00"]),
+        ({"meter": "envelopes", "usage_price": {"included": 400}}, ["10.00", "16.00"]),
+    ],
+)
+def test_a_price_covers_our_first_period_before_we_have_taken_it_over(books, price, ours):
+    books.subscribe_in_stripe()
+    move_from_stripe(books.engine, NAME)
+    books.is_deaf = True
+    books.move_to("2026-05-01T04:00:00Z")
+    negotiate_price(books.engine, "acme", PriceAgreement(plan="team", **price))
+    books.is_deaf = False
+    books.use(1000, "2026-05-01T03:00:00Z")
+    run_to(books, "2026-05-02")
+    run_to(books, "2026-06-02")
+    assert [total for issuer, total in billed(books) if issuer == "onerater"] == ours
+    books.assert_sound()

@@ -37,6 +37,10 @@ def start_from_now(
     now: datetime,
 ) -> datetime:
     """The instant at or after which the subscription's periods take a price agreed now."""
+    end = subscription.ends_at
+    if subscription.stripe_sub_id and end and end <= now and first == "running":
+        # If it is moving to us, our first period is running though we have not taken it over yet.
+        return end
     if meter is not None:
         running = running_usage_period(subscription, book, now)
         if running is None:
