@@ -247,9 +247,6 @@ def _note_awaited_terms(world, account, remote):
     # A renewal's event comes a little after its boundary.
     boundary = world.model.period_at(account.owes, start, of_usage=False).start
     start = boundary if term.seats < UPGRADE_SEATS_MIN else start
-    # An upgrade that is paid within a minute counts from when it was asked for.
-    if term.start and start <= term.start + timedelta(minutes=1):
-        start = term.start
     account.owes.terms.append(term._replace(start=start))
     account.awaited = None
     world.unreconciled_changes.append(start)

@@ -168,8 +168,12 @@ def _with_tax(cents):
 
 def _uncollected(world):
     """Every card works by now, so nothing may wait but what a person wrote off or voided."""
+    keys = stripe_usage_keys(world)
     for invoice in world.stripe_invoices():
-        if invoice["status"] in ("draft", "open"):
+        has_usage = any(line["id"] in keys for line in invoice["lines"]["data"])
+        # Stripe leaves an unpaid upgrade's invoice open if the subscription is cancelled.
+        is_stripes_affair = invoice["billing_reason"] == "subscription_update" and not has_usage
+        if invoice["status"] in ("draft", "open") and not is_stripes_affair:
             yield f"uncollected: {invoice['id']} is {invoice['status']}, for {invoice['total']}"
     for item in listed(world, "/v1/invoiceitems", pending=True):
         if "onerater_measurement" in item["metadata"]:

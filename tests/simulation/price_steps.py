@@ -58,7 +58,8 @@ def withdraw_agreement(world, account):
 
 def _seats_are_billed(world, account):
     """The model does not know what is billed, so the sweep is first brought up to date."""
-    is_ours = account.is_held_by("us", world.now)
+    taken_over = "SELECT 1 FROM subscriptions WHERE id = %s AND stripe_sub_id IS NULL"
+    is_ours = account.is_held_by("us", world.now) and world.books.sql(taken_over, [account.name])
     return is_ours and world.insist(sweep)
 
 

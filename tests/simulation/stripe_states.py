@@ -40,11 +40,12 @@ def upgrade_unpaid(world, account):
     world.sim.set_card(account.stripe_customer, "declining")
     options = {"payment_behavior": "pending_if_incomplete", "proration_behavior": "always_invoice"}
     remote = _post(world, account, items=[item], **options)
-    account.awaited = Term(world.now, plan, seats)
+    account.awaited = Term(None, plan, seats)
     world.did("upgrade awaiting payment", f"{account.name}: {seats} on {plan}")
     world.sim.set_card(account.stripe_customer, "good")
     if remote["pending_update"] and world.random.random() < 0.5:
-        world.sim.advance(timedelta(seconds=world.random.choice([1, 600, 20_000])))
+        # Within a minute, either instant may count, by which of Stripe's words arrive.
+        world.sim.advance(timedelta(seconds=world.random.choice([90, 600, 20_000])))
         with suppress(Refusal):
             world.sim.request("POST", f"/v1/invoices/{remote['latest_invoice']}/pay")
     observe(world)
@@ -124,7 +125,7 @@ def _has_invoice_on_its_way(world, account):
     if not account.stripe_id:
         return False
     remote = world.sim.subscription(account.stripe_id)
-    start = from_seconds(remote["items"]["data"][0]["current_period_start"])
+    start = world.model.period_at(account.owes, world.now, of_usage=False).start
     return remote["pending_update"] or world.now < start + timedelta(minutes=5)
 
 

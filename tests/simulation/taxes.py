@@ -47,12 +47,12 @@ def _wrong_rates(world, lines):
     by_rate, reissued_at = defaultdict(Counter), {}
     for line in lines:
         by_rate[line.key][line.row.tax_percent] += line.cents
-        if line.row.type == "reissued" and line.key.start:
+        if line.row.type == "reissued" and line.key.end:
             reissued_at[line.key] = line.row.tax_percent
         if line.cents > 0 and line.row.type not in ("credit", "reissued"):
             owes = world.model.subscriptions[line.key.subscription]
             rate = world.model.tax_rate(owes, line.row.period_end, line.row.issued_at)
-            # A reissue has settled its period's tax.
+            # A reissue has settled the tax of its period's usage.
             if line.row.tax_percent != (rate := reissued_at.get(line.key, rate)):
                 yield f"tax: {line.invoice} has {line.row.tax_percent}% on {line.key}, not {rate}%"
     billed_by_stripe = {line.key for line in billed_lines(world) if line.issuer == "stripe"}
