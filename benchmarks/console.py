@@ -20,9 +20,9 @@ from benchmarks.harness.results import Figure, timed
 from benchmarks.harness.stage import Stage
 from onerater.access.links import LinkRequest, create_link
 from onerater.access.users import NewUser, create_user
-from onerater.console.background import work_out
-from onerater.console.next_run import NEXT_RUN, store_next_run
+from onerater.billing.next_run import NEXT_RUN, store_next_run
 from onerater.console.rendering import address
+from onerater.jobs.figures import work_out
 from onerater.reports.unbilled import refresh_unbilled_totals
 
 _PASSWORD = "only for this benchmark"

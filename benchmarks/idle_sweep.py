@@ -8,8 +8,8 @@ from benchmarks.harness.books import settle
 from benchmarks.harness.results import Figure, check
 from benchmarks.harness.stage import Stage
 from benchmarks.harness.sweeping import load_due_group
-from onerater.invoicing.rounds import ENDED_PER_TURN
-from onerater.invoicing.sweep import sweep
+from onerater.billing.rounds import ENDED_PER_TURN
+from onerater.billing.sweep import sweep
 from onerater.rating.periods import format_time
 from onerater.usage.ingest import record_events
 

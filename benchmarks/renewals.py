@@ -18,8 +18,8 @@ from benchmarks.harness.stripe_books import simulated_books
 from onerater.audit.run import audit
 from onerater.rating.periods import Period
 from onerater.sandbox.simulator import Quirks, Simulator
-from onerater.stripe.gateway import Json
-from onerater.stripe.upkeep import run_upkeep
+from onerater.stripe.client.gateway import Json
+from onerater.stripe_sync.upkeep import run_upkeep
 
 _BURST = 100_000
 _HOUR_SECONDS = 3_600

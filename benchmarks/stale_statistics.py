@@ -10,7 +10,7 @@ from benchmarks.harness.events import BATCH_SIZE, random_events
 from benchmarks.harness.results import Figure, check
 from benchmarks.harness.stage import Stage
 from benchmarks.harness.sweeping import load_due_group
-from onerater.invoicing.sweep import sweep
+from onerater.billing.sweep import sweep
 from onerater.usage.ingest import record_events
 from onerater.usage.so_far import usage_so_far
 

@@ -22,8 +22,8 @@ from benchmarks.harness.results import Figure, check, percentile_ms, say
 from benchmarks.harness.stage import Stage
 from benchmarks.harness.sweeping import invoices_raised
 from benchmarks.harness.traffic import Api
+from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.rating.periods import Period, format_time, period_at
-from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.customers import Customer, create_customer
 from onerater.usage.tallying import update_tallies
 

@@ -4,12 +4,12 @@ import itertools
 from datetime import datetime
 from decimal import Decimal
 
-from onerater.catalog.apply import apply_catalog
+from onerater.billing.sweep import sweep
 from onerater.catalog.reader import read_catalog
-from onerater.invoicing.sweep import sweep
-from onerater.invoicing.views import InvoiceFilter, all_invoices
+from onerater.changes.creation import NewSubscription, create_subscription
+from onerater.invoices.views import InvoiceFilter, all_invoices
 from onerater.rating.periods import parse_time
-from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.repricing.new_catalog import apply_catalog
 from onerater.subscriptions.customers import Customer, insert_customers
 from onerater.usage.ingest import record_events
 

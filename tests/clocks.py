@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import pytest
 
-from onerater.db import embedded, programs
+from onerater.core.db import embedded, programs
 
 # libfaketime shifts the steady deadline that `time.sleep` waits for, which no real step does.
 _SLEEP_BY_INTERVAL = """

@@ -6,13 +6,13 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from onerater.clock import ManualClock
-from onerater.engine import Engine
-from onerater.settings import Settings
+from onerater.core.clock import ManualClock
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from tests.books import Books
 from tests.databases import database_maker, migrated_server
 
-pytest_plugins = ["tests.clocks", "tests.frames", "tests.stripe_books"]
+pytest_plugins = ["tests.clocks", "tests.frames", "tests.row_types", "tests.stripe_books"]
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 import psutil
 import psycopg
 
-from onerater.db import embedded
-from onerater.db.migrate import migrate
+from onerater.core.db import embedded
+from onerater.core.db.migrate import migrate
 
 TEMPLATE = "migrated"
 _database_numbers = itertools.count(1)

@@ -36,7 +36,7 @@ def client_for(engine, key):
     """Use it in a `with` block."""
     from fastapi.testclient import TestClient
 
-    from onerater.api.app import create_app
+    from onerater.server.app import create_app
 
     return TestClient(create_app(engine), headers=bearer(key))
 

@@ -8,11 +8,11 @@ from decimal import Decimal
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import use_collected_cards
+from onerater.moves.cards import use_collected_cards
 from onerater.sandbox.simulator import Quirks, Simulator
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.upkeep import run_upkeep
+from onerater.stripe_sync.webhooks import receive_webhook
 from onerater.usage.corrections import void_events
 from tests.books import Books, at
 

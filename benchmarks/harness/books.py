@@ -9,11 +9,11 @@ from typing import NamedTuple
 from dateutil.relativedelta import relativedelta
 
 from benchmarks.harness.stage import Stage
-from onerater.catalog.apply import apply_catalog
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.reader import read_catalog
+from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
 from onerater.rating.periods import Period, format_time
-from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.repricing.new_catalog import apply_catalog
 from onerater.subscriptions.customers import Customer, insert_customers
 from onerater.usage.parking import reroute_events
 

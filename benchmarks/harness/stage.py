@@ -16,9 +16,9 @@ from benchmarks.harness.processes import SECONDS_MAX, Command, PrivateMemory, cp
 from benchmarks.harness.results import Figure, check
 from benchmarks.harness.traffic import Api
 from onerater.access.keys import NewKey, create_key
-from onerater.db import embedded
-from onerater.engine import Engine
-from onerater.settings import Settings
+from onerater.core.db import embedded
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.worker.jobs import JOBS
 
 _MEGABYTES_MAX = 500

@@ -17,7 +17,7 @@ import msgspec
 from benchmarks.harness.books import MONTH
 from benchmarks.harness.stripe_books import SEATS
 from benchmarks.harness.traffic import http_request
-from onerater.stripe.gateway import API_VERSION
+from onerater.stripe.client.gateway import API_VERSION
 
 API_KEY, SECRET = f"sk_test_{'0' * 24}", "whsec_benchmark"
 

@@ -16,11 +16,11 @@ from benchmarks.harness.books import (
 )
 from benchmarks.harness.results import check, say
 from benchmarks.harness.stage import Stage
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.rating.periods import Period
 from onerater.sandbox.simulator import Quirks, Simulator
-from onerater.stripe.events import EVENT_TYPES
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe_sync.events import EVENT_TYPES
+from onerater.stripe_sync.webhooks import receive_webhook
 
 SEATS = 5
 

@@ -9,7 +9,9 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from onerater.api import admission, bodies, connections, intake
+from onerater.api import intake
+from onerater.server import connections
+from onerater.web import admission, bodies
 from tests.console.visitor import serving
 from tests.frames import bearer, eventually
 

@@ -2,9 +2,9 @@ import asyncio
 import json
 
 from onerater.api import intake
-from onerater.api.admission import Admission
 from onerater.api.metrics import Metrics
 from onerater.usage.ingest import record_batches_on
+from onerater.web.admission import Admission
 
 
 def event(id, **more):

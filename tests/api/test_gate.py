@@ -4,10 +4,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from onerater.access.keys import NewKey, create_key
 from onerater.api import gate
-from onerater.api.bodies import BODY_BYTES_MAX
 from onerater.api.frame import _Route
 from onerater.api.routes import routers
 from onerater.findings.store import Finding, open_findings
+from onerater.web.bodies import BODY_BYTES_MAX
 from onerater.worker.jobs import Job
 from onerater.worker.running import run_job
 from tests.frames import bearer

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from onerater.api.idempotency import forget_old_replies
 from onerater.api.routes import invoices
+from onerater.web.idempotency import forget_old_replies
 from tests.frames import client_for, eventually
 
 KEY = {"Idempotency-Key": "k1"}

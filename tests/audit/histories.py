@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import timedelta
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
-from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import NotFoundError, RefusedError
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.ingest import record_events
 from tests.books import plan

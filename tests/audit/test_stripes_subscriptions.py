@@ -7,8 +7,8 @@ import pytest
 from onerater.audit.run import audit
 from onerater.catalog.pricebook import load_price_book
 from onerater.explain import explain_invoice
-from onerater.stripe.findings import review
-from onerater.stripe.ledger import mirror_invoice
+from onerater.stripe.findings.refresh import review
+from onerater.stripe.invoices.ledger import mirror_invoice
 from onerater.subscriptions.model import lock_subscription
 from onerater.usage.measuring import measure, store_rating
 from onerater.usage.periods import close_periods_through

@@ -5,7 +5,7 @@ import pytest
 from onerater.bank.matching import Match, match_entry, undo_entry
 from onerater.bank.suggestions import suggest
 from onerater.errors import RefusedError
-from onerater.invoicing.numbering import payment_reference
+from onerater.invoices.numbering import payment_reference
 from onerater.receivables.allocating import Allocation
 from onerater.receivables.payments import PaymentUndo, reallocate_payment, undo_payment
 from tests.receivables.desk import (

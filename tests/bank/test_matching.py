@@ -5,7 +5,7 @@ from psycopg.types.json import Jsonb
 from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, undo_entry
 from onerater.bank.suggestions import suggest
 from onerater.errors import RefusedError
-from onerater.invoicing.numbering import payment_reference
+from onerater.invoices.numbering import payment_reference
 from onerater.receivables.payments import NewRefund, PaymentUndo, record_refund, undo_payment
 from tests.bank.readers.files import booking, transaction
 from tests.receivables.desk import (

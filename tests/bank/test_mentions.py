@@ -3,7 +3,7 @@ from decimal import Decimal
 import pytest
 
 from onerater.bank.mentions import Candidate, PayerText, Strength
-from onerater.invoicing.numbering import payment_reference
+from onerater.invoices.numbering import payment_reference
 
 REFERENCE = payment_reference("INV-000042")
 

@@ -3,15 +3,15 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.catalog.first_prices import Backdating
 from onerater.catalog.reader import read_catalog
-from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
 from onerater.explain.lines import explain_invoice
 from onerater.previews.confirming import confirm, preview
 from onerater.repricing import catalog as repricing
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price
 from onerater.repricing.catalog import backdate_price, change_catalog
+from onerater.repricing.first_prices import Backdating
 from onerater.usage.listing import list_parked
 from tests.books import METERS, SELLER, at, plan
 

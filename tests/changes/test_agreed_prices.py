@@ -2,18 +2,18 @@
 
 import pytest
 
-from onerater.activity import list_activity
 from onerater.audit.run import audit
-from onerater.changes.prices import (
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.core.activity import list_activity
+from onerater.errors import ChangedError, InvalidInputError, NotFoundError, RefusedError
+from onerater.explain.lines import explain_invoice
+from onerater.previews.confirming import confirm, preview
+from onerater.repricing.agreeing import (
     PriceAgreement,
     list_negotiated_prices,
     negotiate_price,
     withdraw_price,
 )
-from onerater.changes.terms import TermsChange, change_terms
-from onerater.errors import ChangedError, InvalidInputError, NotFoundError, RefusedError
-from onerater.explain.lines import explain_invoice
-from onerater.previews.confirming import confirm, preview
 from tests.books import at, plan
 
 LISTED = 'model = "unit", price = "0.0008", included = 50000'

@@ -11,11 +11,11 @@ from onerater.changes.charges import (
     add_charge,
     issue_one_off_invoice,
 )
-from onerater.changes.prices import PriceAgreement, negotiate_price
+from onerater.changes.creation import NewSubscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
 from onerater.previews.confirming import confirm, preview
-from onerater.subscriptions.creation import NewSubscription
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price
 from onerater.subscriptions.views import get_subscription, list_subscriptions
 from tests.books import at, plan
 from tests.receivables.desk import pay

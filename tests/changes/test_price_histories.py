@@ -7,17 +7,17 @@ from datetime import timedelta
 import pytest
 
 from onerater.audit.run import audit
-from onerater.catalog.first_prices import Backdating
-from onerater.changes.prices import (
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.errors import InvalidInputError, RefusedError
+from onerater.explain.lines import explain_invoice
+from onerater.repricing.agreeing import (
     PriceAgreement,
     list_negotiated_prices,
     negotiate_price,
     withdraw_price,
 )
-from onerater.changes.terms import TermsChange, change_terms
-from onerater.errors import InvalidInputError, RefusedError
-from onerater.explain.lines import explain_invoice
 from onerater.repricing.catalog import backdate_price
+from onerater.repricing.first_prices import Backdating
 from tests.books import plan
 
 METERS = ("envelopes", "calls", "senders", "mailboxes", "domains", "gigabytes")

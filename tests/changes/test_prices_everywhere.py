@@ -3,8 +3,8 @@
 import pytest
 
 from onerater.catalog.reader import read_catalog
-from onerater.changes.prices import PriceAgreement, list_negotiated_prices, negotiate_price
 from onerater.previews.confirming import preview
+from onerater.repricing.agreeing import PriceAgreement, list_negotiated_prices, negotiate_price
 from onerater.repricing.catalog import change_catalog
 from tests.books import METERS, SELLER, at, plan
 from tests.console.visitor import Visitor

@@ -1,8 +1,8 @@
 import json
 import logging
 
-from onerater.logs import JsonFormatter
-from onerater.settings import Settings
+from onerater.core.logs import JsonFormatter
+from onerater.core.settings import Settings
 
 
 def test_a_log_line_is_json_without_secrets():

@@ -156,7 +156,7 @@ def test_exit_and_fork_lose_and_double_nothing_and_the_server_is_not_imported(se
     script = f"""
 import atexit, multiprocessing, sys
 from onerater.client import Client
-assert not {{"psycopg", "pydantic", "fastapi", "onerater.engine"}} & set(sys.modules)
+assert not {{"psycopg", "pydantic", "fastapi", "onerater.core.engine"}} & set(sys.modules)
 client = Client({server.url!r}, "key", flush_seconds=0.3)
 record = lambda id: client.record(id=id, **{EVENT})
 atexit.register(record, "at exit")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from onerater.bank.importing import import_statement
 from onerater.changes.holds import hold_subscription
-from onerater.changes.rater import start_card_collection
+from onerater.moves.cards import start_card_collection
 from onerater.usage.ingest import record_events
 from tests.bank.readers.files import booking, camt, statement, transaction
 from tests.books import at, plan

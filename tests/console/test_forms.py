@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from onerater.billing.next_run import keep_next_run_fresh
 from onerater.changes.terms import TermsChange, change_terms
-from onerater.console.next_run import keep_next_run_fresh
 from onerater.subscriptions.customers import get_customer, update_customer
 from onerater.subscriptions.views import get_subscription
 from tests.console.visitor import Shown, Visitor

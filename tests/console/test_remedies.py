@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from onerater import restores
 from onerater.bank.automatic import _stripe_finding
 from onerater.console import remedies
 from onerater.console.rendering import ROOT, address
@@ -14,7 +13,8 @@ from onerater.console.site import console_routes
 from onerater.findings.listing import FindingView, list_findings
 from onerater.findings.store import Finding, open_findings
 from onerater.findings.wording import command
-from onerater.stripe.finding_kinds import KINDS
+from onerater.pauses import restores
+from onerater.stripe.findings.invoices import KINDS
 
 
 def pieces_of(remedy):

@@ -2,13 +2,13 @@ from datetime import timedelta
 
 import pytest
 
-from onerater.activity import list_activity, record_activity
+from onerater.audit.derived_findings import refresh_findings
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.client import ApiError, Client
+from onerater.core.activity import list_activity, record_activity
 from onerater.findings.listing import list_findings
-from onerater.findings.refresh import refresh_findings
 from onerater.subscriptions.customers import get_customer, update_customer
 from onerater.subscriptions.views import get_subscription
 from onerater.usage.corrections import replace_event, void_events

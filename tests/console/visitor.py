@@ -9,9 +9,9 @@ import uvicorn
 from fastapi.testclient import TestClient
 
 from onerater.access.users import NewUser, create_user
-from onerater.api.app import create_app
-from onerater.api.connections import HeadLimits
 from onerater.console.rendering import address
+from onerater.server.app import create_app
+from onerater.server.connections import HeadLimits
 from tests.frames import eventually
 
 PASSWORD = "correct horse battery"

@@ -1,6 +1,7 @@
 """Usage that Stripe's invoice billed, corrected after the subscription has moved to us."""
 
-from onerater.changes.rater import MoveFromStripe, move_from_stripe
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import MoveFromStripe
 from tests.books import plan
 from tests.corrections.shorthand import correct
 

@@ -4,11 +4,11 @@ from decimal import Decimal
 
 import pytest
 
+from onerater.billing.preview import preview_run
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.errors import RefusedError
 from onerater.explain.lines import explain_line
-from onerater.invoicing.preview import preview_run
-from onerater.invoicing.views import get_invoice
+from onerater.invoices.views import get_invoice
 from onerater.receivables.adjustments import WriteOff, write_off
 from onerater.receivables.credit_notes import creditable_lines
 from tests.books import plan

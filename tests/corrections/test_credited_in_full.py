@@ -2,9 +2,9 @@
 
 import pytest
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.errors import RefusedError
 from onerater.findings.listing import FindingFilter, list_findings
-from onerater.findings.refresh import refresh_findings
 from tests.corrections.shorthand import (
     assert_sound,
     cancel,

@@ -1,7 +1,7 @@
 import pytest
 
 from onerater.errors import RefusedError
-from onerater.invoicing.views import get_invoice
+from onerater.invoices.views import get_invoice
 from onerater.receivables.adjustments import WriteOff, write_off
 from tests.books import plan
 from tests.corrections.shorthand import (

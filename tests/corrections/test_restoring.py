@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from onerater.engine import Engine
-from onerater.imports.restored import enter_invoices
-from onerater.imports.restored_file import IssuedFile
-from onerater.restores import confirm_restore
-from onerater.settings import Settings
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
+from onerater.pauses.restores import confirm_restore
+from onerater.restore.forgotten.invoice_list import IssuedFile
+from onerater.restore.forgotten.invoices import enter_invoices
 from tests.books import Books, plan
 from tests.corrections.history import History, begin
 from tests.corrections.shorthand import assert_sound, correct, metered, reissue

@@ -11,11 +11,11 @@ import pytest
 from onerater.access.keys import NewKey, create_key
 from onerater.audit.run import audit
 from onerater.catalog.pricebook import load_price_book
-from onerater.clock import ManualClock
-from onerater.db import embedded
-from onerater.engine import Engine
-from onerater.settings import Settings
-from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.core.clock import ManualClock
+from onerater.core.db import embedded
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from tests.books import Books
 from tests.databases import kill_postgres
 from tests.frames import eventually

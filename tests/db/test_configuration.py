@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from onerater.db import configuration
+from onerater.core.db import configuration
 
 GIGABYTE = 2**30
 

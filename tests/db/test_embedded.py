@@ -7,14 +7,14 @@ import sys
 import psycopg
 import pytest
 
-from onerater.db import embedded, programs
-from onerater.db.connect import open_database
-from onerater.db.migrate import pending
+from onerater.core.db import embedded, programs
+from onerater.core.db.connect import open_database
+from onerater.core.db.migrate import pending
+from onerater.core.settings import Settings
 from onerater.errors import UnavailableError
-from onerater.settings import Settings
 
 OPEN_ENGINE = """
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 engine = Engine.open()
 with engine.db.connection() as connection:
     print(connection.execute("SELECT pg_postmaster_start_time()").fetchone())

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from onerater.db import migrate as migration
-from onerater.db.connect import open_database
-from onerater.db.migrate import migrate, pending
+from onerater.core.db import migrate as migration
+from onerater.core.db.connect import open_database
+from onerater.core.db.migrate import migrate, pending
+from onerater.core.settings import Settings
 from onerater.errors import InvalidInputError, UnavailableError
-from onerater.settings import Settings
 
 ALL = sorted(path.stem for path in migration.MIGRATIONS.glob("*.sql"))
 

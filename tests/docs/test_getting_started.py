@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from onerater.db import embedded
+from onerater.core.db import embedded
 from tests.docs.pages import shell_blocks
 
 

@@ -6,12 +6,12 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from onerater.catalog.apply import apply_catalog
 from onerater.catalog.reader import read_catalog
-from onerater.db import embedded
-from onerater.restores import begin_restore
-from onerater.settings import Settings
-from onerater.worker.pulse import note_failure, note_start
+from onerater.core.db import embedded
+from onerater.core.settings import Settings
+from onerater.jobs.pulse import note_failure, note_start
+from onerater.pauses.restores import begin_restore
+from onerater.repricing.new_catalog import apply_catalog
 from tests.books import plan
 from tests.frames import run_command
 

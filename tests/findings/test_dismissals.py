@@ -6,14 +6,14 @@ from decimal import Decimal
 import psycopg
 import pytest
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.holds import hold_subscription
-from onerater.db import migrate
-from onerater.engine import Engine
+from onerater.core.db import migrate
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.findings.listing import Dismissal, dismiss_finding, list_findings
-from onerater.findings.refresh import refresh_findings
 from onerater.findings.store import Finding, open_findings
-from onerater.settings import Settings
 from onerater.usage.corrections import void_events
 from onerater.usage.inbox import drain_inbox
 

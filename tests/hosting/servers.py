@@ -13,10 +13,10 @@ import psycopg
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
-from onerater.clock import ManualClock
-from onerater.db import programs
-from onerater.engine import Engine
-from onerater.settings import Settings
+from onerater.core.clock import ManualClock
+from onerater.core.db import programs
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from tests.books import Books, plan
 from tests.frames import eventually, run_command
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from onerater.db import migrate as migration
-from onerater.db import programs
+from onerater.core.db import migrate as migration
+from onerater.core.db import programs
 from tests.docs.pages import shell_blocks
 from tests.hosting.servers import Machine, execute
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from onerater.db import embedded, programs
+from onerater.core.db import embedded, programs
 from onerater.errors import UnavailableError
 from tests.hosting.servers import Machine
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from onerater.restores import is_restore_unconfirmed
+from onerater.pauses.restores import is_restore_unconfirmed
 from tests.hosting.servers import Machine, execute
 
 pytestmark = pytest.mark.slow

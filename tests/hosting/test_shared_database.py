@@ -3,8 +3,8 @@
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from onerater.db import migrate as migration
-from onerater.db.migrate import migrate
+from onerater.core.db import migrate as migration
+from onerater.core.db.migrate import migrate
 from tests.hosting.servers import execute
 
 SCHEMAS = "SELECT DISTINCT extnamespace::regnamespace::text FROM pg_extension WHERE extname ~ '_'"

@@ -7,8 +7,8 @@ from onerater.audit.run import audit
 from onerater.bank.importing import import_statement
 from onerater.errors import RefusedError
 from onerater.imports.invoices import import_invoices
-from onerater.invoicing.numbering import NewSeries, start_series
-from onerater.invoicing.pdfs import invoice_pdf
+from onerater.invoices.numbering import NewSeries, start_series
+from onerater.invoices.pdfs import invoice_pdf
 from onerater.previews.confirming import preview
 from tests.bank.readers.files import booking, camt, statement, transaction
 

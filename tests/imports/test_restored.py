@@ -14,8 +14,8 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from onerater.audit.run import audit
-from onerater.db import programs
-from onerater.engine import Engine
+from onerater.core.db import programs
+from onerater.core.engine import Engine
 from onerater.sandbox.demo.story import complete_checkouts
 from onerater.usage.ingest import record_events
 from onerater.worker.jobs import JOBS

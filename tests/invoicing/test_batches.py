@@ -2,9 +2,9 @@
 
 import pytest
 
+from onerater.billing import batches, preview, rounds, runs, sweep
+from onerater.billing.preview import preview_run
 from onerater.changes.cancellation import Cancellation, cancel_subscription
-from onerater.invoicing import batches, preview, rounds, runs, sweep
-from onerater.invoicing.preview import preview_run
 from tests.books import plan
 
 NAMES = "abcde"

@@ -7,15 +7,15 @@ import psycopg
 import pytest
 from pypdf import PdfReader
 
-from onerater.catalog.apply import apply_catalog
 from onerater.catalog.reader import read_catalog
 from onerater.documents import render
-from onerater.documents.stored import invoice_document
 from onerater.errors import UnavailableError
-from onerater.invoicing.pdfs import document_shortcomings, invoice_pdf
-from onerater.invoicing.views import find_invoice
+from onerater.invoices.document import invoice_document
+from onerater.invoices.pdfs import document_shortcomings, invoice_pdf
+from onerater.invoices.views import find_invoice
+from onerater.ledger.entries import LedgerEntry, post_entries
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
-from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.repricing.new_catalog import apply_catalog
 from onerater.subscriptions.customers import update_customer
 from tests.books import plan
 

@@ -4,11 +4,11 @@ from decimal import Decimal
 import pytest
 from stdnum import iso11649
 
+from onerater.billing import runs
+from onerater.billing.preview import preview_next_invoice, preview_run
 from onerater.changes.holds import hold_subscription, release_subscription
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.invoicing import runs
-from onerater.invoicing.numbering import NewSeries, start_series
-from onerater.invoicing.preview import preview_next_invoice, preview_run
+from onerater.invoices.numbering import NewSeries, start_series
 from onerater.subscriptions.customers import update_customer
 from tests.books import at, plan
 

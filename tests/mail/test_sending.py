@@ -10,9 +10,11 @@ import pytest
 from onerater.documents import render
 from onerater.errors import RefusedError, UnavailableError
 from onerater.imports.invoices import import_invoices
-from onerater.invoicing import pdfs
-from onerater.invoicing.pdfs import invoice_pdf
-from onerater.mail import delivery, outbox
+from onerater.invoices import mail_queue as outbox
+from onerater.invoices import pdfs
+from onerater.invoices.pdfs import invoice_pdf
+from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.mail import delivery
 from onerater.mail.sending import (
     BacklogRequest,
     mail_history,
@@ -22,7 +24,6 @@ from onerater.mail.sending import (
 )
 from onerater.previews.confirming import preview
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
-from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.subscriptions.customers import update_customer
 from tests.books import Books, plan
 from tests.mail.parties import ADDRESS, apply_seller

@@ -4,10 +4,10 @@ import subprocess
 import pytest
 from aiosmtpd.smtp import AuthResult
 
+from onerater.core.settings import Settings
 from onerater.errors import OneraterError
 from onerater.mail import smtp
 from onerater.mail.smtp import NotTakenError, check_smtp, wire_address
-from onerater.settings import Settings
 from tests.mail.postbox import open_postbox
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data")

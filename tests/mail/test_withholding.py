@@ -3,10 +3,10 @@ from functools import partial
 
 import pytest
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.errors import RefusedError
 from onerater.findings.listing import list_findings
-from onerater.findings.refresh import refresh_findings
-from onerater.mail import withholding
+from onerater.invoices import withholding
 from onerater.mail.sending import (
     BacklogRequest,
     mail_history,

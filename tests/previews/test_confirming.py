@@ -6,11 +6,11 @@ from onerater.audit.run import audit
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import ChangedError, RefusedError
 from onerater.previews.confirming import confirm, preview
-from onerater.subscriptions.creation import NewSubscription
 from onerater.subscriptions.customers import update_customer
 from onerater.usage.corrections import void_events
 from tests.books import at, plan

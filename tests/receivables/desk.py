@@ -3,7 +3,7 @@
 from onerater.bank.importing import import_statement
 from onerater.bank.views import all_entries
 from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
-from onerater.invoicing.views import get_invoice
+from onerater.invoices.views import get_invoice
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.payments import NewPayment, record_payment
 from onerater.receivables.views import customer_balances

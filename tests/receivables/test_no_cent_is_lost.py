@@ -17,15 +17,15 @@ from hypothesis.stateful import (
 
 from onerater.audit.run import audit
 from onerater.bank.matching import Match, match_entry, undo_entry
-from onerater.clock import ManualClock
-from onerater.engine import Engine
+from onerater.core.clock import ManualClock
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.errors import RefusedError
 from onerater.receivables import adjustments, payments
 from onerater.receivables.allocating import Allocation
 from onerater.reports.ageing import ageing
 from onerater.reports.report import AsOf, Between
 from onerater.reports.roll_forward import roll_forward
-from onerater.settings import Settings
 from tests.books import Books, at
 from tests.receivables import desk
 

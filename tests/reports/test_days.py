@@ -3,12 +3,12 @@ from decimal import Decimal
 
 import pytest
 
-from onerater.days import load_days
-from onerater.documents.stored import invoice_document
+from onerater.audit.derived_findings import refresh_findings
+from onerater.catalog.days import load_days
 from onerater.errors import InvalidInputError
 from onerater.findings.listing import list_findings
-from onerater.findings.refresh import refresh_findings
-from onerater.invoicing.views import find_invoice
+from onerater.invoices.document import invoice_document
+from onerater.invoices.views import find_invoice
 from onerater.receivables.payments import NewPayment, PaymentUndo, record_payment, undo_payment
 from onerater.reports.ageing import ageing
 from onerater.reports.report import AsOf, Between

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
+from onerater.ledger.entries import LedgerEntry, post_entries
 from onerater.receivables.adjustments import WriteOff, write_off
-from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.payments import NewRefund, PaymentUndo, record_refund, undo_payment
 from onerater.reports.ageing import ageing, stream_ageing
 from onerater.reports.report import AsOf, Between

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.changes.creation import NewSubscription, create_subscription
 from tests.books import Books
 from tests.simulation import catalogs
 from tests.simulation.model import Stretch, Subscription, Term, cycle_around

@@ -1,19 +1,14 @@
 """What people do to the subscriptions that we hold, and the moves between raters."""
 
+from onerater.billing.sweep import sweep
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
-from onerater.changes.rater import (
-    DIFFERENCES,
-    CardCollection,
-    MoveFromStripe,
-    MoveToStripe,
-    call_off_move,
-    move_from_stripe,
-    move_to_stripe,
-    start_card_collection,
-)
 from onerater.changes.terms import TermsChange, change_terms
-from onerater.invoicing.sweep import sweep
+from onerater.moves.calling_off import call_off_move
+from onerater.moves.cards import start_card_collection
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import DIFFERENCES, CardCollection, MoveFromStripe, MoveToStripe
+from onerater.moves.to_stripe import move_to_stripe
 from tests.simulation.accounts import apply_plans, note_move_begun, observe
 from tests.simulation.catalogs import SIDE_PLAN, random_plans
 from tests.simulation.model import NEVER, Key, Term

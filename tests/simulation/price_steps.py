@@ -3,8 +3,8 @@
 from datetime import timedelta
 from fractions import Fraction
 
-from onerater.changes.prices import PriceAgreement, negotiate_price, withdraw_price
-from onerater.invoicing.sweep import sweep
+from onerater.billing.sweep import sweep
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price, withdraw_price
 from tests.simulation.model import NEVER, Agreement
 
 

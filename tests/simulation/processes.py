@@ -17,7 +17,7 @@ from greenlet import getcurrent, greenlet
 from psycopg.pq import TransactionStatus
 from psycopg.waiting import Wait
 
-from onerater.db.pool import Database, _configure, has_hung_up
+from onerater.core.db.pool import Database, _configure, has_hung_up
 
 _WRITE = re.compile(r"\b(?:INSERT INTO|DELETE FROM|UPDATE(?=\s+\w+\s+(?:\w+\s+)?SET\b))\s+(\w+)")
 _PATIENCE_SECONDS = 30

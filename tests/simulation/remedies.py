@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 from onerater.changes.holds import release_subscription
-from onerater.changes.rater import move_to_stripe, start_card_collection
+from onerater.moves.cards import start_card_collection
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.sandbox.simulator import Refusal
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.reoffer import reoffer_usage
+from onerater.stripe.handover.reoffer import reoffer_usage
+from onerater.stripe_sync.reconcile import reconcile
 from tests.simulation.accounts import apply_plans, observe
 from tests.simulation.billed import listed
 from tests.simulation.our_steps import TO_STRIPE, WITH_CARD, call_off

@@ -6,9 +6,14 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from onerater.invoicing import drafting, due
+from onerater.billing import drafting, due
 from onerater.sandbox.simulator import Fault
-from onerater.stripe import closing, handover, invoices, sending, session, webhooks
+from onerater.stripe.client import session
+from onerater.stripe.handover import renewals as handover
+from onerater.stripe.handover import sending
+from onerater.stripe.invoices import closing
+from onerater.stripe.invoices import following as invoices
+from onerater.stripe_sync import webhooks
 from tests.simulation import stories, stripe_steps
 from tests.simulation.faults import CRASH, PAUSE, STALL, Once
 from tests.simulation.world import BrokenPromiseError, Record

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from onerater.stripe import findings
+from onerater.stripe.findings import refresh as findings
 from tests.simulation import our_steps, stories, stripe_steps
 from tests.simulation.accounts import sign_up
 from tests.simulation.faults import Calm

@@ -14,20 +14,20 @@ from unittest.mock import patch
 
 import psycopg
 
-from onerater.changes.rater import use_collected_cards
-from onerater.engine import Engine
+from onerater.audit.derived_findings import refresh_findings
+from onerater.billing.sweep import sweep
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.errors import NotFoundError, OneraterError, RefusedError
-from onerater.findings.refresh import refresh_findings
-from onerater.invoicing.sweep import sweep
+from onerater.moves.cards import use_collected_cards
 from onerater.sandbox.simulator import Simulator
 from onerater.sandbox.simulator.permissions import RESOURCES
-from onerater.settings import Settings
-from onerater.stripe import session
-from onerater.stripe.events import EVENT_TYPES
-from onerater.stripe.permissions import PERMISSIONS
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe.client import session
+from onerater.stripe.client.permissions import PERMISSIONS
+from onerater.stripe_sync.events import EVENT_TYPES
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.upkeep import run_upkeep
+from onerater.stripe_sync.webhooks import receive_webhook
 from tests.books import Books
 from tests.simulation import catalogs
 from tests.simulation.faults import CRASH, CUT_OFF, PAUSE, STALL, Calm

@@ -8,8 +8,8 @@ from datetime import timedelta
 import psutil
 import psycopg
 
-from onerater.db import embedded
-from onerater.db.stalls import WRITERS
+from onerater.core.db import embedded
+from onerater.core.db.stalls import WRITERS
 from tests.databases import kill_postgres, postgres_processes
 from tests.frames import eventually
 

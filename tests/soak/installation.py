@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 
-from onerater.db import embedded
+from onerater.core.db import embedded
 from onerater.sandbox.simulator import Simulator
 from tests.frames import Process
 

@@ -13,8 +13,8 @@ from random import Random
 import pytest
 
 from onerater.access.keys import NewKey, create_key
-from onerater.engine import Engine
-from onerater.settings import Settings
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from tests.books import Books
 from tests.frames import eventually
 from tests.soak import company

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from onerater.changes.rater import start_card_collection
-from onerater.findings.refresh import refresh_findings
-from onerater.invoicing import preview
-from onerater.stripe.finding_kinds import UNUSABLE
-from onerater.stripe.findings import report_unusable
-from onerater.stripe.reconcile import reconcile
-from onerater.subscriptions import creation
+from onerater.audit.derived_findings import refresh_findings
+from onerater.billing import preview
+from onerater.changes import creation
+from onerater.moves.cards import start_card_collection
+from onerater.stripe.findings.invoices import UNUSABLE
+from onerater.stripe.findings.refresh import report_unusable
+from onerater.stripe_sync.reconcile import reconcile
 from onerater.usage import waiting
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.listing import list_rejected

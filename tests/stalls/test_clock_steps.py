@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 
 from onerater.audit.run import audit
-from onerater.db import embedded
-from onerater.engine import Engine
-from onerater.settings import Settings
+from onerater.core.db import embedded
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from tests.books import Books
 from tests.frames import eventually, run_command
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from onerater.leaps import OUTAGE_MAX, WatchedClock
-from onerater.restores import begin_restore
+from onerater.pauses.leaps import OUTAGE_MAX, WatchedClock
+from onerater.pauses.restores import begin_restore
 from onerater.worker.jobs import JOBS, Job
 from onerater.worker.running import run_job
 from tests.console.visitor import Visitor

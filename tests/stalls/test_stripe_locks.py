@@ -5,8 +5,8 @@ import time
 import psycopg
 import pytest
 
-from onerater.stripe import session as sessions
-from onerater.stripe.session import BusyError, open_session
+from onerater.stripe.client import session as sessions
+from onerater.stripe.client.session import BusyError, open_session
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from onerater.audit.run import audit
-from onerater.db import stalls
+from onerater.core.db import stalls
 from onerater.errors import UnavailableError
 from onerater.usage import watermark
 from onerater.usage.watermark import read_watermark

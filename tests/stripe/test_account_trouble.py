@@ -7,8 +7,8 @@ import pytest
 from onerater.doctor.run import diagnose
 from onerater.findings.listing import Dismissal, dismiss_finding
 from onerater.sandbox.simulator import Fault
-from onerater.stripe.permissions import PERMISSIONS
-from onerater.stripe.webhooks import list_webhooks
+from onerater.stripe.client.permissions import PERMISSIONS
+from onerater.stripe_sync.webhooks import list_webhooks
 from tests.stripe.test_webhooks import send
 
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from onerater.audit.run import audit
-from onerater.clock import SystemClock
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.webhooks import list_webhooks, receive_webhook
+from onerater.core.clock import SystemClock
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.webhooks import list_webhooks, receive_webhook
 from tests.books import Books, at, plan
 from tests.frames import eventually, run_command
 from tests.stripe.bare_stripe import SECRET, BareStripe, signed

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onerater.stripe.session import EVENT_LOCKS, BusyError, open_session
+from onerater.stripe.client.session import EVENT_LOCKS, BusyError, open_session
 
 _RENEWALS = 15
 _ROWS_READ = """

@@ -2,8 +2,8 @@
 
 import pytest
 
+from onerater.core.settings import Settings
 from onerater.sandbox.simulator import Fault, Quirks, Simulator
-from onerater.settings import Settings
 from tests.frames import run_command
 
 # A word of the question that each quirk decides.

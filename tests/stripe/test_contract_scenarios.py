@@ -10,11 +10,11 @@ from operator import itemgetter
 
 import pytest
 
+from onerater.core.settings import Settings
+from onerater.doctor.stripe.contract import check_contract
+from onerater.doctor.stripe.contract.run import SCENARIOS
 from onerater.sandbox.simulator import Quirks, Refusal, Simulator, drafts, gateway, renewals
 from onerater.sandbox.simulator.api import invoice_items
-from onerater.settings import Settings
-from onerater.stripe.contract import check_contract
-from onerater.stripe.contract.run import SCENARIOS
 
 REAL_KEY = os.environ.get("STRIPE_CONTRACT_KEY")
 

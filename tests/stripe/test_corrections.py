@@ -10,9 +10,9 @@ from onerater.errors import RefusedError
 from onerater.explain.lines import explain_line
 from onerater.reports.report import Between
 from onerater.reports.tax import tax_report
+from onerater.restore.stripe_usage import adopt_tags, release_usage
 from onerater.sandbox.simulator import Fault
-from onerater.stripe.reoffer import reoffer_usage
-from onerater.stripe.restore import adopt_tags, release_usage
+from onerater.stripe.handover.reoffer import reoffer_usage
 from tests.stripe.test_credits import renewal_with_usage
 from tests.stripe.test_restore import losing_everything_since_now
 from tests.stripe.test_tax_and_settings import tax_rate, with_stripe_tax

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import MoveFromStripe, move_from_stripe
-from onerater.db.migrate import MIGRATIONS
+from onerater.core.db.migrate import MIGRATIONS
 from onerater.errors import RefusedError
-from onerater.stripe import move_from, periods, sightings
-from onerater.stripe.subscription_payloads import StripeSubscription
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.in_stripe import cancelling as move_from
+from onerater.moves.requests import MoveFromStripe
+from onerater.stripe.payloads.subscriptions import StripeSubscription
+from onerater.stripe.subscriptions import periods, sightings
 from tests.books import at
 from tests.stripe.test_moves import NAME, run_to
 from tests.stripe.test_subscription_states import ask_to_upgrade, terms, two_plans  # noqa: F401

@@ -8,11 +8,11 @@ from threading import Thread
 import pytest
 import stripe
 
-from onerater.clock import ManualClock
+from onerater.core.clock import ManualClock
 from onerater.sandbox.simulator import Fault, Simulator
-from onerater.stripe import gateway
-from onerater.stripe.gateway import NotExecutedError, StripeRefusedError, UnknownOutcomeError
-from onerater.stripe.session import open_session
+from onerater.stripe.client import gateway
+from onerater.stripe.client.gateway import NotExecutedError, StripeRefusedError, UnknownOutcomeError
+from onerater.stripe.client.session import open_session
 
 
 @pytest.mark.parametrize(

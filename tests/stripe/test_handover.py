@@ -11,10 +11,10 @@ from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
 from onerater.errors import RefusedError
 from onerater.previews.confirming import preview
 from onerater.sandbox.simulator import Fault
-from onerater.stripe import session
-from onerater.stripe.reoffer import reoffer_usage
-from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe.client import session
+from onerater.stripe.handover.reoffer import reoffer_usage
+from onerater.stripe_sync.upkeep import run_upkeep
+from onerater.stripe_sync.webhooks import receive_webhook
 from tests.books import plan
 from tests.stripe_books import either_way
 

@@ -2,7 +2,12 @@
 
 import pytest
 
-from onerater.stripe.sightings import Facts, Sighting, with_anchors_dated, without_replays
+from onerater.stripe.subscriptions.sightings import (
+    Facts,
+    Sighting,
+    with_anchors_dated,
+    without_replays,
+)
 from tests.books import at, plan
 
 

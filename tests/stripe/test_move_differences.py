@@ -2,17 +2,13 @@
 
 import pytest
 
-from onerater.changes.prices import PriceAgreement, negotiate_price
-from onerater.changes.rater import (
-    CardCollection,
-    MoveFromStripe,
-    MoveToStripe,
-    move_from_stripe,
-    move_to_stripe,
-    start_card_collection,
-)
 from onerater.errors import RefusedError
+from onerater.moves.cards import start_card_collection
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import CardCollection, MoveFromStripe, MoveToStripe
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.previews.confirming import preview
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price
 from onerater.subscriptions.customers import update_customer
 from tests.books import at, plan
 from tests.stripe.test_moves import NAME, billed, run_to, subscriptions_in_stripe

@@ -3,15 +3,12 @@
 import pytest
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription
-from onerater.changes.rater import (
-    MoveFromStripe,
-    MoveToStripe,
-    call_off_move,
-    move_from_stripe,
-    move_to_stripe,
-    start_card_collection,
-)
 from onerater.errors import RefusedError
+from onerater.moves.calling_off import call_off_move
+from onerater.moves.cards import start_card_collection
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import MoveFromStripe, MoveToStripe
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.previews.confirming import preview
 from onerater.sandbox.simulator import Fault
 from onerater.subscriptions.views import get_subscription

@@ -4,13 +4,15 @@ import pytest
 
 from onerater.audit.run import audit
 from onerater.changes.charges import SubscriptionCharge, add_charge
-from onerater.changes.rater import move_from_stripe, move_to_stripe, start_card_collection
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
+from onerater.moves.cards import start_card_collection
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.previews.confirming import preview
 from onerater.sandbox.simulator import Fault
-from onerater.stripe.gateway import StripeRefusedError
-from onerater.stripe.session import Session
+from onerater.stripe.client.gateway import StripeRefusedError
+from onerater.stripe.client.session import Session
 from onerater.subscriptions.customers import update_customer
 from tests.books import at, plan
 from tests.stripe_books import either_way

@@ -3,7 +3,8 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import MoveFromStripe, move_from_stripe
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import MoveFromStripe
 from tests.books import plan
 from tests.stripe.test_moves import NAME, run_to
 

@@ -3,8 +3,8 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import move_from_stripe
 from onerater.errors import RefusedError
+from onerater.moves.from_stripe import move_from_stripe
 from tests.books import at
 from tests.stripe.test_account_trouble import use_key
 from tests.stripe.test_corrections import rates

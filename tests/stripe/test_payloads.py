@@ -6,10 +6,10 @@ from decimal import Decimal
 import pytest
 
 from onerater.errors import InvalidInputError
-from onerater.stripe.events import read_event
-from onerater.stripe.invoice_payloads import read_credit_note, read_invoice, read_totals
-from onerater.stripe.payloads import to_seconds
-from onerater.stripe.subscription_payloads import read_subscription
+from onerater.stripe.payloads.fields import to_seconds
+from onerater.stripe.payloads.invoices import read_credit_note, read_invoice, read_totals
+from onerater.stripe.payloads.subscriptions import read_subscription
+from onerater.stripe_sync.events import read_event
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 import pytest
 
-from onerater.changes.prices import PriceAgreement, negotiate_price
-from onerater.changes.rater import MoveFromStripe, move_from_stripe
 from onerater.errors import RefusedError
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import MoveFromStripe
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price
 from tests.books import plan
 from tests.stripe.test_moves import NAME, billed, run_to
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.sandbox.simulator import Fault
-from onerater.stripe.comparison import compare_with_stripe
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe_sync.comparison import compare_with_stripe
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.webhooks import receive_webhook
 from tests.books import at, plan
 from tests.stripe_books import either_way, open_stripe_books
 

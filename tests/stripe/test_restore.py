@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from onerater.engine import Engine
-from onerater.stripe.restore import adopt_tags, release_usage
+from onerater.core.engine import Engine
+from onerater.restore.stripe_usage import adopt_tags, release_usage
 from tests.stripe_books import either_way
 
 

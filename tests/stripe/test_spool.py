@@ -1,6 +1,6 @@
 import tracemalloc
 
-from onerater.stripe.spool import open_spool
+from onerater.stripe_sync.spool import open_spool
 
 
 def test_items_come_back_in_order_without_being_held_in_memory():

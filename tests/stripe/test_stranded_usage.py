@@ -3,7 +3,7 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import move_to_stripe
+from onerater.moves.to_stripe import move_to_stripe
 from tests.books import plan
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from onerater.audit.run import audit
-from onerater.stripe.reconcile import reconcile
+from onerater.stripe_sync.reconcile import reconcile
 from onerater.subscriptions.views import get_subscription
 from onerater.usage.so_far import usage_so_far
 from tests.books import at, plan

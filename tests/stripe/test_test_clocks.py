@@ -3,7 +3,7 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.rater import move_to_stripe
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.subscriptions.customers import update_customer
 from tests.books import at
 from tests.stripe.test_moves import NAME

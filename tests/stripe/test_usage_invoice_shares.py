@@ -4,7 +4,7 @@ import pytest
 
 from onerater.sandbox.simulator import Refusal
 from onerater.sandbox.simulator.api import invoices
-from onerater.stripe import session
+from onerater.stripe.client import session
 from tests.books import plan
 from tests.stripe.test_account_trouble import use_key
 from tests.stripe.test_tax_and_settings import final_invoice, tax_rate

@@ -10,10 +10,10 @@ import pytest
 import stripe
 
 from onerater.sandbox.simulator import Fault
-from onerater.stripe.findings import review
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import list_webhooks, receive_webhook
+from onerater.stripe.findings.refresh import review
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.upkeep import run_upkeep
+from onerater.stripe_sync.webhooks import list_webhooks, receive_webhook
 
 
 @pytest.fixture

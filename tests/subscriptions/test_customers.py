@@ -1,7 +1,7 @@
 import pytest
 
+from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.inputs import parse_input
 from onerater.subscriptions.customers import (
     Customer,
     create_customer,

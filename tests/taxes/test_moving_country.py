@@ -2,7 +2,7 @@
 
 import pytest
 
-from onerater.invoicing.preview import preview_next_invoice
+from onerater.billing.preview import preview_next_invoice
 from tests.books import plan
 from tests.corrections.shorthand import assert_sound, correct, reissue, set_customer
 from tests.receivables.desk import credit_note, pay

@@ -6,7 +6,7 @@ import pytest
 from pypdf import PdfReader
 
 from onerater.changes.charges import Charge, OneOffInvoice, issue_one_off_invoice
-from onerater.invoicing.pdfs import invoice_pdf
+from onerater.invoices.pdfs import invoice_pdf
 from onerater.reports.report import Between
 from onerater.reports.tax import tax_report
 from onerater.subscriptions.customers import update_customer

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from onerater.catalog.model import Seller
-from onerater.invoicing.tax import tax_for
+from onerater.invoices.tax import tax_for
 from onerater.subscriptions.customers import Customer
 from onerater.taxes.rules import TaxUnknownError
 

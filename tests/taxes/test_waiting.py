@@ -1,9 +1,9 @@
 import pytest
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.changes.charges import Charge, OneOffInvoice, issue_one_off_invoice
 from onerater.errors import RefusedError
 from onerater.findings.listing import list_findings
-from onerater.findings.refresh import refresh_findings
 from onerater.subscriptions.customers import update_customer
 from tests.mail.parties import ADDRESS, apply_seller
 

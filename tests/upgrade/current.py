@@ -3,8 +3,8 @@
 import pkgutil
 from contextlib import contextmanager
 
-from onerater.engine import Engine
-from onerater.settings import Settings
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from tests.frames import client_for, run_command
 
 

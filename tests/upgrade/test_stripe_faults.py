@@ -21,7 +21,7 @@ NAMES = "upgrade second paused forgiven postponed taxed left moving"
 
 def work(company, time):
     company.on(time)
-    company.product.job("onerater.stripe.upkeep:run_upkeep")
+    company.product.job("onerater.stripe_sync.upkeep:run_upkeep")
     company.sweep(time)
 
 

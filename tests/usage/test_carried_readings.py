@@ -3,10 +3,10 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.catalog.first_prices import Backdating
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.explain.lines import explain_invoice
 from onerater.repricing.catalog import backdate_price
+from onerater.repricing.first_prices import Backdating
 from onerater.usage.corrections import void_events
 from onerater.usage.listing import list_parked
 from tests.books import plan

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription
-from onerater.clock import ManualClock
-from onerater.engine import Engine
+from onerater.core.clock import ManualClock
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.errors import InvalidInputError, NotFoundError
-from onerater.settings import Settings
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.ingest import record_events
 from onerater.usage.so_far import usage_so_far

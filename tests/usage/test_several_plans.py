@@ -3,10 +3,10 @@
 import pytest
 
 from onerater.audit.run import audit
-from onerater.changes.prices import PriceAgreement, negotiate_price
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.explain.lines import explain_invoice
-from onerater.stripe.findings import holds_on
+from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.stripe.findings.refresh import holds_on
 from tests.books import plan
 
 TEAM = plan(seat_price=None, envelopes="1", calls="5")

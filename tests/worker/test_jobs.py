@@ -1,8 +1,8 @@
 import threading
 from dataclasses import replace
 
+from onerater.jobs.pulse import read_pulse
 from onerater.worker.jobs import Job
-from onerater.worker.pulse import read_pulse
 from onerater.worker.running import run_job, working
 from tests.frames import eventually
 

@@ -11,9 +11,9 @@ import httpx
 import psycopg
 import pytest
 
-from onerater.db import embedded
-from onerater.db.pool import Database
-from onerater.settings import Settings
+from onerater.core.db import embedded
+from onerater.core.db.pool import Database
+from onerater.core.settings import Settings
 from tests.frames import eventually, run_command
 
 _WAITING = (

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from onerater.activity import record_activity
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input
 from onerater.errors import NotFoundError, RefusedError
-from onerater.inputs import Id, Input
 
 KeyScope = Literal["full", "usage"]
 

@@ -7,11 +7,11 @@ from typing import Annotated
 from itsdangerous import BadData, URLSafeSerializer
 from pydantic import BaseModel, Field
 
-from onerater.activity import record_activity
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input
 from onerater.errors import NotFoundError
-from onerater.inputs import Input
 from onerater.subscriptions.customers import load_customer
 
 LINK_ROOT = "/billing"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from psycopg.rows import class_row
 
 from onerater.access.users import Role, digest, forget_attempts, hash_password, is_password
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
 

@@ -9,12 +9,12 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from pydantic import BaseModel, Field, StringConstraints
 
-from onerater.activity import record_activity, record_change
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity, record_change
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import NotFoundError, RefusedError
-from onerater.inputs import Id, Input
-from onerater.unchanged import refuse_if_changed
 
 PASSWORD_LENGTH_MIN = 12
 

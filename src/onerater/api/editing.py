@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import Depends, Header, Request, Response
 
+from onerater.core.unchanged import Facts, as_facts
 from onerater.errors import InvalidInputError
-from onerater.unchanged import Facts, as_facts
 
 _IfMatch = Annotated[
     str | None,

@@ -14,14 +14,14 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
-from onerater.api.admission import ReceivedRequest
-from onerater.api.bodies import BODY_BYTES_MAX, check_storable, decode_json
-from onerater.api.idempotency import Attempt
-from onerater.api.problems import ProblemError, problem_response
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import ChangedError, InvalidInputError
-from onerater.paging import PAGE_SIZE_MAX
 from onerater.previews.confirming import VALID_MINUTES, Operation, Result, perform
+from onerater.web.admission import ReceivedRequest
+from onerater.web.bodies import BODY_BYTES_MAX, check_storable, decode_json
+from onerater.web.idempotency import Attempt
+from onerater.web.problems import ProblemError, problem_response
 
 WRITES = frozenset(("POST", "PUT", "PATCH", "DELETE"))
 

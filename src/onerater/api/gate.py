@@ -8,11 +8,11 @@ from urllib.parse import unquote
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onerater.access.keys import Caller, digest_of, live_keys
-from onerater.api.bodies import header
 from onerater.api.intake import EVENTS_PATH, Intake
 from onerater.api.metrics import Metrics
-from onerater.api.problems import ProblemError, problem_response
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.web.bodies import header
+from onerater.web.problems import ProblemError, problem_response
 
 _GUARDED = ("/v1", "/metrics")
 # Too frequent to log when they succeed; the metrics count them.

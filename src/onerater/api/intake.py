@@ -9,12 +9,12 @@ from typing import NamedTuple
 import psycopg
 from starlette.types import Receive, Scope, Send
 
-from onerater.api.admission import SMALL_BYTES_MAX, Admission
-from onerater.api.bodies import EVENTS_BYTES_MAX, decode_json
 from onerater.api.metrics import Metrics
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, UnavailableError
 from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt, check_batch_size, record_batches
+from onerater.web.admission import SMALL_BYTES_MAX, Admission
+from onerater.web.bodies import EVENTS_BYTES_MAX, decode_json
 
 EVENTS_PATH = "/v1/events"
 

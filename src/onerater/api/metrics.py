@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from onerater.engine import Engine
-from onerater.pauses import PAUSES, current_pauses
+from onerater.core.engine import Engine
+from onerater.doctor.overdue import OLDEST_WAITING_DRAFT, UNBILLED
+from onerater.pauses.current import PAUSES, current_pauses
 from onerater.usage.ingest import Receipt
-from onerater.worker.overdue import OLDEST_WAITING_DRAFT, UNBILLED
 
 # Name, meaning, and a query whose last column is the value and whose others are labels.
 _GAUGES = (

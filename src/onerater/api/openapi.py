@@ -3,8 +3,8 @@
 from typing import Any
 
 from onerater.api.frame import WRITES
-from onerater.api.idempotency import KEY_LENGTH_MAX
-from onerater.api.problems import MEDIA_TYPE, Problem
+from onerater.web.idempotency import KEY_LENGTH_MAX
+from onerater.web.problems import MEDIA_TYPE, Problem
 
 _PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _ERRORS = {

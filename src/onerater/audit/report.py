@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.findings.listing import FindingView
 
 

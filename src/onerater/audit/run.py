@@ -11,27 +11,27 @@ from itertools import chain
 
 from psycopg.sql import SQL
 
-from onerater.audit.bank import BANK_CHECKS
-from onerater.audit.corrections import CORRECTION_CHECKS
-from onerater.audit.documents import DOCUMENT_CHECKS
-from onerater.audit.events import EVENT_CHECKS, UNATTACHED_COUNTS
-from onerater.audit.history import BySubscription, History, read_histories, started, stream
-from onerater.audit.ledger import LEDGER_CHECKS
-from onerater.audit.ownership import check_ownership
-from onerater.audit.recount import HALVES, Recounts, recount_all
-from onerater.audit.remedies import RESTORE
+from onerater.audit.checks.bank import BANK_CHECKS
+from onerater.audit.checks.corrections import CORRECTION_CHECKS
+from onerater.audit.checks.documents import DOCUMENT_CHECKS
+from onerater.audit.checks.events import EVENT_CHECKS, UNATTACHED_COUNTS
+from onerater.audit.checks.history import BySubscription, History, read_histories, started, stream
+from onerater.audit.checks.ledger import LEDGER_CHECKS
+from onerater.audit.checks.ownership import check_ownership
+from onerater.audit.checks.recount import HALVES, Recounts, recount_all
+from onerater.audit.checks.remedies import RESTORE
+from onerater.audit.checks.seats import FREE_PERIODS, SEAT_LINES, check_seats
+from onerater.audit.checks.stripe_usage import STRIPE_CHECKS
+from onerater.audit.checks.taxes import TAX_CHECKS, seller_zones
+from onerater.audit.checks.usage import MEASUREMENTS, PERIODS, UsageAudit
+from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
-from onerater.audit.seats import FREE_PERIODS, SEAT_LINES, check_seats
-from onerater.audit.stripe_usage import STRIPE_CHECKS
-from onerater.audit.taxes import TAX_CHECKS, seller_zones
-from onerater.audit.usage import MEASUREMENTS, PERIODS, UsageAudit
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import OneraterError
 from onerater.findings.kinds import AUDIT_PREFIX
 from onerater.findings.listing import FindingFilter, read_findings
-from onerater.findings.refresh import refresh_findings
 from onerater.findings.store import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.rating.money import places
@@ -205,7 +205,7 @@ def _has_terms(history: History, book: PriceBook) -> bool:
 
 
 def _compare_with_stripe(engine: Engine) -> list[Finding]:
-    from onerater.stripe.comparison import compare_with_stripe  # The SDK is slow to import.
+    from onerater.stripe_sync.comparison import compare_with_stripe  # The SDK is slow to import.
 
     return compare_with_stripe(engine)
 

@@ -14,12 +14,13 @@ from onerater.bank.evidence import (
 )
 from onerater.bank.mentions import Candidate
 from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, close_entry, save_outcomes
-from onerater.days import load_days
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import load_days
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.store import Finding, open_findings
 from onerater.findings.wording import command
+from onerater.ledger.entries import post_entries
 from onerater.receivables.allocating import (
     Payment,
     draw_payment_ids,
@@ -27,7 +28,6 @@ from onerater.receivables.allocating import (
     payment_entries,
     store_payments,
 )
-from onerater.receivables.ledger import post_entries
 from onerater.receivables.reversing import is_in_force, take_back
 from onerater.receivables.settling import money_text
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date
 
 from onerater.bank.readers import Statement
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.receivables.settling import money_text
 
 # A statement that no other leads into, and the one before it. Overlapping ones prove nothing.

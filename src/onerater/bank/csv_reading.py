@@ -10,9 +10,9 @@ from onerater.bank.readers.csv_guess import MONEY_FIELDS, guess_mapping
 from onerater.bank.readers.csv_layout import find_layout
 from onerater.bank.readers.csv_objections import account_marks, find_objections
 from onerater.bank.readers.csv_words import BOOKED_VALUES, PENDING_VALUES
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
+from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
-from onerater.inputs import parse_input
 
 # What an older mapping may have missed, and can be given without changing how it reads an entry.
 _GUARDS = ("currency_column", "status_column", "balance_column", "bank_reference_column")

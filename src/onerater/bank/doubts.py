@@ -7,9 +7,9 @@ from typing import Any
 from onerater.bank.evidence import certain, payer_text, unlinked_payments
 from onerater.bank.mentions import Candidate, Mention, Strength
 from onerater.bank.payers import Likeness, find_payers, likeness_to
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
-from onerater.receivables.settling import OpenItem
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.ledger.open_items import OpenItem
 
 # How far apart a payment recorded by hand and its booking may be, and still be one.
 MANUAL_PAYMENT_DAYS = 21

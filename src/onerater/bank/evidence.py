@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from onerater.bank.mentions import Candidate, Mention, PayerText, Strength
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.ledger.open_items import OPEN_ITEM
 from onerater.receivables.reversing import IN_FORCE
-from onerater.receivables.settling import OPEN_ITEM
 
 CANDIDATE = f"""
     {OPEN_ITEM}, i.issuer, i.reference, i.total,

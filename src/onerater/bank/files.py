@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from onerater.bank.readers import Statement
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.findings.wording import command
 

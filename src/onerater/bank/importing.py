@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from onerater.activity import record_activity
 from onerater.bank.automatic import match_entries
 from onerater.bank.balances import balanced_days, find_gaps, store_balances
 from onerater.bank.csv_reading import Reading, check_balances_join, choose_reading, given_reading
@@ -19,11 +18,12 @@ from onerater.bank.readers.recognise import is_csv, unpack
 from onerater.bank.readers.statement import check_count
 from onerater.bank.storing import entries_after, last_entry_id, store_entries
 from onerater.bank.views import Movement, total_movements
-from onerater.days import load_days
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import load_days
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.memory import release_memory_after
 from onerater.errors import InvalidInputError
-from onerater.memory import release_memory_after
 from onerater.rating.money import format_money
 from onerater.receivables.settling import ledger_transaction
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from onerater.activity import record_activity
 from onerater.bank.automatic import NO_ORIGINAL, cancelling_note, repeat_note
 from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, save_outcomes
 from onerater.bank.views import Movement, total_movements
-from onerater.db.bulk import as_json, text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.paging import Page
 from onerater.errors import NotFoundError, RefusedError
 from onerater.findings.store import clear_finding
-from onerater.paging import Page
 from onerater.rating.money import format_money
 from onerater.receivables.allocating import Payment, load_payment
 from onerater.receivables.reversing import is_in_force, restore, take_back

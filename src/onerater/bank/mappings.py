@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from onerater.activity import record_activity, record_change
 from onerater.bank.readers import CsvMapping
 from onerater.bank.readers.csv_layout import Layout
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity, record_change
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import NotFoundError
-from onerater.tables.records import column_key
+from onerater.spreadsheets.records import column_key
 
 
 class Saved(NamedTuple):

@@ -5,18 +5,19 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from onerater.activity import record_activity
 from onerater.bank.automatic import reverse_payment
 from onerater.bank.doubts import recorded_by_hand
 from onerater.bank.evidence import unlinked_payments
 from onerater.bank.states import Outcome, close_entry, load_entry, save_outcomes
 from onerater.bank.views import EntryView, view_entries
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import RefusedError
-from onerater.inputs import Input, Text
-from onerater.invoicing.views import find_invoice
-from onerater.paging import PAGE_SIZE_MAX
+from onerater.invoices.views import find_invoice
+from onerater.ledger.open_items import open_item
 from onerater.receivables.allocating import (
     Allocation,
     Payment,
@@ -24,7 +25,7 @@ from onerater.receivables.allocating import (
     load_payment,
 )
 from onerater.receivables.reversing import is_in_force, restore, take_back
-from onerater.receivables.settling import RowId, ledger_transaction, money_text, open_item
+from onerater.receivables.settling import RowId, ledger_transaction, money_text
 
 _DECIDED = ("matched", "returned", "ignored")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import IntEnum
 
-from onerater.receivables.settling import OpenItem
+from onerater.ledger.open_items import OpenItem
 
 _TEXT_LENGTH_MAX = 20_000
 _DIGITS_MAX = 30

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from onerater.bank.readers.csv_words import folded
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
 from onerater.receivables.reversing import IN_FORCE
 
 _LEGAL_FORM = re.compile(

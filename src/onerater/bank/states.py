@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from onerater.db.bulk import as_json
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import as_json
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import NotFoundError
 from onerater.findings.store import clear_finding
 

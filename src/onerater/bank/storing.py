@@ -14,8 +14,8 @@ from onerater.bank.files import BankFile
 from onerater.bank.readers import Entry, Identity, Statement, find_repeats
 from onerater.bank.readers.repeats import CANDIDATES_MAX, Repeats, Sighting, sighting_of
 from onerater.bank.readers.statement import joined
-from onerater.db.bulk import as_json, copy_rows, text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import as_json, copy_rows, text_array
+from onerater.core.db.pool import Connection
 from onerater.errors import InvalidInputError
 from onerater.rating.money import round_money
 

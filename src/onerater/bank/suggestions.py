@@ -23,9 +23,9 @@ from onerater.bank.mentions import Candidate, Mention, Strength
 from onerater.bank.payers import Clue, Likeness, find_payers
 from onerater.bank.states import load_entry
 from onerater.bank.views import WAITING
-from onerater.db.bulk import as_json, text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.receivables.allocating import Share
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from onerater.bank.states import State, load_entry
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
+from onerater.core.paging import PAGE_SIZE_MAX, Page, contains_pattern
 from onerater.errors import InvalidInputError
-from onerater.inputs import Input, Text
-from onerater.paging import PAGE_SIZE_MAX, Page, contains_pattern
 from onerater.rating.money import format_money
 from onerater.receivables.settling import ZERO
 from onerater.receivables.views import AllocationView, load_allocations

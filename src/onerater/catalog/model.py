@@ -12,9 +12,9 @@ import stdnum.vatin
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from stdnum.exceptions import ValidationError as IdentifierError
 
-from onerater.countries import zones_of
+from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
-from onerater.inputs import checked_by
+from onerater.rating.countries import zones_of
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.money import places
 from onerater.rating.periods import check_zone

@@ -11,7 +11,7 @@ import msgspec
 
 from onerater.catalog.model import Catalog, Meter, Plan, Seller
 from onerater.catalog.stored import Parts, StoredCatalog, StoredPlans, cut_up, parse_plan
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
 from onerater.rating.prices import UsagePrice
 

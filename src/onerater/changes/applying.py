@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from onerater.activity import record_change
+from onerater.billing.preview import next_of
+from onerater.billing.sweep import sweep
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.moved_usage import has_only_gained_events
 from onerater.changes.outcome import Before, Outcome, forecast, outcome_of
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_change
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import RefusedError
-from onerater.invoicing.drafts import Draft
-from onerater.invoicing.preview import next_of
-from onerater.invoicing.sweep import sweep
-from onerater.leaps import refuse_change_out_of_order
+from onerater.invoices.drafts import Draft
+from onerater.pauses.leaps import refuse_change_out_of_order
 from onerater.subscriptions.calendar import next_due
-from onerater.subscriptions.creation import NewSubscription, create_subscription
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
-from onerater.unchanged import refuse_if_changed
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 

@@ -4,14 +4,14 @@ from datetime import datetime
 
 from pydantic import Field
 
+from onerater.billing.preview import LOOK_AHEAD_MAX
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.applying import apply_change, recorded
 from onerater.changes.outcome import Outcome
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
 from onerater.errors import RefusedError
-from onerater.inputs import Input, Text
-from onerater.invoicing.preview import LOOK_AHEAD_MAX
 from onerater.rating.periods import format_time, parse_time
 from onerater.subscriptions.calendar import next_seat_boundary
 from onerater.subscriptions.model import Subscription

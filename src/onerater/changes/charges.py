@@ -6,26 +6,26 @@ from typing import Annotated
 
 from pydantic import Field
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.applying import apply_change
 from onerater.changes.outcome import Outcome
 from onerater.changes.terms import invoice_at_once
-from onerater.db.pool import Connection
-from onerater.engine import Engine
-from onerater.inputs import Id, Input, Text
-from onerater.invoicing.drafts import Draft, total_up
-from onerater.invoicing.issuing import issue
-from onerater.invoicing.lines import charge_line
-from onerater.invoicing.numbering import lock_series
-from onerater.invoicing.tax import Taxes
-from onerater.invoicing.views import InvoiceView, view_invoices
-from onerater.pauses import refuse_while_paused
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input, Text
+from onerater.core.unchanged import refuse_if_changed
+from onerater.invoices.drafts import Draft, total_up
+from onerater.invoices.issuing import issue
+from onerater.invoices.lines import charge_line
+from onerater.invoices.numbering import lock_series
+from onerater.invoices.tax import Taxes
+from onerater.invoices.views import InvoiceView, view_invoices
+from onerater.pauses.current import refuse_while_paused
 from onerater.receivables.credited_in_full import refuse_billing_again_by_hand
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
-from onerater.unchanged import refuse_if_changed
 
 _Positive = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=6)]
 

@@ -1,9 +1,9 @@
 """Keeping a subscription out of the sweep while a person looks at it."""
 
+from onerater.billing.set_aside import set_aside
 from onerater.changes.applying import lock_unchanged, recorded
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.invoicing.set_aside import set_aside
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 
 

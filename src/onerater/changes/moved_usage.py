@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 
 _BY_METER = """
     SELECT s.id AS subscription, e.meter, count(*) AS events,

@@ -7,11 +7,12 @@ from pydantic import Field
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.applying import apply_change, recorded
+from onerater.changes.creation import Seats, plan_we_can_hold
 from onerater.changes.outcome import Outcome
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.inputs import Id, Input
 from onerater.subscriptions.calendar import (
     INSTANT,
     calendar_term,
@@ -19,7 +20,6 @@ from onerater.subscriptions.calendar import (
     next_seat_boundary,
     usage_period_at,
 )
-from onerater.subscriptions.creation import Seats, plan_we_can_hold
 from onerater.subscriptions.model import Subscription, Term
 from onerater.usage.parking import note_routing_change
 

@@ -11,8 +11,8 @@ from typer.core import TyperCommand, TyperGroup
 from onerater.cli.listing import COMMANDS
 
 if TYPE_CHECKING:
-    from onerater.clock import Clock
-    from onerater.settings import Settings
+    from onerater.core.clock import Clock
+    from onerater.core.settings import Settings
 
 # Plain help, because Rich's takes longer to import than all the rest.
 _PLAIN: dict[str, Any] = {

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from onerater.activity import list_activity
 from onerater.cli.frame import AsJson, command, open_engine
 from onerater.cli.output import every_item, print_json, print_table
+from onerater.core.activity import list_activity
 
 
 @command("activity")

@@ -4,10 +4,13 @@ from typing import Annotated
 
 import typer
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.report import AuditReport
 from onerater.audit.run import audit
 from onerater.cli.frame import AsJson, command, exit_with_findings, given, open_engine
 from onerater.cli.output import every_item, plain, print_json, progress, say
+from onerater.core.inputs import parse_input
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.findings.listing import (
     Dismissal,
     FindingFilter,
@@ -15,10 +18,7 @@ from onerater.findings.listing import (
     dismiss_finding,
     list_findings,
 )
-from onerater.findings.refresh import refresh_findings
 from onerater.findings.wording import counted
-from onerater.inputs import parse_input
-from onerater.paging import PAGE_SIZE_MAX
 
 
 @command("audit")

@@ -5,9 +5,6 @@ from typing import Annotated
 
 import typer
 
-from onerater.backups.restoring import Loaded, load_backup
-from onerater.backups.verifying import verify_backup
-from onerater.backups.writing import write_backup
 from onerater.cli.audit import print_audit
 from onerater.cli.frame import (
     AsJson,
@@ -22,8 +19,11 @@ from onerater.cli.frame import (
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.cli.restoring import enter_listed, print_entered, read_list
 from onerater.findings.wording import counted
-from onerater.imports.restored import Entered
-from onerater.restores import note_restore
+from onerater.pauses.restores import note_restore
+from onerater.restore.backups.restoring import Loaded, load_backup
+from onerater.restore.backups.verifying import verify_backup
+from onerater.restore.backups.writing import write_backup
+from onerater.restore.forgotten.invoices import Entered
 
 
 class _Restored(Loaded):

@@ -32,8 +32,8 @@ from onerater.cli.frame import (
 from onerater.cli.output import plain, print_fields, print_json, print_list, say, warn
 from onerater.cli.previews import Confirm, run
 from onerater.cli.receivables import CreditTo, Invoices, went_to, with_amounts
+from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
-from onerater.inputs import parse_input
 
 _Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD")]
 _ENTRY_FIELDS = ["id", "date", "amount", "currency", "state", "invoices", "counterparty", "text"]

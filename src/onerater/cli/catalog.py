@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from onerater.catalog.apply import current_catalog, preview_first_catalog, settings_of
-from onerater.catalog.first_prices import Backdating
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
 from onerater.cli.bills import print_bills
 from onerater.cli.frame import (
@@ -21,11 +19,13 @@ from onerater.cli.frame import (
 )
 from onerater.cli.output import print_json, print_list, print_table, say, warn
 from onerater.cli.previews import Confirm, run
-from onerater.db.connect import connect_to_books
+from onerater.core.db.connect import connect_to_books
+from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.findings.wording import counted
-from onerater.inputs import parse_input
 from onerater.repricing.catalog import CatalogOutcome, Reach, backdate_price, change_catalog
+from onerater.repricing.first_prices import Backdating
+from onerater.repricing.new_catalog import current_catalog, preview_first_catalog, settings_of
 
 _STARTER = Path(__file__).with_name("starter.toml")
 

@@ -2,7 +2,7 @@
 
 from onerater.cli.frame import AsJson, command, open_engine
 from onerater.cli.output import print_json, say
-from onerater.leaps import confirm_clock, to_the_second
+from onerater.pauses.leaps import confirm_clock, to_the_second
 
 
 @command("clock confirm")

@@ -8,23 +8,23 @@ from typing import Annotated, Any
 
 import typer
 
-from onerater.catalog.apply import current_catalog
-from onerater.changes.prices import (
+from onerater.cli.bills import print_bills
+from onerater.cli.frame import AsJson, Preview, command, given, open_engine
+from onerater.cli.output import every_item, print_fields, print_json, print_list, print_table, say
+from onerater.cli.previews import Confirm, run
+from onerater.core.inputs import parse_input
+from onerater.core.paging import PAGE_SIZE_MAX
+from onerater.errors import InvalidInputError
+from onerater.rating.prices import PackagePrice
+from onerater.repricing.agreed import NegotiatedPriceView
+from onerater.repricing.agreeing import (
     PriceAgreement,
     PriceDecision,
     list_negotiated_prices,
     negotiate_price,
     withdraw_price,
 )
-from onerater.cli.bills import print_bills
-from onerater.cli.frame import AsJson, Preview, command, given, open_engine
-from onerater.cli.output import every_item, print_fields, print_json, print_list, print_table, say
-from onerater.cli.previews import Confirm, run
-from onerater.errors import InvalidInputError
-from onerater.inputs import parse_input
-from onerater.paging import PAGE_SIZE_MAX
-from onerater.rating.prices import PackagePrice
-from onerater.repricing.agreed import NegotiatedPriceView
+from onerater.repricing.new_catalog import current_catalog
 from onerater.subscriptions import customers
 from onerater.subscriptions.customers import Customer, CustomerDetails
 

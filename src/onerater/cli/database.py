@@ -2,11 +2,11 @@
 
 from onerater.cli.frame import AsJson, command, current_settings
 from onerater.cli.output import print_json, say
-from onerater.db import embedded, programs
-from onerater.db.connect import connect_to_books, database_url
-from onerater.db.migrate import migrate
+from onerater.core.db import embedded, programs
+from onerater.core.db.connect import connect_to_books, database_url
+from onerater.core.db.migrate import migrate
+from onerater.core.settings import Settings
 from onerater.errors import InvalidInputError
-from onerater.settings import Settings
 
 
 @command("migrate")

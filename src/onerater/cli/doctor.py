@@ -15,7 +15,7 @@ from onerater.cli.frame import (
 )
 from onerater.cli.output import print_json, print_table, progress, say
 from onerater.doctor.run import Diagnosis, diagnose
-from onerater.stripe.contract import ContractReport, check_contract
+from onerater.doctor.stripe.contract import ContractReport, check_contract
 
 _VERDICTS = {
     "either_way": "right either way",

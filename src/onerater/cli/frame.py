@@ -19,12 +19,12 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import typer
 
 from onerater.cli.output import CONFIRMATION, warn
-from onerater.clock import Clock, SystemClock
-from onerater.db.connect import connect_to_books
-from onerater.db.failures import SERVER_FAILURES, diagnosis
-from onerater.engine import Engine
+from onerater.core.clock import Clock, SystemClock
+from onerater.core.db.connect import connect_to_books
+from onerater.core.db.failures import SERVER_FAILURES, diagnosis
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.errors import OneraterError, RefusedError
-from onerater.settings import Settings
 
 EXIT_FINDINGS = 1
 EXIT_WRONG_USE = 2

@@ -14,7 +14,7 @@ from onerater.imports.invoices import import_invoices
 from onerater.imports.reports import Progress, Report, RowsReport
 from onerater.imports.subscriptions import import_subscriptions
 from onerater.imports.usage import import_usage
-from onerater.tables import DateOrder, DecimalMark
+from onerater.spreadsheets import DateOrder, DecimalMark
 
 Order = Annotated[DateOrder | None, typer.Option(help="How to read a date like 03/04/2026.")]
 Mark = Annotated[DecimalMark | None, typer.Option(help="How to read a number like 1.234.")]

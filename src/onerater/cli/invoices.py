@@ -4,16 +4,16 @@ from typing import Annotated
 
 import typer
 
+from onerater.billing.preview import as_unnumbered
 from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
 from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.output import print_fields, print_json, print_list, print_table, say
 from onerater.cli.previews import Confirm, run
+from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
-from onerater.inputs import parse_input
-from onerater.invoicing.line_views import LineView, Rater
-from onerater.invoicing.numbering import DocumentKind, NewSeries, list_series, start_series
-from onerater.invoicing.preview import as_unnumbered
-from onerater.invoicing.views import (
+from onerater.invoices.line_views import LineView, Rater
+from onerater.invoices.numbering import DocumentKind, NewSeries, list_series, start_series
+from onerater.invoices.views import (
     Amounts,
     InvoiceFilter,
     Status,

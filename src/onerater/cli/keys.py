@@ -7,7 +7,7 @@ import typer
 from onerater.access.keys import KeyScope, NewKey, create_key, list_keys, revoke_key
 from onerater.cli.frame import AsJson, command, open_engine
 from onerater.cli.output import print_json, print_list, say
-from onerater.inputs import parse_input
+from onerater.core.inputs import parse_input
 
 
 @command("keys create")

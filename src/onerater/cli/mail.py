@@ -8,8 +8,8 @@ import typer
 from onerater.cli.frame import AsJson, Preview, command, open_engine
 from onerater.cli.output import print_json, print_list, say, warn
 from onerater.cli.previews import Confirm, run
-from onerater.inputs import parse_input
-from onerater.invoicing.pdfs import document_shortcomings, invoice_pdf, pdf_file_name
+from onerater.core.inputs import parse_input
+from onerater.invoices.pdfs import document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail.sending import BacklogRequest, mail_history, send_backlog, send_invoice
 
 

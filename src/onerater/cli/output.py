@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from onerater.paging import Page
+from onerater.core.paging import Page
 from onerater.rating.periods import format_time
 
 # Control characters, and those that reorder the rest of a line.

@@ -8,10 +8,10 @@ from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.invoices import print_invoice
 from onerater.cli.output import every_item, print_json, print_list, print_table, say
 from onerater.cli.previews import Confirm, run
+from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
 from onerater.findings.wording import command as wording
-from onerater.inputs import parse_input
-from onerater.invoicing.views import InvoiceView
+from onerater.invoices.views import InvoiceView
 from onerater.receivables import adjustments, payments, views
 from onerater.receivables.allocating import Allocation
 from onerater.receivables.credit_notes import NewCreditNote, as_preview, issue_credit_note

@@ -8,7 +8,7 @@ import typer
 
 from onerater.cli.frame import AsJson, command, given, open_engine
 from onerater.cli.output import print_json, print_list, say
-from onerater.inputs import parse_input
+from onerater.core.inputs import parse_input
 from onerater.reports.ageing import stream_ageing
 from onerater.reports.report import AsOf, Between, StreamedReport
 from onerater.reports.roll_forward import roll_forward

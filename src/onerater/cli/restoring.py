@@ -5,9 +5,9 @@ from pathlib import Path
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, open_engine, read_file
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.findings.wording import counted
-from onerater.imports.restored import Entered, enter_invoices
-from onerater.imports.restored_file import FILE_BYTES_MAX, IssuedFile
-from onerater.restores import begin_restore, confirm_restore
+from onerater.pauses.restores import begin_restore, confirm_restore
+from onerater.restore.forgotten.invoice_list import FILE_BYTES_MAX, IssuedFile
+from onerater.restore.forgotten.invoices import Entered, enter_invoices
 
 _NAMED_MAX = 10
 

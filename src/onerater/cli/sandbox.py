@@ -16,14 +16,14 @@ import typer
 
 from onerater.access.keys import NewKey, create_key
 from onerater.access.users import NewUser, create_user
+from onerater.billing.next_run import NEXT_RUN, store_next_run
 from onerater.cli.frame import AsJson, command, exit_with_findings, unwinding_when_stopped
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.cli.serving import Port, listen, serve_until_stopped
-from onerater.clock import SystemClock
-from onerater.console.background import work_out
-from onerater.console.next_run import NEXT_RUN, store_next_run
+from onerater.core.clock import SystemClock
+from onerater.core.logs import configure_logging
 from onerater.errors import InvalidInputError, UnavailableError
-from onerater.logs import configure_logging
+from onerater.jobs.figures import work_out
 from onerater.mail.smtp import is_loopback
 from onerater.sandbox import simulator
 from onerater.sandbox.demo.outcome import read_outcome

@@ -12,9 +12,9 @@ from typing import Annotated
 import typer
 
 from onerater.cli.frame import command, current_settings, open_engine
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.core.logs import configure_logging
 from onerater.errors import UnavailableError
-from onerater.logs import configure_logging
 
 _GRACE_SECONDS = 20
 # Longer than load balancers keep an idle connection, so that they are the ones to close it.
@@ -42,8 +42,8 @@ def serve(
 def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool) -> None:
     import uvicorn
 
-    from onerater.api.app import create_app
-    from onerater.api.connections import HeadLimits
+    from onerater.server.app import create_app
+    from onerater.server.connections import HeadLimits
     from onerater.worker.running import working
 
     config = uvicorn.Config(

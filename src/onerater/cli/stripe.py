@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from onerater.changes import rater
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, open_engine
 from onerater.cli.output import every_item, print_json, print_list, say, warn
 from onerater.cli.previews import Confirm, run
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.findings.wording import counted
-from onerater.paging import PAGE_SIZE_MAX
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.reoffer import reoffer_usage
-from onerater.stripe.restore import Restored, adopt_tags, release_usage
-from onerater.stripe.webhooks import WebhookState, list_webhooks
+from onerater.moves.cards import use_collected_cards
+from onerater.restore.stripe_usage import Restored, adopt_tags, release_usage
+from onerater.stripe.handover.reoffer import reoffer_usage
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.webhooks import WebhookState, list_webhooks
 
 _Subscriptions = Annotated[
     list[str] | None, typer.Argument(metavar="[SUBSCRIPTION]...", help="All, if none is named.")
@@ -30,7 +30,7 @@ def reconcile_with_stripe(
 ) -> None:
     """Catch up with Stripe, whatever webhooks were lost."""
     result = reconcile(open_engine(), full=full)
-    rater.use_collected_cards(open_engine())
+    use_collected_cards(open_engine())
     if as_json:
         print_json(result)
     elif not result.is_configured:

@@ -4,15 +4,22 @@ from typing import Annotated
 
 import typer
 
-from onerater.changes import rater
-from onerater.changes.rater import DIFFERENCES, CardCollection, Move, MoveFromStripe, MoveToStripe
-from onerater.changes.rater.requests import Bill
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, given
 from onerater.cli.output import plain, print_json, say, warn
 from onerater.cli.previews import Confirm, run
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.core.inputs import parse_input
 from onerater.findings.wording import counted
-from onerater.inputs import parse_input
+from onerater.moves import calling_off, from_stripe, to_stripe
+from onerater.moves.cards import start_card_collection
+from onerater.moves.requests import (
+    DIFFERENCES,
+    Bill,
+    CardCollection,
+    Move,
+    MoveFromStripe,
+    MoveToStripe,
+)
 from onerater.subscriptions.views import get_subscription
 
 _Accept = Annotated[
@@ -46,9 +53,9 @@ def move_to_stripe(
     def move(engine: Engine) -> Move:
         if card_on_file or payment_method or get_subscription(engine, id).status == "moving":
             request = parse_input(MoveToStripe, terms | given(payment_method=payment_method))
-            return rater.move_to_stripe(engine, id, request)
+            return to_stripe.move_to_stripe(engine, id, request)
         collection = parse_input(CardCollection, terms | given(return_url=return_url))
-        return rater.start_card_collection(engine, id, collection)
+        return start_card_collection(engine, id, collection)
 
     _print_move(run(move, preview, confirm), as_json)
 
@@ -63,7 +70,7 @@ def move_from_stripe(
 ) -> None:
     """Cancel in Stripe at the period's end, and bill by bank transfer from then."""
     request = parse_input(MoveFromStripe, given(accept=accept))
-    move = run(lambda engine: rater.move_from_stripe(engine, id, request), preview, confirm)
+    move = run(lambda engine: from_stripe.move_from_stripe(engine, id, request), preview, confirm)
     _print_move(move, as_json)
 
 
@@ -72,7 +79,9 @@ def call_off_move(
     id: str, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
 ) -> None:
     """Call off a move that has not taken effect; whoever bills it now goes on."""
-    _print_move(run(lambda engine: rater.call_off_move(engine, id), preview, confirm), as_json)
+    _print_move(
+        run(lambda engine: calling_off.call_off_move(engine, id), preview, confirm), as_json
+    )
 
 
 def _print_move(move: Move, as_json: bool) -> None:

@@ -3,8 +3,8 @@
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, open_engine
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.findings.wording import counted
-from onerater.stripe.endpoint import register_endpoint
-from onerater.stripe.importing import StripeImport, import_from_stripe
+from onerater.imports.stripe_account import StripeImport, import_from_stripe
+from onerater.stripe_sync.endpoint import register_endpoint
 
 
 @command("stripe import")

@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
+from onerater.billing.preview import InvoicePreview, preview_next_invoice
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription, release_subscription
 from onerater.changes.moved_usage import MovedUsage
 from onerater.changes.outcome import Outcome
@@ -15,12 +17,10 @@ from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.invoices import print_invoice
 from onerater.cli.output import every_item, plain, print_fields, print_json, print_list, say
 from onerater.cli.previews import Confirm, run
+from onerater.core.inputs import parse_input
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.findings.wording import counted
-from onerater.inputs import parse_input
-from onerater.invoicing.preview import InvoicePreview, preview_next_invoice
-from onerater.invoicing.views import Rater
-from onerater.paging import PAGE_SIZE_MAX
-from onerater.subscriptions.creation import NewSubscription
+from onerater.invoices.views import Rater
 from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
 from onerater.usage.so_far import usage_so_far
 

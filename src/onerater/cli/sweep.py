@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from onerater.billing.preview import InvoicePreview, preview_run
+from onerater.billing.sweep import SweepResult, sweep
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, open_engine
 from onerater.cli.output import plain, print_json, print_list, progress, say, warn
-from onerater.invoicing.preview import InvoicePreview, preview_run
-from onerater.invoicing.sweep import SweepResult, sweep
 from onerater.rating.periods import parse_time
 
 _PREVIEW_FIELDS = ["due_at", "customer", "subscription", "subtotal", "tax", "total", "currency"]

@@ -6,8 +6,8 @@ import typer
 
 from onerater.cli.frame import AsJson, command, given, open_engine
 from onerater.cli.output import every_item, print_json, print_list, say
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import InvalidInputError
-from onerater.paging import PAGE_SIZE_MAX
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
 

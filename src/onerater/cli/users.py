@@ -11,7 +11,7 @@ from onerater.access.links import LinkRequest
 from onerater.access.users import NewPassword, NewUser, Role
 from onerater.cli.frame import AsJson, command, given, open_engine
 from onerater.cli.output import print_json, print_list, say, warn
-from onerater.inputs import parse_input
+from onerater.core.inputs import parse_input
 
 Generate = Annotated[bool, typer.Option("--generate", help="Make up the password and print it.")]
 

@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import ValidationError
 
 from onerater.console.formats import capitalised
+from onerater.core.inputs import Model
 from onerater.errors import InvalidInputError
-from onerater.inputs import Model
 
 Kind = Literal[
     "text", "lines", "number", "date", "email", "password",

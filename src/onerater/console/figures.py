@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from onerater.console.background import Content, Stored, discard, read_stored, start
 from onerater.console.queries import are_books_small
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.jobs.figures import Content, Stored, discard, read_stored, start
 
 _FRESH_FOR = timedelta(hours=1)
 # A page that waits for its figures reloads more often than this.

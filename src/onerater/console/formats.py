@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from babel.numbers import get_currency_symbol
 from markupsafe import Markup
 
-from onerater.days import Days
+from onerater.catalog.days import Days
 from onerater.documents.presentation import decimal_text, money_text, shortened
 from onerater.subscriptions.calendar import INSTANT
 

@@ -13,14 +13,14 @@ from starlette.datastructures import FormData
 from starlette.responses import Response
 
 from onerater.access.sessions import set_notice
-from onerater.api.problems import as_problem
 from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.frame import FORM_BYTES_MAX, Visit, Who, redirect, route
 from onerater.console.rendering import ROOT
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.core.unchanged import Facts, as_facts
 from onerater.errors import ChangedError, InvalidInputError, OneraterError
 from onerater.previews import confirming
-from onerater.unchanged import Facts, as_facts
+from onerater.web.problems import as_problem
 
 _TOKEN = re.compile(r"[\w-]{20,100}", re.ASCII)
 _WAIT_FOR_FIRST_SECONDS = 10

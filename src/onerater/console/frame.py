@@ -14,16 +14,16 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from onerater.access.sessions import Session, find_session, set_notice
-from onerater.api.admission import ReceivedRequest
-from onerater.api.bodies import check_storable
-from onerater.api.problems import ProblemError, as_problem
+from onerater.catalog.days import load_days
 from onerater.console.formats import SELLER_ZONE
 from onerater.console.rendering import ROOT, address, render
-from onerater.days import load_days
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError
 from onerater.findings.store import Finding
-from onerater.pauses import current_pauses
+from onerater.pauses.current import current_pauses
+from onerater.web.admission import ReceivedRequest
+from onerater.web.bodies import check_storable
+from onerater.web.problems import ProblemError, as_problem
 
 SESSION_COOKIE = "onerater_session"
 FORM_BYTES_MAX = 1_000_000

@@ -8,13 +8,13 @@ from typing import Any
 from dateutil.relativedelta import relativedelta
 from pydantic import BaseModel
 
+from onerater.catalog.days import today
 from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import load_price_book
-from onerater.days import today
-from onerater.db.bulk import text_array, use_indexes
-from onerater.engine import Engine
-from onerater.invoicing.views import InvoiceView, Rater, view_invoices
-from onerater.paging import contains_pattern
+from onerater.core.db.bulk import text_array, use_indexes
+from onerater.core.engine import Engine
+from onerater.core.paging import contains_pattern
+from onerater.invoices.views import InvoiceView, Rater, view_invoices
 from onerater.subscriptions.customers import Customer, load_customers
 
 MONTHS_SHOWN = 6

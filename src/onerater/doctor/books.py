@@ -6,12 +6,12 @@ from urllib.parse import urlsplit
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.reader import read_catalog
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.doctor.checks import Check, ok, problem
-from onerater.engine import Engine
 from onerater.findings.wording import counted
 from onerater.mail.smtp import is_loopback
-from onerater.settings import Settings
-from onerater.stripe.gateway import is_configured, is_live
+from onerater.stripe.client.gateway import is_configured, is_live
 
 _APPLY = "onerater catalog apply FILE"
 _ON_INVOICES = ("street", "city", "postcode", "iban")

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from onerater.db import embedded
-from onerater.db.bulk import temporary_grant
-from onerater.db.connect import connect_to_books, database_url
-from onerater.db.continuity import Place, follow_server, wal_reader
-from onerater.db.extensions import extension_schemas
-from onerater.db.failures import FULL_DISK
-from onerater.db.migrate import CREATE_DATABASE, connect_directly, is_empty, pending
-from onerater.db.pool import Connection
+from onerater.core.db import embedded
+from onerater.core.db.bulk import temporary_grant
+from onerater.core.db.connect import connect_to_books, database_url
+from onerater.core.db.continuity import Place, follow_server, wal_reader
+from onerater.core.db.extensions import extension_schemas
+from onerater.core.db.failures import FULL_DISK
+from onerater.core.db.migrate import CREATE_DATABASE, connect_directly, is_empty, pending
+from onerater.core.db.pool import Connection
+from onerater.core.settings import Settings
 from onerater.doctor.checks import Check, ok, problem
 from onerater.errors import UnavailableError
-from onerater.settings import Settings
 
 _DURABILITY = ("fsync", "synchronous_commit", "full_page_writes")
 # Beyond this, most pages that an event needs are not in the cache.

@@ -5,19 +5,19 @@ from contextlib import closing
 
 from pydantic import BaseModel
 
-from onerater.clock import Clock
-from onerater.db.connect import database_url
-from onerater.db.pool import Database
+from onerater.core.clock import Clock
+from onerater.core.db.connect import database_url
+from onerater.core.db.pool import Database
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.doctor.books import check_catalog
 from onerater.doctor.checks import Check, ok, problem
 from onerater.doctor.database import check_database
-from onerater.doctor.stripe_account import check_stripe_account, check_stripe_key
-from onerater.doctor.stripe_permissions import check_permissions
+from onerater.doctor.stripe.account import check_stripe_account, check_stripe_key
+from onerater.doctor.stripe.permissions import check_permissions
 from onerater.doctor.work import check_work
-from onerater.engine import Engine
 from onerater.errors import OneraterError
 from onerater.mail.smtp import check_smtp
-from onerater.settings import Settings
 
 
 class Diagnosis(BaseModel):

@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from onerater import leaps, restores
+from onerater.core.engine import Engine
 from onerater.doctor.checks import Check, ok, problem
-from onerater.engine import Engine
+from onerater.doctor.overdue import OLDEST_WAITING_DRAFT, UNBILLED
+from onerater.findings.kinds import RESTORED
 from onerater.findings.wording import counted
-from onerater.leaps import to_the_second
-from onerater.pauses import current_pauses
-from onerater.worker.overdue import OLDEST_WAITING_DRAFT, UNBILLED
-from onerater.worker.pulse import Pulse, read_pulse
+from onerater.jobs.pulse import Pulse, read_pulse
+from onerater.pauses import leaps
+from onerater.pauses.current import current_pauses
+from onerater.pauses.leaps import to_the_second
 
 _UNBILLED_MAX = timedelta(minutes=10)
 # Where no worker has ever run, a scheduler may be running the sweep once a day.
 _UNBILLED_WITHOUT_WORKER_MAX = timedelta(hours=25)
 _DRAFT_WAIT_MAX = timedelta(minutes=30)
-_PAUSE_CHECKS = {restores.FINDING: "restore", leaps.FINDING: "clock"}
+_PAUSE_CHECKS = {RESTORED: "restore", leaps.FINDING: "clock"}
 _SEE_LOG = "The worker's log has the cause."
 
 

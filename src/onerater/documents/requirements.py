@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from onerater.catalog.model import Seller
-from onerater.countries import EU, vat_country
+from onerater.rating.countries import EU, vat_country
 
 # Those of the starter catalog. They pass every check.
 EXAMPLE_IBAN = "DE89370400440532013000"

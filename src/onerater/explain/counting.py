@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from onerater.db.bulk import as_json
+from onerater.core.db.bulk import as_json
 from onerater.explain.events import EVENT_COUNTS
 from onerater.explain.views import DayOfUsage, Usage
 from onerater.explain.working import Setting

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import use_indexes
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import use_indexes
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
-from onerater.invoicing.views import find_invoice
+from onerater.invoices.views import find_invoice
 from onerater.rating.periods import format_time
-from onerater.tables.writing import write_csv
+from onerater.spreadsheets.writing import write_csv
 
 _ROWS_PER_CHUNK = 5_000
 _HEADER = ("id", "time", "meter", "value", "received_at", "role", "is_new")

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any
 
-from onerater.audit.history import read_histories
+from onerater.audit.checks.history import read_histories
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import use_indexes
-from onerater.engine import Engine
+from onerater.core.db.bulk import use_indexes
+from onerater.core.engine import Engine
 from onerater.explain.events import find_line
 from onerater.explain.seats import (
     explain_one_off,
@@ -20,8 +20,8 @@ from onerater.explain.standing import Standings
 from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment, Standing
 from onerater.explain.working import Setting, Working
-from onerater.invoicing.line_views import LineView
-from onerater.invoicing.views import find_invoice, view_invoices
+from onerater.invoices.line_views import LineView
+from onerater.invoices.views import find_invoice, view_invoices
 from onerater.rating.money import format_money
 
 # Stripe's credit notes, and the unused time that was set against remaining time, only adjust it.

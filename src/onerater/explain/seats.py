@@ -4,7 +4,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from onerater.audit.seat_cost import Share, amount_owed, shares_of_line, total_cost
+from onerater.audit.checks.seat_cost import Share, amount_owed, shares_of_line, total_cost
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
 from onerater.rating.money import EXACT, round_money

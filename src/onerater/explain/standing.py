@@ -8,7 +8,7 @@ from onerater.explain.counting import count_again
 from onerater.explain.events import measurement_of
 from onerater.explain.views import Standing, UsageNow
 from onerater.explain.working import Setting
-from onerater.invoicing.left_to_give_back import Billed
+from onerater.invoices.left_to_give_back import Billed
 from onerater.rating.money import format_money
 from onerater.receivables.creditable import Creditable
 from onerater.subscriptions.model import load_subscription

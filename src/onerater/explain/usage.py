@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from onerater.audit.usage import agrees
-from onerater.audit.usage_prices import Leg, owed_for, recorded_legs
+from onerater.audit.checks.usage import agrees
+from onerater.audit.checks.usage_prices import Leg, owed_for, recorded_legs
 from onerater.explain.counting import count_again, count_until
 from onerater.explain.events import measurement_of
 from onerater.explain.views import Moment, Step, Usage

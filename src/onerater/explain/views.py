@@ -4,8 +4,8 @@ import datetime as dt
 
 from pydantic import BaseModel, Field
 
-from onerater.invoicing.line_views import LineView
-from onerater.invoicing.views import InvoiceView
+from onerater.invoices.line_views import LineView
+from onerater.invoices.views import InvoiceView
 
 
 class PriceSource(BaseModel):

@@ -6,9 +6,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from onerater.audit.history import History
+from onerater.audit.checks.history import History
 from onerater.catalog.pricebook import PriceBook
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.explain.views import Moment, PriceSource, Step, Usage
 from onerater.rating.money import format_money, format_quantity, round_money
 

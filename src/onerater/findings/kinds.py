@@ -3,6 +3,9 @@
 # Everything that an audit finds is stored under this prefix, so the next audit can clear it.
 AUDIT_PREFIX = "audit_"
 
+# It tells everybody that billing is paused, so it cannot be dismissed.
+RESTORED = "restored"
+
 # Opened while recording Stripe's invoices: somebody has been charged a wrong amount.
 _WRONGLY_CHARGED = (
     "stripe_line_edited",

@@ -5,16 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from onerater import restores
-from onerater.activity import record_activity
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
+from onerater.core.paging import Page
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
-from onerater.findings.kinds import IS_VIOLATION
-from onerater.inputs import Input, Text
-from onerater.paging import Page
+from onerater.findings.kinds import IS_VIOLATION, RESTORED
 from onerater.rating.money import format_money
-from onerater.unchanged import refuse_if_changed
 
 
 class FindingView(BaseModel):
@@ -33,8 +32,7 @@ class FindingView(BaseModel):
 
     @property
     def can_be_dismissed(self) -> bool:
-        """After a restore, the finding is what tells everybody that billing is paused."""
-        return self.kind != restores.FINDING
+        return self.kind != RESTORED
 
 
 class FindingPage(Page[FindingView]):

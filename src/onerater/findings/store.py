@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 
-from onerater.db.bulk import as_json, text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.pool import Connection
 
 
 @dataclass(frozen=True)

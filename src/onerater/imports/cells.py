@@ -6,8 +6,8 @@ from datetime import date
 from decimal import Decimal
 
 from onerater.errors import InvalidInputError
-from onerater.tables import DateReader, NumberReader, Row
-from onerater.tables.evidence import AmbiguousError
+from onerater.spreadsheets import DateReader, NumberReader, Row
+from onerater.spreadsheets.evidence import AmbiguousError
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d(?:[.,]\d+)?E\+\d\d")
 

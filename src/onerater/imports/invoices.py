@@ -10,21 +10,21 @@ from typing import Any, Self
 import msgspec
 from pydantic import model_validator
 
-from onerater.activity import record_activity
-from onerater.days import load_days
-from onerater.db.bulk import copy_rows, text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import load_days
+from onerater.core.activity import record_activity
+from onerater.core.db.bulk import copy_rows, text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input, Text, parse_input
 from onerater.errors import InvalidInputError, NotFoundError, OneraterError, RefusedError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
-from onerater.inputs import Id, Input, Text, parse_input
-from onerater.invoicing.numbering import lock_series
+from onerater.invoices.numbering import lock_series
+from onerater.ledger.entries import LedgerEntry, post_entries
 from onerater.rating.money import parse_money
-from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
+from onerater.spreadsheets.table import Source
 from onerater.subscriptions.customers import Customer, buyer_snapshot, load_customers
-from onerater.tables import DateOrder, DecimalMark, Row, Table, open_table
-from onerater.tables.table import Source
 
 REQUIRED = ("number", "customer", "currency", "total")
 OPTIONAL = ("tax", "amount_due", "issue_date", "due_date", "reference", "po_number")

@@ -8,12 +8,12 @@ from typing import Protocol, TypeVar
 import psycopg
 from pydantic import BaseModel, Field
 
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import UnavailableError
-from onerater.inputs import ID_LENGTH_MAX
 from onerater.rating.periods import format_time
-from onerater.tables import Row
+from onerater.spreadsheets import Row
 
 REJECTIONS_LISTED_MAX = 1000
 _REASON_LENGTH_MAX = 2000

@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.core.activity import record_activity
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import parse_input
 from onerater.errors import OneraterError, RefusedError, TooLargeError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
-from onerater.inputs import parse_input
-from onerater.subscriptions.creation import NewSubscription, insert_subscriptions, new_subscription
+from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
+from onerater.spreadsheets.table import Source
 from onerater.subscriptions.customers import (
     Customer,
     CustomerDetails,
@@ -21,8 +23,6 @@ from onerater.subscriptions.customers import (
     load_customers,
 )
 from onerater.subscriptions.model import Subscription
-from onerater.tables import DateOrder, DecimalMark, Row, Table, open_table
-from onerater.tables.table import Source
 from onerater.usage.parking import reroute_events
 
 REQUIRED = ("id", "customer", "plan", "seats", "start")

@@ -10,20 +10,20 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
-from onerater.activity import record_activity
 from onerater.catalog.model import Meter
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, Report, batched, length_of_row
 from onerater.rating.periods import format_time, parse_time
-from onerater.tables import DateOrder, DecimalMark, NumberReader, Row, Table, open_table
-from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import LINE_CHARACTERS_MAX
-from onerater.tables.table import Source, open_seekable
+from onerater.spreadsheets import DateOrder, DecimalMark, NumberReader, Row, Table, open_table
+from onerater.spreadsheets.numbers import looks_like_number
+from onerater.spreadsheets.records import LINE_CHARACTERS_MAX
+from onerater.spreadsheets.table import Source, open_seekable
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
 from onerater.usage.tallying import update_tallies
 

@@ -7,11 +7,11 @@ from email.message import EmailMessage
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.failures import first_line, is_outage
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.failures import first_line, is_outage
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import UnavailableError
-from onerater.invoicing.pdfs import stored_pdf
+from onerater.invoices.pdfs import stored_pdf
 from onerater.mail.messages import compose
 from onerater.mail.smtp import (
     NotTakenError,

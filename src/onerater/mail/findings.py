@@ -3,9 +3,9 @@
 import shlex
 from datetime import datetime
 
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.findings.store import Finding, replace_findings
-from onerater.mail.outbox import BACKLOG, UNUSUAL
+from onerater.invoices.mail_queue import BACKLOG, UNUSUAL
 
 KINDS = ("mail_no_address", "mail_refused", "mail_unknown", "mail_backlog")
 

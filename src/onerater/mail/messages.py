@@ -7,10 +7,10 @@ from email.utils import make_msgid
 from typing import Any
 
 from onerater.catalog.model import Seller
-from onerater.invoicing.pdfs import pdf_file_name
+from onerater.core.settings import Settings
+from onerater.invoices.pdfs import pdf_file_name
 from onerater.mail.smtp import sender
 from onerater.rating.money import format_money
-from onerater.settings import Settings
 
 
 def compose(

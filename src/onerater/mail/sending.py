@@ -7,21 +7,21 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.pool import Connection
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input
 from onerater.documents.requirements import in_words
-from onerater.engine import Engine
 from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store import Finding, clear_finding, open_findings, replace_findings
-from onerater.inputs import Input
-from onerater.invoicing.pdfs import refuse_unless_issued_here
-from onerater.invoicing.views import find_invoice
-from onerater.mail import outbox
+from onerater.invoices import mail_queue
+from onerater.invoices.pdfs import refuse_unless_issued_here
+from onerater.invoices.views import find_invoice
+from onerater.invoices.withholding import how_to_mend, reasons_to_withhold
 from onerater.mail.delivery import deliver, mark_abandoned
 from onerater.mail.findings import KINDS, refresh_mail_findings
 from onerater.mail.smtp import ServerError, open_smtp
-from onerater.mail.withholding import how_to_mend, reasons_to_withhold
 from onerater.rating.money import format_money
 from onerater.receivables.idle_credit import apply_idle_credit
 from onerater.subscriptions.customers import load_customer
@@ -70,19 +70,19 @@ def send_due_mail(engine: Engine) -> int:
     """One short pass; returns how many mails went. Any number of passes may run at once."""
     with engine.db.connection() as connection:
         # Looking for reminders reads every overdue invoice, so not every pass does.
-        may_remind = outbox.is_new_round(connection, engine.now())
-        outbox.record_pulse(connection, engine)
+        may_remind = mail_queue.is_new_round(connection, engine.now())
+        mail_queue.record_pulse(connection, engine)
         if engine.settings.smtp_url is None:
             for kind in (*KINDS, _SERVER_FINDING[0]):
                 replace_findings(connection, engine.now(), kind, [])
             return 0
         mark_abandoned(connection)
-        outbox.cancel_needless(connection)
+        mail_queue.cancel_needless(connection)
         book = load_price_book(connection)
         if book.version and may_remind:
             apply_idle_credit(connection, engine)
-            outbox.queue_reminders(connection, engine.now(), book)
-        mail_ids = outbox.sendable(connection, engine.now(), _MAILS_PER_PASS)
+            mail_queue.queue_reminders(connection, engine.now(), book)
+        mail_ids = mail_queue.sendable(connection, engine.now(), _MAILS_PER_PASS)
         sent = _send_all(connection, engine, mail_ids)
         refresh_mail_findings(connection, engine.now())
     return sent
@@ -124,7 +124,7 @@ def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
     if is_queued := not engine.is_preview:
         _refuse_unless_on(engine)
     with engine.db.transaction() as connection:
-        queued, withheld = outbox.queue_backlog(connection, engine, request.issued_from)
+        queued, withheld = mail_queue.queue_backlog(connection, engine, request.issued_from)
         rows = connection.execute(
             """
             SELECT i.number, i.customer, c.email, i.amount_due, i.currency

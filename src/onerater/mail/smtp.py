@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 import idna
 
+from onerater.core.settings import Settings
 from onerater.errors import InvalidInputError, OneraterError, UnavailableError
-from onerater.settings import Settings
 
 # For a check that a person waits for, and for saying goodbye.
 _BRIEF_SECONDS = 30

@@ -11,10 +11,10 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from onerater.engine import Engine, Seen
+from onerater.core.engine import Engine, Seen
+from onerater.core.unchanged import Facts
 from onerater.errors import ChangedError, InvalidInputError, RefusedError
 from onerater.previews.figures import figures_of, refuse_other_figures
-from onerater.unchanged import Facts
 from onerater.usage.parking import ReroutingOwedError, reroute_events
 from onerater.usage.waiting import take_in_unless_many
 from onerater.usage.watermark import latest_seq

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from onerater.unchanged import Facts, as_text, refuse_differences
+from onerater.core.unchanged import Facts, as_text, refuse_differences
 
 # A preview's document number, or the payment reference made from it.
 _DRAWN_NUMBER = re.compile(r"(RF\d\d)?PREVIEW-?\d+")

@@ -6,25 +6,25 @@ from typing import Any
 
 from pydantic import Field
 
-from onerater.activity import record_change
-from onerater.days import load_days
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import load_days
+from onerater.core.activity import record_change
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import RefusedError
-from onerater.inputs import Input, Text
-from onerater.invoicing.views import InvoiceView, find_invoice, get_invoice
+from onerater.invoices.views import InvoiceView, find_invoice, get_invoice
+from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.open_items import open_item
 from onerater.rating.money import format_money
-from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.settling import (
     Amount,
     at_most,
     credit_of,
     ledger_transaction,
-    open_item,
     our_invoice,
     past_day,
 )
-from onerater.unchanged import refuse_if_changed
 
 
 class WriteOff(Input):

@@ -7,24 +7,16 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, field_validator
 
-from onerater.days import Days, load_days
-from onerater.db.bulk import copy_rows
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import Days, load_days
+from onerater.core.db.bulk import copy_rows
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input, Text
 from onerater.errors import NotFoundError, RefusedError
-from onerater.inputs import Id, Input, Text
-from onerater.receivables.ledger import LedgerEntry, post_entries
+from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.open_items import OpenItem, open_item
 from onerater.receivables.replacements import replacement_of
-from onerater.receivables.settling import (
-    ZERO,
-    Amount,
-    OpenItem,
-    at_most,
-    credit_of,
-    money_text,
-    open_item,
-    our_invoice,
-)
+from onerater.receivables.settling import ZERO, Amount, at_most, credit_of, money_text, our_invoice
 from onerater.subscriptions.customers import load_customer
 
 

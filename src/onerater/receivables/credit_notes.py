@@ -5,29 +5,23 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import NotFoundError, RefusedError
-from onerater.inputs import Input, Text
-from onerater.invoicing.issuing import issue
-from onerater.invoicing.lines import Line
-from onerater.invoicing.numbering import lock_series
-from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
-from onerater.pauses import refuse_while_paused
+from onerater.invoices.issuing import issue
+from onerater.invoices.lines import Line
+from onerater.invoices.numbering import lock_series
+from onerater.invoices.views import Amounts, InvoiceView, view_invoices
+from onerater.ledger.open_items import open_item
+from onerater.pauses.current import refuse_while_paused
 from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.replacements import replacement_of
-from onerater.receivables.settling import (
-    Amount,
-    at_most,
-    in_currency,
-    money_text,
-    open_item,
-    our_invoice,
-)
-from onerater.unchanged import refuse_if_changed
+from onerater.receivables.settling import Amount, at_most, in_currency, money_text, our_invoice
 
 _IN_STRIPE = "issue the credit note"
 

@@ -6,10 +6,10 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from onerater.db.pool import Connection
-from onerater.invoicing.drafts import Draft, total_up
-from onerater.invoicing.left_to_give_back import Billed, Charged, TaxAccount, stored_tax
-from onerater.invoicing.lines import ZERO, Correction, Line, LineKey
+from onerater.core.db.pool import Connection
+from onerater.invoices.drafts import Draft, total_up
+from onerater.invoices.left_to_give_back import Billed, Charged, TaxAccount, stored_tax
+from onerater.invoices.lines import ZERO, Correction, Line, LineKey
 from onerater.rating.money import percent_of, round_money
 from onerater.subscriptions.customers import as_on_invoice, load_customer
 

@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.findings.wording import command
-from onerater.invoicing.drafts import Draft
+from onerater.invoices.drafts import Draft
 from onerater.receivables.creditable import Creditable
 
 # After this long, a one-off invoice for the same amount is taken for a coincidence.

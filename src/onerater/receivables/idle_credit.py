@@ -1,11 +1,12 @@
 """Credit that the first release left beside the unpaid invoice which it corrects."""
 
-from onerater.activity import record_activity
-from onerater.db.pool import Connection
-from onerater.engine import Engine
-from onerater.invoicing.numbering import lock_series
-from onerater.receivables.ledger import LedgerEntry, post_entries
-from onerater.receivables.settling import credit_of, open_item
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.invoices.numbering import lock_series
+from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.open_items import open_item
+from onerater.receivables.settling import credit_of
 
 # The remark on the ledger entry keeps a credit note from being applied twice.
 _IDLE = """

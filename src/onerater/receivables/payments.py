@@ -6,12 +6,14 @@ from typing import Annotated, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from onerater.activity import record_change
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_change
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input, Text
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.inputs import Id, Input, Text
-from onerater.invoicing.views import find_invoice
+from onerater.invoices.views import find_invoice
+from onerater.ledger.entries import credit_balances
 from onerater.rating.money import format_money
 from onerater.receivables.adjustments import unchanged_invoice
 from onerater.receivables.allocating import (
@@ -21,7 +23,6 @@ from onerater.receivables.allocating import (
     allocate,
     load_payment,
 )
-from onerater.receivables.ledger import credit_balances
 from onerater.receivables.reversing import take_back
 from onerater.receivables.settling import (
     Amount,
@@ -33,7 +34,6 @@ from onerater.receivables.settling import (
 )
 from onerater.receivables.views import PaymentView, view_payments
 from onerater.subscriptions.customers import load_customer
-from onerater.unchanged import refuse_if_changed
 
 CurrencyCode = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
 

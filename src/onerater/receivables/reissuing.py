@@ -7,25 +7,25 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
 from onerater.errors import RefusedError
-from onerater.inputs import Input, Text
-from onerater.invoicing.drafts import Draft, total_up
-from onerater.invoicing.issuing import issue
-from onerater.invoicing.lines import Line, LineKey, tax_of
-from onerater.invoicing.tax import Taxes
-from onerater.invoicing.views import Amounts, InvoiceView, view_invoices
-from onerater.pauses import refuse_while_paused
+from onerater.invoices.drafts import Draft, total_up
+from onerater.invoices.issuing import issue
+from onerater.invoices.lines import Line, LineKey, tax_of
+from onerater.invoices.tax import Taxes
+from onerater.invoices.views import Amounts, InvoiceView, view_invoices
+from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.open_items import open_item
+from onerater.pauses.current import refuse_while_paused
 from onerater.rating.money import round_money
 from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.credited_in_full import cancelling_note
-from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.replacements import replacement_of
-from onerater.receivables.settling import open_item
 from onerater.subscriptions.customers import load_customer
 from onerater.usage.quantities import QUANTITY_PLACES
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 
 
 def replacement_of(connection: Connection, invoice: int) -> Any:

@@ -5,14 +5,15 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from onerater.days import load_days
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import load_days
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import RefusedError
+from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.open_items import open_item
 from onerater.receivables.allocating import Payment
-from onerater.receivables.ledger import LedgerEntry, post_entries
 from onerater.receivables.replacements import replacement_of
-from onerater.receivables.settling import ZERO, at_most, credit_of, money_text, open_item
+from onerater.receivables.settling import ZERO, at_most, credit_of, money_text
 
 # True of `ledger_entries e` that are still in force.
 IN_FORCE = """

@@ -1,63 +1,27 @@
-"""What payments, credit notes and write-offs share: the lock, and room on an invoice."""
+"""What payments, credit notes and write-offs share: the lock, and checks of what was typed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from onerater.days import load_days
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.catalog.days import load_days
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.invoicing.numbering import lock_series
-from onerater.invoicing.views import find_invoice
+from onerater.invoices.numbering import lock_series
+from onerater.invoices.views import find_invoice
+from onerater.ledger.entries import credit_balances
 from onerater.rating.money import format_money, parse_money
-from onerater.receivables.ledger import LedgerEntry, credit_balances
 
 ZERO = Decimal(0)
 _YEAR_MIN = 2000
 
 Amount = Annotated[Decimal, Field(gt=0, max_digits=24, decimal_places=6)]
 RowId = Annotated[int, Field(ge=1, lt=2**63)]
-
-# The columns of `OpenItem`, from `invoices i`.
-OPEN_ITEM = """
-    i.id, i.number, i.customer, i.currency, i.amount_due AS due,
-    (SELECT coalesce(-sum(amount), 0) FROM ledger_entries
-     WHERE invoice = i.id AND kind = 'write_off') AS written_off
-"""
-
-
-@dataclass(slots=True)
-class OpenItem:
-    """What an invoice can still take. Settling updates it, so one run can settle it often."""
-
-    id: int
-    number: str
-    customer: str
-    currency: str
-    due: Decimal
-    written_off: Decimal
-
-    @property
-    def unpaid(self) -> Decimal:
-        return self.due + self.written_off
-
-    def settle(self, kind: str, amount: Decimal, at: datetime, **source: Any) -> list[LedgerEntry]:
-        """What is due goes first. Beyond that, the write-off turns out to have been too large."""
-        assert ZERO <= amount <= self.unpaid, "callers send the excess to the customer's credit"
-        recovered = max(amount - self.due, ZERO)
-        self.due -= amount - recovered
-        self.written_off -= recovered
-        owner, payment = (self.customer, self.currency), source.get("payment")
-        return [
-            LedgerEntry(*owner, "write_off", recovered, at, self.id, payment=payment),
-            LedgerEntry(*owner, kind, -amount, at, self.id, **source),
-        ]
 
 
 @contextmanager
@@ -79,11 +43,6 @@ def our_invoice(connection: Connection, number: str, in_stripe: str) -> Any:
     if invoice.kind != "invoice":
         raise RefusedError(f"{invoice.number} is a credit note; name an invoice.")
     return invoice
-
-
-def open_item(connection: Connection, invoice_id: int) -> OpenItem:
-    [row] = connection.execute(f"SELECT {OPEN_ITEM} FROM invoices i WHERE id = %s", [invoice_id])
-    return OpenItem(*row)
 
 
 def credit_of(connection: Connection, customer: str, currency: str) -> Decimal:

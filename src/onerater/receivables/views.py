@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input, Text
+from onerater.core.paging import Page
 from onerater.errors import InvalidInputError
-from onerater.inputs import Input, Text
-from onerater.invoicing.views import Rater, find_invoice
-from onerater.paging import Page
+from onerater.invoices.views import Rater, find_invoice
 from onerater.rating.money import format_money
 from onerater.receivables.allocating import load_payment
 from onerater.receivables.reversing import IN_FORCE

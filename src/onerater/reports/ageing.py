@@ -9,8 +9,8 @@ from psycopg.rows import tuple_row
 from psycopg.types.string import TextLoader
 from pydantic import BaseModel, Field
 
-from onerater.days import today
-from onerater.engine import Engine
+from onerater.catalog.days import today
+from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.reports.report import AsOf, Report, StreamedReport
 

@@ -10,12 +10,12 @@ from typing import Annotated, Generic, Self, TextIO, TypeVar
 from pydantic import BaseModel, Field, model_validator
 from pydantic_core import to_json
 
-from onerater.days import today
-from onerater.engine import Engine
+from onerater.catalog.days import today
+from onerater.core.engine import Engine
+from onerater.core.inputs import Input
 from onerater.errors import InvalidInputError
-from onerater.inputs import Input
 from onerater.rating.money import format_money
-from onerater.tables import write_csv
+from onerater.spreadsheets import write_csv
 
 Day = Annotated[dt.date, Field(ge=dt.date(1970, 1, 1), lt=dt.date(9999, 1, 1))]
 Row = TypeVar("Row", bound=BaseModel)

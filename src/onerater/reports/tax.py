@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from onerater.engine import Engine
-from onerater.invoicing.views import Rater
+from onerater.core.engine import Engine
+from onerater.invoices.views import Rater
 from onerater.reports.report import Between, Report, with_money
 
 

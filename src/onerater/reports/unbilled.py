@@ -10,12 +10,12 @@ from psycopg.rows import args_row
 from psycopg.types.json import Jsonb
 from pydantic import BaseModel, Field
 
+from onerater.catalog.days import Days, load_days, today
 from onerater.catalog.pricebook import load_price_book
-from onerater.days import Days, load_days, today
-from onerater.db.bulk import copy_rows, create_temporary_table, text_array, use_indexes
-from onerater.db.pool import Connection
-from onerater.engine import Engine
-from onerater.invoicing.views import Rater
+from onerater.core.db.bulk import copy_rows, create_temporary_table, text_array, use_indexes
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.invoices.views import Rater
 from onerater.reports.report import AsOf, Report, StreamedReport, with_money
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscriptions

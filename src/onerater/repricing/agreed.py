@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from onerater.catalog.agreements import IN_ORDER_OF_DECISION
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.rating.fields import Number
 from onerater.rating.prices import UsagePrice
 from onerater.repricing.bills import BillChange

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from onerater.catalog.apply import CatalogChange, apply_catalog
-from onerater.catalog.first_prices import Backdating, extend_first_price
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.repricing.bills import BillChange, Standing, change_since, standing_of
+from onerater.repricing.first_prices import Backdating, extend_first_price
+from onerater.repricing.new_catalog import CatalogChange, apply_catalog
 from onerater.usage.parking import reroute_events
 from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many
 
@@ -126,7 +126,7 @@ def _try_out(engine: Engine, operation: Callable[[Engine], object], scope: _Scop
         before = _standings_within_time(connection, trying, names)
         operation(trying)
         if before and scope.stripe_prices:
-            from onerater.stripe.terms import name_plans  # The SDK is slow to import.
+            from onerater.stripe.subscriptions.terms import name_plans  # The SDK is slow to import.
 
             # As the worker is about to.
             name_plans(connection, load_price_book(connection))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from onerater.billing.preview import LOOK_AHEAD_MAX
+from onerater.billing.seats import bill_next_period
 from onerater.catalog.pricebook import PriceBook
-from onerater.invoicing.preview import LOOK_AHEAD_MAX
-from onerater.invoicing.seats import bill_next_period
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription

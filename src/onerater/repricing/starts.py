@@ -6,7 +6,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.repricing.outlook import running_usage_period
 from onerater.subscriptions.calendar import INSTANT, next_seat_boundary, seat_period_at

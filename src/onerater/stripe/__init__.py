@@ -1,1 +1,1 @@
-"""Everything that talks to Stripe; the only importer of its SDK."""
+"""Our side of the subscriptions that Stripe holds."""

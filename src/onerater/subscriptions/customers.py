@@ -8,18 +8,18 @@ from typing import Annotated, Self
 import stdnum.vatin
 from pydantic import Field, field_validator, model_validator
 
-from onerater.activity import record_change
 from onerater.catalog.model import Email, TaxCategoryText, check_country
-from onerater.db.bulk import as_json, text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_change
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import Id, Input, Text, checked_by, parse_input
+from onerater.core.paging import Page, contains_pattern
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import NotFoundError, RefusedError
-from onerater.inputs import Id, Input, Text, checked_by, parse_input
-from onerater.paging import Page, contains_pattern
 from onerater.rating.periods import check_zone
 from onerater.taxes.history import keep_replaced_settings
 from onerater.taxes.rules import TaxSettings
-from onerater.unchanged import refuse_if_changed
 
 
 class CustomerDetails(Input):

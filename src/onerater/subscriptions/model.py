@@ -8,8 +8,8 @@ from typing import Any
 from psycopg.rows import args_row, tuple_row
 
 from onerater.catalog.agreements import IN_ORDER_OF_DECISION, NegotiatedPrice, decided_for, standing
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError
 
 

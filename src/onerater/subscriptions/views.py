@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.paging import Page, contains_pattern
 from onerater.errors import NotFoundError
-from onerater.paging import Page, contains_pattern
 from onerater.rating.periods import format_time
 from onerater.subscriptions.model import load_subscriptions
 

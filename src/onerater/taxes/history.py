@@ -10,11 +10,11 @@ from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
+from onerater.catalog.days import load_days, seller_days
 from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import CatalogVersion, PriceBook
-from onerater.days import load_days, seller_days
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
 from onerater.taxes.rules import Tax, TaxSettings
 
 

@@ -4,9 +4,9 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from onerater.catalog.model import Seller, TaxCategory
-from onerater.countries import EU, country_of_vat_id, vat_country
 from onerater.errors import RefusedError
 from onerater.findings.wording import command
+from onerater.rating.countries import EU, country_of_vat_id, vat_country
 
 # The VAT Directive (Article 226) wants the words "reverse charge", and a mention of any exemption.
 _REVERSE_CHARGE = (

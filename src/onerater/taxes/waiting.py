@@ -3,7 +3,7 @@
 from datetime import date
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 from onerater.taxes.history import default_tax
 from onerater.taxes.rules import Buyer, TaxSettings, TaxUnknownError, decide_tax
 

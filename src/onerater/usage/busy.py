@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from onerater.db.pool import Connection
+from onerater.core.db.pool import Connection
 
 # About 30,000 events; fewer are quick to count.
 _SAMPLES_MIN = 8

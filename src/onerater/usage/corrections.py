@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from psycopg.rows import args_row
 
-from onerater.activity import record_activity, record_change
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.activity import record_activity, record_change
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, NotFoundError
-from onerater.unchanged import refuse_if_changed
 from onerater.usage.events import FUTURE_MAX, Event, read_event
 from onerater.usage.ingest import check_batch_size, zone_reader
 from onerater.usage.listing import EventRevision

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 
 from onerater.catalog.model import Meter
+from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import InvalidInputError
-from onerater.inputs import ID_LENGTH_MAX
 from onerater.rating.periods import parse_time
 
 FUTURE_MAX = timedelta(days=90)

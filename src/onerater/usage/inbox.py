@@ -10,10 +10,10 @@ from typing import Any
 import psycopg
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import as_json
-from onerater.db.pool import Connection
-from onerater.engine import Engine
-from onerater.isolation import work_around_failures
+from onerater.core.db.bulk import as_json
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.isolation import work_around_failures
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
 
 # Several times the longest valid event, with every character escaped.

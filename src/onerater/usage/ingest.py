@@ -10,11 +10,11 @@ from psycopg.rows import args_row
 from pydantic import BaseModel
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import as_json
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import as_json
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import InvalidInputError, TooLargeError, UnavailableError
-from onerater.inputs import ID_LENGTH_MAX
 from onerater.usage.events import FUTURE_MAX, Event, ZoneOf, read_event
 from onerater.usage.routing import route_events
 from onerater.usage.store import EVENT_COLUMNS, hold_watermark, store_events

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from pydantic import BaseModel, Field
 
-from onerater.activity import record_activity
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.engine import Engine
+from onerater.core.paging import Page
 from onerater.errors import InvalidInputError, NotFoundError
-from onerater.paging import Page
 from onerater.rating.periods import parse_time
 from onerater.usage.ingest import zone_reader
 

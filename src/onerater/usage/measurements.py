@@ -12,8 +12,8 @@ from uuid import UUID
 from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.db.bulk import copy_rows, text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import copy_rows, text_array
+from onerater.core.db.pool import Connection
 
 UsageLineType = Literal["usage", "late_usage", "usage_correction"]
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.db.bulk import as_json, text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.pool import Connection
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
 from onerater.subscriptions.model import Subscription

@@ -9,12 +9,12 @@ from typing import Any
 from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.bulk import as_json, text_array
-from onerater.db.failures import first_line
-from onerater.db.pool import Connection, is_rehearsal
-from onerater.engine import Engine
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.failures import first_line
+from onerater.core.db.pool import Connection, is_rehearsal
+from onerater.core.engine import Engine
+from onerater.core.isolation import work_around_failures
 from onerater.errors import InvalidInputError, UnavailableError
-from onerater.isolation import work_around_failures
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.events import Event, read_value
 from onerater.usage.ingest import zone_reader

@@ -6,8 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.db.bulk import copy_rows
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import copy_rows
+from onerater.core.db.pool import Connection
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import INSTANT, is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription

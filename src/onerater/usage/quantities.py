@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from psycopg.rows import tuple_row
 
-from onerater.db.bulk import as_json
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import as_json
+from onerater.core.db.pool import Connection
 
 QUANTITY_PLACES = 12
 

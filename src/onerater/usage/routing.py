@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from psycopg.rows import tuple_row
 
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE, PriceBook
-from onerater.db.bulk import text_array
-from onerater.db.pool import Connection
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscription

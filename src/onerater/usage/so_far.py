@@ -8,9 +8,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.db.bulk import use_indexes
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import use_indexes
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.rating.money import format_money, format_quantity
 from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.measurements import Measurement, uninvoiced_measurements

@@ -6,10 +6,10 @@ from datetime import timedelta
 from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.db.bulk import use_indexes
-from onerater.db.failures import first_line, is_outage
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.db.bulk import use_indexes
+from onerater.core.db.failures import first_line, is_outage
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.measuring import periods_to_reopen

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
 

@@ -5,8 +5,8 @@ import time
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from onerater.db.pool import Connection, is_rehearsal
-from onerater.db.stalls import WRITERS, end_stalled_transactions
+from onerater.core.db.pool import Connection, is_rehearsal
+from onerater.core.db.stalls import WRITERS, end_stalled_transactions
 from onerater.errors import UnavailableError
 
 _WAIT_SECONDS_MAX = 60

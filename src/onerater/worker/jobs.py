@@ -8,21 +8,21 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
-from onerater.api.idempotency import forget_old_replies
+from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.run import audit_daily
-from onerater.changes.rater import use_collected_cards
-from onerater.console.next_run import keep_next_run_fresh
-from onerater.db.stalls import end_stalled_transactions
-from onerater.engine import Engine
-from onerater.findings.refresh import refresh_findings
-from onerater.invoicing.sweep import sweep
+from onerater.billing.next_run import keep_next_run_fresh
+from onerater.billing.sweep import sweep
+from onerater.core.db.stalls import end_stalled_transactions
+from onerater.core.engine import Engine
 from onerater.mail.sending import send_due_mail
-from onerater.pauses import current_pauses
+from onerater.moves.cards import use_collected_cards
+from onerater.pauses.current import current_pauses
 from onerater.reports.unbilled import refresh_unbilled_totals
-from onerater.stripe.reconcile import reconcile
-from onerater.stripe.upkeep import run_upkeep
+from onerater.stripe_sync.reconcile import reconcile
+from onerater.stripe_sync.upkeep import run_upkeep
 from onerater.usage.tallying import update_tallies
 from onerater.usage.waiting import take_in_waiting_events
+from onerater.web.idempotency import forget_old_replies
 
 _log = logging.getLogger("onerater.worker")
 

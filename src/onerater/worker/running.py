@@ -15,16 +15,16 @@ from typing import Literal
 
 import psycopg
 
-from onerater.clock import Clock, DatabaseClock, steady_seconds
-from onerater.db.connect import open_database
-from onerater.db.failures import SERVER_FAILURES, diagnosis
-from onerater.db.pool import Connection
-from onerater.engine import Engine
+from onerater.core.clock import Clock, DatabaseClock, steady_seconds
+from onerater.core.db.connect import open_database
+from onerater.core.db.failures import SERVER_FAILURES, diagnosis
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
 from onerater.errors import OneraterError
-from onerater.leaps import WatchedClock
-from onerater.pauses import current_pauses
+from onerater.jobs.pulse import has_started_within, note_failure, note_start, note_success
+from onerater.pauses.current import current_pauses
+from onerater.pauses.leaps import WatchedClock
 from onerater.worker.jobs import JOBS, Job
-from onerater.worker.pulse import has_started_within, note_failure, note_start, note_success
 
 _GRACE_SECONDS = 20
 # For a job that was paused or could not reach the database, whatever its interval.

@@ -1,8 +1,8 @@
 """Who changed what."""
 
-from onerater import activity
 from onerater.api.frame import Acting, After, Limit, new_router
-from onerater.paging import Page
+from onerater.core import activity
+from onerater.core.paging import Page
 
 router = new_router("activity")
 

@@ -6,13 +6,13 @@ from fastapi import Query
 from pydantic import Field
 
 from onerater.api.frame import Acting, new_router
+from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.report import AuditReport, last_audit
 from onerater.audit.run import audit
+from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import NotFoundError
 from onerater.findings import listing
 from onerater.findings.listing import Dismissal, FindingFilter, FindingPage, FindingView
-from onerater.findings.refresh import refresh_findings
-from onerater.paging import PAGE_SIZE_MAX
 
 router = new_router("audit")
 

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import Query
 
-from onerater.api.bodies import check_storable, decode_json
 from onerater.api.frame import (
     Acting,
     After,
@@ -21,8 +20,9 @@ from onerater.bank.readers import FILE_BYTES_MAX, CsvMapping, CsvPreview, previe
 from onerater.bank.readers.csv_mapping import Encoding
 from onerater.bank.suggestions import Suggestion, suggest
 from onerater.bank.views import EntryFilter, EntryView
-from onerater.inputs import parse_input
-from onerater.paging import Page
+from onerater.core.inputs import parse_input
+from onerater.core.paging import Page
+from onerater.web.bodies import check_storable, decode_json
 
 router = new_router("bank")
 

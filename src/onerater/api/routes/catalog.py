@@ -1,19 +1,19 @@
 """The catalog."""
 
 from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router
-from onerater.catalog import apply
-from onerater.catalog.first_prices import Backdating
 from onerater.catalog.model import Catalog
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
 from onerater.repricing import catalog as repricing
+from onerater.repricing import new_catalog
 from onerater.repricing.catalog import BackdatingOutcome, CatalogOutcome
+from onerater.repricing.first_prices import Backdating
 
 router = new_router("catalog")
 
 
 @router.get("/catalog")
 def get_catalog(engine: Acting) -> Catalog:
-    return apply.current_catalog(engine)
+    return new_catalog.current_catalog(engine)
 
 
 @router.put("/catalog", openapi_extra=file_body())

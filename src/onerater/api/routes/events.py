@@ -2,10 +2,10 @@
 
 from fastapi import Request, Response
 
-from onerater.api.bodies import EVENTS_BYTES_MAX
 from onerater.api.frame import accepts, new_router
-from onerater.inputs import ID_LENGTH_MAX
+from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt
+from onerater.web.bodies import EVENTS_BYTES_MAX
 
 router = new_router("usage")
 

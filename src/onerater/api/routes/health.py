@@ -6,9 +6,9 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
-from onerater.api.problems import MEDIA_TYPE
-from onerater.db.migrate import pending
+from onerater.core.db.migrate import pending
 from onerater.errors import UnavailableError
+from onerater.web.problems import MEDIA_TYPE
 
 router = APIRouter(tags=["operations"])
 

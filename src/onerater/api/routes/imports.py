@@ -5,7 +5,7 @@ from onerater.imports import invoices, subscriptions, usage
 from onerater.imports.reports import RowsReport
 from onerater.imports.subscriptions import SubscriptionsReport
 from onerater.imports.usage import UsageReport
-from onerater.tables import DateOrder, DecimalMark
+from onerater.spreadsheets import DateOrder, DecimalMark
 
 FILE_BYTES_MAX = 100_000_000
 

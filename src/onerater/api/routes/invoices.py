@@ -7,13 +7,13 @@ from fastapi import Query, Response
 from pydantic import Field
 
 from onerater.api.frame import Acting, Limit, Performing, Preview, new_router
+from onerater.billing.preview import InvoicePreview, as_unnumbered, preview_run
+from onerater.billing.sweep import SweepResult, sweep
 from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
-from onerater.inputs import Input, Text
-from onerater.invoicing import numbering, views
-from onerater.invoicing.preview import InvoicePreview, as_unnumbered, preview_run
-from onerater.invoicing.sweep import SweepResult, sweep
-from onerater.invoicing.views import InvoiceFilter, InvoiceView
-from onerater.paging import PAGE_SIZE_MAX, Page
+from onerater.core.inputs import Input, Text
+from onerater.core.paging import PAGE_SIZE_MAX, Page
+from onerater.invoices import numbering, views
+from onerater.invoices.views import InvoiceFilter, InvoiceView
 from onerater.rating.periods import parse_time
 
 router = new_router("invoices")

@@ -6,7 +6,7 @@ from fastapi import Response
 from pydantic import Field
 
 from onerater.api.frame import Acting, Performing, new_router
-from onerater.invoicing.pdfs import Shortcomings, document_shortcomings, invoice_pdf, pdf_file_name
+from onerater.invoices.pdfs import Shortcomings, document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail import sending
 from onerater.mail.sending import Backlog, BacklogRequest, MailView
 

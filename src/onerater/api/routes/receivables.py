@@ -6,8 +6,8 @@ from fastapi import Query, Response
 from pydantic import BaseModel
 
 from onerater.api.frame import Acting, After, Limit, Performing, new_router
-from onerater.invoicing.views import InvoiceView
-from onerater.paging import Page
+from onerater.core.paging import Page
+from onerater.invoices.views import InvoiceView
 from onerater.receivables import adjustments, credit_notes, payments, reissuing, views
 from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
 from onerater.receivables.allocating import Allocation

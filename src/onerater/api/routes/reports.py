@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 
-from onerater.api.downloads import download
 from onerater.api.frame import Acting, new_router
 from onerater.reports.ageing import AgeingRow, stream_ageing
 from onerater.reports.report import AsOf, Between, Report, StreamedReport
 from onerater.reports.roll_forward import RollForwardRow, roll_forward
 from onerater.reports.tax import TaxRow, tax_report
 from onerater.reports.unbilled import UnbilledRow, stream_unbilled_usage
+from onerater.web.downloads import download
 
 router = new_router("reports")
 

@@ -3,15 +3,17 @@
 from pydantic import Field
 
 from onerater.api.frame import Acting, After, Limit, Performing, new_router
-from onerater.changes import rater
-from onerater.changes.rater import CardCollection, Move, MoveFromStripe, MoveToStripe
-from onerater.inputs import Id, Input
-from onerater.paging import Page
-from onerater.stripe import reconcile, restore, webhooks
-from onerater.stripe.reconcile import ReconcileResult
-from onerater.stripe.reoffer import Reoffered, reoffer_usage
-from onerater.stripe.restore import Restored
-from onerater.stripe.webhooks import WebhookState, WebhookView
+from onerater.core.inputs import Id, Input
+from onerater.core.paging import Page
+from onerater.moves import calling_off, from_stripe, to_stripe
+from onerater.moves.cards import start_card_collection, use_collected_cards
+from onerater.moves.requests import CardCollection, Move, MoveFromStripe, MoveToStripe
+from onerater.restore import stripe_usage
+from onerater.restore.stripe_usage import Restored
+from onerater.stripe.handover.reoffer import Reoffered, reoffer_usage
+from onerater.stripe_sync import reconcile, webhooks
+from onerater.stripe_sync.reconcile import ReconcileResult
+from onerater.stripe_sync.webhooks import WebhookState, WebhookView
 
 router = new_router("stripe")
 
@@ -36,7 +38,7 @@ def list_webhooks(
 def reconcile_with_stripe(engine: Acting, full: bool = False) -> ReconcileResult:
     """Catches up with Stripe: since the last complete run or, if `full`, from the beginning."""
     result = reconcile.reconcile(engine, full=full)
-    rater.use_collected_cards(engine)
+    use_collected_cards(engine)
     return result
 
 
@@ -49,36 +51,36 @@ def reoffer(run: Performing, number: str) -> Reoffered:
 @router.post("/subscriptions/{id}/collect-card")
 def collect_card(run: Performing, id: str, request: CardCollection | None = None) -> Move:
     """A Stripe Checkout link. Completing it moves the subscription to Stripe."""
-    return run(lambda engine: rater.start_card_collection(engine, id, request))
+    return run(lambda engine: start_card_collection(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/move-to-stripe")
 def move_to_stripe(run: Performing, id: str, request: MoveToStripe | None = None) -> Move:
     """For a customer whose card Stripe has already; or retries a move that is stuck."""
-    return run(lambda engine: rater.move_to_stripe(engine, id, request))
+    return run(lambda engine: to_stripe.move_to_stripe(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/move-from-stripe")
 def move_from_stripe(run: Performing, id: str, request: MoveFromStripe | None = None) -> Move:
     """Cancels in Stripe at the period's end, from when we bill it."""
-    return run(lambda engine: rater.move_from_stripe(engine, id, request))
+    return run(lambda engine: from_stripe.move_from_stripe(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/call-off-move")
 def call_off_move(run: Performing, id: str) -> Move:
     """Whoever bills it now goes on."""
-    return run(lambda engine: rater.call_off_move(engine, id))
+    return run(lambda engine: calling_off.call_off_move(engine, id))
 
 
 @router.post("/restore/adopt")
 def adopt(engine: Acting, request: Adoption) -> Restored:
     """Counts the usage lines that only Stripe remembers as measured and billed."""
-    return restore.adopt_tags(engine, request.subscriptions)
+    return stripe_usage.adopt_tags(engine, request.subscriptions)
 
 
 @router.post("/restore/release")
 def release(engine: Acting, request: Release) -> Restored:
     """Lets usage be rated again, once the lost events have been sent again."""
-    return restore.release_usage(
+    return stripe_usage.release_usage(
         engine, request.subscriptions, credit_missing=request.credit_missing
     )

@@ -4,14 +4,14 @@ from fastapi import Response
 
 from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, Performing, new_router
-from onerater.changes import cancellation, charges, holds, terms
+from onerater.billing.preview import NextInvoice, preview_next_invoice
+from onerater.changes import cancellation, charges, creation, holds, terms
 from onerater.changes.applying import start_subscription
 from onerater.changes.outcome import Outcome
-from onerater.inputs import Input, Text
-from onerater.invoicing.preview import NextInvoice, preview_next_invoice
-from onerater.invoicing.views import Rater
-from onerater.paging import Page
-from onerater.subscriptions import creation, views
+from onerater.core.inputs import Input, Text
+from onerater.core.paging import Page
+from onerater.invoices.views import Rater
+from onerater.subscriptions import views
 from onerater.subscriptions.views import SubscriptionView
 from onerater.usage.so_far import UsageSoFar, usage_so_far
 

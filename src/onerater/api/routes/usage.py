@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, StrictInt, StringConstraints
 
 from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, new_router
-from onerater.inputs import Id, Input, Text
-from onerater.paging import Page
+from onerater.core.inputs import Id, Input, Text
+from onerater.core.paging import Page
 from onerater.usage import corrections, listing
 
 router = new_router("usage")

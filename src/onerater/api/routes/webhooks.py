@@ -9,12 +9,12 @@ from fastapi import APIRouter, BackgroundTasks, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.concurrency import run_in_threadpool
 
-from onerater.api.bodies import BODY_BYTES_MAX
-from onerater.api.problems import ProblemError
-from onerater.changes import rater
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.errors import UnavailableError
-from onerater.stripe import webhooks
+from onerater.moves.cards import use_collected_cards
+from onerater.stripe_sync import webhooks
+from onerater.web.bodies import BODY_BYTES_MAX
+from onerater.web.problems import ProblemError
 
 router = APIRouter()
 
@@ -45,7 +45,7 @@ async def receive_webhook(request: Request, afterwards: BackgroundTasks) -> Resp
 async def _use_cards(request: Request, engine: Engine) -> None:
     # Then the worker does it.
     with suppress(UnavailableError):
-        await _in_its_turn(request, lambda: rater.use_collected_cards(engine))
+        await _in_its_turn(request, lambda: use_collected_cards(engine))
 
 
 async def _in_its_turn(request: Request, work: Callable[[], Result]) -> Result:

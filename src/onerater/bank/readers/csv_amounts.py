@@ -8,8 +8,8 @@ from onerater.bank.readers.csv_mapping import CsvMapping
 from onerater.bank.readers.csv_words import folded
 from onerater.errors import InvalidInputError
 from onerater.rating.money import round_money
-from onerater.tables import NumberReader
-from onerater.tables.records import Record
+from onerater.spreadsheets import NumberReader
+from onerater.spreadsheets.records import Record
 
 _AMOUNT_MAX = Decimal(10) ** 15
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from onerater.bank.readers.csv_words import DATES, MOVEMENTS, Meaning, meaning_of
 from onerater.bank.readers.statement import check_count
 from onerater.errors import InvalidInputError
-from onerater.tables.dates import looks_like_date
-from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import Record, Shape, unclosed_quote
+from onerater.spreadsheets.dates import looks_like_date
+from onerater.spreadsheets.numbers import looks_like_number
+from onerater.spreadsheets.records import Record, Shape, unclosed_quote
 
 _LINES_PER_ROW_MAX = 100
 # Every row is held at once.

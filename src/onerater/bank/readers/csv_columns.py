@@ -22,9 +22,9 @@ from onerater.bank.readers.csv_words import (
 )
 from onerater.bank.readers.statement import PAYMENTS_MAX
 from onerater.errors import InvalidInputError
-from onerater.tables import DateOrder, DateReader, NumberReader
-from onerater.tables.dates import looks_like_date
-from onerater.tables.records import column_key
+from onerater.spreadsheets import DateOrder, DateReader, NumberReader
+from onerater.spreadsheets.dates import looks_like_date
+from onerater.spreadsheets.records import column_key
 
 # Every row is looked at, as a fee or a second account may come late. Past this, reading refuses.
 _ROWS_MAX = 2 * PAYMENTS_MAX

@@ -31,8 +31,8 @@ from onerater.bank.readers.csv_words import (
     is_english,
 )
 from onerater.errors import InvalidInputError
-from onerater.tables import DateOrder, DateReader, NumberReader
-from onerater.tables.evidence import AmbiguousError
+from onerater.spreadsheets import DateOrder, DateReader, NumberReader
+from onerater.spreadsheets.evidence import AmbiguousError
 
 MONEY_FIELDS = ("amount_column", "debit_column", "credit_column")
 _SIGN_FIELDS = ("debits_are_negative", "credits_are_negative")

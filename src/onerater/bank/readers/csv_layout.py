@@ -11,9 +11,15 @@ from onerater.bank.readers.csv_lines import Lines
 from onerater.bank.readers.csv_words import DATES, MOVEMENTS, meaning_of
 from onerater.bank.readers.text import decode
 from onerater.errors import InvalidInputError
-from onerater.tables.dates import looks_like_date
-from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import COLUMNS_MAX, HEAD_LINES_MAX, Record, RecordFile, column_key
+from onerater.spreadsheets.dates import looks_like_date
+from onerater.spreadsheets.numbers import looks_like_number
+from onerater.spreadsheets.records import (
+    COLUMNS_MAX,
+    HEAD_LINES_MAX,
+    Record,
+    RecordFile,
+    column_key,
+)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from onerater.bank.readers.csv_words import (
     PENDING_VALUES,
 )
 from onerater.bank.readers.statement import compact
-from onerater.tables import DateOrder, DecimalMark
+from onerater.spreadsheets import DateOrder, DecimalMark
 
 Column = Annotated[StrictInt, Field(ge=0)] | Annotated[str, Field(min_length=1)]
 """A name in the header, or a position counted from 0."""

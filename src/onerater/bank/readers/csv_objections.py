@@ -24,7 +24,7 @@ from onerater.bank.readers.csv_words import (
     Meaning,
     folded,
 )
-from onerater.tables.records import column_key
+from onerater.spreadsheets.records import column_key
 
 _DOLLARS = re.compile("..D$|MXN|ARS|CLP|COP|BRL|UYU")
 _SPENDING = re.compile(

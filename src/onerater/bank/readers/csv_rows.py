@@ -23,10 +23,10 @@ from onerater.bank.readers.statement import (
     with_day_openings,
 )
 from onerater.errors import InvalidInputError
-from onerater.tables import DateReader
-from onerater.tables.dates import looks_like_date
-from onerater.tables.numbers import looks_like_number
-from onerater.tables.records import Record
+from onerater.spreadsheets import DateReader
+from onerater.spreadsheets.dates import looks_like_date
+from onerater.spreadsheets.numbers import looks_like_number
+from onerater.spreadsheets.records import Record
 
 _TOTALLED_ROWS_MIN = 2
 # A row written with another separator lands in one cell.

@@ -2,8 +2,8 @@
 
 import charset_normalizer
 
+from onerater.core.memory import release_memory_after
 from onerater.errors import InvalidInputError
-from onerater.memory import release_memory_after
 
 _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 

@@ -4,27 +4,27 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from onerater.catalog.first_prices import Backdating
+from onerater.catalog.days import seller_days
 from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.changes.prices import (
+from onerater.console.fields import Field, FieldError, Typed, heading
+from onerater.console.formats import day, period
+from onerater.console.forms import Done, Form, Panel, form
+from onerater.console.frame import Visit
+from onerater.console.rendering import address
+from onerater.errors import NotFoundError, RefusedError
+from onerater.findings.wording import counted
+from onerater.rating.prices import PriceKeys, Tier
+from onerater.repricing.agreeing import (
     PriceAgreement,
     PriceDecision,
     negotiate_price,
     prices_seen,
     withdraw_price,
 )
-from onerater.console.fields import Field, FieldError, Typed, heading
-from onerater.console.formats import day, period
-from onerater.console.forms import Done, Form, Panel, form
-from onerater.console.frame import Visit
-from onerater.console.rendering import address
-from onerater.days import seller_days
-from onerater.errors import NotFoundError, RefusedError
-from onerater.findings.wording import counted
-from onerater.rating.prices import PriceKeys, Tier
 from onerater.repricing.bills import BillChange
 from onerater.repricing.catalog import BackdatingOutcome, backdate_price
+from onerater.repricing.first_prices import Backdating
 from onerater.repricing.outlook import running_usage_period
 from onerater.subscriptions.calendar import next_seat_boundary, seat_period_at
 from onerater.subscriptions.customers import get_customer

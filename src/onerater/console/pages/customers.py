@@ -3,15 +3,15 @@
 from starlette.responses import Response
 
 from onerater.access.links import LinkRequest, create_link, revoke_links
-from onerater.changes.prices import list_negotiated_prices
 from onerater.console import formats, queries
 from onerater.console.fields import Field, Typed, heading
 from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
-from onerater.invoicing.views import InvoiceFilter, list_invoices
-from onerater.paging import Page
+from onerater.core.paging import Page
+from onerater.invoices.views import InvoiceFilter, list_invoices
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
+from onerater.repricing.agreeing import list_negotiated_prices
 from onerater.subscriptions.customers import (
     Customer,
     CustomerDetails,

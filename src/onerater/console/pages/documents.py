@@ -6,8 +6,8 @@ from onerater.console import queries
 from onerater.console.frame import Visit, attachment
 from onerater.explain.events import events_csv
 from onerater.explain.lines import explain_line
-from onerater.invoicing.pdfs import invoice_pdf, pdf_file_name
-from onerater.invoicing.views import InvoiceView
+from onerater.invoices.pdfs import invoice_pdf, pdf_file_name
+from onerater.invoices.views import InvoiceView
 
 
 def key_of(invoice: InvoiceView) -> str:

@@ -6,12 +6,11 @@ from decimal import Decimal
 
 from starlette.responses import Response
 
-from onerater.activity import list_activity, record_activity
+from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.report import AuditReport, last_audit
 from onerater.audit.run import audit
 from onerater.bank.views import count_waiting
 from onerater.console import charts, queries
-from onerater.console.background import read_stored, start
 from onerater.console.fields import Field, Typed
 from onerater.console.figures import figures
 from onerater.console.forms import Done, Form, Panel, form
@@ -19,7 +18,8 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.queries import Takings
 from onerater.console.remedies import remedy_pieces
 from onerater.console.rendering import ROOT, address
-from onerater.engine import Engine
+from onerater.core.activity import list_activity, record_activity
+from onerater.core.engine import Engine
 from onerater.findings.listing import (
     Dismissal,
     FindingFilter,
@@ -28,7 +28,7 @@ from onerater.findings.listing import (
     get_finding,
     list_findings,
 )
-from onerater.findings.refresh import refresh_findings
+from onerater.jobs.figures import read_stored, start
 from onerater.reports.unbilled import refresh_unbilled_totals, unbilled_totals
 
 _AUDIT, _TAKINGS = "audit", "takings"

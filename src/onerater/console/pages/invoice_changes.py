@@ -10,12 +10,13 @@ from onerater.console.frame import Visit
 from onerater.console.pages.documents import key_of
 from onerater.console.queries import invoice_setting
 from onerater.console.rendering import ROOT, address
-from onerater.engine import Engine
+from onerater.core.engine import Engine
+from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import UnavailableError
 from onerater.explain.lines import line_standings
 from onerater.explain.views import Standing
-from onerater.invoicing.pdfs import document_shortcomings
-from onerater.invoicing.views import InvoiceView, get_invoice
+from onerater.invoices.pdfs import document_shortcomings
+from onerater.invoices.views import InvoiceView, get_invoice
 from onerater.mail.sending import BacklogRequest, send_backlog, send_invoice
 from onerater.receivables import adjustments
 from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
@@ -29,7 +30,6 @@ from onerater.receivables.credit_notes import (
 )
 from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
 from onerater.subscriptions.customers import buyer_snapshot, get_customer
-from onerater.unchanged import refuse_if_changed
 
 _PRIVATE_REASON = Field("reason", "Reason", hint="For your colleagues only.")
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from starlette.responses import Response
 
-from onerater.activity import list_activity
 from onerater.console import queries
 from onerater.console.fields import Typed
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.documents import events_response, key_of, line_context, pdf_response
 from onerater.console.rendering import address
-from onerater.invoicing.pdfs import document_shortcomings
-from onerater.invoicing.views import InvoiceFilter, get_invoice, list_invoices
+from onerater.core.activity import list_activity
+from onerater.invoices.pdfs import document_shortcomings
+from onerater.invoices.views import InvoiceFilter, get_invoice, list_invoices
 from onerater.mail.sending import mail_history
 from onerater.receivables.credit_notes import creditable_lines
 from onerater.receivables.views import LedgerFilter, customer_balances, list_ledger

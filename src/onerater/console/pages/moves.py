@@ -5,14 +5,21 @@ from collections.abc import Callable, Sequence
 from starlette.responses import Response
 
 from onerater.access.links import LINK_ROOT
-from onerater.changes import rater
-from onerater.changes.rater import DIFFERENCES, CardCollection, Move, MoveFromStripe, MoveToStripe
-from onerater.changes.rater.requests import DifferenceName
 from onerater.console import formats, queries
 from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import Visit, route
 from onerater.console.rendering import address
+from onerater.moves import calling_off, from_stripe, to_stripe
+from onerater.moves.cards import start_card_collection
+from onerater.moves.requests import (
+    DIFFERENCES,
+    CardCollection,
+    DifferenceName,
+    Move,
+    MoveFromStripe,
+    MoveToStripe,
+)
 from onerater.subscriptions.views import get_subscription
 
 _CARDS = {
@@ -34,7 +41,7 @@ def move_to_stripe(visit: Visit) -> Form:
 
     def run(typed: Typed) -> Move:
         if shown.status == "moving":
-            return rater.move_to_stripe(engine, shown.id)
+            return to_stripe.move_to_stripe(engine, shown.id)
         rates = typed.get("tax_rates", "").replace(",", " ").split()
         if bool(rates) != (typed["tax"] == "rates"):
             raise FieldError({"tax_rates": "Give rates if you chose them, and otherwise none."})
@@ -45,11 +52,11 @@ def move_to_stripe(visit: Visit) -> Form:
             "accept": _accepted(visit),
         }
         if typed["card"] == "on_file":
-            return rater.move_to_stripe(engine, shown.id, typed.read(MoveToStripe, **terms))
+            return to_stripe.move_to_stripe(engine, shown.id, typed.read(MoveToStripe, **terms))
         asking = typed.read(
             CardCollection, return_url=engine.settings.public_url + LINK_ROOT, **terms
         )
-        return rater.start_card_collection(engine, shown.id, asking)
+        return start_card_collection(engine, shown.id, asking)
 
     plan = queries.plans_on_sale(engine).get(shown.plan or "")
     prices = (
@@ -82,7 +89,7 @@ def move_from_stripe(visit: Visit) -> Form:
         f"Move {shown.id} to bank transfer",
         "Move to bank transfer",
         "It is cancelled in Stripe at the end of the period, and we bill it from then.",
-        lambda typed: rater.move_from_stripe(visit.engine, shown.id, request),
+        lambda typed: from_stripe.move_from_stripe(visit.engine, shown.id, request),
     )
 
 
@@ -94,7 +101,7 @@ def call_off_move(visit: Visit) -> Form:
         f"Call off the move of {shown.id}",
         "Call it off",
         "Stripe goes on billing it." if shown.stripe_sub_id else "We go on billing it.",
-        lambda typed: rater.call_off_move(visit.engine, shown.id),
+        lambda typed: calling_off.call_off_move(visit.engine, shown.id),
     )
 
 

@@ -10,7 +10,7 @@ from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.documents import key_of
 from onerater.console.rendering import address
-from onerater.invoicing.views import get_invoice
+from onerater.invoices.views import get_invoice
 from onerater.receivables import payments
 from onerater.receivables.adjustments import balance_seen
 from onerater.receivables.allocating import Allocation, Share

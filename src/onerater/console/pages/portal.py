@@ -10,7 +10,7 @@ from onerater.console import queries
 from onerater.console.frame import PAGE_SIZE, Handler, Visit, redirect, route
 from onerater.console.pages.documents import events_response, line_context, pdf_response
 from onerater.errors import NotFoundError
-from onerater.invoicing.views import InvoiceFilter, InvoiceView, get_invoice, list_invoices
+from onerater.invoices.views import InvoiceFilter, InvoiceView, get_invoice, list_invoices
 from onerater.receivables.views import customer_balances
 from onerater.subscriptions.customers import Customer, get_customer
 from onerater.subscriptions.views import list_subscriptions

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from onerater.api.downloads import download
 from onerater.console.fields import Typed
 from onerater.console.figures import current_figures
 from onerater.console.frame import Visit, attachment, page
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.reports.ageing import AgeingRow, ageing, stream_ageing
 from onerater.reports.report import AsOf, Between, Report, StreamedReport
 from onerater.reports.roll_forward import RollForwardRow, roll_forward
 from onerater.reports.tax import TaxRow, tax_report
 from onerater.reports.unbilled import UnbilledRow, stream_unbilled_usage
+from onerater.web.downloads import download
 
 _ROWS_SHOWN = 100
 

@@ -2,17 +2,17 @@
 
 from starlette.responses import Response
 
+from onerater.audit.derived_findings import refresh_findings
+from onerater.billing.next_run import NEXT_RUN, store_next_run
+from onerater.billing.sweep import SweepResult
 from onerater.changes.holds import hold_subscription, release_subscription
 from onerater.console import formats, queries
-from onerater.console.background import read_stored, start
 from onerater.console.fields import Field, Typed
 from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
-from onerater.console.next_run import NEXT_RUN, store_next_run
 from onerater.console.rendering import address
-from onerater.findings.refresh import refresh_findings
-from onerater.inputs import Input, Text
-from onerater.invoicing.sweep import SweepResult
+from onerater.core.inputs import Input, Text
+from onerater.jobs.figures import read_stored, start
 from onerater.reports.report import Day
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.views import agreed_terms, get_subscription, list_subscriptions

@@ -6,9 +6,11 @@ from typing import Any
 
 from starlette.responses import Response
 
+from onerater.billing.preview import preview_next_invoice
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge, one_offs_seen
+from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.console import charts, formats, queries
@@ -16,11 +18,9 @@ from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.errors import OneraterError
-from onerater.invoicing.preview import preview_next_invoice
-from onerater.invoicing.views import InvoiceFilter, list_invoices
-from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.invoices.views import InvoiceFilter, list_invoices
 from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.views import (
     SubscriptionView,

@@ -7,9 +7,9 @@ from onerater.console.fields import Field, Typed
 from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
+from onerater.core.inputs import Input, Text
 from onerater.errors import NotFoundError
 from onerater.findings.wording import counted
-from onerater.inputs import Input, Text
 from onerater.rating.periods import format_time
 from onerater.usage.corrections import editable_content, replace_event, void_events
 from onerater.usage.listing import (

@@ -2,24 +2,24 @@
 
 from starlette.responses import Response
 
-from onerater.activity import record_activity
-from onerater.changes.rater import use_collected_cards
 from onerater.console import formats
-from onerater.console.background import read_stored, start
 from onerater.console.fields import Field, Typed
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import ROOT, address
-from onerater.engine import Engine
+from onerater.core.activity import record_activity
+from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
-from onerater.invoicing.views import get_invoice
-from onerater.leaps import confirm_clock
-from onerater.restores import confirm_restore
-from onerater.stripe.reconcile import ReconcileResult, reconcile
-from onerater.stripe.reoffer import Reoffered, reoffer_usage
-from onerater.stripe.restore import Restored, adopt_tags, release_usage
-from onerater.stripe.webhooks import WebhookState, list_webhooks
+from onerater.invoices.views import get_invoice
+from onerater.jobs.figures import read_stored, start
+from onerater.moves.cards import use_collected_cards
+from onerater.pauses.leaps import confirm_clock
+from onerater.pauses.restores import confirm_restore
+from onerater.restore.stripe_usage import Restored, adopt_tags, release_usage
+from onerater.stripe.handover.reoffer import Reoffered, reoffer_usage
+from onerater.stripe_sync.reconcile import ReconcileResult, reconcile
+from onerater.stripe_sync.webhooks import WebhookState, list_webhooks
 
 _RECONCILE = "reconcile"
 _VIEWS: dict[str, WebhookState | None] = {

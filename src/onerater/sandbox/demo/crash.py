@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from onerater.clock import ManualClock
-from onerater.engine import Engine
+from onerater.core.clock import ManualClock
+from onerater.core.engine import Engine
 from onerater.sandbox.simulator import Simulator
-from onerater.stripe.webhooks import receive_webhook
+from onerater.stripe_sync.webhooks import receive_webhook
 
 _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.01

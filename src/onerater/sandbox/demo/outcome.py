@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, computed_field
 
 from onerater.audit.report import AuditReport
 from onerater.audit.run import audit
-from onerater.invoicing.pdfs import invoice_pdf, pdf_file_name
-from onerater.invoicing.views import InvoiceView, all_invoices, get_invoice
+from onerater.invoices.pdfs import invoice_pdf, pdf_file_name
+from onerater.invoices.views import InvoiceView, all_invoices, get_invoice
 from onerater.sandbox.demo.story import LATE, MONTHS, Happening, Story
 
 

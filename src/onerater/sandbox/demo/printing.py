@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from onerater.findings.wording import counted
-from onerater.invoicing.views import InvoiceView
+from onerater.invoices.views import InvoiceView
 from onerater.sandbox.demo.outcome import Outcome, Total
 from onerater.subscriptions.calendar import INSTANT
 

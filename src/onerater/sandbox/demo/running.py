@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
-from onerater.clock import SystemClock
+from onerater.core.clock import SystemClock
 from onerater.sandbox.demo.crash import waiting_process
 from onerater.sandbox.demo.stage import throwaway_stage
 from onerater.sandbox.demo.story import Story, complete_checkouts, start_for

@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from onerater.db import embedded
-from onerater.engine import Engine
+from onerater.core.db import embedded
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
 from onerater.sandbox.simulator import Simulator
-from onerater.settings import Settings
 
 
 @contextmanager

@@ -10,22 +10,23 @@ from dateutil.relativedelta import relativedelta
 from pydantic import BaseModel
 
 from onerater.bank.importing import import_statement
-from onerater.catalog.apply import apply_catalog
+from onerater.billing.sweep import sweep
+from onerater.catalog.days import today
 from onerater.catalog.reader import read_catalog
-from onerater.changes.rater import CardCollection, start_card_collection, use_collected_cards
+from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.terms import TermsChange, change_terms
-from onerater.days import today
-from onerater.engine import Engine
+from onerater.core.engine import Engine
 from onerater.findings.wording import counted
-from onerater.invoicing.sweep import sweep
-from onerater.invoicing.views import InvoiceFilter, all_invoices
+from onerater.invoices.views import InvoiceFilter, all_invoices
+from onerater.moves.cards import start_card_collection, use_collected_cards
+from onerater.moves.requests import CardCollection
+from onerater.repricing.new_catalog import apply_catalog
 from onerater.sandbox.demo.company import ACCOUNTS, BY_ID, Account, Reading, daily_readings
 from onerater.sandbox.demo.crash import Process, crash_in_hand_over
 from onerater.sandbox.demo.statements import Transfer, write_statement
 from onerater.sandbox.simulator import Delivery, Simulator
-from onerater.stripe.upkeep import run_upkeep
-from onerater.stripe.webhooks import CARD_COLLECTED, receive_webhook
-from onerater.subscriptions.creation import NewSubscription, create_subscription
+from onerater.stripe_sync.upkeep import run_upkeep
+from onerater.stripe_sync.webhooks import CARD_COLLECTED, receive_webhook
 from onerater.subscriptions.customers import create_customer
 from onerater.usage.ingest import record_events
 

@@ -1,0 +1,132 @@
+"""One subscription's stored facts, read for all subscriptions at once in step by id."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from itertools import chain, count, islice
+from typing import Any, TypeVar
+
+from onerater.core.db.pool import Connection
+from onerater.findings.store import Finding
+
+_Row = TypeVar("_Row")
+_ROWS_PER_FETCH = 1_000
+_cursor_numbers = count()
+
+
+def stream(connection: Connection, query: str, parameters: Any = None) -> Iterator[Any]:
+    """Through a server-side cursor, so memory stays flat. It needs a transaction."""
+    with connection.cursor(f"audit_{next(_cursor_numbers)}", scrollable=False) as cursor:
+        cursor.execute(query, parameters)
+        while rows := cursor.fetchmany(_ROWS_PER_FETCH):
+            yield from rows
+
+
+def started(rows: Iterator[_Row]) -> Iterator[_Row]:
+    """Runs as far as the first row at once, and gives the same rows."""
+    return chain(list(islice(rows, 1)), rows)
+
+
+class BySubscription:
+    """Rows in order of their first column, a subscription's id or rank, taken in that order."""
+
+    def __init__(self, rows: Iterator[Any]) -> None:
+        self._rows = rows
+        self._next = next(rows, None)
+
+    def take(self, subscription: str | int) -> list[Any]:
+        taken, row = [], self._next
+        # Python compares strings as the "C" collation does.
+        while row is not None and row[0] <= subscription:
+            if row[0] == subscription:
+                taken.append(row)
+            row = next(self._rows, None)
+        self._next = row
+        return taken
+
+
+@dataclass(slots=True)
+class History:
+    subscription: Any
+    terms: list[Any]
+    ownerships: list[Any]
+    negotiated: list[Any]
+    was_ever_stripes: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.was_ever_stripes = any(ownership.rater == "stripe" for ownership in self.ownerships)
+
+    def term_at(self, instant: datetime) -> Any:
+        for term in reversed(self.terms):
+            if term.starts_at <= instant:
+                return term
+        return self.terms[0]
+
+    def agreed(
+        self, plan: str, meter: str | None, period_start: datetime, decided_by: int | None = None
+    ) -> list[Any]:
+        """The agreements that held for a period, oldest first; by default, as of today."""
+        agreements: list[Any] = []
+        struck_out = set()
+        for row in reversed(self.negotiated):
+            if (row.plan, row.meter) != (plan, meter) or row.id > (decided_by or row.id):
+                continue
+            if row.starts_at > period_start or row.id in struck_out:
+                continue
+            if row.withdraws:
+                struck_out.add(row.withdraws)
+            elif row.seat_price is None and row.usage_price is None:
+                break
+            else:
+                agreements.insert(0, row)
+        return agreements
+
+    def finding(
+        self, kind: str, detail: str, cause: str, remedy: str, amount: Decimal | None = None
+    ) -> Finding:
+        s = self.subscription
+        return Finding(
+            kind, f"{s.id} {detail}", cause, remedy, s.customer, s.id, amount, s.currency
+        )
+
+
+_SUBSCRIPTIONS = """
+    SELECT id, customer, currency, timezone, status, stripe_sub_id, started_at, trial_end, ends_at,
+           credit_unused_seats, current_period_end, billed_through, usage_from,
+           usage_closed_through, usage_watermark, reprices_through,
+           r.subscription IS NOT NULL AS awaits_rerouting
+    FROM subscriptions
+    LEFT JOIN (SELECT DISTINCT subscription FROM routing_changes) r ON r.subscription = id
+    WHERE %(only)s::text IS NULL OR id = %(only)s ORDER BY id
+"""
+_TERMS = """
+    SELECT subscription, id, starts_at, plan, seats, anchor, is_settled, metered_prices,
+           array_remove(plan || extra_plans, NULL) AS plans
+    FROM terms
+    WHERE %(only)s::text IS NULL OR subscription = %(only)s ORDER BY subscription, starts_at, id
+"""
+_OWNERSHIPS = """
+    SELECT subscription, rater, starts_at, ends_at FROM ownerships
+    WHERE %(only)s::text IS NULL OR subscription = %(only)s
+    ORDER BY subscription, starts_at, ends_at, id
+"""
+_NEGOTIATED = """
+    SELECT s.id AS subscription, n.*,
+           coalesce((n.starts ->> s.id)::timestamptz, n.effective_from) AS starts_at
+    FROM subscriptions s
+    JOIN negotiated_prices n ON n.customer = s.customer AND n.currency = s.currency
+    WHERE %(only)s::text IS NULL OR s.id = %(only)s
+    -- Undated rows are the oldest, and among them the later start wins.
+    ORDER BY s.id, CASE WHEN n.decided_at IS NOT NULL THEN n.id END NULLS FIRST,
+             n.effective_from, n.id
+"""
+
+
+def read_histories(connection: Connection, only: str | None = None) -> Iterator[History]:
+    parts = [
+        BySubscription(stream(connection, query, {"only": only}))
+        for query in (_TERMS, _OWNERSHIPS, _NEGOTIATED)
+    ]
+    subscriptions = started(stream(connection, _SUBSCRIPTIONS, {"only": only}))
+    return (History(s, *[part.take(s.id) for part in parts]) for s in subscriptions)

@@ -1,0 +1,176 @@
+"""At every instant, our lines add up to the seats that were held, once, at the right price."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any
+
+from onerater.audit.checks.documents import WHOLE_LINES
+from onerater.audit.checks.history import History
+from onerater.audit.checks.ownership import FOR_EVER
+from onerater.audit.checks.remedies import RESTORE, settle_difference
+from onerater.audit.checks.seat_cost import amount_owed, cost_of_line, shares_of, total_cost
+from onerater.catalog.pricebook import PriceBook
+from onerater.core.db.pool import Connection
+from onerater.findings.store import Finding
+from onerater.findings.wording import span
+from onerater.rating.money import format_quantity
+from onerater.rating.periods import Period, format_time
+
+SEAT_LINES = f"""
+    SELECT l.*, i.number, coalesce(i.catalog_version, 0) AS catalog
+    FROM {WHOLE_LINES} l JOIN invoices i ON i.id = l.invoice
+    WHERE l.rater = 'onerater' AND l.subscription IS NOT NULL AND l.period_start < l.period_end
+      AND (l.kind = 'subscription' OR l.type IN ('unused_time', 'remaining_time'))
+    ORDER BY l.subscription, l.period_start, l.invoice, l.position
+"""
+
+# Whether credit notes, at some point, left nothing of a seat line and its prorations. A reissue
+# takes and gives the same, at one instant.
+_WAS_GIVEN_BACK = """
+    SELECT coalesce(bool_or(rest <= 0 AND has_credit), false) FROM (
+        SELECT %(amount)s + sum(l.amount) OVER so_far AS rest,
+               bool_or(l.type = 'credit') OVER so_far AS has_credit
+        FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
+        WHERE (l.adjusts_invoice, l.adjusts_position) IN (
+            SELECT %(invoice)s, %(position)s UNION ALL
+            SELECT invoice, position FROM invoice_lines
+            WHERE (adjusts_invoice, adjusts_position) = (%(invoice)s, %(position)s))
+        WINDOW so_far AS (ORDER BY coalesce(
+            (SELECT min(id) FROM invoices WHERE replaces = i.credits AND id > i.id), i.id))) steps
+"""
+
+FREE_PERIODS = "SELECT subscription, period_start FROM usage_periods WHERE is_trial ORDER BY 1, 2"
+
+# From each instant on, by plan: how many more seats are billed than are owed.
+_Changes = dict[datetime, list[tuple[str, int]]]
+
+
+def check_seats(
+    connection: Connection, history: History, book: PriceBook, lines: list[Any], free: list[Any]
+) -> Iterator[Finding]:
+    s = history.subscription
+    if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
+        return
+    for line in lines:
+        cost, _ = cost_of_line(history, book, line, line.catalog)
+        right = amount_owed(connection, line, cost)
+        if excess := line.amount - right:
+            yield history.finding(
+                "seat_price",
+                f"{line.number} {line.position}",
+                f"Line {line.position} of {line.number} charges {line.amount:f} {s.currency} for "
+                f"seats that cost {right:f}.",
+                settle_difference(s.id, excess, line.number),
+                abs(excess),
+            )
+    yield from _check_billed_once(connection, history, book, lines, _lapses(history, free))
+    is_swept = s.stripe_sub_id is None and s.status in ("trialing", "active")
+    if is_swept and s.current_period_end > s.billed_through:
+        cause = (
+            f"{s.id} is billed through {format_time(s.billed_through)}, but no sweep will look at "
+            f"it before {format_time(s.current_period_end)}."
+        )
+        yield history.finding("seats_not_billed", "schedule", cause, RESTORE)
+
+
+def _lapses(history: History, free: list[Any]) -> list[Period]:
+    """Where it had ended with us and Stripe later revived it, a free usage period marks the end."""
+    return [
+        Period(period.period_start, ownership.ends_at)
+        for ownership in history.ownerships
+        if ownership.rater == "onerater" and ownership.ends_at
+        for period in free
+        if history.terms[0].anchor <= period.period_start < ownership.ends_at
+        and ownership.starts_at <= period.period_start
+    ]
+
+
+def _check_billed_once(
+    connection: Connection,
+    history: History,
+    book: PriceBook,
+    lines: list[Any],
+    lapses: list[Period],
+) -> Iterator[Finding]:
+    changes: _Changes = defaultdict(list)
+    billed = ((line.plan, line.quantity, line.period_start, line.period_end) for line in lines)
+    for plan, seats, start, end in (*billed, *_seats_owed(history, lines)):
+        if start < end:
+            changes[start].append((plan, seats))
+            changes[end].append((plan, -seats))
+    excess: dict[str, int] = defaultdict(int)
+    for start, end in pairwise(sorted(changes.keys() | {lapse.start for lapse in lapses})):
+        for plan, seats in changes[start]:
+            excess[plan] += seats
+        for plan, seats in excess.items():
+            if seats > 0 and _was_given_back(connection, lines, start):
+                continue
+            if seats > 0 or (seats < 0 and not any(x.start <= start < x.end for x in lapses)):
+                yield from _miscounted(history, book, lines, plan, seats, Period(start, end))
+
+
+def _was_given_back(connection: Connection, lines: list[Any], at: datetime) -> bool:
+    """Then no document is issued only to say that the unused time is worth nothing."""
+    return any(
+        is_given_back
+        for line in lines
+        if line.adjusts_invoice is None and line.period_start <= at < line.period_end
+        for (is_given_back,) in connection.execute(_WAS_GIVEN_BACK, line._asdict())
+    )
+
+
+def _seats_owed(
+    history: History, lines: list[Any]
+) -> Iterator[tuple[str, int, datetime, datetime]]:
+    """Negative for what is owed, and positive for what an earlier system has billed."""
+    s, first = history.subscription, history.terms[0]
+    latest = max((line.period_start for line in lines if line.kind == "subscription"), default=None)
+    through = s.billed_through
+    if s.status == "canceled" and s.ends_at and s.stripe_sub_id is None:
+        is_credited = s.credit_unused_seats or latest == s.ends_at
+        through = s.ends_at if is_credited else max(through, s.ends_at)
+    trial_end = first.anchor
+    for ownership in history.ownerships:
+        if ownership.rater == "stripe":
+            trial_end = s.trial_end or ownership.starts_at
+            continue
+        start, end = max(ownership.starts_at, trial_end), ownership.ends_at or through
+        if ownership.rater == "elsewhere":
+            yield first.plan, first.seats, start, end
+            end = min(end, through) if s.status == "canceled" else end
+        # A change is charged for at the next boundary, so the latest ones may still be waiting.
+        due_before = latest or history.ownerships[0].starts_at
+        terms = [t for t in history.terms if t.is_settled or t.starts_at < due_before]
+        for term, following in pairwise([*terms, None]):
+            if term and term.plan:
+                until = following.starts_at if following else FOR_EVER
+                yield term.plan, -term.seats, max(start, term.starts_at), min(end, until)
+
+
+def _miscounted(
+    history: History, book: PriceBook, lines: list[Any], plan: str, excess: int, time: Period
+) -> Iterator[Finding]:
+    s = history.subscription
+    term = next((t for t in reversed(history.terms) if t.plan == plan), None)
+    # A catalog applied at the very instant may have come just after the sweep.
+    earlier = [v.number for v in book.versions.values() if v.effective_from < time.start]
+    for catalog in (max(earlier, default=1), book.version):
+        shares = list(shares_of(history, book, term, time, catalog)) if term else []
+        # A plan without a seat price gives no line.
+        if shares and all(share.price is None for share in shares):
+            return
+    amount = total_cost(shares, excess, s.currency)
+    numbers = [x.number for x in lines if x.period_start < time.end and time.start < x.period_end]
+    seats = f"{format_quantity(Decimal(abs(excess)))} of its {plan} seats {span(*time)}"
+    if excess > 0:
+        kind = "seats_billed_twice"
+        cause = (
+            f"{s.id} was billed twice, or for time not ours, for {seats} ({', '.join(numbers)})."
+        )
+    else:
+        kind, cause = "seats_not_billed", f"{s.id} was never billed for {seats}."
+    remedy = settle_difference(s.id, amount, numbers[-1] if numbers else None)
+    yield history.finding(kind, f"{plan} {time.start}", cause, remedy, abs(amount))

@@ -1,0 +1,238 @@
+"""Usage periods tile, measurements add up to the price of the events, and no event is lost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from onerater.audit.checks.history import History
+from onerater.audit.checks.recount import Recount, recount_at, recount_until
+from onerater.audit.checks.remedies import RESTORE, settle_difference
+from onerater.audit.checks.usage_prices import Leg, PeriodPrices, owed_for, prices_in, recorded_legs
+from onerater.catalog.pricebook import PriceBook
+from onerater.core.db.pool import Connection
+from onerater.findings.store import Finding
+from onerater.findings.wording import command, counted, span
+from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
+from onerater.rating.periods import format_time
+
+_ZERO = Decimal(0)
+
+PERIODS = """
+    SELECT subscription, period_start, period_end, full_seconds, is_trial, is_rated
+    FROM usage_periods ORDER BY subscription, period_start
+"""
+MEASUREMENTS = """
+    SELECT m.subscription, m.meter, m.period_start, m.quantity, m.amount, m.plan, m.catalog_version,
+           m.negotiated_price, m.shares, m.watermark, m.replaces IS NOT NULL AS is_reoffer,
+           i.number, r.replaces IS NOT NULL AS is_replaced
+    FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
+    LEFT JOIN (SELECT DISTINCT replaces FROM measurements WHERE replaces IS NOT NULL) r
+           ON r.replaces = m.id
+    ORDER BY m.subscription, m.period_start, m.meter, m.part
+"""
+
+
+def agrees(measured: Decimal, price: Decimal, currency: str, *, on_stripe: bool) -> bool:
+    """`price` is unrounded. Parts rated on both raters may end half of Stripe's step from it."""
+    if measured == round_money(price, currency):
+        return True
+    return on_stripe and 2 * abs(measured - round_for_stripe(price, currency)) <= _step(currency)
+
+
+@cache
+def _step(currency: str) -> Decimal:
+    steps = (Decimal(1).scaleb(-digits) for digits in range(places(currency) + 1))
+    return min(step for step in steps if round_for_stripe(step, currency) == step)
+
+
+@dataclass(slots=True)
+class UsageAudit:
+    """One subscription's usage. Each live event is added to `events` under one heading."""
+
+    connection: Connection
+    book: PriceBook
+    history: History
+    periods: list[Any]
+    recount: Recount
+    events: Counter[str]
+    _earlier: dict[int, Recount] = field(default_factory=dict)
+
+    def check(self, measurements: list[Any]) -> Iterator[Finding]:
+        yield from self._check_tiling()
+        parts: dict[tuple[str, datetime], list[Any]] = defaultdict(list)
+        for measurement in measurements:
+            parts[measurement.meter, measurement.period_start].append(measurement)
+        prices = [prices_in(self.history, self.book, period) for period in self.periods]
+        recount = self.recount
+        for meter in sorted({meter for meter, _ in parts}.union(recount.closed, recount.unclosed)):
+            yield from self._place_unclosed(meter)
+            rows = recount.closed[meter]
+            for index, quantity in enumerate(self._quantities(recount, meter)):
+                own = parts.get((meter, self.periods[index].period_start), [])
+                if row := rows.get(index):
+                    yield from self._place_closed(row, index, prices, own)
+                if finding := self._check_sum(meter, index, prices[index], own, quantity):
+                    yield finding
+
+    def _check_tiling(self) -> Iterator[Finding]:
+        s = self.history.subscription
+        ends = (s.usage_from, *(period.period_end for period in self.periods))
+        starts = (*(period.period_start for period in self.periods), s.usage_closed_through)
+        for end, start in zip(ends, starts, strict=True):
+            if end != start:
+                fault = "leave a gap" if end < start else "overlap"
+                cause = f"The usage periods of {s.id} {fault} {span(*sorted((end, start)))}."
+                yield self.history.finding("usage_periods", str(end), cause, RESTORE)
+        is_over = s.status == "canceled" and s.stripe_sub_id is None and s.ends_at
+        if is_over and s.usage_closed_through < s.ends_at:
+            cause = f"{s.id} has ended, but its usage {span(ends[-1], s.ends_at)} was never rated."
+            yield self.history.finding("usage_periods", "end", cause, RESTORE)
+
+    def _place_unclosed(self, meter: str) -> Iterator[Finding]:
+        early = others = after_end = misrouted = 0
+        for row in self.recount.unclosed[meter]:
+            early += row.early
+            others += row.live - row.early
+            after_end += row.after_end
+            misrouted += row.misrouted
+        self.events["before_billing_began"] += early
+        # An event can be both, where a subscription ended before its usage became ours.
+        stranded = min(after_end, others)
+        self.events["waiting"] += others - stranded
+        if stranded:
+            yield from self._strand(meter, stranded, "after its end")
+        if misrouted:
+            yield self._misrouted(meter, None, misrouted)
+
+    def _place_closed(
+        self, row: Any, index: int, all_prices: list[PeriodPrices], parts: list[Any]
+    ) -> Iterator[Finding]:
+        meter, period, prices = row.meter, self.periods[index], all_prices[index]
+        if row.misrouted:
+            yield self._misrouted(meter, period.period_start, row.misrouted)
+        if period.is_trial:
+            self.events["free_in_trial"] += row.live
+        elif meter in prices.rated_by_stripe:
+            self.events["rated_by_stripe"] += row.live
+        elif period.is_rated and not (meter in prices.ours or prices.is_unknown):
+            if heading := self._heading_of_carried(meter, all_prices[index + 1 :]):
+                self.events[heading] += row.live
+                return
+            when = f"in the period from {format_time(period.period_start)}, which does not price it"
+            yield from self._strand(meter, row.live, when)
+        else:
+            billed = row.live - row.late
+            if not period.is_rated or None in [part.number for part in parts]:
+                marks = [part.watermark for part in parts if part.number and part.watermark]
+                then = marks and self._recount_at(max(marks)).closed[meter][index]
+                billed = then.live - then.late if then else 0
+            self.events["billed"] += billed
+            self.events["waiting"] += row.live - billed
+
+    def _heading_of_carried(self, meter: str, later: list[PeriodPrices]) -> str | None:
+        """A reading in a period without a price still counts if its level can reach one with."""
+        if not (meter in self.book.meters and self.book.meters[meter].is_level):
+            return None
+        if any(meter in p.ours or meter in p.rated_by_stripe or p.is_unknown for p in later):
+            return "billed"
+        s = self.history.subscription
+        return "waiting" if s.ends_at is None or s.usage_closed_through < s.ends_at else None
+
+    def _strand(self, meter: str, count: int, when: str) -> Iterator[Finding]:
+        s = self.history.subscription
+        self.events["waiting" if s.awaits_rerouting else "lost"] += count
+        if count and not s.awaits_rerouting:
+            cause = f"{s.id} will never bill {counted(count, 'event')} of {meter} {when}."
+            listing = command("usage list", s.customer, meter=meter)
+            remedy = f"Void or replace them. List them: {listing}"
+            yield self.history.finding("event_lost", f"{meter} {when}", cause, remedy)
+
+    def _misrouted(self, meter: str, period_start: datetime | None, count: int) -> Finding:
+        s = self.history.subscription
+        cause = f"{s.id} holds {counted(count, 'event')} of another customer's {meter}."
+        return self.history.finding("event_misrouted", f"{meter} {period_start}", cause, RESTORE)
+
+    def _check_sum(
+        self, meter: str, index: int, prices: PeriodPrices, parts: list[Any], quantity: Decimal
+    ) -> Finding | None:
+        period, s = self.periods[index], self.history.subscription
+        last = None
+        for part in parts:
+            if not part.is_reoffer:
+                last = part
+        # What a measurement adopted after a restore saw is no longer known.
+        if (last and last.watermark is None) or not (last or period.is_rated):
+            return None
+        is_free = period.is_trial or meter in prices.rated_by_stripe
+        legs = [] if is_free else prices.ours.get(meter, [])
+        if not period.is_rated:
+            # It waits to be rated again, perhaps on another plan; so far the old price stands.
+            legs = recorded_legs(self.book, self.history, last)
+        owed = self._owed(meter, period, legs, quantity, s.usage_watermark)
+        if period.is_rated and self._adds_up(parts, owed, quantity):
+            return None
+        kind = "usage_not_measured"
+        if last:
+            then = self._quantities(self._recount_at(last.watermark), meter)[index]
+            owed_then = self._owed(meter, period, legs, then, last.watermark)
+            if not self._adds_up(parts, owed_then, then):
+                kind, quantity, owed = "usage_price", then, owed_then
+            elif not period.is_rated:
+                return None
+        right = round_money(owed or _ZERO, s.currency)
+        measured, amount = _sums(parts)
+        cause = (
+            f"The {meter} of {s.id} {span(period.period_start, period.period_end)} were measured "
+            f"as {format_quantity(measured)} for {round_money(amount, s.currency):f} {s.currency}"
+        ) + (
+            f", but the events come to {format_quantity(quantity)}, which costs {right:f}."
+            if legs
+            else ", but they were not ours to charge for."
+        )
+        remedy = settle_difference(s.id, amount - right, last.number if last else None)
+        if s.stripe_sub_id and amount != right:
+            verb = "Credit" if amount > right else "Charge"
+            remedy = f"{verb} the difference in Stripe's dashboard, then dismiss this finding."
+        detail = f"{meter} {period.period_start}"
+        return self.history.finding(kind, detail, cause, remedy, abs(amount - right))
+
+    def _owed(
+        self, meter: str, period: Any, legs: list[Leg], quantity: Decimal, watermark: int
+    ) -> Decimal | None:
+        """Unrounded; None if the meter is not ours to charge for."""
+        if not (legs and quantity):
+            return _ZERO if legs else None
+        totals = [
+            recount_until(self.connection, self.book, period, meter, leg.starts_at, watermark)
+            for leg in legs[1:]
+        ]
+        return owed_for(legs, [*totals, quantity])
+
+    def _adds_up(self, parts: list[Any], owed: Decimal | None, quantity: Decimal) -> bool:
+        measured, amount = _sums(parts)
+        if owed is None:
+            return not amount
+        currency, on_stripe = self.history.subscription.currency, self.history.was_ever_stripes
+        return measured == quantity and agrees(amount, owed, currency, on_stripe=on_stripe)
+
+    def _quantities(self, recount: Recount, meter: str) -> list[Decimal]:
+        known = self.book.meters.get(meter)
+        return recount.quantities(meter, known.aggregation if known else "sum", self.periods)
+
+    def _recount_at(self, watermark: int) -> Recount:
+        if watermark not in self._earlier:
+            name = self.history.subscription.id
+            self._earlier[watermark] = recount_at(self.connection, self.book, name, watermark)
+        return self._earlier[watermark]
+
+
+def _sums(parts: list[Any]) -> tuple[Decimal, Decimal]:
+    quantity = amount = _ZERO
+    for part in parts:
+        if not part.is_replaced:
+            quantity, amount = quantity + part.quantity, amount + part.amount
+    return quantity, amount

@@ -1,0 +1,1 @@
+"""The sweep, which bills the subscriptions that we hold, and its forecasts."""

@@ -1,0 +1,216 @@
+"""Works out what subscriptions owe at each boundary. It only reads, so previews share it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from onerater.billing.former_addresses import FormerAddresses
+from onerater.billing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
+from onerater.catalog.pricebook import PriceBook
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.invoices.correcting import Corrector
+from onerater.invoices.drafts import Draft
+from onerater.invoices.left_to_give_back import Billed
+from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
+from onerater.invoices.tax import Tax, Taxes
+from onerater.rating.periods import Period
+from onerater.subscriptions.calendar import is_in_trial, next_due
+from onerater.subscriptions.customers import load_customers
+from onerater.subscriptions.model import Subscription
+from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measuring import Rating, measure
+from onerater.usage.periods import UsagePeriod, close_periods_through
+
+# Unused time that adjusts no line shows that the period was billed before the import.
+_LATEST_SEAT_LINES = """
+    SELECT l.* FROM unnest(%s::text[]) AS s (id), LATERAL (
+        SELECT * FROM (
+            (SELECT * FROM invoice_lines
+             WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
+             ORDER BY period_start DESC LIMIT 1)
+            UNION ALL
+            SELECT * FROM invoice_lines
+            WHERE subscription = s.id AND adjusts_invoice IS NULL
+              AND type IN ('unused_time', 'remaining_time')) candidates
+        ORDER BY period_start DESC, type = 'unused_time' DESC LIMIT 1) l
+    WHERE l.type <> 'unused_time'
+"""
+
+
+@dataclass
+class Run:
+    """The subscriptions have been advanced in memory, past every draft here."""
+
+    subscriptions: Sequence[Subscription]
+    drafts: list[Draft]
+    rating: Rating
+    # Measured before this run, but on no invoice until now.
+    carried_over: list[Measurement]
+    settled_terms: list[tuple[str, int]]
+
+
+@dataclass(slots=True)
+class Bill:
+    """What one subscription owes at one boundary, before tax."""
+
+    subscription: Subscription
+    boundary: datetime
+    lines: list[Line] = field(default_factory=list)
+    periods: list[UsagePeriod] = field(default_factory=list)
+
+    def late_usage(self) -> list[Line]:
+        closing = {period.start for period in self.periods}
+        return [
+            line for line in self.lines if line.measurement and line.period_start not in closing
+        ]
+
+
+def draft_run(
+    connection: Connection,
+    book: PriceBook,
+    subscriptions: Sequence[Subscription],
+    *,
+    until: datetime,
+    watermark: int,
+    now: datetime,
+    boundaries_max: int,
+) -> Run:
+    """The documents for each boundary up to `until`, and for an ended subscription's late usage."""
+    issued = Billed(connection)
+    run, bills = work_out_bills(
+        connection,
+        book,
+        issued,
+        subscriptions,
+        until=until,
+        watermark=watermark,
+        now=now,
+        boundaries_max=boundaries_max,
+    )
+    customers = load_customers(connection, {s.customer for s in subscriptions})
+    taxes = Taxes(connection, book, customers)
+    corrector = Corrector(issued, (line for bill in bills for line in bill.lines))
+    addresses = FormerAddresses(connection, taxes, (x for bill in bills for x in bill.late_usage()))
+    for bill in bills:
+        s, customer = bill.subscription, customers[bill.subscription.customer]
+        issued_at = max(now, bill.boundary)
+        by_period: dict[tuple[datetime | None, datetime | None], Tax] = {}
+        for line in bill.lines:
+            if (period := (line.period_start, line.period_end)) not in by_period:
+                by_period[period] = tax_of(line, taxes, customer, s.timezone, issued_at)
+            line.tax = by_period[period]
+            addresses.follow(line, customer, s.timezone, issued_at)
+        run.drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
+    return run
+
+
+def work_out_bills(
+    connection: Connection,
+    book: PriceBook,
+    issued: Billed,
+    subscriptions: Sequence[Subscription],
+    *,
+    until: datetime,
+    watermark: int,
+    now: datetime,
+    boundaries_max: int,
+) -> tuple[Run, list[Bill]]:
+    """A run without its drafts, and the bills that have lines, the earliest first."""
+    ids = [subscription.id for subscription in subscriptions]
+    unsettled = [(s.id, term) for s in subscriptions for term in s.terms if not term.is_settled]
+    adjustable = {name for name, _ in unsettled} | {s.id for s in subscriptions if s.ends_at}
+    seats = _latest_seat_lines(connection, issued, adjustable)
+    charges = _waiting_charges(connection, ids)
+    bills: list[Bill] = []
+    for s in subscriptions:
+        if s.status == "canceled":
+            bills.append(Bill(s, now))
+        else:
+            bills += _walk(s, book, until, boundaries_max, seats.get(s.id), charges[s.id])
+
+    closing = [period for bill in bills for period in bill.periods]
+    carried_over = uninvoiced_measurements(connection, ids)
+    rating = measure(connection, book, subscriptions, closing, watermark, now)
+    first_bill = {bill.subscription.id: bill for bill in reversed(bills)}
+    closed_by = {(p.subscription, p.start): bill for bill in bills for p in bill.periods}
+    for measurement in (*carried_over, *rating.measurements):
+        name = measurement.subscription
+        bill = closed_by.get((name, measurement.period_start)) or first_bill[name]
+        bill.lines.append(usage_line(measurement, book))
+
+    settled = [(name, term.id) for name, term in unsettled if term.is_settled]
+    bills = sorted((bill for bill in bills if bill.lines), key=lambda bill: bill.boundary)
+    return Run(subscriptions, [], rating, carried_over, settled), bills
+
+
+def _walk(
+    subscription: Subscription,
+    book: PriceBook,
+    until: datetime,
+    boundaries_max: int,
+    billed: BilledSeats | None,
+    charges: list[Any],
+) -> list[Bill]:
+    assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
+    bills: list[Bill] = []
+    while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
+        prorations, billed = settle_changes(subscription, book, boundary, billed)
+        bill = Bill(subscription, boundary, prorations)
+        bills.append(bill)
+        bill.periods = close_periods_through(subscription, book, boundary)
+        is_last = subscription.ends_at is not None and boundary >= subscription.ends_at
+        if is_last:
+            bill.lines += credit_after_end(subscription, book, boundary, billed)
+        elif subscription.billed_through <= boundary:
+            start = subscription.billed_through
+            if line := bill_next_period(subscription, book):
+                bill.lines.insert(0, line)
+                billed = BilledSeats(line.key, Period(start, subscription.billed_through))
+        while charges and (is_last or charges[0].created_at <= boundary):
+            charge = charges.pop(0)
+            bill.lines.append(
+                charge_line(
+                    charge.description,
+                    charge.quantity,
+                    charge.unit_price,
+                    subscription.currency,
+                    charge.id,
+                )
+            )
+        if subscription.invoice_at and (is_last or subscription.invoice_at <= boundary):
+            subscription.invoice_at = None
+        if is_last:
+            subscription.status = "canceled"
+            break
+        subscription.status = "trialing" if is_in_trial(subscription, boundary) else "active"
+        subscription.current_period_end = next_due(subscription, book)
+        assert subscription.current_period_end > boundary, "each boundary moves time on"
+    return bills
+
+
+def _latest_seat_lines(
+    connection: Connection, issued: Billed, ids: set[str]
+) -> dict[str, BilledSeats]:
+    if not ids:
+        return {}
+    rows = connection.execute(_LATEST_SEAT_LINES, [text_array(ids)])
+    return {
+        row.subscription: BilledSeats(
+            issued.key(row.invoice, row.position), Period(row.period_start, row.period_end)
+        )
+        for row in rows
+    }
+
+
+def _waiting_charges(connection: Connection, ids: Sequence[str]) -> dict[str, list[Any]]:
+    charges = defaultdict(list)
+    for row in connection.execute(
+        "SELECT * FROM charges WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL"
+        " ORDER BY created_at, id",
+        [text_array(ids)],
+    ):
+        charges[row.subscription].append(row)
+    return charges

@@ -1,0 +1,228 @@
+"""The sweep: raises every invoice of ours. Any number of sweeps may run at once."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from pydantic import BaseModel, Field
+
+from onerater.billing import due
+from onerater.billing.batches import batches_that_fit
+from onerater.billing.drafting import draft_run
+from onerater.billing.rounds import next_ended_in_turn
+from onerater.billing.runs import store_run
+from onerater.billing.set_aside import (
+    SetAside,
+    list_set_aside,
+    retry_set_aside,
+    set_aside,
+    without_those_far_behind,
+)
+from onerater.catalog.pricebook import load_price_book
+from onerater.core.db.bulk import use_indexes
+from onerater.core.db.failures import first_line, is_outage
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.errors import InvalidInputError, OneraterError
+from onerater.invoices.drafts import Draft
+from onerater.pauses.current import current_pauses, refuse_while_paused
+from onerater.pauses.leaps import watch_clock_for_sweep
+from onerater.rating.money import format_money
+from onerater.rating.periods import format_time
+from onerater.receivables.idle_credit import apply_idle_credit
+from onerater.subscriptions.model import load_subscriptions
+from onerater.taxes.rules import TaxUnknownError
+from onerater.usage.busy import busy_subscriptions
+from onerater.usage.inbox import drain_inbox
+from onerater.usage.parking import reroute_events
+from onerater.usage.watermark import read_watermark
+
+_BATCH_SIZE = 500
+# Bounds a transaction; a subscription that is further behind is simply selected again.
+_BOUNDARIES_PER_BATCH = 12
+
+_log = logging.getLogger(__name__)
+
+
+class SweepResult(BaseModel):
+    until: datetime
+    invoices: int
+    credit_notes: int
+    totals: dict[str, str] = Field(description="By currency, with tax, net of credit notes.")
+    set_aside: list[SetAside] = Field(description="Due, but not billed.")
+
+
+@dataclass
+class Tally:
+    invoices: int = 0
+    credit_notes: int = 0
+    totals: dict[str, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+
+    def add(self, drafts: Sequence[Draft]) -> None:
+        for draft in drafts:
+            self.invoices += draft.kind == "invoice"
+            self.credit_notes += draft.kind == "credit_note"
+            self.totals[draft.currency] += draft.total
+
+    def result(self, until: datetime, aside: list[SetAside]) -> SweepResult:
+        return SweepResult(
+            until=until,
+            invoices=self.invoices,
+            credit_notes=self.credit_notes,
+            totals={code: format_money(sum_, code) for code, sum_ in sorted(self.totals.items())},
+            set_aside=aside,
+        )
+
+
+def sweep(
+    engine: Engine,
+    until: datetime | None = None,
+    *,
+    only: Sequence[str] | None = None,
+    unattended: bool = False,
+    watermark_max: int | None = None,
+    on_issued: Callable[[Sequence[Draft]], None] = lambda drafts: None,
+) -> SweepResult:
+    """Bills every boundary up to and including `until`, which defaults to now.
+
+    An unattended sweep sets aside a never-billed subscription that is more than a period behind,
+    and looks for late usage on only as many ended subscriptions as have their turn. Events past
+    `watermark_max` are left to a later sweep.
+    """
+    until = until or engine.now()
+    if until > engine.now():
+        raise InvalidInputError(
+            f"{format_time(until)} is in the future; only a dry run may look ahead."
+        )
+    if not unattended:
+        watch_clock_for_sweep(engine)
+    drain_inbox(engine)
+    reroute_events(engine, only, retry_failed=only is None)
+    tally = Tally()
+
+    def issued(drafts: Sequence[Draft]) -> None:
+        tally.add(drafts)
+        on_issued(drafts)
+
+    with engine.db.connection() as connection:
+        if unattended and current_pauses(connection):
+            return tally.result(until, [])
+        refuse_while_paused(connection)
+        if only is None:
+            apply_idle_credit(connection, engine)
+        retry_set_aside(connection, until, only, include_behind=not unattended)
+        run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
+        scope = due.Scope(until, only)
+        # Those that take long to count go last, so that nobody waits for them.
+        if only is None and (busy := _busy_if_known(connection, until)):
+            run.bill_due(scope._replace(postponed=busy), skip_locked=True)
+        run.bill_due(scope, skip_locked=True)
+        if not unattended or only is not None:
+            # A person who asked expects everything billed, so wait for rows that others hold.
+            run.bill_due(scope, skip_locked=False)
+        if unattended and only is None:
+            with next_ended_in_turn(connection) as ids:
+                run.bill_ended(scope._replace(only=ids))
+        else:
+            run.bill_ended(scope)
+        return tally.result(until, list_set_aside(connection, until, only))
+
+
+def _busy_if_known(connection: Connection, until: datetime) -> list[str]:
+    """It only orders the work, so a statement time-out here must not stop the sweep."""
+    try:
+        return list(busy_subscriptions(connection, until))
+    except psycopg.errors.QueryCanceled:
+        return []
+
+
+@dataclass
+class _Sweep:
+    connection: Connection
+    engine: Engine
+    until: datetime
+    unattended: bool
+    watermark_max: int | None
+    on_issued: Callable[[Sequence[Draft]], None]
+
+    def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
+        """Until a look from the very start finds nothing.
+
+        Each batch goes on from the last. Otherwise, while a backup or an audit keeps the billed
+        rows' old versions alive, every batch would have to step over all of them.
+        """
+        rest = scope
+        while (rows := self._bill_batch(due.DUE, rest, skip_locked)) or rest is not scope:
+            rest = scope
+            if len(rows) == _BATCH_SIZE:
+                rest = scope._replace(after=rows[-1].id, after_time=rows[-1].current_period_end)
+
+    def bill_ended(self, scope: due.Scope) -> None:
+        while rows := self._bill_batch(due.ENDED_WITH_USAGE_TO_BILL, scope, self.unattended):
+            scope = scope._replace(after=rows[-1].id)
+
+    def _bill_batch(self, query: str, scope: due.Scope, skip_locked: bool) -> list[Any]:
+        """Returns the rows it selected. A failing batch is halved until the culprit is alone."""
+        connection, rows, ids = self.connection, [], []
+        watermark = read_watermark(connection)
+        if self.watermark_max is not None:
+            watermark = min(watermark, self.watermark_max)
+        try:
+            with connection.transaction():
+                use_indexes(connection)
+                rows = connection.execute(
+                    f"{query} LIMIT {_BATCH_SIZE} FOR NO KEY UPDATE"
+                    f"{' SKIP LOCKED' if skip_locked else ''}",
+                    scope.parameters(),
+                    prepare=False,
+                ).fetchall()
+                ids = [row.id for row in rows]
+                # The rest are selected again.
+                ids = next(batches_that_fit(connection, ids, self.until, _BOUNDARIES_PER_BATCH), [])
+                rows = rows[: len(ids)]
+                drafts = self._bill(ids, watermark) if ids else []
+        except psycopg.errors.DeadlockDetected:
+            return self._bill_batch(query, scope, skip_locked)
+        except Exception as error:
+            # A lost connection or a full disk is no subscription's fault.
+            if not ids or is_outage(error):
+                raise
+            if len(ids) == 1:
+                self._set_aside_failed(ids[0], error)
+            else:
+                for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
+                    self._bill_batch(query, due.Scope(self.until, half), skip_locked)
+            return rows
+        self.on_issued(drafts)
+        return rows
+
+    def _bill(self, ids: Sequence[str], watermark: int) -> Sequence[Draft]:
+        connection, now = self.connection, self.engine.now()
+        book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
+        if self.unattended:
+            subscriptions = without_those_far_behind(connection, book, subscriptions, now)
+        run = draft_run(
+            connection,
+            book,
+            subscriptions,
+            until=self.until,
+            watermark=watermark,
+            now=now,
+            boundaries_max=_BOUNDARIES_PER_BATCH,
+        )
+        store_run(connection, self.engine, book, run)
+        return run.drafts
+
+    def _set_aside_failed(self, subscription_id: str, error: Exception) -> None:
+        is_expected = isinstance(error, OneraterError)
+        _log.error("Could not bill %r", subscription_id, exc_info=None if is_expected else error)
+        set_aside(self.connection, [subscription_id], "failed", first_line(error))
+        if isinstance(error, TaxUnknownError):
+            # It was due to be billed, so however long it waits, it does not count as far behind.
+            query = "UPDATE subscriptions SET may_back_bill = true WHERE id = %s"
+            self.connection.execute(query, [subscription_id])

@@ -1,0 +1,105 @@
+"""The record of who changed what."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.core.paging import Page
+from onerater.errors import InvalidInputError
+
+
+class Change(BaseModel):
+    old: Any
+    new: Any
+
+
+class Activity(BaseModel):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    subject: str
+    detail: dict[str, Any]
+    changes: dict[str, Change] = Field(description="Each field that was set, replaced or emptied.")
+
+    def summary(self) -> list[str]:
+        """What changed and any further detail, a phrase for each."""
+        phrases = {
+            name: f"{as_phrase(change.old)} → {as_phrase(change.new)}"
+            for name, change in self.changes.items()
+        }
+        # Earlier versions kept only a customer's new values, with null for an emptied one.
+        unsaid = () if self.action == "customer updated" else ("empty", "no")
+        for name, value in self.detail.items():
+            if (text := as_phrase(value)) not in unsaid:
+                phrases.setdefault(name, text)
+        return [f"{name.replace('_', ' ')}: {text}" for name, text in phrases.items()]
+
+
+def record_activity(
+    connection: Connection, engine: Engine, action: str, subject: str, /, **detail: object
+) -> None:
+    """Call it in the transaction that makes the change. A subject reads `customer:acme`."""
+    record_change(connection, engine, action, subject, {}, {}, **detail)
+
+
+def record_change(
+    connection: Connection,
+    engine: Engine,
+    action: str,
+    subject: str,
+    before: Mapping[str, object],
+    after: Mapping[str, object],
+    /,
+    **detail: object,
+) -> None:
+    """As `record_activity`, with the old and the new value of each field that differs."""
+    changes = {
+        name: {"old": before.get(name), "new": after.get(name)}
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    }
+    documents = [msgspec.json.encode(each).decode() for each in (detail, changes)]
+    connection.execute(
+        "INSERT INTO activity (at, actor, action, subject, detail, changes)"
+        " VALUES (%s, %s, %s, %s, %s, %s)",
+        [engine.now(), engine.actor, action, subject, *documents],
+    )
+
+
+def list_activity(
+    engine: Engine, *, subject: str | None = None, after: str | None = None, limit: int = 100
+) -> Page[Activity]:
+    """Newest first."""
+    if after and not (after.isascii() and after.isdigit() and len(after) < 19):
+        raise InvalidInputError("after must be the `next` of the page before.")
+    filters = {"subject = %s": subject, "id < %s::bigint": after}
+    chosen = {condition: value for condition, value in filters.items() if value}
+    with engine.db.connection() as connection:
+        rows = connection.execute(
+            f"SELECT * FROM activity WHERE {' AND '.join(chosen) or 'true'}"
+            " ORDER BY id DESC LIMIT %s",
+            [*chosen.values(), limit + 1],
+        ).fetchall()
+    items = [Activity(**row._asdict()) for row in rows[:limit]]
+    return Page[Activity](items=items, next=str(items[-1].id) if len(rows) > limit else None)
+
+
+def as_phrase(value: object) -> str:
+    """A JSON value without its brackets."""
+    match value:
+        case None | []:
+            return "empty"
+        case bool():
+            return "yes" if value else "no"
+        case list():
+            return ", ".join(map(as_phrase, value))
+        case dict():
+            pairs = ((name, each) for name, each in value.items() if each is not None)
+            return " ".join(f"{name.replace('_', ' ')} {as_phrase(each)}" for name, each in pairs)
+    return str(value)

@@ -1,0 +1,134 @@
+"""Reading rows as typed objects.
+
+A row type is a NamedTuple, a dataclass or a Pydantic model, with a field for each column. Tuples
+and dataclasses are filled by position, so the columns must be named and ordered as the fields are.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from inspect import signature
+from itertools import count
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.rows import RowFactory, no_result
+from pydantic import BaseModel
+
+from onerater.core.db.pool import Connection
+
+Row = TypeVar("Row")
+Value = TypeVar("Value")
+Parameters = Sequence[object] | Mapping[str, object] | None
+
+_ROWS_PER_FETCH = 1_000
+_cursor_numbers = count()
+
+
+def fetch_all(
+    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+) -> list[Row]:
+    return connection.cursor(row_factory=_rows_of(row)).execute(query, parameters).fetchall()
+
+
+def fetch_one(
+    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+) -> Row:
+    """Returns the row of a query that always gives exactly one."""
+    [only] = fetch_all(connection, row, query, parameters)
+    return only
+
+
+def find_one(
+    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+) -> Row | None:
+    """Returns the first row, if there is any."""
+    return connection.cursor(row_factory=_rows_of(row)).execute(query, parameters).fetchone()
+
+
+def fetch_column(
+    connection: Connection, kind: type[Value], query: str, parameters: Parameters = None
+) -> list[Value]:
+    """Returns the values of the query's only column."""
+    return connection.cursor(row_factory=_values_of(kind)).execute(query, parameters).fetchall()
+
+
+def fetch_value(
+    connection: Connection, kind: type[Value], query: str, parameters: Parameters = None
+) -> Value:
+    """Returns the one value of a query such as `SELECT count(*)` or `SELECT EXISTS`."""
+    [only] = fetch_column(connection, kind, query, parameters)
+    assert only is not None, "a value that may be null is read with find_value"
+    return only
+
+
+def find_value(
+    connection: Connection, kind: type[Value], query: str, parameters: Parameters = None
+) -> Value | None:
+    """Returns the first row's only value, or None if it is null or there is no row."""
+    return connection.cursor(row_factory=_values_of(kind)).execute(query, parameters).fetchone()
+
+
+def stream_pages(
+    connection: Connection,
+    row: type[Row],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    size: int = _ROWS_PER_FETCH,
+    outlives_transaction: bool = False,
+) -> Iterator[list[Row]]:
+    """Yields rows from a cursor on the server, a page at a time, so that memory stays flat.
+
+    It needs a transaction, unless it outlives them: the server then keeps the whole result.
+    """
+    with connection.cursor(
+        f"stream_{next(_cursor_numbers)}",
+        row_factory=_rows_of(row),
+        scrollable=False,
+        withhold=outlives_transaction,
+    ) as cursor:
+        cursor.execute(query, parameters)
+        while page := cursor.fetchmany(size):
+            yield page
+
+
+def stream(
+    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+) -> Iterator[Row]:
+    """Yields the rows of `stream_pages` one by one."""
+    for page in stream_pages(connection, row, query, parameters):
+        yield from page
+
+
+def _rows_of(row: type[Row]) -> RowFactory[Row]:
+    def factory(cursor: psycopg.Cursor[Any]) -> Callable[[Sequence[Any]], Row]:
+        result = cursor.pgresult
+        if not (result and result.nfields):
+            return no_result
+        kind: type = row
+        return _maker(kind, tuple(map(result.fname, range(result.nfields))))
+
+    return factory
+
+
+def _values_of(kind: type[Value]) -> RowFactory[Value]:
+    return lambda cursor: _only_value
+
+
+def _only_value(values: Sequence[Any]) -> Any:
+    [only] = values
+    return only
+
+
+@cache
+def _maker(row: type, columns: tuple[bytes, ...]) -> Callable[[Sequence[Any]], Any]:
+    names = [column.decode() for column in columns]
+    if issubclass(row, BaseModel):
+        return lambda values: row(**dict(zip(names, values, strict=True)))
+    # Fields after the columns keep their defaults.
+    fields = list(signature(row).parameters)
+    if names != fields[: len(names)]:
+        raise TypeError(f"{row.__name__} has the fields {fields}, but its query gives {names}.")
+    if issubclass(row, tuple) and names == fields:
+        return partial(tuple.__new__, row)
+    return lambda values: row(*values)

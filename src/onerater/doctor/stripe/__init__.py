@@ -1,0 +1,1 @@
+"""Checks of the Stripe account, and of what we assume of Stripe."""

@@ -1,0 +1,1 @@
+"""Invoices and credit notes: drafts, tax, numbers, issuing, views and PDFs."""

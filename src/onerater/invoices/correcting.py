@@ -1,0 +1,224 @@
+"""Ties corrections to the lines that they correct, and sorts a bill's lines into documents.
+
+A correction takes the tax of what it corrects. It rides on the next invoice, unless the invoice
+that it corrects is unpaid: then it becomes a credit note of its own, which reduces that invoice.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+from itertools import groupby
+
+from onerater.invoices.drafts import Draft, place, rate_of, total_up
+from onerater.invoices.left_to_give_back import Billed, Charged
+from onerater.invoices.lines import ZERO, Address, Correction, DocumentKey, Line, LineKey
+from onerater.invoices.tax import Tax
+from onerater.subscriptions.customers import Customer, as_on_invoice, has_moved_since
+from onerater.subscriptions.model import Subscription
+from onerater.usage.quantities import QUANTITY_PLACES
+
+_CORRECTING = ("unused_time", "remaining_time", "late_usage", "usage_correction")
+
+
+class Corrector:
+    """Serves one run. `lines` are all that it drafted, and then each bill comes in its turn."""
+
+    def __init__(self, billed: Billed, lines: Iterable[Line]) -> None:
+        self._billed = billed
+        correcting = [line for line in lines if line.type in _CORRECTING or line.amount < 0]
+        seats = {line.adjusts for line in correcting if line.adjusts}
+        usage = [line.measurement for line in correcting if line.measurement]
+        # For each thing that is corrected, the lines that charged for it, the newest first.
+        self._charged: dict[Hashable, list[Charged]] = defaultdict(list)
+        self._charged.update(billed.seat_lines(key for key in seats if key.document).items())
+        self._charged.update(billed.usage_lines(usage).items())
+        self._corrected = {_thing_billed(line) for line in correcting} - {None}
+        self._tax_of: dict[LineKey, Tax] = {}
+
+    def documents(
+        self, customer: Customer, subscription: Subscription, due_at: datetime, lines: list[Line]
+    ) -> list[Draft]:
+        """The documents for one bill, credit notes first. Each line comes with the tax of today."""
+        groups: dict[tuple[DocumentKey | None, Address, bool], list[Line]] = defaultdict(list)
+        lines = self.tie(lines)
+        apart = _credited_apart(customer, lines) if self._corrected else {}
+        for line in lines:
+            assert line.tax is not None
+            # EN 16931 lets no other tax share a document with supplies that are out of scope.
+            is_out_of_scope = line.tax.category == "out_of_scope"
+            groups[apart.get(line), line.former_address, is_out_of_scope].append(line)
+        drafts = []
+        in_order = sorted(groups.items(), key=lambda item: (_net(item[1]) >= 0, not item[0][1]))
+        for (invoice, address, _), group in in_order:
+            if not _only_says_nothing_is_left(group):
+                # The tax that is given back depends on the buyer as they were.
+                as_then = invoice.buyer if invoice else dict(address)
+                buyer = as_on_invoice(customer, as_then) if as_then else customer
+                drafts.append(self._draft(buyer, subscription, due_at, group))
+                if invoice:
+                    drafts[-1].po_number = invoice.po_number
+        return drafts
+
+    def tie(self, lines: list[Line], *, is_inferred: bool = False) -> list[Line]:
+        """Ties each correction to what it corrects, with a line for each tax that it gives back.
+
+        With `is_inferred` the lines are issued already, and keep their amounts and taxes.
+        """
+        if not self._corrected:
+            return lines
+        things: dict[Hashable, list[Line]] = defaultdict(list)
+        for line in lines:
+            if (thing := _thing_billed(line)) in self._corrected:
+                things[thing].append(line)
+        pieces: dict[Line, list[Line]] = {}
+        for thing, own in things.items():
+            earlier = self._charged[thing]
+            if not is_inferred:
+                _limit_unused_time(own, earlier)
+                _follow_a_reissue(own, earlier)
+            fresh = [Charged(x.key, x.tax, x.amount) for x in own if x.amount > 0 and x.tax]
+            self._charged[thing] = [*reversed(fresh), *earlier]
+            self._tax_of.update((each.key, each.tax) for each in self._charged[thing])
+            sources = _in_order_of_taking(fresh, earlier)
+            for line in own:
+                if line.amount < 0 or (line.amount == 0 and line.type in _CORRECTING):
+                    taken = _take(-line.amount, sources, is_inferred)
+                    line.corrects = tuple(taken)
+                    pieces[line] = [line] if is_inferred else self._by_tax(line)
+        return [piece for line in lines for piece in pieces.get(line, [line])]
+
+    def _draft(
+        self, customer: Customer, subscription: Subscription, due_at: datetime, lines: list[Line]
+    ) -> Draft:
+        s = subscription
+        self.work_out_tax(lines)
+        draft = total_up(customer, s.id, s.currency, due_at, lines, po_number=s.po_number)
+        if self._corrected:
+            self._billed.add(draft)
+            draft.credits = _sole_invoice_credited(draft)
+        return draft
+
+    def work_out_tax(self, lines: list[Line]) -> None:
+        """Gives the corrections of one document the tax that goes back with them."""
+        own = place(lines)
+        for line in lines:
+            if line.corrects:
+                line.corrects = tuple(self._with_tax(each, own) for each in line.corrects)
+
+    def _with_tax(self, correction: Correction, own: DocumentKey) -> Correction:
+        line = correction.of
+        if line.document is own or not correction.amount:
+            return correction
+        account = self._billed.account(line, self._tax_of[line])
+        return correction._replace(tax=account.give_back(correction.amount))
+
+    def _by_tax(self, line: Line) -> list[Line]:
+        def rate(correction: Correction) -> Hashable:
+            return rate_of(self._tax_of[correction.of])
+
+        groups = [tuple(group) for _, group in groupby(line.corrects, rate)]
+        if not groups:
+            return [line]
+        whole_quantity, whole_amount, pieces = Decimal(line.quantity), line.amount, [line]
+        line.corrects, line.tax = groups[0], self._tax_of[groups[0][0].of]
+        for group in groups[1:]:
+            amount = -sum((each.amount for each in group), ZERO)
+            rest = replace(line, amount=amount, corrects=group, tax=self._tax_of[group[0].of])
+            rest.key, rest.rest_of, rest.measurement = LineKey(), line.key, None
+            line.amount -= amount
+            if line.kind == "usage":
+                rest.quantity = round(whole_quantity * amount / whole_amount, QUANTITY_PLACES)
+                line.quantity -= rest.quantity
+            pieces.append(rest)
+        return pieces
+
+
+def _thing_billed(line: Line) -> Hashable:
+    """A meter's period, or a period of seats. A charge is nothing that a sweep corrects."""
+    if measurement := line.measurement:
+        return measurement.subscription, measurement.period_start, measurement.meter
+    return None if line.type == "charge" else line.adjusts or line.seat_period or line.key
+
+
+def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
+    """Seats that were credited are not given back again. Rating has seen to it for usage."""
+    left = sum((each.left for each in earlier), ZERO)
+    for line in lines:
+        if line.type == "unused_time" and line.adjusts:
+            line.amount = max(line.amount, 0 - left)
+        left += line.amount
+
+
+def _follow_a_reissue(lines: list[Line], earlier: list[Charged]) -> None:
+    """A reissue has mended the period's tax, so late usage must not go back to the old one."""
+    mended = next((x.tax for x in earlier if x.row and x.row.type == "reissued"), None)
+    for line in lines:
+        if mended and line.kind == "usage":
+            line.tax = mended
+
+
+def _in_order_of_taking(fresh: list[Charged], earlier: list[Charged]) -> list[Charged]:
+    """What the same bill charges comes first, unless the tax has changed since the last."""
+    last = next((rate_of(each.tax) for each in earlier if each.left), None)
+    beside = [each for each in fresh if last in (None, rate_of(each.tax))]
+    return [*beside, *earlier, *(each for each in fresh if each not in beside)]
+
+
+def _take(amount: Decimal, sources: list[Charged], is_inferred: bool) -> list[Correction]:
+    taken = []
+    for source in sources:
+        if share := min(amount, source.left):
+            taken.append(source.take(share))
+            amount -= share
+    # It names an issued line even where it takes nothing from one.
+    issued = [source for source in sources if source.key.document]
+    if issued and not any(each.of.document for each in taken):
+        rates = {rate_of(s.tax) for s in sources if any(each.of is s.key for each in taken)}
+        taken += [s.take(ZERO) for s in issued if rates <= {rate_of(s.tax)}][:1]
+    return [each._replace(is_inferred=is_inferred) for each in taken]
+
+
+def _credited_apart(customer: Customer, lines: Sequence[Line]) -> dict[Line, DocumentKey]:
+    """The lines that need a credit note of their own, each with the invoice that it is for."""
+    things: dict[Hashable, list[Line]] = defaultdict(list)
+    for line in lines:
+        if line.type != "seats" and (thing := _thing_billed(line)):
+            things[thing].append(line)
+    apart: dict[Line, DocumentKey] = {}
+    for own in things.values():
+        for line in own if _net(own) < 0 else ():
+            assert line.tax is not None
+            lacks_vat_id = line.tax.category == "reverse_charge" and not customer.vat_id
+            for each in line.corrects:
+                if not (each.amount and (invoice := each.of.document)):
+                    continue
+                # Tax is reported by the buyer's country, so it goes back where it was reported.
+                has_moved = invoice.is_our_invoice and has_moved_since(
+                    customer, invoice.buyer or {}
+                )
+                if invoice.unpaid or lacks_vat_id or has_moved:
+                    apart |= {other: apart.get(other, invoice) for other in own}
+    return apart
+
+
+def _net(lines: list[Line]) -> Decimal:
+    return sum((line.amount for line in lines), ZERO)
+
+
+def _only_says_nothing_is_left(lines: list[Line]) -> bool:
+    return all(
+        not line.amount and line.type in ("unused_time", "usage_correction") for line in lines
+    )
+
+
+def _sole_invoice_credited(draft: Draft) -> DocumentKey | None:
+    """The invoice of ours from which a credit note takes all that it gives, if there is one."""
+    given = [each for line in draft.lines for each in line.corrections_of_others() if each.amount]
+    invoices = {each.of.document for each in given}
+    is_covered = sum(each.amount for each in given) >= -draft.subtotal
+    if draft.total < 0 and is_covered and len(invoices) == 1:
+        [invoice] = invoices
+        return invoice if invoice and invoice.is_our_invoice else None
+    return None

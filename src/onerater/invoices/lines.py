@@ -1,0 +1,165 @@
+"""A line of an invoice of ours before it is stored, and the keys by which lines name others."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+from onerater.catalog.pricebook import PriceBook
+from onerater.invoices.tax import Tax, Taxes
+from onerater.rating.money import EXACT, round_money
+from onerater.subscriptions.customers import Customer
+from onerater.usage.measurements import Measurement
+
+ZERO = Decimal(0)
+
+# Fields of a customer, with their values.
+Address = tuple[tuple[str, str | None], ...]
+
+LineKind = Literal["subscription", "usage", "adjustment"]
+LineType = Literal[
+    "seats",
+    "unused_time",
+    "remaining_time",
+    "usage",
+    "late_usage",
+    "usage_correction",
+    "charge",
+    "credit",
+    "reissued",
+    "imported",
+    "proration",
+    "other",
+]
+
+KINDS: dict[LineType, LineKind] = {
+    "seats": "subscription",
+    "usage": "usage",
+    "late_usage": "usage",
+    "usage_correction": "usage",
+}
+
+
+@dataclass(slots=True, eq=False)
+class DocumentKey:
+    """A draft's is filled in at issue, so a line can name one that is issued in the same run."""
+
+    id: int = 0
+    number: str | None = None
+    # Only an invoice of ours can be named by `credits` and reduced by a credit note.
+    is_our_invoice: bool = False
+    # What is due or written off.
+    unpaid: Decimal = ZERO
+    buyer: dict[str, Any] | None = None
+    po_number: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class LineKey:
+    """Filled in once its line is on a draft."""
+
+    document: DocumentKey | None = None
+    position: int = 0
+
+    @property
+    def stored(self) -> tuple[int, int]:
+        assert self.document is not None and self.document.id, "it is issued by now"
+        return self.document.id, self.position
+
+
+class Correction(NamedTuple):
+    """What a line gives back of a line that charged. The schema explains each column."""
+
+    of: LineKey
+    amount: Decimal
+    tax: Decimal = ZERO
+    is_inferred: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    type: LineType
+    description: str
+    quantity: Decimal | int
+    amount: Decimal
+    unit_price: Decimal | None = None
+    period_start: datetime | None = None
+    period_end: datetime | None = None
+    meter: str | None = None
+    plan: str | None = None
+    catalog_version: int | None = None
+    negotiated_price: int | None = None
+    measurement: Measurement | None = None
+    charge: int | None = None
+    term: int | None = None
+    seats: int | None = None
+    seat_price: Decimal | None = None
+    # The subscription and the end of the period, on a proration of seats that we did not bill.
+    seat_period: tuple[str, datetime] | None = None
+    tax: Tax | None = None
+    # On late usage from before the customer moved country, which has an invoice of its own.
+    former_address: Address = ()
+    key: LineKey = field(default_factory=LineKey)
+    adjusts: LineKey | None = None
+    rest_of: LineKey | None = None
+    corrects: tuple[Correction, ...] = ()
+
+    @property
+    def kind(self) -> LineKind:
+        return KINDS.get(self.type, "adjustment")
+
+    @property
+    def given_back(self) -> Decimal:
+        """What it gives back of earlier documents. Negative where it undoes a correction."""
+        if self.amount >= 0 and self.type != "credit":
+            return ZERO
+        own = (each.amount for each in self.corrects if each.of.document is self.key.document)
+        return -self.amount - sum(own, ZERO)
+
+    def corrections_of_others(self) -> list[Correction]:
+        """Those that reach beyond its own document."""
+        return [each for each in self.corrects if each.of.document is not self.key.document]
+
+
+def charge_line(
+    description: str,
+    quantity: Decimal,
+    unit_price: Decimal,
+    currency: str,
+    charge: int | None = None,
+) -> Line:
+    amount = round_money(EXACT.multiply(quantity, unit_price), currency)
+    return Line("charge", description, quantity, amount, unit_price, charge=charge)
+
+
+def usage_line(measurement: Measurement, book: PriceBook) -> Line:
+    return Line(
+        measurement.line_type,
+        measurement.description(book),
+        measurement.quantity,
+        measurement.line_amount,
+        None if measurement.already_credited else measurement.unit_price,
+        measurement.period_start,
+        measurement.period_end,
+        measurement.meter,
+        measurement.plan,
+        measurement.catalog_version,
+        measurement.negotiated_price,
+        measurement,
+    )
+
+
+def tax_of(
+    line: Line,
+    taxes: Taxes,
+    customer: Customer,
+    zone: str,
+    issued_at: datetime,
+    *,
+    is_reissue: bool = False,
+) -> Tax:
+    """The tax of a line that charges. `zone` is its subscription's."""
+    start, end = line.period_start, line.period_end
+    if start and end:
+        return taxes.for_period(customer, start, end, zone, issued_at, is_reissue=is_reissue)
+    return taxes.at_issue(customer, issued_at)

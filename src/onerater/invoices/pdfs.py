@@ -1,0 +1,108 @@
+"""The PDF of an invoice or credit note: rendered when first needed, then kept for good."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.documents.requirements import in_words, missing_details
+from onerater.errors import RefusedError, TooLargeError, UnavailableError
+from onerater.findings.store import Finding, clear_finding, open_findings
+from onerater.invoices.document import invoice_document
+from onerater.invoices.views import find_invoice
+
+LINES_MAX = 5_000
+CHARACTERS_MAX = 600_000
+
+_FINDING = "pdf_failed"
+_SPLIT_IT = "The invoice stands. To send it, credit it and bill its lines on several invoices."
+
+
+class Shortcomings(BaseModel):
+    missing: list[str] = Field(description="Required details that it lacks, as `customer.city`.")
+    why_no_xml: list[str] = Field(description="Empty if its PDF carries an EN 16931 e-invoice.")
+
+    @property
+    def sentences(self) -> list[str]:
+        lacks = [f"It lacks {in_words(self.missing)}."] if self.missing else []
+        no_xml = " ".join(["Its PDF has no e-invoice (XML).", *self.why_no_xml])
+        return [*lacks, no_xml] if self.why_no_xml else lacks
+
+
+def invoice_pdf(engine: Engine, number: str) -> bytes:
+    """The same bytes every time, whatever has been paid or changed since."""
+    with engine.db.connection() as connection:
+        return stored_pdf(connection, engine, find_invoice(connection, number))
+
+
+def document_shortcomings(engine: Engine, number: str) -> Shortcomings:
+    """What keeps one of our documents from being a complete invoice, or an e-invoice."""
+    from onerater.documents.einvoice import missing_for_einvoice  # Slow to load.
+
+    with engine.db.connection() as connection:
+        invoice = find_invoice(connection, number)
+        refuse_unless_issued_here(invoice)
+        seller = load_price_book(connection).versions[invoice.catalog_version].catalog.seller
+        why_no_xml = missing_for_einvoice(invoice_document(connection, invoice))
+    return Shortcomings(missing=missing_details(seller, invoice), why_no_xml=why_no_xml)
+
+
+def pdf_file_name(number: str) -> str:
+    return "".join(c if c.isascii() and c.isalnum() else "-" for c in number) + ".pdf"
+
+
+def stored_pdf(connection: Connection, engine: Engine, invoice: Any) -> bytes:
+    """`invoice` is a stored row. Rendering is slow, so call this outside any transaction."""
+    refuse_unless_issued_here(invoice)
+    query = "SELECT content FROM invoice_pdfs WHERE invoice = %s"
+    if stored := connection.execute(query, [invoice.id], binary=True).fetchone():
+        return bytes(stored.content)
+    content = _render(connection, engine, invoice)
+    with connection.transaction():
+        connection.execute(
+            "INSERT INTO invoice_pdfs VALUES (%s, %b, %s) ON CONFLICT DO NOTHING",
+            [invoice.id, content, engine.now()],
+        )
+        clear_finding(connection, engine.now(), _FINDING, invoice.number)
+    # Read back, as another process may have stored its copy first.
+    [stored] = connection.execute(query, [invoice.id], binary=True)
+    return bytes(stored.content)
+
+
+def refuse_unless_issued_here(invoice: Any) -> None:
+    if invoice.issuer == "stripe":
+        where = invoice.stripe_url or f"{invoice.stripe_id} in Stripe's dashboard"
+        raise RefusedError(f"Stripe issued {invoice.number}, and renders and sends it: see {where}")
+    if invoice.series is None or invoice.catalog_version is None:
+        raise RefusedError(
+            f"{invoice.number} was imported, so only its totals are here: use the original."
+        )
+
+
+def _render(connection: Connection, engine: Engine, invoice: Any) -> bytes:
+    from onerater.documents import render  # The typesetter is slow to load.
+
+    def failure(why: str, remedy: str) -> UnavailableError:
+        cause = f"The PDF of {invoice.number} could not be made: {why}"
+        finding = Finding(_FINDING, invoice.number, cause, remedy, invoice.customer)
+        open_findings(connection, engine.now(), [finding])
+        return UnavailableError(cause)
+
+    [(characters,)] = connection.execute(
+        "SELECT sum(length(description)) FROM invoice_lines WHERE invoice = %s", [invoice.id]
+    )
+    if invoice.line_count > LINES_MAX or characters > CHARACTERS_MAX:
+        raise failure(
+            f"a PDF takes up to {LINES_MAX:,} lines, with {CHARACTERS_MAX:,} characters in all.",
+            _SPLIT_IT,
+        )
+    document = invoice_document(connection, invoice)
+    try:
+        return render.render_pdf(document)
+    except TooLargeError as error:
+        raise failure(str(error), _SPLIT_IT) from None
+    except Exception as error:  # The typesetter's and the XML writer's errors share no base class.
+        remedy = f"The invoice stands. Try again with: onerater invoices pdf {invoice.number}"
+        raise failure(str(error)[:300], remedy) from error

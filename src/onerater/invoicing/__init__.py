@@ -1,1 +1,0 @@
-"""Our own invoices: the sweep, numbering, tax and documents."""

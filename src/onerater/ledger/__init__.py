@@ -1,0 +1,1 @@
+"""What each invoice and customer owes, as entries that are only appended."""

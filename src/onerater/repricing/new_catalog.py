@@ -1,0 +1,154 @@
+"""Making a catalog the current one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+from pydantic import BaseModel
+
+from onerater.catalog.model import Catalog
+from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
+from onerater.core.activity import record_change
+from onerater.core.db.bulk import as_json
+from onerater.core.db.pool import Connection, is_rehearsal
+from onerater.core.engine import Engine
+from onerater.errors import InvalidInputError, RefusedError
+
+# Parked events reopen their periods as they are taken up. These are for events that a subscription
+# holds already, such as a level carried over from another plan.
+_RATE_AGAIN = """
+    UPDATE usage_periods p SET is_rated = false
+    FROM json_to_recordset(%s) AS f (plan text, meter text, since timestamptz), terms t
+    WHERE f.plan = ANY(t.plan || t.extra_plans) AND p.subscription = t.subscription
+      AND p.period_end > f.since AND p.is_rated
+      AND EXISTS (SELECT FROM events e WHERE e.subscription = t.subscription AND e.meter = f.meter)
+"""
+
+
+class Difference(BaseModel):
+    key: str
+    before: str | None
+    after: str | None
+
+
+class CatalogChange(BaseModel):
+    version: int
+    applied: bool
+    effective_from: datetime
+    differences: list[Difference]
+
+
+def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) -> CatalogChange:
+    """Prices apply to periods that start from now on. An unchanged catalog makes no version."""
+    _refuse_without_zone(catalog)
+    with engine.db.transaction() as connection:
+        book, now = lock_catalog(connection), engine.now()
+        _refuse_redefinitions(book, catalog)
+        before = dict(settings_of(book.catalog)) if book.versions else {}
+        after = dict(settings_of(catalog))
+        differences = _differences(before, after)
+        applied = bool(differences) and not dry_run
+        version = book.version + applied
+        if applied:
+            store_version(connection, version, now, catalog, _first_prices(book, catalog, now))
+            subject = f"catalog:{version}"
+            record_change(connection, engine, "catalog applied", subject, before, after)
+    return CatalogChange(
+        version=version, applied=applied, effective_from=now, differences=differences
+    )
+
+
+def preview_first_catalog(catalog: Catalog, now: datetime) -> CatalogChange:
+    """What a dry run of `apply_catalog` gives on empty books, without needing any."""
+    _refuse_without_zone(catalog)
+    differences = _differences({}, dict(settings_of(catalog)))
+    return CatalogChange(version=0, applied=False, effective_from=now, differences=differences)
+
+
+def _refuse_without_zone(catalog: Catalog) -> None:
+    if problem := catalog.seller.zone_to_choose:
+        raise InvalidInputError(f"seller.timezone: {problem}.")
+
+
+def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
+    return [
+        Difference(key=key, before=before.get(key), after=after.get(key))
+        for key in {**after, **before}
+        if before.get(key) != after.get(key)
+    ]
+
+
+def lock_catalog(connection: Connection) -> PriceBook:
+    """Changes to the catalog take turns until they commit."""
+    if not is_rehearsal(connection):
+        connection.execute("LOCK TABLE catalogs IN EXCLUSIVE MODE")
+    return load_price_book(connection)
+
+
+def store_version(
+    connection: Connection,
+    version: int,
+    now: datetime,
+    catalog: Catalog,
+    first_prices: Sequence[FirstPrice],
+) -> None:
+    """The caller holds the lock on the catalogs."""
+    reaching_back = as_json(first._asdict() for first in first_prices)
+    connection.execute(
+        "INSERT INTO catalogs (version, effective_from, content, first_prices)"
+        " VALUES (%s, %s, %s, %s)",
+        [version, now, catalog.model_dump_json(), reaching_back],
+    )
+    connection.execute(
+        "INSERT INTO routing_changes (subscription)"
+        " SELECT id FROM subscriptions WHERE customer IN (SELECT customer FROM parked_events)"
+    )
+    if first_prices:
+        connection.execute(_RATE_AGAIN, [reaching_back])
+
+
+def _first_prices(book: PriceBook, catalog: Catalog, now: datetime) -> list[FirstPrice]:
+    return [
+        FirstPrice(name, meter, now)
+        for name, plan in catalog.plans.items()
+        for meter in plan.usage
+        if name in book.plan_versions and meter not in book.plan(name).usage
+    ]
+
+
+def current_catalog(engine: Engine) -> Catalog:
+    with engine.db.connection() as connection:
+        return load_price_book(connection).catalog
+
+
+def _refuse_redefinitions(book: PriceBook, catalog: Catalog) -> None:
+    """These would change the meaning of periods and events that are already stored."""
+    for name, meter in catalog.meters.items():
+        if (old := book.meters.get(name)) and old.aggregation != meter.aggregation:
+            raise RefusedError(
+                f"meters.{name}: the aggregation cannot change from {old.aggregation} to "
+                f"{meter.aggregation}; add a meter with another name."
+            )
+    for name in catalog.plans.keys() & book.plan_versions.keys():
+        was, plan = book.plan(name), catalog.plans[name]
+        if (was.currency, was.months, was.usage_months) != (
+            plan.currency,
+            plan.months,
+            plan.usage_months,
+        ):
+            raise RefusedError(
+                f"plans.{name}: currency, interval and usage_interval cannot change; "
+                "add a plan with another name and move subscriptions to it."
+            )
+
+
+def settings_of(catalog: Catalog) -> Iterator[tuple[str, str]]:
+    def flatten(prefix: str, table: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+        for key, value in table.items():
+            if isinstance(value, Mapping):
+                yield from flatten(f"{prefix}{key}.", value)
+            elif value != []:
+                text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+                yield prefix + key, text
+
+    return flatten("", catalog.model_dump(mode="json", exclude_none=True))

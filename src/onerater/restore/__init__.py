@@ -1,0 +1,1 @@
+"""Backups, and making the books whole again after one is restored."""

@@ -1,0 +1,1 @@
+"""Entering the invoices that were issued after the backup was made."""

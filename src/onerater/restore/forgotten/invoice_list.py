@@ -1,0 +1,208 @@
+"""The file that `invoices list --json` wrote, read for what a restore has forgotten."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from operator import attrgetter
+from typing import Annotated, Literal, NamedTuple, Self
+
+import msgspec
+from pydantic import AwareDatetime, BaseModel, Field, model_validator
+
+from onerater.catalog.model import TaxCategory
+from onerater.core.inputs import Id, Text, parse_input
+from onerater.errors import InvalidInputError, TooLargeError
+from onerater.invoices.lines import KINDS, LineType
+
+FILE_BYTES_MAX = 150_000_000
+
+_Number = Annotated[Decimal, Field(max_digits=40)]
+_Description = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
+
+
+class NamedLine(BaseModel):
+    invoice: Text | None = None
+    position: Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class _CorrectedLine(NamedLine):
+    amount: _Number
+    tax: _Number
+
+
+class IssuedLine(BaseModel):
+    type: LineType = "other"
+    kind: Literal["subscription", "usage", "adjustment"]
+    meter: Id | None = None
+    description: _Description
+    quantity: _Number
+    unit_price: _Number | None = None
+    amount: _Number
+    period_start: AwareDatetime | None = None
+    period_end: AwareDatetime | None = None
+    plan: Id | None = None
+    seats: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    seat_price: _Number | None = None
+    tax_category: TaxCategory | None = None
+    tax_percent: _Number | None = None
+    tax_exemption_reason: _Description | None = None
+    corrects: list[_CorrectedLine] = []
+    adjusts: NamedLine | None = None
+    rest_of: NamedLine | None = None
+
+    @model_validator(mode="after")
+    def _says_what_it_bills(self) -> Self:
+        is_dated = self.kind != "adjustment" or self.period_start or self.period_end
+        if is_dated and not (self.period_start and self.period_end):
+            raise ValueError("it needs period_start and period_end")
+        if self.kind == "usage" and self.meter is None:
+            raise ValueError("a usage line needs its meter")
+        return self
+
+    @property
+    def is_for_seats(self) -> bool:
+        """Or a proration of them."""
+        return self.type in ("seats", "unused_time", "remaining_time") and not self.rest_of
+
+    @property
+    def is_proration(self) -> bool:
+        return self.is_for_seats and self.type != "seats"
+
+    @property
+    def billed_at(self) -> datetime | None:
+        """Seats are billed in advance, and usage in arrears."""
+        if self.kind == "usage":
+            return self.period_end
+        return self.period_start if self.is_for_seats else None
+
+
+class Issued(BaseModel):
+    number: Id
+    kind: Literal["invoice", "credit_note"] = "invoice"
+    customer: Id
+    customer_name: Text | None = None
+    subscription: Id | None = None
+    credits: Id | None = None
+    replaces: Id | None = None
+    issued_at: AwareDatetime
+    issue_date: date | None = None
+    due_date: date | None = None
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")]
+    tax_category: TaxCategory | None = None
+    tax_percent: _Number | None = None
+    total: _Number
+    amount_due: _Number | None = None
+    po_number: Text | None = None
+    note: Text | None = None
+    lines: Annotated[list[IssuedLine], Field(min_length=1)]
+    _names_corrections: bool = False
+
+    @model_validator(mode="after")
+    def _has_the_types_of_its_lines(self) -> Self:
+        """Earlier lists give none, so this is the one place where they are inferred."""
+        self._names_corrections = all(line.type != "other" for line in self.lines)
+        for line in self.lines:
+            if line.type == "other":
+                line.type = "credit" if self.credits else _inferred_type(line)
+                if line.type in ("seats", "remaining_time"):
+                    line.seats = int(line.quantity)
+            if line.is_for_seats and not line.period_start:
+                raise ValueError("a line for seats needs period_start and period_end")
+            if KINDS.get(line.type, "adjustment") != line.kind:
+                raise ValueError(f"a line of the type {line.type} is not of the kind {line.kind}")
+        return self
+
+    @property
+    def names_corrections(self) -> bool:
+        return self._names_corrections
+
+    @property
+    def is_swept(self) -> bool:
+        by_hand = all(line.type in ("credit", "reissued") for line in self.lines)
+        return self.subscription is not None and not by_hand
+
+    @property
+    def billed_at(self) -> datetime | None:
+        """How far the sweep had got with its subscription."""
+        return max(filter(None, (line.billed_at for line in self.lines)), default=None)
+
+
+def _inferred_type(line: IssuedLine) -> LineType:
+    if line.kind == "usage":
+        return "usage"
+    if line.kind == "subscription":
+        return "seats"
+    if line.period_start is None:
+        return "charge"
+    return "unused_time" if line.quantity < 0 else "remaining_time"
+
+
+class _Entry(NamedTuple):
+    issued_at: datetime
+    position: int
+    number: str
+    raw: msgspec.Raw
+
+
+class IssuedFile:
+    """Every document is checked at once, and kept as text until it is wanted."""
+
+    def __init__(self, data: bytes) -> None:
+        if len(data) > FILE_BYTES_MAX:
+            raise TooLargeError(
+                f"The file is over {FILE_BYTES_MAX:,} bytes; list the invoices with --issued-from."
+            )
+        self.billed_until: dict[str | None, datetime] = {}
+        self._prorations: dict[object, list[tuple[str, IssuedLine]]] = defaultdict(list)
+        self._by_kind: dict[str, list[_Entry]] = {"invoice": [], "credit_note": []}
+        try:
+            for index, raw in enumerate(msgspec.json.decode(data, type=list[msgspec.Raw])):
+                self._add(index, raw)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise InvalidInputError(
+                f"The file is not the JSON that onerater invoices list --json prints ({error})."
+            ) from None
+
+    def __iter__(self) -> Iterator[Issued]:
+        """In the order of issue, which within a series is that of the numbers."""
+        series = [
+            sorted(entries, key=lambda entry: (entry.issued_at, len(entry.number), entry.number))
+            for entries in self._by_kind.values()
+        ]
+        for entry in heapq.merge(*series, key=attrgetter("issued_at", "position")):
+            yield parse_input(Issued, _fields(entry.raw))
+
+    def __len__(self) -> int:
+        return sum(map(len, self._by_kind.values()))
+
+    def prorations_beside(self, issued: Issued) -> list[IssuedLine]:
+        """The other halves of its changes, where their taxes could not share a document."""
+        starts = {line.period_start for line in issued.lines if line.is_proration}
+        return [
+            line
+            for number, line in self._prorations.get((issued.subscription, issued.issued_at), ())
+            if number != issued.number and line.period_start in starts
+        ]
+
+    def _add(self, index: int, raw: msgspec.Raw) -> None:
+        fields = _fields(raw)
+        if fields.get("issuer") == "stripe":
+            return
+        try:
+            issued = parse_input(Issued, fields)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"Document {index + 1} of the file: {error}") from None
+        self._by_kind[issued.kind].append(_Entry(issued.issued_at, index, issued.number, raw))
+        for line in issued.lines:
+            if line.is_proration:
+                self._prorations[issued.subscription, issued.issued_at].append(
+                    (issued.number, line)
+                )
+        if at := issued.billed_at:
+            name = issued.subscription
+            self.billed_until[name] = max(at, self.billed_until.get(name, at))
+
+
+_fields = msgspec.json.Decoder(dict[str, object], float_hook=Decimal).decode

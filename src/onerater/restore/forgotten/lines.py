@@ -1,0 +1,173 @@
+"""The lines of a forgotten invoice, tied again to the seats, usage and charges that they billed."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+
+from onerater.billing.drafting import Run
+from onerater.catalog.pricebook import PriceBook
+from onerater.core.db.pool import Connection
+from onerater.errors import RefusedError
+from onerater.invoices.left_to_give_back import Billed
+from onerater.invoices.lines import Line
+from onerater.restore.forgotten.invoice_list import IssuedLine
+from onerater.usage.measurements import Measurement, new_measurement_id
+
+_PLAIN_FIELDS = {
+    *("type", "description", "quantity", "unit_price", "amount", "period_start", "period_end"),
+    *("meter", "plan", "seats", "seat_price"),
+}
+
+
+def plain_line(issued: IssuedLine) -> Line:
+    return Line(**issued.model_dump(include=_PLAIN_FIELDS))
+
+
+@dataclass
+class LineMaker:
+    """`run` is a sweep up to this invoice, drafted with the usage held. It is edited to match."""
+
+    connection: Connection
+    book: PriceBook
+    billed: Billed
+    run: Run
+    issued_at: datetime
+    notes: list[str]
+
+    def lines_for(
+        self, issued: list[IssuedLine], drafted: list[Line], beside: list[IssuedLine]
+    ) -> list[Line]:
+        """`beside` are prorations that were issued with these, on another document."""
+        self._is_split = bool(beside)
+        self._seats = [line for line in drafted if line.kind != "usage" and line.period_start]
+        self._uninvoiced, self.run.carried_over = self.run.carried_over, []
+        self._subscription = self.run.subscriptions[0]
+        self._charges = self.connection.execute(
+            "SELECT * FROM charges WHERE subscription = %s AND invoiced_on IS NULL ORDER BY id",
+            [self._subscription.id],
+        ).fetchall()
+        lines = [self._line(line) for line in issued]
+        elsewhere = {_key(plain_line(line)) for line in beside}
+        for line in self._seats:
+            if _key(line) not in elsewhere and not self._has_nothing_left(line):
+                raise RefusedError(
+                    f"It lacks {_named(line)}, which the subscription as restored owes."
+                )
+        return lines
+
+    def _has_nothing_left(self, line: Line) -> bool:
+        """No document is issued for unused time that credit notes have given back already."""
+        if line.type != "unused_time" or not (line.adjusts and line.adjusts.document):
+            return False
+        return not any(each.left for each in self.billed.seat_lines([line.adjusts])[line.adjusts])
+
+    def _line(self, issued: IssuedLine) -> Line:
+        line = plain_line(issued)
+        if issued.is_for_seats:
+            return self._seat_line(line)
+        if issued.kind == "usage":
+            line.measurement = self._measurement(issued)
+            if line.type == "usage":
+                line.type = line.measurement.line_type
+            return line
+        for charge in self._charges:
+            terms = (charge.description, charge.quantity, charge.unit_price)
+            if terms == (line.description, line.quantity, line.unit_price):
+                self._charges.remove(charge)
+                return replace(line, charge=charge.id)
+        return line
+
+    def _seat_line(self, line: Line) -> Line:
+        drafted = next((seats for seats in self._seats if _key(seats) == _key(line)), None)
+        if drafted is None and self._is_split and line.type != "seats":
+            return replace(line, term=self._term_of(line))
+        if drafted is None:
+            raise RefusedError(
+                f"It bills {_named(line)}, which the subscription as restored does not owe. "
+                "Check that it was created with its original start, plan and trial."
+            )
+        self._seats.remove(drafted)
+        # Less unused time is given back where a credit note came first.
+        is_limited = line.type == "unused_time" and line.amount > drafted.amount
+        if drafted.amount != line.amount and not is_limited:
+            self.notes.append(
+                f"{self._subscription.id}: {_named(line)} were billed at {line.amount}, but cost "
+                f"{drafted.amount} by the restored prices. A price may have been lost."
+            )
+        return replace(
+            drafted, description=line.description, amount=line.amount, unit_price=line.unit_price
+        )
+
+    def _term_of(self, line: Line) -> int | None:
+        for term in reversed(self._subscription.terms):
+            is_begun = line.period_start and term.starts_at <= line.period_start
+            if is_begun and (term.plan, term.seats) == (line.plan, line.seats):
+                return term.id
+        return None
+
+    def _measurement(self, line: IssuedLine) -> Measurement:
+        assert line.meter and line.period_start and line.period_end
+        billed = (line.meter, line.period_start, line.quantity, line.amount)
+        for m in self._uninvoiced:
+            if (m.meter, m.period_start, m.quantity, m.line_amount) == billed:
+                self._uninvoiced.remove(m)
+                self.run.carried_over.append(m)
+                return m
+        s, adopted = self._subscription, self.run.rating.measurements
+        if line.meter not in self.book.meters:
+            raise RefusedError(f"The catalog has no meter {line.meter!r}: apply the latest one.")
+        if line.quantity < 0:
+            self.notes.append(
+                f"{s.id}: its {line.meter} from {line.period_start:%Y-%m-%d} were corrected. "
+                "Void or replace those events again before the release, or they are billed again."
+            )
+        measurement = Measurement(
+            id=new_measurement_id(self.issued_at),
+            subscription=s.id,
+            meter=line.meter,
+            period_start=line.period_start,
+            period_end=line.period_end,
+            part=self._parts_before(line) + 1,
+            quantity=line.quantity,
+            amount=line.amount,
+            already_credited=Decimal(0),
+            currency=s.currency,
+            plan=None,
+            catalog_version=None,
+            negotiated_price=None,
+            watermark=None,
+            rated_at=self.issued_at,
+        )
+        adopted.append(measurement)
+        return measurement
+
+    def _parts_before(self, line: IssuedLine) -> int:
+        """Also has the period rated again at the release, against the events known by then."""
+        assert line.meter and line.period_start
+        name, period = self._subscription.id, (line.period_start, line.period_end)
+        is_stored = self.connection.execute(
+            "UPDATE usage_periods SET is_rated = false"
+            " WHERE (subscription, period_start, period_end) = (%s, %s, %s)",
+            [name, *period],
+        ).rowcount
+        if not (is_stored or period in [(p.start, p.end) for p in self.run.rating.closing]):
+            raise RefusedError(
+                f"It bills {_named(plain_line(line))}, which is no usage period of {name} as "
+                "restored. Check that it was created with its original start, plan and trial."
+            )
+        [(stored,)] = self.connection.execute(
+            "SELECT coalesce(max(part), 0) FROM measurements"
+            " WHERE (subscription, period_start, meter) = (%s, %s, %s)",
+            [name, line.period_start, line.meter],
+        )
+        adopted = [(m.meter, m.period_start) for m in self.run.rating.measurements]
+        return int(stored) + adopted.count((line.meter, line.period_start))
+
+
+def _key(line: Line) -> tuple[object, ...]:
+    return line.type, line.quantity, line.period_start, line.period_end
+
+
+def _named(line: Line) -> str:
+    period = f"from {line.period_start:%Y-%m-%d} to {line.period_end:%Y-%m-%d}"
+    return f"{line.quantity} {line.description} {period}"

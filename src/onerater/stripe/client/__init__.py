@@ -1,0 +1,1 @@
+"""Calling Stripe: the only importer of its SDK."""

@@ -1,0 +1,195 @@
+"""One piece of work with Stripe: a database connection, its locks, and paced calls."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from datetime import datetime
+from urllib.parse import quote
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from onerater.core.clock import SleepingClock
+from onerater.core.db.pool import Connection, OneConnection
+from onerater.core.engine import Engine
+from onerater.errors import UnavailableError
+from onerater.stripe.client.gateway import (
+    Json,
+    KeyRefusedError,
+    NotExecutedError,
+    StripeRefusedError,
+    call,
+    require_key,
+)
+from onerater.stripe.client.permissions import report_refused_key
+from onerater.stripe.client.rate_limit import wait_for_turn
+
+EVENT_LOCKS = 1869505910
+_CUSTOMER_LOCKS = 1869505911
+_LOCK_WAIT = "10s"
+_PAGE_RETRY_SECONDS = (1, 3)
+# The server ends the session of a lock's holder that is silent for longer than any read can take.
+_SILENCE_MAX = "5min"
+
+# Work under a lock looks a few rows up by key, in a hundred statements that cost more to plan than
+# to run. So each is planned once, and on indexes: a table that is empty now fills during a burst.
+_BY_KEY = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+}
+# Further columns for the statements that lock and unlock, which saves two round trips.
+_PLAN_BY_KEY = "".join(
+    f", set_config('{name}', '{value}', false) AS {name}" for name, value in _BY_KEY.items()
+)
+_PLAN_AS_USUAL = "".join(f", set_config('{name}', NULL, false) AS {name}" for name in _BY_KEY)
+
+
+class BusyError(UnavailableError):
+    """Another process is doing this work."""
+
+
+class Session:
+    """Paths are templates such as `/v1/invoices/{id}`, which also name the rate limit."""
+
+    def __init__(self, engine: Engine, connection: Connection) -> None:
+        # Work that holds a lock must not wait for a second connection, or a full pool deadlocks.
+        self.engine = replace(engine, db=OneConnection(engine.db.url, connection))
+        self.connection = connection
+        self.calls = 0
+        # How often the books have changed, for reporting.
+        self.changes = 0
+        self._is_by_key = self._has_lock = False
+
+    def now(self) -> datetime:
+        return self.engine.now()
+
+    def customer_lock(self, stripe_customer: str) -> AbstractContextManager[None]:
+        """Serialises all work on a Stripe customer's subscriptions and invoices."""
+        return self.lock(_CUSTOMER_LOCKS, stripe_customer, wait=True)
+
+    @contextmanager
+    def lock(self, kind: int, name: str, *, wait: bool, by_key: bool = True) -> Iterator[None]:
+        """Held by the connection, not a transaction: it spans calls and dies with its holder."""
+        connection, key, was_by_key = self.connection, [kind, name], self._is_by_key
+        before, after = (_PLAN_BY_KEY, _PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
+        if not (had_lock := self._has_lock):
+            before += f", {_limit_silence(_SILENCE_MAX)}"
+            after += f", {_limit_silence(None)}"
+        [(is_ours, *_)] = connection.execute(
+            f"SELECT pg_try_advisory_lock(%s, hashtext(%s)){before}", key
+        )
+        self._is_by_key, self._has_lock = was_by_key or by_key, True
+        try:
+            if not (is_ours := is_ours or (wait and self._wait_for_lock(key))):
+                raise BusyError(f"Another process is working on {name}; try again shortly.")
+            yield
+        finally:
+            self._is_by_key, self._has_lock = was_by_key, had_lock
+            try:
+                if is_ours:
+                    connection.execute(f"SELECT pg_advisory_unlock(%s, hashtext(%s)){after}", key)
+                elif after:
+                    connection.execute(f"SELECT NULL{after}")
+            except psycopg.Error:
+                # The lock must not go back into the pool with the connection.
+                connection.close()
+
+    def _wait_for_lock(self, key: list[object]) -> bool:
+        try:
+            with self.connection.transaction():
+                self.connection.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
+                self.connection.execute("SELECT pg_advisory_lock(%s, hashtext(%s))", key)
+        except psycopg.errors.LockNotAvailable:
+            return False
+        return True
+
+    def get(self, path: str, id: str = "", /, **parameters: object) -> Json:
+        return self.request("get", path, id, parameters)
+
+    def find(self, path: str, id: str) -> Json | None:
+        try:
+            return self.get(path, id)
+        except StripeRefusedError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def post(self, path: str, id: str = "", /, **parameters: object) -> Json:
+        return self.request("post", path, id, parameters)
+
+    def each(self, path: str, id: str = "", /, **parameters: object) -> Iterator[Json]:
+        for page in self.pages(path, id, **parameters):
+            yield from page
+
+    def pages(self, path: str, id: str = "", /, **parameters: object) -> Iterator[list[Json]]:
+        parameters["limit"] = 100
+        while True:
+            page = self._page(path, id, parameters)
+            yield page["data"]
+            if not (page["has_more"] and page["data"]):
+                return
+            parameters["starting_after"] = page["data"][-1]["id"]
+
+    def _page(self, path: str, id: str, parameters: Json) -> Json:
+        """One bad answer should not throw a long list away."""
+        for seconds in _PAGE_RETRY_SECONDS if "starting_after" in parameters else ():
+            try:
+                return self.get(path, id, **parameters)
+            except UnavailableError:
+                if isinstance(self.engine.clock, SleepingClock):
+                    self.engine.clock.sleep(seconds)
+        return self.get(path, id, **parameters)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        id: str,
+        parameters: Mapping[str, object],
+        before_sending: Callable[[], None] = lambda: None,
+    ) -> Json:
+        """`before_sending` runs after any wait, so that little lies between it and the call."""
+        if not self.engine.is_preview:
+            assert self.connection.info.transaction_status != TransactionStatus.INTRANS
+            # A preview books no turn: the row would stay locked against every hand-over.
+            wait_for_turn(self.connection, self.engine, f"{method.upper()} {path}")
+        elif method != "get" and path != "/v1/invoices/create_preview":
+            raise NotExecutedError("A preview sends nothing to Stripe.")
+        address = path.format(id=quote(id, safe=""))
+        with self._keeping_locks() if self._has_lock and method != "get" else nullcontext():
+            before_sending()
+            self.calls += 1
+            try:
+                return call(self.engine.settings, method, address, parameters)
+            except KeyRefusedError as error:
+                report_refused_key(self.connection, self.now(), method, path, error)
+                raise
+
+    @contextmanager
+    def _keeping_locks(self) -> Iterator[None]:
+        """A write may go out however late, so it needs the locks for as long as it takes.
+
+        If they have been lost already, this fails before anything is sent.
+        """
+        self.connection.execute(f"SELECT {_limit_silence(None)}")
+        try:
+            yield
+        finally:
+            # Stripe's answer matters more, and the next statement will fail too.
+            with suppress(psycopg.Error):
+                self.connection.execute(f"SELECT {_limit_silence(_SILENCE_MAX)}")
+
+
+def _limit_silence(span: str | None) -> str:
+    """A column that sets the limit, or puts the server's own back."""
+    value = f"'{span}'" if span else "NULL"
+    return f"set_config('idle_session_timeout', {value}, false) AS idle_session_timeout"
+
+
+@contextmanager
+def open_session(engine: Engine) -> Iterator[Session]:
+    require_key(engine.settings)
+    with engine.db.connection_for_calls_to("Stripe") as connection:
+        yield Session(engine, connection)

@@ -1,0 +1,1 @@
+"""What needs a person, among Stripe's subscriptions and invoices."""

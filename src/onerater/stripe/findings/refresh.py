@@ -1,0 +1,94 @@
+"""Keeping the findings about Stripe equal to what the stored facts show."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.pool import Connection
+from onerater.findings.store import Finding, open_findings
+from onerater.stripe.findings import corrections, invoices, subscriptions
+from onerater.stripe.findings.invoices import UNUSABLE, USAGE_HELD
+from onerater.subscriptions.model import load_subscriptions
+from onerater.usage.pricing import price_period
+
+KINDS = (*invoices.KINDS, *corrections.KINDS, *subscriptions.KINDS)
+REVIEWED_KINDS = [USAGE_HELD, *(kind.name for kind in KINDS)]
+
+_BATCH_SIZE = 1_000
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
+_BY_NAME = {kind.name: kind for kind in KINDS}
+_CAUSES = f"""
+    SELECT *, (SELECT customer FROM subscriptions WHERE id = f.subscription) FROM (
+        {" UNION ALL ".join(f"SELECT '{kind.name}', * FROM ({kind.query}) k" for kind in KINDS)}
+    ) f (kind, subject, subscription, amount, currency, detail)
+"""
+
+
+def review(connection: Connection, now: datetime, subscription_ids: Iterable[str]) -> None:
+    """Opens what is now true of these subscriptions, and clears what no longer is."""
+    names = sorted(set(subscription_ids))
+    for first in range(0, len(names), _BATCH_SIZE):
+        batch = names[first : first + _BATCH_SIZE]
+        found = [*_by_query(connection, batch), *_held(connection, batch)]
+        open_findings(connection, now, found)
+        connection.execute(
+            """
+            UPDATE findings SET cleared_at = %s
+            WHERE subscription = ANY(%s::text[]) AND cleared_at IS NULL AND kind = ANY(%s::text[])
+              AND (kind, subject) NOT IN (
+                  SELECT * FROM json_to_recordset(%s) AS f (kind text, subject text))
+            """,
+            [now, text_array(batch), text_array(REVIEWED_KINDS), as_json(found)],
+        )
+
+
+def report_unusable(connection: Connection, now: datetime, subject: str, cause: str) -> None:
+    remedy = "Mend it in Stripe or in the settings, then: onerater reconcile"
+    open_findings(connection, now, [Finding(UNUSABLE, subject, cause, remedy)])
+
+
+def holds_on(connection: Connection, names: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """The customer and the reason, for those with unrated usage that the catalog cannot price."""
+    unrated_from = dict(
+        connection.execute(
+            "SELECT subscription, min(period_start) FROM usage_periods"
+            " WHERE subscription = ANY(%s::text[]) AND NOT is_rated AND NOT is_trial GROUP BY 1",
+            [text_array(names)],
+        ).fetchall()
+    )
+    book, holds = load_price_book(connection), {}
+    for subscription in load_subscriptions(connection, names):
+        start = unrated_from.get(subscription.id, subscription.usage_closed_through)
+        end, subscription.rating_hold = subscription.ends_at or _FOR_EVER, None
+        if start < end and (hold := price_period(subscription, book, start, end).hold):
+            holds[subscription.id] = (subscription.customer, hold)
+    return holds
+
+
+def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
+    # Planning this costs far more than running it, and it runs for every invoice.
+    for row in connection.execute(_CAUSES, {"names": text_array(names)}, prepare=True).fetchall():
+        kind, words = _BY_NAME[row.kind], row._asdict() | {"quoted": shlex.quote(row.subscription)}
+        yield Finding(
+            kind.name,
+            row.subject,
+            kind.cause.format_map(words),
+            kind.remedy.format_map(words),
+            row.customer,
+            row.subscription,
+            row.amount,
+            row.currency,
+            {kind.counts: int(row.detail)} if kind.counts else {},
+        )
+
+
+def _held(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
+    remedy = "Say in the catalog what the price stands for, then: onerater catalog apply FILE"
+    for name, (customer, hold) in holds_on(connection, names).items():
+        cause = f"The usage of {name} is held: {hold}."
+        [(periods,)] = connection.execute(
+            "SELECT count(*) FROM usage_periods WHERE subscription = %s AND NOT is_rated", [name]
+        )
+        yield Finding(USAGE_HELD, name, cause, remedy, customer, name, size={"periods": periods})

@@ -1,0 +1,1 @@
+"""Putting rated usage on Stripe's invoices, at most once."""

@@ -1,0 +1,242 @@
+"""Usage-only Stripe invoices, for when no renewal is near. Callers hold the customer's lock."""
+
+from datetime import timedelta
+from uuid import uuid4
+
+from onerater.catalog.pricebook import load_price_book
+from onerater.errors import RefusedError
+from onerater.stripe.client.gateway import Json, StripeRefusedError
+from onerater.stripe.client.session import Session
+from onerater.stripe.findings.refresh import holds_on
+from onerater.stripe.handover.corrections import fit_for_lines
+from onerater.stripe.handover.renewals import (
+    obstacle_to,
+    offer_usage,
+    prepare_to_rate,
+    rate_usage,
+    settle_earlier_hand_overs,
+)
+from onerater.stripe.handover.sending import note_obstacle
+from onerater.stripe.handover.usage_invoice_coupons import discounts_like_renewals
+from onerater.stripe.handover.usage_invoice_settings import (
+    settings_like_renewals,
+    shares_like_renewals,
+)
+from onerater.stripe.handover.usage_lines import is_discountable
+from onerater.stripe.invoices.credits import find_forgotten_corrections
+from onerater.stripe.invoices.following import (
+    apply_invoice,
+    load_stored,
+    note_deleted,
+    refresh_invoice,
+    refresh_invoices_of,
+)
+from onerater.stripe.invoices.unknown import IS_HELD_BY_AN_INVOICE
+from onerater.stripe.payloads.fields import is_tax_automatic
+from onerater.stripe.payloads.invoices import USAGE_INVOICE_KEY, StripeInvoice, read_invoice
+from onerater.stripe.payloads.subscriptions import SUBSCRIPTION_KEY, read_subscription
+from onerater.stripe.store.owed import Owed
+from onerater.stripe.store.stripe_subscriptions import Link, load_link
+from onerater.stripe.subscriptions.following import apply_subscription
+from onerater.subscriptions.model import lock_subscription
+from onerater.usage.measurements import Measurement
+
+_RETRY_INTERVAL = timedelta(hours=6)
+
+_LATE_USAGE_INTERVAL = timedelta(days=32)
+
+# Of a subscription `s` that has not ended, and its link `l`. A long period has no renewal near,
+# even one that we billed before a move. A paused one has none to come, and one that is a day
+# overdue may never come. One that was paid ahead begins its periods with no invoice, and one whose
+# collection is paused needs its finding.
+_HAS_NO_RENEWAL_NEAR = """
+    (s.current_period_end > greatest(l.period_start + interval '35 days',
+                                     %(now)s + interval '1 day')
+     AND l.invoices_seen_through >= l.period_start
+     OR l.owned_from <= %(now)s AND (
+        s.status = 'paused' OR s.current_period_end < %(now)s - interval '1 day'
+        OR (l.snapshot -> 'is_collection_paused')::boolean
+        OR s.id IN (SELECT subscription FROM usage_periods
+                    WHERE NOT is_rated AND period_end < %(now)s - interval '1 day')
+           AND l.invoices_seen_through >= l.period_start AND NOT EXISTS (
+               SELECT FROM invoices
+               WHERE (customer, subscription) = (s.customer, s.id) AND issued_at >= l.period_start
+               UNION ALL
+               SELECT FROM stripe_invoices WHERE subscription = s.id AND status = 'draft')))
+"""
+
+_NEEDS_USAGE_INVOICE = """
+    SELECT l.id, l.stripe_customer
+    FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
+    WHERE l.role = 'holder' AND s.rating_hold IS NULL AND coalesce(l.retry_at <= %(now)s, true)
+      AND CASE WHEN s.status IN ('canceled', 'incomplete_expired') THEN (
+              SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
+              UNION ALL
+              SELECT true FROM event_voids v
+              WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+              UNION ALL {unbilled} LIMIT 1)
+          WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1) END
+      AND NOT {is_held_by_an_invoice}
+      AND NOT EXISTS (
+          SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
+             AND (i.wants_usage OR i.purpose = 'usage_only'))
+      AND NOT EXISTS (
+          SELECT FROM rater_moves WHERE subscription = s.id AND state IN ('ready', 'sent')
+             AND s.status IN ('canceled', 'incomplete_expired'))
+    ORDER BY l.id
+""".format(
+    is_held_by_an_invoice=IS_HELD_BY_AN_INVOICE,
+    has_no_renewal_near=_HAS_NO_RENEWAL_NEAR,
+    unbilled="""
+        SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
+        UNION ALL
+        SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+           AND m.amount + m.already_credited >= 0
+           AND NOT EXISTS (SELECT FROM hand_over_lines
+                           WHERE measurement = m.id AND outcome = 'open')
+    """,
+)
+NEEDS_USAGE_INVOICE = Owed(_NEEDS_USAGE_INVOICE, "stripe_subscriptions")
+
+# Telling late usage from the running period's means reading the events, so it is done seldom.
+MAY_HAVE_LATE_USAGE = Owed(
+    f"""
+    SELECT l.id, l.stripe_customer FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
+    WHERE l.role = 'holder' AND coalesce(l.late_usage_look_at <= %(now)s, true)
+      AND s.status NOT IN ('canceled', 'incomplete_expired') AND {_HAS_NO_RENEWAL_NEAR}
+      AND s.usage_closed_through > s.usage_from
+    ORDER BY l.id
+    """,
+    "stripe_subscriptions",
+)
+
+
+def rate_late_usage(session: Session, stripe_sub_id: str) -> None:
+    """What this finds is then owed an invoice. It makes no call to Stripe."""
+    if link := load_link(session.connection, stripe_sub_id):
+        _rate(session, link, prepare_to_rate(session, link))
+
+
+def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
+    connection, as_of = session.connection, session.now()
+    link = load_link(connection, stripe_sub_id)
+    if link is None or holds_on(connection, [link.subscription]):
+        return
+    # Stripe may have raised a final invoice, or hold a draft from an attempt that we lost.
+    payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
+    link = apply_subscription(session, read_subscription(payload), as_of) or link
+    refresh_invoices_of(session, link)
+    find_forgotten_corrections(session, link.remote.customer)
+    settle_earlier_hand_overs(session, link.subscription)
+    for draft in connection.execute(
+        "SELECT id FROM stripe_invoices WHERE subscription = %s AND status = 'draft'"
+        " AND (wants_usage OR purpose = 'usage_only') ORDER BY created_at, id",
+        [link.subscription],
+    ).fetchall():
+        finish_draft(session, draft.id)
+    watermark = prepare_to_rate(session, link)
+    if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
+        return
+    waiting = fit_for_lines(_rate(session, link, watermark), is_tax_automatic(payload))
+    seats = link.remote.main_item(load_price_book(connection))
+    is_inclusive = seats.is_tax_inclusive and not is_tax_automatic(payload)
+    if not waiting:
+        return
+    if obstacle := (
+        obstacle_to(waiting, link, link.remote.currency, is_inclusive)
+        or ("It is unpaid in Stripe." if link.remote.status == "unpaid" else None)
+    ):
+        _give_up_for_now(session, stripe_sub_id, obstacle)
+    else:
+        _create(session, link, payload, waiting)
+
+
+def finish_draft(session: Session, stripe_invoice: str) -> None:
+    """Offers any draft its usage. One of our own is then finalised, or deleted if it is empty."""
+    connection = session.connection
+    offer_usage(session, stripe_invoice)
+    draft = load_stored(connection, stripe_invoice)
+    if draft.purpose != "usage_only" or draft.status != "draft":
+        return
+    invoice = refresh_invoice(session, stripe_invoice)
+    if invoice is None or invoice.status != "draft":
+        return
+    connection.execute(
+        "UPDATE stripe_invoices SET wants_usage = false, look_at = %s WHERE id = %s",
+        [session.now(), stripe_invoice],
+    )
+    try:
+        if invoice.lines:
+            _share_with_other_accounts(session, invoice)
+            # Without auto_advance, Stripe would never collect it.
+            reply = session.post("/v1/invoices/{id}/finalize", stripe_invoice, auto_advance=True)
+            apply_invoice(session, read_invoice(reply), is_fresh=True)
+        else:
+            session.request("delete", "/v1/invoices/{id}", stripe_invoice, {})
+            note_deleted(session, stripe_invoice)
+            connection.execute(
+                "UPDATE stripe_subscriptions SET retry_at = %s"
+                " WHERE id = %s AND obstacle IS NOT NULL",
+                [session.now() + _RETRY_INTERVAL, draft.stripe_sub_id],
+            )
+    except StripeRefusedError:
+        # The invoice itself says whether it has moved on, or why it cannot.
+        refresh_invoice(session, stripe_invoice)
+
+
+def _share_with_other_accounts(session: Session, draft: StripeInvoice) -> None:
+    """Only now is its total known. If Stripe refuses, the draft is left to a person."""
+    link = load_link(session.connection, draft.subscription)
+    if link and link.remote.is_shared:
+        subscription = session.get("/v1/subscriptions/{id}", link.remote.id)
+        if shares := shares_like_renewals(subscription, draft.payload["amount_due"]):
+            session.post("/v1/invoices/{id}", draft.id, **shares)
+
+
+def _rate(session: Session, link: Link, watermark: int) -> list[Measurement]:
+    connection = session.connection
+    with connection.transaction():
+        subscription = lock_subscription(connection, link.subscription)
+        connection.execute(
+            "UPDATE stripe_subscriptions SET late_usage_look_at = %s WHERE id = %s",
+            [session.now() + _LATE_USAGE_INTERVAL, link.remote.id],
+        )
+        return rate_usage(session, subscription, watermark)
+
+
+def _create(session: Session, link: Link, subscription: Json, waiting: list[Measurement]) -> None:
+    """Empty and standing still, so that a lost answer leaves only a draft to delete."""
+    remote, book = link.remote, load_price_book(session.connection)
+    try:
+        settings = settings_like_renewals(session, subscription)
+        if ends := [m.period_end for m in waiting if is_discountable(book, m)]:
+            settings["discounts"] = discounts_like_renewals(session, subscription, max(ends)) or ""
+        reply = session.post(
+            "/v1/invoices",
+            customer=remote.customer,
+            currency=remote.currency.lower(),
+            auto_advance=False,
+            pending_invoice_items_behavior="exclude",
+            metadata={USAGE_INVOICE_KEY: remote.id, SUBSCRIPTION_KEY: link.subscription},
+            idempotency_key=f"onerater-usage-invoice-{uuid4()}",
+            **settings,
+        )
+    except RefusedError as refusal:
+        _give_up_for_now(session, remote.id, str(refusal))
+        return
+    invoice = read_invoice(reply)
+    apply_invoice(session, invoice, is_fresh=False)
+    session.connection.execute(
+        "UPDATE stripe_invoices SET wants_usage = true WHERE id = %s AND status = 'draft'",
+        [invoice.id],
+    )
+    finish_draft(session, invoice.id)
+
+
+def _give_up_for_now(session: Session, stripe_sub_id: str, obstacle: str) -> None:
+    with session.connection.transaction():
+        note_obstacle(session, stripe_sub_id, obstacle)
+    session.connection.execute(
+        "UPDATE stripe_subscriptions SET retry_at = %s WHERE id = %s",
+        [session.now() + _RETRY_INTERVAL, stripe_sub_id],
+    )

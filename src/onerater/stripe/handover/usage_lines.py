@@ -1,0 +1,103 @@
+"""A measurement as a line for Stripe, taxed like the seats of its plan and always net."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.rating.money import format_quantity, to_stripe
+from onerater.stripe.client.gateway import Caller, Json, if_offered
+from onerater.stripe.client.session import Session
+from onerater.stripe.payloads.fields import id_of, to_seconds
+from onerater.stripe.payloads.subscriptions import plan_of, price_of
+from onerater.stripe.payloads.tags import write_tag
+from onerater.stripe.store.stripe_subscriptions import Link
+from onerater.usage.measurements import Measurement
+
+# What makes two tax rates the same, to a customer and in a tax return.
+_RATE_FIELDS = (
+    *("display_name", "percentage", "inclusive", "country", "state", "jurisdiction", "tax_type"),
+)
+
+
+def write_lines(
+    session: Session, draft: Any, link: Link, measurements: Sequence[Measurement]
+) -> list[Json]:
+    """It reads from Stripe only under Stripe Tax, or for seats with tax rates of their own."""
+    book, lines = load_price_book(session.connection), []
+    main = link.remote.main_item(book)
+    product_of = cache(lambda price: product_like(session, _price_on(session, link, price)))
+    rates_like = cache(lambda rates: usable_tax_rates(session, rates))
+    for measurement in measurements:
+        seats = next(
+            (i for i in (main, *link.remote.items) if plan_of(book, [i.price]) == measurement.plan),
+            main,
+        )
+        line = _untaxed_line(book, measurement)
+        if draft.is_tax_automatic:
+            # Only a price can state a line's tax behaviour and code.
+            line["price_data"] = product_of(seats.price) | {
+                "currency": measurement.currency.lower(),
+                "unit_amount": line.pop("amount"),
+                "tax_behavior": "exclusive",
+            }
+        elif rates := tuple(draft.tax_rates) if seats is main else seats.tax_rates:
+            line["tax_rates"] = rates_like(rates)
+        lines.append(line)
+    return lines
+
+
+def usable_tax_rates(session: Caller, ids: Iterable[str]) -> list[str]:
+    """An archived rate stays on its subscriptions but cannot be applied anew, so a twin is."""
+    return [_usable_tax_rate(session, id) for id in ids]
+
+
+def _usable_tax_rate(session: Caller, id: str) -> str:
+    """If we may not look, Stripe is left to refuse an archived one."""
+    with if_offered():
+        rate = session.get("/v1/tax_rates/{id}", id)
+        return id if rate["active"] else str(_active_twin(session, rate)["id"])
+    return id
+
+
+def _active_twin(session: Caller, archived: Json) -> Json:
+    for rate in session.each("/v1/tax_rates", active=True):
+        if all(rate.get(name) == archived.get(name) for name in _RATE_FIELDS):
+            return rate
+    fields = {name: archived[name] for name in _RATE_FIELDS if archived.get(name) is not None}
+    description = f"Made by onerater for the usage of subscriptions that keep {archived['id']}"
+    return session.post("/v1/tax_rates", description=description, **fields)
+
+
+def product_like(session: Caller, price: Json) -> Json:
+    """The price's own product, which has the tax code. An archived one may take no new price."""
+    with if_offered():
+        product = session.get("/v1/products/{id}", price["product"])
+        if not product["active"]:
+            code = id_of(product.get("tax_code"))
+            return {"product_data": {"name": product["name"], "tax_code": code}}
+    return {"product": price["product"]}
+
+
+def _price_on(session: Session, link: Link, price: str) -> Json:
+    """From the subscription, which any key of ours may read, unless it has just been changed."""
+    items = session.get("/v1/subscriptions/{id}", link.remote.id)["items"]["data"]
+    shown = (each for each in map(price_of, items) if each["id"] == price)
+    return next(shown, None) or session.get("/v1/prices/{id}", price)
+
+
+def is_discountable(book: PriceBook, measurement: Measurement) -> bool:
+    plan = measurement.plan and book.plan_at(measurement.plan, measurement.period_start).plan
+    return bool(plan and plan.discountable and measurement.line_amount >= 0)
+
+
+def _untaxed_line(book: PriceBook, measurement: Measurement) -> Json:
+    amount = to_stripe(measurement.line_amount, measurement.currency)
+    start, end = to_seconds(measurement.period_start), to_seconds(measurement.period_end)
+    return {
+        "amount": amount,
+        "description": f"{measurement.description(book)}: {format_quantity(measurement.quantity)}",
+        "period": {"start": start, "end": end},
+        "discountable": is_discountable(book, measurement),
+        "metadata": write_tag(measurement),
+    }

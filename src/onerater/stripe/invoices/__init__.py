@@ -1,0 +1,1 @@
+"""Our copies of Stripe's invoices and credit notes, and the money on them."""

@@ -1,0 +1,112 @@
+"""Ledger entries that mirror Stripe. Each call posts what is missing, in any order."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from onerater.core.db.pool import Connection
+from onerater.core.engine import Engine
+from onerater.ledger.entries import LedgerEntry, post_entries
+
+# The kind of entry, whether it sits on the invoice or in the balance, and the credit note it names.
+_Sums = dict[tuple[str, bool, int | None], Decimal]
+
+
+def mirror_invoice(
+    connection: Connection,
+    engine: Engine,
+    stripe_id: str,
+    when: Mapping[str, datetime | None],
+    why: str | None = None,
+) -> None:
+    """`when` dates new entries by kind; the others are dated now. `why` is their note."""
+    invoice = connection.execute(
+        """
+        SELECT i.id, i.customer, i.currency, i.total, s.status, s.balance_applied, s.paid,
+               (SELECT coalesce(sum(amount), 0) FROM stripe_refunds
+                WHERE stripe_invoice = s.id AND NOT has_failed) AS refunded, disputes.*
+        FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice, LATERAL (
+            SELECT least(coalesce(sum(amount) FILTER (WHERE is_withdrawn), 0), s.paid) AS withdrawn,
+                   least(coalesce(sum(amount) FILTER (WHERE outcome = 'lost'), 0), s.paid) AS lost,
+                   min(created_at) FILTER (WHERE outcome = 'open') AS disputed_at
+            FROM stripe_disputes WHERE stripe_invoice = s.id) disputes
+        WHERE s.id = %s
+        FOR NO KEY UPDATE OF i
+        """,
+        [stripe_id],
+    ).fetchone()
+    if invoice is None:
+        return
+    notes = connection.execute(
+        "SELECT n.*, i.total, i.status FROM invoices i"
+        " JOIN stripe_credit_notes n ON n.credit_note = i.id WHERE i.credits = %s",
+        [invoice.id],
+    ).fetchall()
+    missing = _wanted(invoice, [note for note in notes if note.status != "void"])
+    for kind, is_on_invoice, note, amount in connection.execute(
+        """
+        SELECT kind, true, credit_note, amount FROM ledger_entries WHERE invoice = %(invoice)s
+        UNION ALL
+        SELECT kind, false, credit_note, amount FROM ledger_entries
+        WHERE %(has_notes)s AND customer = %(customer)s AND invoice IS NULL
+          AND credit_note = ANY(%(notes)s::bigint[])
+        """,
+        {
+            "invoice": invoice.id,
+            "customer": invoice.customer,
+            "has_notes": bool(notes),
+            "notes": [note.credit_note for note in notes],
+        },
+    ):
+        missing[kind, is_on_invoice, note] -= amount
+    missing["credit_applied", False, None] = -missing["credit_applied", True, None]
+    entries = [
+        LedgerEntry(
+            invoice.customer,
+            invoice.currency,
+            kind,
+            amount,
+            when.get(kind) or engine.now(),
+            invoice.id if is_on_invoice else None,
+            note,
+            note=why,
+            holder="stripe",
+        )
+        for (kind, is_on_invoice, note), amount in missing.items()
+    ]
+    post_entries(connection, engine, entries)
+    connection.execute(
+        "UPDATE invoices SET status = %s, disputed_at = %s WHERE id = %s",
+        [_status(invoice), invoice.disputed_at, invoice.id],
+    )
+
+
+def _status(invoice: Any) -> str:
+    """Stripe leaves an invoice paid when the money is taken back."""
+    if invoice.status != "paid" or not invoice.withdrawn:
+        return str(invoice.status)
+    return "open" if invoice.withdrawn > invoice.lost else "uncollectible"
+
+
+def _wanted(invoice: Any, notes: list[Any]) -> _Sums:
+    sums: _Sums = defaultdict(Decimal)
+    for note in notes:
+        sums["credit_note", True, note.credit_note] = note.total + note.to_balance
+        sums["credit_note", False, note.credit_note] = -note.to_balance
+        sums["refund", True, None] += note.refunded + note.out_of_band
+    # A refund with no credit note leaves the invoice paid, so that money is given up.
+    if (bare_refunds := invoice.refunded - sum(note.refunded for note in notes)) > 0:
+        sums["refund", True, None] += bare_refunds
+        sums["write_off", True, None] -= bare_refunds
+    sums["payment", True, None] = invoice.withdrawn - invoice.paid
+    # Stripe never collects a paid invoice again.
+    sums["write_off", True, None] -= invoice.lost
+    # Voiding an invoice gives back the balance that it used.
+    if invoice.status != "void":
+        sums["credit_applied", True, None] = invoice.balance_applied
+    if rest_kind := {"void": "credit_note", "uncollectible": "write_off"}.get(invoice.status):
+        due = invoice.total + sum(amount for key, amount in sums.items() if key[1])
+        sums[rest_kind, True, None] -= due
+    return sums

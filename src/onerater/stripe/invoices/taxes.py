@@ -1,0 +1,107 @@
+"""The tax on Stripe's documents, line by line and rate by rate, as Stripe charged it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from onerater.core.db.bulk import copy_rows, text_array
+from onerater.core.db.pool import Connection
+from onerater.stripe.client.gateway import Json, if_offered
+from onerater.stripe.client.session import Session
+from onerater.stripe.payloads.invoices import CreditLine, LineTax, StripeLine
+
+_ZERO = Decimal(0)
+
+# Stripe's reasons for charging nothing although it names a rate.
+_UNTAXED = {
+    "reverse_charge": "reverse_charge",
+    **dict.fromkeys(("customer_exempt", "product_exempt", "product_exempt_holiday"), "exempt"),
+    **dict.fromkeys(("not_collecting", "not_subject_to_tax", "not_supported"), "out_of_scope"),
+    "zero_rated": "standard",
+}
+
+
+class Rate(NamedTuple):
+    """None where Stripe does not say."""
+
+    category: str | None = None
+    percent: Decimal | None = None
+
+
+class Taxed(NamedTuple):
+    """One line. Several rates may apply to it, as those of a state and a city."""
+
+    net: Decimal
+    taxes: list[tuple[Rate, Decimal]]
+
+    @property
+    def rate(self) -> Rate:
+        """All of them together."""
+        rates = [rate for rate, _ in self.taxes]
+        if len(rates) == 1:
+            return rates[0]
+        percents = [rate.percent for rate in rates if rate.percent is not None]
+        return Rate("standard", sum(percents, _ZERO)) if len(percents) == len(rates) else Rate()
+
+
+def fetch_taxes(
+    session: Session, lines: Sequence[StripeLine | CreditLine], shown: Sequence[Json | str] = ()
+) -> list[Taxed]:
+    """Stripe is asked for a rate only the first time that it is met, and not if it is `shown`.
+
+    The lines of one that cannot be read keep their tax, with no rate.
+    """
+    ids = {tax.rate for line in lines for tax in line.taxes if tax.rate}
+    if not any(line.taxes for line in lines):
+        return [Taxed(line.net, [(Rate(), _ZERO)]) for line in lines]
+    query = "SELECT id, percent FROM stripe_tax_rates WHERE id = ANY(%s::text[])"
+    percents = dict(session.connection.execute(query, [text_array(ids)]).fetchall())
+    for id in sorted(ids - percents.keys()):
+        with if_offered():
+            known = (rate for rate in shown if isinstance(rate, dict) and rate["id"] == id)
+            rate = next(known, None) or session.get("/v1/tax_rates/{id}", id)
+            effective = rate.get("effective_percentage")
+            percents[id] = Decimal(f"{rate['percentage'] if effective is None else effective:.8g}")
+            session.connection.execute(
+                "INSERT INTO stripe_tax_rates VALUES (%s, %s) ON CONFLICT DO NOTHING",
+                [id, percents[id]],
+            )
+    return [Taxed(line.net, _rates_of(line.taxes, percents)) for line in lines]
+
+
+def only_rate(lines: Sequence[Taxed]) -> Rate:
+    rates = {rate for line in lines for rate, _ in line.taxes}
+    return rates.pop() if len(rates) == 1 and len(lines[0].taxes) == 1 else Rate()
+
+
+def store_taxes(
+    connection: Connection,
+    invoice_id: int,
+    lines: Sequence[Taxed],
+    net: Decimal,
+    tax: Decimal,
+    sign: int,
+) -> None:
+    """`net` and `tax` are the document's. `sign` turns the lines' amounts to its direction."""
+    sums: dict[Rate, list[Decimal]] = defaultdict(lambda: [_ZERO, _ZERO])
+    for line in lines:
+        for rate in {rate for rate, _ in line.taxes}:
+            sums[rate][0] += sign * line.net
+        for rate, amount in line.taxes:
+            sums[rate][1] += sign * amount
+    # Stripe may round on the totals, and they are what the customer pays.
+    largest = max(sums.values(), key=lambda pair: abs(pair[1])) if sums else sums[Rate()]
+    largest[0] += net - sign * sum(line.net for line in lines)
+    largest[1] += tax - sum(pair[1] for pair in sums.values())
+    rows = [(invoice_id, n, *rate, *pair) for n, (rate, pair) in enumerate(sums.items(), 1)]
+    copy_rows(connection, "invoice_taxes", "invoice, position, category, percent, net, tax", rows)
+
+
+def _rates_of(taxes: Sequence[LineTax], percents: dict[str, Decimal]) -> list[tuple[Rate, Decimal]]:
+    charged = [
+        (Rate("standard", percents[tax.rate]) if tax.rate in percents else Rate(), tax.amount)
+        for tax in taxes
+        if tax.amount or tax.reason not in _UNTAXED
+    ]
+    return charged or [(Rate(_UNTAXED[taxes[0].reason] if taxes else None, _ZERO), _ZERO)]

@@ -1,0 +1,1 @@
+"""Readers of Stripe's objects. They call nothing and store nothing."""

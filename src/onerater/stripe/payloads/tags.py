@@ -1,0 +1,62 @@
+"""The metadata on a usage line: enough to recognise its measurement, or to rebuild it."""
+
+from datetime import datetime
+from decimal import Decimal
+from uuid import UUID
+
+import msgspec
+
+from onerater.stripe.client.gateway import Json
+from onerater.usage.measurements import Measurement
+
+REST_KEY = "onerater_rest_of"
+
+
+class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f"onerater_{name}"):
+    measurement: UUID
+    subscription: str
+    meter: str
+    period_start: datetime
+    period_end: datetime
+    quantity: Decimal
+    amount: Decimal
+    already_credited: Decimal
+    part: str
+    replaces: UUID | None = None
+
+
+def write_tag(measurement: Measurement) -> dict[str, str]:
+    tag = Tag(
+        measurement.id,
+        measurement.subscription,
+        measurement.meter,
+        measurement.period_start,
+        measurement.period_end,
+        measurement.quantity,
+        measurement.amount,
+        measurement.already_credited,
+        str(measurement.part),
+        measurement.replaces,
+    )
+    metadata: dict[str, str] = msgspec.to_builtins(tag)
+    return metadata
+
+
+def write_rest_tag(measurement: Measurement) -> dict[str, str]:
+    """For each further credit note of a measurement that corrects several lines."""
+    return {REST_KEY: str(measurement.id)}
+
+
+def read_tag(metadata: Json | None) -> Tag | None:
+    """A tag that someone has mangled is none; its line can still be known by its item's id."""
+    try:
+        return msgspec.convert(metadata, Tag)
+    except msgspec.ValidationError:
+        return None
+
+
+def measurement_named_in(metadata: Json | None, key: str = "onerater_measurement") -> UUID | None:
+    try:
+        return UUID((metadata or {}).get(key) or "")
+    except ValueError:
+        return None

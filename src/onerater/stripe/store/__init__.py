@@ -1,0 +1,1 @@
+"""The tables about Stripe, a module for each."""

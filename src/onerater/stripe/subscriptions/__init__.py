@@ -1,0 +1,1 @@
+"""Following Stripe's subscriptions: their customers, terms and periods."""
