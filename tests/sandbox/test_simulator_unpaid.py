@@ -124,6 +124,13 @@ def test_a_trial_on_a_paying_subscription_moves_its_billing_date(sim, api):
     assert [invoice["total"] for invoice in sim.invoices()] == [3100, 0, 3100]
 
 
+@pytest.mark.parametrize(("mode", "start"), [("classic", unix(1)), ("flexible", unix(1, 20))])
+def test_a_second_trial_keeps_the_start_of_the_first_only_in_classic_mode(sim, api, mode, start):
+    subscription = subscribe(sim, billing_mode={"type": mode}, trial_period_days=7)
+    sim.advance_to(at(1, 20))
+    assert api.subscriptions.update(subscription, {"trial_end": unix(2, 15)}).trial_start == start
+
+
 def scheduled(sim, change_at, **params):
     """One seat, and from `change_at` two for a month."""
     subscription, schedules = subscribe(sim), sim.client.v1.subscription_schedules

@@ -190,6 +190,64 @@ def test_a_first_trial_that_is_extended_stays_free(books):
     assert books.usage_in_stripe() == []
 
 
+@pytest.mark.parametrize(
+    ("mode", "seat_price", "trial_days", "owed"),
+    [
+        ("flexible", 1000, 14, ["5.00", "7.00"]),
+        ("flexible", 1000, 30, ["5.00", "7.00"]),
+        ("flexible", 0, 14, ["5.00", "7.00"]),
+        ("flexible", 0, None, ["8.00", "7.00"]),
+        ("classic", 1000, 14, ["5.00", "7.00"]),
+    ],
+)
+def test_only_the_first_trial_is_free_though_we_hear_of_it_after_a_second(
+    books, mode, seat_price, trial_days, owed
+):
+    books.sim.create_price(seat_price, id="price_solo")
+    books.catalog(plan("solo", envelopes="0.01"))
+    books.reconcile()
+    books.is_deaf = True
+    trial = {"trial_period_days": trial_days} if trial_days else {}
+    stripe_id = books.subscribe_in_stripe(price="price_solo", billing_mode={"type": mode}, **trial)
+    paid_day = "2026-05-02" if trial_days == 30 else "2026-04-20"
+    books.move_to("2026-05-05")
+    books.is_deaf = False
+    books.change_in_stripe(stripe_id, trial_end=at("2026-05-25"), proration_behavior="none")
+    for used, day in ((300, "2026-04-02"), (500, paid_day), (700, "2026-05-05")):
+        books.use(used, day)
+    books.work("2026-05-26")
+    assert books.usage_in_stripe() == owed
+    books.assert_sound()
+
+
+def test_a_free_part_of_a_month_before_the_first_billing_day_is_no_trial(books):
+    books.sim.create_price(0, id="price_solo")
+    books.catalog(plan("solo", envelopes="0.01"))
+    books.reconcile()
+    books.is_deaf = True
+    stripe_id = books.subscribe_in_stripe(price="price_solo", billing_cycle_anchor=at("2026-04-15"))
+    books.move_to("2026-04-20")
+    books.is_deaf = False
+    books.change_in_stripe(stripe_id, trial_end=at("2026-05-10"), proration_behavior="none")
+    books.use(300, "2026-04-02")
+    books.work("2026-05-11")
+    assert books.usage_in_stripe() == ["3.00"]
+
+
+def test_a_billing_date_moved_before_we_connect_is_not_taken_for_the_first_trial(books):
+    books.is_deaf = True
+    stripe_id = books.subscribe_in_stripe(billing_mode={"type": "classic"}, trial_period_days=14)
+    books.move_to("2026-06-05")
+    books.change_in_stripe(stripe_id, trial_end=at("2026-06-25"), proration_behavior="none")
+    books.move_to("2026-06-10")
+    books.is_deaf = False
+    books.reconcile()
+    books.use(700, "2026-06-10")
+    books.work("2026-06-26")
+    assert books.usage_in_stripe() == ["7.00"]
+    books.assert_sound()
+
+
 @pytest.mark.parametrize("anchor", ["now", "unchanged"])
 @pytest.mark.parametrize("is_paid", [True, False])
 def test_periods_close_during_a_pause_and_go_on_after_it(books, anchor, is_paid):

@@ -48,6 +48,7 @@ class StripeLine:
     item: str | None
     subscription: str | None
     is_of_subscription_item: bool
+    is_proration: bool
     price: str | None
     description: str
     quantity: Decimal
@@ -184,6 +185,7 @@ def read_line(line: Json) -> StripeLine:
         subscription=id_of(details.get("subscription")),
         is_of_subscription_item=kind in ("subscription", "subscription_item_details")
         or bool(details.get("subscription_item") or details.get("proration")),
+        is_proration=bool(details.get("proration")),
         price=id_of(price),
         description=line.get("description") or "",
         quantity=Decimal(1 if quantity is None else quantity),

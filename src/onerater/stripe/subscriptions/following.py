@@ -177,7 +177,8 @@ def _begin_following(
             return None
         if remote.ended_at and remote.ended_at < since:
             return None
-        if remote.created >= since:
+        # Only its earlier periods tell a moved billing date from the first trial, extended.
+        if remote.created >= since or remote.is_trial_at(remote.main_item(book).period.start):
             find_missed_periods(session, book, remote, remote.created)
         customer = customer_for(session, remote, details)
     with connection.transaction():

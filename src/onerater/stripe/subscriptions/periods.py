@@ -10,7 +10,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.rating.periods import Period, period_at
 from onerater.stripe.payloads.subscriptions import StripeSubscription, main_price
 from onerater.stripe.store.stripe_subscriptions import Link
-from onerater.stripe.subscriptions.sightings import SECOND, Sighting
+from onerater.stripe.subscriptions.sightings import SECOND, Facts, Sighting, is_on_cycle
 from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
 from onerater.usage.periods import UsagePeriod, close_period
@@ -47,9 +47,34 @@ def known_spans(
                 spans[start] = Span(*facts.period, facts.months, facts.is_trial)
             elif start not in spans:
                 months = months_of.get(main_price(book, facts.quantities or {}))
-                spans[start] = Span(*facts.period, months, remote.is_trial_at(start))
+                is_trial = _was_trial(book, remote, facts.period, facts, sightings)
+                spans[start] = Span(*facts.period, months, is_trial)
     current = Span(*item.period, item.months, remote.is_trial_at(item.period.start))
     return _with_postponements(remote, [*sorted(spans.values()), current])
+
+
+def _was_trial(
+    book: PriceBook,
+    remote: StripeSubscription,
+    period: Period,
+    invoiced: Facts,
+    sightings: Sequence[Sighting],
+) -> bool:
+    """Whether a period that is known only from its invoice was a trial.
+
+    The subscription alone cannot say: a later trial replaces the first one's dates or, in classic
+    billing mode, stretches them over the paid periods in between.
+    """
+    if invoiced.looks_like_trial is False or remote.trial is None:
+        return False
+    if not invoiced.looks_like_trial or period.start >= remote.trial.start:
+        return remote.is_trial_at(period.start)
+    # A whole cycle at no charge may just be a free price's.
+    is_off_cycle = remote.main_item(book).months is not None and not is_on_cycle(*period)
+    return is_off_cycle or any(
+        facts.looks_like_trial is False and facts.quantities == invoiced.quantities
+        for _, _, facts in sightings
+    )
 
 
 def _with_postponements(remote: StripeSubscription, spans: list[Span]) -> list[Span]:

@@ -39,6 +39,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     period: Period | None = None
     months: int | None = None
     is_trial: bool | None = None
+    # All that an invoice says of a trial: the period costs nothing, and is not prorated.
+    looks_like_trial: bool | None = None
     # From the invoice of an update that may have waited for its payment, and never taken effect.
     is_doubtful: bool = False
 
@@ -108,12 +110,12 @@ def invoice_sightings(
     if ahead := [line for line in recurring if line.period.end > boundary]:
         period = min(ahead, key=lambda line: not plan_of(book, [line.price])).period
         quantities = {str(line.price): int(line.quantity) for line in ahead}
-        anchor = None
+        anchor, is_free = None, not any(line.amount for line in ahead)
         if invoice.reason == "subscription_update":
             # Free time that is no whole cycle runs up to a billing date that has been moved.
-            is_free = not any(line.amount for line in ahead)
             anchor = period.end if is_free and not is_on_cycle(*period) else period.start
-        facts = seen(quantities, anchor=anchor, period=period)
+        looks_like_trial = is_free and not any(line.is_proration for line in ahead)
+        facts = seen(quantities, anchor=anchor, period=period, looks_like_trial=looks_like_trial)
         sightings.append(Sighting(period.start, _IN_PASSING, facts))
     return sightings
 

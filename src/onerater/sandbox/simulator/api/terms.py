@@ -101,7 +101,9 @@ def start_trial(subscription: Subscription, trial_end: int) -> None:
     if trial_end <= now:
         raise Refusal("Invalid timestamp: trial_end must be in the future.", param="trial_end")
     if subscription.status != "trialing":
-        subscription.status, subscription.trial_start = "trialing", now
+        # In classic billing mode a later trial keeps the first one's start.
+        first = subscription.trial_start if subscription.billing_mode == "classic" else None
+        subscription.status, subscription.trial_start = "trialing", first or now
     subscription.trial_end = subscription.anchor = trial_end
 
 
