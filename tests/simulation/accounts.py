@@ -33,6 +33,8 @@ class Account:
     pays_by_debit: bool = False
     # Terms that will begin if an upgrade is paid, or when a schedule gets to them.
     awaited: Term | None = None
+    # The invoices of those that have not taken effect, by when each was asked for.
+    resumptions: dict = field(default_factory=dict)
     # An open one's id, and whether its invoice has usage.
     dispute: tuple | None = None
     # Usage periods with a credit note, whose envelopes are then left alone.
@@ -198,6 +200,7 @@ def observe(world):
                 _note_created(account, remote)
             if remote["id"] == account.stripe_id:
                 _note_awaited_terms(world, account, remote)
+                _note_resumed(world, account, remote)
                 if remote["status"] in ("past_due", "unpaid"):
                     world.record.features[f"subscription {remote['status']}"] += 1
                 if remote["ended_at"]:
@@ -251,6 +254,15 @@ def _note_awaited_terms(world, account, remote):
     account.awaited = None
     world.unreconciled_changes.append(start)
     world.did("awaited terms begun in Stripe", f"{account.name}, from {start}")
+
+
+def _note_resumed(world, account, remote):
+    """It resumes whenever its invoice is paid, and Stripe's period is then that invoice's."""
+    owes, start = account.owes, from_seconds(remote["billing_cycle_anchor"])
+    if account.resumptions.pop(start, None):
+        owes.times_without_seats[-1] = (owes.times_without_seats[-1][0], start)
+        owes.begin(owes.stretches[-1]._replace(start=start, anchor=start))
+        world.did("resumed in Stripe", f"{account.name}, from {start}")
 
 
 def _note_created(account, remote):

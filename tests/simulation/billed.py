@@ -80,11 +80,13 @@ def _stripes_lines(world):
         stripe_usage_keys(world),
         {a.stripe_customer: a.name for a in world.accounts.values()},
     )
+    never_resumed = {id for a in world.accounts.values() for id in a.resumptions.values()}
     for invoice in world.stripe_invoices():
+        took_effect = invoice["id"] not in never_resumed
         for line in invoice["lines"]["data"]:
             key = keys.get(line["id"]) if invoice["status"] not in ("draft", "void") else None
             # Seats on an invoice that a person voids or revises were still charged once.
-            if is_for_seats(line) and not invoice["from_invoice"]:
+            if is_for_seats(line) and not invoice["from_invoice"] and took_effect:
                 start = from_seconds(line["period"]["start"])
                 key = Key(names[invoice["customer"]], "seats by stripe", start)
             if key:

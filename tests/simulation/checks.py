@@ -60,15 +60,24 @@ def settle(world):
         if not attend_to_findings(world):
             break
     # The books are read at a quiet time, with no invoice on its way.
-    while (
-        min(world.model.next_boundaries(world.now - 3 * _HOUR), default=world.now + _HOUR)
-        <= world.now
-    ):
-        _work(world, _HOUR, "upkeep", "sweep")
+    while wait := _time_until_quiet(world):
+        _work(world, wait, "upkeep", "sweep")
     _work(world, 0 * _HOUR, "sweep")
     if real_overlaps(world):
         # One that the sweep has made is found by the next reconciliation.
         _work(world, 0 * _HOUR, "reconcile")
+
+
+def _time_until_quiet(world):
+    """Within a day of Stripe's renewal, usage from earlier in a long period waits for it."""
+    now, model = world.now, world.model
+    if any(boundary <= now for boundary in model.next_boundaries(now - 3 * _HOUR)):
+        return _HOUR
+    for owes in model.subscriptions.values():
+        period = model.period_at(owes, now, of_usage=False)
+        if period.stretch.rater == "stripe" and now < period.end <= now + 24 * _HOUR:
+            return period.end + _HOUR - now
+    return None
 
 
 def _is_moving(world):

@@ -79,14 +79,12 @@ def move_billing_date(world, account):
 
 def pause_or_resume(world, account):
     owes, remote = account.owes, world.sim.subscription(account.stripe_id)
-    # While collection is paused too, it would resume whenever a person paid its invoice.
-    if remote["status"] == "paused" and not account.is_paused:
-        restart = {"billing_cycle_anchor": {"type": "now"}}
-        _post(world, account, "/resume", payment_behavior="resume_on_payment_success", **restart)
-        if world.sim.subscription(account.stripe_id)["status"] == "active":
-            owes.times_without_seats[-1] = (owes.times_without_seats[-1][0], world.now)
-            owes.begin(owes.stretches[-1]._replace(start=world.now, anchor=world.now))
-            world.did("resumed in Stripe", account.name)
+    if remote["status"] == "paused":
+        options = {"payment_behavior": "resume_on_payment_success"}
+        remote = _post(world, account, "/resume", billing_cycle_anchor={"type": "now"}, **options)
+        account.resumptions[world.now] = remote["latest_invoice"]
+        world.did("resumption asked for in Stripe", account.name)
+        observe(world)
     elif _plain(world, account):
         nothing = {"type": "none"}
         bill_for = {"unused_time_from": nothing, "outstanding_usage_through": nothing}
