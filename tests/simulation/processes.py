@@ -157,11 +157,11 @@ class Scheduler(Database):
     """Also the processes' pool, so that it knows whose sockets are whose."""
 
     def __init__(self, url, choose, on_point):
-        self.url, self.choose, self.on_point = url, choose, on_point
+        # One thread runs them all, so nobody may wait for a turn.
+        super().__init__(url, turns_outside=None)
+        self.choose, self.on_point = choose, on_point
         self.main, self.running, self.lock_waits = getcurrent(), [], 0
         self._idle, self._opened, self._killed = [], [], []
-        # One thread runs them all, so nobody may wait for a turn.
-        self._turns_outside = None
         self._monitor = psycopg.connect(url, autocommit=True)
 
     def start(self, name, work):

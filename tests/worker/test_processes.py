@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from onerater.core.db import embedded
-from onerater.core.db.pool import Database
+from onerater.core.db.pool import PooledDatabase
 from onerater.core.settings import Settings
 from tests.frames import eventually, run_command
 
@@ -135,7 +135,7 @@ def test_serve_restarts_its_embedded_database(serve, tmp_path):
 
 
 def test_the_pool_lends_no_connection_that_has_hung_up(database_url, books):
-    database = Database(database_url)
+    database = PooledDatabase(database_url)
     with database.connection() as first, database.connection() as second:
         doomed = [first.info.backend_pid, second.info.backend_pid]
     books.sql("SELECT pg_terminate_backend(pid, 30000) FROM unnest(%s::int[]) pid", [doomed])

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from onerater.core.clock import Clock
 from onerater.core.db.connect import database_url
-from onerater.core.db.pool import Database
+from onerater.core.db.pool import PooledDatabase
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
 from onerater.doctor.books import check_catalog
@@ -40,7 +40,7 @@ def _all_checks(settings: Settings, clock: Clock | None) -> Iterator[Check]:
         yield problem("the rest", "The other checks need an up-to-date schema.", fails=False)
         return
     # Engine.open would migrate.
-    with closing(Engine.on(Database(database_url(settings)), settings, clock)) as engine:
+    with closing(Engine.on(PooledDatabase(database_url(settings)), settings, clock)) as engine:
         if _is_ok("stripe key", key):
             yield from _guarded("stripe permissions", check_permissions(settings))
             yield from _guarded("stripe", check_stripe_account(engine))

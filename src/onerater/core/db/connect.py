@@ -3,7 +3,7 @@
 from onerater.core.db import embedded
 from onerater.core.db.continuity import follow_server
 from onerater.core.db.migrate import apply_pending, connect_directly, is_empty, pending
-from onerater.core.db.pool import Connection, Database
+from onerater.core.db.pool import Connection, Database, PooledDatabase
 from onerater.core.settings import Settings
 from onerater.errors import NotFoundError, UnavailableError
 
@@ -45,7 +45,7 @@ def open_database(settings: Settings) -> Database:
                 )
             apply_pending(connection)
         follow_server(connection, settings.home)
-    return Database(url, connect=lambda: _reconnect(settings))
+    return PooledDatabase(url, connect=lambda: _reconnect(settings))
 
 
 def _reconnect(settings: Settings) -> Connection:

@@ -3,8 +3,9 @@
 import select
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from typing import Any
 from weakref import WeakSet
@@ -69,46 +70,30 @@ def has_hung_up(connection: Connection) -> bool:
     return bool(poll.poll(0))
 
 
-class Database:
-    """`connect` makes one connection, or says why it cannot. It may restart an embedded server."""
+class Database(ABC):
+    """Lends connections to one database.
+
+    `connect` makes one connection, or says why it cannot. It may restart an embedded server.
+    `turns_outside` limits the work that waits on an outside service; without it, none waits.
+    """
 
     def __init__(
         self,
         url: str,
         *,
-        connections_max: int = 20,
         connect: Callable[[], Connection] | None = None,
+        turns_outside: threading.Semaphore | None = None,
     ) -> None:
-        self.url = url
+        self.url, self._turns_outside = url, turns_outside
         self._connect = connect or (lambda: psycopg.connect(url, autocommit=True))
-        # With the time at which each was lent.
-        self._lent: dict[Connection, float] = {}
-        self._turns_outside: threading.Semaphore | None = threading.Semaphore(
-            connections_max // 2 or 1
-        )
-        self._pool: ConnectionPool[Connection] = ConnectionPool(
-            url,
-            min_size=1,
-            max_size=connections_max,
-            kwargs=_CONNECTION_OPTIONS,
-            configure=_configure,
-            # Giving up early keeps the pool from backing off for minutes; the next caller retries.
-            reconnect_timeout=_PROBE_AFTER_SECONDS,
-            open=True,
-        )
-        threading.Thread(target=self._watch_for_stalls, name="stalls", daemon=True).start()
 
-    @contextmanager
-    def connection(self) -> Iterator[Connection]:
+    @abstractmethod
+    def connection(self) -> AbstractContextManager[Connection]:
         """An autocommit connection; group writes with `connection.transaction()`."""
-        connection = self._borrow()
-        self._lent[connection] = time.monotonic()
-        try:
-            with connection:
-                yield connection
-        finally:
-            del self._lent[connection]
-            self._pool.putconn(connection)
+
+    @abstractmethod
+    def close(self) -> None:
+        """Closes the connections that it has opened for lending."""
 
     @contextmanager
     def connection_for_calls_to(self, service: str) -> Iterator[Connection]:
@@ -148,6 +133,48 @@ class Database:
         connection = self._connect()
         _configure(connection)
         return connection
+
+    def time_if_at_hand(self) -> datetime | None:
+        """The server's time, if a connection is free to ask for it."""
+        return None
+
+
+class PooledDatabase(Database):
+    """Lends from a pool, and ends the stalled transactions that its borrowers wait for."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        connections_max: int = 20,
+        connect: Callable[[], Connection] | None = None,
+    ) -> None:
+        turns_outside = threading.Semaphore(connections_max // 2 or 1)
+        super().__init__(url, connect=connect, turns_outside=turns_outside)
+        # With the time at which each was lent.
+        self._lent: dict[Connection, float] = {}
+        self._pool: ConnectionPool[Connection] = ConnectionPool(
+            url,
+            min_size=1,
+            max_size=connections_max,
+            kwargs=_CONNECTION_OPTIONS,
+            configure=_configure,
+            # Giving up early keeps the pool from backing off for minutes; the next caller retries.
+            reconnect_timeout=_PROBE_AFTER_SECONDS,
+            open=True,
+        )
+        threading.Thread(target=self._watch_for_stalls, name="stalls", daemon=True).start()
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        connection = self._borrow()
+        self._lent[connection] = time.monotonic()
+        try:
+            with connection:
+                yield connection
+        finally:
+            del self._lent[connection]
+            self._pool.putconn(connection)
 
     def time_if_at_hand(self) -> datetime | None:
         """The server's time. It waits for no busy pool, since the caller may have filled it."""
@@ -201,8 +228,12 @@ class OneConnection(Database):
     def __init__(
         self, url: str, connection: Connection, turns_outside: threading.Semaphore | None = None
     ) -> None:
-        self.url, self._connection, self._turns_outside = url, connection, turns_outside
+        super().__init__(url, turns_outside=turns_outside)
+        self._connection = connection
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         yield self._connection
+
+    def close(self) -> None:
+        """Leaves the connection to whoever lent it."""
