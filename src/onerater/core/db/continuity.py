@@ -146,7 +146,7 @@ def _settle(connection: Connection, state: _State, move: str | None = None) -> N
         connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         if connection.execute(_SETTLE, dict(state)).rowcount and move:
             connection.execute(
-                "INSERT INTO onerater.core.activity (at, actor, action, subject, detail)"
+                "INSERT INTO onerater.activity (at, actor, action, subject, detail)"
                 " VALUES (now(), 'system', %s, 'database', '{}')",
                 [f"{move} lost nothing"],
             )
