@@ -157,6 +157,11 @@ def test_names_in_other_scripts_have_a_font(name):
     assert name.encode() in pdf.attachments["factur-x.xml"][0]
 
 
+def test_every_script_and_the_symbols_have_a_font():
+    letters = "A α я ա א ب क ক ਕ ક କ க క ಕ ക ක ก ກ က ა ሀ ក あ 漢 한 ⚒ ⚳ 🫨"
+    assert "[U+" not in printed(invoice(note=letters))
+
+
 def test_cjk_and_cyrillic_can_be_copied_from_the_page():
     assert "株式会社 Пример" in printed(billed_to(name="株式会社 Пример"))
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -55,7 +56,17 @@ def check_out(folder):
         pytest.skip(f"this copy has no git history back to {COMMIT}")
     archive.check_returncode()
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    _supply_fonts(folder / "src")
     return folder
+
+
+def _supply_fonts(source):
+    """The release looks for the same font files in two packages that we do not install."""
+    for package, pattern in [("manimgx_fonts", "*.ttf"), ("noto_cjk_sans_jp_regular", "*.otf")]:
+        (source / package).mkdir()
+        (source / package / "__init__.py").touch()
+        for font in (_ROOT / "src/onerater/documents/noto").glob(pattern):
+            shutil.copy(font, source / package)
 
 
 class Released:

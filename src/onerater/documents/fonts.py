@@ -4,14 +4,13 @@ System fonts are never used, so a document looks the same wherever it is made.
 """
 
 from functools import cache, lru_cache
-from importlib.resources import files
 from pathlib import Path
 
 import regex  # type: ignore[import-untyped]
 import typst
 from fontTools.ttLib import TTFont  # type: ignore[import-untyped]
 
-_FOLDERS = [Path(str(files(name))) for name in ("manimgx_fonts", "noto_cjk_sans_jp_regular")]
+_FOLDER = Path(__file__).parent / "noto"
 
 # Joiners shape Persian and emoji. Other invisible characters could only reorder or hide text.
 _JOINERS = "\u200c\u200d"
@@ -22,7 +21,7 @@ _GRAPHEME = regex.compile(r"\X")
 @cache
 def typst_fonts() -> typst.Fonts:
     return typst.Fonts(
-        include_system_fonts=False, include_embedded_fonts=False, font_paths=_FOLDERS
+        include_system_fonts=False, include_embedded_fonts=False, font_paths=[_FOLDER]
     )
 
 
@@ -57,7 +56,7 @@ def _in_one_font(text: str) -> bool:
 @cache
 def _characters_by_font() -> list[frozenset[int]]:
     found = []
-    for path in (path for folder in _FOLDERS for path in folder.glob("*.[ot]tf")):
+    for path in _FOLDER.glob("*.[ot]tf"):
         with TTFont(path, lazy=True) as font:
             # Some fonts map control characters to a blank glyph.
             found.append(frozenset(code for code in font.getBestCmap() if code >= ord(" ")))
