@@ -13,8 +13,8 @@ from onerater.billing.drafting import draft_run
 from onerater.billing.set_aside import SetAside, list_set_aside
 from onerater.billing.sweep import SweepResult, Tally
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import use_indexes
 from onerater.core.db.failures import first_line
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.isolation import work_around_failures

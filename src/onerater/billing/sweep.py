@@ -24,8 +24,8 @@ from onerater.billing.set_aside import (
     without_those_far_behind,
 )
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import use_indexes
 from onerater.core.db.failures import first_line, is_outage
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, OneraterError

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from onerater.catalog.days import today
 from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import text_array, use_indexes
+from onerater.core.db.bulk import text_array
+from onerater.core.db.planner import use_indexes
 from onerater.core.engine import Engine
 from onerater.core.paging import contains_pattern
 from onerater.invoices.views import InvoiceView, Rater, view_invoices

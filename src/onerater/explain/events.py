@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import use_indexes
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import NotFoundError, RefusedError

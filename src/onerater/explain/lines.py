@@ -7,7 +7,7 @@ from typing import Any
 
 from onerater.audit.checks.history import read_histories
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import use_indexes
+from onerater.core.db.planner import use_indexes
 from onerater.core.engine import Engine
 from onerater.explain.events import find_line
 from onerater.explain.seats import (

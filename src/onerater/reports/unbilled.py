@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field
 
 from onerater.catalog.days import Days, load_days, today
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import copy_rows, create_temporary_table, text_array, use_indexes
+from onerater.core.db.bulk import copy_rows, create_temporary_table, text_array
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.invoices.views import Rater

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import use_indexes
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money, format_quantity

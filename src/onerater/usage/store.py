@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from operator import itemgetter
 
-from onerater.core.db.bulk import USE_INDEXES, as_json, copy_rows
+from onerater.core.db.bulk import as_json, copy_rows
+from onerater.core.db.planner import USE_INDEXES
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.usage.events import Event
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.core.db.bulk import use_indexes
 from onerater.core.db.failures import first_line, is_outage
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.subscriptions.model import Subscription, load_subscription

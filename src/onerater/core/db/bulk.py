@@ -9,8 +9,6 @@ from psycopg.sql import SQL, Identifier
 from onerater.core.db.pool import Connection
 from onerater.errors import UnavailableError
 
-USE_INDEXES = "SET LOCAL enable_seqscan = off"
-
 
 def copy_rows(
     connection: Connection,
@@ -43,14 +41,6 @@ def temporary_grant(connection: Connection) -> str:
     grant = SQL("GRANT TEMPORARY ON DATABASE {} TO {}")
     names = connection.info.dbname, connection.info.user
     return grant.format(*map(Identifier, names)).as_string()
-
-
-def use_indexes(connection: Connection) -> None:
-    """For the rest of a transaction that only looks rows up by key.
-
-    A plan made while a table was small is kept, and would scan it for every row once it is large.
-    """
-    connection.execute(USE_INDEXES)
 
 
 def as_json(values: Iterable[object]) -> str:

@@ -10,6 +10,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from onerater.core.clock import SleepingClock
+from onerater.core.db.planner import PLAN_AS_USUAL, PLAN_BY_KEY
 from onerater.core.db.pool import Connection, OneConnection
 from onerater.core.engine import Engine
 from onerater.errors import UnavailableError
@@ -30,20 +31,6 @@ _LOCK_WAIT = "10s"
 _PAGE_RETRY_SECONDS = (1, 3)
 # The server ends the session of a lock's holder that is silent for longer than any read can take.
 _SILENCE_MAX = "5min"
-
-# Work under a lock looks a few rows up by key, in a hundred statements that cost more to plan than
-# to run. So each is planned once, and on indexes: a table that is empty now fills during a burst.
-_BY_KEY = {
-    "plan_cache_mode": "force_generic_plan",
-    "enable_seqscan": "off",
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-}
-# Further columns for the statements that lock and unlock, which saves two round trips.
-_PLAN_BY_KEY = "".join(
-    f", set_config('{name}', '{value}', false) AS {name}" for name, value in _BY_KEY.items()
-)
-_PLAN_AS_USUAL = "".join(f", set_config('{name}', NULL, false) AS {name}" for name in _BY_KEY)
 
 
 class BusyError(UnavailableError):
@@ -73,7 +60,7 @@ class Session:
     def lock(self, kind: int, name: str, *, wait: bool, by_key: bool = True) -> Iterator[None]:
         """Held by the connection, not a transaction: it spans calls and dies with its holder."""
         connection, key, was_by_key = self.connection, [kind, name], self._is_by_key
-        before, after = (_PLAN_BY_KEY, _PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
+        before, after = (PLAN_BY_KEY, PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
         if not (had_lock := self._has_lock):
             before += f", {_limit_silence(_SILENCE_MAX)}"
             after += f", {_limit_silence(None)}"

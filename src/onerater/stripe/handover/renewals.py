@@ -9,8 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import use_indexes
-from onerater.core.db.planner import THEIR_INVOICES, THEIR_LINES
+from onerater.core.db.planner import THEIR_INVOICES, THEIR_LINES, use_indexes
 from onerater.core.db.pool import Connection
 from onerater.errors import UnavailableError
 from onerater.stripe.client.session import Session
