@@ -2,6 +2,7 @@
 
 A row type is a NamedTuple, a dataclass or a Pydantic model, with a field for each column. Tuples
 and dataclasses are filled by position, so the columns must be named and ordered as the fields are.
+With `prepare=False` a statement is planned anew each time, for the values that it is given.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,47 +26,81 @@ _cursor_numbers = count()
 
 
 def fetch_all(
-    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+    connection: Connection,
+    row: type[Row],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    prepare: bool | None = None,
 ) -> list[Row]:
-    return connection.cursor(row_factory=_rows_of(row)).execute(query, parameters).fetchall()
+    cursor = connection.cursor(row_factory=_rows_of(row))
+    return cursor.execute(query, parameters, prepare=prepare).fetchall()
 
 
 def fetch_one(
-    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+    connection: Connection,
+    row: type[Row],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    prepare: bool | None = None,
 ) -> Row:
     """Returns the row of a query that always gives exactly one."""
-    [only] = fetch_all(connection, row, query, parameters)
+    [only] = fetch_all(connection, row, query, parameters, prepare=prepare)
     return only
 
 
 def find_one(
-    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+    connection: Connection,
+    row: type[Row],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    prepare: bool | None = None,
 ) -> Row | None:
     """Returns the first row, if there is any."""
-    return connection.cursor(row_factory=_rows_of(row)).execute(query, parameters).fetchone()
+    cursor = connection.cursor(row_factory=_rows_of(row))
+    return cursor.execute(query, parameters, prepare=prepare).fetchone()
 
 
 def fetch_column(
-    connection: Connection, kind: type[Value], query: str, parameters: Parameters = None
+    connection: Connection,
+    kind: type[Value],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    prepare: bool | None = None,
 ) -> list[Value]:
     """Returns the values of the query's only column."""
-    return connection.cursor(row_factory=_values_of(kind)).execute(query, parameters).fetchall()
+    cursor = connection.cursor(row_factory=_values_of(kind))
+    return cursor.execute(query, parameters, prepare=prepare).fetchall()
 
 
 def fetch_value(
-    connection: Connection, kind: type[Value], query: str, parameters: Parameters = None
+    connection: Connection,
+    kind: type[Value],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    prepare: bool | None = None,
 ) -> Value:
     """Returns the one value of a query such as `SELECT count(*)` or `SELECT EXISTS`."""
-    [only] = fetch_column(connection, kind, query, parameters)
+    [only] = fetch_column(connection, kind, query, parameters, prepare=prepare)
     assert only is not None, "a value that may be null is read with find_value"
     return only
 
 
 def find_value(
-    connection: Connection, kind: type[Value], query: str, parameters: Parameters = None
+    connection: Connection,
+    kind: type[Value],
+    query: str,
+    parameters: Parameters = None,
+    *,
+    prepare: bool | None = None,
 ) -> Value | None:
     """Returns the first row's only value, or None if it is null or there is no row."""
-    return connection.cursor(row_factory=_values_of(kind)).execute(query, parameters).fetchone()
+    cursor = connection.cursor(row_factory=_values_of(kind))
+    return cursor.execute(query, parameters, prepare=prepare).fetchone()
 
 
 def stream_pages(
