@@ -20,9 +20,10 @@ from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
 from onerater.subscriptions.customers import load_customers
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
+from onerater.usage.store.measurements import uninvoiced_measurements
 
 # Unused time that adjusts no line shows that the period was billed before the import.
 _LATEST_SEAT_LINES = """

@@ -6,8 +6,8 @@ from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.invoices.issuing import issue
-from onerater.usage.measurements import mark_invoiced, store_measurements
 from onerater.usage.measuring import store_rated_periods
+from onerater.usage.store.measurements import mark_invoiced, store_measurements
 
 _ADVANCE = """
     UPDATE subscriptions s

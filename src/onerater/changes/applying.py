@@ -8,7 +8,6 @@ from onerater.billing.preview import next_of
 from onerater.billing.sweep import sweep
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.creation import NewSubscription, create_subscription
-from onerater.changes.moved_usage import has_only_gained_events
 from onerater.changes.outcome import Before, Outcome, forecast, outcome_of
 from onerater.core.activity import record_change
 from onerater.core.db.pool import Connection
@@ -20,6 +19,7 @@ from onerater.pauses.leaps import refuse_change_out_of_order
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
+from onerater.usage.store.events.arrivals import has_only_gained_events
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 

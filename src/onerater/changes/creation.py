@@ -21,7 +21,8 @@ from onerater.subscriptions.calendar import INSTANT, next_due, seat_period_at, u
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import COLUMNS, Subscription, Term
 from onerater.subscriptions.views import SubscriptionView, get_subscription
-from onerater.usage.parking import note_routing_change, reroute_events
+from onerater.usage.parking import reroute_events
+from onerater.usage.store.routing_changes import note_routing_change
 
 SEATS_MAX = 10_000_000
 _YEARS = range(2000, 2100)

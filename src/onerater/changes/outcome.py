@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from onerater.billing.preview import InvoicePreview, as_raised, next_of, preview_subscriptions
 from onerater.billing.set_aside import FAR_BEHIND, is_far_behind
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.changes.moved_usage import MovedUsage, usage_parked_since, usage_taken_up_since
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.unchanged import change_since_seen
@@ -19,6 +18,11 @@ from onerater.pauses.current import current_pauses
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscription, load_subscriptions
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
+from onerater.usage.store.events.arrivals import (
+    MovedUsage,
+    usage_parked_since,
+    usage_taken_up_since,
+)
 
 
 class Outcome(BaseModel):

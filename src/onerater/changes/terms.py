@@ -21,7 +21,7 @@ from onerater.subscriptions.calendar import (
     usage_period_at,
 )
 from onerater.subscriptions.model import Subscription, Term
-from onerater.usage.parking import note_routing_change
+from onerater.usage.store.routing_changes import note_routing_change
 
 
 class TermsChange(Input):

@@ -10,7 +10,6 @@ from onerater.changes.cancellation import Cancellation, cancel_subscription, res
 from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription, release_subscription
-from onerater.changes.moved_usage import MovedUsage
 from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.cli.frame import AsJson, Preview, command, given, open_engine
@@ -23,6 +22,7 @@ from onerater.findings.wording import counted
 from onerater.invoices.views import Rater
 from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
 from onerater.usage.so_far import usage_so_far
+from onerater.usage.store.events.arrivals import MovedUsage
 
 _InvoiceNow = Annotated[
     bool, typer.Option("--invoice-now", help="Do not wait for the next invoice.")

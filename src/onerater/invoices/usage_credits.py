@@ -11,7 +11,8 @@ from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import usage_line
 from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement, mark_invoiced
+from onerater.usage.measurements import Measurement
+from onerater.usage.store.measurements import mark_invoiced
 
 
 def credit_usage_billed_here(

@@ -20,10 +20,11 @@ from onerater.invoices.views import Rater
 from onerater.reports.report import AsOf, Report, StreamedReport, with_money
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscriptions
-from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
+from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
 from onerater.usage.so_far import unbilled_measurements
+from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
 from onerater.usage.watermark import latest_seq
 
 _BATCH_SIZE = 2_000

@@ -20,9 +20,10 @@ from onerater.stripe.invoices.drafts import presume_handed_over
 from onerater.stripe.payloads.tags import Tag
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
 from onerater.usage.inbox import drain_inbox
-from onerater.usage.measurements import Measurement, store_measurements
+from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.parking import reroute_events
+from onerater.usage.store.measurements import store_measurements
 from onerater.usage.watermark import read_watermark
 
 

@@ -14,9 +14,14 @@ from onerater.errors import InvalidInputError, NotFoundError
 from onerater.usage.events import FUTURE_MAX, Event, read_event
 from onerater.usage.ingest import check_batch_size, zone_reader
 from onerater.usage.listing import EventRevision
-from onerater.usage.parking import note_routing_change
 from onerater.usage.routing import route_events
-from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
+from onerater.usage.store.events.revisions import (
+    EVENT_COLUMNS,
+    lock_revisions,
+    store_events,
+    void_revisions,
+)
+from onerater.usage.store.routing_changes import note_routing_change
 
 _LATEST = f"""
     SELECT DISTINCT ON (e.id) {EVENT_COLUMNS},

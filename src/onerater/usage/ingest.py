@@ -17,7 +17,7 @@ from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import InvalidInputError, TooLargeError, UnavailableError
 from onerater.usage.events import FUTURE_MAX, Event, ZoneOf, read_event
 from onerater.usage.routing import route_events
-from onerater.usage.store import EVENT_COLUMNS, hold_watermark, store_events
+from onerater.usage.store.events.revisions import EVENT_COLUMNS, hold_watermark, store_events
 
 BATCH_SIZE_MAX = 10_000
 _ATTEMPTS_MAX = 20

@@ -17,10 +17,12 @@ from onerater.core.db.pool import Connection
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement, new_measurement_id, store_measurements
-from onerater.usage.periods import UsagePeriod, store_periods
+from onerater.usage.measurements import Measurement, new_measurement_id
+from onerater.usage.periods import UsagePeriod
 from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period
 from onerater.usage.quantities import FROM_EVENTS, Counting, Window, read_quantities
+from onerater.usage.store.measurements import store_measurements
+from onerater.usage.store.usage_periods import store_periods
 
 _ZERO = Decimal(0)
 

@@ -19,8 +19,14 @@ from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.events import Event, read_value
 from onerater.usage.ingest import zone_reader
 from onerater.usage.pricing import meters_ever_priced
-from onerater.usage.routing import closed_periods, route_events, takes_meter
-from onerater.usage.store import EVENT_COLUMNS, lock_revisions, store_events, void_revisions
+from onerater.usage.routing import route_events, takes_meter
+from onerater.usage.store.events.revisions import (
+    EVENT_COLUMNS,
+    lock_revisions,
+    store_events,
+    void_revisions,
+)
+from onerater.usage.store.usage_periods import closed_periods
 from onerater.usage.watermark import read_watermark
 
 _CHANGES_PER_PASS = 2_000
@@ -63,14 +69,6 @@ class ReroutingOwedError(UnavailableError):
     def __init__(self, subscriptions: Sequence[str]) -> None:
         super().__init__(f"The events of {subscriptions[0]!r} are being routed afresh; try again.")
         self.subscriptions = subscriptions
-
-
-def note_routing_change(connection: Connection, subscription_ids: Sequence[str]) -> None:
-    """Call it with any new subscription or change of plan; a new end is noted by the schema."""
-    connection.execute(
-        "INSERT INTO routing_changes (subscription) SELECT unnest(%s::text[])",
-        [text_array(subscription_ids)],
-    )
 
 
 def reroute_events(

@@ -1,13 +1,10 @@
 """Closing usage periods. Rating them is a separate step, which may have to wait."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.core.db.bulk import copy_rows
-from onerater.core.db.pool import Connection
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import INSTANT, is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
@@ -54,13 +51,3 @@ def close_running_periods(
     instant = max(now, subscription.usage_closed_through)
     end = usage_period_at(subscription, book, instant).end
     return close_periods_through(subscription, book, end)
-
-
-def store_periods(connection: Connection, periods: Sequence[UsagePeriod]) -> None:
-    """The caller saves `usage_closed_through` in the same transaction."""
-    copy_rows(
-        connection,
-        "usage_periods",
-        "subscription, period_start, period_end, full_seconds, is_trial, is_rated",
-        [(p.subscription, p.start, p.end, p.full_seconds, p.is_trial, p.is_rated) for p in periods],
-    )

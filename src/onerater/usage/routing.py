@@ -14,6 +14,7 @@ from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
+from onerater.usage.store.usage_periods import closed_periods
 
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
@@ -78,14 +79,6 @@ def takes_meter(subscription: Subscription, book: PriceBook, period: Period, met
     pricing = price_period(subscription, book, period.start, period.end)
     # A held period keeps its events: they wait for its price to be known.
     return meter in pricing.prices or meter in pricing.rated_by_stripe or bool(pricing.whole_hold)
-
-
-def closed_periods(connection: Connection, subscription_id: str) -> list[Period]:
-    rows = connection.execute(
-        "SELECT period_start, period_end FROM usage_periods WHERE subscription = %s ORDER BY 1",
-        [subscription_id],
-    )
-    return [Period(*row) for row in rows]
 
 
 class _Coverage:

@@ -13,9 +13,10 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money, format_quantity
 from onerater.subscriptions.model import Subscription, load_subscription
-from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods
+from onerater.usage.store.measurements import uninvoiced_measurements
 from onerater.usage.tallies import FROM_TALLIES
 from onerater.usage.watermark import latest_seq
 

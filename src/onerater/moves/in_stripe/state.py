@@ -13,7 +13,7 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.model import load_subscription
-from onerater.usage.parking import note_routing_change
+from onerater.usage.store.routing_changes import note_routing_change
 
 MOVE_FAILED = "stripe_move_failed"
 # An unanswered call can still take effect for a while.

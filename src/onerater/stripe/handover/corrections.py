@@ -38,7 +38,8 @@ from onerater.stripe.payloads.tags import write_rest_tag, write_tag
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.model import load_subscription, lock_subscription
-from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement
+from onerater.usage.measurements import Measurement
+from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
 
 _NO_CREDIT_NOTES = "Stripe does not let us make a credit note."
 

@@ -20,7 +20,8 @@ from onerater.stripe.invoices.following import refresh_invoice, subscriptions_on
 from onerater.stripe.payloads.fields import id_of
 from onerater.stripe.payloads.invoices import StripeInvoice
 from onerater.subscriptions.model import lock_subscription
-from onerater.usage.measurements import MEASUREMENT_COLUMNS, Measurement, store_measurements
+from onerater.usage.measurements import Measurement
+from onerater.usage.store.measurements import MEASUREMENT_COLUMNS, store_measurements
 
 
 class Reoffered(BaseModel):

@@ -21,7 +21,8 @@ from onerater.stripe.invoices.drafts import record_item_ids
 from onerater.stripe.invoices.following import load_stored, refresh_invoice
 from onerater.stripe.payloads.invoices import read_invoice
 from onerater.stripe.store.stripe_subscriptions import load_link
-from onerater.usage.measurements import Measurement, uninvoiced_measurements
+from onerater.usage.measurements import Measurement
+from onerater.usage.store.measurements import uninvoiced_measurements
 
 
 def insert_hand_over(

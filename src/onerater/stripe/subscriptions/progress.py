@@ -24,7 +24,7 @@ from onerater.stripe.subscriptions.sightings import (
 )
 from onerater.stripe.subscriptions.terms import update_terms
 from onerater.subscriptions.model import Subscription, load_subscription
-from onerater.usage.periods import store_periods
+from onerater.usage.store.usage_periods import store_periods
 
 # How long we leave Stripe to announce a renewal before we ask; well inside the draft's hour.
 WEBHOOK_GRACE = timedelta(minutes=5)

@@ -19,7 +19,7 @@ from onerater.stripe.subscriptions.periods import close_ended_periods, known_spa
 from onerater.stripe.subscriptions.sightings import SECOND, load_sightings
 from onerater.stripe.subscriptions.terms import update_terms, work_out_terms
 from onerater.subscriptions.model import lock_subscription
-from onerater.usage.periods import store_periods
+from onerater.usage.store.usage_periods import store_periods
 
 
 def claim_ended_period(session: Session, draft: StripeInvoice) -> None:

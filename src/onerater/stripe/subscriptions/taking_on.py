@@ -17,8 +17,9 @@ from onerater.stripe.subscriptions.sightings import SECOND, Sighting
 from onerater.stripe.subscriptions.terms import update_terms
 from onerater.subscriptions.customers import Customer, insert_customers
 from onerater.subscriptions.model import Subscription, load_subscription
-from onerater.usage.parking import note_routing_change
-from onerater.usage.periods import close_period, store_periods
+from onerater.usage.periods import close_period
+from onerater.usage.store.routing_changes import note_routing_change
+from onerater.usage.store.usage_periods import store_periods
 
 
 class _Metadata(Input):

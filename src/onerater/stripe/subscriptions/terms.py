@@ -11,7 +11,7 @@ from onerater.core.db.pool import Connection
 from onerater.stripe.payloads.subscriptions import plan_of
 from onerater.stripe.store.stripe_subscriptions import Link
 from onerater.stripe.subscriptions.sightings import Sighting, is_on_cycle, with_anchors_dated
-from onerater.usage.parking import note_routing_change
+from onerater.usage.store.routing_changes import note_routing_change
 
 
 class StripeTerm(NamedTuple):

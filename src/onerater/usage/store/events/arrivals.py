@@ -1,10 +1,19 @@
-"""Which of a customer's events have left or joined the parked list since some seq."""
+"""What has arrived for a subscription, or been voided, since some seq."""
 
 from datetime import datetime
 
 from pydantic import BaseModel
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, find_value
+
+# For other tables' queries: a row for each event or void that the subscription `s` has not rated.
+UNRATED_EVENTS = """
+    SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
+    UNION ALL
+    SELECT true FROM event_voids v WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+"""
+COUNT_OF_EVENTS = "SELECT count(*) FROM events"
 
 _BY_METER = """
     SELECT s.id AS subscription, e.meter, count(*) AS events,
@@ -29,28 +38,34 @@ class MovedUsage(BaseModel):
     latest: datetime
 
 
+def has_events_of(subscription: str, meter: str) -> str:
+    """Builds the condition that any event is routed there, from two SQL expressions."""
+    return (
+        f"EXISTS (SELECT FROM events e WHERE e.subscription = {subscription} AND e.meter = {meter})"
+    )
+
+
 def usage_taken_up_since(connection: Connection, customer: str, seq: int) -> list[MovedUsage]:
-    return _moved(connection, _TAKEN_UP, customer, seq)
+    query = _BY_METER.format(events=_TAKEN_UP)
+    return fetch_all(connection, MovedUsage, query, {"customer": customer, "seq": seq})
 
 
 def usage_parked_since(connection: Connection, customer: str, seq: int) -> list[MovedUsage]:
-    return _moved(connection, _PARKED, customer, seq)
+    query = _BY_METER.format(events=_PARKED)
+    return fetch_all(connection, MovedUsage, query, {"customer": customer, "seq": seq})
 
 
 def has_only_gained_events(connection: Connection, subscription: str, seq: int) -> bool:
     """False if, since `seq`, its usage was corrected or it has taken up parked events."""
-    return not connection.execute(
+    return not find_value(
+        connection,
+        bool,
         """
-        SELECT FROM events WHERE subscription = %(id)s AND seq > %(seq)s AND revision > 0
+        SELECT true FROM events WHERE subscription = %(id)s AND seq > %(seq)s AND revision > 0
         UNION ALL
-        SELECT FROM event_voids v JOIN subscriptions s ON s.id = v.subscription
+        SELECT true FROM event_voids v JOIN subscriptions s ON s.id = v.subscription
         WHERE s.id = %(id)s AND v.seq > %(seq)s AND v.time < coalesce(s.ends_at, 'infinity')
         LIMIT 1
         """,
         {"id": subscription, "seq": seq},
-    ).rowcount
-
-
-def _moved(connection: Connection, events: str, customer: str, seq: int) -> list[MovedUsage]:
-    rows = connection.execute(_BY_METER.format(events=events), {"customer": customer, "seq": seq})
-    return [MovedUsage(**row._asdict()) for row in rows]
+    )

@@ -1,0 +1,1 @@
+"""The queries of usage, by the table that they own."""

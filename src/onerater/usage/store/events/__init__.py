@@ -1,0 +1,1 @@
+"""Every read and write of `events`, but for the audit's own."""

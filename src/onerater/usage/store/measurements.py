@@ -1,0 +1,130 @@
+"""The `measurements` table. Only where a measurement is billed ever changes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from datetime import datetime
+from operator import attrgetter
+from typing import NamedTuple
+from uuid import UUID
+
+from onerater.core.db.bulk import as_json, copy_rows, text_array
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_value
+from onerater.usage.measurements import Measurement
+
+_NAMES = [column.name for column in fields(Measurement)]
+MEASUREMENT_COLUMNS = ", ".join(_NAMES)
+_TYPES = """
+    uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
+    timestamptz uuid text int8 jsonb numeric
+"""
+_as_row = attrgetter(*_NAMES)
+
+
+class _Item(NamedTuple):
+    stripe_item_id: str
+    id: UUID
+
+
+def store_measurements(connection: Connection, measurements: Sequence[Measurement]) -> None:
+    rows = [_as_row(measurement) for measurement in measurements]
+    copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, rows, _TYPES)
+
+
+def mark_invoiced(connection: Connection, measurements: Iterable[Measurement]) -> None:
+    """Saves `invoiced_on` for those that were stored before they had one."""
+    connection.cursor().executemany(
+        "UPDATE measurements SET invoiced_on = %s WHERE id = %s",
+        [(each.invoiced_on, each.id) for each in measurements if each.invoiced_on],
+    )
+
+
+def land_measurements(connection: Connection, invoice_id: int, items: Mapping[UUID, str]) -> None:
+    """Marks them as billed on Stripe's invoice, given the id of each one's item or line there."""
+    connection.execute(
+        """
+        UPDATE measurements m SET invoiced_on = %s, stripe_item_id = coalesce(stripe_item_id, item)
+        FROM json_to_recordset(%s) AS l (id uuid, item text) WHERE m.id = l.id AND m.id = ANY(%s)
+        """,
+        [invoice_id, as_json({"id": id, "item": item} for id, item in items.items()), list(items)],
+    )
+
+
+def recording_items_while(is_still_open: str) -> str:
+    """Builds the statement that notes Stripe's item on each measurement `seen` that has none.
+
+    Its parameters are JSON rows of id and item, those of the query given, and the ids again.
+    """
+    # With IS NULL, the planner may read the whole index of waiting measurements: a burst's worth.
+    return f"""
+        UPDATE measurements m SET stripe_item_id = seen.item
+        FROM json_to_recordset(%s) AS seen (id uuid, item text), LATERAL (
+            {is_still_open}) still_open
+        WHERE m.id = seen.id AND m.id = ANY(%s)
+          AND num_nonnulls(m.stripe_item_id, m.invoiced_on) = 0
+    """
+
+
+def free_measurements(connection: Connection, ids: Iterable[UUID]) -> None:
+    """Forgets their items in Stripe, so that they can be handed over again."""
+    connection.execute(
+        "UPDATE measurements SET stripe_item_id = NULL WHERE id = ANY(%s)", [list(ids)]
+    )
+
+
+def find_measurements(connection: Connection, ids: Iterable[UUID]) -> dict[UUID, Measurement]:
+    """Returns those of them that exist, by id."""
+    query = f"SELECT {MEASUREMENT_COLUMNS} FROM measurements WHERE id = ANY(%s)"
+    return {each.id: each for each in fetch_all(connection, Measurement, query, [list(ids)])}
+
+
+def measurement_ids_by_item(connection: Connection, items: Iterable[str]) -> dict[str, UUID]:
+    query = "SELECT stripe_item_id, id FROM measurements WHERE stripe_item_id = ANY(%s::text[])"
+    return dict(fetch_all(connection, _Item, query, [text_array(items)]))
+
+
+def uninvoiced_measurements(
+    connection: Connection, subscription_ids: Iterable[str]
+) -> list[Measurement]:
+    """Returns those on no invoice, oldest first. Some may be in an open hand-over to Stripe."""
+    return fetch_all(
+        connection,
+        Measurement,
+        f"SELECT {MEASUREMENT_COLUMNS} FROM measurements"
+        " WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL"
+        " ORDER BY period_start, meter, part",
+        [text_array(subscription_ids)],
+    )
+
+
+def adopted_measurements(connection: Connection, subscription: str) -> list[Measurement]:
+    """Returns those that were read back from invoices after a restore, not counted from events."""
+    query = (
+        f"SELECT {MEASUREMENT_COLUMNS} FROM measurements"
+        " WHERE subscription = %s AND watermark IS NULL"
+    )
+    return fetch_all(connection, Measurement, query, [subscription])
+
+
+def last_part(connection: Connection, subscription: str, period_start: datetime, meter: str) -> int:
+    """Returns the highest part measured of a meter's period, or 0."""
+    return fetch_value(
+        connection,
+        int,
+        "SELECT coalesce(max(part), 0) FROM measurements"
+        " WHERE (subscription, period_start, meter) = (%s, %s, %s)",
+        [subscription, period_start, meter],
+    )
+
+
+def has_uninvoiced_charge(
+    connection: Connection, subscription: str, period_start: datetime, meter: str
+) -> bool:
+    return fetch_value(
+        connection,
+        bool,
+        "SELECT EXISTS (SELECT FROM measurements"
+        " WHERE (subscription, period_start, meter) = (%s, %s, %s)"
+        " AND invoiced_on IS NULL AND amount > 0)",
+        [subscription, period_start, meter],
+    )

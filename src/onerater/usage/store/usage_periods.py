@@ -1,0 +1,107 @@
+"""The `usage_periods` table: the closed periods. Only whether one is rated ever changes."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from onerater.catalog.pricebook import FirstPrice
+from onerater.core.db.bulk import as_json, copy_rows, text_array
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_value, find_value
+from onerater.rating.periods import Period
+from onerater.usage.periods import UsagePeriod
+from onerater.usage.store.events.arrivals import has_events_of
+
+
+class _Unrated(NamedTuple):
+    subscription: str
+    since: datetime
+
+
+def store_periods(connection: Connection, periods: Sequence[UsagePeriod]) -> None:
+    """Inserts closed periods. The caller saves `usage_closed_through` in the same transaction."""
+    copy_rows(
+        connection,
+        "usage_periods",
+        "subscription, period_start, period_end, full_seconds, is_trial, is_rated",
+        [(p.subscription, p.start, p.end, p.full_seconds, p.is_trial, p.is_rated) for p in periods],
+    )
+
+
+def save_whether_rated(connection: Connection, periods: Sequence[UsagePeriod]) -> None:
+    connection.execute(
+        """
+        UPDATE usage_periods p SET is_rated = n.is_rated
+        FROM json_to_recordset(%s) AS n (subscription text, start timestamptz, is_rated boolean)
+        WHERE p.subscription = n.subscription AND p.period_start = n.start
+          AND p.is_rated <> n.is_rated
+        """,
+        [as_json(periods)],
+    )
+
+
+def rate_period_again(
+    connection: Connection, subscription: str, start: datetime, end: datetime | None = None
+) -> bool:
+    """Marks one closed period as unrated, and returns whether there is such a period."""
+    return bool(
+        connection.execute(
+            "UPDATE usage_periods SET is_rated = false"
+            " WHERE (subscription, period_start, period_end) = (%s, %s, coalesce(%s, period_end))",
+            [subscription, start, end],
+        ).rowcount
+    )
+
+
+def rate_again_since(connection: Connection, subscription: str, since: datetime) -> None:
+    """Marks the subscription's periods that end after `since` as unrated."""
+    connection.execute(
+        "UPDATE usage_periods SET is_rated = false"
+        " WHERE subscription = %s AND period_end > %s AND is_rated",
+        [subscription, since],
+    )
+
+
+def rate_again_for_first_prices(connection: Connection, prices: Iterable[FirstPrice]) -> None:
+    """Marks as unrated the periods that these prices reach back to.
+
+    It is for events that a subscription has already, such as a level carried over from another
+    plan. Parked events reopen their periods as they are taken up.
+    """
+    connection.execute(
+        f"""
+        UPDATE usage_periods p SET is_rated = false
+        FROM json_to_recordset(%s) AS f (plan text, meter text, since timestamptz), terms t
+        WHERE f.plan = ANY(t.plan || t.extra_plans) AND p.subscription = t.subscription
+          AND p.period_end > f.since AND p.is_rated
+          AND {has_events_of("t.subscription", "f.meter")}
+        """,
+        [as_json(price._asdict() for price in prices)],
+    )
+
+
+def closed_periods(connection: Connection, subscription: str) -> list[Period]:
+    query = (
+        "SELECT period_start AS start, period_end AS end FROM usage_periods"
+        " WHERE subscription = %s ORDER BY 1"
+    )
+    return fetch_all(connection, Period, query, [subscription])
+
+
+def has_unrated_period(connection: Connection, subscription: str) -> bool:
+    query = "SELECT true FROM usage_periods WHERE subscription = %s AND NOT is_rated LIMIT 1"
+    return bool(find_value(connection, bool, query, [subscription]))
+
+
+def count_unrated_periods(connection: Connection, subscription: str) -> int:
+    query = "SELECT count(*) FROM usage_periods WHERE subscription = %s AND NOT is_rated"
+    return fetch_value(connection, int, query, [subscription])
+
+
+def unrated_since(connection: Connection, subscriptions: Iterable[str]) -> dict[str, datetime]:
+    """Returns the start of each one's first unrated period that is no trial, if it has any."""
+    query = (
+        "SELECT subscription, min(period_start) AS since FROM usage_periods"
+        " WHERE subscription = ANY(%s::text[]) AND NOT is_rated AND NOT is_trial GROUP BY 1"
+    )
+    return dict(fetch_all(connection, _Unrated, query, [text_array(subscriptions)]))
