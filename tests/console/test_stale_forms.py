@@ -152,7 +152,7 @@ def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):
     assert "Invoice raised now" in previewed.text and "€220.00" in previewed.text
     update_customer(billed.engine, "acme", {"tax_category": "standard", "tax_percent": 10})
     again = operator.press(previewed, "Change subscription")
-    assert "total was 220.00 and is now 249.10" in again.text
+    assert "total was 220.00 EUR and is now 249.10 EUR" in again.text
     assert len(billed.totals()) == 2
 
     billed.move_to(billed.engine.now() + timedelta(minutes=14))

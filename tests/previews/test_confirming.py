@@ -107,11 +107,11 @@ def test_others_ingest_reroute_and_bill_while_a_preview_is_open(books):
         (lambda e: hold_subscription(e, "acme-team", "Disputed"), "hold was empty"),
         (
             lambda e: update_customer(e, "acme", {"tax_percent": 7}),
-            "invoice 1 total was 59.50 and is now 47.50",
+            "total was 59.50 EUR and is now 47.50 EUR",
         ),
         (
             lambda e: add_charge(e, "acme-team", SubscriptionCharge(description="x", unit_price=1)),
-            "invoice 1 total was 59.50 and is now 60.69",
+            "total was 59.50 EUR and is now 60.69 EUR",
         ),
     ],
 )
@@ -132,17 +132,17 @@ def test_a_change_that_slips_in_after_the_comparison_is_caught_under_the_lock(bo
         upgrade(engine)
 
 
-def test_tax_that_slips_in_before_the_invoice_is_told_with_both_totals(books):
+def test_tax_that_slips_in_before_the_invoice_refuses_the_change_too(books):
     charge = SubscriptionCharge(description="Training", unit_price=100, invoice_now=True)
 
     def charging(engine):
         return add_charge(engine, "acme-team", charge)
 
-    assert confirmed(books, preview(books.engine, charging), charging).unlike_preview is None
-    wait(books, 1)
     engine = confirm(books.engine, preview(books.engine, charging).confirmation, charging)
     update_customer(books.engine, "acme", {"tax_percent": 7})
-    assert "total was 119.00 EUR and is now 107.00 EUR" in charging(engine).unlike_preview
+    with pytest.raises(ChangedError, match=r"total was 119\.00 EUR and is now 107\.00 EUR"):
+        charging(engine)
+    assert (books.totals(), books.sql("TABLE charges")) == (["119.00"], [])
 
 
 def test_a_preview_does_not_reach_across_a_renewal(books):
@@ -198,7 +198,7 @@ def test_usage_that_was_corrected_since_the_preview_is_not_billed(books):
     books.use(90_000, "2026-04-11")
     previewed = preview(books.engine, cancelling(when="now"))
     void_events(books.engine, "acme", ["e0002"], "Sent by a test")
-    with pytest.raises(ChangedError, match=r"total was 1082\.90 and is now 11\.90"):
+    with pytest.raises(ChangedError, match=r"total was 1082\.90 EUR and is now 11\.90"):
         confirmed(books, previewed, cancelling(when="now"))
 
 

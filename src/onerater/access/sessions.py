@@ -9,6 +9,7 @@ from psycopg.rows import class_row
 
 from onerater.access.users import Role, digest, forget_attempts, hash_password, is_password
 from onerater.core.engine import Engine
+from onerater.core.transactions import require_own_commits
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
 
@@ -53,6 +54,8 @@ def sign_in(engine: Engine, name: str, password: str) -> str:
 
 def check_password(engine: Engine, name: str, password: str) -> str:
     """Returns the hash that it matched. An unknown name takes as long, and locks the same way."""
+    # A refusal must not roll the attempt back.
+    require_own_commits(engine, "Checking a password")
     _count_attempt(engine, name)
     with engine.db.connection() as connection:
         user = connection.execute(

@@ -29,6 +29,7 @@ from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import require_own_commits
 from onerater.errors import OneraterError
 from onerater.findings.kinds import AUDIT_PREFIX
 from onerater.findings.listing import FindingFilter, read_findings
@@ -61,6 +62,7 @@ _CHECKED = """
 
 def audit(engine: Engine) -> AuditReport:
     """Blocks nobody. What it finds stays in the findings until an audit no longer finds it."""
+    require_own_commits(engine, "The audit")
     now = engine.now()
     refresh_findings(engine)
     events: Counter[str] = Counter()

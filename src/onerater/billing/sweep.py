@@ -28,6 +28,7 @@ from onerater.core.db.failures import first_line, is_outage
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import require_own_commits
 from onerater.errors import InvalidInputError, OneraterError
 from onerater.invoices.drafts import Draft
 from onerater.pauses.current import current_pauses, refuse_while_paused
@@ -94,6 +95,8 @@ def sweep(
     and looks for late usage on only as many ended subscriptions as have their turn. Events past
     `watermark_max` are left to a later sweep.
     """
+    if only is None:
+        require_own_commits(engine, "The sweep")
     until = until or engine.now()
     if until > engine.now():
         raise InvalidInputError(

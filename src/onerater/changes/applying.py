@@ -12,13 +12,17 @@ from onerater.changes.outcome import Before, Outcome, forecast, outcome_of
 from onerater.core.activity import record_change
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import atomic
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import RefusedError
 from onerater.invoices.drafts import Draft
+from onerater.invoices.numbering import lock_series
 from onerater.pauses.leaps import refuse_change_out_of_order
+from onerater.receivables.settling import money_text
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
+from onerater.usage.parking import reroute_events
 from onerater.usage.store.events.arrivals import has_only_gained_events
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
@@ -28,8 +32,9 @@ Change = Callable[[Connection, Subscription, PriceBook, datetime], datetime]
 
 
 def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcome:
+    """Makes the change and raises any invoice that it makes due, in one transaction."""
     take_in_waiting_events(engine, [subscription_id])
-    with engine.db.transaction() as connection:
+    with atomic(engine) as engine, engine.db.connection() as connection:
         subscription = lock_unchanged(connection, engine, subscription_id)
         _refuse_unless_ours(subscription)
         refuse_change_out_of_order(connection, engine.now(), subscription.customer, subscription_id)
@@ -41,19 +46,17 @@ def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcom
             "UPDATE subscriptions SET current_period_end = %s WHERE id = %s",
             [next_due(load_subscription(connection, subscription_id), book), subscription_id],
         )
-    # The change is durable by now; should what follows die, the next sweep does it.
-    take_in_waiting_events(engine, [subscription_id])
-    raised = _bill_now(engine, subscription_id) if billed_at <= now else []
-    take_in_waiting_events(engine, [subscription_id])
-    return outcome_of(engine, subscription_id, before, billed_at, raised)
+        raised = _bill_now(connection, engine, subscription_id) if billed_at <= now else []
+        reroute_events(engine, [subscription_id])
+        return outcome_of(engine, subscription_id, before, billed_at, raised)
 
 
 def start_subscription(engine: Engine, request: NewSubscription) -> Outcome:
     """`create_subscription`, with the invoices and the usage that follow from it."""
-    with engine.db.connection() as connection:
+    with atomic(engine) as engine, engine.db.connection() as connection:
         before = Before(latest_seq(connection))
-    created = create_subscription(engine, request)
-    return outcome_of(engine, created.id, before, created.billed_through)
+        created = create_subscription(engine, request)
+        return outcome_of(engine, created.id, before, created.billed_through)
 
 
 def lock_unchanged(connection: Connection, engine: Engine, name: str) -> Subscription:
@@ -90,15 +93,21 @@ def _terms_now(connection: Connection, engine: Engine, name: str) -> dict[str, o
     return agreed_terms(view_subscriptions(connection, [name], engine.effective_at())[0])
 
 
-def _bill_now(engine: Engine, name: str) -> list[Draft]:
-    """Events that arrived after a preview are left to the next sweep, as late usage."""
+def _bill_now(connection: Connection, engine: Engine, name: str) -> list[Draft]:
+    """Raises what is due, and refuses if that is not what the preview showed.
+
+    Events that arrived after the preview are left to the next sweep, as late usage.
+    """
+    # Before any event is moved, or every rater would wait with us for the series.
+    lock_series(connection)
+    reroute_events(engine, [name], is_billed_at_once=True)
     watermark = engine.seen.watermark if engine.seen else None
-    if watermark is not None:
-        with engine.db.connection() as connection:
-            if not has_only_gained_events(connection, name, watermark):
-                watermark = None
+    if watermark is not None and not has_only_gained_events(connection, name, watermark):
+        watermark = None
     raised: list[Draft] = []
     sweep(engine, only=[name], unattended=True, watermark_max=watermark, on_issued=raised.extend)
+    totals = " and ".join(money_text(draft.total, draft.currency) for draft in raised)
+    refuse_if_changed(engine, f"the invoice of:{name}", {"total": totals})
     return raised
 
 

@@ -11,7 +11,6 @@ from onerater.billing.set_aside import FAR_BEHIND, is_far_behind
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.core.unchanged import change_since_seen
 from onerater.errors import OneraterError
 from onerater.invoices.drafts import Draft
 from onerater.pauses.current import current_pauses
@@ -32,10 +31,6 @@ class Outcome(BaseModel):
         description="What is raised at once, or else up to the invoice that carries the change."
     )
     issued: list[str] = Field(description="The numbers of those raised at once; none in a preview.")
-    unlike_preview: str | None = Field(
-        description="How those differ from the confirmed preview, if somebody changed the tax, a "
-        "price or the usage in the moment between the change and its invoice."
-    )
     next_invoice_before: InvoicePreview | None = Field(description="As it stood before the change.")
     next_invoice_after: InvoicePreview | None = Field(description="The next that is still to come.")
     waiting: str | None = Field(description="Why the sweep will not raise its invoices for now.")
@@ -52,11 +47,7 @@ class Outcome(BaseModel):
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
         """Events keep arriving, so how many move is left out; what they cost is on the invoices."""
         first = {"invoices": self.invoices}
-        return first | {
-            name: value
-            for name, value in self
-            if not name.startswith("usage_") and name != "unlike_preview"
-        }
+        return first | {name: value for name, value in self if not name.startswith("usage_")}
 
 
 class Before(NamedTuple):
@@ -87,7 +78,7 @@ def forecast(
 def outcome_of(
     engine: Engine, name: str, before: Before, billed_at: datetime, raised: Sequence[Draft] = ()
 ) -> Outcome:
-    """Call it once the change has committed and its events are rerouted."""
+    """Describes a change that has been made, and whose events are rerouted."""
     now = engine.effective_at()
     with engine.db.connection() as connection:
         book, subscription = load_price_book(connection), load_subscription(connection, name)
@@ -106,7 +97,6 @@ def outcome_of(
             subscription=view_subscriptions(connection, [name], now)[0],
             invoices=invoices,
             issued=[] if engine.is_preview else [draft.number for draft in raised],
-            unlike_preview=_unlike_preview(engine, name, invoices) if raised else None,
             next_invoice_before=before.next_invoice,
             next_invoice_after=next_of(to_come),
             waiting=_why_it_waits(connection, subscription, book, now) or problem,
@@ -115,12 +105,6 @@ def outcome_of(
             usage_parked=usage_parked_since(connection, customer, before.seq),
             shared_meters=_shared_meters(connection, subscription, book, now),
         )
-
-
-def _unlike_preview(engine: Engine, name: str, raised: Sequence[InvoicePreview]) -> str | None:
-    """The change was committed before its invoice, so it is too late to refuse."""
-    totals = " and ".join(f"{each.total} {each.currency}" for each in raised)
-    return change_since_seen(engine, f"the invoice of:{name}", {"total": totals})
 
 
 def _why_it_waits(

@@ -226,8 +226,6 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
     print_fields(_consequences(outcome))
     if outcome.issued:
         say(f"\nIssued {plain(outcome.issued)}.")
-    if outcome.unlike_preview:
-        say(plain(outcome.unlike_preview))
     for invoice in outcome.invoices[len(outcome.issued) :] + outcome.usage_invoices:
         say()
         print_invoice(invoice)

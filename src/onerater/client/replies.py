@@ -130,7 +130,6 @@ class Outcome(Struct, frozen=True):
     subscription: Subscription
     invoices: list[InvoicePreview]
     issued: list[str]
-    unlike_preview: str | None
     next_invoice_before: InvoicePreview | None
     next_invoice_after: InvoicePreview | None
     waiting: str | None

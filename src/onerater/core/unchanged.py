@@ -24,29 +24,13 @@ def refuse_if_changed(engine: Engine, subject: str, values: Mapping[str, object]
     # After the first check, what differs is the operation's own doing.
     if seen is None or subject in seen.checked:
         return
-    _refuse(change_since_seen(engine, subject, values))
+    facts = as_facts(values)
+    name = subject[0].upper() + subject[1:].replace(":", " ", 1)
+    refuse_differences(name, seen.facts.setdefault(subject, facts), facts, since="you saw it")
     seen.checked.add(subject)
 
 
-def change_since_seen(engine: Engine, subject: str, values: Mapping[str, object]) -> str | None:
-    """A sentence on how the values differ from those on the form or behind the preview."""
-    if engine.seen is None:
-        return None
-    facts = as_facts(values)
-    name = subject[0].upper() + subject[1:].replace(":", " ", 1)
-    return _difference(name, engine.seen.facts.setdefault(subject, facts), facts, "you saw it")
-
-
 def refuse_differences(what: str, before: Facts, after: Facts, *, since: str) -> None:
-    _refuse(_difference(what, before, after, since))
-
-
-def _refuse(difference: str | None) -> None:
-    if difference:
-        raise ChangedError(f"{difference} Nothing was done.")
-
-
-def _difference(what: str, before: Facts, after: Facts, since: str) -> str | None:
     differences = [
         f"{name.replace('_', ' ')} was {old or 'empty'} and is now {new or 'empty'}"
         for name in before | after
@@ -54,7 +38,9 @@ def _difference(what: str, before: Facts, after: Facts, since: str) -> str | Non
     ]
     if (more := len(differences) - _DIFFERENCES_SHOWN_MAX) > 0:
         differences[_DIFFERENCES_SHOWN_MAX:] = [f"and {more} more"]
-    return f"{what} has changed since {since}: {'; '.join(differences)}." if differences else None
+    if differences:
+        listed = "; ".join(differences)
+        raise ChangedError(f"{what} has changed since {since}: {listed}. Nothing was done.")
 
 
 def as_facts(values: Mapping[str, object]) -> Facts:

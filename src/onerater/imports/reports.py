@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import ID_LENGTH_MAX
+from onerater.core.transactions import require_own_commits
 from onerater.errors import UnavailableError
 from onerater.rating.periods import format_time
 from onerater.spreadsheets import Row
@@ -68,6 +69,7 @@ def import_in_batches(
     progress: Callable[[int], None],
 ) -> None:
     """Each batch commits alone."""
+    require_own_commits(engine, "An import")
     done = 0
     try:
         with engine.db.connection() as connection:

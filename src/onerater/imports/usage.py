@@ -16,6 +16,7 @@ from onerater.core.activity import record_activity
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import require_own_commits
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, Report, batched, length_of_row
@@ -61,6 +62,7 @@ def import_usage(
     progress: Progress = lambda done, total: None,
 ) -> UsageReport:
     """After an interruption, run it again: what was stored counts as duplicate."""
+    require_own_commits(engine, "An import")
     report = UsageReport()
     with open_seekable(source) as file, engine.db.connection() as connection:
         start = file.tell()

@@ -4,6 +4,7 @@ from onerater.core.activity import record_activity
 from onerater.core.db.continuity import follow_server
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import afterwards
 from onerater.findings.kinds import RESTORED
 from onerater.findings.store import Finding, replace_findings
 
@@ -54,9 +55,13 @@ def _set_place(engine: Engine, place: str, action: str) -> bool:
         if is_changed:
             record_activity(connection, engine, action, "database")
         _refresh_finding(connection, engine)
+    afterwards(engine, lambda: _follow_server(engine))
+    return bool(is_changed)
+
+
+def _follow_server(engine: Engine) -> None:
     with engine.db.connection() as connection:
         follow_server(connection, engine.settings.home)
-    return bool(is_changed)
 
 
 def _refresh_finding(connection: Connection, engine: Engine) -> None:

@@ -13,6 +13,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import afterwards
 from onerater.repricing.bills import BillChange, Standing, change_since, standing_of
 from onerater.repricing.first_prices import Backdating, extend_first_price
 from onerater.repricing.new_catalog import CatalogChange, apply_catalog
@@ -81,7 +82,7 @@ def change_catalog(engine: Engine, catalog: Catalog) -> CatalogOutcome:
         scope = _scope_of(load_price_book(connection), catalog)
     reach = _try_out(engine, lambda trying: apply_catalog(trying, catalog), scope)
     change = apply_catalog(engine, catalog, dry_run=engine.is_preview)
-    take_in_unless_many(engine)
+    afterwards(engine, lambda: take_in_unless_many(engine))
     return CatalogOutcome(**dict(change), **dict(reach))
 
 
@@ -90,7 +91,7 @@ def backdate_price(engine: Engine, request: Backdating) -> BackdatingOutcome:
     scope = _Scope([request.plan], [], reaches_back=True)
     reach = _try_out(engine, lambda trying: extend_first_price(trying, request), scope)
     first = extend_first_price(engine, request)
-    take_in_unless_many(engine)
+    afterwards(engine, lambda: take_in_unless_many(engine))
     return BackdatingOutcome(applied=not engine.is_preview, **first._asdict(), **dict(reach))
 
 

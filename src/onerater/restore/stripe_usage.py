@@ -10,6 +10,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import require_own_commits
 from onerater.errors import RefusedError
 from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.rating.money import format_quantity
@@ -52,6 +53,7 @@ def release_usage(
     engine: Engine, subscription_ids: Sequence[str] = (), *, credit_missing: bool = False
 ) -> Restored:
     """Refuses while the events fall short of what was billed, since that would be credited."""
+    require_own_commits(engine, "Releasing usage")
     drain_inbox(engine)
     reroute_events(engine)
     result = Restored()

@@ -14,6 +14,7 @@ from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.isolation import work_around_failures
+from onerater.core.transactions import is_in_transaction
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
 
 # Several times the longest valid event, with every character escaped.
@@ -34,8 +35,8 @@ _log = logging.getLogger(__name__)
 
 def drain_inbox(engine: Engine) -> int:
     """Takes in what has committed. A rejected event stays, with its reason, for a person."""
-    if engine.is_preview:
-        # It was drained before the preview began, and rows locked here would hold up their sender.
+    if engine.is_preview or is_in_transaction(engine):
+        # It was drained beforehand, and rows locked here would hold up their sender.
         return 0
     drained = 0
     with engine.db.connection() as connection:

@@ -1,11 +1,13 @@
 """Moving events on and off the parked list as subscriptions begin, change and end."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
+from psycopg import Rollback
 from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
@@ -14,6 +16,7 @@ from onerater.core.db.failures import first_line
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
 from onerater.core.isolation import work_around_failures
+from onerater.core.transactions import afterwards, is_in_transaction
 from onerater.errors import InvalidInputError, UnavailableError
 from onerater.subscriptions.model import Subscription, load_subscriptions
 from onerater.usage.events import Event, read_value
@@ -31,6 +34,8 @@ from onerater.usage.watermark import read_watermark
 
 _CHANGES_PER_PASS = 2_000
 _EVENTS_PER_PASS = 5_000
+# About a second's work. Raters wait from an operation's first moved event until it commits.
+_PASSES_BEFORE_COMMIT = 4
 
 _CHANGES = f"""
     SELECT id, subscription FROM routing_changes r
@@ -72,12 +77,20 @@ class ReroutingOwedError(UnavailableError):
 
 
 def reroute_events(
-    engine: Engine, concerning: Sequence[str] | None = None, *, retry_failed: bool = False
+    engine: Engine,
+    concerning: Sequence[str] | None = None,
+    *,
+    retry_failed: bool = False,
+    is_billed_at_once: bool = False,
 ) -> None:
     """Works through the noted changes, or those of the customers of the subscriptions given.
 
     A crash repeats work and loses none. A change that fails is kept, with its cause.
     """
+    if is_in_transaction(engine):
+        _reroute_before_commit(engine, is_billed_at_once)
+        afterwards(engine, partial(reroute_events, engine, concerning))
+        return
     chosen = None if concerning is None else text_array(concerning)
     scope = {"concerning": chosen, "retry_failed": retry_failed, "after": 0}
     with engine.db.connection() as connection:
@@ -97,11 +110,36 @@ def reroute_events(
             scope["after"] = changes[-1].id
 
 
+def _reroute_before_commit(engine: Engine, is_billed_at_once: bool) -> None:
+    """Moves events for the operation's own changes, so that its result and invoice have them.
+
+    The changes stay noted, as senders route by the old state until the commit. The pass after it
+    moves their events and any beyond the limit here, and records the cause of a failure.
+    """
+    few = range(_PASSES_BEFORE_COMMIT)
+    with engine.db.connection() as connection:
+        names = connection.execute(
+            "UPDATE routing_changes SET noted_by = NULL"
+            " WHERE noted_by = pg_current_xact_id() RETURNING subscription"
+        ).fetchall()
+
+        def move(changes: Sequence[Any]) -> None:
+            with connection.transaction():
+                book = load_price_book(connection)
+                subscriptions = load_subscriptions(connection, {c.subscription for c in changes})
+                _park_stranded(connection, engine, book, subscriptions, few)
+                customers = {s.customer for s in subscriptions}
+                passes = count() if is_billed_at_once else few
+                _take_up_parked(connection, engine, book, customers, passes)
+
+        work_around_failures(names, move, lambda change, error: None)
+
+
 def _reroute(connection: Connection, engine: Engine, changes: Sequence[Any]) -> None:
     book = load_price_book(connection)
     subscriptions = load_subscriptions(connection, {row.subscription for row in changes})
-    _park_stranded(connection, engine, book, subscriptions)
-    _take_up_parked(connection, engine, book, {s.customer for s in subscriptions})
+    _park_stranded(connection, engine, book, subscriptions, count())
+    _take_up_parked(connection, engine, book, {s.customer for s in subscriptions}, count())
     connection.execute(
         "DELETE FROM routing_changes WHERE id = ANY(%s)", [[row.id for row in changes]]
     )
@@ -114,15 +152,20 @@ def _note_failure(connection: Connection, change: Any, error: Exception) -> None
 
 
 def _park_stranded(
-    connection: Connection, engine: Engine, book: PriceBook, subscriptions: Sequence[Subscription]
+    connection: Connection,
+    engine: Engine,
+    book: PriceBook,
+    subscriptions: Sequence[Subscription],
+    passes: Iterable[int],
 ) -> None:
     gaps = [gap for s in subscriptions for gap in _gaps_in_cover(connection, book, s)]
-    while gaps:
+    for _ in passes if gaps else ():
         with connection.transaction():
             lock_revisions(connection)
             cursor = connection.cursor(row_factory=args_row(Event))
             stranded = cursor.execute(_STRANDED, [as_json(gaps)]).fetchall()
             moved = _move(connection, engine, book, stranded, "outside its subscription")
+            _free_locks_unless(moved, engine)
         if len(stranded) < _EVENTS_PER_PASS or not moved:
             return
 
@@ -163,18 +206,29 @@ def _gaps_in_cover(
 
 
 def _take_up_parked(
-    connection: Connection, engine: Engine, book: PriceBook, customers: set[str]
+    connection: Connection,
+    engine: Engine,
+    book: PriceBook,
+    customers: set[str],
+    passes: Iterable[int],
 ) -> None:
     after = ("", "")
-    while True:
+    for _ in passes:
         with connection.transaction():
             lock_revisions(connection)
             cursor = connection.cursor(row_factory=args_row(Event))
             parked = cursor.execute(_PARKED, [text_array(customers), *after]).fetchall()
-            _move(connection, engine, book, parked, "taken up by a subscription")
+            moved = _move(connection, engine, book, parked, "taken up by a subscription")
+            _free_locks_unless(moved, engine)
         if len(parked) < _EVENTS_PER_PASS:
             return
         after = (parked[-1].customer, parked[-1].id)
+
+
+def _free_locks_unless(moved: int, engine: Engine) -> None:
+    """Rolls back a pass that moved nothing, whose locks would last until the operation commits."""
+    if not moved and is_in_transaction(engine):
+        raise Rollback
 
 
 def _move(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onerater.core.engine import Engine
+from onerater.core.transactions import beforehand, is_in_transaction
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
 
@@ -12,8 +13,12 @@ PARKED_EVENTS_FEW = 20_000
 
 def take_in_waiting_events(engine: Engine, concerning: Sequence[str] | None = None) -> None:
     """Given subscriptions, it leaves the parked events of other customers to the worker."""
-    drain_inbox(engine)
-    reroute_events(engine, concerning)
+    # Confirming a preview has only just done this, and has written since.
+    if is_in_transaction(engine) and engine.seen and engine.seen.previewed_at:
+        return
+    with beforehand(engine):
+        drain_inbox(engine)
+        reroute_events(engine, concerning)
 
 
 def take_in_unless_many(engine: Engine) -> None:

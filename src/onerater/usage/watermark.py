@@ -1,6 +1,7 @@
 """The line between the events that a rating sees and those it leaves for the next."""
 
 import time
+from contextlib import nullcontext
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -14,13 +15,17 @@ _POLL_SECONDS = 0.2
 
 
 def read_watermark(connection: Connection) -> int:
-    """A seq at or below which every event has committed or never will."""
+    """Returns a seq at or below which every event of others has committed or never will.
+
+    It waits for the events in flight, so read it before a transaction wherever that is possible.
+    """
     if is_rehearsal(connection):
         return latest_seq(connection)
-    # Inside a transaction the lock would stop all ingestion until that transaction ended.
-    assert connection.info.transaction_status == TransactionStatus.IDLE
+    is_idle = connection.info.transaction_status == TransactionStatus.IDLE
     try:
-        [(watermark,)] = connection.execute("SELECT read_watermark()")
+        # Without a savepoint, a time-out would spoil the caller's transaction.
+        with nullcontext() if is_idle else connection.transaction():
+            [(watermark,)] = connection.execute("SELECT read_watermark()")
     except (psycopg.errors.LockNotAvailable, psycopg.errors.QueryCanceled):
         # In this order: whoever drew one of these seqs is a writer now, or has finished.
         watermark = latest_seq(connection)
@@ -37,7 +42,7 @@ def latest_seq(connection: Connection) -> int:
 def _outwait_present_writers(connection: Connection) -> None:
     """Asks for no lock, so later writers do not queue behind a slow one."""
     deadline = time.monotonic() + _WAIT_SECONDS_MAX
-    writers = set(connection.execute(WRITERS))
+    writers = set(connection.execute(f"{WRITERS} AND pid <> pg_backend_pid()"))
     while writers := writers.intersection(connection.execute(WRITERS)):
         pids = sorted(pid for pid, _ in writers)
         if time.monotonic() > deadline:

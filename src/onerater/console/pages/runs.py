@@ -12,6 +12,7 @@ from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
 from onerater.core.inputs import Input, Text
+from onerater.core.transactions import afterwards
 from onerater.jobs.figures import read_stored, start
 from onerater.reports.report import Day
 from onerater.subscriptions.calendar import INSTANT
@@ -77,7 +78,7 @@ def release(visit: Visit) -> Form:
 
     def act(typed: Typed) -> Done:
         release_subscription(visit.engine, shown.id)
-        refresh_findings(visit.engine)
+        afterwards(visit.engine, lambda: refresh_findings(visit.engine))
         return Done(f"{shown.id} is released.")
 
     about = (

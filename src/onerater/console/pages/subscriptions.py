@@ -198,7 +198,7 @@ def _previewed(
     def act(typed: Typed) -> Done:
         outcome = run(typed)
         issued = f"Issued {', '.join(outcome.issued)}." if outcome.issued else None
-        return Done(" ".join(filter(None, [notice, issued, outcome.unlike_preview])))
+        return Done(" ".join(filter(None, [notice, issued])))
 
     def preview(typed: Typed) -> Panel:
         return Panel("outcome", run(typed))

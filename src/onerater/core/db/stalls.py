@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 APPLICATION_NAME = "onerater"
 
@@ -64,6 +65,9 @@ def end_stalled_transactions(
         "blocker": _BLOCKER_SECONDS_MAX,
         "unmissed": _UNMISSED_SECONDS_MAX,
     }
+    if connection.info.transaction_status != TransactionStatus.IDLE:
+        # A transaction would go on seeing the sessions as they were at its first look.
+        connection.execute("SELECT pg_stat_clear_snapshot()")
     for pid, seconds in connection.execute(_END_STALLED, parameters):
         _log.warning(
             "Rolled back database session %d, which held up others and was silent for %d seconds",
