@@ -22,7 +22,8 @@ from onerater.access.links import LinkRequest, create_link
 from onerater.access.users import NewUser, create_user
 from onerater.billing.next_run import NEXT_RUN, store_next_run
 from onerater.console.rendering import address
-from onerater.jobs.figures import work_out
+from onerater.jobs.figures import figures_job
+from onerater.jobs.runner import run_job
 from onerater.reports.unbilled import refresh_unbilled_totals
 
 _PASSWORD = "only for this benchmark"
@@ -35,7 +36,7 @@ def run(stage: Stage) -> Iterator[Figure]:
     books, engine = large_books(stage), stage.engine
     unbilled = timed(lambda: refresh_unbilled_totals(engine))
     yield Figure("in the background: unbilled usage", unbilled, "s")
-    next_run = timed(lambda: work_out(engine, NEXT_RUN, store_next_run))
+    next_run = timed(lambda: run_job(engine, figures_job(NEXT_RUN, store_next_run)))
     yield Figure("in the background: the next run", next_run, "s")
     create_user(engine, NewUser(name="benchmark", role="operator", password=_PASSWORD))
     later: dict[str, float] = defaultdict(float)

@@ -19,7 +19,7 @@ from onerater.access.keys import NewKey, create_key
 from onerater.core.db import embedded
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
-from onerater.worker.jobs import JOBS
+from onerater.worker.schedule import JOBS
 
 _MEGABYTES_MAX = 500
 _START_SECONDS_MAX = 60

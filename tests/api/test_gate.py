@@ -7,9 +7,8 @@ from onerater.api import gate
 from onerater.api.frame import _Route
 from onerater.api.routes import routers
 from onerater.findings.store import Finding, open_findings
+from onerater.jobs.runner import Job, run_job
 from onerater.web.bodies import BODY_BYTES_MAX
-from onerater.worker.jobs import Job
-from onerater.worker.running import run_job
 from tests.frames import bearer
 
 

@@ -16,10 +16,10 @@ from psycopg.conninfo import conninfo_to_dict
 from onerater.audit.run import audit
 from onerater.core.db import programs
 from onerater.core.engine import Engine
+from onerater.jobs.runner import run_job
 from onerater.sandbox.demo.story import complete_checkouts
 from onerater.usage.ingest import record_events
-from onerater.worker.jobs import JOBS
-from onerater.worker.running import run_job
+from onerater.worker.schedule import JOBS
 from tests.books import Books, plan
 from tests.docs.pages import DOCS
 from tests.frames import run_command

@@ -6,10 +6,10 @@ from datetime import timedelta
 
 import pytest
 
+from onerater.jobs.runner import Job, run_job
 from onerater.pauses.leaps import OUTAGE_MAX, WatchedClock
 from onerater.pauses.restores import begin_restore
-from onerater.worker.jobs import JOBS, Job
-from onerater.worker.running import run_job
+from onerater.worker.schedule import JOBS
 from tests.console.visitor import Visitor
 
 

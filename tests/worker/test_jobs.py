@@ -2,8 +2,8 @@ import threading
 from dataclasses import replace
 
 from onerater.jobs.pulse import read_pulse
-from onerater.worker.jobs import Job
-from onerater.worker.running import run_job, working
+from onerater.jobs.runner import Job, run_job
+from onerater.worker.repeating import working
 from tests.frames import eventually
 
 
@@ -23,7 +23,7 @@ def test_a_stuck_or_failing_job_holds_up_no_other(engine):
 
 
 def test_an_hourly_job_that_fails_is_soon_tried_again(engine, monkeypatch):
-    monkeypatch.setattr("onerater.worker.running._FIRST_BACKOFF_SECONDS", 0.1)
+    monkeypatch.setattr("onerater.worker.repeating._FIRST_BACKOFF_SECONDS", 0.1)
     divisors = [1, 0, 0]
     with working(engine, [Job("hourly", lambda engine: 1 / divisors.pop(), 3600)]):
         [run] = eventually(lambda: [run for run in read_pulse(engine).jobs if run.succeeded_at])

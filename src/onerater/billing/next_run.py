@@ -11,7 +11,8 @@ from onerater.core.db.bulk import copy_rows, create_temporary_table
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.invoices.drafts import Draft
-from onerater.jobs.figures import read_stored, work_out
+from onerater.jobs.figures import figures_job, read_stored
+from onerater.jobs.runner import run_job
 from onerater.rating.money import round_money
 
 NEXT_RUN = "next run"
@@ -69,4 +70,4 @@ def keep_next_run_fresh(engine: Engine) -> None:
     """Daily, once somebody has asked for a preview."""
     last = read_stored(engine, NEXT_RUN, SweepResult).started_at
     if last is not None and last <= engine.now() - timedelta(days=1):
-        work_out(engine, NEXT_RUN, store_next_run)
+        run_job(engine, figures_job(NEXT_RUN, store_next_run))

@@ -23,7 +23,8 @@ from onerater.cli.serving import Port, listen, serve_until_stopped
 from onerater.core.clock import SystemClock
 from onerater.core.logs import configure_logging
 from onerater.errors import InvalidInputError, UnavailableError
-from onerater.jobs.figures import work_out
+from onerater.jobs.figures import figures_job
+from onerater.jobs.runner import run_job
 from onerater.mail.smtp import is_loopback
 from onerater.sandbox import simulator
 from onerater.sandbox.demo.outcome import read_outcome
@@ -71,7 +72,7 @@ def _serve_console(
 ) -> None:
     engine, password = story.engine, secrets.token_urlsafe(12)
     create_user(engine, NewUser(name="demo", password=password, role="operator"))
-    work_out(engine, NEXT_RUN, store_next_run)
+    run_job(engine, figures_job(NEXT_RUN, store_next_run))
     statement = folder / "statement.xml"
     statement.write_bytes(story.next_statement())
     tell(

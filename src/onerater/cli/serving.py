@@ -44,7 +44,7 @@ def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool
 
     from onerater.server.app import create_app
     from onerater.server.connections import HeadLimits
-    from onerater.worker.running import working
+    from onerater.worker.repeating import working
 
     config = uvicorn.Config(
         create_app(engine),
@@ -73,7 +73,7 @@ def serve_until_stopped(engine: Engine, listener: socket.socket, *, worker: bool
 @command("worker")
 def run_worker() -> None:
     """Run the background work alone. Any number of workers may share a database."""
-    from onerater.worker.running import working
+    from onerater.worker.repeating import working
 
     configure_logging(current_settings())
     received: list[int] = []

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 from onerater.console.queries import are_books_small
 from onerater.core.engine import Engine
-from onerater.jobs.figures import Content, Stored, discard, read_stored, start
+from onerater.jobs.figures import Content, Stored, discard, figures_job, read_stored
+from onerater.jobs.runner import start_job
 
 _FRESH_FOR = timedelta(hours=1)
 # A page that waits for its figures reloads more often than this.
@@ -21,7 +22,7 @@ def figures(
     stored = read_stored(engine, name, model)
     is_stale = stored.started_at is None or stored.started_at <= engine.now() - _FRESH_FOR
     if is_stale and not stored.is_running:
-        start(engine, name, compute, wait_seconds=0)
+        start_job(engine, figures_job(name, compute), wait_seconds=0)
         stored.is_running = True
     return stored
 
@@ -36,7 +37,7 @@ def current_figures(
     is_awaited = stored.finished_at and engine.now() - stored.finished_at < _AWAITED_FOR
     if not stored.is_running and not is_awaited:
         discard(engine, name)
-        start(engine, name, compute)
+        start_job(engine, figures_job(name, compute))
         stored = read_stored(engine, name, model)
     if stored.content:
         discard(engine, name)

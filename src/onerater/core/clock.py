@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from onerater.core.db.pool import Database
+from onerater.core.db.rows import fetch_value
 
 _READ_AGAIN_SECONDS = 1
 # Both go on counting while the machine sleeps: the first on Linux, the second on macOS.
@@ -45,7 +46,7 @@ class DatabaseClock:
     def __init__(self, db: Database) -> None:
         self._db, self._asking = db, threading.Lock()
         with db.connection() as connection:
-            [(shown,)] = connection.execute("SELECT clock_timestamp()")
+            shown = fetch_value(connection, datetime, "SELECT clock_timestamp()")
         self._asked_at = steady_seconds()
         self._reading = Reading(shown, self._asked_at)
 

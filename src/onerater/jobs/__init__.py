@@ -1,1 +1,1 @@
-"""The record of background work, which the worker writes and everybody else may read."""
+"""Running a job in the background, whether the worker's schedule or a person asks for it."""

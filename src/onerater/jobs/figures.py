@@ -1,8 +1,5 @@
-"""Figures that are too slow for a page: worked out on a thread, and stored with their time."""
+"""Figures that are too slow for a page: worked out by a job, and stored with their time."""
 
-import logging
-import threading
-import zlib
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Generic, TypeVar
@@ -11,15 +8,19 @@ from pydantic import BaseModel
 
 from onerater.core.engine import Engine
 from onerater.errors import OneraterError
+from onerater.jobs.runner import Job, is_running
+from onerater.jobs.store.stored_figures import (
+    begin_figures,
+    delete_figures,
+    delete_figures_before,
+    fail_figures,
+    find_figures,
+    finish_figures,
+)
 
-# The second key is the name's checksum. The lock dies with its holder, so nothing stays "running".
-_LOCKS = 1869505960
 _KEPT_FOR = timedelta(days=30)
 
-_log = logging.getLogger(__name__)
-
 Content = TypeVar("Content", bound=BaseModel)
-Compute = Callable[[Engine], BaseModel]
 
 
 class Stored(BaseModel, Generic[Content]):
@@ -31,70 +32,37 @@ class Stored(BaseModel, Generic[Content]):
     is_running: bool = False
 
 
+def figures_job(name: str, compute: Callable[[Engine], BaseModel]) -> Job:
+    """Returns a job that stores what `compute` gives, or why it refused, for `read_stored`."""
+
+    def compute_and_store(engine: Engine) -> None:
+        with engine.db.connection() as connection:
+            delete_figures_before(connection, engine.now() - _KEPT_FOR)
+            begin_figures(connection, name, engine.now())
+        try:
+            content = compute(engine).model_dump_json()
+        except OneraterError as error:
+            with engine.db.connection() as connection:
+                fail_figures(connection, name, str(error))
+        else:
+            with engine.db.connection() as connection:
+                finish_figures(connection, name, content, engine.now())
+
+    return Job(_job_name(name), compute_and_store)
+
+
 def read_stored(engine: Engine, name: str, model: type[Content]) -> Stored[Content]:
     with engine.db.connection() as connection:
         # In this order, work that ends meanwhile is seen with its result.
-        [(is_running,)] = connection.execute(
-            "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = %s"
-            " AND objid = %s AND database ="
-            " (SELECT oid FROM pg_database WHERE datname = current_database()))",
-            [_LOCKS, _lock_key(name)],
-        )
-        row = connection.execute("SELECT * FROM stored_figures WHERE name = %s", [name]).fetchone()
-    stored = Stored[model](**(row._asdict() if row else {}))  # type: ignore[valid-type]
-    stored.is_running = is_running
-    return stored
-
-
-def start(engine: Engine, name: str, compute: Compute, *, wait_seconds: float = 2) -> None:
-    """Waits a little, so that quick work is done by the time its page is shown again."""
-    thread = threading.Thread(target=_work_and_log, args=(engine, name, compute), daemon=True)
-    thread.start()
-    thread.join(wait_seconds)
+        running = is_running(connection, _job_name(name))
+        row = find_figures(connection, name)
+    return Stored[model](**(row._asdict() if row else {}), is_running=running)  # type: ignore[valid-type]
 
 
 def discard(engine: Engine, name: str) -> None:
     with engine.db.connection() as connection:
-        connection.execute("DELETE FROM stored_figures WHERE name = %s", [name])
+        delete_figures(connection, name)
 
 
-def work_out(engine: Engine, name: str, compute: Compute) -> None:
-    """Does nothing if some process is at it already."""
-    with engine.db.connect_apart() as connection:
-        lock = "SELECT pg_try_advisory_lock(%s, %s) AS is_ours"
-        [(is_ours,)] = connection.execute(lock, [_LOCKS, _lock_key(name)])
-        if not is_ours:
-            return
-        now = engine.now()
-        connection.execute("DELETE FROM stored_figures WHERE started_at < %s", [now - _KEPT_FOR])
-        # The failure is written first, so that it stands if the process dies.
-        connection.execute(
-            "INSERT INTO stored_figures (name, started_at, failure) VALUES (%s, %s, %s)"
-            " ON CONFLICT (name) DO UPDATE"
-            " SET started_at = excluded.started_at, failure = excluded.failure",
-            [name, now, "It stopped before it was done."],
-        )
-        try:
-            content = compute(engine).model_dump_json()
-        except OneraterError as error:
-            failed = "UPDATE stored_figures SET failure = %s WHERE name = %s"
-            connection.execute(failed, [str(error), name])
-        else:
-            connection.execute(
-                "UPDATE stored_figures SET computed_at = %s, finished_at = %s, content = %s,"
-                " failure = NULL WHERE name = %s",
-                [now, engine.now(), content, name],
-            )
-        # Closing lets go too, but only some time after the next page has looked.
-        connection.execute("SELECT pg_advisory_unlock_all()")
-
-
-def _work_and_log(engine: Engine, name: str, compute: Compute) -> None:
-    try:
-        work_out(engine, name, compute)
-    except Exception:
-        _log.exception("Working out %s failed", name)
-
-
-def _lock_key(name: str) -> int:
-    return zlib.crc32(name.encode()) >> 1
+def _job_name(name: str) -> str:
+    return f"work out {name}"

@@ -28,7 +28,8 @@ from onerater.findings.listing import (
     get_finding,
     list_findings,
 )
-from onerater.jobs.figures import read_stored, start
+from onerater.jobs.figures import figures_job, read_stored
+from onerater.jobs.runner import start_job
 from onerater.reports.unbilled import refresh_unbilled_totals, unbilled_totals
 
 _AUDIT, _TAKINGS = "audit", "takings"
@@ -95,7 +96,7 @@ def run_audit(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         with visit.engine.db.connection() as connection:
             record_activity(connection, visit.engine, "audit started", "audit")
-        start(visit.engine, _AUDIT, audit)
+        start_job(visit.engine, figures_job(_AUDIT, audit))
         return Done("")
 
     about = "It checks from the stored facts that nothing was billed twice or lost."
@@ -109,7 +110,7 @@ def refresh(visit: Visit) -> Form:
             _refresh_derived(engine)
             return queries.takings(engine)
 
-        start(visit.engine, _TAKINGS, afresh)
+        start_job(visit.engine, figures_job(_TAKINGS, afresh))
         return Done("")
 
     return Form("Refresh the totals", "Refresh", address(""), act)

@@ -13,7 +13,8 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
 from onerater.core.inputs import Input, Text
 from onerater.core.transactions import afterwards
-from onerater.jobs.figures import read_stored, start
+from onerater.jobs.figures import figures_job, read_stored
+from onerater.jobs.runner import start_job
 from onerater.reports.report import Day
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.views import agreed_terms, get_subscription, list_subscriptions
@@ -50,7 +51,7 @@ def refresh(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         through = typed.read(_Horizon).through
         until = formats.days().end_of(through) - INSTANT if through else None
-        start(visit.engine, NEXT_RUN, lambda engine: store_next_run(engine, until))
+        start_job(visit.engine, figures_job(NEXT_RUN, lambda engine: store_next_run(engine, until)))
         return Done("")
 
     fields = [Field("through", "Due by", "date", hint="A month from now, if empty.", width=3)]

@@ -12,7 +12,8 @@ from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
 from onerater.invoices.views import get_invoice
-from onerater.jobs.figures import read_stored, start
+from onerater.jobs.figures import figures_job, read_stored
+from onerater.jobs.runner import start_job
 from onerater.moves.cards import use_collected_cards
 from onerater.pauses.leaps import confirm_clock
 from onerater.pauses.restores import confirm_restore
@@ -52,7 +53,7 @@ def catch_up(visit: Visit) -> Form:
 
         with visit.engine.db.connection() as connection:
             record_activity(connection, visit.engine, "reconciliation started", "stripe")
-        start(visit.engine, _RECONCILE, run)
+        start_job(visit.engine, figures_job(_RECONCILE, run))
         return Done("")
 
     label = "Read everything, not only what changed lately"

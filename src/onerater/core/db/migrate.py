@@ -9,6 +9,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import scalar_row
 
 from onerater.core.db.extensions import provide_extensions
+from onerater.core.db.locks import MIGRATION
 from onerater.core.db.pool import Connection
 from onerater.core.db.poolers import refuse_shared_sessions
 from onerater.errors import InvalidInputError, UnavailableError
@@ -18,8 +19,6 @@ POSTGRES_MAJOR_MIN = 15
 CREATE_DATABASE = "CREATE DATABASE billing ENCODING 'UTF8' TEMPLATE template0"
 
 _CONNECT_TIMEOUT_SECONDS = 5
-# Advisory locks are shared with the application, so the key is one that nobody would pick.
-_LOCK_KEY = int.from_bytes(b"onerater")
 # Whoever waited for the lock must then see what its holder committed.
 _SCHEMA_CHANGE = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -65,7 +64,7 @@ def changing_schema(connection: Connection) -> Iterator[None]:
     try:
         with connection.transaction():
             connection.execute(_SCHEMA_CHANGE)
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK_KEY])
+            connection.execute("SELECT pg_advisory_xact_lock(%s)", [MIGRATION])
             yield
     except psycopg.errors.InsufficientPrivilege as error:
         raise _lacks_privilege(connection, error) from None

@@ -1,12 +1,6 @@
-"""The background work. Each job runs soon after a worker starts, and then on its schedule.
-
-A job finds what is owed by query, so it may be skipped, repeated or killed at any point.
-"""
+"""The background work. Each job runs soon after a worker starts, and then on its schedule."""
 
 import logging
-from collections.abc import Callable
-from datetime import timedelta
-from typing import NamedTuple
 
 from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.run import audit_daily
@@ -14,6 +8,7 @@ from onerater.billing.next_run import keep_next_run_fresh
 from onerater.billing.sweep import sweep
 from onerater.core.db.stalls import end_stalled_transactions
 from onerater.core.engine import Engine
+from onerater.jobs.runner import Job
 from onerater.mail.sending import send_due_mail
 from onerater.moves.cards import use_collected_cards
 from onerater.pauses.current import current_pauses
@@ -25,23 +20,6 @@ from onerater.usage.waiting import take_in_waiting_events
 from onerater.web.idempotency import forget_old_replies
 
 _log = logging.getLogger("onerater.worker")
-
-
-class Job(NamedTuple):
-    name: str
-    run: Callable[[Engine], object]
-    every_seconds: int
-    # False lets several workers run it at once. One worker never runs a job twice at once.
-    is_exclusive: bool = True
-    # It acts on customers or follows Stripe, so it waits while billing is paused.
-    needs_whole_books: bool = False
-    # The longest that a healthy run takes.
-    minutes_max: int = 3
-
-    @property
-    def patience(self) -> timedelta:
-        """How long after its last success it is overdue."""
-        return timedelta(seconds=2 * self.every_seconds, minutes=self.minutes_max)
 
 
 def _sweep_unattended(engine: Engine) -> None:

@@ -1,0 +1,1 @@
+"""The tables about background work, a module for each."""
