@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.reader import read_catalog
+from onerater.core.db.rows import fetch_value
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
 from onerater.doctor.checks import Check, ok, problem
@@ -20,9 +21,11 @@ _ON_INVOICES = ("street", "city", "postcode", "iban")
 def check_catalog(engine: Engine) -> Iterator[Check]:
     with engine.db.connection() as connection:
         book = load_price_book(connection)
-        do_we_invoice = connection.execute(
-            "SELECT FROM subscriptions WHERE stripe_sub_id IS NULL LIMIT 1"
-        ).rowcount
+        do_we_invoice = fetch_value(
+            connection,
+            bool,
+            "SELECT EXISTS (SELECT FROM subscriptions WHERE stripe_sub_id IS NULL)",
+        )
     if not book.versions:
         yield problem("catalog", "There is none.", f"onerater init, edit it, then: {_APPLY}")
         return

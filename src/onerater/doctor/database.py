@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from onerater.core.db import embedded
 from onerater.core.db.bulk import temporary_grant
@@ -13,6 +14,7 @@ from onerater.core.db.extensions import extension_schemas
 from onerater.core.db.failures import FULL_DISK
 from onerater.core.db.migrate import CREATE_DATABASE, connect_directly, is_empty, pending
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_one, fetch_value, find_value
 from onerater.core.settings import Settings
 from onerater.doctor.checks import Check, ok, problem
 from onerater.errors import UnavailableError
@@ -24,9 +26,19 @@ _FREE_BYTES_MIN = 256 * 2**20
 # PostgreSQL has a release of fixes every three months.
 _PROGRAMS_AGE_MAX = timedelta(days=100)
 _CACHE = """
-    SELECT pg_indexes_size(to_regclass('onerater.events')),
-           pg_size_bytes(current_setting('shared_buffers'))
+    SELECT pg_indexes_size(to_regclass('onerater.events')) AS indexes,
+           pg_size_bytes(current_setting('shared_buffers')) AS cache
 """
+
+
+class _Setting(NamedTuple):
+    name: str
+    setting: str
+
+
+class _Bytes(NamedTuple):
+    indexes: int | None
+    cache: int
 
 
 def check_database(settings: Settings) -> Iterator[Check]:
@@ -49,11 +61,9 @@ def check_database(settings: Settings) -> Iterator[Check]:
 
 
 def _check_server(connection: Connection, *, is_embedded: bool) -> Iterator[Check]:
-    rows = connection.execute(
-        "SELECT name, setting FROM pg_settings WHERE name = ANY(%s)",
-        [[*_DURABILITY, "server_version", "transaction_read_only"]],
-    )
-    settings = dict(rows.fetchall())
+    names = [*_DURABILITY, "server_version", "transaction_read_only"]
+    query = "SELECT name, setting FROM pg_settings WHERE name = ANY(%s)"
+    settings = dict(fetch_all(connection, _Setting, query, [names]))
     server = f"PostgreSQL {settings['server_version'].split()[0]}"
     if settings["transaction_read_only"] == "on":
         remedy = "Point ONERATER_DATABASE_URL at the primary, with a role that may write."
@@ -77,7 +87,7 @@ def _check_restores_are_noticed(connection: Connection, *, is_embedded: bool) ->
     """Says which ways of going back in time this server would hide from us."""
     if is_embedded or connection.info.parameter_status("in_hot_standby") == "on":
         return
-    [(place,)] = connection.execute("SELECT onerater.physical_place()")
+    place = fetch_value(connection, str, "SELECT onerater.physical_place()")
     remedy = "Before any worker starts on books that were put back, run: onerater restore begin"
     if _is_neon(connection) or Place.parse(place) is None:
         detail = (
@@ -101,7 +111,7 @@ def _check_embedded_server(home: Path) -> Iterator[Check]:
 
 
 def _check_cache(connection: Connection) -> Iterator[Check]:
-    [(indexes, cache)] = connection.execute(_CACHE)
+    indexes, cache = fetch_one(connection, _Bytes, _CACHE)
     if indexes and indexes > _INDEXES_PER_CACHE_MAX * cache:
         yield problem(
             "cache",
@@ -131,8 +141,8 @@ def _check_sharing(connection: Connection) -> Iterator[Check]:
         detail = f"The database is in {encoding}, which cannot hold every customer's name."
         remedy = f"Use one made with {CREATE_DATABASE}, and restore any books there from a backup."
         yield problem("encoding", detail, remedy)
-    [(may,)] = connection.execute("SELECT has_database_privilege(current_database(), 'TEMPORARY')")
-    if not may:
+    may_use_temporary = "SELECT has_database_privilege(current_database(), 'TEMPORARY')"
+    if not fetch_value(connection, bool, may_use_temporary):
         detail = "The next run and the report of unbilled usage need temporary tables."
         yield problem("privileges", detail, temporary_grant(connection))
     for name, schema in extension_schemas(connection).items():
@@ -143,5 +153,4 @@ def _check_sharing(connection: Connection) -> Iterator[Check]:
 
 
 def _is_neon(connection: Connection) -> bool:
-    [(timeline,)] = connection.execute("SELECT current_setting('neon.timeline_id', true)")
-    return bool(timeline)
+    return bool(find_value(connection, str, "SELECT current_setting('neon.timeline_id', true)"))

@@ -1,5 +1,11 @@
 """The work that is waiting, as both `doctor` and the metrics read it from the books."""
 
+from datetime import datetime
+from typing import NamedTuple
+
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_one, find_value
+
 # What the sweep is to bill, each at its `current_period_end`.
 UNBILLED = """
     subscriptions
@@ -14,3 +20,33 @@ OLDEST_WAITING_DRAFT = """
         SELECT i.created_at FROM hand_overs h JOIN stripe_invoices i ON i.id = h.stripe_invoice
         WHERE h.state IN ('ready', 'sent') AND i.status = 'draft') waiting
 """
+
+
+class Waiting(NamedTuple):
+    """One of `total` subscriptions."""
+
+    id: str
+    current_period_end: datetime
+    total: int
+
+
+def unbilled_since(connection: Connection, instant: datetime) -> Waiting | None:
+    """Returns the longest waiting of the subscriptions that were due before `instant`."""
+    query = (
+        f"SELECT id, current_period_end, count(*) OVER () AS total FROM {UNBILLED}"
+        " AND current_period_end < %(instant)s AND created_at < %(instant)s"
+        " ORDER BY current_period_end, id LIMIT 1"
+    )
+    return find_one(connection, Waiting, query, {"instant": instant})
+
+
+def failed_to_bill(connection: Connection) -> Waiting | None:
+    query = (
+        "SELECT id, current_period_end, count(*) OVER () AS total FROM subscriptions"
+        " WHERE set_aside = 'failed' ORDER BY id LIMIT 1"
+    )
+    return find_one(connection, Waiting, query)
+
+
+def oldest_waiting_draft(connection: Connection) -> datetime | None:
+    return find_value(connection, datetime, OLDEST_WAITING_DRAFT)

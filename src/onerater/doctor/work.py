@@ -1,11 +1,12 @@
 """Whether the work is getting done: the worker's jobs, what is overdue, and any pause."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from onerater.core.db.rows import find_value
 from onerater.core.engine import Engine
 from onerater.doctor.checks import Check, ok, problem
-from onerater.doctor.overdue import OLDEST_WAITING_DRAFT, UNBILLED
+from onerater.doctor.overdue import failed_to_bill, oldest_waiting_draft, unbilled_since
 from onerater.findings.kinds import RESTORED
 from onerater.findings.wording import counted
 from onerater.jobs.pulse import Pulse, read_pulse
@@ -62,16 +63,8 @@ def _check_overdue(engine: Engine, *, has_worker: bool) -> Iterator[Check]:
     now = engine.now()
     limit = now - (_UNBILLED_MAX if has_worker else _UNBILLED_WITHOUT_WORKER_MAX)
     with engine.db.connection() as connection:
-        unbilled = connection.execute(
-            f"SELECT id, current_period_end, count(*) OVER () AS total FROM {UNBILLED}"
-            " AND current_period_end < %(limit)s AND created_at < %(limit)s"
-            " ORDER BY current_period_end, id LIMIT 1",
-            {"limit": limit},
-        ).fetchone()
-        [(failed, example)] = connection.execute(
-            "SELECT count(*), min(id) FROM subscriptions WHERE set_aside = 'failed'"
-        )
-        [(draft_at,)] = connection.execute(OLDEST_WAITING_DRAFT)
+        unbilled, failed = unbilled_since(connection, limit), failed_to_bill(connection)
+        draft_at = oldest_waiting_draft(connection)
     if unbilled:
         detail = (
             f"Due and not billed: {counted(unbilled.total, 'subscription')}. {unbilled.id} has "
@@ -82,13 +75,14 @@ def _check_overdue(engine: Engine, *, has_worker: bool) -> Iterator[Check]:
         detail = f"A Stripe draft has waited for its usage since {to_the_second(draft_at)}."
         yield problem("overdue", detail, "To add it, or be told why not: onerater reconcile")
     if failed:
-        detail = f"The sweep could not bill {counted(failed, 'subscription')}, such as {example}."
+        how_many = counted(failed.total, "subscription")
+        detail = f"The sweep could not bill {how_many}, such as {failed.id}."
         yield problem("set aside", detail, "onerater findings list", fails=False)
 
 
 def _check_clock(engine: Engine) -> Iterator[Check]:
     with engine.db.connection() as connection:
-        [(seen_at,)] = connection.execute("SELECT seen_at FROM clock_watch")
+        seen_at = find_value(connection, datetime, "SELECT seen_at FROM clock_watch")
     if seen_at and seen_at - engine.now() > leaps.STEP_MAX:
         detail = (
             f"The database's clock was set back: it shows {to_the_second(engine.now())}, and has "

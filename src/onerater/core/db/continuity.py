@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psycopg
-from psycopg.rows import class_row
-from psycopg.sql import SQL, Identifier
+from psycopg.sql import Identifier
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_one
 
-_SIGHTING_AGE_MAX = timedelta(hours=1)
-_SIGHTING_RENEWED_AFTER = timedelta(minutes=1)
+_CONTACT_AGE_MAX = timedelta(hours=1)
+_CONTACT_RENEWED_AFTER = timedelta(minutes=1)
 
 # Times are read as JSON, which no DateStyle changes.
 _STATE = """
@@ -41,7 +41,7 @@ _SETTLE = """
 """
 # The record at the end of the replay is the promotion's own, and points back at the last replayed.
 _LAST_REPLAYED = """
-    SELECT last.record_type, substring(last.description FROM '; tli (\\d+);')::bigint
+    SELECT last.record_type, substring(last.description FROM '; tli (\\d+);')::bigint AS timeline
     FROM {read}(pg_last_wal_replay_lsn()) promotion, {read}(promotion.prev_lsn) last
 """
 
@@ -72,7 +72,17 @@ class _State(BaseModel):
     now: AwareDatetime
 
 
-class _Sighting(BaseModel):
+class _Function(NamedTuple):
+    schema: str
+    name: str
+
+
+class _LogRecord(NamedTuple):
+    record_type: str
+    timeline: int | None
+
+
+class _LastContact(BaseModel):
     """What this machine last saw of a place. It is kept in a file, where no restore reaches."""
 
     server_started_at: AwareDatetime
@@ -85,7 +95,7 @@ def follow_server(connection: Connection, home: Path) -> None:
         return
     # A session that may only read leaves this to one that may bill.
     with suppress(psycopg.errors.ReadOnlySqlTransaction, psycopg.errors.InsufficientPrivilege):
-        state = connection.cursor(row_factory=class_row(_State)).execute(_STATE).fetchone()
+        state = find_one(connection, _State, _STATE)
         if state is None or state.known is None:
             return
         if state.known != state.current:
@@ -93,19 +103,21 @@ def follow_server(connection: Connection, home: Path) -> None:
                 return
         elif not state.is_unrecovered or state.known_start != state.current_start:
             _settle(connection, state)
-        _note_sighting(home, state)
+        _note_contact(home, state)
 
 
 def wal_reader(connection: Connection) -> Identifier | None:
     """The function that reads a record of the log, if it is installed and the role may call it."""
-    row = connection.execute(
+    row = find_one(
+        connection,
+        _Function,
         """
-        SELECT nspname, proname FROM pg_extension e
+        SELECT nspname AS schema, proname AS name FROM pg_extension e
         JOIN pg_namespace n ON n.oid = e.extnamespace JOIN pg_proc p ON p.pronamespace = n.oid
         WHERE (extname, proname) = ('pg_walinspect', 'pg_get_wal_record_info')
           AND has_schema_privilege(n.oid, 'USAGE') AND has_function_privilege(p.oid, 'EXECUTE')
-        """
-    ).fetchone()
+        """,
+    )
     return Identifier(*row) if row else None
 
 
@@ -113,10 +125,10 @@ def _accept_move(connection: Connection, home: Path, state: _State, known: str) 
     old, new = Place.parse(known), Place.parse(state.current)
     if not (old and new and old.table == new.table):
         return False
-    seen = _read_sighting(home, known)
+    seen = _read_contact(home, known)
     if not (seen and seen.server_started_at == state.known_start):
         return False
-    if not timedelta() <= state.now - seen.at <= _SIGHTING_AGE_MAX:
+    if not timedelta() <= state.now - seen.at <= _CONTACT_AGE_MAX:
         return False
     if old.cluster != new.cluster and state.is_unrecovered:
         move = "upgrade"
@@ -135,7 +147,7 @@ def _was_promoted_after_clean_stop(connection: Connection, timeline: int) -> boo
         if connection.info.parameter_status("is_superuser") == "on":
             connection.execute("CREATE EXTENSION IF NOT EXISTS pg_walinspect SCHEMA onerater")
         if read := wal_reader(connection):
-            last = connection.execute(SQL(_LAST_REPLAYED).format(read=read)).fetchone()
+            last = find_one(connection, _LogRecord, _LAST_REPLAYED.format(read=read.as_string()))
             return last == ("CHECKPOINT_SHUTDOWN", timeline)
     return False
 
@@ -153,35 +165,35 @@ def _settle(connection: Connection, state: _State, move: str | None = None) -> N
             _log.info("The database's %s lost nothing, so billing goes on", move)
 
 
-def _sighting_file(home: Path, place: str) -> Path:
+def _contact_file(home: Path, place: str) -> Path:
     return home / "servers" / place.replace(" ", "-")
 
 
-def _read_sighting(home: Path, place: str) -> _Sighting | None:
+def _read_contact(home: Path, place: str) -> _LastContact | None:
     try:
-        return _Sighting.model_validate_json(_sighting_file(home, place).read_bytes())
+        return _LastContact.model_validate_json(_contact_file(home, place).read_bytes())
     except (OSError, ValidationError):
         return None
 
 
-def _note_sighting(home: Path, state: _State) -> None:
-    last = _read_sighting(home, state.current)
+def _note_contact(home: Path, state: _State) -> None:
+    last = _read_contact(home, state.current)
     is_same_run = last is not None and last.server_started_at == state.current_start
-    if last and is_same_run and abs(state.now - last.at) < _SIGHTING_RENEWED_AFTER:
+    if last and is_same_run and abs(state.now - last.at) < _CONTACT_RENEWED_AFTER:
         return
-    path = _sighting_file(home, state.current)
-    sighting = _Sighting(server_started_at=state.current_start, at=state.now)
+    path = _contact_file(home, state.current)
+    contact = _LastContact(server_started_at=state.current_start, at=state.now)
     # Without the file, as in a read-only container, a move waits for a person.
     with suppress(OSError):
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        # First, so that a failure to write never leaves an outdated sighting.
+        # First, so that a failure to write never leaves an outdated contact.
         if not is_same_run:
             path.unlink(missing_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=path.parent)
         try:
             with os.fdopen(descriptor, "w") as file:
-                file.write(sighting.model_dump_json())
+                file.write(contact.model_dump_json())
             Path(draft).replace(path)
         finally:
             Path(draft).unlink(missing_ok=True)

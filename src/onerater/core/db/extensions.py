@@ -4,11 +4,13 @@ Inside it, the application could not use them, and dropping it would drop what d
 """
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import psycopg
 from psycopg.sql import SQL, Identifier
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, find_value
 from onerater.errors import UnavailableError
 
 EXTENSIONS = ("btree_gist", "pg_trgm")
@@ -17,10 +19,11 @@ EXTENSIONS = ("btree_gist", "pg_trgm")
 _SCHEMAS = ("public", "extensions")
 _OUR_DEPENDANTS = """
     SELECT CASE WHEN k.oid IS NULL THEN format('DROP INDEX %%s', i.indexrelid::regclass)
-           ELSE format('ALTER TABLE %%s DROP CONSTRAINT %%I', i.indrelid::regclass, k.conname) END,
+           ELSE format('ALTER TABLE %%s DROP CONSTRAINT %%I', i.indrelid::regclass, k.conname) END
+           AS drop,
            CASE WHEN k.oid IS NULL THEN pg_get_indexdef(i.indexrelid)
            ELSE format('ALTER TABLE %%s ADD CONSTRAINT %%I %%s', i.indrelid::regclass, k.conname,
-                       pg_get_constraintdef(k.oid)) END
+                       pg_get_constraintdef(k.oid)) END AS create
     FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
     LEFT JOIN pg_constraint k ON k.conindid = i.indexrelid AND k.contype = 'x'
     WHERE c.relnamespace = 'onerater'::regnamespace AND i.indclass::oid[] && ARRAY(
@@ -30,14 +33,25 @@ _OUR_DEPENDANTS = """
 """
 
 
+class _Installed(NamedTuple):
+    name: str
+    schema: str
+
+
+class _Dependant(NamedTuple):
+    """The statements that drop and create an index or constraint which needs an extension."""
+
+    drop: str
+    create: str
+
+
 def extension_schemas(connection: Connection) -> dict[str, str]:
-    """Where each of those that are installed is."""
-    rows = connection.execute(
-        "SELECT extname, nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace"
-        " WHERE extname = ANY(%s)",
-        [list(EXTENSIONS)],
+    """Returns the schema of each of our extensions that is installed."""
+    query = (
+        "SELECT extname AS name, nspname AS schema"
+        " FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = ANY(%s)"
     )
-    return dict(rows.fetchall())
+    return dict(fetch_all(connection, _Installed, query, [list(EXTENSIONS)]))
 
 
 def provide_extensions(connection: Connection) -> None:
@@ -82,7 +96,7 @@ def _move_out(connection: Connection, name: str) -> None:
         UnavailableError,
     )
     with suppress(*left_alone), connection.transaction():
-        dependants = connection.execute(_OUR_DEPENDANTS, [name]).fetchall()
+        dependants = fetch_all(connection, _Dependant, _OUR_DEPENDANTS, [name])
         for drop, _ in dependants:
             connection.execute(drop)
         connection.execute(SQL("DROP EXTENSION {}").format(Identifier(name)))
@@ -108,8 +122,6 @@ def _place(connection: Connection, statement: str, name: str) -> str:
 
 
 def _may_use(connection: Connection, schema: str) -> bool | None:
-    """None if there is no such schema."""
-    [(may,)] = connection.execute(
-        "SELECT has_schema_privilege(to_regnamespace(%s), 'USAGE')", [schema]
-    )
-    return None if may is None else bool(may)
+    """Tells whether the role may use the schema, or None if there is none."""
+    query = "SELECT has_schema_privilege(to_regnamespace(%s), 'USAGE')"
+    return find_value(connection, bool, query, [schema])

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import scalar_row
 
 from onerater.core.db.extensions import provide_extensions
 from onerater.core.db.locks import MIGRATION
 from onerater.core.db.pool import Connection
 from onerater.core.db.poolers import refuse_shared_sessions
+from onerater.core.db.rows import fetch_column, find_value
 from onerater.errors import InvalidInputError, UnavailableError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -95,7 +95,7 @@ def prepare_schema(connection: Connection) -> None:
             f"Use one made with: {CREATE_DATABASE}"
         )
     # IF NOT EXISTS would ask for CREATE on the database even when the schema was made for us.
-    if not connection.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'onerater'").fetchone():
+    if not find_value(connection, int, "SELECT 1 FROM pg_namespace WHERE nspname = 'onerater'"):
         connection.execute("CREATE SCHEMA onerater")
     provide_extensions(connection)
 
@@ -149,13 +149,12 @@ def _password_spilled(parameters: Mapping[str, object]) -> bool:
 
 
 def _applied(connection: Connection) -> set[str]:
-    cursor = connection.cursor(row_factory=scalar_row)
     # Unlike to_regclass(), a query is not answered from a cache that predates the lock.
     query = "SELECT 1 FROM pg_tables WHERE schemaname = 'onerater' AND tablename = 'migrations'"
-    if not cursor.execute(query).fetchone():
+    if not find_value(connection, int, query):
         return set()
     try:
-        return set(cursor.execute("SELECT name FROM onerater.migrations"))
+        return set(fetch_column(connection, str, "SELECT name FROM onerater.migrations"))
     except psycopg.errors.InsufficientPrivilege as error:
         raise _lacks_privilege(connection, error) from None
 

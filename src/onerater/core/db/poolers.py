@@ -1,10 +1,12 @@
 """Refuses a pooler that lends one server connection to several clients in turn."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import psycopg
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_one
 from onerater.errors import UnavailableError
 
 # One round is enough on a quiet pooler. Other clients' traffic can hide the sharing from a round.
@@ -30,6 +32,10 @@ def refuse_shared_sessions(connection: Connection, connect: Callable[[], Connect
     )
 
 
+class _Backend(NamedTuple):
+    pid: int
+
+
 def _keeps_backend(connection: Connection, ours: int, other: Connection) -> bool:
     """Such a pooler gives the other client our idle backend, or else may give us another."""
     with other.transaction():
@@ -37,5 +43,5 @@ def _keeps_backend(connection: Connection, ours: int, other: Connection) -> bool
 
 
 def _backend(connection: Connection) -> int:
-    [(process_id,)] = connection.execute("SELECT pg_catalog.pg_backend_pid()", prepare=False)
-    return int(process_id)
+    query = "SELECT pg_catalog.pg_backend_pid() AS pid"
+    return fetch_one(connection, _Backend, query, prepare=False).pid

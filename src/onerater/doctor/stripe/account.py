@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import load_price_book
+from onerater.core.db.rows import fetch_value
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
 from onerater.doctor.checks import Check, ok, problem
@@ -59,10 +60,8 @@ def _check_endpoint(session: Session) -> Iterator[Check]:
     endpoints, public_url = our_endpoints(session), session.engine.settings.public_url
     if not endpoints:
         # Stripe's own command line forwards webhooks without any endpoint.
-        is_heard = session.connection.execute(
-            "SELECT FROM stripe_webhooks WHERE received_at > %s LIMIT 1",
-            [session.now() - _RECENTLY],
-        ).rowcount
+        query = "SELECT EXISTS (SELECT FROM stripe_webhooks WHERE received_at > %s)"
+        is_heard = fetch_value(session.connection, bool, query, [session.now() - _RECENTLY])
         fails = is_live(session.engine.settings) or not is_heard
         yield problem("endpoint", f"Stripe has none that ends in {PATH}.", _SETUP, fails=fails)
         return

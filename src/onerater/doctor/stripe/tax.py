@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from onerater.core.db.rows import fetch_value
 from onerater.doctor.checks import Check, ok, problem
 from onerater.stripe.client.gateway import Json, NotPermittedError, StripeRefusedError, call
 from onerater.stripe.client.session import Session
@@ -12,11 +13,8 @@ _SETTINGS = "https://dashboard.stripe.com/settings/tax"
 
 def check_tax(session: Session) -> Iterator[Check]:
     settings = session.engine.settings
-    is_in_use = bool(
-        session.connection.execute(
-            "SELECT FROM stripe_invoices WHERE is_tax_automatic LIMIT 1"
-        ).rowcount
-    )
+    query = "SELECT EXISTS (SELECT FROM stripe_invoices WHERE is_tax_automatic)"
+    is_in_use = fetch_value(session.connection, bool, query)
     try:
         # Not through the session, which would make a finding of a permission that is optional.
         tax = call(settings, "get", "/v1/tax/settings", {})
