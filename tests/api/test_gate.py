@@ -6,7 +6,7 @@ from onerater.access.keys import NewKey, create_key
 from onerater.api import gate
 from onerater.api.frame import _Route
 from onerater.api.routes import routers
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 from onerater.jobs.runner import Job, run_job
 from onerater.web.bodies import BODY_BYTES_MAX
 from tests.frames import bearer

@@ -11,7 +11,7 @@ from onerater.console import remedies
 from onerater.console.rendering import ROOT, address
 from onerater.console.site import console_routes
 from onerater.findings.listing import FindingView, list_findings
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 from onerater.findings.wording import command
 from onerater.pauses import restores
 from onerater.stripe.findings.invoices import KINDS

@@ -13,7 +13,7 @@ from onerater.core.db import migrate
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
 from onerater.findings.listing import Dismissal, dismiss_finding, list_findings
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 from onerater.usage.corrections import void_events
 from onerater.usage.inbox import drain_inbox
 

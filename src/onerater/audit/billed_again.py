@@ -1,7 +1,7 @@
 """A correction that cannot reach the customer, as its invoice was credited and billed by hand."""
 
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command
 
 # The one-off invoice comes between the credit note and the correction. It is one for the same net

@@ -9,7 +9,7 @@ from onerater.catalog.days import zone_findings
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.findings.store import THE_REST, Finding, replace_findings
+from onerater.findings.store.findings import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.invoices.withholding import withheld_findings
 from onerater.pauses.current import PAUSES

@@ -33,7 +33,7 @@ from onerater.core.transactions import require_own_commits
 from onerater.errors import OneraterError
 from onerater.findings.kinds import AUDIT_PREFIX
 from onerater.findings.listing import FindingFilter, read_findings
-from onerater.findings.store import THE_REST, Finding, replace_findings
+from onerater.findings.store.findings import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.rating.money import places
 

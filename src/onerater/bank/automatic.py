@@ -18,7 +18,7 @@ from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 from onerater.findings.wording import command
 from onerater.ledger.entries import post_entries
 from onerater.receivables.allocating import (

@@ -16,7 +16,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import NotFoundError, RefusedError
-from onerater.findings.store import clear_finding
+from onerater.findings.store.findings import clear_finding
 from onerater.rating.money import format_money
 from onerater.receivables.allocating import Payment, load_payment
 from onerater.receivables.reversing import is_in_force, restore, take_back

@@ -7,7 +7,7 @@ from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import NotFoundError
-from onerater.findings.store import clear_finding
+from onerater.findings.store.findings import clear_finding
 
 State = Literal["unmatched", "suspected_repeat", "matched", "returned", "ignored"]
 

@@ -11,7 +11,7 @@ from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command
 from onerater.rating.countries import zones_of
 

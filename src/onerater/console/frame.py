@@ -19,7 +19,7 @@ from onerater.console.formats import SELLER_ZONE
 from onerater.console.rendering import ROOT, address, render
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.pauses.current import current_pauses
 from onerater.web.admission import ReceivedRequest
 from onerater.web.bodies import check_storable

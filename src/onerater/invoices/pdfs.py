@@ -9,7 +9,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.documents.requirements import in_words, missing_details
 from onerater.errors import RefusedError, TooLargeError, UnavailableError
-from onerater.findings.store import Finding, clear_finding, open_findings
+from onerater.findings.store.findings import Finding, clear_finding, open_findings
 from onerater.invoices.document import invoice_document
 from onerater.invoices.views import find_invoice
 

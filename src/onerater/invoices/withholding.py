@@ -7,7 +7,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.documents.requirements import OWN_IBAN, in_words, missing_details
-from onerater.findings.store import THE_REST, Finding
+from onerater.findings.store.findings import THE_REST, Finding
 from onerater.findings.wording import command, counted
 
 _CUSTOMERS_LISTED_MAX = 200

@@ -4,7 +4,7 @@ import shlex
 from datetime import datetime
 
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding, replace_findings
+from onerater.findings.store.findings import Finding, replace_findings
 from onerater.invoices.mail_queue import BACKLOG, UNUSUAL
 
 KINDS = ("mail_no_address", "mail_refused", "mail_unknown", "mail_backlog")

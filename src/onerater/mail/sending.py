@@ -14,7 +14,7 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Input
 from onerater.documents.requirements import in_words
 from onerater.errors import RefusedError, UnavailableError
-from onerater.findings.store import Finding, clear_finding, open_findings, replace_findings
+from onerater.findings.store.findings import Finding, clear_finding, open_findings, replace_findings
 from onerater.invoices import mail_queue
 from onerater.invoices.pdfs import refuse_unless_issued_here
 from onerater.invoices.views import find_invoice

@@ -10,7 +10,7 @@ import msgspec
 from onerater.core.activity import record_change
 from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError, UnavailableError
-from onerater.findings.store import clear_finding
+from onerater.findings.store.findings import clear_finding
 from onerater.moves.in_stripe.advancing import advance_move
 from onerater.moves.in_stripe.cancelling import end_of_stripes_billing
 from onerater.moves.in_stripe.creating import MOVE_KEY

@@ -3,7 +3,7 @@
 from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.findings.kinds import RESTORED
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.pauses import leaps, restores
 
 # By the kind of its finding.

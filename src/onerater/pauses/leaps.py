@@ -13,7 +13,7 @@ from onerater.core.clock import DatabaseClock, Reading, steady_seconds
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.findings.store import Finding, replace_findings
+from onerater.findings.store.findings import Finding, replace_findings
 from onerater.rating.periods import format_time
 
 STEP_MAX = timedelta(minutes=15)

@@ -6,7 +6,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
 from onerater.findings.kinds import RESTORED
-from onerater.findings.store import Finding, replace_findings
+from onerater.findings.store.findings import Finding, replace_findings
 
 # Why a subscription's usage is held.
 AWAITING_REPLAY = "the events lost in a restore have not been sent again"

@@ -11,7 +11,7 @@ from uuid import UUID
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.rating.money import from_stripe
 from onerater.stripe.client.gateway import Json, if_offered, is_configured
 from onerater.stripe.client.session import Session, open_session

@@ -8,7 +8,7 @@ from itertools import chain, count, islice
 from typing import Any, TypeVar
 
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 
 _Row = TypeVar("_Row")
 _ROWS_PER_FETCH = 1_000

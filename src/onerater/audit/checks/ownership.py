@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from onerater.audit.checks.history import History
 from onerater.audit.checks.remedies import RESTORE
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command, span
 
 FOR_EVER = datetime.max.replace(tzinfo=UTC)

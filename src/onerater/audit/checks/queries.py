@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from onerater.audit.checks.history import stream
 from onerater.audit.checks.remedies import RESTORE
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 
 
 class Check(NamedTuple):

@@ -14,7 +14,7 @@ from onerater.audit.checks.remedies import RESTORE, settle_difference
 from onerater.audit.checks.seat_cost import amount_owed, cost_of_line, shares_of, total_cost
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.findings.wording import span
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import Period, format_time

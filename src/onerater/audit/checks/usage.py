@@ -14,7 +14,7 @@ from onerater.audit.checks.remedies import RESTORE, settle_difference
 from onerater.audit.checks.usage_prices import Leg, PeriodPrices, owed_for, prices_in, recorded_legs
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding
+from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command, counted, span
 from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
 from onerater.rating.periods import format_time

@@ -8,7 +8,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.subscriptions.calendar import next_due

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onerater.core.db.pool import Connection
 from onerater.core.settings import Settings
 from onerater.errors import UnavailableError
-from onerater.findings.store import Finding, clear_finding, open_findings
+from onerater.findings.store.findings import Finding, clear_finding, open_findings
 from onerater.stripe.client.gateway import (
     KeyRefusedError,
     NotPermittedError,

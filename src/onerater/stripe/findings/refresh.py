@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 from onerater.stripe.findings import corrections, invoices, subscriptions
 from onerater.stripe.findings.invoices import UNUSABLE, USAGE_HELD
 from onerater.subscriptions.model import load_subscriptions

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding, open_findings
+from onerater.findings.store.findings import Finding, open_findings
 
 _KIND = "stripe_webhooks_failing"
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from onerater.core.db.pool import Connection
-from onerater.findings.store import Finding, clear_finding, open_findings
+from onerater.findings.store.findings import Finding, clear_finding, open_findings
 from onerater.rating.money import from_stripe
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session

@@ -1,0 +1,22 @@
+"""The invoice_pdfs table: each document as it was first rendered."""
+
+from datetime import datetime
+
+from onerater.core.db.pool import Connection
+
+
+def find_pdf(connection: Connection, invoice_id: int) -> bytes | None:
+    # In binary, since text would double its size on the wire.
+    query = "SELECT content FROM invoice_pdfs WHERE invoice = %s"
+    for (content,) in connection.execute(query, [invoice_id], binary=True):
+        assert isinstance(content, bytes)
+        return content
+    return None
+
+
+def store_pdf(connection: Connection, invoice_id: int, content: bytes, now: datetime) -> None:
+    """Stores it, unless the document has a PDF already."""
+    connection.execute(
+        "INSERT INTO invoice_pdfs VALUES (%s, %b, %s) ON CONFLICT DO NOTHING",
+        [invoice_id, content, now],
+    )

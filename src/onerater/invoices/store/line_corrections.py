@@ -1,0 +1,36 @@
+"""The line_corrections table: what each line gives back of a line that charged."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from onerater.core.db.bulk import copy_rows
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
+
+
+class StoredCorrection(NamedTuple):
+    """Its amounts are negative where it undoes a correction."""
+
+    invoice: int
+    position: int
+    corrected_invoice: int
+    corrected_position: int
+    amount: Decimal
+    tax: Decimal = Decimal(0)
+    is_inferred: bool = False
+
+
+_COLUMNS = ", ".join(StoredCorrection._fields)
+
+
+def store_corrections(connection: Connection, corrections: Sequence[StoredCorrection]) -> None:
+    copy_rows(connection, "line_corrections", _COLUMNS, corrections)
+
+
+def corrections_made_by(connection: Connection, invoice_id: int) -> list[StoredCorrection]:
+    query = (
+        f"SELECT {_COLUMNS} FROM line_corrections WHERE invoice = %s"
+        " ORDER BY position, corrected_invoice, corrected_position"
+    )
+    return fetch_all(connection, StoredCorrection, query, [invoice_id])

@@ -1,0 +1,1 @@
+"""The queries of the ledger's tables, a module for each."""

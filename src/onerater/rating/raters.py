@@ -1,0 +1,5 @@
+"""The two systems that can rate a line, issue a document or hold a customer's credit."""
+
+from typing import Literal
+
+Rater = Literal["onerater", "stripe"]
