@@ -4,7 +4,8 @@ import pytest
 
 from onerater.audit.derived_findings import refresh_findings
 from onerater.errors import RefusedError
-from onerater.findings.listing import FindingFilter, list_findings
+from onerater.findings.listing import list_findings
+from onerater.findings.store.findings import FindingFilter
 from tests.corrections.shorthand import (
     assert_sound,
     cancel,

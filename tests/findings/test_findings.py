@@ -4,8 +4,8 @@ from onerater.audit import derived_findings as refresh
 from onerater.audit.derived_findings import refresh_findings
 from onerater.changes.holds import hold_subscription, release_subscription
 from onerater.errors import InvalidInputError, NotFoundError
-from onerater.findings.listing import Dismissal, FindingFilter, dismiss_finding, list_findings
-from onerater.findings.store.findings import Finding, open_findings
+from onerater.findings.listing import Dismissal, dismiss_finding, list_findings
+from onerater.findings.store.findings import Finding, FindingFilter, open_findings
 from onerater.usage.inbox import drain_inbox
 
 

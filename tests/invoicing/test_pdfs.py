@@ -12,8 +12,9 @@ from onerater.documents import render
 from onerater.errors import UnavailableError
 from onerater.invoices.document import invoice_document
 from onerater.invoices.pdfs import document_shortcomings, invoice_pdf
-from onerater.invoices.views import find_invoice
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.invoices.store.invoices import find_invoice
+from onerater.ledger.entries import post_entries
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.repricing.new_catalog import apply_catalog
 from onerater.subscriptions.customers import update_customer

@@ -13,7 +13,8 @@ from onerater.imports.invoices import import_invoices
 from onerater.invoices import mail_queue as outbox
 from onerater.invoices import pdfs
 from onerater.invoices.pdfs import invoice_pdf
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.entries import post_entries
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.mail import delivery
 from onerater.mail.sending import (
     BacklogRequest,

@@ -8,7 +8,7 @@ from onerater.catalog.days import load_days
 from onerater.errors import InvalidInputError
 from onerater.findings.listing import list_findings
 from onerater.invoices.document import invoice_document
-from onerater.invoices.views import find_invoice
+from onerater.invoices.store.invoices import find_invoice
 from onerater.receivables.payments import NewPayment, PaymentUndo, record_payment, undo_payment
 from onerater.reports.ageing import ageing
 from onerater.reports.report import AsOf, Between

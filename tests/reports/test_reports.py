@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.entries import post_entries
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.receivables.adjustments import WriteOff, write_off
 from onerater.receivables.payments import NewRefund, PaymentUndo, record_refund, undo_payment
 from onerater.reports.ageing import ageing, stream_ageing

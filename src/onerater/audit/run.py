@@ -32,8 +32,8 @@ from onerater.core.engine import Engine
 from onerater.core.transactions import require_own_commits
 from onerater.errors import OneraterError
 from onerater.findings.kinds import AUDIT_PREFIX
-from onerater.findings.listing import FindingFilter, read_findings
-from onerater.findings.store.findings import THE_REST, Finding, replace_findings
+from onerater.findings.listing import read_findings
+from onerater.findings.store.findings import THE_REST, Finding, FindingFilter, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.rating.money import places
 

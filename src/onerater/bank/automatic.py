@@ -21,15 +21,16 @@ from onerater.errors import RefusedError
 from onerater.findings.store.findings import Finding, open_findings
 from onerater.findings.wording import command
 from onerater.ledger.entries import post_entries
-from onerater.receivables.allocating import (
+from onerater.ledger.store.ledger_entries import is_in_force
+from onerater.receivables.allocating import payment_entries
+from onerater.receivables.reversing import take_back
+from onerater.receivables.settling import money_text
+from onerater.receivables.store.payments import (
     Payment,
     draw_payment_ids,
     load_payment,
-    payment_entries,
     store_payments,
 )
-from onerater.receivables.reversing import is_in_force, take_back
-from onerater.receivables.settling import money_text
 
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
@@ -119,7 +120,7 @@ def _match_batch(
             note = f"Names {', '.join(invoice.number for invoice in named)}."
             outcomes.append(Outcome(entry.id, "matched", payment.id, note))
     ids = dict[int | None, int](enumerate(draw_payment_ids(connection, len(payments))))
-    store_payments(connection, engine, [each._replace(id=ids[each.id]) for each in payments])
+    store_payments(connection, [each._replace(id=ids[each.id]) for each in payments], engine.now())
     post_entries(connection, engine, [each._replace(payment=ids[each.payment]) for each in ledger])
     save_outcomes(connection, [each._replace(payment=ids.get(each.payment)) for each in outcomes])
     open_findings(connection, engine.now(), findings)
@@ -138,7 +139,7 @@ def reverse_payment(
     connection: Connection, engine: Engine, entry: Any, payment: Payment
 ) -> Outcome:
     """Takes it back as of the entry's day, unless a person has done so already."""
-    if not is_in_force(connection, payment):
+    if not is_in_force(connection, payment.id):
         return Outcome(entry.id, "matched", payment.id, only_shows=True)
     take_back(connection, engine, payment, entry.date)
     return Outcome(entry.id, "matched", payment.id)

@@ -8,7 +8,7 @@ from onerater.bank.mentions import Candidate, Mention, PayerText, Strength
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.ledger.open_items import OPEN_ITEM
-from onerater.receivables.reversing import IN_FORCE
+from onerater.ledger.store.ledger_entries import IN_FORCE
 
 CANDIDATE = f"""
     {OPEN_ITEM}, i.issuer, i.reference, i.total,

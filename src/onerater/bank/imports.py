@@ -17,10 +17,11 @@ from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import NotFoundError, RefusedError
 from onerater.findings.store.findings import clear_finding
+from onerater.ledger.store.ledger_entries import is_in_force
 from onerater.rating.money import format_money
-from onerater.receivables.allocating import Payment, load_payment
-from onerater.receivables.reversing import is_in_force, restore, take_back
+from onerater.receivables.reversing import restore, take_back
 from onerater.receivables.settling import ledger_transaction
+from onerater.receivables.store.payments import Payment, load_payment
 from onerater.receivables.views import id_cursor
 
 _IMPORTS = """
@@ -129,7 +130,7 @@ def _undo_payments(connection: Connection, engine: Engine, entries: Sequence[Any
             restore(connection, engine, payment)
     # Refunds first, as they have spent the credit that the payments must give back.
     for payment in sorted(made.values(), key=lambda payment: payment.amount > 0):
-        if is_in_force(connection, payment):
+        if is_in_force(connection, payment.id):
             _take_back(connection, engine, payment)
     # Another import's return waits for its payment to be imported again.
     connection.execute(

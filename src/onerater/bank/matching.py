@@ -16,16 +16,13 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import RefusedError
-from onerater.invoices.views import find_invoice
+from onerater.invoices.store.invoices import find_invoice
 from onerater.ledger.open_items import open_item
-from onerater.receivables.allocating import (
-    Allocation,
-    Payment,
-    add_payment,
-    load_payment,
-)
-from onerater.receivables.reversing import is_in_force, restore, take_back
+from onerater.ledger.store.ledger_entries import is_in_force
+from onerater.receivables.allocating import Allocation, add_payment
+from onerater.receivables.reversing import restore, take_back
 from onerater.receivables.settling import RowId, ledger_transaction, money_text
+from onerater.receivables.store.payments import Payment, load_payment
 
 _DECIDED = ("matched", "returned", "ignored")
 
@@ -146,7 +143,7 @@ def _link(connection: Connection, engine: Engine, entry: Any, payment: Payment) 
         raise RefusedError(f"Entry {other} is linked to payment {payment.id} already.")
     if payment.is_reversed_by(entry.amount):
         return reverse_payment(connection, engine, entry, payment)
-    if is_in_force(connection, payment):
+    if is_in_force(connection, payment.id):
         return Outcome(entry.id, "matched", payment.id)
     if _entry_of(connection, payment, -entry.amount):
         return Outcome(entry.id, "returned", payment.id)

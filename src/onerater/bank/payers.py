@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from onerater.bank.readers.csv_words import folded
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
-from onerater.receivables.reversing import IN_FORCE
+from onerater.ledger.store.ledger_entries import IN_FORCE
 
 _LEGAL_FORM = re.compile(
     "ab|ag|aps|as|bv|co|company|corp|gbr|gmbh|inc|kg|limited|llc|llp|ltd|nv|ohg|oy|plc|sa|sarl|sas"

@@ -23,7 +23,7 @@ from onerater.invoices.drafts import Draft
 from onerater.invoices.line_views import line_view, tax_views
 from onerater.invoices.settlement import spend_credit
 from onerater.invoices.views import Amounts, view_invoices
-from onerater.ledger.entries import credit_balances
+from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money
 from onerater.subscriptions.model import load_subscription, load_subscriptions
 from onerater.usage.waiting import take_in_waiting_events

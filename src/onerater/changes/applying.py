@@ -16,7 +16,7 @@ from onerater.core.transactions import atomic
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import RefusedError
 from onerater.invoices.drafts import Draft
-from onerater.invoices.numbering import lock_series
+from onerater.invoices.store.number_series import lock_series
 from onerater.pauses.leaps import refuse_change_out_of_order
 from onerater.receivables.settling import money_text
 from onerater.subscriptions.calendar import next_due

@@ -18,7 +18,7 @@ from onerater.core.unchanged import refuse_if_changed
 from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.issuing import issue
 from onerater.invoices.lines import charge_line
-from onerater.invoices.numbering import lock_series
+from onerater.invoices.store.number_series import lock_series
 from onerater.invoices.tax import Taxes
 from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.pauses.current import refuse_while_paused

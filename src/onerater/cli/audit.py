@@ -11,13 +11,8 @@ from onerater.cli.frame import AsJson, command, exit_with_findings, given, open_
 from onerater.cli.output import every_item, plain, print_json, progress, say
 from onerater.core.inputs import parse_input
 from onerater.core.paging import PAGE_SIZE_MAX
-from onerater.findings.listing import (
-    Dismissal,
-    FindingFilter,
-    FindingView,
-    dismiss_finding,
-    list_findings,
-)
+from onerater.findings.listing import Dismissal, FindingView, dismiss_finding, list_findings
+from onerater.findings.store.findings import FindingFilter
 from onerater.findings.wording import counted
 
 

@@ -10,17 +10,19 @@ from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.output import print_fields, print_json, print_list, print_table, say
 from onerater.cli.previews import Confirm, run
 from onerater.core.inputs import parse_input
+from onerater.documents.model import DocumentKind
 from onerater.errors import InvalidInputError
-from onerater.invoices.line_views import LineView, Rater
-from onerater.invoices.numbering import DocumentKind, NewSeries, list_series, start_series
+from onerater.invoices.line_views import LineView
+from onerater.invoices.numbering import NewSeries, list_series, start_series
+from onerater.invoices.store.invoices import InvoiceStatus
 from onerater.invoices.views import (
     Amounts,
     InvoiceFilter,
-    Status,
     all_invoices,
     get_invoice,
     invoice_summaries,
 )
+from onerater.rating.raters import Rater
 
 _TOTALS = ("subtotal", "discount", "tax", "total", "amount_due")
 _SERIES_FIELDS = ["kind", "prefix", "digits", "first", "next", "is_current"]
@@ -31,7 +33,7 @@ def list_(
     subscription: str | None = None,
     customer: str | None = None,
     issuer: Rater | None = None,
-    status: Status | None = None,
+    status: InvoiceStatus | None = None,
     kind: DocumentKind | None = None,
     overdue: Annotated[bool, typer.Option("--overdue")] = False,
     disputed: Annotated[bool, typer.Option("--disputed")] = False,

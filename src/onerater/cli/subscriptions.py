@@ -19,7 +19,7 @@ from onerater.cli.previews import Confirm, run
 from onerater.core.inputs import parse_input
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.findings.wording import counted
-from onerater.invoices.views import Rater
+from onerater.rating.raters import Rater
 from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
 from onerater.usage.so_far import usage_so_far
 from onerater.usage.store.events.arrivals import MovedUsage

@@ -15,7 +15,8 @@ from onerater.core.db.bulk import text_array
 from onerater.core.db.planner import use_indexes
 from onerater.core.engine import Engine
 from onerater.core.paging import contains_pattern
-from onerater.invoices.views import InvoiceView, Rater, view_invoices
+from onerater.invoices.views import InvoiceView, view_invoices
+from onerater.rating.raters import Rater
 from onerater.subscriptions.customers import Customer, load_customers
 
 MONTHS_SHOWN = 6

@@ -9,7 +9,7 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
-from onerater.invoices.views import find_invoice
+from onerater.invoices.store.invoices import find_invoice
 from onerater.rating.periods import format_time
 from onerater.spreadsheets.writing import write_csv
 

@@ -21,7 +21,8 @@ from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment, Standing
 from onerater.explain.working import Setting, Working
 from onerater.invoices.line_views import LineView
-from onerater.invoices.views import find_invoice, view_invoices
+from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.views import view_invoices
 from onerater.rating.money import format_money
 
 # Stripe's credit notes, and the unused time that was set against remaining time, only adjust it.

@@ -1,7 +1,6 @@
 """The list of what needs a person."""
 
 from datetime import datetime
-from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -9,10 +8,18 @@ from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
-from onerater.core.paging import Page
+from onerater.core.paging import Page, id_after
 from onerater.core.unchanged import refuse_if_changed
-from onerater.errors import InvalidInputError, NotFoundError, RefusedError
-from onerater.findings.kinds import IS_VIOLATION, RESTORED
+from onerater.errors import NotFoundError, RefusedError
+from onerater.findings.kinds import RESTORED
+from onerater.findings.store.findings import (
+    FindingFilter,
+    StoredFinding,
+    choose_findings,
+    count_by_kind,
+    find_open_finding,
+    mark_dismissed,
+)
 from onerater.rating.money import format_money
 
 
@@ -42,25 +49,8 @@ class FindingPage(Page[FindingView]):
     violations: int = Field(description="How many of those make `audit` fail.")
 
 
-class FindingFilter(Input):
-    kind: Text | None = None
-    customer: Text | None = None
-    subscription: Text | None = None
-    is_violation: bool | None = None
-    dismissed: bool = Field(default=False, description="List the dismissed ones instead.")
-
-
 class Dismissal(Input):
     reason: Text
-
-
-_CHOSEN = f"""
-    cleared_at IS NULL AND (dismissed_at IS NOT NULL) = %(dismissed)s
-    AND (%(customer)s::text IS NULL OR customer = %(customer)s)
-    AND (%(subscription)s::text IS NULL OR subscription = %(subscription)s)
-    AND (%(is_violation)s::boolean IS NULL OR {IS_VIOLATION} = %(is_violation)s)
-"""
-_COLUMNS = f"*, {IS_VIOLATION} AS is_violation"
 
 
 def list_findings(
@@ -70,7 +60,7 @@ def list_findings(
     after: str | None = None,
     limit: int = 100,
 ) -> FindingPage:
-    """Violations first, then oldest first. Call `refresh_findings` before, to be up to date."""
+    """Lists violations first, then the oldest. Call `refresh_findings` before, to be up to date."""
     with engine.db.connection() as connection:
         return read_findings(connection, which or FindingFilter(), after, limit)
 
@@ -78,23 +68,8 @@ def list_findings(
 def read_findings(
     connection: Connection, which: FindingFilter, after: str | None, limit: int
 ) -> FindingPage:
-    if after is not None and not (after.isascii() and after.isdigit() and len(after) < 19):
-        raise InvalidInputError("`after` must be the `next` of the page before.")
-    rows = connection.execute(
-        f"""
-        SELECT {_COLUMNS} FROM findings
-        WHERE {_CHOSEN} AND (%(kind)s::text IS NULL OR kind = %(kind)s)
-          AND (%(after)s::bigint IS NULL OR (NOT {IS_VIOLATION}, id) >
-               (SELECT NOT {IS_VIOLATION}, id FROM findings WHERE id = %(after)s::bigint))
-        ORDER BY NOT {IS_VIOLATION}, id LIMIT %(limit)s + 1
-        """,
-        {**dict(which), "after": after, "limit": limit},
-    ).fetchall()
-    kinds = connection.execute(
-        f"SELECT kind, {IS_VIOLATION} AS is_violation, count(*) AS total FROM findings"
-        f" WHERE {_CHOSEN} GROUP BY kind ORDER BY kind",
-        dict(which),
-    ).fetchall()
+    rows = choose_findings(connection, which, id_after(after), limit + 1)
+    kinds = count_by_kind(connection, which)
     return FindingPage(
         items=[_view(row) for row in rows[:limit]],
         next=str(rows[limit - 1].id) if len(rows) > limit else None,
@@ -109,17 +84,14 @@ def get_finding(engine: Engine, finding_id: int) -> FindingView:
 
 
 def finding_seen(finding: FindingView) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that dismisses it."""
+    """Returns the `edits` of a form that dismisses it."""
     return {f"finding:{finding.id}": {"cause": f"“{finding.cause}”", "amount": finding.amount}}
 
 
 def dismiss_finding(engine: Engine, finding_id: int, request: Dismissal) -> FindingView:
     """Accepts it as it stands. It comes back if its cause grows, or if it clears and recurs."""
     with engine.db.transaction() as connection:
-        connection.execute(
-            "UPDATE findings SET dismissed_at = coalesce(dismissed_at, %s) WHERE id = %s",
-            [engine.now(), finding_id],
-        )
+        mark_dismissed(connection, finding_id, engine.now())
         row = _open_finding(connection, finding_id)
         if not _view(row).can_be_dismissed:
             raise RefusedError("Billing would stay paused unseen. Confirm the restore instead.")
@@ -137,14 +109,14 @@ def dismiss_finding(engine: Engine, finding_id: int, request: Dismissal) -> Find
     return _view(row)
 
 
-def _open_finding(connection: Connection, finding_id: int) -> Any:
-    query = f"SELECT {_COLUMNS} FROM findings WHERE id = %s AND cleared_at IS NULL"
-    if row := connection.execute(query, [finding_id]).fetchone():
+def _open_finding(connection: Connection, finding_id: int) -> StoredFinding:
+    if row := find_open_finding(connection, finding_id):
         return row
     raise NotFoundError(f"There is no open finding {finding_id}; it may have cleared.")
 
 
-def _view(row: Any) -> FindingView:
-    has_amount = row.amount is not None and row.currency is not None
-    amount = format_money(row.amount, row.currency) if has_amount else None
-    return FindingView(**row._asdict() | {"amount": amount})
+def _view(row: StoredFinding) -> FindingView:
+    amount = None
+    if row.amount is not None and row.currency is not None:
+        amount = format_money(row.amount, row.currency)
+    return FindingView.model_validate(row._asdict() | {"amount": amount})

@@ -19,8 +19,9 @@ from onerater.core.inputs import Id, Input, Text, parse_input
 from onerater.errors import InvalidInputError, NotFoundError, OneraterError, RefusedError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
-from onerater.invoices.numbering import lock_series
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.invoices.store.number_series import lock_series
+from onerater.ledger.entries import post_entries
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import parse_money
 from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
 from onerater.spreadsheets.table import Source

@@ -6,10 +6,12 @@ from decimal import Decimal
 from typing import Any
 
 from onerater.catalog.days import Days
+from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
 from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party, TaxTotal
-from onerater.ledger.entries import APPLIED_AT_ISSUE
+from onerater.invoices.store.invoices import Invoice
+from onerater.ledger.store.ledger_entries import APPLIED_AT_ISSUE
 from onerater.subscriptions.calendar import INSTANT
 
 _PARTY_FIELDS = ("name", "street", "city", "postcode", "country", "vat_id", "email")
@@ -31,9 +33,13 @@ _STILL_DUE = """
 """
 
 
+def seller_at_issue(connection: Connection, invoice: Invoice) -> Seller:
+    assert invoice.catalog_version is not None, "it was issued here"
+    return load_price_book(connection).versions[invoice.catalog_version].catalog.seller
+
+
 def invoice_document(connection: Connection, invoice: Any) -> Document:
-    """`invoice` is the stored row."""
-    seller = load_price_book(connection).versions[invoice.catalog_version].catalog.seller
+    seller = seller_at_issue(connection, invoice)
     corrected = connection.execute(_CORRECTED, [invoice.id]).fetchall()
     earlier = _earlier_invoices(connection, invoice, {row.invoice for row in corrected})
     numbers = defaultdict(list)

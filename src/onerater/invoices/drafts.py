@@ -6,8 +6,8 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.documents.model import DocumentKind
 from onerater.invoices.lines import ZERO, Correction, DocumentKey, Line
-from onerater.invoices.numbering import DocumentKind
 from onerater.invoices.tax import Tax
 from onerater.rating.money import percent_of, places
 from onerater.subscriptions.customers import Customer

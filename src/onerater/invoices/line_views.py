@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.invoices.drafts import Draft
-from onerater.invoices.lines import Line, LineKey, LineKind, LineType
+from onerater.invoices.line_types import LineKind, LineType
+from onerater.invoices.lines import Line, LineKey
 from onerater.rating.money import format_money, format_quantity
-
-Rater = Literal["onerater", "stripe"]
+from onerater.rating.raters import Rater
 
 _NUMBER = "(SELECT number FROM invoices WHERE id = {id} AND id <> invoice)"
 _LINES = f"""

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
+from onerater.invoices.line_types import TRAITS, LineKind, LineType
 from onerater.invoices.tax import Tax, Taxes
 from onerater.rating.money import EXACT, round_money
 from onerater.subscriptions.customers import Customer
@@ -15,29 +16,6 @@ ZERO = Decimal(0)
 
 # Fields of a customer, with their values.
 Address = tuple[tuple[str, str | None], ...]
-
-LineKind = Literal["subscription", "usage", "adjustment"]
-LineType = Literal[
-    "seats",
-    "unused_time",
-    "remaining_time",
-    "usage",
-    "late_usage",
-    "usage_correction",
-    "charge",
-    "credit",
-    "reissued",
-    "imported",
-    "proration",
-    "other",
-]
-
-KINDS: dict[LineType, LineKind] = {
-    "seats": "subscription",
-    "usage": "usage",
-    "late_usage": "usage",
-    "usage_correction": "usage",
-}
 
 
 @dataclass(slots=True, eq=False)
@@ -106,7 +84,7 @@ class Line:
 
     @property
     def kind(self) -> LineKind:
-        return KINDS.get(self.type, "adjustment")
+        return TRAITS[self.type].kind
 
     @property
     def given_back(self) -> Decimal:

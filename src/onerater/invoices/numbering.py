@@ -1,7 +1,7 @@
 """Gapless numbers, and the payment reference made from each."""
 
 import re
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 from stdnum.iso7064 import mod_97_10
@@ -10,9 +10,16 @@ from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input
+from onerater.documents.model import DocumentKind
 from onerater.errors import RefusedError
-
-DocumentKind = Literal["invoice", "credit_note"]
+from onerater.invoices.store.invoices import last_number_in_reach
+from onerater.invoices.store.number_series import (
+    advance_series,
+    draw_preview_numbers,
+    load_series,
+    lock_series,
+    replace_series,
+)
 
 # ISO 11649 leaves room for this many letters and digits after the check digits.
 _REFERENCE_LENGTH_MAX = 21
@@ -41,77 +48,48 @@ class SeriesView(BaseModel):
     is_current: bool
 
 
-def take_numbers(connection: Connection, kind: str, count: int) -> list[Number]:
-    """The series stays locked until commit, so a rollback hands the numbers back."""
+def take_numbers(connection: Connection, kind: DocumentKind, count: int) -> list[Number]:
+    """Takes the next numbers. The series stays locked, so a rollback hands them back."""
     if not count:
         return []
     if is_rehearsal(connection):
-        query = "SELECT nextval('preview_numbers') FROM generate_series(1, %s)"
-        return [Number(0, n, f"PREVIEW-{n}") for (n,) in connection.execute(query, [count])]
+        return [Number(0, n, f"PREVIEW-{n}") for n in draw_preview_numbers(connection, count)]
     lock_series(connection)
-    [series] = connection.execute(
-        "UPDATE number_series SET next = next + %s WHERE kind = %s AND is_current RETURNING *",
-        [count, kind],
-    )
-    return [
-        Number(series.id, sequence, f"{series.prefix}{sequence:0{series.digits}}")
-        for sequence in range(series.next - count, series.next)
-    ]
+    series = advance_series(connection, kind, count)
+    return [Number(series.id, n, series.number(n)) for n in range(series.next - count, series.next)]
+
+
+def bare(number: str) -> str:
+    """Drops case and punctuation from a number or prefix, as a payment reference does."""
+    return _NOT_ALPHANUMERIC.sub("", number.upper())
 
 
 def payment_reference(number: str) -> str:
-    """An ISO 11649 creditor reference."""
-    body = _NOT_ALPHANUMERIC.sub("", number.upper())[-_REFERENCE_LENGTH_MAX:]
+    """Makes the number into an ISO 11649 creditor reference."""
+    body = bare(number)[-_REFERENCE_LENGTH_MAX:]
     return f"RF{mod_97_10.calc_check_digits(body + 'RF')}{body}"
 
 
 def start_series(engine: Engine, series: NewSeries) -> list[SeriesView]:
-    """Later documents are numbered from `series.next`, for instance to continue an old system's."""
+    """Numbers later documents from `series.next`, for instance to continue an old system's."""
     with engine.db.transaction() as connection:
         lock_series(connection)
         # Numbers that differ only in case or punctuation would share a payment reference.
-        letters = _NOT_ALPHANUMERIC.sub("", series.prefix.upper())
-        clash = connection.execute(
-            """
-            SELECT number FROM invoices,
-                LATERAL (SELECT regexp_replace(upper(number), '[^A-Z0-9]', '', 'g') AS bare) n,
-                LATERAL (SELECT substring(bare FROM '^' || %(letters)s || '([0-9]+)$') AS digits) d
-            WHERE issuer = 'onerater' AND digits::numeric >= %(next)s
-              AND (length(digits) = %(digits)s OR (length(digits) > %(digits)s AND digits !~ '^0'
-                                                   AND length(digits) <= 9))
-            ORDER BY digits::numeric DESC LIMIT 1
-            """,
-            {"letters": letters, "next": series.next, "digits": series.digits},
-        ).fetchone()
-        if clash:
-            raise RefusedError(f"This series would reach {clash.number}, which is issued already.")
-        if connection.execute(
-            "SELECT FROM number_series WHERE is_current AND kind <> %s"
-            " AND regexp_replace(upper(prefix), '[^A-Z0-9]', '', 'g') = %s",
-            [series.kind, letters],
-        ).rowcount:
+        letters = bare(series.prefix)
+        if clash := last_number_in_reach(connection, letters, series.digits, series.next):
+            raise RefusedError(f"This series would reach {clash}, which is issued already.")
+        if any(
+            other.is_current and other.kind != series.kind and bare(other.prefix) == letters
+            for other in load_series(connection)
+        ):
             raise RefusedError("Invoices and credit notes need different prefixes.")
-        connection.execute(
-            "UPDATE number_series SET is_current = false WHERE kind = %s", [series.kind]
-        )
-        connection.execute(
-            "INSERT INTO number_series (kind, prefix, digits, first, next)"
-            " VALUES (%(kind)s, %(prefix)s, %(digits)s, %(next)s, %(next)s)",
-            dict(series),
-        )
+        replace_series(connection, series.kind, series.prefix, series.digits, series.next)
         record_activity(connection, engine, "series started", "numbering", **dict(series))
     return list_series(engine)
 
 
 def list_series(engine: Engine) -> list[SeriesView]:
+    """Lists the current series, and the earlier ones that gave out a number."""
     with engine.db.connection() as connection:
-        rows = connection.execute(
-            "SELECT * FROM number_series WHERE is_current OR next > first ORDER BY id"
-        )
-        return [SeriesView(**row._asdict()) for row in rows]
-
-
-def lock_series(connection: Connection) -> None:
-    # One lock for both kinds, so that no two issuers can take them in opposite orders.
-    if not is_rehearsal(connection):
-        connection.execute("SELECT pg_advisory_xact_lock(1869505906, 3)")
+        stored = load_series(connection)
+    return [SeriesView(**s._asdict()) for s in stored if s.is_current or s.next > s.first]

@@ -4,14 +4,13 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.documents.requirements import in_words, missing_details
 from onerater.errors import RefusedError, TooLargeError, UnavailableError
 from onerater.findings.store.findings import Finding, clear_finding, open_findings
-from onerater.invoices.document import invoice_document
-from onerater.invoices.views import find_invoice
+from onerater.invoices.document import invoice_document, seller_at_issue
+from onerater.invoices.store.invoices import find_invoice
 
 LINES_MAX = 5_000
 CHARACTERS_MAX = 600_000
@@ -44,7 +43,7 @@ def document_shortcomings(engine: Engine, number: str) -> Shortcomings:
     with engine.db.connection() as connection:
         invoice = find_invoice(connection, number)
         refuse_unless_issued_here(invoice)
-        seller = load_price_book(connection).versions[invoice.catalog_version].catalog.seller
+        seller = seller_at_issue(connection, invoice)
         why_no_xml = missing_for_einvoice(invoice_document(connection, invoice))
     return Shortcomings(missing=missing_details(seller, invoice), why_no_xml=why_no_xml)
 

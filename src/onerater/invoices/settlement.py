@@ -14,8 +14,10 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.invoices.drafts import Draft
 from onerater.invoices.lines import ZERO, DocumentKey
-from onerater.ledger.entries import APPLIED_AT_ISSUE, LedgerEntry, credit_balances, post_entries
+from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import OPEN_ITEM, OpenItem
+from onerater.ledger.store.customer_credits import credit_balances
+from onerater.ledger.store.ledger_entries import APPLIED_AT_ISSUE, LedgerEntry
 
 
 class _Settlement(NamedTuple):

@@ -12,17 +12,15 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import PAGE_SIZE_MAX, Page, contains_pattern
-from onerater.errors import NotFoundError
 from onerater.invoices.line_views import (
     GivenBack,
     LineView,
     StoredLines,
     TaxView,
 )
-from onerater.invoices.line_views import Rater as Rater
+from onerater.invoices.store.invoices import InvoiceStatus, find_invoice
 from onerater.rating.money import format_money, format_quantity
-
-Status = Literal["open", "paid", "void", "uncollectible"]
+from onerater.rating.raters import Rater
 
 _LINES_PER_PAGE_MAX = 20_000
 
@@ -46,7 +44,7 @@ class Amounts(BaseModel):
 class InvoiceView(Amounts):
     number: str
     issuer: Rater
-    status: Status
+    status: InvoiceStatus
     reference: str | None
     issued_at: datetime
     issue_date: date = Field(description="In the seller's time zone.")
@@ -70,7 +68,7 @@ class InvoiceSummary(NamedTuple):
     issued_on: date
     issuer: Rater
     customer: str
-    status: Status
+    status: InvoiceStatus
     total: str
     amount_due: str
     currency: str
@@ -80,7 +78,7 @@ class InvoiceFilter(Input):
     customer: Text | None = None
     subscription: Text | None = None
     issuer: Rater | None = None
-    status: Status | None = None
+    status: InvoiceStatus | None = None
     kind: Literal["invoice", "credit_note"] | None = None
     overdue: bool = False
     disputed: bool = False
@@ -90,18 +88,6 @@ class InvoiceFilter(Input):
         default=None, description="Part of a number or of a customer's id or name."
     )
     newest_first: bool = False
-
-
-def find_invoice(connection: Connection, number: str, *, lock: bool = False) -> Any:
-    """The stored row, by number or by Stripe's id. Where both issuers used a number, ours wins."""
-    row = connection.execute(
-        "SELECT * FROM invoices WHERE number = %(number)s OR stripe_id = %(number)s"
-        f" ORDER BY issuer LIMIT 1 {'FOR NO KEY UPDATE' if lock else ''}",
-        {"number": number},
-    ).fetchone()
-    if row is None:
-        raise NotFoundError(f"There is no invoice {number!r}.")
-    return row
 
 
 def get_invoice(engine: Engine, number: str) -> InvoiceView:

@@ -43,7 +43,7 @@ class OpenItem:
         payment: int | None = None,
         note: str | None = None,
     ) -> list[LedgerEntry]:
-        """Returns the entries that take `amount` off it: off what is due, then off its write-off."""
+        """Returns the entries that take `amount` off what is due, then off its write-off."""
         assert ZERO <= amount <= self.unpaid, "callers send the excess to the customer's credit"
         recovered = max(amount - self.due, ZERO)
         self.due -= amount - recovered

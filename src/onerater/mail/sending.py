@@ -17,7 +17,7 @@ from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store.findings import Finding, clear_finding, open_findings, replace_findings
 from onerater.invoices import mail_queue
 from onerater.invoices.pdfs import refuse_unless_issued_here
-from onerater.invoices.views import find_invoice
+from onerater.invoices.store.invoices import find_invoice
 from onerater.invoices.withholding import how_to_mend, reasons_to_withhold
 from onerater.mail.delivery import deliver, mark_abandoned
 from onerater.mail.findings import KINDS, refresh_mail_findings

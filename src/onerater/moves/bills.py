@@ -13,7 +13,7 @@ from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoices.lines import Line
 from onerater.invoices.tax import Tax, tax_for
-from onerater.ledger.entries import credit_balances
+from onerater.ledger.store.customer_credits import credit_balances
 from onerater.moves.in_stripe.billing_days import Cycle, first_drift
 from onerater.moves.in_stripe.quotes import QuoteLine
 from onerater.moves.requests import Bill, BillLine, Difference, Rater

@@ -13,9 +13,11 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import RefusedError
-from onerater.invoices.views import InvoiceView, find_invoice, get_invoice
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.views import InvoiceView, get_invoice
+from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import format_money
 from onerater.receivables.settling import (
     Amount,

@@ -1,22 +1,22 @@
 """Putting a payment on invoices. All of it goes somewhere: the rest is the customer's credit."""
 
-import datetime as dt
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from onerater.catalog.days import Days, load_days
-from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
-from onerater.errors import NotFoundError, RefusedError
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.errors import RefusedError
+from onerater.invoices.store.invoices import replacement_of
+from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import OpenItem, open_item
-from onerater.receivables.replacements import replacement_of
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.receivables.settling import ZERO, Amount, at_most, credit_of, money_text, our_invoice
+from onerater.receivables.store.payments import Payment, draw_payment_ids, store_payments
 from onerater.subscriptions.customers import load_customer
 
 
@@ -43,45 +43,12 @@ class Allocation(Input):
         return [{"invoice": share} if isinstance(share, str) else share for share in shares]
 
 
-class Payment(NamedTuple):
-    """A negative amount is a refund."""
-
-    id: int
-    date: dt.date
-    amount: Decimal
-    currency: str
-    source: str
-    note: str | None = None
-
-    def is_reversed_by(self, amount: Decimal) -> bool:
-        return (amount > 0) != (self.amount > 0)
-
-
-def draw_payment_ids(connection: Connection, count: int) -> list[int]:
-    query = "SELECT nextval('payments_id_seq') AS id FROM generate_series(1, %s)"
-    return [row.id for row in connection.execute(query, [count])]
-
-
-def store_payments(connection: Connection, engine: Engine, payments: Sequence[Payment]) -> None:
-    columns, now = ", ".join((*Payment._fields, "recorded_at")), engine.now()
-    copy_rows(connection, "payments", columns, [(*payment, now) for payment in payments])
-
-
-def load_payment(connection: Connection, payment_id: int) -> Payment:
-    row = connection.execute(
-        f"SELECT {', '.join(Payment._fields)} FROM payments WHERE id = %s", [payment_id]
-    ).fetchone()
-    if row is None:
-        raise NotFoundError(f"There is no payment {payment_id}.")
-    return Payment(*row)
-
-
 def add_payment(
     connection: Connection, engine: Engine, payment: Payment, allocation: Allocation
 ) -> Payment:
     """Gives it an id, stores it and allocates it."""
     payment = payment._replace(id=draw_payment_ids(connection, 1)[0])
-    store_payments(connection, engine, [payment])
+    store_payments(connection, [payment], engine.now())
     allocate(connection, engine, payment, allocation)
     return payment
 

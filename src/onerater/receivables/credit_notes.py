@@ -14,13 +14,13 @@ from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import NotFoundError, RefusedError
 from onerater.invoices.issuing import issue
 from onerater.invoices.lines import Line
-from onerater.invoices.numbering import lock_series
+from onerater.invoices.store.invoices import replacement_of
+from onerater.invoices.store.number_series import lock_series
 from onerater.invoices.views import Amounts, InvoiceView, view_invoices
 from onerater.ledger.open_items import open_item
 from onerater.pauses.current import refuse_while_paused
 from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
-from onerater.receivables.replacements import replacement_of
 from onerater.receivables.settling import Amount, at_most, in_currency, money_text, our_invoice
 
 _IN_STRIPE = "issue the credit note"

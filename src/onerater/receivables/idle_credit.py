@@ -3,9 +3,10 @@
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.invoices.numbering import lock_series
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.invoices.store.number_series import lock_series
+from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.receivables.settling import credit_of
 
 # The remark on the ledger entry keeps a credit note from being applied twice.

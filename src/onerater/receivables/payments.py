@@ -12,17 +12,11 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.invoices.views import find_invoice
-from onerater.ledger.entries import credit_balances
+from onerater.invoices.store.invoices import find_invoice
+from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money
 from onerater.receivables.adjustments import unchanged_invoice
-from onerater.receivables.allocating import (
-    Allocation,
-    Payment,
-    add_payment,
-    allocate,
-    load_payment,
-)
+from onerater.receivables.allocating import Allocation, add_payment, allocate
 from onerater.receivables.reversing import take_back
 from onerater.receivables.settling import (
     Amount,
@@ -32,6 +26,7 @@ from onerater.receivables.settling import (
     ledger_transaction,
     past_day,
 )
+from onerater.receivables.store.payments import Payment, load_payment
 from onerater.receivables.views import PaymentView, view_payments
 from onerater.subscriptions.customers import load_customer
 

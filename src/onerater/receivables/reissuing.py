@@ -16,16 +16,17 @@ from onerater.errors import RefusedError
 from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.issuing import issue
 from onerater.invoices.lines import Line, LineKey, tax_of
+from onerater.invoices.store.invoices import replacement_of
 from onerater.invoices.tax import Taxes
 from onerater.invoices.views import Amounts, InvoiceView, view_invoices
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.pauses.current import refuse_while_paused
 from onerater.rating.money import round_money
 from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.credited_in_full import cancelling_note
-from onerater.receivables.replacements import replacement_of
 from onerater.subscriptions.customers import load_customer
 from onerater.usage.quantities import QUANTITY_PLACES
 

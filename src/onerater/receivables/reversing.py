@@ -9,16 +9,12 @@ from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.invoices.store.invoices import replacement_of
+from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
-from onerater.receivables.allocating import Payment
-from onerater.receivables.replacements import replacement_of
+from onerater.ledger.store.ledger_entries import IN_FORCE, LedgerEntry
 from onerater.receivables.settling import ZERO, at_most, credit_of, money_text
-
-# True of `ledger_entries e` that are still in force.
-IN_FORCE = """
-    e.reverses IS NULL AND NOT EXISTS (SELECT FROM ledger_entries r WHERE r.reverses = e.id)
-"""
+from onerater.receivables.store.payments import Payment
 
 
 def take_back(
@@ -52,11 +48,6 @@ def take_back(
         post_entries(connection, engine, _return_credit_notes(connection, invoice, at))
     if returned_on:
         _mark_entry(connection, payment, "returned", f"The money went back on {returned_on}.")
-
-
-def is_in_force(connection: Connection, payment: Payment) -> bool:
-    query = f"SELECT 1 FROM ledger_entries e WHERE payment = %s AND {IN_FORCE} LIMIT 1"
-    return connection.execute(query, [payment.id]).fetchone() is not None
 
 
 def restore(connection: Connection, engine: Engine, payment: Payment) -> None:

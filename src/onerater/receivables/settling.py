@@ -12,9 +12,9 @@ from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.invoices.numbering import lock_series
-from onerater.invoices.views import find_invoice
-from onerater.ledger.entries import credit_balances
+from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.store.number_series import lock_series
+from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money, parse_money
 
 ZERO = Decimal(0)

@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
-from onerater.core.paging import Page
-from onerater.errors import InvalidInputError
-from onerater.invoices.views import Rater, find_invoice
+from onerater.core.paging import Page, id_after
+from onerater.invoices.store.invoices import find_invoice
+from onerater.ledger.store.ledger_entries import IN_FORCE
 from onerater.rating.money import format_money
-from onerater.receivables.allocating import load_payment
-from onerater.receivables.reversing import IN_FORCE
+from onerater.rating.raters import Rater
+from onerater.receivables.store.payments import load_payment
 from onerater.subscriptions.customers import load_customer
 
 
@@ -178,12 +178,9 @@ def load_allocations(connection: Connection, ids: Sequence[int]) -> dict[int, li
 
 
 def id_cursor(after: str | None) -> int:
-    """The id at which a page ended, or one past all ids."""
-    if after is None:
-        return 2**63 - 1
-    if not (after.isascii() and after.isdigit() and len(after) < 19):
-        raise InvalidInputError("`after` must be the `next` of the page before.")
-    return int(after)
+    """Returns the id at which a page ended, or one past all ids."""
+    last = id_after(after)
+    return 2**63 - 1 if last is None else last
 
 
 def _conditions(

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from onerater.core.engine import Engine
-from onerater.invoices.views import Rater
+from onerater.rating.raters import Rater
 from onerater.reports.report import Between, Report, with_money
 
 

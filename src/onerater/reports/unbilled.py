@@ -16,7 +16,7 @@ from onerater.core.db.bulk import copy_rows, create_temporary_table, text_array
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.invoices.views import Rater
+from onerater.rating.raters import Rater
 from onerater.reports.report import AsOf, Report, StreamedReport, with_money
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.model import Subscription, load_subscriptions

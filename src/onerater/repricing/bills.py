@@ -11,8 +11,8 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.outcome import forecast
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.invoices.views import Rater
 from onerater.rating.money import format_money
+from onerater.rating.raters import Rater
 from onerater.repricing.outlook import Priced, running_usage_period, seats_to_come, usage_to_come
 from onerater.subscriptions.model import Subscription, load_subscription
 from onerater.usage.so_far import unbilled_measurements

@@ -12,7 +12,8 @@ from onerater.audit.run import audit
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import NotFoundError
 from onerater.findings import listing
-from onerater.findings.listing import Dismissal, FindingFilter, FindingPage, FindingView
+from onerater.findings.listing import Dismissal, FindingPage, FindingView
+from onerater.findings.store.findings import FindingFilter
 
 router = new_router("audit")
 

@@ -10,7 +10,7 @@ from onerater.changes.applying import start_subscription
 from onerater.changes.outcome import Outcome
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import Page
-from onerater.invoices.views import Rater
+from onerater.rating.raters import Rater
 from onerater.subscriptions import views
 from onerater.subscriptions.views import SubscriptionView
 from onerater.usage.so_far import UsageSoFar, usage_so_far

@@ -22,12 +22,12 @@ from onerater.core.activity import list_activity, record_activity
 from onerater.core.engine import Engine
 from onerater.findings.listing import (
     Dismissal,
-    FindingFilter,
     dismiss_finding,
     finding_seen,
     get_finding,
     list_findings,
 )
+from onerater.findings.store.findings import FindingFilter
 from onerater.jobs.figures import figures_job, read_stored
 from onerater.jobs.runner import start_job
 from onerater.reports.unbilled import refresh_unbilled_totals, unbilled_totals

@@ -67,7 +67,9 @@ class _Booked(NamedTuple):
 
 
 _NEW_COLUMNS = ", ".join((*LedgerEntry._fields, "effective_date", "recorded_at", "actor"))
-_OF_PAYMENT = f"SELECT {', '.join(PaymentEntry._fields)} FROM ledger_entries e WHERE payment = %(id)s"
+_OF_PAYMENT = (
+    f"SELECT {', '.join(PaymentEntry._fields)} FROM ledger_entries e WHERE payment = %(id)s"
+)
 
 
 def append_entries(

@@ -9,7 +9,7 @@ from onerater.errors import NotFoundError, RefusedError
 from onerater.invoices.drafts import Draft
 from onerater.invoices.left_to_give_back import Billed, Charged
 from onerater.invoices.lines import ZERO, Correction, Line, LineKey
-from onerater.invoices.views import find_invoice
+from onerater.invoices.store.invoices import find_invoice
 from onerater.rating.money import percent_of, places
 from onerater.restore.forgotten.invoice_list import Issued, IssuedLine, NamedLine
 

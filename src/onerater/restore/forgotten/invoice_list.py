@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, BaseModel, Field, model_validator
 from onerater.catalog.model import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
-from onerater.invoices.lines import KINDS, LineType
+from onerater.invoices.line_types import TRAITS, LineKind, LineType
 
 FILE_BYTES_MAX = 150_000_000
 
@@ -34,7 +34,7 @@ class _CorrectedLine(NamedLine):
 
 class IssuedLine(BaseModel):
     type: LineType = "other"
-    kind: Literal["subscription", "usage", "adjustment"]
+    kind: LineKind
     meter: Id | None = None
     description: _Description
     quantity: _Number
@@ -110,7 +110,7 @@ class Issued(BaseModel):
                     line.seats = int(line.quantity)
             if line.is_for_seats and not line.period_start:
                 raise ValueError("a line for seats needs period_start and period_end")
-            if KINDS.get(line.type, "adjustment") != line.kind:
+            if TRAITS[line.type].kind != line.kind:
                 raise ValueError(f"a line of the type {line.type} is not of the kind {line.kind}")
         return self
 

@@ -27,8 +27,9 @@ from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.issuing import issue
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import DocumentKey, Line
+from onerater.invoices.store.invoices import find_invoice
 from onerater.invoices.tax import Tax, tax_for
-from onerater.invoices.views import InvoiceView, find_invoice, view_invoices
+from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.pauses.restores import AWAITING_REPLAY, begin_restore
 from onerater.receivables.settling import our_invoice
 from onerater.restore.forgotten.changes import LostChanges

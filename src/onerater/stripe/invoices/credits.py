@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.entries import post_entries
+from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import from_stripe
 from onerater.stripe.client.gateway import Json, NotPermittedError, StripeRefusedError
 from onerater.stripe.client.session import Session

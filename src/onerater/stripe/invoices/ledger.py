@@ -8,10 +8,11 @@ from typing import Any
 
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.ledger.entries import LedgerEntry, post_entries
+from onerater.ledger.entries import post_entries
+from onerater.ledger.store.ledger_entries import EntryKind, LedgerEntry
 
 # The kind of entry, whether it sits on the invoice or in the balance, and the credit note it names.
-_Sums = dict[tuple[str, bool, int | None], Decimal]
+_Sums = dict[tuple[EntryKind, bool, int | None], Decimal]
 
 
 def mirror_invoice(
@@ -106,7 +107,8 @@ def _wanted(invoice: Any, notes: list[Any]) -> _Sums:
     # Voiding an invoice gives back the balance that it used.
     if invoice.status != "void":
         sums["credit_applied", True, None] = invoice.balance_applied
-    if rest_kind := {"void": "credit_note", "uncollectible": "write_off"}.get(invoice.status):
+    if invoice.status in ("void", "uncollectible"):
+        rest_kind: EntryKind = "credit_note" if invoice.status == "void" else "write_off"
         due = invoice.total + sum(amount for key, amount in sums.items() if key[1])
         sums[rest_kind, True, None] -= due
     return sums
