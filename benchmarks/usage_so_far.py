@@ -24,7 +24,8 @@ from benchmarks.harness.sweeping import invoices_raised
 from benchmarks.harness.traffic import Api
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.rating.periods import Period, format_time, period_at
-from onerater.subscriptions.customers import Customer, create_customer
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.customers import create_customer
 from onerater.usage.tallying import update_tallies
 
 _EVENTS = 1_000_000

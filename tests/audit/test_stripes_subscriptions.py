@@ -9,7 +9,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.explain import explain_invoice
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.invoices.ledger import mirror_invoice
-from onerater.subscriptions.model import lock_subscription
+from onerater.subscriptions.loading import lock_subscription
 from onerater.usage.measuring import measure, store_rating
 from onerater.usage.periods import close_periods_through
 from onerater.usage.watermark import read_watermark

@@ -2,12 +2,8 @@ import pytest
 
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.subscriptions.customers import (
-    Customer,
-    create_customer,
-    list_customers,
-    update_customer,
-)
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.customers import create_customer, list_customers, update_customer
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from onerater.catalog.model import Seller
 from onerater.invoices.tax import tax_for
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.rules import TaxUnknownError
 
 FRENCH, GERMAN, GREEK = "FR40303265045", "DE136695976", "EL094259216"

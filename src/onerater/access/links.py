@@ -12,7 +12,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input
 from onerater.errors import NotFoundError
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer
 
 LINK_ROOT = "/billing"
 

@@ -18,8 +18,8 @@ from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoices.tax import Tax, Taxes
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
-from onerater.subscriptions.customers import load_customers
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import load_customers
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through

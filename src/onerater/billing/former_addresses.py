@@ -12,7 +12,7 @@ from onerater.core.db.pool import Connection
 from onerater.invoices.drafts import rate_of
 from onerater.invoices.lines import Address, Line, tax_of
 from onerater.invoices.tax import Taxes
-from onerater.subscriptions.customers import ADDRESS_FIELDS, Customer
+from onerater.subscriptions.customer_details import ADDRESS_FIELDS, Customer
 from onerater.taxes.rules import TaxUnknownError
 
 # The latest invoice for a period's usage or, if it had none, the renewal at its end.

@@ -25,7 +25,7 @@ from onerater.invoices.settlement import spend_credit
 from onerater.invoices.views import Amounts, view_invoices
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money
-from onerater.subscriptions.model import load_subscription, load_subscriptions
+from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 

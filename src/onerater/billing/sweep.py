@@ -36,7 +36,7 @@ from onerater.pauses.leaps import watch_clock_for_sweep
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
 from onerater.receivables.idle_credit import apply_idle_credit
-from onerater.subscriptions.model import load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
 from onerater.taxes.rules import TaxUnknownError
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.inbox import drain_inbox

@@ -4,12 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
 
+from onerater.catalog.store.negotiated_prices import PriceRow
 from onerater.rating.prices import UsagePrice, parse_usage_price
-
-# The order in which decisions lie over each other. Old rows have no date, and go by their start.
-IN_ORDER_OF_DECISION = "CASE WHEN decided_at IS NULL THEN effective_from END NULLS LAST, id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +23,7 @@ class NegotiatedPrice:
     withdraws: int | None
 
     @classmethod
-    def from_row(cls, row: Any, subscription_id: str | None = None) -> "NegotiatedPrice":
+    def from_row(cls, row: PriceRow, subscription_id: str) -> "NegotiatedPrice":
         own_start = row.starts.get(subscription_id)
         return cls(
             row.id,

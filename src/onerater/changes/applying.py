@@ -20,7 +20,8 @@ from onerater.invoices.store.number_series import lock_series
 from onerater.pauses.leaps import refuse_change_out_of_order
 from onerater.receivables.settling import money_text
 from onerater.subscriptions.calendar import next_due
-from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.events.arrivals import has_only_gained_events

@@ -24,8 +24,8 @@ from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.pauses.current import refuse_while_paused
 from onerater.receivables.credited_in_full import refuse_billing_again_by_hand
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
-from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import load_customer
 
 _Positive = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=6)]
 

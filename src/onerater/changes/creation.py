@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from operator import attrgetter
 from typing import Annotated
 
 import psycopg
@@ -11,15 +10,17 @@ from pydantic import Field
 from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.activity import record_activity
-from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.rating.periods import add_days, format_time, parse_time
 from onerater.subscriptions.calendar import INSTANT, next_due, seat_period_at, usage_period_at
-from onerater.subscriptions.customers import load_customer
-from onerater.subscriptions.model import COLUMNS, Subscription, Term
+from onerater.subscriptions.model import Subscription, Term
+from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.ownerships import Ownership, insert_ownerships
+from onerater.subscriptions.store.subscriptions.status import insert_ours
+from onerater.subscriptions.store.terms import insert_terms
 from onerater.subscriptions.views import SubscriptionView, get_subscription
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.routing_changes import note_routing_change
@@ -109,7 +110,7 @@ def new_subscription(
         set_aside_reason=None,
         may_back_bill=False,
         po_number=request.po_number,
-        terms=[Term(0, start, request.plan, request.seats, anchor, True, [])],
+        terms=[Term(request.id, start, request.plan, request.seats, anchor, is_settled=True)],
     )
     if request.billed_through:
         _skip_time_billed_elsewhere(subscription, book, request.billed_through, now)
@@ -124,27 +125,16 @@ def insert_subscriptions(
     connection: Connection, subscriptions: Sequence[Subscription], now: datetime
 ) -> None:
     """Stores what `new_subscription` made. Call `reroute_events` after the commit."""
-    as_row = attrgetter(*COLUMNS)
-    columns = ", ".join((*COLUMNS, "created_at"))
-    copy_rows(connection, "subscriptions", columns, [(*as_row(s), now) for s in subscriptions])
-    copy_rows(
-        connection,
-        "terms",
-        "subscription, starts_at, plan, seats, anchor, is_settled",
-        [
-            (s.id, t.starts_at, t.plan, t.seats, t.anchor, t.is_settled)
-            for s in subscriptions
-            for t in s.terms
-        ],
-    )
-    ownerships: list[tuple[str, str, datetime, datetime | None]] = []
+    insert_ours(connection, subscriptions, now)
+    insert_terms(connection, (term for s in subscriptions for term in s.terms))
+    ownerships: list[Ownership] = []
     for s in subscriptions:
         if s.billed_through > s.terms[0].anchor:
-            ownerships.append((s.id, "elsewhere", s.started_at, s.billed_through))
-            ownerships.append((s.id, "onerater", s.billed_through, None))
+            ownerships.append(Ownership(s.id, "elsewhere", s.started_at, s.billed_through))
+            ownerships.append(Ownership(s.id, "onerater", s.billed_through))
         else:
-            ownerships.append((s.id, "onerater", s.started_at, None))
-    copy_rows(connection, "ownerships", "subscription, rater, starts_at, ends_at", ownerships)
+            ownerships.append(Ownership(s.id, "onerater", s.started_at))
+    insert_ownerships(connection, ownerships)
     note_routing_change(connection, [s.id for s in subscriptions])
 
 

@@ -15,7 +15,8 @@ from onerater.errors import OneraterError
 from onerater.invoices.drafts import Draft
 from onerater.pauses.current import current_pauses
 from onerater.subscriptions.calendar import usage_period_at
-from onerater.subscriptions.model import Subscription, load_subscription, load_subscriptions
+from onerater.subscriptions.loading import load_subscription, load_subscriptions
+from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 from onerater.usage.store.events.arrivals import (
     MovedUsage,

@@ -26,7 +26,7 @@ from onerater.repricing.agreeing import (
 )
 from onerater.repricing.new_catalog import current_catalog
 from onerater.subscriptions import customers
-from onerater.subscriptions.customers import Customer, CustomerDetails
+from onerater.subscriptions.customer_details import Customer, CustomerDetails
 
 _HELP = {
     "country": "Two letters, as in DE.",

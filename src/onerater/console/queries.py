@@ -17,7 +17,8 @@ from onerater.core.engine import Engine
 from onerater.core.paging import contains_pattern
 from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.rating.raters import Rater
-from onerater.subscriptions.customers import Customer, load_customers
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.store.customers import load_customers
 
 MONTHS_SHOWN = 6
 _CUSTOMERS_WALKED_MAX = 3_000

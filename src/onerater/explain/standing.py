@@ -11,7 +11,7 @@ from onerater.explain.working import Setting
 from onerater.invoices.left_to_give_back import Billed
 from onerater.rating.money import format_money
 from onerater.receivables.creditable import Creditable
-from onerater.subscriptions.model import load_subscription
+from onerater.subscriptions.loading import load_subscription
 from onerater.usage.measuring import measure
 from onerater.usage.watermark import latest_seq
 

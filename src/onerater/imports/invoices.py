@@ -25,7 +25,8 @@ from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import parse_money
 from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
 from onerater.spreadsheets.table import Source
-from onerater.subscriptions.customers import Customer, buyer_snapshot, load_customers
+from onerater.subscriptions.customer_details import Customer, buyer_snapshot
+from onerater.subscriptions.store.customers import load_customers
 
 REQUIRED = ("number", "customer", "currency", "total")
 OPTIONAL = ("tax", "amount_due", "issue_date", "due_date", "reference", "po_number")

@@ -16,13 +16,9 @@ from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
 from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
 from onerater.spreadsheets.table import Source
-from onerater.subscriptions.customers import (
-    Customer,
-    CustomerDetails,
-    insert_customers,
-    load_customers,
-)
+from onerater.subscriptions.customer_details import Customer, CustomerDetails
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import insert_customers, load_customers
 from onerater.usage.parking import reroute_events
 
 REQUIRED = ("id", "customer", "plan", "seats", "start")

@@ -15,7 +15,7 @@ from onerater.invoices.drafts import Draft, place, rate_of, total_up
 from onerater.invoices.left_to_give_back import Billed, Charged
 from onerater.invoices.lines import ZERO, Address, Correction, DocumentKey, Line, LineKey
 from onerater.invoices.tax import Tax
-from onerater.subscriptions.customers import Customer, as_on_invoice, has_moved_since
+from onerater.subscriptions.customer_details import Customer, as_on_invoice, has_moved_since
 from onerater.subscriptions.model import Subscription
 from onerater.usage.quantities import QUANTITY_PLACES
 

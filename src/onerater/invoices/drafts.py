@@ -10,7 +10,7 @@ from onerater.documents.model import DocumentKind
 from onerater.invoices.lines import ZERO, Correction, DocumentKey, Line
 from onerater.invoices.tax import Tax
 from onerater.rating.money import percent_of, places
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customer_details import Customer
 
 Rate = tuple[str, Decimal]
 

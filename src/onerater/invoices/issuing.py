@@ -15,7 +15,7 @@ from onerater.invoices.lines import ZERO, Line, LineKey
 from onerater.invoices.mail_queue import queue_issued
 from onerater.invoices.numbering import Number, payment_reference, take_numbers
 from onerater.invoices.settlement import settle
-from onerater.subscriptions.customers import buyer_snapshot
+from onerater.subscriptions.customer_details import buyer_snapshot
 
 _INVOICE_COLUMNS = """
     id, number, series, sequence, issuer, kind, customer, subscription, credits, replaces,

@@ -9,7 +9,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.invoices.line_types import TRAITS, LineKind, LineType
 from onerater.invoices.tax import Tax, Taxes
 from onerater.rating.money import EXACT, round_money
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customer_details import Customer
 from onerater.usage.measurements import Measurement
 
 ZERO = Decimal(0)

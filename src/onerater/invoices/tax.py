@@ -9,7 +9,7 @@ from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.subscriptions.calendar import INSTANT
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.history import SellerHistory, default_tax, replaced_settings
 from onerater.taxes.rules import Buyer, Tax, TaxSettings, TaxUnknownError, decide_tax
 

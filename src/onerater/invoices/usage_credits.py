@@ -9,8 +9,8 @@ from onerater.invoices.correcting import Corrector
 from onerater.invoices.issuing import issue
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import usage_line
-from onerater.subscriptions.customers import load_customer
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import load_customer
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.measurements import mark_invoiced
 

@@ -24,7 +24,7 @@ from onerater.mail.findings import KINDS, refresh_mail_findings
 from onerater.mail.smtp import ServerError, open_smtp
 from onerater.rating.money import format_money
 from onerater.receivables.idle_credit import apply_idle_credit
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer
 
 BACKLOG_LISTED_MAX = 1000
 

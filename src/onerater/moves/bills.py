@@ -18,7 +18,7 @@ from onerater.moves.in_stripe.billing_days import Cycle, first_drift
 from onerater.moves.in_stripe.quotes import QuoteLine
 from onerater.moves.requests import Bill, BillLine, Difference, Rater
 from onerater.rating.money import format_money, format_quantity, percent_of, places
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.model import Subscription
 
 # A price that is agreed or listed for a later period would be lost in a move too.

@@ -12,7 +12,7 @@ from onerater.moves.records import close_card_collections, has_settled, view_mov
 from onerater.moves.requests import Move, Rater
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.findings.refresh import review
-from onerater.subscriptions.model import load_subscription
+from onerater.subscriptions.loading import load_subscription
 
 
 def call_off_move(engine: Engine, subscription_id: str) -> Move:

@@ -18,7 +18,7 @@ from onerater.previews import confirming
 from onerater.stripe.client.gateway import is_configured
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.findings.refresh import review
-from onerater.subscriptions.model import load_subscription
+from onerater.subscriptions.loading import load_subscription
 
 _log = logging.getLogger(__name__)
 

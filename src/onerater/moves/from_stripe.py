@@ -37,8 +37,8 @@ from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import StripeSubscription
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
-from onerater.subscriptions.customers import load_customer
-from onerater.subscriptions.model import load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.store.customers import load_customer
 
 
 def move_from_stripe(

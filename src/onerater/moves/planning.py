@@ -37,8 +37,10 @@ from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.subscriptions.clocks import time_on
-from onerater.subscriptions.customers import Customer, load_customer
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import load_customer
 
 AFTER_THE_SWEEP = "Try again once what is due has been invoiced, usually within a minute."
 

@@ -36,7 +36,8 @@ from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import CUSTOMER_KEY, SUBSCRIPTION_KEY
 from onerater.stripe.subscriptions.taking_on import end_ownership
-from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
+from onerater.subscriptions.model import Subscription
 
 
 def move_to_stripe(

@@ -17,7 +17,7 @@ from onerater.ledger.open_items import OpenItem, open_item
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.receivables.settling import ZERO, Amount, at_most, credit_of, money_text, our_invoice
 from onerater.receivables.store.payments import Payment, draw_payment_ids, store_payments
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer
 
 
 class Share(Input):

@@ -11,7 +11,8 @@ from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.left_to_give_back import Billed, Charged, TaxAccount, stored_tax
 from onerater.invoices.lines import ZERO, Correction, Line, LineKey
 from onerater.rating.money import percent_of, round_money
-from onerater.subscriptions.customers import as_on_invoice, load_customer
+from onerater.subscriptions.customer_details import as_on_invoice
+from onerater.subscriptions.store.customers import load_customer
 
 # Its own lines that give back, unless a credit note has undone them.
 _CORRECTING = """

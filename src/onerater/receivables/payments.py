@@ -28,7 +28,7 @@ from onerater.receivables.settling import (
 )
 from onerater.receivables.store.payments import Payment, load_payment
 from onerater.receivables.views import PaymentView, view_payments
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer
 
 CurrencyCode = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
 

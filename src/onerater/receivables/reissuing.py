@@ -27,7 +27,7 @@ from onerater.rating.money import round_money
 from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.credited_in_full import cancelling_note
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer
 from onerater.usage.quantities import QUANTITY_PLACES
 
 

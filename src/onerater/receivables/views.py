@@ -16,7 +16,7 @@ from onerater.ledger.store.ledger_entries import IN_FORCE
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
 from onerater.receivables.store.payments import load_payment
-from onerater.subscriptions.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer
 
 
 class AllocationView(BaseModel):

@@ -19,7 +19,8 @@ from onerater.core.engine import Engine
 from onerater.rating.raters import Rater
 from onerater.reports.report import AsOf, Report, StreamedReport, with_money
 from onerater.subscriptions.calendar import usage_period_at
-from onerater.subscriptions.model import Subscription, load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
+from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.periods import UsagePeriod, close_periods_through

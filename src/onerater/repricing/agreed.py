@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.catalog.agreements import IN_ORDER_OF_DECISION
+from onerater.catalog.store.negotiated_prices import PriceRow, decisions_of
 from onerater.core.db.pool import Connection
 from onerater.rating.fields import Number
 from onerater.rating.prices import UsagePrice
@@ -33,37 +33,30 @@ class NegotiatedPriceView(BaseModel):
     )
 
 
-def load_decisions(connection: Connection, customer_id: str) -> list[Any]:
-    return connection.execute(
-        f"SELECT * FROM negotiated_prices WHERE customer = %s ORDER BY {IN_ORDER_OF_DECISION}",
-        [customer_id],
-    ).fetchall()
-
-
 def view_agreements(connection: Connection, customer_id: str) -> list[NegotiatedPriceView]:
     """In the order in which they lie over each other."""
-    decisions = load_decisions(connection, customer_id)
+    decisions = decisions_of(connection, [customer_id])
     withdrawn = {row.withdraws for row in decisions}
     rows = [row for row in decisions if row.withdraws is None]
     views = []
     for index, row in enumerate(rows):
         later = [each for each in rows[index + 1 :] if each.id not in withdrawn]
         status: Status = "replaced" if _is_replaced(row, later) else "agreed"
-        fields = row._asdict() | {"effective_from": _start(row)}
+        fields = row._replace(effective_from=_start(row))._asdict()
         views.append(
             NegotiatedPriceView(**fields, status="withdrawn" if row.id in withdrawn else status)
         )
     return views
 
 
-def _start(row: Any) -> datetime:
+def _start(row: PriceRow) -> datetime:
     """The earliest start on the subscriptions that it was agreed for."""
     starts = sorted(map(datetime.fromisoformat, row.starts.values()))
-    start: datetime = row.effective_from
+    start = row.effective_from
     return next((each for each in starts if each >= start), start) if start.year > 1970 else start
 
 
-def _is_replaced(row: Any, later: Sequence[Any]) -> bool:
+def _is_replaced(row: PriceRow, later: Sequence[PriceRow]) -> bool:
     subject, covered = (row.plan, row.meter, row.currency), set[str]()
     for each in later:
         if (each.plan, each.meter, each.currency) == subject and _start(each) <= _start(row):

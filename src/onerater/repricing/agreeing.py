@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, model_validator
 from onerater.catalog.agreements import NegotiatedPrice, agreed_usage_price, decided_for, standing
 from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.catalog.store.negotiated_prices import decisions_of
 from onerater.core.activity import as_phrase, record_change
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -21,11 +22,12 @@ from onerater.moves.in_stripe.state import unfinished_move
 from onerater.rating.fields import Number
 from onerater.rating.periods import parse_time
 from onerater.rating.prices import PriceKeys, UsagePrice
-from onerater.repricing.agreed import NegotiatedPriceView, load_decisions, view_agreements
+from onerater.repricing.agreed import NegotiatedPriceView, view_agreements
 from onerater.repricing.bills import BillChange, change_since, standing_of
 from onerater.repricing.starts import FirstPeriod, first_unbilled, refuse_if_billed, start_from_now
-from onerater.subscriptions.customers import load_customer
-from onerater.subscriptions.model import Subscription, load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
+from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import load_customer
 from onerater.usage.waiting import take_in_waiting_events
 
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
@@ -208,7 +210,7 @@ def _in_first_period(
         plan = next((v.plan for v in reversed(versions) if row.meter in v.plan.usage), plan)
     decisions = [
         NegotiatedPrice.from_row(each, subscription)
-        for each in load_decisions(connection, customer_id)
+        for each in decisions_of(connection, [customer_id])
         if each.currency == row.currency
     ]
     return plan, decided_for(decisions, row.plan, row.meter, start)

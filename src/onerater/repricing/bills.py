@@ -14,7 +14,8 @@ from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
 from onerater.repricing.outlook import Priced, running_usage_period, seats_to_come, usage_to_come
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.so_far import unbilled_measurements
 
 _ZERO = Decimal(0)

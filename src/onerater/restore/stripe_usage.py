@@ -19,7 +19,8 @@ from onerater.stripe.findings.invoices import UNKNOWN_TAGS
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.invoices.drafts import presume_handed_over
 from onerater.stripe.payloads.tags import Tag
-from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure

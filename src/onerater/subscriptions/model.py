@@ -1,43 +1,46 @@
 """A subscription as billing sees it: its row, its dated terms and its customer's own prices."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Literal
 
-from psycopg.rows import args_row, tuple_row
+from onerater.catalog.agreements import NegotiatedPrice, decided_for, standing
+from onerater.subscriptions.states import Event, State, check_transition, state_of
 
-from onerater.catalog.agreements import IN_ORDER_OF_DECISION, NegotiatedPrice, decided_for, standing
-from onerater.core.db.bulk import text_array
-from onerater.core.db.pool import Connection
-from onerater.errors import NotFoundError
+SetAsideFor = Literal["held", "behind", "failed"]
 
 
 @dataclass(slots=True)
 class Term:
-    id: int
+    """A subscription's plan and seats from `starts_at` on. The schema explains each column."""
+
+    subscription: str
     starts_at: datetime
     plan: str | None
     seats: int
     anchor: datetime
     is_settled: bool
-    metered_prices: list[str]
+    # 0 until it is stored.
+    id: int = 0
+    metered_prices: Sequence[str] = ()
     extra_plans: Sequence[str] = ()
 
     @property
     def plans(self) -> tuple[str, ...]:
-        """More than one only where Stripe has several products on the subscription."""
+        """Its plans: more than one only where Stripe has several products on the subscription."""
         return (self.plan, *self.extra_plans) if self.plan else tuple(self.extra_plans)
 
 
 @dataclass(slots=True)
 class Subscription:
-    """The schema explains each column."""
+    """A row of `subscriptions`, whose schema explains each column, and what belongs to it."""
 
     id: str
     customer: str
     currency: str
     timezone: str
+    # This and `stripe_sub_id` change only through `change_state`.
     status: str
     stripe_sub_id: str | None
     started_at: datetime
@@ -52,13 +55,22 @@ class Subscription:
     usage_closed_through: datetime
     usage_watermark: int
     rating_hold: str | None
-    set_aside: str | None
+    set_aside: SetAsideFor | None
     set_aside_reason: str | None
     may_back_bill: bool
     po_number: str | None
     reprices_through: datetime | None = None
     terms: list[Term] = field(default_factory=list)
     negotiated: list[NegotiatedPrice] = field(default_factory=list)
+
+    @property
+    def state(self) -> State:
+        return state_of(self.status, self.stripe_sub_id)
+
+    def change_state(self, event: Event, status: str, stripe_sub_id: str | None = None) -> None:
+        """Makes a transition in memory. Without `stripe_sub_id`, we are the rater after it."""
+        check_transition(self.id, event, self.state, state_of(status, stripe_sub_id))
+        self.status, self.stripe_sub_id = status, stripe_sub_id
 
     def term_at(self, instant: datetime) -> Term:
         for term in reversed(self.terms):
@@ -67,7 +79,7 @@ class Subscription:
         return self.terms[0]
 
     def terms_during(self, start: datetime, end: datetime) -> list[Term]:
-        """Oldest first, without those that were replaced at the instant they began."""
+        """Returns the terms in force, oldest first, but none that was replaced as it began."""
         if len(self.terms) == 1:
             return self.terms
         later = {term.starts_at: term for term in self.terms if start < term.starts_at < end}
@@ -76,53 +88,8 @@ class Subscription:
     def negotiated_at(
         self, plan: str, meter: str | None, period_start: datetime
     ) -> NegotiatedPrice | None:
-        """The last agreement that stands for the period, if any does."""
+        """Returns the last agreement that stands for the period, if any does."""
         if not self.negotiated:
             return None
         agreements = standing(decided_for(self.negotiated, plan, meter, period_start))
         return agreements[-1] if agreements else None
-
-
-COLUMNS = tuple(column.name for column in fields(Subscription)[:-2])
-_SELECT = f"SELECT {', '.join(COLUMNS)} FROM subscriptions WHERE id = ANY(%s::text[]) ORDER BY id"
-
-
-def load_subscriptions(connection: Connection, ids: Iterable[str]) -> list[Subscription]:
-    """In order of id. Lock the rows first if anything will be written from them."""
-    wanted = text_array(ids)
-    subscriptions = (
-        connection.cursor(row_factory=args_row(Subscription)).execute(_SELECT, [wanted]).fetchall()
-    )
-    by_id = {subscription.id: subscription for subscription in subscriptions}
-    for subscription_id, *term in connection.cursor(row_factory=tuple_row).execute(
-        "SELECT subscription, id, starts_at, plan, seats, anchor, is_settled, metered_prices,"
-        " extra_plans FROM terms WHERE subscription = ANY(%s::text[]) ORDER BY starts_at, id",
-        [text_array(by_id)],
-    ):
-        by_id[subscription_id].terms.append(Term(*term))
-    negotiated: dict[tuple[str, str], list[Any]] = {}
-    for row in connection.execute(
-        "SELECT * FROM negotiated_prices WHERE customer = ANY(%s::text[])"
-        f" ORDER BY {IN_ORDER_OF_DECISION}",
-        [text_array(subscription.customer for subscription in subscriptions)],
-    ):
-        negotiated.setdefault((row.customer, row.currency), []).append(row)
-    for s in subscriptions if negotiated else ():
-        rows = negotiated.get((s.customer, s.currency), ())
-        s.negotiated = [NegotiatedPrice.from_row(row, s.id) for row in rows]
-    return subscriptions
-
-
-def load_subscription(connection: Connection, subscription_id: str) -> Subscription:
-    found = load_subscriptions(connection, [subscription_id])
-    if not found:
-        raise NotFoundError(f"There is no subscription {subscription_id!r}.")
-    return found[0]
-
-
-def lock_subscription(connection: Connection, subscription_id: str) -> Subscription:
-    """Whoever changes, rates or bills a subscription holds its row until commit."""
-    connection.execute(
-        "SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [subscription_id]
-    )
-    return load_subscription(connection, subscription_id)

@@ -13,7 +13,7 @@ from onerater.core.engine import Engine
 from onerater.core.paging import Page, contains_pattern
 from onerater.errors import NotFoundError
 from onerater.rating.periods import format_time
-from onerater.subscriptions.model import load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
 
 
 class TermView(BaseModel):

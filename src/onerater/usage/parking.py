@@ -18,7 +18,8 @@ from onerater.core.engine import Engine
 from onerater.core.isolation import work_around_failures
 from onerater.core.transactions import afterwards, is_in_transaction
 from onerater.errors import InvalidInputError, UnavailableError
-from onerater.subscriptions.model import Subscription, load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
+from onerater.subscriptions.model import Subscription
 from onerater.usage.events import Event, read_value
 from onerater.usage.ingest import zone_reader
 from onerater.usage.pricing import meters_ever_priced

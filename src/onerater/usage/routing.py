@@ -11,7 +11,8 @@ from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import usage_period_at
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
 from onerater.usage.store.usage_periods import closed_periods

@@ -12,7 +12,8 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money, format_quantity
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods

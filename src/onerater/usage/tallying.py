@@ -10,7 +10,8 @@ from onerater.core.db.failures import first_line, is_outage
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.measuring import periods_to_reopen
 from onerater.usage.periods import UsagePeriod, close_running_periods

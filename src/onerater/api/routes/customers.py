@@ -9,7 +9,7 @@ from onerater.repricing import agreeing
 from onerater.repricing.agreed import NegotiatedPriceView
 from onerater.repricing.agreeing import PriceAgreement, PriceDecision
 from onerater.subscriptions import customers
-from onerater.subscriptions.customers import Customer, CustomerDetails
+from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details
 
 router = new_router("customers")
 
@@ -30,7 +30,7 @@ def list_customers(
 @router.get("/customers/{id}")
 def get_customer(engine: Acting, id: str, response: Response) -> Customer:
     customer = customers.get_customer(engine, id)
-    set_etag(response, customers.editable_details(customer))
+    set_etag(response, editable_details(customer))
     return customer
 
 

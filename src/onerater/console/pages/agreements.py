@@ -28,7 +28,8 @@ from onerater.repricing.first_prices import Backdating
 from onerater.repricing.outlook import running_usage_period
 from onerater.subscriptions.calendar import next_seat_boundary, seat_period_at
 from onerater.subscriptions.customers import get_customer
-from onerater.subscriptions.model import Subscription, load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
+from onerater.subscriptions.model import Subscription
 
 _TIERS = range(1, 7)
 _MODELS = {

@@ -12,11 +12,9 @@ from onerater.core.paging import Page
 from onerater.invoices.views import InvoiceFilter, list_invoices
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
 from onerater.repricing.agreeing import list_negotiated_prices
+from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details
 from onerater.subscriptions.customers import (
-    Customer,
-    CustomerDetails,
     create_customer,
-    editable_details,
     get_customer,
     list_customers,
     update_customer,

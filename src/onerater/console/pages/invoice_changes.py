@@ -29,7 +29,8 @@ from onerater.receivables.credit_notes import (
     left_to_give_back,
 )
 from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
-from onerater.subscriptions.customers import buyer_snapshot, get_customer
+from onerater.subscriptions.customer_details import buyer_snapshot
+from onerater.subscriptions.customers import get_customer
 
 _PRIVATE_REASON = Field("reason", "Reason", hint="For your colleagues only.")
 

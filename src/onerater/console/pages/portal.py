@@ -12,7 +12,8 @@ from onerater.console.pages.documents import events_response, line_context, pdf_
 from onerater.errors import NotFoundError
 from onerater.invoices.views import InvoiceFilter, InvoiceView, get_invoice, list_invoices
 from onerater.receivables.views import customer_balances
-from onerater.subscriptions.customers import Customer, get_customer
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.views import list_subscriptions
 from onerater.usage.so_far import usage_so_far
 

@@ -34,7 +34,8 @@ from onerater.stripe.payloads.subscriptions import (
 from onerater.stripe.store.stripe_subscriptions import Link, retire
 from onerater.stripe.subscriptions.following import apply_subscription
 from onerater.stripe.subscriptions.taking_on import end_ownership
-from onerater.subscriptions.model import Subscription, Term, load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
+from onerater.subscriptions.model import Subscription, Term
 from onerater.usage.parking import reroute_events
 
 _LOOK_INTERVAL = timedelta(hours=1)
@@ -165,7 +166,7 @@ def our_first_term(
     if not is_restored:
         stripes = Cycle(last.anchor, plan.months)
         anchor = our_cycle(stripes, plan.months, subscription.timezone, start).anchor
-    return Term(0, start, last.plan, last.seats, anchor, True, [])
+    return Term(subscription.id, start, last.plan, last.seats, anchor, is_settled=True)
 
 
 def comment_of(move: Any) -> str:

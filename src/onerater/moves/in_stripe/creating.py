@@ -21,7 +21,7 @@ from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.subscriptions import read_metadata, read_subscription
 from onerater.stripe.subscriptions.clocks import time_on
 from onerater.stripe.subscriptions.following import apply_subscription, refresh_subscription
-from onerater.subscriptions.model import load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
 
 MOVE_KEY = "onerater_move"
 

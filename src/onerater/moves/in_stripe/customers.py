@@ -6,7 +6,8 @@ from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import CUSTOMER_KEY
 from onerater.stripe.subscriptions.customers import link_customer
 from onerater.stripe.subscriptions.vat_ids import missing_tax_ids
-from onerater.subscriptions.customers import Customer, load_customer
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.store.customers import load_customer
 
 
 def find_stripe_customer(session: Session, customer: Customer) -> Json | None:

@@ -12,7 +12,7 @@ from onerater.findings.store.findings import Finding, open_findings
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.subscriptions.calendar import next_due
-from onerater.subscriptions.model import load_subscription
+from onerater.subscriptions.loading import load_subscription
 from onerater.usage.store.routing_changes import note_routing_change
 
 MOVE_FAILED = "stripe_move_failed"

@@ -19,7 +19,8 @@ from onerater.subscriptions.calendar import (
     seat_period_at,
     usage_period_at,
 )
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.store.routing_changes import note_routing_change
 
 

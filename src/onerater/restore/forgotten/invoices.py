@@ -38,8 +38,10 @@ from onerater.restore.forgotten.invoice_list import Issued, IssuedFile, IssuedLi
 from onerater.restore.forgotten.lines import LineMaker, plain_line
 from onerater.stripe.findings.refresh import review
 from onerater.subscriptions.calendar import INSTANT
-from onerater.subscriptions.customers import Customer, as_on_invoice, load_customer
-from onerater.subscriptions.model import Subscription, lock_subscription
+from onerater.subscriptions.customer_details import Customer, as_on_invoice
+from onerater.subscriptions.loading import lock_subscription
+from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import load_customer
 
 _BOUNDARIES_MAX = 1_000
 

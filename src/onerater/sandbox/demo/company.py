@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from onerater.subscriptions.customers import Customer
+from onerater.subscriptions.customer_details import Customer
 
 
 class Account(NamedTuple):

@@ -10,7 +10,7 @@ from onerater.core.db.pool import Connection
 from onerater.findings.store.findings import Finding, open_findings
 from onerater.stripe.findings import corrections, invoices, subscriptions
 from onerater.stripe.findings.invoices import UNUSABLE, USAGE_HELD
-from onerater.subscriptions.model import load_subscriptions
+from onerater.subscriptions.loading import load_subscriptions
 from onerater.usage.pricing import price_period
 
 KINDS = (*invoices.KINDS, *corrections.KINDS, *subscriptions.KINDS)

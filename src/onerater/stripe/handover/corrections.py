@@ -37,7 +37,7 @@ from onerater.stripe.payloads.invoices import read_lines
 from onerater.stripe.payloads.tags import write_rest_tag, write_tag
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
-from onerater.subscriptions.model import load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
 

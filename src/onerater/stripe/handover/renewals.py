@@ -32,7 +32,8 @@ from onerater.stripe.invoices.following import (
 )
 from onerater.stripe.invoices.unknown import is_held_by_an_invoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
-from onerater.subscriptions.model import Subscription, lock_subscription
+from onerater.subscriptions.loading import lock_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
 from onerater.usage.waiting import take_in_waiting_events

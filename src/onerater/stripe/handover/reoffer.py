@@ -19,7 +19,7 @@ from onerater.stripe.invoices.credits import catch_up_credit_notes
 from onerater.stripe.invoices.following import refresh_invoice, subscriptions_on
 from onerater.stripe.payloads.fields import id_of
 from onerater.stripe.payloads.invoices import StripeInvoice
-from onerater.subscriptions.model import lock_subscription
+from onerater.subscriptions.loading import lock_subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.measurements import MEASUREMENT_COLUMNS, store_measurements
 

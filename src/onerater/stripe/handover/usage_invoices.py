@@ -38,7 +38,7 @@ from onerater.stripe.payloads.subscriptions import SUBSCRIPTION_KEY, read_subscr
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.stripe.subscriptions.following import apply_subscription
-from onerater.subscriptions.model import lock_subscription
+from onerater.subscriptions.loading import lock_subscription
 from onerater.usage.measurements import Measurement
 
 _RETRY_INTERVAL = timedelta(hours=6)

@@ -22,7 +22,8 @@ from onerater.stripe.invoices.taxes import Taxed, only_rate, store_taxes
 from onerater.stripe.payloads.fields import dig, optional_time
 from onerater.stripe.payloads.invoices import StripeInvoice, StripeLine, read_totals
 from onerater.stripe.payloads.tags import Tag
-from onerater.subscriptions.customers import buyer_snapshot, load_customer
+from onerater.subscriptions.customer_details import buyer_snapshot
+from onerater.subscriptions.store.customers import load_customer
 
 TAG_COLUMNS = """
     stripe_invoice, stripe_line_id, stripe_item_id, invoice, position, measurement,

@@ -9,7 +9,8 @@ from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import CUSTOMER_KEY, StripeSubscription, read_metadata
-from onerater.subscriptions.customers import Customer, load_customers
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.store.customers import load_customers
 
 _ADDRESS = {"street": "line1", "city": "city", "postcode": "postal_code", "country": "country"}
 

@@ -33,7 +33,8 @@ from onerater.stripe.subscriptions.sightings import (
 )
 from onerater.stripe.subscriptions.taking_on import followed_since, take_on, take_over
 from onerater.stripe.subscriptions.terms import update_terms
-from onerater.subscriptions.model import Subscription, load_subscription, lock_subscription
+from onerater.subscriptions.loading import load_subscription, lock_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.parking import reroute_events
 
 

@@ -23,7 +23,8 @@ from onerater.stripe.subscriptions.sightings import (
     Sighting,
 )
 from onerater.stripe.subscriptions.terms import update_terms
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
 from onerater.usage.store.usage_periods import store_periods
 
 # How long we leave Stripe to announce a renewal before we ask; well inside the draft's hour.

@@ -18,7 +18,7 @@ from onerater.stripe.subscriptions.following import find_missed_periods
 from onerater.stripe.subscriptions.periods import close_ended_periods, known_spans, usage_start_at
 from onerater.stripe.subscriptions.sightings import SECOND, load_sightings
 from onerater.stripe.subscriptions.terms import update_terms, work_out_terms
-from onerater.subscriptions.model import lock_subscription
+from onerater.subscriptions.loading import lock_subscription
 from onerater.usage.store.usage_periods import store_periods
 
 

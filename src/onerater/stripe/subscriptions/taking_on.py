@@ -15,8 +15,10 @@ from onerater.stripe.subscriptions.customers import link_customer
 from onerater.stripe.subscriptions.periods import known_spans, span_at, usage_start_at
 from onerater.stripe.subscriptions.sightings import SECOND, Sighting
 from onerater.stripe.subscriptions.terms import update_terms
-from onerater.subscriptions.customers import Customer, insert_customers
-from onerater.subscriptions.model import Subscription, load_subscription
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.customers import insert_customers
 from onerater.usage.periods import close_period
 from onerater.usage.store.routing_changes import note_routing_change
 from onerater.usage.store.usage_periods import store_periods

@@ -14,7 +14,8 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.store.owed import Owed
-from onerater.subscriptions.customers import Customer, load_customer
+from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.store.customers import load_customer
 from onerater.taxes.rules import TaxUnknownError
 
 _RETRY_INTERVAL = timedelta(hours=6)

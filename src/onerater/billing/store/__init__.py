@@ -1,0 +1,1 @@
+"""The tables that only the sweep and its dry run write, a module for each."""

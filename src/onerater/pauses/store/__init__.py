@@ -1,0 +1,1 @@
+"""The tables that say whether billing is paused, a module for each."""

@@ -1,0 +1,1 @@
+"""The tables about customers and subscriptions, a module for each."""

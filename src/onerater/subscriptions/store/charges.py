@@ -1,0 +1,50 @@
+"""The `charges` table: one-off amounts for a subscription's next invoice."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
+
+
+class ChargeRow(NamedTuple):
+    id: int
+    subscription: str
+    description: str
+    quantity: Decimal
+    unit_price: Decimal
+    created_at: datetime
+
+
+def uninvoiced_charges(connection: Connection, subscriptions: Iterable[str]) -> list[ChargeRow]:
+    """Returns the charges that are on no invoice yet, oldest first."""
+    query = f"""
+        SELECT {", ".join(ChargeRow._fields)} FROM charges
+        WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL ORDER BY created_at, id
+    """
+    return fetch_all(connection, ChargeRow, query, [text_array(subscriptions)])
+
+
+def insert_charge(
+    connection: Connection,
+    subscription: str,
+    description: str,
+    quantity: Decimal,
+    unit_price: Decimal,
+    now: datetime,
+) -> None:
+    connection.execute(
+        "INSERT INTO charges (subscription, description, quantity, unit_price, created_at)"
+        " VALUES (%s, %s, %s, %s, %s)",
+        [subscription, description, quantity, unit_price, now],
+    )
+
+
+def mark_charges_invoiced(connection: Connection, invoice_of_charge: dict[int, int]) -> None:
+    connection.cursor().executemany(
+        "UPDATE charges SET invoiced_on = %s WHERE id = %s",
+        [(invoice, charge) for charge, invoice in invoice_of_charge.items()],
+    )

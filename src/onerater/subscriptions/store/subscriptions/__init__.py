@@ -1,0 +1,1 @@
+"""The `subscriptions` table, a module for each concern."""

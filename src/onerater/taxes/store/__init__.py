@@ -1,0 +1,1 @@
+"""The tables about tax, a module for each."""
