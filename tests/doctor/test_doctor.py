@@ -9,7 +9,7 @@ import pytest
 from onerater.catalog.reader import read_catalog
 from onerater.core.db import embedded
 from onerater.core.settings import Settings
-from onerater.jobs.pulse import note_failure, note_start
+from onerater.jobs.runner import Job, run_job
 from onerater.pauses.restores import begin_restore
 from onerater.repricing.new_catalog import apply_catalog
 from tests.books import plan
@@ -89,11 +89,11 @@ def test_a_seller_without_address_or_account_fails_once_we_invoice(books):
 
 
 def test_a_silent_worker_and_a_failing_job_are_failures(engine):
-    note_start(engine, "sweep", timedelta(minutes=5))
+    run_job(engine, Job("sweep", lambda engine: None, 60))
     assert doctor(engine)["worker"].startswith("ok")
     engine.clock.time += timedelta(minutes=3)
     assert doctor(engine)["worker"].startswith("failure Last seen")
-    note_failure(engine, "sweep", ValueError())
+    run_job(engine, Job("sweep", lambda engine: int("no number"), 60))
     assert "'sweep' last failed, with ValueError" in doctor(engine)["worker"]
 
 

@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 
 from onerater.core.clock import Clock
 from onerater.core.db.failures import SERVER_FAILURES, diagnosis
-from onerater.core.db.locks import LockFamily, is_locked, lease
+from onerater.core.db.leases import lease
+from onerater.core.db.locks import LockFamily, is_locked
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import OneraterError

@@ -15,8 +15,8 @@ import psycopg
 from psycopg.rows import RowFactory, no_result
 from pydantic import BaseModel
 
-from onerater.core.db.pool import Connection
-
+# Any connection will do, since each read brings its own row type.
+AnyConnection = psycopg.Connection[Any]
 Row = TypeVar("Row")
 Value = TypeVar("Value")
 Parameters = Sequence[object] | Mapping[str, object] | None
@@ -26,7 +26,7 @@ _cursor_numbers = count()
 
 
 def fetch_all(
-    connection: Connection,
+    connection: AnyConnection,
     row: type[Row],
     query: str,
     parameters: Parameters = None,
@@ -38,7 +38,7 @@ def fetch_all(
 
 
 def fetch_one(
-    connection: Connection,
+    connection: AnyConnection,
     row: type[Row],
     query: str,
     parameters: Parameters = None,
@@ -51,7 +51,7 @@ def fetch_one(
 
 
 def find_one(
-    connection: Connection,
+    connection: AnyConnection,
     row: type[Row],
     query: str,
     parameters: Parameters = None,
@@ -64,7 +64,7 @@ def find_one(
 
 
 def fetch_column(
-    connection: Connection,
+    connection: AnyConnection,
     kind: type[Value],
     query: str,
     parameters: Parameters = None,
@@ -77,7 +77,7 @@ def fetch_column(
 
 
 def fetch_value(
-    connection: Connection,
+    connection: AnyConnection,
     kind: type[Value],
     query: str,
     parameters: Parameters = None,
@@ -91,7 +91,7 @@ def fetch_value(
 
 
 def find_value(
-    connection: Connection,
+    connection: AnyConnection,
     kind: type[Value],
     query: str,
     parameters: Parameters = None,
@@ -104,7 +104,7 @@ def find_value(
 
 
 def stream_pages(
-    connection: Connection,
+    connection: AnyConnection,
     row: type[Row],
     query: str,
     parameters: Parameters = None,
@@ -128,7 +128,7 @@ def stream_pages(
 
 
 def stream(
-    connection: Connection, row: type[Row], query: str, parameters: Parameters = None
+    connection: AnyConnection, row: type[Row], query: str, parameters: Parameters = None
 ) -> Iterator[Row]:
     """Yields the rows of `stream_pages` one by one."""
     for page in stream_pages(connection, row, query, parameters):

@@ -7,17 +7,21 @@ acknowledged before it commits. Other programs' sessions are never touched.
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from decimal import Decimal
+from typing import NamedTuple
 
-import psycopg
 from psycopg.pq import TransactionStatus
+
+from onerater.core.db.locks import SINGLE_LOCKS, Lock
+from onerater.core.db.rows import AnyConnection, fetch_all
 
 APPLICATION_NAME = "onerater"
 
 # A writer of events holds this shared lock from drawing their seqs until it commits.
-WRITERS = """
+WRITERS = f"""
     SELECT pid, virtualtransaction FROM pg_locks
-    WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (1869505906, 1, 2)
+    WHERE locktype = 'advisory'
+      AND (classid, objid, objsubid) = ({SINGLE_LOCKS}, {Lock.INGESTION:d}, 2)
       AND mode = 'ShareLock' AND granted
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
@@ -54,10 +58,13 @@ _END_STALLED = f"""
 _log = logging.getLogger("onerater.database")
 
 
-def end_stalled_transactions(
-    connection: psycopg.Connection[Any], awaited: Sequence[int] = ()
-) -> None:
-    """`awaited` are writers that a rater waits for without queueing for their locks."""
+class _Ended(NamedTuple):
+    pid: int
+    seconds: Decimal
+
+
+def end_stalled_transactions(connection: AnyConnection, awaited: Sequence[int] = ()) -> None:
+    """Ends them. `awaited` are writers that a rater waits for without queueing for a lock."""
     parameters = {
         "awaited": list(awaited),
         "sender": _BEFORE_SENDER_SECONDS_MAX,
@@ -68,7 +75,7 @@ def end_stalled_transactions(
     if connection.info.transaction_status != TransactionStatus.IDLE:
         # A transaction would go on seeing the sessions as they were at its first look.
         connection.execute("SELECT pg_stat_clear_snapshot()")
-    for pid, seconds in connection.execute(_END_STALLED, parameters):
+    for pid, seconds in fetch_all(connection, _Ended, _END_STALLED, parameters):
         _log.warning(
             "Rolled back database session %d, which held up others and was silent for %d seconds",
             pid,
