@@ -3,16 +3,15 @@
 import hashlib
 import secrets
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from onerater.access.store.api_keys import KeyScope, add_key, all_keys, mark_revoked, unrevoked_keys
 from onerater.core.activity import record_activity
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input
 from onerater.errors import NotFoundError, RefusedError
-
-KeyScope = Literal["full", "usage"]
 
 
 class NewKey(Input):
@@ -34,14 +33,11 @@ class Caller(NamedTuple):
 
 
 def create_key(engine: Engine, request: NewKey) -> str:
-    """Returns the key, which cannot be shown again."""
+    """Makes a key and returns it. It cannot be shown again."""
     key = f"ork_{secrets.token_hex(32)}"
     with engine.db.transaction() as connection:
-        if not connection.execute(
-            "INSERT INTO api_keys (name, scope, digest, ending, created_at)"
-            " VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
-            [request.name, request.scope, digest_of(key.encode()), key[-4:], engine.now()],
-        ).rowcount:
+        digest, ending = digest_of(key.encode()), key[-4:]
+        if not add_key(connection, request.name, request.scope, digest, ending, engine.now()):
             raise RefusedError(
                 f"There is already a key named {request.name!r}; revoke it or choose another name."
             )
@@ -52,25 +48,20 @@ def create_key(engine: Engine, request: NewKey) -> str:
 
 def revoke_key(engine: Engine, name: str) -> None:
     with engine.db.transaction() as connection:
-        if not connection.execute(
-            "UPDATE api_keys SET revoked_at = %s WHERE name = %s AND revoked_at IS NULL",
-            [engine.now(), name],
-        ).rowcount:
+        if not mark_revoked(connection, name, engine.now()):
             raise NotFoundError(f"There is no live key named {name!r}; see onerater keys list.")
         record_activity(connection, engine, "key revoked", f"key:{name}")
 
 
 def list_keys(engine: Engine) -> list[KeyView]:
     with engine.db.connection() as connection:
-        rows = connection.execute("SELECT * FROM api_keys ORDER BY id")
-        return [KeyView(**row._asdict()) for row in rows]
+        return [KeyView(**row._asdict()) for row in all_keys(connection)]
 
 
 def live_keys(engine: Engine) -> dict[bytes, Caller]:
-    """By digest."""
+    """Returns who may call, by the digest of their key."""
     with engine.db.connection() as connection:
-        rows = connection.execute("SELECT * FROM api_keys WHERE revoked_at IS NULL")
-        return {row.digest: Caller(row.name, row.scope) for row in rows}
+        return {row.digest: Caller(row.name, row.scope) for row in unrevoked_keys(connection)}
 
 
 def digest_of(key: bytes) -> bytes:

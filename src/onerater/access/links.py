@@ -7,6 +7,8 @@ from typing import Annotated
 from itsdangerous import BadData, URLSafeSerializer
 from pydantic import BaseModel, Field
 
+from onerater.access.store.link_generations import link_generation, start_link_generation
+from onerater.access.store.link_secret import link_secret
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -30,7 +32,7 @@ def create_link(engine: Engine, customer: str, request: LinkRequest) -> Customer
     expires_at = engine.now().replace(microsecond=0) + timedelta(days=request.days)
     with engine.db.transaction() as connection:
         load_customer(connection, customer)
-        claims = [customer, int(expires_at.timestamp()), _generation(connection, customer)]
+        claims = [customer, int(expires_at.timestamp()), link_generation(connection, customer)]
         token = _signer(connection).dumps(claims)
         subject = f"customer:{customer}"
         record_activity(connection, engine, "link created", subject, expires_at=expires_at)
@@ -39,14 +41,10 @@ def create_link(engine: Engine, customer: str, request: LinkRequest) -> Customer
 
 
 def revoke_links(engine: Engine, customer: str) -> None:
-    """Every link made for the customer so far stops working."""
+    """Stops every link made for the customer so far from working."""
     with engine.db.transaction() as connection:
         load_customer(connection, customer)
-        connection.execute(
-            "INSERT INTO link_generations AS g VALUES (%s, 1)"
-            " ON CONFLICT (customer) DO UPDATE SET generation = g.generation + 1",
-            [customer],
-        )
+        start_link_generation(connection, customer)
         record_activity(connection, engine, "links revoked", f"customer:{customer}")
 
 
@@ -58,18 +56,12 @@ def customer_of_link(engine: Engine, token: str) -> str:
             raise NotFoundError(
                 "This link is not valid. Check that all of it was copied."
             ) from None
-        is_revoked = generation != _generation(connection, customer)
+        is_revoked = generation != link_generation(connection, customer)
     if is_revoked or expires_at <= engine.now().timestamp():
         raise NotFoundError("This link has expired. Ask whoever sent it for a new one.")
     return str(customer)
 
 
-def _generation(connection: Connection, customer: str) -> int:
-    query = "SELECT generation FROM link_generations WHERE customer = %s"
-    row = connection.execute(query, [customer]).fetchone()
-    return int(row.generation) if row else 0
-
-
 def _signer(connection: Connection) -> URLSafeSerializer:
-    [(secret,)] = connection.execute("SELECT secret FROM link_secret")
+    secret = link_secret(connection)
     return URLSafeSerializer(secret, "customer link", signer_kwargs={"digest_method": sha256})

@@ -2,23 +2,35 @@
 
 import hashlib
 import threading
-from datetime import datetime
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import Field, StringConstraints
 
+from onerater.access.store.login_attempts import forget_attempts
+from onerater.access.store.sessions import end_sessions_of
+from onerater.access.store.users import (
+    Role,
+    UserView,
+    add_user,
+    all_users,
+    lock_user,
+    save_disabled_at,
+    save_password_hash,
+    save_role,
+)
 from onerater.core.activity import record_activity, record_change
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input
 from onerater.core.unchanged import refuse_if_changed
-from onerater.errors import NotFoundError, RefusedError
+from onerater.errors import RefusedError
 
 PASSWORD_LENGTH_MIN = 12
 
-Role = Literal["operator", "read_only"]
 Password = Annotated[
     str,
     StringConstraints(min_length=PASSWORD_LENGTH_MIN, max_length=1_000, strip_whitespace=False),
@@ -39,49 +51,41 @@ class NewUser(NewPassword):
     role: Role = "read_only"
 
 
-class UserView(BaseModel):
-    name: str
-    role: Role
-    created_at: datetime
-    signed_in_at: datetime | None
-    disabled_at: datetime | None
-
-
 def create_user(engine: Engine, request: NewUser) -> None:
     password_hash = hash_password(request.password)
     with engine.db.transaction() as connection:
-        if not connection.execute(
-            "INSERT INTO users (name, role, password_hash, created_at) VALUES (%s, %s, %s, %s)"
-            " ON CONFLICT DO NOTHING",
-            [request.name, request.role, password_hash, engine.now()],
-        ).rowcount:
+        if not add_user(connection, request.name, request.role, password_hash, engine.now()):
             raise RefusedError(f"There is already a user named {request.name!r}.")
-        forget_attempts(connection, request.name)
+        forget_attempts(connection, digest(request.name))
         subject = f"user:{request.name}"
         record_activity(connection, engine, "user created", subject, role=request.role)
 
 
 def set_password(engine: Engine, name: str, request: NewPassword) -> None:
-    """Signs the user out everywhere, and lifts a lock-out."""
-    _change(engine, name, "password changed", "password_hash", hash_password(request.password))
+    """Sets the password, signs the user out everywhere, and lifts a lock-out."""
+    password_hash = hash_password(request.password)
+    with _changing(engine, name, "password changed") as connection:
+        save_password_hash(connection, name, password_hash)
 
 
 def set_role(engine: Engine, name: str, role: Role) -> None:
-    _change(engine, name, f"role set to {role}", "role", role)
+    with _changing(engine, name, f"role set to {role}") as connection:
+        save_role(connection, name, role)
 
 
 def disable_user(engine: Engine, name: str) -> None:
-    _change(engine, name, "user disabled", "disabled_at", engine.now())
+    with _changing(engine, name, "user disabled") as connection:
+        save_disabled_at(connection, name, engine.now())
 
 
 def enable_user(engine: Engine, name: str) -> None:
-    _change(engine, name, "user enabled", "disabled_at", None)
+    with _changing(engine, name, "user enabled") as connection:
+        save_disabled_at(connection, name, None)
 
 
 def list_users(engine: Engine) -> list[UserView]:
     with engine.db.connection() as connection:
-        rows = connection.execute("SELECT * FROM users ORDER BY name")
-        return [UserView(**row._asdict()) for row in rows]
+        return all_users(connection)
 
 
 def hash_password(password: str) -> str:
@@ -101,18 +105,14 @@ def digest(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()
 
 
-def forget_attempts(connection: Connection, name: str) -> None:
-    connection.execute("DELETE FROM login_attempts WHERE name_digest = %s", [digest(name)])
-
-
-def _change(engine: Engine, name: str, action: str, column: str, value: object) -> None:
+@contextmanager
+def _changing(engine: Engine, name: str, action: str) -> Iterator[Connection]:
+    """Locks the user for a change, then signs them out everywhere and records what changed."""
     with engine.db.transaction() as connection:
-        query = "SELECT role, disabled_at FROM users WHERE name = %s FOR NO KEY UPDATE"
-        if (before := connection.execute(query, [name]).fetchone()) is None:
-            raise NotFoundError(f"There is no user named {name!r}.")
-        refuse_if_changed(engine, f"user:{name}", before._asdict())
-        update = f"UPDATE users SET {column} = %s WHERE name = %s RETURNING role, disabled_at"
-        [after] = connection.execute(update, [value, name])
-        connection.execute("DELETE FROM sessions WHERE user_name = %s", [name])
-        forget_attempts(connection, name)
-        record_change(connection, engine, action, f"user:{name}", before._asdict(), after._asdict())
+        before = lock_user(connection, name)._asdict()
+        refuse_if_changed(engine, f"user:{name}", before)
+        yield connection
+        after = lock_user(connection, name)._asdict()
+        end_sessions_of(connection, name)
+        forget_attempts(connection, digest(name))
+        record_change(connection, engine, action, f"user:{name}", before, after)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from onerater.core.db.rows import fetch_all, fetch_value
 from onerater.core.engine import Engine
 from onerater.doctor.overdue import OLDEST_WAITING_DRAFT, UNBILLED
 from onerater.pauses.current import PAUSES, current_pauses
 from onerater.usage.ingest import Receipt
 
-# Name, meaning, and a query whose last column is the value and whose others are labels.
+# Name, meaning, and a query for the value.
 _GAUGES = (
     (
         "open_findings",
@@ -46,17 +48,25 @@ _GAUGES = (
         "When any worker last started a job; 0 if none ever has.",
         "SELECT coalesce(extract(epoch FROM max(started_at)), 0) FROM job_runs",
     ),
+)
+# Name, meaning, and the value for each row of `job_runs`.
+_JOB_GAUGES = (
     (
         "job_success_timestamp_seconds",
         "When each job last succeeded; 0 if it never has.",
-        "SELECT job AS name, coalesce(extract(epoch FROM succeeded_at), 0) FROM job_runs",
+        "coalesce(extract(epoch FROM succeeded_at), 0)",
     ),
     (
         "job_overdue_seconds",
         "How long each job has gone without a success beyond what is usual for it.",
-        "SELECT job AS name, greatest(0, extract(epoch FROM %(now)s - overdue_at)) FROM job_runs",
+        "greatest(0, extract(epoch FROM %(now)s - overdue_at))",
     ),
 )
+
+
+class _JobValue(NamedTuple):
+    job: str
+    value: float
 
 
 class Metrics:
@@ -91,12 +101,15 @@ class _Books(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._engine.db.connection() as connection:
+            now = {"now": self._engine.now()}
             for name, meaning, query in _GAUGES:
-                rows = connection.execute(query, {"now": self._engine.now()})
-                labels = [column.name for column in rows.description or ()][:-1]
-                gauge = GaugeMetricFamily(f"onerater_{name}", meaning, labels=labels)
-                for *values, value in rows:
-                    gauge.add_metric(values, float(value))
+                value = fetch_value(connection, float, f"SELECT ({query})::float", now)
+                yield GaugeMetricFamily(f"onerater_{name}", meaning, value)
+            for name, meaning, column in _JOB_GAUGES:
+                gauge = GaugeMetricFamily(f"onerater_{name}", meaning, labels=["name"])
+                query = f"SELECT job, {column}::float AS value FROM job_runs"
+                for row in fetch_all(connection, _JobValue, query, now):
+                    gauge.add_metric([row.job], row.value)
                 yield gauge
             kinds = {pause.kind for pause in current_pauses(connection)}
         meaning = "1 while billing waits for a person, for this reason."

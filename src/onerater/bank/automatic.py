@@ -3,28 +3,34 @@
 from collections.abc import Sequence
 from datetime import date
 from itertools import groupby
-from typing import Any
 
 from onerater.bank.doubts import Doubts
 from onerater.bank.evidence import (
+    Original,
+    PayingEntry,
     certain,
     find_mentions,
     find_originals,
     shown_payments,
 )
 from onerater.bank.mentions import Candidate
-from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, close_entry, save_outcomes
 from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.findings.store.findings import Finding, open_findings
+from onerater.findings.store.findings import Finding, clear_finding, open_findings
 from onerater.findings.wording import command
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import is_in_force
 from onerater.receivables.allocating import payment_entries
 from onerater.receivables.reversing import take_back
 from onerater.receivables.settling import money_text
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+    Outcome,
+    save_outcomes,
+    unmatched_with_note,
+)
 from onerater.receivables.store.payments import (
     Payment,
     draw_payment_ids,
@@ -35,11 +41,12 @@ from onerater.receivables.store.payments import (
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
 _ENTRIES_PER_BATCH = 10_000
+NAMES_STRIPE_INVOICE = "transfer_names_stripe_invoice"
 NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
 
 
-def match_entries(connection: Connection, engine: Engine, entries: Sequence[Any]) -> int:
-    """Takes unmatched rows in a ledger transaction, and returns how many findings it opened."""
+def match_entries(connection: Connection, engine: Engine, entries: Sequence[BankEntry]) -> int:
+    """Matches unmatched entries, in a ledger transaction. Returns how many findings it opened."""
     relevant = [entry for entry in entries if entry.amount > 0 or entry.is_reversal]
     relevant += _reversals_that_came_first(connection, relevant)
     # In order of time, so that a payment that follows a reversal finds its invoice open again.
@@ -56,8 +63,11 @@ def match_entries(connection: Connection, engine: Engine, entries: Sequence[Any]
     return findings
 
 
-def _note_possible_returns(connection: Connection, debits: list[Any]) -> None:
-    """CSV has no mark for a return, and among all the money out nobody would look for one."""
+def _note_possible_returns(connection: Connection, debits: list[BankEntry]) -> None:
+    """Notes the debits that look like returned payments.
+
+    CSV has no mark for a return, and among all the money out nobody would look for one.
+    """
     named = list(map(certain, find_mentions(connection, debits)))
     shown = shown_payments(connection, (each.id for invoices in named for each in invoices))
     outcomes = []
@@ -69,16 +79,17 @@ def _note_possible_returns(connection: Connection, debits: list[Any]) -> None:
     save_outcomes(connection, outcomes)
 
 
-def _reversals_that_came_first(connection: Connection, entries: list[Any]) -> list[Any]:
-    """Statements are imported in any order. One that a person has undone has no note, and stays."""
+def _reversals_that_came_first(connection: Connection, entries: list[BankEntry]) -> list[BankEntry]:
+    """Finds the reversals that were imported before the payments among these entries.
+
+    One that a person has undone has no note, and is left alone.
+    """
     amounts = {entry.amount for entry in entries if entry.amount > 0}
-    waiting = connection.execute(
-        "SELECT * FROM bank_entries WHERE state = 'unmatched' AND note = %s", [NO_ORIGINAL]
-    )
+    waiting = unmatched_with_note(connection, NO_ORIGINAL)
     return [debit for debit in waiting if -debit.amount in amounts]
 
 
-def _match_receipts(connection: Connection, engine: Engine, entries: list[Any]) -> int:
+def _match_receipts(connection: Connection, engine: Engine, entries: list[BankEntry]) -> int:
     ids = {entry.id for entry in entries}
     return sum(
         _match_batch(connection, engine, entries[start : start + _ENTRIES_PER_BATCH], ids)
@@ -87,7 +98,7 @@ def _match_receipts(connection: Connection, engine: Engine, entries: list[Any]) 
 
 
 def _match_batch(
-    connection: Connection, engine: Engine, entries: list[Any], arrived_together: set[int]
+    connection: Connection, engine: Engine, entries: list[BankEntry], arrived_together: set[int]
 ) -> int:
     mentions = find_mentions(connection, entries)
     every = [invoice for each in mentions for invoice in certain(each)]
@@ -106,7 +117,8 @@ def _match_batch(
             findings.append(_stripe_finding(entry, stripes[0]))
             outcomes.append(Outcome(entry.id, "unmatched", note=findings[-1].cause))
         elif twin := _twin(entry, named, shown):
-            outcomes.append(Outcome(entry.id, "suspected_repeat", note=repeat_note(twin)))
+            note = repeat_note(twin.id, twin.format)
+            outcomes.append(Outcome(entry.id, "suspected_repeat", note=note))
         elif old := next((invoice for invoice in named if invoice.replaced_by), None):
             note = f"It names {old.number}, which was replaced by {old.replaced_by}."
             outcomes.append(Outcome(entry.id, "unmatched", note=note))
@@ -127,26 +139,34 @@ def _match_batch(
     return len(findings)
 
 
-def repeat_note(twin: Any) -> str:
-    return f"Entry {twin.id}, from an earlier {twin.format} file, may be the same booking."
+def repeat_note(twin: int, twin_format: str) -> str:
+    return f"Entry {twin}, from an earlier {twin_format} file, may be the same booking."
 
 
-def cancelling_note(other: Any) -> str:
-    return f"It and entry {other.id} cancel out."
+def cancelling_note(other: int) -> str:
+    return f"It and entry {other} cancel out."
+
+
+def close_entry(connection: Connection, engine: Engine, outcome: Outcome) -> None:
+    """Saves an outcome that leaves nothing for a person to do."""
+    save_outcomes(connection, [outcome])
+    clear_finding(connection, engine.now(), NAMES_STRIPE_INVOICE, str(outcome.entry))
 
 
 def reverse_payment(
-    connection: Connection, engine: Engine, entry: Any, payment: Payment
+    connection: Connection, engine: Engine, entry: BankEntry, payment: Payment
 ) -> Outcome:
-    """Takes it back as of the entry's day, unless a person has done so already."""
+    """Takes the payment back as of the entry's day, unless a person has done so already."""
     if not is_in_force(connection, payment.id):
         return Outcome(entry.id, "matched", payment.id, only_shows=True)
     take_back(connection, engine, payment, entry.date)
     return Outcome(entry.id, "matched", payment.id)
 
 
-def _twin(entry: Any, named: list[Candidate], shown: dict[int, list[Any]]) -> Any:
-    """A repeat hides from its identity under another account's name, or with its date turned."""
+def _twin(
+    entry: BankEntry, named: list[Candidate], shown: dict[int, list[PayingEntry]]
+) -> PayingEntry | None:
+    """Finds the entry that this repeats under another account's name, or with its date turned."""
     for other in (other for invoice in named for other in shown.get(invoice.id, ())):
         if other.amount != entry.amount:
             continue
@@ -164,7 +184,7 @@ def _numbers(day: date) -> tuple[int, int, int]:
     return day.day, day.month, day.year % 100
 
 
-def _stripe_finding(entry: Any, invoice: Candidate) -> Finding:
+def _stripe_finding(entry: BankEntry, invoice: Candidate) -> Finding:
     return Finding(
         NAMES_STRIPE_INVOICE,
         str(entry.id),
@@ -179,15 +199,15 @@ def _stripe_finding(entry: Any, invoice: Candidate) -> Finding:
     )
 
 
-def _match_reversals(connection: Connection, engine: Engine, debits: list[Any]) -> None:
+def _match_reversals(connection: Connection, engine: Engine, debits: list[BankEntry]) -> None:
     for debit, mentions in zip(debits, find_mentions(connection, debits), strict=True):
         original = _certain_original(find_originals(connection, debit, certain(mentions)))
         if original is None:
             save_outcomes(connection, [Outcome(debit.id, "unmatched", note=NO_ORIGINAL)])
         elif original.payment is None:
-            for one, other in ((debit, original), (original, debit)):
+            for one, other in ((debit.id, original.id), (original.id, debit.id)):
                 note = cancelling_note(other)
-                close_entry(connection, engine, Outcome(one.id, "ignored", note=note))
+                close_entry(connection, engine, Outcome(one, "ignored", note=note))
         else:
             try:
                 with connection.transaction():
@@ -199,11 +219,11 @@ def _match_reversals(connection: Connection, engine: Engine, debits: list[Any]) 
             save_outcomes(connection, [outcome])
 
 
-def _certain_original(candidates: list[tuple[Any, list[str]]]) -> Any:
-    if not candidates or not candidates[0][1]:
+def _certain_original(candidates: list[Original]) -> Original | None:
+    if not candidates or not candidates[0].shared:
         return None
-    best, shared = candidates[0]
-    rivals = [row for row, likeness in candidates[1:] if likeness == shared]
+    best = candidates[0]
+    rivals = [other for other in candidates[1:] if other.shared == best.shared]
     # One that waits with a note may be on the books already, under another entry or by hand.
     if best.payment is None and best.note:
         return None

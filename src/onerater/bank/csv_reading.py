@@ -1,6 +1,7 @@
 """Choosing the mapping for a CSV file, and what a person must confirm before it is used."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from onerater.bank.mappings import Saved, header_of, load_mappings
@@ -13,11 +14,12 @@ from onerater.bank.readers.csv_words import BOOKED_VALUES, PENDING_VALUES
 from onerater.core.db.pool import Connection
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
+from onerater.receivables.store.bank_entries import meets_a_balance
 
 # What an older mapping may have missed, and can be given without changing how it reads an entry.
 _GUARDS = ("currency_column", "status_column", "balance_column", "bank_reference_column")
 _SHOWN_LATE = ("direction_column", "fee_column")
-_NEARBY_DAYS = 62
+_NEARBY = timedelta(days=62)
 _COLUMNS_NAMED_MAX = 40
 
 
@@ -34,7 +36,7 @@ class AccountNeededError(MappingNeededError):
 def choose_reading(
     connection: Connection, data: bytes, account: str | None, changes: Mapping[str, Any]
 ) -> Reading:
-    """The account's saved mapping or a first guess, either with `changes`."""
+    """Returns the account's saved mapping or a first guess, either with `changes`."""
     if changes and account is None:
         raise InvalidInputError("A currency or a setting changes a mapping: name its account.")
     everyone = load_mappings(connection)
@@ -55,30 +57,23 @@ def choose_reading(
 
 
 def given_reading(connection: Connection, data: bytes, mapping: CsvMapping) -> Reading:
-    """For a mapping that a person has spelt out in full."""
+    """Checks the file against a mapping that a person has spelt out in full."""
     saved = (each for each in load_mappings(connection) if each.mapping.account == mapping.account)
     return _weigh(_sheet(data, mapping), mapping, next(saved, None), is_amount_chosen=True)
 
 
 def check_balances_join(connection: Connection, statements: Sequence[Statement]) -> None:
-    """For a file that does not name its account: another's balances are the only sign of it."""
+    """Refuses statements whose balances do not follow on from the account's stored entries.
+
+    If a file does not name its account, that is the only sign that it is another account's.
+    """
     for each in statements:
         balances = {b for e in each.entries for b in (e.balance, e.balance_before) if b is not None}
         if not balances:
             continue
         days = [entry.booking_date for entry in each.entries]
-        [stored] = connection.execute(
-            """
-            SELECT bool_or(balance = ANY(%(balances)s) OR balance - amount = ANY(%(balances)s))
-                AS joins
-            FROM bank_entries WHERE account = %(account)s AND currency = %(currency)s
-                AND date BETWEEN %(first)s - %(days)s AND %(last)s + %(days)s
-            """,
-            {"balances": list(balances), "account": each.account, "currency": each.currency}
-            | {"first": min(days), "last": max(days), "days": _NEARBY_DAYS},
-            prepare=False,
-        )
-        if stored.joins is False:
+        nearby = min(days) - _NEARBY, max(days) + _NEARBY
+        if meets_a_balance(connection, each.account, each.currency, nearby, balances) is False:
             raise _another_account(each.account, "its balances do not follow on from that one's")
 
 
@@ -131,7 +126,7 @@ def _weigh(
 
 
 def _recognise(data: bytes, everyone: list[Saved]) -> Saved:
-    """The only saved mapping that has the file's header and is not of another account."""
+    """Finds the only saved mapping that has the file's header and is not of another account."""
     differences = {
         saved.mapping.account: difference
         for saved in everyone
@@ -154,7 +149,7 @@ def _recognise(data: bytes, everyone: list[Saved]) -> Saved:
 
 
 def _difference_if_alike(data: bytes, saved: Saved) -> str | None:
-    """None unless the file has that mapping's header."""
+    """Says how the file differs from that account's, or returns None if its header does."""
     try:
         sheet = _sheet(data, saved.mapping)
     except InvalidInputError:
@@ -179,7 +174,7 @@ def _another_account(account: str, difference: str) -> AccountNeededError:
 
 
 def _completed(sheet: Sheet, saved: Saved) -> CsvMapping:
-    """With the columns that the file proves and the mapping lacks."""
+    """Adds the columns that the file proves and the mapping lacks."""
     mapping = saved.mapping
     # A file may be the first with money out or with a fee. Once overruled, these are left alone.
     names = _GUARDS if saved.accepted is None else () if saved.accepted else _SHOWN_LATE

@@ -2,31 +2,45 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from decimal import Decimal
+from typing import NamedTuple
 
-from onerater.bank.evidence import certain, payer_text, unlinked_payments
+from onerater.bank.evidence import HandPayment, certain, payer_text, unlinked_payments
 from onerater.bank.mentions import Candidate, Mention, Strength
 from onerater.bank.payers import Likeness, find_payers, likeness_to
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.ledger.open_items import OpenItem
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+)
+from onerater.subscriptions.store.customers import customer_names
 
 # How far apart a payment recorded by hand and its booking may be, and still be one.
 MANUAL_PAYMENT_DAYS = 21
+
+
+class _OpenInvoice(NamedTuple):
+    customer: str
+    currency: str
+    amount_due: Decimal
+    number: str
 
 
 class Doubts:
     """Looks up what it needs for many entries at once."""
 
     def __init__(
-        self, connection: Connection, entries: Sequence[Any], mentions: Sequence[list[Mention]]
+        self,
+        connection: Connection,
+        entries: Sequence[BankEntry],
+        mentions: Sequence[list[Mention]],
     ) -> None:
         named = {entry.id: certain(each) for entry, each in zip(entries, mentions, strict=True)}
         customers = {invoice.customer for invoices in named.values() for invoice in invoices}
         self._by_hand = unlinked_payments(connection, customers)
-        query = "SELECT id, name FROM customers WHERE id = ANY(%s::text[])"
-        rows = connection.execute(query, [text_array(customers)])
-        self._names = {row.id: row.name for row in rows}
+        self._names = customer_names(connection, customers)
         # A payer who bears the very name of the invoice's customer needs no search.
         strangers = [
             entry
@@ -50,8 +64,8 @@ class Doubts:
             },
         )
 
-    def about(self, entry: Any, mentions: list[Mention]) -> str | None:
-        """The first doubt, in words."""
+    def about(self, entry: BankEntry, mentions: list[Mention]) -> str | None:
+        """Returns the first doubt, in words."""
         named = certain(mentions)
         customers = {invoice.customer for invoice in named}
         if entry.is_reversal:
@@ -71,7 +85,7 @@ class Doubts:
         return self._about_amount(entry, mentions, is_from_customer=own > Likeness.NONE)
 
     def _about_amount(
-        self, entry: Any, mentions: list[Mention], *, is_from_customer: bool
+        self, entry: BankEntry, mentions: list[Mention], *, is_from_customer: bool
     ) -> str | None:
         named = certain(mentions)
         first = named[0]
@@ -95,19 +109,19 @@ class Doubts:
             )
         return None
 
-    def _by_name(self, entry: Any, named: list[Candidate]) -> Likeness:
+    def _by_name(self, entry: BankEntry, named: list[Candidate]) -> Likeness:
         return max(
             likeness_to(entry, self._names[each.customer] or each.customer) for each in named
         )
 
 
 def recorded_by_hand(
-    entry: Any,
+    entry: BankEntry,
     invoices: Sequence[OpenItem],
     customers: Iterable[str],
-    by_hand: dict[str, list[Any]],
-) -> Any:
-    """A payment of these customers that may be the very money that the entry shows."""
+    by_hand: dict[str, list[HandPayment]],
+) -> HandPayment | None:
+    """Finds a payment of these customers that may be the very money that the entry shows."""
     overpays = entry.amount > sum(invoice.unpaid for invoice in invoices)
     ids = {invoice.id for invoice in invoices}
     for payment in (each for customer in sorted(customers) for each in by_hand.get(customer, ())):
@@ -118,10 +132,14 @@ def recorded_by_hand(
     return None
 
 
-def _open_invoices(connection: Connection, customers: set[str]) -> dict[tuple[Any, ...], list[str]]:
-    """Their numbers, by customer, currency and what is due."""
+def _open_invoices(
+    connection: Connection, customers: set[str]
+) -> dict[tuple[str, str, Decimal], list[str]]:
+    """Returns the numbers of their open invoices, by customer, currency and what is due."""
     found = defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        _OpenInvoice,
         "SELECT customer, currency, amount_due, number FROM invoices"
         " WHERE customer = ANY(%s::text[]) AND issuer = 'onerater' AND status = 'open' ORDER BY id",
         [text_array(customers)],

@@ -1,14 +1,20 @@
 """What the books know about stored entries. Each function takes many, in one query."""
 
+import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from decimal import Decimal
+from typing import NamedTuple
 
 from onerater.bank.mentions import Candidate, Mention, PayerText, Strength
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.ledger.open_items import OPEN_ITEM
 from onerater.ledger.store.ledger_entries import IN_FORCE
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+)
 
 CANDIDATE = f"""
     {OPEN_ITEM}, i.issuer, i.reference, i.total,
@@ -19,20 +25,70 @@ _REVERSAL_DAYS_MAX = 400
 _REVERSAL_CANDIDATES_MAX = 20
 
 
-def payer_text(entry: Any) -> PayerText:
+class HandPayment(NamedTuple):
+    """A payment or refund that was recorded by hand."""
+
+    id: int
+    date: dt.date
+    amount: Decimal
+    currency: str
+    customer: str
+    invoices: list[int | None]
+
+
+class PayingEntry(NamedTuple):
+    """An entry that has paid an invoice."""
+
+    invoice: int
+    id: int
+    date: dt.date
+    amount: Decimal
+    format: str
+    account: str
+
+
+class Original(NamedTuple):
+    """An entry of money in, compared with a debit that may take it back."""
+
+    id: int
+    date: dt.date
+    payment: int | None
+    note: str | None
+    same_id: bool
+    same_reference: bool
+    same_iban: bool
+    same_text: bool
+    same_invoice: bool
+
+    @property
+    def shared(self) -> list[str]:
+        """What the two have in common, in words."""
+        likenesses = {
+            "the same end-to-end id": self.same_id,
+            "the same bank reference": self.same_reference,
+            "the same text": self.same_text,
+            "the same invoice": self.same_invoice,
+            "the same account": self.same_iban,
+        }
+        return [text for text, is_shared in likenesses.items() if is_shared]
+
+
+def payer_text(entry: BankEntry) -> PayerText:
     # The filler keeps a number from running on into the next field.
     return PayerText(f"{entry.text} | AND ALSO | {entry.end_to_end_id}")
 
 
-def find_mentions(connection: Connection, entries: Sequence[Any]) -> list[list[Mention]]:
-    """For each entry. Entries that name the same invoice share one `Candidate`."""
+def find_mentions(connection: Connection, entries: Sequence[BankEntry]) -> list[list[Mention]]:
+    """Finds the invoices that each entry names. Entries share the `Candidate` of an invoice."""
     texts = [payer_text(entry) for entry in entries]
     keys = [text.digit_keys() for text in texts]
     invoices: dict[int, Candidate] = {}
     by_key: dict[str, list[int]] = defaultdict(list)
-    for key, *columns in connection.execute(
+    for invoice in fetch_all(
+        connection,
+        Candidate,
         f"""
-        SELECT key, {CANDIDATE} FROM unnest(%s::text[]) AS key, LATERAL (
+        SELECT {CANDIDATE}, key AS digit_key FROM unnest(%s::text[]) AS key, LATERAL (
             SELECT * FROM invoices WHERE significant_digits(number) = key COLLATE "C"
             UNION ALL
             SELECT * FROM invoices WHERE significant_digits(reference) = key COLLATE "C"
@@ -42,8 +98,8 @@ def find_mentions(connection: Connection, entries: Sequence[Any]) -> list[list[M
         """,
         [text_array({key for each in keys for key in each})],
     ):
-        invoice = invoices.setdefault(columns[0], Candidate(*columns))
-        by_key[key].append(invoice.id)
+        invoices.setdefault(invoice.id, invoice)
+        by_key[invoice.digit_key].append(invoice.id)
     return [
         text.mentions(invoices[n] for n in sorted({n for key in each for n in by_key.get(key, ())}))
         for text, each in zip(texts, keys, strict=True)
@@ -54,10 +110,14 @@ def certain(mentions: Iterable[Mention]) -> list[Candidate]:
     return [mention.invoice for mention in mentions if mention.strength == Strength.CERTAIN]
 
 
-def unlinked_payments(connection: Connection, customers: Iterable[str]) -> dict[str, list[Any]]:
-    """By customer, the payments and refunds recorded by hand that no statement has shown yet."""
+def unlinked_payments(
+    connection: Connection, customers: Iterable[str]
+) -> dict[str, list[HandPayment]]:
+    """Returns, by customer, what was recorded by hand and no statement has shown yet."""
     found = defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        HandPayment,
         f"""
         SELECT p.id, p.date, p.amount, p.currency, e.customer, array_agg(e.invoice) AS invoices
         FROM payments p JOIN ledger_entries e ON e.payment = p.id
@@ -71,10 +131,12 @@ def unlinked_payments(connection: Connection, customers: Iterable[str]) -> dict[
     return found
 
 
-def shown_payments(connection: Connection, invoices: Iterable[int]) -> dict[int, list[Any]]:
-    """By invoice, the entries that have paid it."""
+def shown_payments(connection: Connection, invoices: Iterable[int]) -> dict[int, list[PayingEntry]]:
+    """Returns, by invoice, the entries that have paid it."""
     found = defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        PayingEntry,
         f"""
         SELECT e.invoice, b.id, b.date, b.amount, b.format, b.account
         FROM ledger_entries e JOIN bank_entries b ON b.payment = e.payment
@@ -87,10 +149,12 @@ def shown_payments(connection: Connection, invoices: Iterable[int]) -> dict[int,
 
 
 def find_originals(
-    connection: Connection, debit: Any, named: Sequence[Candidate]
-) -> list[tuple[Any, list[str]]]:
-    """The credits that a debit may take back, each with what the two share; the likeliest first."""
-    rows = connection.execute(
+    connection: Connection, debit: BankEntry, named: Sequence[Candidate]
+) -> list[Original]:
+    """Finds the credits that a debit may take back, the likeliest first."""
+    return fetch_all(
+        connection,
+        Original,
         """
         SELECT * FROM (
             SELECT b.id, b.date, b.payment, b.note,
@@ -118,11 +182,3 @@ def find_originals(
         | {"days": _REVERSAL_DAYS_MAX, "limit": _REVERSAL_CANDIDATES_MAX},
         prepare=False,
     )
-    likenesses = {
-        "same_id": "the same end-to-end id",
-        "same_reference": "the same bank reference",
-        "same_text": "the same text",
-        "same_invoice": "the same invoice",
-        "same_iban": "the same account",
-    }
-    return [(row, [text for n, text in likenesses.items() if getattr(row, n)]) for row in rows]

@@ -11,12 +11,13 @@ from pydantic import BaseModel, Field
 from onerater.bank.automatic import match_entries
 from onerater.bank.balances import balanced_days, find_gaps, store_balances
 from onerater.bank.csv_reading import Reading, check_balances_join, choose_reading, given_reading
-from onerater.bank.files import BankFile, add_file, copy_file, describe_file, find_earlier_copy
 from onerater.bank.mappings import fields_of, save_mapping
 from onerater.bank.readers import CsvMapping, MappingNeededError, Statement, read_statements
 from onerater.bank.readers.recognise import is_csv, unpack
 from onerater.bank.readers.statement import check_count
-from onerater.bank.storing import entries_after, last_entry_id, store_entries
+from onerater.bank.store.bank_files import BankFile, StoredFile, add_file, copy_file
+from onerater.bank.store.bank_imports import finish_import, start_import
+from onerater.bank.storing import describe_file, find_earlier_copy, store_entries
 from onerater.bank.views import Movement, total_movements
 from onerater.catalog.days import load_days
 from onerater.core.activity import record_activity
@@ -26,6 +27,12 @@ from onerater.core.memory import release_memory_after
 from onerater.errors import InvalidInputError
 from onerater.rating.money import format_money
 from onerater.receivables.settling import ledger_transaction
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+    entries_after,
+    last_entry_id,
+    states_after,
+)
 
 _ENTRIES_SHOWN = 5
 
@@ -76,7 +83,7 @@ class _Progress:
     known: int = 0
     not_booked: int = 0
     warnings: list[str] = field(default_factory=list)
-    earlier_copies: list[Any] = field(default_factory=list)
+    earlier_copies: list[StoredFile] = field(default_factory=list)
 
 
 def import_statement(
@@ -88,7 +95,7 @@ def import_statement(
     mapping: CsvMapping | None = None,
     accept_guess: bool = False,
 ) -> ImportResult:
-    """All of the file, or of an archive's files, or none.
+    """Imports all of the file, or of an archive's files, or none.
 
     CSV is read with the `account`'s saved mapping or a first guess, either with `changes`, or else
     with `mapping`. The one that is used is saved.
@@ -146,7 +153,7 @@ def _naming(member: str) -> Iterator[None]:
 
 
 def _refuse_future_dates(connection: Connection, engine: Engine, files: _Files) -> None:
-    """Tomorrow passes, as banks book a late transfer on the next day."""
+    """Refuses entries after tomorrow, on which banks book a transfer made late today."""
     today = load_days(connection).day_of(engine.now())
     last_day = max((file.last_day for file, _ in files if file), default=today)
     if (last_day - today).days > 1:
@@ -157,7 +164,7 @@ def _refuse_future_dates(connection: Connection, engine: Engine, files: _Files) 
 
 
 def _import(connection: Connection, engine: Engine, files: _Files) -> ImportResult:
-    """Empties `files`, so that their memory is free for matching."""
+    """Stores and matches the entries. Empties `files`, to free their memory for matching."""
     after_id, progress = last_entry_id(connection), _Progress()
     days = {day for _, statements in files for each in statements for day in balanced_days(each)}
     while files:
@@ -167,13 +174,9 @@ def _import(connection: Connection, engine: Engine, files: _Files) -> ImportResu
     if progress.import_id:
         for earlier in progress.earlier_copies:
             copy_file(connection, progress.import_id, earlier)
-        connection.execute(
-            "UPDATE bank_imports SET accounts = %s, added = %s WHERE id = %s",
-            [accounts, len(added), progress.import_id],
-        )
+        finish_import(connection, progress.import_id, accounts, len(added))
     findings = match_entries(connection, engine, [e for e in added if e.state == "unmatched"])
-    query = "SELECT state FROM bank_entries WHERE id > %s"
-    states = Counter(row.state for row in connection.execute(query, [after_id]))
+    states = Counter(states_after(connection, after_id))
     return ImportResult(
         import_id=progress.import_id or next((e.import_id for e in progress.earlier_copies), None),
         accounts=accounts,
@@ -206,21 +209,14 @@ def _store(
         payments = {e.identity: len(e.payments) for each in statements for e in each.entries}
         progress.known += sum(payments.values())
     elif file:
-        progress.import_id = progress.import_id or _start_import(connection, engine)
+        progress.import_id = progress.import_id or start_import(
+            connection, engine.now(), engine.actor
+        )
         file_id = add_file(connection, progress.import_id, file)
         progress.known += store_entries(connection, file_id, file, statements, engine.now())
     progress.warnings += store_balances(connection, file_id, statements)
 
 
-def _start_import(connection: Connection, engine: Engine) -> int:
-    [row] = connection.execute(
-        "INSERT INTO bank_imports (imported_at, actor, accounts, added)"
-        " VALUES (%s, %s, '{}', 0) RETURNING id",
-        [engine.now(), engine.actor],
-    )
-    return int(row.id)
-
-
-def _as_read(entry: Any) -> ReadEntry:
+def _as_read(entry: BankEntry) -> ReadEntry:
     amount = format_money(entry.amount, entry.currency)
     return ReadEntry(**entry._asdict() | {"date": str(entry.date), "amount": amount})

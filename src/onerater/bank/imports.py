@@ -3,16 +3,18 @@
 import datetime as dt
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from onerater.bank.automatic import NO_ORIGINAL, cancelling_note, repeat_note
-from onerater.bank.states import NAMES_STRIPE_INVOICE, Outcome, save_outcomes
+from onerater.bank.automatic import NAMES_STRIPE_INVOICE, NO_ORIGINAL, cancelling_note, repeat_note
+from onerater.bank.store.bank_files import delete_files_of_import, entries_of_import
+from onerater.bank.store.bank_imports import find_import, imports_before, mark_taken_back
+from onerater.bank.store.csv_mappings import delete_unused_mappings
 from onerater.bank.views import Movement, total_movements
 from onerater.core.activity import record_activity
-from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_value
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import NotFoundError, RefusedError
@@ -21,23 +23,18 @@ from onerater.ledger.store.ledger_entries import is_in_force
 from onerater.rating.money import format_money
 from onerater.receivables.reversing import restore, take_back
 from onerater.receivables.settling import ledger_transaction
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+    Outcome,
+    delete_entries,
+    load_entries,
+    reopen_ignored,
+    reopen_repeats,
+    save_outcomes,
+    unlink_payments,
+)
 from onerater.receivables.store.payments import Payment, load_payment
 from onerater.receivables.views import id_cursor
-
-_IMPORTS = """
-    SELECT i.*, days.* FROM bank_imports i, LATERAL (
-        SELECT min(first_day) AS first_day, max(last_day) AS last_day
-        FROM bank_files WHERE import_id = i.id) days
-"""
-_ENTRIES = """
-    SELECT b.*, ARRAY(
-        SELECT f.import_id FROM bank_file_entries other JOIN bank_files f ON f.id = other.file
-        WHERE other.entry = b.id AND f.import_id <> %(import)s) AS other_imports
-    FROM bank_entries b WHERE b.id IN (
-        SELECT entry FROM bank_file_entries
-        WHERE file IN (SELECT id FROM bank_files WHERE import_id = %(import)s))
-    ORDER BY b.id DESC
-"""
 
 
 class ImportView(BaseModel):
@@ -69,11 +66,26 @@ class TakenBack(BaseModel):
     forgotten_mappings: list[str] = Field(description="Of accounts that have no entry left.")
 
 
+class _Moved(NamedTuple):
+    """What the ledger has added to an invoice's balance or, without one, to a customer's."""
+
+    customer: str
+    currency: str
+    invoice: int | None
+    moved: Decimal
+    number: str | None
+    now: Decimal
+
+    @property
+    def before(self) -> Decimal:
+        # An entry that adds to what is owed takes away from credit.
+        return self.now - self.moved if self.invoice else self.now + self.moved
+
+
 def list_imports(engine: Engine, *, after: str | None = None, limit: int = 100) -> Page[ImportView]:
-    """The latest first."""
+    """Lists imports, the latest first."""
     with engine.db.connection() as connection:
-        query = f"{_IMPORTS} WHERE id < %s ORDER BY id DESC LIMIT %s + 1"
-        rows = connection.execute(query, [id_cursor(after), limit]).fetchall()
+        rows = imports_before(connection, id_cursor(after), limit + 1)
     items = [ImportView(**row._asdict()) for row in rows[:limit]]
     return Page[ImportView](items=items, next=str(items[-1].id) if len(rows) > limit else None)
 
@@ -85,26 +97,21 @@ def take_back_import(engine: Engine, import_id: int) -> TakenBack:
     """
     with ledger_transaction(engine) as connection:
         accounts = _mark_taken_back(connection, engine, import_id)
-        entries = connection.execute(_ENTRIES, {"import": import_id}, prepare=False).fetchall()
-        own = [entry for entry in entries if not entry.other_imports]
-        [last] = connection.execute("SELECT coalesce(max(id), 0) AS id FROM ledger_entries")
+        shown = entries_of_import(connection, import_id)
+        own = load_entries(connection, (entry for entry, others in shown.items() if not others))
+        last = fetch_value(connection, int, "SELECT coalesce(max(id), 0) FROM ledger_entries")
         _undo_payments(connection, engine, own)
         _remove(connection, engine, own)
-        connection.execute("DELETE FROM bank_files WHERE import_id = %s", [import_id])
-        forgotten = connection.execute(
-            "DELETE FROM csv_mappings m WHERE account = ANY(%s)"
-            " AND NOT EXISTS (SELECT FROM bank_entries WHERE account = m.account)"
-            " RETURNING account",
-            [accounts],
-        ).fetchall()
+        delete_files_of_import(connection, import_id)
+        forgotten = delete_unused_mappings(connection, accounts)
         result = TakenBack(
             import_id=import_id,
             removed=len(own),
             totals=total_movements(own),
-            kept=len(entries) - len(own),
-            kept_by=sorted({other for entry in entries for other in entry.other_imports}),
-            changes=_changes_after(connection, last.id),
-            forgotten_mappings=sorted(row.account for row in forgotten),
+            kept=len(shown) - len(own),
+            kept_by=sorted({other for others in shown.values() for other in others}),
+            changes=_changes_after(connection, last),
+            forgotten_mappings=sorted(forgotten),
         )
         detail = result.model_dump(exclude={"changes"})
         record_activity(connection, engine, "import taken back", "bank", **detail)
@@ -112,17 +119,16 @@ def take_back_import(engine: Engine, import_id: int) -> TakenBack:
 
 
 def _mark_taken_back(connection: Connection, engine: Engine, import_id: int) -> list[str]:
-    found = connection.execute("SELECT * FROM bank_imports WHERE id = %s", [import_id]).fetchone()
+    found = find_import(connection, import_id)
     if found is None:
         raise NotFoundError(f"There is no import {import_id}.")
     if found.taken_back_at:
         raise RefusedError(f"Import {import_id} is taken back already.")
-    query = "UPDATE bank_imports SET taken_back_at = %s WHERE id = %s"
-    connection.execute(query, [engine.now(), import_id])
-    return list(found.accounts)
+    mark_taken_back(connection, import_id, engine.now())
+    return found.accounts
 
 
-def _undo_payments(connection: Connection, engine: Engine, entries: Sequence[Any]) -> None:
+def _undo_payments(connection: Connection, engine: Engine, entries: Sequence[BankEntry]) -> None:
     linked = [(e, load_payment(connection, e.payment)) for e in entries if e.payment]
     made = {p.id: p for e, p in linked if p.source == "bank" and not p.is_reversed_by(e.amount)}
     for entry, payment in linked:
@@ -133,11 +139,7 @@ def _undo_payments(connection: Connection, engine: Engine, entries: Sequence[Any
         if is_in_force(connection, payment.id):
             _take_back(connection, engine, payment)
     # Another import's return waits for its payment to be imported again.
-    connection.execute(
-        "UPDATE bank_entries SET state = 'unmatched', payment = NULL, only_shows = false, note = %s"
-        " WHERE payment = ANY(%s::bigint[])",
-        [NO_ORIGINAL, list(made)],
-    )
+    unlink_payments(connection, list(made), NO_ORIGINAL)
 
 
 def _take_back(connection: Connection, engine: Engine, payment: Payment) -> None:
@@ -147,41 +149,27 @@ def _take_back(connection: Connection, engine: Engine, payment: Payment) -> None
         raise RefusedError(f"Payment {payment.id} cannot be taken back. {error}") from error
 
 
-def _remove(connection: Connection, engine: Engine, entries: Sequence[Any]) -> None:
+def _remove(connection: Connection, engine: Engine, entries: Sequence[BankEntry]) -> None:
     ids = [entry.id for entry in entries]
     save_outcomes(connection, [Outcome(e.id, "unmatched") for e in entries if e.payment])
-    connection.execute("DELETE FROM bank_entries WHERE id = ANY(%s::bigint[])", [ids])
-    if notes := [cancelling_note(entry) for entry in entries if entry.state == "ignored"]:
-        connection.execute(
-            "UPDATE bank_entries SET state = 'unmatched', note = CASE WHEN amount < 0 THEN %s END"
-            " WHERE state = 'ignored' AND note = ANY(%s)",
-            [NO_ORIGINAL, notes],
-            prepare=False,
-        )
+    delete_entries(connection, ids)
+    if notes := [cancelling_note(entry.id) for entry in entries if entry.state == "ignored"]:
+        reopen_ignored(connection, notes, NO_ORIGINAL)
     # What was set aside as a repeat of these may now be the only record of the money.
-    connection.execute(
-        """
-        UPDATE bank_entries SET state = 'unmatched', note = %s
-        WHERE state IN ('suspected_repeat', 'ignored')
-          AND (note = ANY(%s::text[]) OR (date, amount, currency) IN (
-               SELECT * FROM json_to_recordset(%s) AS e (date date, amount numeric, currency text)))
-        """,
-        [
-            "A like entry was taken back with its import.",
-            text_array(map(repeat_note, entries)),
-            as_json({"date": e.date, "amount": e.amount, "currency": e.currency} for e in entries),
-        ],
-        prepare=False,
-    )
+    repeats = (repeat_note(entry.id, entry.format) for entry in entries)
+    reopen_repeats(connection, entries, repeats, "A like entry was taken back with its import.")
     for entry in entries:
         if entry.note and entry.state == "unmatched":
             clear_finding(connection, engine.now(), NAMES_STRIPE_INVOICE, str(entry.id))
 
 
 def _changes_after(connection: Connection, ledger_entry: int) -> list[BalanceChange]:
-    rows = connection.execute(
+    rows = fetch_all(
+        connection,
+        _Moved,
         """
-        SELECT e.*, i.number, coalesce(i.amount_due, c.balance) AS now
+        SELECT e.customer, e.currency, e.invoice, e.moved, i.number,
+               coalesce(i.amount_due, c.balance) AS now
         FROM (SELECT customer, currency, invoice, sum(amount) AS moved FROM ledger_entries
               WHERE id > %s AND holder = 'onerater' GROUP BY 1, 2, 3 HAVING sum(amount) <> 0) e
         LEFT JOIN invoices i ON i.id = e.invoice
@@ -197,13 +185,8 @@ def _changes_after(connection: Connection, ledger_entry: int) -> list[BalanceCha
             customer=row.customer,
             invoice=row.number,
             currency=row.currency,
-            before=format_money(_before(row), row.currency),
+            before=format_money(row.before, row.currency),
             after=format_money(row.now, row.currency),
         )
         for row in rows
     ]
-
-
-def _before(change: Any) -> Decimal:
-    """An entry that adds to what is owed takes away from credit."""
-    return Decimal(change.now - change.moved if change.invoice else change.now + change.moved)

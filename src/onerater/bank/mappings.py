@@ -3,10 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from psycopg.types.json import Jsonb
-
 from onerater.bank.readers import CsvMapping
 from onerater.bank.readers.csv_layout import Layout
+from onerater.bank.store.csv_mappings import (
+    MappingRow,
+    all_mappings,
+    delete_mapping,
+    find_mapping,
+    put_mapping,
+)
 from onerater.core.activity import record_activity, record_change
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -30,35 +35,22 @@ def list_mappings(engine: Engine) -> list[CsvMapping]:
 
 def forget_mapping(engine: Engine, account: str) -> None:
     with engine.db.transaction() as connection:
-        query = "DELETE FROM csv_mappings WHERE account = %s"
-        if not connection.execute(query, [account]).rowcount:
+        if not delete_mapping(connection, account):
             raise NotFoundError(f"No mapping is saved for the account {account!r}.")
         record_activity(connection, engine, "mapping forgotten", f"account:{account}")
 
 
 def load_mappings(connection: Connection) -> list[Saved]:
-    return list(map(_saved, connection.execute("SELECT * FROM csv_mappings ORDER BY account")))
+    return list(map(_saved, all_mappings(connection)))
 
 
 def save_mapping(connection: Connection, engine: Engine, saved: Saved) -> None:
     account, fields = saved.mapping.account, fields_of(saved.mapping)
-    query = "SELECT mapping FROM csv_mappings WHERE account = %s"
-    for (before,) in connection.execute(query, [account]).fetchall():
-        if before != fields:
-            record_change(
-                connection, engine, "mapping changed", f"account:{account}", before, fields
-            )
-    connection.execute(
-        "INSERT INTO csv_mappings (account, header, mapping, marks, accepted)"
-        " VALUES (%s, %s, %s, %s, %s) ON CONFLICT (account) DO UPDATE"
-        " SET (header, mapping, marks, accepted)"
-        " = (excluded.header, excluded.mapping, excluded.marks, excluded.accepted)",
-        [
-            account,
-            *map(Jsonb, (saved.header, fields, saved.marks)),
-            sorted(saved.accepted or ()),
-        ],
-    )
+    if (before := find_mapping(connection, account)) and before.mapping != fields:
+        subject = f"account:{account}"
+        record_change(connection, engine, "mapping changed", subject, before.mapping, fields)
+    accepted = sorted(saved.accepted or ())
+    put_mapping(connection, MappingRow(account, saved.header, fields, saved.marks, accepted))
 
 
 def fields_of(mapping: CsvMapping) -> dict[str, Any]:
@@ -71,7 +63,7 @@ def header_of(layout: Layout, mapping: CsvMapping) -> list[str]:
     return sorted(keys) if len(mapping.names()) == len(mapping.columns()) else keys
 
 
-def _saved(row: Any) -> Saved:
+def _saved(row: MappingRow) -> Saved:
     mapping = CsvMapping(**row.mapping)
     marks = row.marks or ({"currency": [mapping.currency]} if mapping.currency else {})
     return Saved(mapping, row.header, marks, row.accepted)

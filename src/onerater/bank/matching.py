@@ -1,14 +1,12 @@
 """What a person decides about an entry: match it, link it, ignore it, or undo any of these."""
 
-from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from onerater.bank.automatic import reverse_payment
+from onerater.bank.automatic import close_entry, reverse_payment
 from onerater.bank.doubts import recorded_by_hand
 from onerater.bank.evidence import unlinked_payments
-from onerater.bank.states import Outcome, close_entry, load_entry, save_outcomes
 from onerater.bank.views import EntryView, view_entries
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
@@ -22,6 +20,13 @@ from onerater.ledger.store.ledger_entries import is_in_force
 from onerater.receivables.allocating import Allocation, add_payment
 from onerater.receivables.reversing import restore, take_back
 from onerater.receivables.settling import RowId, ledger_transaction, money_text
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+    Outcome,
+    entry_of_payment,
+    load_entry,
+    save_outcomes,
+)
 from onerater.receivables.store.payments import Payment, load_payment
 
 _DECIDED = ("matched", "returned", "ignored")
@@ -72,7 +77,7 @@ def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
 
 
 def ignore_entries(engine: Engine, request: Ignore) -> list[EntryView]:
-    """For what is no customer's payment: Stripe's payouts, fees, our own bills, repeats."""
+    """Ignores what is no customer's payment: Stripe's payouts, fees, our own bills, repeats."""
     with ledger_transaction(engine) as connection:
         ids = list(dict.fromkeys(request.entries))
         for entry_id in ids:
@@ -84,9 +89,9 @@ def ignore_entries(engine: Engine, request: Ignore) -> list[EntryView]:
 
 
 def undo_entry(engine: Engine, entry_id: int) -> EntryView:
-    """The entry is unmatched again. A payment recorded by hand stays, and is only unlinked.
+    """Makes the entry unmatched again.
 
-    So does a return that was recorded by hand.
+    A payment or a return that was recorded by hand stays, and is only unlinked.
     """
     with ledger_transaction(engine) as connection:
         entry = load_entry(connection, entry_id)
@@ -97,7 +102,7 @@ def undo_entry(engine: Engine, entry_id: int) -> EntryView:
             if payment.is_reversed_by(entry.amount):
                 if not entry.only_shows:
                     restore(connection, engine, payment)
-            elif reversal := _entry_of(connection, payment, -entry.amount):
+            elif reversal := entry_of_payment(connection, payment.id, -entry.amount):
                 raise RefusedError(f"Entry {reversal} reverses this one; undo that first.")
             elif payment.source == "bank" and entry.state == "matched":
                 take_back(connection, engine, payment)
@@ -106,15 +111,18 @@ def undo_entry(engine: Engine, entry_id: int) -> EntryView:
         return view_entries(connection, [load_entry(connection, entry.id)])[0]
 
 
-def _undecided(connection: Connection, entry_id: int) -> Any:
+def _undecided(connection: Connection, entry_id: int) -> BankEntry:
     entry = load_entry(connection, entry_id)
     if entry.state in _DECIDED:
         raise RefusedError(f"Entry {entry.id} is {entry.state} already; undo that first.")
     return entry
 
 
-def _refuse_if_recorded_by_hand(connection: Connection, entry: Any, match: Match) -> None:
-    """The payment may have been recorded since the suggestion was made, or by a colleague."""
+def _refuse_if_recorded_by_hand(connection: Connection, entry: BankEntry, match: Match) -> None:
+    """Refuses a match whose money may be on the books already.
+
+    It may have been recorded since the suggestion was made, or by a colleague.
+    """
     invoices = [
         open_item(connection, find_invoice(connection, share.invoice).id)
         for share in match.invoices
@@ -132,28 +140,19 @@ def _refuse_if_recorded_by_hand(connection: Connection, entry: Any, match: Match
         )
 
 
-def _link(connection: Connection, engine: Engine, entry: Any, payment: Payment) -> Outcome:
+def _link(connection: Connection, engine: Engine, entry: BankEntry, payment: Payment) -> Outcome:
     if (abs(entry.amount), entry.currency) != (abs(payment.amount), payment.currency):
         raise RefusedError(
             f"Payment {payment.id} is {money_text(payment.amount, payment.currency)} and the entry "
             f"{money_text(entry.amount, entry.currency)}. Undo the payment, then match or ignore "
             "the entry."
         )
-    if other := _entry_of(connection, payment, entry.amount):
+    if other := entry_of_payment(connection, payment.id, entry.amount):
         raise RefusedError(f"Entry {other} is linked to payment {payment.id} already.")
     if payment.is_reversed_by(entry.amount):
         return reverse_payment(connection, engine, entry, payment)
     if is_in_force(connection, payment.id):
         return Outcome(entry.id, "matched", payment.id)
-    if _entry_of(connection, payment, -entry.amount):
+    if entry_of_payment(connection, payment.id, -entry.amount):
         return Outcome(entry.id, "returned", payment.id)
     raise RefusedError(f"Payment {payment.id} is undone or reversed already.")
-
-
-def _entry_of(connection: Connection, payment: Payment, amount: Decimal) -> int | None:
-    """The payment's entry that has the sign of `amount`."""
-    row = connection.execute(
-        "SELECT id FROM bank_entries WHERE payment = %s AND sign(amount) = sign(%s)",
-        [payment.id, amount],
-    ).fetchone()
-    return row.id if row else None

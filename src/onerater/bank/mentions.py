@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import IntEnum
 
@@ -53,6 +53,8 @@ class Candidate(OpenItem):
     reference: str | None
     total: Decimal
     replaced_by: str | None = None
+    digit_key: str = field(default="", compare=False)
+    """The digits by which it was looked up, if it was."""
 
 
 @dataclass(frozen=True, slots=True)

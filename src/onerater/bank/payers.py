@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onerater.bank.readers.csv_words import folded
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.ledger.store.ledger_entries import IN_FORCE
+from onerater.receivables.store.bank_entries import BankEntry
 
 _LEGAL_FORM = re.compile(
     "ab|ag|aps|as|bv|co|company|corp|gbr|gmbh|inc|kg|limited|llc|llp|ltd|nv|ohg|oy|plc|sa|sarl|sas"
@@ -40,8 +42,21 @@ class Clue(NamedTuple):
     likeness: Likeness = Likeness.NONE
 
 
-def find_payers(connection: Connection, entries: Sequence[Any]) -> list[dict[str, list[Clue]]]:
-    """For each entry, the clues by customer."""
+class _Namesake(NamedTuple):
+    words: str
+    id: str
+    name: str
+
+
+class _EarlierPayer(NamedTuple):
+    iban: str
+    customer: str
+
+
+def find_payers(
+    connection: Connection, entries: Sequence[BankEntry]
+) -> list[dict[str, list[Clue]]]:
+    """Returns for each entry the clues to its payer, by customer."""
     by_iban = _by_iban(connection, {entry.counterparty_iban for entry in entries} - {""})
     # Some formats have no field for the payer, whose name then opens the text.
     names = [_words(entry.counterparty or entry.text)[:_WORDS_MAX] for entry in entries]
@@ -52,15 +67,16 @@ def find_payers(connection: Connection, entries: Sequence[Any]) -> list[dict[str
         for customer in by_iban.get(entry.counterparty_iban, ()):
             reason = f"{customer} has paid from this account before"
             clues[customer].append(Clue(40, reason, Likeness.WHOLLY))
-        for row in {row for query in _queries(name) for row in by_words.get(query, ())}:
-            if clue := _name_clue(name, row.name):
-                clues[row.id].append(clue)
+        alike = {row.id: row.name for query in _queries(name) for row in by_words.get(query, ())}
+        for customer, their_name in alike.items():
+            if clue := _name_clue(name, their_name):
+                clues[customer].append(clue)
         found.append(clues)
     return found
 
 
-def likeness_to(entry: Any, name: str) -> Likeness:
-    """Some formats have no field for the payer, whose name is then somewhere in the text."""
+def likeness_to(entry: BankEntry, name: str) -> Likeness:
+    """Compares the entry's payer with a name, or its text if the format has no field for that."""
     if entry.counterparty:
         return _likeness(tuple(_words(entry.counterparty)), name)
     wanted, written = (" ".join(map(_spelling, _words(each))) for each in (name, entry.text))
@@ -81,7 +97,7 @@ def _likeness(payer: tuple[str, ...], name: str) -> Likeness:
 
 
 def _has_initials(theirs: list[str], ours: list[str]) -> bool:
-    """As in P. Vandenberg or Vandenberg P. for Peter Vandenberg."""
+    """Recognises P. Vandenberg or Vandenberg P. as Peter Vandenberg."""
     *given, surname = ours
     initials = "".join(name[:1] for name in given)
     rest = "".join(word for word in theirs if word != surname)
@@ -89,7 +105,7 @@ def _has_initials(theirs: list[str], ours: list[str]) -> bool:
 
 
 def _spelling(word: str) -> str:
-    """The same for Müller, Mueller and Muller."""
+    """Spells Müller, Mueller and Muller the same."""
     return _UMLAUT.sub(r"\1", folded(word))
 
 
@@ -110,13 +126,15 @@ def _words(name: str) -> list[str]:
 
 
 def _queries(words: list[str]) -> set[str]:
-    """Banks cut names short and payers add to them, so the leading words are tried as well."""
+    """Returns the name and its leading words, as banks cut names short and payers add to them."""
     return {" ".join(words[:count]) for count in (1, 2, _WORDS_MAX)} - {""}
 
 
-def _by_words(connection: Connection, queries: set[str]) -> dict[str, list[Any]]:
+def _by_words(connection: Connection, queries: set[str]) -> dict[str, list[_Namesake]]:
     found = defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        _Namesake,
         """
         SELECT words, c.id, c.name FROM unnest(%s::text[]) AS words, LATERAL (
             SELECT * FROM (
@@ -126,13 +144,15 @@ def _by_words(connection: Connection, queries: set[str]) -> dict[str, list[Any]]
         """,
         [text_array(queries)],
     ):
-        found[row.words].append(row._replace(words=None))
+        found[row.words].append(row)
     return found
 
 
 def _by_iban(connection: Connection, ibans: set[str]) -> dict[str, list[str]]:
     found = defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        _EarlierPayer,
         f"""
         SELECT DISTINCT iban, e.customer FROM unnest(%s::text[]) AS iban,
             LATERAL (SELECT payment FROM bank_entries

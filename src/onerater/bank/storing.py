@@ -1,5 +1,6 @@
 """Storing a file's entries, each once, whatever was imported before."""
 
+import hashlib
 import json
 import re
 from collections import Counter, defaultdict
@@ -10,34 +11,27 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from onerater.bank.automatic import repeat_note
-from onerater.bank.files import BankFile
 from onerater.bank.readers import Entry, Identity, Statement, find_repeats
 from onerater.bank.readers.repeats import CANDIDATES_MAX, Repeats, Sighting, sighting_of
 from onerater.bank.readers.statement import joined
-from onerater.core.db.bulk import as_json, copy_rows, text_array
+from onerater.bank.store.bank_files import (
+    BankFile,
+    StoredFile,
+    entries_with_bookings,
+    first_with_digest,
+    link_entries,
+)
 from onerater.core.db.pool import Connection
-from onerater.errors import InvalidInputError
+from onerater.errors import InvalidInputError, RefusedError
+from onerater.findings.wording import command
 from onerater.rating.money import round_money
-
-_COLUMNS = """
-    fingerprint, occurrence, part, account, format, date, amount, currency, counterparty,
-    counterparty_iban, text, end_to_end_id, bank_reference, identifiers, balance, day_opening,
-    is_reversal, imported_at, state, note
-"""
-_SAME_BOOKINGS = """
-    SELECT b.id, b.fingerprint, b.occurrence, b.format, b.date, b.identifiers, b.balance,
-           b.day_opening, b.payment, files.*
-    FROM bank_entries b, LATERAL (
-        SELECT coalesce(min(f.first_day), b.date) AS first_day,
-               coalesce(max(f.last_day), b.date) AS last_day,
-               array_agg(f.id) AS files, count(f.digest) = 0 AS is_of_unknown_file
-        FROM bank_file_entries shown JOIN bank_files f ON f.id = shown.file
-        WHERE shown.entry = b.id) files
-    WHERE b.date = ANY(%s::date[]) AND b.part <= 1
-      AND split_part(b.fingerprint, '.', 1) = ANY(%s::text[])
-    ORDER BY b.id
-"""
-_ROWS_PER_FETCH = 5_000
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+    add_entries,
+    delete_entries,
+    last_entry_id,
+    load_entries,
+)
 
 
 class _StoredEntry(NamedTuple):
@@ -52,16 +46,30 @@ _Incoming = dict[Sighting, tuple[Statement, Entry]]
 _Stored = dict[Sighting, _StoredEntry]
 
 
-def last_entry_id(connection: Connection) -> int:
-    [last] = connection.execute("SELECT coalesce(max(id), 0) AS id FROM bank_entries")
-    return int(last.id)
+def describe_file(data: bytes, statements: Sequence[Statement]) -> BankFile | None:
+    """Returns what the file is recognised by, or None if it has no entry."""
+    entries = [entry for statement in statements for entry in statement.entries]
+    if not entries:
+        return None
+    bookings = " ".join(sorted(entry.identity.booking for entry in entries))
+    digests = (hashlib.sha256(each).hexdigest() for each in (data, bookings.encode()))
+    days = {entry.booking_date for entry in entries}
+    return BankFile(next(digests), next(digests), min(days), max(days))
 
 
-def entries_after(connection: Connection, entry_id: int) -> list[Any]:
-    with connection.cursor("added") as cursor:
-        cursor.itersize = _ROWS_PER_FETCH
-        cursor.execute("SELECT * FROM bank_entries WHERE id > %s ORDER BY id", [entry_id])
-        return list(cursor)
+def find_earlier_copy(connection: Connection, file: BankFile) -> StoredFile | None:
+    """Finds the file's first import.
+
+    Refuses a file that was read differently then, as each payment would count twice.
+    """
+    earlier = first_with_digest(connection, file.digest)
+    if earlier and earlier.reading != file.reading:
+        import_id = earlier.import_id
+        raise RefusedError(
+            f"This file is import {import_id}, where it was read with another account, or other "
+            f"dates or amounts. Take that back first: {command('bank take-back', str(import_id))}"
+        )
+    return earlier
 
 
 def store_entries(
@@ -71,7 +79,7 @@ def store_entries(
     statements: Sequence[Statement],
     now: datetime,
 ) -> int:
-    """Returns how many payments were known.
+    """Stores the entries that are new, and returns how many payments were known.
 
     Call it in a ledger transaction, which keeps a second import from doing the same.
     """
@@ -106,17 +114,17 @@ def store_entries(
             superseded.append(stored[earlier].id)
             shown += [(each, identity) for each in stored[earlier].files]
         twin = repeats.unsure.get(new) or _suspect(new, twins.get(new.identity.booking, {}))
-        suspicion = repeat_note(stored[twin]) if twin else None
+        suspicion = repeat_note(stored[twin].id, stored[twin].format) if twin else None
         rows += _rows(identity, new, statement, entry, now, suspicion)
     del incoming, stored, repeats, paired, twins  # Room for the statements below.
-    connection.execute("DELETE FROM bank_entries WHERE id = ANY(%s::bigint[])", [superseded])
-    copy_rows(connection, "bank_entries", _COLUMNS, rows)
-    _link(connection, file_id, last_id, shown)
+    delete_entries(connection, superseded)
+    add_entries(connection, rows)
+    link_entries(connection, file_id, last_id, shown)
     return known
 
 
 def _distinct(file: BankFile, statements: Sequence[Statement]) -> _Incoming:
-    """Statements that overlap within the file repeat an identity, unless identifiers differ."""
+    """Drops what overlapping statements of the file repeat, unless identifiers tell them apart."""
     every = {
         sighting_of(entry, statement.format, file.first_day, file.last_day): (statement, entry)
         for statement in statements
@@ -135,8 +143,8 @@ def _distinct(file: BankFile, statements: Sequence[Statement]) -> _Incoming:
 
 
 def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
-    days = list({each.day for each in incoming})
-    bookings = text_array({each.identity.booking for each in incoming})
+    days = {each.day for each in incoming}
+    bookings = {each.identity.booking for each in incoming}
     # Rows repeat a few days and formats, of which one copy each is enough.
     shared: Callable[[Any], Any] = cache(lambda value: value)
     return {
@@ -152,8 +160,7 @@ def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
         ): _StoredEntry(
             row.id, shared(row.format), row.payment, tuple(row.files or ()), row.is_of_unknown_file
         )
-        # A stream is never prepared, and a plan that sees the list looks it up by hash.
-        for row in connection.cursor().stream(_SAME_BOOKINGS, [days, bookings])
+        for row in entries_with_bookings(connection, days, bookings)
     }
 
 
@@ -164,15 +171,14 @@ def _recognise_unknown_file(
     twins: dict[str, dict[Sighting, None]],
     repeats: Repeats,
 ) -> None:
-    """Older imports kept no digest, identifiers or balances, and read fewer columns as text.
+    """Takes all of a file's entries as known if each matches an entry of an older import.
 
-    A file that has nothing but their entries is taken to be one of them.
+    Those kept no digest, identifiers or balances, and read fewer columns as text.
     """
     found: dict[Sighting, Sighting] = {}
     free = {booking: dict(each) for booking, each in twins.items()}
-    query = "SELECT id, counterparty, text FROM bank_entries WHERE id = ANY(%s::bigint[])"
     ids = [stored[twin].id for each in twins.values() for twin in each]
-    texts = {row.id: row for row in connection.cursor().stream(query, [ids])}
+    texts = {row.id: row for row in load_entries(connection, ids)}
     for new, (_, entry) in incoming.items():
         if new in repeats.known:
             continue
@@ -189,37 +195,21 @@ def _recognise_unknown_file(
     repeats.known |= found
 
 
-def _words(entry: Any) -> set[str]:
+def _words(entry: Entry | BankEntry) -> set[str]:
     return set(re.findall(r"\w+", f"{entry.counterparty} {entry.text}".casefold()))
 
 
 def _suspect(new: Sighting, twins: dict[Sighting, None]) -> Sighting | None:
-    """A standard format words a booking the same way each time; CSV depends on its mapping."""
+    """Finds a stored entry that may be the same booking in other words.
+
+    A standard format words a booking the same way each time; CSV depends on its mapping.
+    """
     for twin in islice(reversed(twins), CANDIDATES_MAX):
         references = {each.identity.reference for each in (new, twin)} - {""}
         is_told_apart = len(references) > 1 or new.has_another_balance(twin)
         if twin.format != new.format or (twin.format == "csv" and not is_told_apart):
             return twin
     return None
-
-
-def _link(
-    connection: Connection, file_id: int, last_id: int, shown: list[tuple[int, Identity]]
-) -> None:
-    """The file shows the entries after `last_id`, and `shown` adds those of these identities."""
-    connection.execute(
-        """
-        INSERT INTO bank_file_entries
-        SELECT %s, id FROM bank_entries WHERE id > %s
-        UNION ALL
-        SELECT s.file, b.id
-        FROM json_to_recordset(%s) AS s (file bigint, fingerprint text, occurrence integer),
-        LATERAL (SELECT id FROM bank_entries WHERE fingerprint = s.fingerprint COLLATE "C"
-                 AND occurrence = s.occurrence OFFSET 0) b
-        """,
-        [file_id, last_id, as_json({"file": file} | each._asdict() for file, each in shown)],
-        prepare=False,
-    )
 
 
 def _rows(

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import accumulate, combinations
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from onerater.bank.doubts import MANUAL_PAYMENT_DAYS, recorded_by_hand
 from onerater.bank.evidence import (
     CANDIDATE,
+    HandPayment,
     certain,
     find_mentions,
     find_originals,
@@ -21,13 +22,17 @@ from onerater.bank.evidence import (
 from onerater.bank.matching import Match
 from onerater.bank.mentions import Candidate, Mention, Strength
 from onerater.bank.payers import Clue, Likeness, find_payers
-from onerater.bank.states import load_entry
-from onerater.bank.views import WAITING
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_column
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.receivables.allocating import Share
+from onerater.receivables.store.bank_entries import (
+    BankEntry,
+    load_entry,
+    waiting_among,
+)
 
 SUGGESTIONS_MAX = 5
 _SCORE_MIN = 15
@@ -64,11 +69,11 @@ class _Known:
 
     open_by_customer: dict[str, list[Candidate]]
     open_by_amount: dict[tuple[Decimal, str], list[Candidate]]
-    by_hand: dict[str, list[Any]]
+    by_hand: dict[str, list[HandPayment]]
 
 
 def suggest(engine: Engine, entry_id: int) -> list[Suggestion]:
-    """The likeliest first; none for an entry that is matched or ignored."""
+    """Returns the entry's suggestions, the likeliest first; none if it is matched or ignored."""
     with engine.db.connection() as connection:
         load_entry(connection, entry_id)
     return suggest_for_each(engine, [entry_id])[entry_id]
@@ -77,10 +82,7 @@ def suggest(engine: Engine, entry_id: int) -> list[Suggestion]:
 def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list[Suggestion]]:
     suggestions: dict[int, list[Suggestion]] = {entry_id: [] for entry_id in entry_ids}
     with engine.db.connection() as connection:
-        entries = connection.execute(
-            f"SELECT * FROM bank_entries WHERE id = ANY(%s::bigint[]) AND {WAITING}",
-            [list(entry_ids)],
-        ).fetchall()
+        entries = waiting_among(connection, entry_ids)
         mentions, payers = find_mentions(connection, entries), find_payers(connection, entries)
         known = _look_up(connection, entries, mentions, payers)
         for entry, mentioned, clues in zip(entries, mentions, payers, strict=True):
@@ -97,7 +99,7 @@ def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list
 
 def _look_up(
     connection: Connection,
-    entries: list[Any],
+    entries: list[BankEntry],
     mentions: list[list[Mention]],
     payers: list[dict[str, list[Clue]]],
 ) -> _Known:
@@ -109,7 +111,9 @@ def _look_up(
     }
     amounts = {(entry.amount, entry.currency) for entry in entries}
     by_customer, by_amount = defaultdict(list), defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        Candidate,
         f"""
         SELECT {CANDIDATE} FROM unnest(%s::text[]) AS wanted, LATERAL (
             SELECT * FROM (SELECT * FROM invoices WHERE customer = wanted OFFSET 0) own
@@ -118,8 +122,10 @@ def _look_up(
         """,
         [text_array(customers), _INVOICES_PER_CUSTOMER_MAX],
     ):
-        by_customer[row.customer].append(Candidate(*row))
-    for row in connection.execute(
+        by_customer[row.customer].append(row)
+    for row in fetch_all(
+        connection,
+        Candidate,
         f"""
         SELECT {CANDIDATE} FROM json_to_recordset(%s) AS w (amount numeric, currency text),
         LATERAL (
@@ -130,20 +136,22 @@ def _look_up(
         """,
         [as_json({"amount": a, "currency": c} for a, c in amounts), SUGGESTIONS_MAX + 1],
     ):
-        by_amount[row.due, row.currency].append(Candidate(*row))
-    same_amount = connection.execute(
+        by_amount[row.due, row.currency].append(row)
+    same_amount = fetch_column(
+        connection,
+        str,
         "SELECT e.customer FROM payments p JOIN ledger_entries e ON e.payment = p.id"
         " WHERE p.source = 'manual' AND p.amount = ANY(%s::numeric[])",
         [[amount for amount, _ in amounts]],
     )
-    by_hand = unlinked_payments(connection, customers | {row.customer for row in same_amount})
+    by_hand = unlinked_payments(connection, customers | set(same_amount))
     return _Known(by_customer, by_amount, by_hand)
 
 
 def _links(
-    entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
+    entry: BankEntry, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
 ) -> Iterator[Suggestion]:
-    """To the payments recorded by hand that the entry may show."""
+    """Suggests links to the payments recorded by hand that the entry may show."""
     for customer, payments in known.by_hand.items():
         for payment in payments:
             if (payment.amount, payment.currency) != (entry.amount, entry.currency):
@@ -159,7 +167,7 @@ def _links(
 
 
 def _for_money_in(
-    entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
+    entry: BankEntry, mentions: list[Mention], payers: dict[str, list[Clue]], known: _Known
 ) -> Iterator[Suggestion]:
     mentioned = {mention.invoice.id: mention for mention in mentions}
     same_amount = known.open_by_amount.get((entry.amount, entry.currency), [])
@@ -200,23 +208,25 @@ def _for_money_in(
 
 
 def _for_money_out(
-    connection: Connection, entry: Any, mentions: list[Mention], payers: dict[str, list[Clue]]
+    connection: Connection, entry: BankEntry, mentions: list[Mention], payers: dict[str, list[Clue]]
 ) -> Iterator[Suggestion]:
-    for original, shared in find_originals(connection, entry, certain(mentions)):
-        if original.payment and (shared or entry.is_reversal):
+    for original in find_originals(connection, entry, certain(mentions)):
+        if original.payment and (original.shared or entry.is_reversal):
             clues = [Clue(20, f"entry {original.id} brought this amount on {original.date}")]
-            clues += [Clue(25, f"both have {likeness}") for likeness in shared]
+            clues += [Clue(25, f"both have {likeness}") for likeness in original.shared]
             yield _suggestion("reversal", clues, None, Match(payment=original.payment))
-    for row in connection.execute(
+    for customer in fetch_column(
+        connection,
+        str,
         "SELECT customer FROM customer_credits WHERE customer = ANY(%s::text[])"
         " AND currency = %s AND holder = 'onerater' AND balance >= %s",
         [text_array(payers), entry.currency, -entry.amount],
     ):
-        clues = [*payers[row.customer], Clue(5, f"{row.customer} has that much credit")]
-        yield _suggestion("refund", clues, row.customer, Match(customer=row.customer))
+        clues = [*payers[customer], Clue(5, f"{customer} has that much credit")]
+        yield _suggestion("refund", clues, customer, Match(customer=customer))
 
 
-def _payable(entry: Any, invoices: list[Candidate]) -> list[Candidate]:
+def _payable(entry: BankEntry, invoices: list[Candidate]) -> list[Candidate]:
     return [
         invoice
         for invoice in invoices
@@ -225,7 +235,7 @@ def _payable(entry: Any, invoices: list[Candidate]) -> list[Candidate]:
 
 
 def _adding_up(invoices: list[Candidate], amount: Decimal) -> list[list[Candidate]]:
-    """The oldest invoices if they add up to the amount, or else any few that do."""
+    """Returns the oldest invoices if they add up to the amount, or else any few that do."""
     for count, total in enumerate(accumulate(invoice.unpaid for invoice in invoices), 1):
         if total == amount:
             return [invoices[:count]]
@@ -248,7 +258,7 @@ def _other_payer(customer: str, payers: dict[str, list[Clue]]) -> list[Clue]:
     return [Clue(-15, f"but it seems to be from {min(rivals)}")] if rivals else []
 
 
-def _amount_clues(entry: Any, group: list[Candidate]) -> list[Clue]:
+def _amount_clues(entry: BankEntry, group: list[Candidate]) -> list[Clue]:
     unpaid = sum(invoice.unpaid for invoice in group)
     if unpaid == entry.amount:
         many = f"the amount is the sum of {len(group)} open invoices"

@@ -10,7 +10,6 @@ from onerater.bank import mappings, matching
 from onerater.bank.importing import ImportResult, UnprovenError, import_statement
 from onerater.bank.imports import list_imports, take_back_import
 from onerater.bank.readers import FILE_BYTES_MAX, MappingNeededError
-from onerater.bank.states import State
 from onerater.bank.suggestions import Suggestion, suggest, suggest_for_each
 from onerater.bank.views import (
     EntryFilter,
@@ -34,6 +33,7 @@ from onerater.cli.previews import Confirm, run
 from onerater.cli.receivables import CreditTo, Invoices, went_to, with_amounts
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
+from onerater.receivables.store.bank_entries import State
 
 _Date = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD")]
 _ENTRY_FIELDS = ["id", "date", "amount", "currency", "state", "invoices", "counterparty", "text"]

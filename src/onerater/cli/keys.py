@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from onerater.access.keys import KeyScope, NewKey, create_key, list_keys, revoke_key
+from onerater.access.keys import NewKey, create_key, list_keys, revoke_key
+from onerater.access.store.api_keys import KeyScope
 from onerater.cli.frame import AsJson, command, open_engine
 from onerater.cli.output import print_json, print_list, say
 from onerater.core.inputs import parse_input

@@ -8,7 +8,8 @@ import typer
 
 from onerater.access import links, users
 from onerater.access.links import LinkRequest
-from onerater.access.users import NewPassword, NewUser, Role
+from onerater.access.store.users import Role
+from onerater.access.users import NewPassword, NewUser
 from onerater.cli.frame import AsJson, command, given, open_engine
 from onerater.cli.output import print_json, print_list, say, warn
 from onerater.core.inputs import parse_input

@@ -13,7 +13,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from onerater.access.sessions import Session, find_session, set_notice
+from onerater.access.sessions import find_session, set_notice
+from onerater.access.store.sessions import Session
 from onerater.catalog.days import load_days
 from onerater.console.formats import SELLER_ZONE
 from onerater.console.rendering import ROOT, address, render

@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from onerater.access import keys, users
 from onerater.access.keys import NewKey
+from onerater.access.store.users import Role
 from onerater.access.users import NewUser
 from onerater.console.fields import Field, Typed
 from onerater.console.forms import Done, Form, form
@@ -60,7 +61,7 @@ def change_role(visit: Visit) -> Form:
     name = _someone_else(visit)
 
     def act(typed: Typed) -> Done:
-        role: users.Role = "operator" if typed["role"] == "operator" else "read_only"
+        role: Role = "operator" if typed["role"] == "operator" else "read_only"
         users.set_role(visit.engine, name, role)
         return Done(f"Changed the role of {name}.")
 

@@ -30,6 +30,8 @@ from onerater.subscriptions.calendar import next_seat_boundary, seat_period_at
 from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.reads import live_ids_of_customer
+from onerater.usage.store.parked_events import earliest_parked
 
 _TIERS = range(1, 7)
 _MODELS = {
@@ -189,11 +191,9 @@ def _offers(visit: Visit, customer_id: str) -> tuple[PriceBook, list[_Offer]]:
     now = visit.engine.now()
     with visit.engine.db.connection() as connection:
         book = load_price_book(connection)
-        rows = connection.execute(
-            "SELECT id FROM subscriptions WHERE customer = %s AND status <> 'canceled'",
-            [customer_id],
+        subscriptions = load_subscriptions(
+            connection, live_ids_of_customer(connection, customer_id)
         )
-        subscriptions = load_subscriptions(connection, [row.id for row in rows])
     sold: list[tuple[str, str, Subscription | None]] = [
         (name, s.currency, s)
         for s in subscriptions
@@ -211,12 +211,7 @@ def _offers(visit: Visit, customer_id: str) -> tuple[PriceBook, list[_Offer]]:
 
 def _earliest_parked(visit: Visit, customer_id: str, meter: str) -> datetime | None:
     with visit.engine.db.connection() as connection:
-        [row] = connection.execute(
-            "SELECT min(time) FROM parked_events WHERE customer = %s AND meter = %s",
-            [customer_id, meter],
-        )
-    earliest: datetime | None = row.min
-    return earliest
+        return earliest_parked(connection, customer_id, meter)
 
 
 def _key(offer: _Offer) -> str:

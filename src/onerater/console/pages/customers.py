@@ -8,6 +8,7 @@ from onerater.console.fields import Field, Typed, heading
 from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
+from onerater.console.search import search_customers, search_invoices, search_subscriptions
 from onerater.core.paging import Page
 from onerater.invoices.views import InvoiceFilter, list_invoices
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
@@ -36,7 +37,7 @@ _TAX_CATEGORIES = {
 def customers(visit: Visit) -> Response:
     engine, after = visit.engine, visit.request.query_params.get("after")
     if text := visit.option("search"):
-        items = queries.search_customers(engine, text, after, PAGE_SIZE + 1)
+        items = search_customers(engine, text, after, PAGE_SIZE + 1)
         following = items[PAGE_SIZE - 1].id if len(items) > PAGE_SIZE else None
         found = Page[Customer](items=items[:PAGE_SIZE], next=following)
     else:
@@ -48,8 +49,8 @@ def customers(visit: Visit) -> Response:
 @page("/search", "")
 def search(visit: Visit) -> Response:
     engine, text = visit.engine, visit.option("search") or ""
-    found = queries.search_customers(engine, text, None, _FOUND_MAX)
-    ids = queries.search_subscriptions(engine, text, (each.id for each in found), _FOUND_MAX)
+    found = search_customers(engine, text, None, _FOUND_MAX)
+    ids = search_subscriptions(engine, text, (each.id for each in found), _FOUND_MAX)
     with engine.db.connection() as connection:
         subscriptions = view_subscriptions(connection, ids, engine.now())
     return visit.show(
@@ -60,7 +61,7 @@ def search(visit: Visit) -> Response:
         standing=queries.customer_standing(engine, (each.id for each in found)),
         subscriptions=subscriptions,
         names=queries.customer_names(engine, (each.customer for each in subscriptions)),
-        invoices=queries.search_invoices(engine, text, _FOUND_MAX),
+        invoices=search_invoices(engine, text, _FOUND_MAX),
     )
 
 

@@ -15,9 +15,9 @@ from onerater.console.fields import Field, Typed
 from onerater.console.figures import figures
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
-from onerater.console.queries import Takings
 from onerater.console.remedies import remedy_pieces
 from onerater.console.rendering import ROOT, address
+from onerater.console.takings import Takings, total_takings
 from onerater.core.activity import list_activity, record_activity
 from onerater.core.engine import Engine
 from onerater.findings.listing import (
@@ -42,7 +42,7 @@ def home(visit: Visit) -> Response:
     # Otherwise the worker keeps these up to date.
     if queries.are_books_small(engine):
         _refresh_derived(engine)
-    takings = figures(engine, _TAKINGS, Takings, queries.takings)
+    takings = figures(engine, _TAKINGS, Takings, total_takings)
     return visit.show(
         "home",
         steps=queries.first_steps(engine),
@@ -108,7 +108,7 @@ def refresh(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         def afresh(engine: Engine) -> Takings:
             _refresh_derived(engine)
-            return queries.takings(engine)
+            return total_takings(engine)
 
         start_job(visit.engine, figures_job(_TAKINGS, afresh))
         return Done("")

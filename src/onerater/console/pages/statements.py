@@ -20,6 +20,7 @@ from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import FORM_BYTES_MAX, Visit
 from onerater.console.rendering import address
+from onerater.console.store.statement_uploads import find_upload, keep_upload
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.findings.wording import counted
 
@@ -204,21 +205,13 @@ def _imported(result: ImportResult) -> Done:
 def _keep(visit: Visit, data: bytes) -> str:
     upload_id = secrets.token_hex(8)
     with visit.engine.db.connection() as connection:
-        connection.execute(
-            "INSERT INTO statement_uploads VALUES (%s, %s, %s) ON CONFLICT (session)"
-            " DO UPDATE SET id = excluded.id, content = excluded.content",
-            [visit.user.id, upload_id, data],
-        )
+        keep_upload(connection, visit.user.id, upload_id, data)
     return upload_id
 
 
 def _kept(visit: Visit) -> bytes:
     with visit.engine.db.connection() as connection:
-        row = connection.execute(
-            "SELECT content FROM statement_uploads WHERE session = %s AND id = %s",
-            [visit.user.id, visit.argument()],
-            binary=True,
-        ).fetchone()
-    if row is None:
+        content = find_upload(connection, visit.user.id, visit.argument())
+    if content is None:
         raise NotFoundError("That file is no longer kept. Upload it again.")
-    return bytes(row.content)
+    return content

@@ -15,6 +15,7 @@ from onerater.catalog.days import today
 from onerater.catalog.reader import read_catalog
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.terms import TermsChange, change_terms
+from onerater.core.db.rows import fetch_value
 from onerater.core.engine import Engine
 from onerater.findings.wording import counted
 from onerater.invoices.views import InvoiceFilter, all_invoices
@@ -184,7 +185,9 @@ class Story:
         simulator.deliver(delivery)
         self._receive = self._receive_here
         with self.engine.db.connection() as connection:
-            [(recorded,)] = connection.execute(
+            recorded = fetch_value(
+                connection,
+                int,
                 "SELECT count(stripe_item_id) FROM measurements"
                 " WHERE subscription = %s AND invoiced_on IS NULL",
                 [CRASHED.subscription],

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from psycopg.rows import kwargs_row
 
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import Parameters, find_value
+from onerater.core.db.rows import Parameters, fetch_all, find_value
 from onerater.core.paging import contains_pattern
 from onerater.errors import NotFoundError
 from onerater.subscriptions.customer_details import Customer
 
 _COLUMNS = ", ".join(Customer.model_fields)
+
+
+class _Name(NamedTuple):
+    id: str
+    name: str
 
 
 def load_customer(connection: Connection, customer_id: str) -> Customer:
@@ -39,6 +45,11 @@ def search_customers(
         """,
         {"after": after or "", "search": search and contains_pattern(search), "limit": limit},
     )
+
+
+def customer_names(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
+    query = "SELECT id, name FROM customers WHERE id = ANY(%s::text[])"
+    return dict(fetch_all(connection, _Name, query, [text_array(ids)], prepare=False))
 
 
 def customer_zone(connection: Connection, customer_id: str) -> str | None:

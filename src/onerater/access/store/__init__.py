@@ -1,0 +1,1 @@
+"""The tables of keys, users and links, a module for each."""

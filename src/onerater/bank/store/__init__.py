@@ -1,0 +1,1 @@
+"""The tables about statement files, a module for each. Entries are in `receivables.store`."""

@@ -1,0 +1,1 @@
+"""The tables that only the console uses, a module for each."""
