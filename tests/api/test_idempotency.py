@@ -4,7 +4,9 @@ import psycopg
 import pytest
 
 from onerater.api.routes import invoices
-from onerater.web.idempotency import forget_old_replies
+from onerater.changes.charges import issue_one_off_invoice
+from onerater.errors import RefusedError
+from onerater.idempotency.once import forget_old_replies
 from tests.frames import client_for, eventually
 
 KEY = {"Idempotency-Key": "k1"}
@@ -23,6 +25,14 @@ def _customer(books):
 
 def issue(client):
     return client.post("/v1/invoices", json=INVOICE, headers=KEY)
+
+
+def issuing_and_then_raising(error):
+    def operation(*arguments):
+        issue_one_off_invoice(*arguments)
+        raise error
+
+    return operation
 
 
 def someone_waits(books):
@@ -59,38 +69,57 @@ def test_a_duplicate_of_running_work_is_told_so_by_any_server(api, api_key, book
     assert books.totals() == ["100.00"]
 
 
-def test_a_failure_after_commit_never_runs_again(api, books, monkeypatch):
-    really_issue = invoices.issue_one_off_invoice
-
-    def lose_the_answer(*arguments):
-        really_issue(*arguments)
-        raise psycopg.OperationalError("the connection is lost")
-
-    monkeypatch.setattr(invoices, "issue_one_off_invoice", lose_the_answer)
-    assert issue(api).status_code == 503
-    assert issue(api).json()["code"] == "outcome_unknown"
+def test_of_many_at_once_one_runs_and_the_rest_wait_or_get_its_reply(api, books):
+    with ThreadPoolExecutor(8) as threads:
+        replies = list(threads.map(lambda _: issue(api), range(24)))
+    waiting = [reply for reply in replies if reply.json().get("code") == "in_progress"]
+    done = [reply for reply in replies if reply not in waiting]
+    assert {reply.headers["retry-after"] for reply in waiting} <= {"1"}
+    assert {(reply.status_code, reply.text) for reply in done} == {(201, issue(api).text)}
+    assert sum("idempotent-replayed" not in reply.headers for reply in done) == 1
     assert books.totals() == ["100.00"]
 
 
-def test_a_server_killed_between_the_work_and_its_reply_never_runs_it_again(
+@pytest.mark.parametrize("headers", [KEY, {}])
+@pytest.mark.parametrize(
+    ("error", "status"), [(psycopg.OperationalError("lost"), 503), (KeyError("bug"), 500)]
+)
+def test_a_failure_after_the_work_undoes_it(api, books, monkeypatch, headers, error, status):
+    with monkeypatch.context() as patches:
+        patches.setattr(invoices, "issue_one_off_invoice", issuing_and_then_raising(error))
+        assert api.post("/v1/invoices", json=INVOICE, headers=headers).status_code == status
+    assert books.totals() == []
+    assert issue(api).json()["number"] == "INV-000001"
+
+
+def test_a_refusal_undoes_the_work_and_is_replayed(api, books, monkeypatch):
+    with monkeypatch.context() as patches:
+        refusing = issuing_and_then_raising(RefusedError("Too late."))
+        patches.setattr(invoices, "issue_one_off_invoice", refusing)
+        assert issue(api).status_code == 409
+    assert (issue(api).json()["detail"], books.totals()) == ("Too late.", [])
+
+
+def test_a_request_that_cannot_be_read_uses_its_key(api):
+    first, second = (api.post("/v1/invoices", json={}, headers=KEY) for _ in range(2))
+    assert (first.status_code, second.text) == (422, first.text)
+    assert second.headers["idempotent-replayed"] == "true"
+    assert issue(api).json()["code"] == "idempotency_key_reused"
+
+
+def test_a_server_killed_between_the_work_and_its_reply_leaves_nothing(
     api, api_key, books, engine, serve
 ):
     server = serve("--no-worker")
     with ThreadPoolExecutor() as threads, engine.db.transaction() as holding_replies:
-        with engine.db.transaction() as holding_work:
-            holding_work.execute("LOCK TABLE invoices")
-            threads.submit(issue, server.client(api_key))
-            eventually(lambda: someone_waits(books))
-            holding_replies.execute("SELECT FROM idempotency_keys FOR UPDATE")
-        eventually(lambda: books.totals() and someone_waits(books))
+        holding_replies.execute("LOCK TABLE idempotency_keys IN SHARE MODE")
+        threads.submit(issue, server.client(api_key))
+        eventually(lambda: someone_waits(books))
         server.kill()
-        # Otherwise PostgreSQL would finish the statement that the server had already sent.
-        books.sql(
-            "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity"
-            " WHERE datname = current_database() AND wait_event_type = 'Lock'"
-        )
-    assert issue(api).json()["code"] == "outcome_unknown"
-    assert books.totals() == ["100.00"]
+    assert books.totals() == []
+    reply = eventually(lambda: (sent := issue(api)).status_code != 409 and sent)
+    assert (reply.json()["number"], books.totals()) == ("INV-000001", ["100.00"])
+    assert "idempotent-replayed" not in reply.headers
 
 
 def test_events_cut_short_may_be_sent_again(api, books):

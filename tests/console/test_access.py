@@ -149,7 +149,9 @@ def test_no_password_key_or_link_is_logged_or_stored(billed, caplog):
     assert console.follow(link).status == 200
     assert "GET /billing/{token}" in caplog.text
     logged = str([vars(record) for record in caplog.records if record.name.startswith("onerater")])
-    stored = str([billed.sql(f"TABLE {name}") for name in ("activity", "sent_forms", "sessions")])
+    stored = str(
+        [billed.sql(f"TABLE {name}") for name in ("activity", "idempotency_keys", "sessions")]
+    )
     for secret in (PASSWORD, key, link.rpartition(".")[2]):
         assert secret not in logged + stored
 

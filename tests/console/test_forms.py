@@ -41,15 +41,6 @@ def test_a_confirm_sent_many_times_acts_once(billed, operator, path, id, typed, 
     assert billed.sql("SELECT actor FROM activity ORDER BY id DESC")[0].actor == "user:finance"
 
 
-def test_a_confirm_that_was_cut_short_is_not_run_again(billed, operator, monkeypatch):
-    monkeypatch.setattr("onerater.console.forms._WAIT_FOR_FIRST_SECONDS", 0)
-    shown = operator.open("/invoice/pay", id="INV-000002")
-    operator.press(shown, "Record payment", amount="10")
-    billed.sql("UPDATE sent_forms SET location = NULL, message = NULL")
-    assert "cut short" in operator.press(shown, "Record payment", amount="10").text
-    assert len(billed.sql("TABLE payments")) == 1
-
-
 def test_a_secret_sent_for_twice_is_made_once_and_said_to_be_gone(books, console):
     shown = console.open("/key/new")
     key = console.press(shown, "Create key", name="gateway").secret
@@ -180,7 +171,7 @@ def test_an_invoice_is_sent_again_and_its_mail_listed(billed):
         backlog = operator.confirm(operator.open("/invoices/send-backlog"), "Send them")
     assert postbox.recipients == ["billing@acme.example"]
     assert "Invoice to billing@acme.example" in page.text
-    assert "In the outbox now: 1." in backlog.text
+    assert "Waiting to be mailed: 1." in backlog.text
 
 
 def test_the_next_run_puts_outliers_first_and_a_hold_keeps_one_back(billed, operator):

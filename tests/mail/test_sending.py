@@ -10,8 +10,7 @@ import pytest
 from onerater.documents import render
 from onerater.errors import RefusedError, UnavailableError
 from onerater.imports.invoices import import_invoices
-from onerater.invoices import mail_queue as outbox
-from onerater.invoices import pdfs
+from onerater.invoices import mail_queue, pdfs
 from onerater.invoices.pdfs import invoice_pdf
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
@@ -144,7 +143,9 @@ def test_reminders_follow_the_schedule_and_ask_for_what_is_left(on, postbox):
 
 def test_reminders_are_looked_for_once_in_ten_minutes(on, monkeypatch):
     looks = []
-    monkeypatch.setattr(outbox, "queue_reminders", lambda _, now, days: looks.append(now.minute))
+    monkeypatch.setattr(
+        mail_queue, "queue_reminders", lambda _, now, days: looks.append(now.minute)
+    )
     work(on, *(f"2026-04-02T08:{minute:02}:00Z" for minute in (1, 2, 9, 10, 19, 35)))
     assert looks == [1, 10, 35]
 

@@ -1,10 +1,11 @@
 """What a route file needs. Every route under /v1 is made with `new_router`, and so gets a body
-limit, exact JSON numbers, decoded ids, problem documents and Idempotency-Key.
+limit, exact JSON numbers, decoded ids, problem documents, one transaction and Idempotency-Key.
 """
 
-import hashlib
+import inspect
 from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import wraps
 from typing import IO, Annotated, Any, BinaryIO, TypeVar, cast
 from urllib.parse import unquote
 
@@ -13,14 +14,17 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
 
+from onerater.api.writes import Write, as_reply
 from onerater.core.engine import Engine
 from onerater.core.paging import PAGE_SIZE_MAX
+from onerater.core.transactions import Kind
 from onerater.errors import ChangedError, InvalidInputError
+from onerater.idempotency.store.idempotency_keys import Reply
 from onerater.previews.confirming import VALID_MINUTES, Operation, Result, perform
 from onerater.web.admission import ReceivedRequest
 from onerater.web.bodies import BODY_BYTES_MAX, check_storable, decode_json
-from onerater.web.idempotency import Attempt
 from onerater.web.problems import ProblemError, problem_response
 
 WRITES = frozenset(("POST", "PUT", "PATCH", "DELETE"))
@@ -34,19 +38,23 @@ def new_router(topic: str) -> APIRouter:
     return APIRouter(prefix="/v1", tags=[topic], route_class=_Route)
 
 
-@dataclass(frozen=True)
-class _Rules:
-    body_bytes_max: int = BODY_BYTES_MAX
-    is_repeatable: bool = False
+def accepts(body_bytes_max: int) -> Callable[[Endpoint], Endpoint]:
+    """Sets the limit on a route's body. Put it below the route's decorator."""
+    return _marking("body_bytes_max", body_bytes_max)
 
 
-def accepts(body_bytes_max: int, *, is_repeatable: bool = False) -> Callable[[Endpoint], Endpoint]:
-    """Put it below the route's decorator. A repeatable route ignores repeats by itself, so a
-    retry may run it again after a crash.
-    """
+def commits(kind: Kind) -> Callable[[Endpoint], Endpoint]:
+    """Marks a write that is not Kind.ATOMIC. Put it below the route's decorator."""
+    return _marking("kind", kind)
 
+
+def kind_of(endpoint: Callable[..., Any]) -> Kind:
+    return getattr(endpoint, "kind", Kind.ATOMIC)
+
+
+def _marking(name: str, value: object) -> Callable[[Endpoint], Endpoint]:
     def mark(endpoint: Endpoint) -> Endpoint:
-        vars(endpoint)["rules"] = _Rules(body_bytes_max, is_repeatable)
+        vars(endpoint)[name] = value
         return endpoint
 
     return mark
@@ -77,6 +85,12 @@ async def _upload(request: Request) -> IO[bytes]:
     return request.file
 
 
+async def _write(request: Request) -> Write:
+    write: Write = request.state.write
+    return write
+
+
+_Writing = Annotated[Write, Depends(_write)]
 Acting = Annotated[Engine, Depends(_acting_engine)]
 # The request's whole body, as a file.
 Upload = Annotated[IO[bytes], Depends(_upload)]
@@ -129,41 +143,84 @@ class _SpooledRequest(ReceivedRequest):
 
 
 class _Route(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        if WRITES.intersection(options["methods"]):
+            endpoint = self._as_one_operation(endpoint)
+        super().__init__(path, endpoint, **options)
+
     def get_route_handler(self) -> _Handler:
         run = super().get_route_handler()
-        rules: _Rules = getattr(self.endpoint, "rules", _Rules())
+        body_bytes_max = getattr(self.endpoint, "body_bytes_max", BODY_BYTES_MAX)
         known = set(_query_names(self.dependant))
         body = self.body_field and self.body_field.field_info
         is_json = getattr(body, "media_type", None) == "application/json"
 
-        async def answer(request: Request) -> Response:
-            try:
-                return _with_confirmation(await run(request), request)
-            except Exception as error:
-                if isinstance(error, ChangedError) and hasattr(request.state, "expected"):
-                    return problem_response(ProblemError(412, "changed", str(error)))
-                return problem_response(error)
-
         async def handle(received: Request) -> Response:
-            scope = received.scope
-            admission = received.app.state.admission
-            async with admission.body(rules.body_bytes_max, scope, received.receive) as file:
+            scope, state = received.scope, received.app.state
+            async with state.admission.body(body_bytes_max, scope, received.receive) as file:
                 request = _SpooledRequest(received, file, is_json=is_json)
                 _check_address(request, known)
-                key = request.headers.get("idempotency-key")
-                if key is None or request.method not in WRITES:
-                    return await answer(request)
-                digest = hashlib.sha256(
-                    repr((request.method, scope["path"], scope["query_string"])).encode()
+                write = request.state.write = Write(request, file)
+                try:
+                    return await run(request)
+                except Exception as error:
+                    response = _as_problem(error, request)
+                is_keyed = request.method in WRITES and "idempotency-key" in request.headers
+                if write.has_begun or not is_keyed:
+                    return response
+                # A request that could not be read uses its key, as any refusal does.
+                return await run_in_threadpool(
+                    write.run, state.engine, kind_of(self.endpoint), lambda _: as_reply(response)
                 )
-                async for chunk in request.stream():
-                    digest.update(chunk)
-                attempt = Attempt(scope["caller"].scope, key, digest.digest(), rules.is_repeatable)
-                replies = request.app.state.replies
-                response: Response = await replies.once(attempt, lambda: answer(request))
-                return response
 
         return handle
+
+    def _as_one_operation(self, endpoint: Callable[..., Any]) -> Callable[..., Response]:
+        """Wraps an endpoint so that its reply is made, and stored, before its work commits."""
+
+        @wraps(endpoint)
+        def operation(*, _write: Write, _engine: Engine, **arguments: object) -> Response:
+            def work(engine: Engine) -> Reply:
+                try:
+                    result = endpoint(**{n: _on(engine, each) for n, each in arguments.items()})
+                    return as_reply(_with_confirmation(self._serialise(result), _write.request))
+                except Exception as error:
+                    return as_reply(_as_problem(error, _write.request))
+
+            is_preview = any(isinstance(a, _Performer) and a.preview for a in arguments.values())
+            return _write.run(_engine, Kind.REPEATABLE if is_preview else kind_of(endpoint), work)
+
+        signature = inspect.signature(endpoint)
+        more = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
+            for name, annotation in {"_write": _Writing, "_engine": Acting}.items()
+        ]
+        parameters = [*signature.parameters.values(), *more]
+        vars(operation)["__signature__"] = signature.replace(parameters=parameters)
+        return operation
+
+    def _serialise(self, result: object) -> Response:
+        if isinstance(result, Response):
+            return result
+        if self.response_field is None:
+            return Response(status_code=self.status_code or 200)
+        value, faults = self.response_field.validate(result)
+        assert not faults, "the result does not fit the route's model"
+        body = self.response_field.serialize_json(value)
+        return Response(body, self.status_code or 200, media_type="application/json")
+
+
+def _on(engine: Engine, argument: object) -> object:
+    """Returns an endpoint's argument with the operation's engine in place of the server's."""
+    if isinstance(argument, _Performer):
+        return replace(argument, engine=engine)
+    return engine if isinstance(argument, Engine) else argument
+
+
+def _as_problem(error: Exception, request: Request) -> Response:
+    if isinstance(error, ChangedError) and hasattr(request.state, "expected"):
+        return problem_response(ProblemError(412, "changed", str(error)))
+    return problem_response(error)
 
 
 def _with_confirmation(response: Response, request: Request) -> Response:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from onerater.api.frame import WRITES
-from onerater.web.idempotency import KEY_LENGTH_MAX
+from onerater.api.writes import KEY_LENGTH_MAX
 from onerater.web.problems import MEDIA_TYPE, Problem
 
 _PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}

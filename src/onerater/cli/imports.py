@@ -10,6 +10,7 @@ import typer
 from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, open_engine
 from onerater.cli.output import print_json, progress, say, warn
 from onerater.cli.previews import Confirm, run
+from onerater.core.transactions import Kind
 from onerater.imports.invoices import import_invoices
 from onerater.imports.reports import Progress, Report, RowsReport
 from onerater.imports.subscriptions import import_subscriptions
@@ -42,6 +43,7 @@ def subscriptions(
             ),
             dry_run,
             confirm,
+            Kind.REPEATABLE,
         )
     summary = f"{_rows('Subscriptions', report)} New customers: {report.customers_created}."
     _finish(report, summary, as_json)
@@ -93,6 +95,7 @@ def invoices(
             ),
             dry_run,
             confirm,
+            Kind.REPEATABLE,
         )
     _finish(report, _rows("Invoices", report), as_json)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from onerater.cli.frame import note_confirmation, open_engine
+from onerater.core.transactions import Kind, transaction_for
 from onerater.previews.confirming import VALID_MINUTES, Operation, Result, perform
 
 Confirm = Annotated[
@@ -16,11 +17,15 @@ Confirm = Annotated[
 ]
 
 
-def run(operation: Operation[Result], preview: bool, confirm: str | None) -> Result:
-    """A preview's code goes into the command's JSON, and last of all to standard error."""
-    result, confirmation = perform(
-        open_engine(), operation, is_preview=preview, confirmation=confirm
-    )
+def run(
+    operation: Operation[Result], preview: bool, confirm: str | None, kind: Kind = Kind.ATOMIC
+) -> Result:
+    """Previews, confirms or simply runs the operation.
+
+    A preview's code goes into the command's JSON, and last of all to standard error.
+    """
+    with transaction_for(kind, open_engine()) as engine:
+        result, confirmation = perform(engine, operation, is_preview=preview, confirmation=confirm)
     if confirmation:
         note_confirmation(
             confirmation,

@@ -9,6 +9,7 @@ from onerater.cli.frame import AsJson, Preview, command, exit_with_findings, ope
 from onerater.cli.output import every_item, print_json, print_list, say, warn
 from onerater.cli.previews import Confirm, run
 from onerater.core.paging import PAGE_SIZE_MAX
+from onerater.core.transactions import Kind
 from onerater.findings.wording import counted
 from onerater.moves.cards import use_collected_cards
 from onerater.restore.stripe_usage import Restored, adopt_tags, release_usage
@@ -64,7 +65,7 @@ def reoffer(
     invoice: str, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
 ) -> None:
     """Send the usage of a voided Stripe invoice again, or a credit note that got no answer."""
-    result = run(lambda engine: reoffer_usage(engine, invoice), preview, confirm)
+    result = run(lambda engine: reoffer_usage(engine, invoice), preview, confirm, Kind.STRIPE)
     if as_json:
         print_json(result)
     else:

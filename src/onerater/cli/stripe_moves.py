@@ -9,6 +9,7 @@ from onerater.cli.output import plain, print_json, say, warn
 from onerater.cli.previews import Confirm, run
 from onerater.core.engine import Engine
 from onerater.core.inputs import parse_input
+from onerater.core.transactions import Kind
 from onerater.findings.wording import counted
 from onerater.moves import calling_off, from_stripe, to_stripe
 from onerater.moves.cards import start_card_collection
@@ -57,7 +58,7 @@ def move_to_stripe(
         collection = parse_input(CardCollection, terms | given(return_url=return_url))
         return start_card_collection(engine, id, collection)
 
-    _print_move(run(move, preview, confirm), as_json)
+    _print_move(run(move, preview, confirm, Kind.STRIPE), as_json)
 
 
 @command("subscriptions move-from-stripe")
@@ -70,7 +71,12 @@ def move_from_stripe(
 ) -> None:
     """Cancel in Stripe at the period's end, and bill by bank transfer from then."""
     request = parse_input(MoveFromStripe, given(accept=accept))
-    move = run(lambda engine: from_stripe.move_from_stripe(engine, id, request), preview, confirm)
+    move = run(
+        lambda engine: from_stripe.move_from_stripe(engine, id, request),
+        preview,
+        confirm,
+        Kind.STRIPE,
+    )
     _print_move(move, as_json)
 
 
@@ -80,7 +86,8 @@ def call_off_move(
 ) -> None:
     """Call off a move that has not taken effect; whoever bills it now goes on."""
     _print_move(
-        run(lambda engine: calling_off.call_off_move(engine, id), preview, confirm), as_json
+        run(lambda engine: calling_off.call_off_move(engine, id), preview, confirm, Kind.STRIPE),
+        as_json,
     )
 
 

@@ -2,10 +2,10 @@
 
 import re
 import secrets
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,15 +16,15 @@ from onerater.access.sessions import set_notice
 from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.frame import FORM_BYTES_MAX, Visit, Who, redirect, route
 from onerater.console.rendering import ROOT
+from onerater.console.sent import Sending, Sent
 from onerater.core.engine import Engine
+from onerater.core.transactions import Kind
 from onerater.core.unchanged import Facts, as_facts
 from onerater.errors import ChangedError, InvalidInputError, OneraterError
 from onerater.previews import confirming
 from onerater.web.problems import as_problem
 
 _TOKEN = re.compile(r"[\w-]{20,100}", re.ASCII)
-_WAIT_FOR_FIRST_SECONDS = 10
-_POLL_SECONDS = 0.1
 _INCOMPLETE = "This form is incomplete. Open it again and retry."
 _SECRET_GONE = "It was created, but is shown only once. If you missed it, create another."
 
@@ -77,21 +77,30 @@ class _Opened(msgspec.Struct):
 
 Build = Callable[[Visit], Form]
 
+# By path.
+FORMS: dict[str, tuple[Build, Kind]] = {}
+
 
 def form(
-    path: str, section: str, *, who: Who = "operator", bytes_max: int = FORM_BYTES_MAX
+    path: str,
+    section: str,
+    *,
+    who: Who = "operator",
+    bytes_max: int = FORM_BYTES_MAX,
+    kind: Kind = Kind.ATOMIC,
 ) -> Callable[[Build], Build]:
-    """For operators, unless the form touches only the user's own account."""
+    """Registers a form. It is for operators, unless it touches only the user's own account."""
 
     def register(build: Build) -> Build:
+        FORMS[path] = build, kind
         handle = route(f"{ROOT}{path}", section, who, posts_bytes_max=bytes_max)
-        handle(lambda visit: _answer(visit, build))
+        handle(lambda visit: _answer(visit, build, kind))
         return build
 
     return register
 
 
-def _answer(visit: Visit, build: Build) -> Response:
+def _answer(visit: Visit, build: Build, kind: Kind) -> Response:
     if visit.request.method != "POST":
         shown = build(visit)
         # With nothing to fill in, it opens on its preview.
@@ -102,8 +111,9 @@ def _answer(visit: Visit, build: Build) -> Response:
     if not _TOKEN.fullmatch(token):
         raise InvalidInputError(_INCOMPLETE)
     # Before the form is built, as the first sending may have removed what it was about.
-    if repeat := _repeat(visit, build, token):
-        return repeat
+    sending = Sending(visit, token, kind)
+    if sent := sending.earlier():
+        return _repeat(visit, build, sent)
     visit.engine = visit.engine.having_seen(_opened(visit).facts)
     shown = build(visit)
     typed = _typed(visit, shown)
@@ -115,32 +125,39 @@ def _answer(visit: Visit, build: Build) -> Response:
         return _show(visit, shown, typed, token=token, error=error)
     if shown.preview and step != "confirm":
         return _show_preview(visit, build, typed, token=token)
-    if _claim(visit, token):
-        return _act(visit, build, shown, typed, token)
-    return _repeat(visit, build, token) or redirect(shown.back)
+    return _act(visit, build, shown, typed, sending)
 
 
-def _act(visit: Visit, build: Build, shown: Form, typed: Typed, token: str) -> Response:
-    try:
-        if shown.preview:
-            confirmation = str(visit.form.get("confirmation", ""))
-            engine = confirming.confirm(visit.engine, confirmation, _rehearsal(visit, build, typed))
-            shown = build(replace(visit, engine=engine))
-        done = shown.act(typed)
-    except OneraterError as error:
-        # The token stays spent, as an operation can fail after it has committed.
-        _record(visit, token, None, str(error))
-        if not isinstance(error, ChangedError):
-            return _show(visit, shown, typed, error=error)
-        if shown.preview:
-            return _show_preview(visit, build, typed, error=error)
-        return _show_afresh(visit, build, typed, error)
-    location = done.location or shown.back
-    _record(visit, token, location, _SECRET_GONE if done.secret else done.notice)
-    if done.secret:
-        return visit.show("secret", form=shown, done=done)
-    set_notice(visit.engine, visit.user, done.notice)
-    return redirect(location)
+def _act(visit: Visit, build: Build, shown: Form, typed: Typed, sending: Sending) -> Response:
+    result: Done | OneraterError | None = None
+
+    def act(engine: Engine) -> Sent:
+        nonlocal result
+        try:
+            if shown.preview:
+                confirmation = str(visit.form.get("confirmation", ""))
+                engine = confirming.confirm(engine, confirmation, _rehearsal(visit, build, typed))
+            result = build(replace(visit, engine=engine)).act(typed)
+        except OneraterError as error:
+            result = error
+            return Sent(as_problem(error).status, str(error))
+        notice = _SECRET_GONE if result.secret else result.notice
+        return Sent(HTTPStatus.SEE_OTHER, notice, result.location or shown.back)
+
+    sent = sending.act_once(act)
+    match result:
+        case None:
+            return _repeat(visit, build, sent)
+        case ChangedError() if shown.preview:
+            return _show_preview(visit, build, typed, error=result)
+        case ChangedError():
+            return _show_afresh(visit, build, typed, result)
+        case OneraterError():
+            return _show(visit, shown, typed, error=result)
+    if result.secret:
+        return visit.show("secret", form=shown, done=result)
+    set_notice(visit.engine, visit.user, result.notice)
+    return redirect(result.location or shown.back)
 
 
 def _rehearsal(visit: Visit, build: Build, typed: Typed) -> confirming.Operation[Panel]:
@@ -206,45 +223,15 @@ def _opened_now(shown: Form) -> str:
     return msgspec.json.encode(_Opened(facts, _defaults(shown))).decode() if facts else ""
 
 
-def _repeat(visit: Visit, build: Build, token: str) -> Response | None:
-    """After a double click the browser shows only the second reply, so it repeats the first."""
-    deadline = time.monotonic() + _WAIT_FOR_FIRST_SECONDS
-    while True:
-        with visit.engine.db.connection() as connection:
-            sent = connection.execute(
-                "SELECT location, message FROM sent_forms WHERE session = %s AND token = %s",
-                [visit.user.id, token],
-            ).fetchone()
-        if sent is None:
-            return None
-        if sent.location:
-            notice = f"{sent.message} The form was sent again, which changed nothing more."
-            set_notice(visit.engine, visit.user, notice.strip())
-            return redirect(sent.location)
-        if sent.message:
-            shown = build(visit)
-            error = InvalidInputError(f"This form was sent before, and refused: {sent.message}")
-            return _show(visit, shown, _typed(visit, shown), error=error)
-        if time.monotonic() > deadline:
-            raise OneraterError(
-                "This form was sent before, and is still being worked on or was cut short. "
-                "Look under Activity to see whether it took effect."
-            )
-        time.sleep(_POLL_SECONDS)
-
-
-def _claim(visit: Visit, token: str) -> bool:
-    with visit.engine.db.connection() as connection:
-        insert = "INSERT INTO sent_forms (session, token) VALUES (%s, %s) ON CONFLICT DO NOTHING"
-        return bool(connection.execute(insert, [visit.user.id, token]).rowcount)
-
-
-def _record(visit: Visit, token: str, location: str | None, message: str) -> None:
-    with visit.engine.db.connection() as connection:
-        connection.execute(
-            "UPDATE sent_forms SET location = %s, message = %s WHERE session = %s AND token = %s",
-            [location, message.replace("\0", ""), visit.user.id, token],
-        )
+def _repeat(visit: Visit, build: Build, sent: Sent) -> Response:
+    """Answers a form that was sent before with what came of it then."""
+    if sent.location:
+        notice = f"{sent.message} The form was sent again, which changed nothing more."
+        set_notice(visit.engine, visit.user, notice.strip())
+        return redirect(sent.location)
+    shown = build(visit)
+    error = InvalidInputError(f"This form was sent before, and refused: {sent.message}")
+    return _show(visit, shown, _typed(visit, shown), error=error)
 
 
 def _typed(visit: Visit, shown: Form) -> Typed:

@@ -2,11 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import NamedTuple
 
 from onerater.core.clock import Clock, DatabaseClock
 from onerater.core.db.connect import open_database
 from onerater.core.db.pool import Database
 from onerater.core.settings import Settings
+
+
+class RequestKey(NamedTuple):
+    """What a request and its retries share: an Idempotency-Key, or a form's token."""
+
+    # Whose it is.
+    scope: str
+    key: str
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Engine:
     seen: Seen | None = None
     # Whatever is written will be rolled back, so nothing may leave the database.
     is_preview: bool = False
+    # Set if the operation commits by itself, and may be retried under this key.
+    request_key: RequestKey | None = None
 
     @classmethod
     def open(cls, settings: Settings | None = None, clock: Clock | None = None) -> "Engine":

@@ -1,4 +1,4 @@
-"""The worker's pass over the outbox, and what a person can ask of it."""
+"""The worker's pass over the mail queue, and what a person can ask of it."""
 
 import time
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from onerater.core.inputs import Input
 from onerater.documents.requirements import in_words
 from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store.findings import Finding, clear_finding, open_findings, replace_findings
+from onerater.idempotency.store.idempotency_keys import find_queued_mail, note_queued_mail
 from onerater.invoices import mail_queue
 from onerater.invoices.pdfs import refuse_unless_issued_here
 from onerater.invoices.store.invoices import find_invoice
@@ -89,24 +90,14 @@ def send_due_mail(engine: Engine) -> int:
 
 
 def send_invoice(engine: Engine, number: str) -> MailView:
-    """Mails the document now, whether or not it went before. Reminders follow from it."""
+    """Mails the document now, whether or not it went before. Reminders follow from it.
+
+    A retry under the same key only reports on the mail that the first attempt queued.
+    """
     with engine.db.connection_for_calls_to("the mail server") as connection:
-        invoice = find_invoice(connection, number)
-        refuse_unless_issued_here(invoice)
-        _refuse_unless_on(engine)
-        if load_customer(connection, invoice.customer).email is None:
-            raise RefusedError(f"Customer {invoice.customer!r} has no email address; add one.")
-        if missing := reasons_to_withhold(connection, [invoice.id]).get(invoice.id):
-            reissued = invoice.number if invoice.kind == "invoice" else None
-            remedy = how_to_mend(missing, invoice.customer, reissued)
-            raise RefusedError(f"{number} cannot be mailed without {in_words(missing)}. {remedy}")
         mark_abandoned(connection)
-        with open_smtp(engine.settings) as server:
-            mail_id = _queue_again(connection, engine, invoice.id, invoice.number)
-            try:
-                deliver(connection, engine, server, mail_id)
-            finally:
-                refresh_mail_findings(connection, engine.now())
+        earlier = engine.request_key and find_queued_mail(connection, engine.request_key)
+        mail_id = earlier or _queue_and_deliver(connection, engine, number)
         [mail] = _views(connection, "id", mail_id)
         [(is_refused,)] = connection.execute(
             "SELECT is_refused FROM mails WHERE id = %s", [mail_id]
@@ -119,7 +110,7 @@ def send_invoice(engine: Engine, number: str) -> MailView:
 
 
 def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
-    """Puts the open invoices that were issued while mail was off into the outbox."""
+    """Queues the open invoices that were issued while mail was off."""
     # The backlog can be looked at before mail is turned on.
     if is_queued := not engine.is_preview:
         _refuse_unless_on(engine)
@@ -173,6 +164,25 @@ def _send_all(connection: Connection, engine: Engine, mail_ids: Sequence[int]) -
     return sent
 
 
+def _queue_and_deliver(connection: Connection, engine: Engine, number: str) -> int:
+    invoice = find_invoice(connection, number)
+    refuse_unless_issued_here(invoice)
+    _refuse_unless_on(engine)
+    if load_customer(connection, invoice.customer).email is None:
+        raise RefusedError(f"Customer {invoice.customer!r} has no email address; add one.")
+    if missing := reasons_to_withhold(connection, [invoice.id]).get(invoice.id):
+        reissued = invoice.number if invoice.kind == "invoice" else None
+        remedy = how_to_mend(missing, invoice.customer, reissued)
+        raise RefusedError(f"{number} cannot be mailed without {in_words(missing)}. {remedy}")
+    with open_smtp(engine.settings) as server:
+        mail_id = _queue_again(connection, engine, invoice.id, invoice.number)
+        try:
+            deliver(connection, engine, server, mail_id)
+        finally:
+            refresh_mail_findings(connection, engine.now())
+    return mail_id
+
+
 def _queue_again(connection: Connection, engine: Engine, invoice_id: int, number: str) -> int:
     """A mail of this invoice that still waits becomes the one asked for, so only one goes."""
     with connection.transaction():
@@ -189,6 +199,8 @@ def _queue_again(connection: Connection, engine: Engine, invoice_id: int, number
         if mail is None:
             raise RefusedError(f"{number} is being mailed at this moment.")
         record_activity(connection, engine, "invoice mailed", f"invoice:{number}")
+        if engine.request_key:
+            note_queued_mail(connection, engine.request_key, mail.id)
     return int(mail.id)
 
 

@@ -1,20 +1,27 @@
 """Previewing any operation, and confirming a preview.
 
 Confirming rehearses the operation once more at the previewed instant and compares the two. Only
-then does it run for real, in its own transactions, which check again under their locks.
+then does it run for real, and checks again under its locks.
 """
 
-import json
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from onerater.core.engine import Engine, Seen
+from onerater.core.transactions import beforehand
 from onerater.core.unchanged import Facts
 from onerater.errors import ChangedError, InvalidInputError, RefusedError
 from onerater.previews.figures import figures_of, refuse_other_figures
+from onerater.previews.store.previews import (
+    StoredPreview,
+    add_preview,
+    delete_previews_before,
+    find_preview,
+    mark_confirmed,
+)
 from onerater.usage.parking import ReroutingOwedError, reroute_events
 from onerater.usage.waiting import take_in_unless_many
 from onerater.usage.watermark import latest_seq
@@ -48,40 +55,37 @@ def perform(
 
 def preview(engine: Engine, operation: Operation[Result]) -> Previewed[Result]:
     """Runs the operation, rolls it back, and remembers what it showed."""
-    return _with_events_routed(engine, lambda: _preview(engine, operation))
+    with beforehand(engine):
+        return _with_events_routed(engine, lambda: _preview(engine, operation))
 
 
 def _preview(engine: Engine, operation: Operation[Result]) -> Previewed[Result]:
     now, confirmation = engine.now(), secrets.token_hex(8)
     with engine.db.connection() as connection:
-        seen = Seen(dict(engine.seen.facts) if engine.seen else {}, now, latest_seq(connection))
+        watermark = latest_seq(connection)
+    seen = Seen(dict(engine.seen.facts) if engine.seen else {}, now, watermark)
     result, figures = _rehearse(engine, seen, operation)
     with engine.db.connection() as connection:
-        connection.execute("DELETE FROM previews WHERE made_at < %s", [now - _VALID_FOR])
-        connection.execute(
-            "INSERT INTO previews (confirmation, made_at, watermark, facts, figures)"
-            " VALUES (%s, %s, %s, %s, %s)",
-            [confirmation, now, seen.watermark, json.dumps(seen.facts), json.dumps(figures)],
-        )
+        delete_previews_before(connection, now - _VALID_FOR)
+        add_preview(connection, StoredPreview(confirmation, now, watermark, seen.facts, figures))
     return Previewed(result, confirmation)
 
 
 def confirm(engine: Engine, confirmation: str, operation: Operation[object]) -> Engine:
     """Refuses unless the operation still comes to what its preview showed.
 
-    Returns the engine on which to do it for real. A preview can be confirmed only once.
+    Returns the engine on which to do it for real. A preview can be confirmed only once; inside a
+    transaction, only an operation that commits uses it up.
     """
-    previewed = _load_preview(engine, confirmation)
-    seen = Seen(previewed.facts, previewed.made_at, previewed.watermark)
-    _, figures = _with_events_routed(
-        engine, lambda: _rehearse(engine, replace(seen, checked=set()), operation)
-    )
-    refuse_other_figures(previewed.figures, figures)
+    with beforehand(engine):
+        previewed = _load_preview(engine, confirmation)
+        seen = Seen(previewed.facts, previewed.made_at, previewed.watermark)
+        _, figures = _with_events_routed(
+            engine, lambda: _rehearse(engine, replace(seen, checked=set()), operation)
+        )
+        refuse_other_figures(previewed.figures, figures)
     with engine.db.connection() as connection:
-        if not connection.execute(
-            "UPDATE previews SET is_confirmed = true WHERE confirmation = %s AND NOT is_confirmed",
-            [confirmation],
-        ).rowcount:
+        if not mark_confirmed(connection, confirmation):
             raise _confirmed_already()
     return replace(engine, seen=seen)
 
@@ -104,12 +108,9 @@ def _rehearse(engine: Engine, seen: Seen, operation: Operation[Result]) -> tuple
     return result, figures_of(result, rehearsing.effective_at(), engine.now())
 
 
-def _load_preview(engine: Engine, confirmation: str) -> Any:
+def _load_preview(engine: Engine, confirmation: str) -> StoredPreview:
     with engine.db.connection() as connection:
-        previewed = connection.execute(
-            "SELECT * FROM previews WHERE confirmation = %s AND made_at >= %s",
-            [confirmation, engine.now() - _VALID_FOR],
-        ).fetchone()
+        previewed = find_preview(connection, confirmation, engine.now() - _VALID_FOR)
     if previewed is None:
         raise ChangedError(
             f"This preview is more than {VALID_MINUTES} minutes old, or unknown. "

@@ -18,8 +18,8 @@ from onerater.api.routes import routers, webhooks
 from onerater.console.rendering import warm_up
 from onerater.console.site import console_routes
 from onerater.core.engine import Engine
+from onerater.idempotency.locks import LocksApart
 from onerater.web.admission import Admission
-from onerater.web.idempotency import Replies
 from onerater.web.problems import problem_response
 
 
@@ -41,7 +41,7 @@ def create_app(engine: Engine) -> FastAPI:
     app.state.webhook_admission = Admission()
     app.state.webhook_turns = asyncio.Semaphore(webhooks.AT_ONCE_MAX)
     intake = app.state.intake = Intake(engine, metrics, admission)
-    app.state.engine, app.state.replies = engine, Replies(engine)
+    app.state.engine, app.state.key_locks = engine, LocksApart(engine.db)
     app.add_middleware(Gate, engine=engine, intake=intake, metrics=metrics)
     for router in routers():
         app.include_router(router)
@@ -63,7 +63,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     warm_up()
     yield
     app.state.intake.close()
-    app.state.replies.close()
+    app.state.key_locks.close()
 
 
 async def _as_problem(request: Request, error: Exception) -> Response:

@@ -14,6 +14,7 @@ from starlette.responses import Response
 
 from onerater import errors
 from onerater.core.db.failures import diagnosis
+from onerater.idempotency.once import InProgressError, KeyReusedError, OutcomeUnknownError
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -21,6 +22,9 @@ _FAULTS_SHOWN_MAX = 20
 _DETAIL_LENGTH_MAX = 4_000
 # A subclass comes before its base.
 _EXPECTED = (
+    (InProgressError, 409, "in_progress"),
+    (OutcomeUnknownError, 409, "outcome_unknown"),
+    (KeyReusedError, 422, "idempotency_key_reused"),
     (errors.TooLargeError, 413, "too_large"),
     (errors.InvalidInputError, 422, "invalid_input"),
     (errors.NotFoundError, 404, "not_found"),
@@ -59,9 +63,13 @@ def problem_response(error: Exception) -> Response:
         detail=str(known)[:_DETAIL_LENGTH_MAX],
         code=known.code,
     )
-    headers = known.headers | ({"Retry-After": "1"} if known.status == 503 else {})
+    headers = known.headers | retry_advice(known.status, known.code)
     # json.dumps escapes what UTF-8 cannot carry, and a detail may quote any input.
     return Response(json.dumps(dict(problem)), known.status, headers, MEDIA_TYPE)
+
+
+def retry_advice(status: int, code: str = "") -> dict[str, str]:
+    return {"Retry-After": "1"} if status == 503 or code == "in_progress" else {}
 
 
 def as_problem(error: Exception) -> ProblemError:

@@ -8,6 +8,7 @@ from onerater.billing.next_run import keep_next_run_fresh
 from onerater.billing.sweep import sweep
 from onerater.core.db.stalls import end_stalled_transactions
 from onerater.core.engine import Engine
+from onerater.idempotency.once import forget_old_replies
 from onerater.jobs.runner import Job
 from onerater.mail.sending import send_due_mail
 from onerater.moves.cards import use_collected_cards
@@ -17,7 +18,6 @@ from onerater.stripe_sync.reconcile import reconcile
 from onerater.stripe_sync.upkeep import run_upkeep
 from onerater.usage.tallying import update_tallies
 from onerater.usage.waiting import take_in_waiting_events
-from onerater.web.idempotency import forget_old_replies
 
 _log = logging.getLogger("onerater.worker")
 

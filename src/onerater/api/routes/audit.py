@@ -5,11 +5,12 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import Field
 
-from onerater.api.frame import Acting, new_router
+from onerater.api.frame import Acting, commits, new_router
 from onerater.audit.derived_findings import refresh_findings
 from onerater.audit.report import AuditReport, last_audit
 from onerater.audit.run import audit
 from onerater.core.paging import PAGE_SIZE_MAX
+from onerater.core.transactions import Kind
 from onerater.errors import NotFoundError
 from onerater.findings import listing
 from onerater.findings.listing import Dismissal, FindingPage, FindingView
@@ -24,6 +25,7 @@ class _FindingQuery(FindingFilter):
 
 
 @router.post("/audits")
+@commits(Kind.REPEATABLE)
 def run_audit(engine: Acting) -> AuditReport:
     """Answers when the audit is done, which on large books can take a minute. See `passed`."""
     return audit(engine)

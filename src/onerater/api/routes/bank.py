@@ -11,6 +11,7 @@ from onerater.api.frame import (
     Performing,
     Upload,
     accepts,
+    commits,
     file_body,
     new_router,
     rewound,
@@ -22,6 +23,7 @@ from onerater.bank.suggestions import Suggestion, suggest
 from onerater.bank.views import EntryFilter, EntryView
 from onerater.core.inputs import parse_input
 from onerater.core.paging import Page
+from onerater.core.transactions import Kind
 from onerater.web.bodies import check_storable, decode_json
 
 router = new_router("bank")
@@ -33,7 +35,7 @@ class EntryQuery(EntryFilter):
 
 
 @router.post("/bank/statements", openapi_extra=file_body())
-@accepts(FILE_BYTES_MAX, is_repeatable=True)
+@accepts(FILE_BYTES_MAX)
 def import_statement(
     run: Performing,
     file: Upload,
@@ -73,7 +75,8 @@ def take_back_bank_import(run: Performing, import_id: int) -> imports.TakenBack:
 
 
 @router.post("/bank/csv-preview", openapi_extra=file_body("text/csv"))
-@accepts(FILE_BYTES_MAX, is_repeatable=True)
+@accepts(FILE_BYTES_MAX)
+@commits(Kind.REPEATABLE)
 def preview_csv_statement(file: Upload, encoding: Encoding | None = None) -> CsvPreview:
     """The file's columns and first rows, and a mapping to complete. Nothing is stored."""
     return preview_csv(file.read(), encoding)

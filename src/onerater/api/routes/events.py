@@ -1,9 +1,11 @@
 """Sending usage. Only requests with an Idempotency-Key come this way; the gate takes the rest."""
 
+from anyio import from_thread
 from fastapi import Request, Response
 
-from onerater.api.frame import accepts, new_router
+from onerater.api.frame import Upload, accepts, commits, new_router
 from onerater.core.inputs import ID_LENGTH_MAX
+from onerater.core.transactions import Kind
 from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt
 from onerater.web.bodies import EVENTS_BYTES_MAX
 
@@ -41,8 +43,9 @@ _BODY = {"required": True, "content": {"application/json": {"schema": _SCHEMA}}}
     responses={422: {"model": Receipt, "description": "Some were rejected; the rest are stored."}},
     openapi_extra={"requestBody": _BODY},
 )
-@accepts(EVENTS_BYTES_MAX, is_repeatable=True)
-async def send_events(request: Request) -> Response:
+@accepts(EVENTS_BYTES_MAX)
+@commits(Kind.REPEATABLE)
+def send_events(request: Request, file: Upload) -> Response:
     """Takes one event or an array. The reply comes after commit, and resending is always safe."""
-    status, body = await request.app.state.intake.answer(await request.body())
+    status, body = from_thread.run(request.app.state.intake.answer, file.read())
     return Response(body, status, media_type="application/json")

@@ -1,6 +1,16 @@
 """Imports. The body is the file; rows that are refused are listed, and the rest are stored."""
 
-from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router, rewound
+from onerater.api.frame import (
+    Acting,
+    Performing,
+    Upload,
+    accepts,
+    commits,
+    file_body,
+    new_router,
+    rewound,
+)
+from onerater.core.transactions import Kind
 from onerater.imports import invoices, subscriptions, usage
 from onerater.imports.reports import RowsReport
 from onerater.imports.subscriptions import SubscriptionsReport
@@ -13,7 +23,8 @@ router = new_router("imports")
 
 
 @router.post("/imports/subscriptions", openapi_extra=file_body("text/csv"))
-@accepts(FILE_BYTES_MAX, is_repeatable=True)
+@accepts(FILE_BYTES_MAX)
+@commits(Kind.REPEATABLE)
 def import_subscriptions(
     run: Performing,
     file: Upload,
@@ -28,7 +39,8 @@ def import_subscriptions(
 
 
 @router.post("/imports/usage", openapi_extra=file_body("text/csv"))
-@accepts(FILE_BYTES_MAX, is_repeatable=True)
+@accepts(FILE_BYTES_MAX)
+@commits(Kind.REPEATABLE)
 def import_usage(
     engine: Acting,
     file: Upload,
@@ -42,7 +54,8 @@ def import_usage(
 
 
 @router.post("/imports/invoices", openapi_extra=file_body("text/csv"))
-@accepts(FILE_BYTES_MAX, is_repeatable=True)
+@accepts(FILE_BYTES_MAX)
+@commits(Kind.REPEATABLE)
 def import_invoices(
     run: Performing,
     file: Upload,

@@ -6,12 +6,13 @@ from typing import Annotated
 from fastapi import Query, Response
 from pydantic import Field
 
-from onerater.api.frame import Acting, Limit, Performing, Preview, new_router
+from onerater.api.frame import Acting, Limit, Performing, Preview, commits, new_router
 from onerater.billing.preview import InvoicePreview, as_unnumbered, preview_run
 from onerater.billing.sweep import SweepResult, sweep
 from onerater.changes.charges import OneOffInvoice, issue_one_off_invoice
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import PAGE_SIZE_MAX, Page
+from onerater.core.transactions import Kind
 from onerater.invoices import numbering, views
 from onerater.invoices.views import InvoiceFilter, InvoiceView
 from onerater.rating.periods import parse_time
@@ -64,6 +65,7 @@ def create_one_off_invoice(run: Performing, request: OneOffInvoice) -> InvoiceVi
 
 
 @router.post("/sweep")
+@commits(Kind.REPEATABLE)
 def run_sweep(
     engine: Acting, request: SweepRequest | None = None, preview: Preview = False
 ) -> SweepReply:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from fastapi import Response
 from pydantic import Field
 
-from onerater.api.frame import Acting, Performing, new_router
+from onerater.api.frame import Acting, Performing, commits, new_router
+from onerater.core.transactions import Kind
 from onerater.invoices.pdfs import Shortcomings, document_shortcomings, invoice_pdf, pdf_file_name
 from onerater.mail import sending
 from onerater.mail.sending import Backlog, BacklogRequest, MailView
@@ -34,6 +35,7 @@ def get_invoice_shortcomings(engine: Acting, number: str) -> Shortcomings:
 
 
 @router.post("/invoices/{number}/send")
+@commits(Kind.MAIL)
 def send_invoice(engine: Acting, number: str) -> MailView:
     """Mails the document now, even if it was sent before."""
     return sending.send_invoice(engine, number)

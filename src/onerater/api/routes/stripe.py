@@ -2,9 +2,10 @@
 
 from pydantic import Field
 
-from onerater.api.frame import Acting, After, Limit, Performing, new_router
+from onerater.api.frame import Acting, After, Limit, Performing, commits, new_router
 from onerater.core.inputs import Id, Input
 from onerater.core.paging import Page
+from onerater.core.transactions import Kind
 from onerater.moves import calling_off, from_stripe, to_stripe
 from onerater.moves.cards import start_card_collection, use_collected_cards
 from onerater.moves.requests import CardCollection, Move, MoveFromStripe, MoveToStripe
@@ -35,6 +36,7 @@ def list_webhooks(
 
 
 @router.post("/reconcile")
+@commits(Kind.REPEATABLE)
 def reconcile_with_stripe(engine: Acting, full: bool = False) -> ReconcileResult:
     """Catches up with Stripe: since the last complete run or, if `full`, from the beginning."""
     result = reconcile.reconcile(engine, full=full)
@@ -43,42 +45,49 @@ def reconcile_with_stripe(engine: Acting, full: bool = False) -> ReconcileResult
 
 
 @router.post("/invoices/{number}/reoffer")
+@commits(Kind.STRIPE)
 def reoffer(run: Performing, number: str) -> Reoffered:
     """Sends the usage of a voided Stripe invoice again, or a credit note that got no answer."""
     return run(lambda engine: reoffer_usage(engine, number))
 
 
 @router.post("/subscriptions/{id}/collect-card")
+@commits(Kind.STRIPE)
 def collect_card(run: Performing, id: str, request: CardCollection | None = None) -> Move:
     """A Stripe Checkout link. Completing it moves the subscription to Stripe."""
     return run(lambda engine: start_card_collection(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/move-to-stripe")
+@commits(Kind.STRIPE)
 def move_to_stripe(run: Performing, id: str, request: MoveToStripe | None = None) -> Move:
     """For a customer whose card Stripe has already; or retries a move that is stuck."""
     return run(lambda engine: to_stripe.move_to_stripe(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/move-from-stripe")
+@commits(Kind.STRIPE)
 def move_from_stripe(run: Performing, id: str, request: MoveFromStripe | None = None) -> Move:
     """Cancels in Stripe at the period's end, from when we bill it."""
     return run(lambda engine: from_stripe.move_from_stripe(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/call-off-move")
+@commits(Kind.STRIPE)
 def call_off_move(run: Performing, id: str) -> Move:
     """Whoever bills it now goes on."""
     return run(lambda engine: calling_off.call_off_move(engine, id))
 
 
 @router.post("/restore/adopt")
+@commits(Kind.REPEATABLE)
 def adopt(engine: Acting, request: Adoption) -> Restored:
     """Counts the usage lines that only Stripe remembers as measured and billed."""
     return stripe_usage.adopt_tags(engine, request.subscriptions)
 
 
 @router.post("/restore/release")
+@commits(Kind.REPEATABLE)
 def release(engine: Acting, request: Release) -> Restored:
     """Lets usage be rated again, once the lost events have been sent again."""
     return stripe_usage.release_usage(

@@ -10,6 +10,7 @@ from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.forms import Done, Form, form
 from onerater.console.frame import SESSION_COOKIE, Visit, check_csrf, redirect, route
 from onerater.console.rendering import ROOT, address
+from onerater.core.transactions import Kind
 from onerater.errors import RefusedError
 
 _LOGIN_COOKIE = "onerater_login"
@@ -59,7 +60,7 @@ def logout(visit: Visit) -> Form:
     return Form("Sign out", "Sign out", ROOT, act)
 
 
-@form("/password", "", who="user")
+@form("/password", "", who="user", kind=Kind.REPEATABLE)
 def change_own_password(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         request = read_new_password(typed)

@@ -20,6 +20,7 @@ from onerater.console.rendering import ROOT, address
 from onerater.console.takings import Takings, total_takings
 from onerater.core.activity import list_activity, record_activity
 from onerater.core.engine import Engine
+from onerater.core.transactions import Kind
 from onerater.findings.listing import (
     Dismissal,
     dismiss_finding,
@@ -91,7 +92,7 @@ def dismiss(visit: Visit) -> Form:
     return Form(title, "Dismiss", ROOT, act, fields, about=about, above=above, edits=edits)
 
 
-@form("/audit", "home")
+@form("/audit", "home", kind=Kind.REPEATABLE)
 def run_audit(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         with visit.engine.db.connection() as connection:
@@ -103,7 +104,7 @@ def run_audit(visit: Visit) -> Form:
     return Form("Run an audit", "Run audit", ROOT, act, about=about)
 
 
-@form("/refresh", "home")
+@form("/refresh", "home", kind=Kind.REPEATABLE)
 def refresh(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         def afresh(engine: Engine) -> Takings:

@@ -11,6 +11,7 @@ from onerater.console.pages.documents import key_of
 from onerater.console.queries import invoice_setting
 from onerater.console.rendering import ROOT, address
 from onerater.core.engine import Engine
+from onerater.core.transactions import Kind
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import UnavailableError
 from onerater.explain.lines import line_standings
@@ -218,12 +219,13 @@ def resolve_dispute(visit: Visit) -> Form:
     )
 
 
-@form("/invoice/send", "invoices")
+@form("/invoice/send", "invoices", kind=Kind.MAIL)
 def send(visit: Visit) -> Form:
     def run(engine: Engine, key: str, typed: Typed) -> None:
         mail = send_invoice(engine, key)
         if mail.state != "sent":
-            raise UnavailableError(f"The mail is not known to have gone: {mail.problem}")
+            problem = mail.problem or "it is waiting to be sent"
+            raise UnavailableError(f"The mail is not known to have gone: {problem}")
 
     customer = get_customer(visit.engine, get_invoice(visit.engine, visit.argument()).customer)
     about = f"It goes to {customer.email}, whether or not it went before."
@@ -235,7 +237,7 @@ def send(visit: Visit) -> Form:
 def backlog(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         queued = send_backlog(visit.engine, typed.read(BacklogRequest))
-        return Done(f"In the outbox now: {queued.count:,}.")
+        return Done(f"Waiting to be mailed: {queued.count:,}.")
 
     def preview(typed: Typed) -> Panel:
         return Panel("backlog", send_backlog(visit.engine, typed.read(BacklogRequest)))

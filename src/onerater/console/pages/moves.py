@@ -10,6 +10,7 @@ from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import Visit, route
 from onerater.console.rendering import address
+from onerater.core.transactions import Kind
 from onerater.moves import calling_off, from_stripe, to_stripe
 from onerater.moves.cards import start_card_collection
 from onerater.moves.requests import (
@@ -34,7 +35,7 @@ _TAXES = {
 }
 
 
-@form("/subscription/move-to-stripe", "subscriptions")
+@form("/subscription/move-to-stripe", "subscriptions", kind=Kind.STRIPE)
 def move_to_stripe(visit: Visit) -> Form:
     engine = visit.engine
     shown = get_subscription(engine, visit.argument())
@@ -78,7 +79,7 @@ def move_to_stripe(visit: Visit) -> Form:
     )
 
 
-@form("/subscription/move-from-stripe", "subscriptions")
+@form("/subscription/move-from-stripe", "subscriptions", kind=Kind.STRIPE)
 def move_from_stripe(visit: Visit) -> Form:
     shown = get_subscription(visit.engine, visit.argument())
     if not shown.stripe_sub_id:
@@ -93,7 +94,7 @@ def move_from_stripe(visit: Visit) -> Form:
     )
 
 
-@form("/subscription/call-off-move", "subscriptions")
+@form("/subscription/call-off-move", "subscriptions", kind=Kind.STRIPE)
 def call_off_move(visit: Visit) -> Form:
     shown = get_subscription(visit.engine, visit.argument())
     return _move_form(

@@ -12,7 +12,7 @@ from onerater.console.forms import Done, Form, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
 from onerater.core.inputs import Input, Text
-from onerater.core.transactions import afterwards
+from onerater.core.transactions import Kind, afterwards
 from onerater.jobs.figures import figures_job, read_stored
 from onerater.jobs.runner import start_job
 from onerater.reports.report import Day
@@ -46,7 +46,7 @@ def next_run(visit: Visit) -> Response:
     )
 
 
-@form("/next-run/refresh", "next-run")
+@form("/next-run/refresh", "next-run", kind=Kind.REPEATABLE)
 def refresh(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         through = typed.read(_Horizon).through

@@ -9,6 +9,7 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import ROOT, address
 from onerater.core.activity import record_activity
 from onerater.core.engine import Engine
+from onerater.core.transactions import Kind
 from onerater.errors import RefusedError
 from onerater.findings.wording import counted
 from onerater.invoices.views import get_invoice
@@ -43,7 +44,7 @@ def webhooks(visit: Visit) -> Response:
     )
 
 
-@form("/reconcile", "webhooks")
+@form("/reconcile", "webhooks", kind=Kind.REPEATABLE)
 def catch_up(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         def run(engine: Engine) -> ReconcileResult:
@@ -62,7 +63,7 @@ def catch_up(visit: Visit) -> Form:
     return Form("Catch up with Stripe", "Catch up", address("/webhooks"), act, fields, about=about)
 
 
-@form("/invoice/reoffer", "invoices")
+@form("/invoice/reoffer", "invoices", kind=Kind.STRIPE)
 def reoffer(visit: Visit) -> Form:
     def offer() -> str:
         return _where_it_goes(reoffer_usage(visit.engine, visit.argument()))
@@ -81,7 +82,7 @@ def _where_it_goes(offered: Reoffered) -> str:
     return f"{formats.money(offered.amount, offered.currency)} goes on {where}."
 
 
-@form("/restore/adopt", "webhooks")
+@form("/restore/adopt", "webhooks", kind=Kind.REPEATABLE)
 def adopt(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         restored = _unless_refused(adopt_tags(visit.engine, [visit.argument()]))
@@ -91,7 +92,7 @@ def adopt(visit: Visit) -> Form:
     return Form(f"Adopt the lines of {visit.argument()}", "Adopt", ROOT, act, about=about)
 
 
-@form("/restore/release", "webhooks")
+@form("/restore/release", "webhooks", kind=Kind.REPEATABLE)
 def release(visit: Visit) -> Form:
     def act(typed: Typed) -> Done:
         names, credits = [visit.argument()], "credit_missing" in typed

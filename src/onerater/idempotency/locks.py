@@ -1,0 +1,69 @@
+"""Marks a key as in use, with a lock that dies with its holder."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from onerater.core.db.pool import Connection, Database, has_hung_up
+from onerater.core.engine import RequestKey
+from onerater.idempotency.store.idempotency_keys import try_lock_key, unlock_key
+
+
+@contextmanager
+def locking(connection: Connection, key: RequestKey) -> Iterator[bool]:
+    """Locks the key on this connection for the block. Gives False if someone else has it."""
+    try:
+        is_ours = try_lock_key(connection, key)
+    except BaseException:
+        # It may have been granted, and must not go back into the pool with the connection.
+        connection.close()
+        raise
+    try:
+        yield is_ours
+    finally:
+        try:
+            if is_ours:
+                unlock_key(connection, key)
+        except psycopg.Error:
+            connection.close()
+
+
+class LocksApart:
+    """Locks keys on one connection outside the pool, for work that may need all of the pool."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._connection: Connection | None = None
+        self._turn = threading.Lock()
+        # A session may take its own lock twice, so this process keeps count for itself.
+        self._held: set[RequestKey] = set()
+
+    @contextmanager
+    def locking(self, key: RequestKey) -> Iterator[bool]:
+        """Locks the key for the block. Gives False if someone else has it."""
+        with self._turn:
+            if self._connection is None or has_hung_up(self._connection):
+                self.close()
+                self._connection = self._db.connect_apart()
+            connection = self._connection
+            if is_ours := key not in self._held and try_lock_key(connection, key):
+                self._held.add(key)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                self._unlock(connection, key)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def _unlock(self, connection: Connection, key: RequestKey) -> None:
+        with self._turn:
+            self._held.remove(key)
+            try:
+                unlock_key(connection, key)
+            except psycopg.Error:
+                connection.close()
