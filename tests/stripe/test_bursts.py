@@ -2,7 +2,8 @@
 
 import pytest
 
-from onerater.stripe.client.session import EVENT_LOCKS, BusyError, open_session
+from onerater.core.db.locks import LockFamily
+from onerater.stripe.client.session import BusyError, open_session
 
 _RENEWALS = 15
 _ROWS_READ = """
@@ -47,11 +48,14 @@ def test_a_renewal_reads_no_more_rows_for_coming_late_in_a_burst(books, rows_rea
 def test_a_lock_leaves_its_connection_planning_as_before_whether_won_or_not(books):
     with open_session(books.engine) as first, open_session(books.engine) as second:
         usual = first.connection.execute(_PLANNING).fetchone()
-        with first.lock(EVENT_LOCKS, "event", wait=False):
+        with first.lock(LockFamily.STRIPE_EVENT, "event", wait=False):
             with first.customer_lock("customer"):
                 pass
             assert first.connection.execute(_PLANNING).fetchone() == ("force_generic_plan", "off")
-            with pytest.raises(BusyError), second.lock(EVENT_LOCKS, "event", wait=False):
+            with (
+                pytest.raises(BusyError),
+                second.lock(LockFamily.STRIPE_EVENT, "event", wait=False),
+            ):
                 pass
         for session in (first, second):
             assert session.connection.execute(_PLANNING).fetchone() == usual

@@ -1,17 +1,17 @@
 """Calling off a move in either direction, so that whoever billed it goes on."""
 
-from typing import Any
-
 from onerater.core.activity import record_activity
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.moves.in_stripe.cancelling import is_cancelled_by, read_afresh, take_cancellation_back
 from onerater.moves.in_stripe.creating import adopt_created, take_back
-from onerater.moves.in_stripe.state import abandon, unfinished_move
-from onerater.moves.records import close_card_collections, has_settled, view_move
+from onerater.moves.in_stripe.endings import abandon
+from onerater.moves.records import has_settled, view_move
 from onerater.moves.requests import Move, Rater
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.findings.refresh import review
+from onerater.stripe.store.card_collections import close_card_collections
+from onerater.stripe.store.rater_moves import StoredMove, unfinished_move
 from onerater.subscriptions.loading import load_subscription
 
 
@@ -56,7 +56,7 @@ def _call_off_move_from_stripe(session: Session, name: str) -> None:
     raise RefusedError(f"{name!r} is with Stripe, and is not moving. Move it from Stripe instead.")
 
 
-def _leave_with_stripe(session: Session, move: Any) -> None:
+def _leave_with_stripe(session: Session, move: StoredMove) -> None:
     link, payload = read_afresh(session, move.subscription)
     is_ours = is_cancelled_by(session, move, payload)
     if is_ours and link.remote.ended_at:
@@ -72,6 +72,6 @@ def _leave_with_stripe(session: Session, move: Any) -> None:
         abandon(session, move, "move called off")
 
 
-def _refuse_unless_settled(session: Session, move: Any, verb: str) -> None:
+def _refuse_unless_settled(session: Session, move: StoredMove, verb: str) -> None:
     if not has_settled(session, move):
         raise RefusedError(f"Stripe may yet {verb} {move.subscription!r}; ask again in an hour.")

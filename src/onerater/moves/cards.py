@@ -1,7 +1,6 @@
 """Collecting a card through Checkout, and beginning the move once it is there."""
 
 import logging
-from typing import Any
 
 from onerater.core.db.failures import first_line, is_outage
 from onerater.core.engine import Engine
@@ -9,15 +8,23 @@ from onerater.errors import OneraterError, UnavailableError
 from onerater.moves.bills import refuse_unless_accepted
 from onerater.moves.in_stripe.cards import open_checkout
 from onerater.moves.in_stripe.customers import prepare_stripe_customer
-from onerater.moves.in_stripe.state import SETTLING_TIME
+from onerater.moves.in_stripe.endings import SETTLING_TIME
 from onerater.moves.planning import plan_move_to_stripe
-from onerater.moves.records import close_card_collections, words_of
+from onerater.moves.records import words_of
 from onerater.moves.requests import CardCollection, Move, MoveToStripe
 from onerater.moves.to_stripe import begin_move_to_stripe, bill_what_is_ours
 from onerater.previews import confirming
 from onerater.stripe.client.gateway import is_configured
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.findings.refresh import review
+from onerater.stripe.store.card_collections import (
+    StoredCollection,
+    close_card_collections,
+    collected_and_due,
+    find_collection,
+    latest_collected,
+    put_collection_off,
+)
 from onerater.subscriptions.loading import load_subscription
 
 _log = logging.getLogger(__name__)
@@ -26,18 +33,14 @@ _log = logging.getLogger(__name__)
 def start_card_collection(
     engine: Engine, subscription_id: str, request: CardCollection | None = None
 ) -> Move:
-    """Completing the link begins the move. Until then, and if never, we go on billing.
+    """Returns a Checkout link, whose completion begins the move. Until then we go on billing.
 
     If the customer has given a card already, the move begins with that one.
     """
     request = request or CardCollection()
     terms = request.model_dump(exclude={"return_url"})
     with open_session(engine) as session:
-        if given := session.connection.execute(
-            "SELECT payment_method FROM card_collections"
-            " WHERE subscription = %s AND state = 'collected' ORDER BY look_at DESC",
-            [subscription_id],
-        ).fetchone():
+        if given := latest_collected(session.connection, subscription_id):
             with_card = MoveToStripe(**terms, payment_method=given.payment_method)
             return begin_move_to_stripe(session, subscription_id, with_card)
         planned = plan_move_to_stripe(session, subscription_id, request)
@@ -56,7 +59,7 @@ def start_card_collection(
             prepare_stripe_customer(
                 session, subscription.customer, is_reverse_charged=planned.is_reverse_charged
             ),
-            request.model_dump_json(exclude={"return_url"}),
+            request.model_dump(mode="json", exclude={"return_url"}),
             words_of(move.differences),
             request.return_url or engine.settings.public_url,
         )
@@ -68,11 +71,7 @@ def use_collected_cards(engine: Engine) -> None:
     if not is_configured(engine.settings):
         return
     with open_session(engine) as session:
-        for card in session.connection.execute(
-            "SELECT * FROM card_collections WHERE state = 'collected' AND look_at <= %s"
-            " ORDER BY look_at, id",
-            [engine.now()],
-        ).fetchall():
+        for card in collected_and_due(session.connection, engine.now()):
             try:
                 with session.customer_lock(card.stripe_customer):
                     _use_card(session, card)
@@ -80,10 +79,10 @@ def use_collected_cards(engine: Engine) -> None:
                 continue
 
 
-def _use_card(session: Session, card: Any) -> None:
+def _use_card(session: Session, card: StoredCollection) -> None:
     connection = session.connection
-    still_wanted = "SELECT 1 FROM card_collections WHERE id = %s AND state = 'collected'"
-    if not connection.execute(still_wanted, [card.id]).fetchone():
+    current = find_collection(connection, card.id)
+    if not current or current.state != "collected":
         return
     subscription = load_subscription(connection, card.subscription)
     if subscription.stripe_sub_id or subscription.ends_at or subscription.status == "moving":
@@ -97,8 +96,7 @@ def _use_card(session: Session, card: Any) -> None:
                 raise
             if not isinstance(error, OneraterError):
                 _log.exception("Could not move %r to Stripe", subscription.id)
-            connection.execute(
-                "UPDATE card_collections SET error = %s, look_at = %s WHERE id = %s",
-                [first_line(error), session.now() + SETTLING_TIME, card.id],
+            put_collection_off(
+                connection, card.id, first_line(error), session.now() + SETTLING_TIME
             )
     review(connection, session.now(), [subscription.id])

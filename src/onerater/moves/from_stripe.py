@@ -28,17 +28,18 @@ from onerater.moves.in_stripe.cancelling import (
     what_sets_its_price,
 )
 from onerater.moves.in_stripe.quotes import quote
-from onerater.moves.in_stripe.state import unfinished_move
 from onerater.moves.in_stripe.tax_rates import percent_in
-from onerater.moves.records import insert_move, try_to_advance, view_move, with_plan
+from onerater.moves.records import record_move, try_to_advance, view_move, with_plan
 from onerater.moves.requests import Difference, Move, MoveFromStripe
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import StripeSubscription
+from onerater.stripe.store.rater_moves import is_known_move, unfinished_move
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.ownerships import was_ever_ours
 
 
 def move_from_stripe(
@@ -74,14 +75,13 @@ def _move(session: Session, name: str, request: MoveFromStripe) -> Move:
     refuse_unless_accepted(name, planned.differences)
     with connection.transaction():
         seen = {"seen": what_sets_its_price(payload)}
-        move_id = insert_move(session, planned, link.remote.customer, seen, move_id=forgotten)
+        move_id = record_move(session, planned, link.remote.customer, seen, move_id=forgotten)
     return with_plan(try_to_advance(session, name, "onerater", move_id), planned)
 
 
 def _forgotten_move(connection: Connection, remote: StripeSubscription) -> UUID | None:
     """The move that its cancellation names, if a restore has lost that."""
-    is_known = connection.execute("SELECT 1 FROM rater_moves WHERE id = %s", [remote.move])
-    return None if is_known.fetchone() else remote.move
+    return remote.move if remote.move and not is_known_move(connection, remote.move) else None
 
 
 def _plan(session: Session, link: Link, payload: Json) -> Move:
@@ -120,8 +120,7 @@ def _plan(session: Session, link: Link, payload: Json) -> Move:
 
 def _refuse_if_it_cannot_move(connection: Connection, link: Link, payload: Json) -> None:
     name, remote, book = link.subscription, link.remote, load_price_book(connection)
-    was_ours = "SELECT 1 FROM ownerships WHERE subscription = %s AND rater = 'onerater'"
-    if remote.is_attempt and remote.ended_at and connection.execute(was_ours, [name]).fetchone():
+    if remote.is_attempt and remote.ended_at and was_ever_ours(connection, name):
         return
     if remote.ended_at:
         raise RefusedError(f"{name!r} has ended, and a move does not revive it; create a new one.")
@@ -161,7 +160,7 @@ def _stripes_billing(
 
 
 def _left_in_stripe(ours: Ours, remote: StripeSubscription, payload: Json) -> Iterator[Difference]:
-    """What its next invoice does not show."""
+    """Yields the differences that its next invoice does not show."""
     if metered := [item.price for item in remote.items if item.is_metered]:
         words = f"Stripe meters usage on {', '.join(metered)}; we bill only what the plan prices."
         yield Difference(name="add_on", description=words)
@@ -178,7 +177,7 @@ def _left_in_stripe(ours: Ours, remote: StripeSubscription, payload: Json) -> It
 
 
 def _merged(differences: list[Difference]) -> list[Difference]:
-    """One for each name, since a name is what is accepted."""
+    """Joins those of one name, since a name is what is accepted."""
     by_name: dict[str, Difference] = {}
     for difference in differences:
         if (first := by_name.setdefault(difference.name, difference)) is not difference:

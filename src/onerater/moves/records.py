@@ -1,30 +1,28 @@
-"""The stored move, which both directions share."""
+"""Recording a move and showing how it stands, in either direction."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
 
-import msgspec
-
 from onerater.core.activity import record_change
-from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store.findings import clear_finding
 from onerater.moves.in_stripe.advancing import advance_move
 from onerater.moves.in_stripe.cancelling import end_of_stripes_billing
 from onerater.moves.in_stripe.creating import MOVE_KEY
-from onerater.moves.in_stripe.state import MOVE_FAILED, SETTLING_TIME, unfinished_move
+from onerater.moves.in_stripe.endings import MOVE_FAILED, SETTLING_TIME
 from onerater.moves.requests import Difference, Move, Rater
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.subscriptions import ENDED
+from onerater.stripe.store.rater_moves import StoredMove, insert_move, load_move, unfinished_move
 from onerater.stripe.store.stripe_subscriptions import load_link
 from onerater.subscriptions.views import get_subscription
 
 _UNCONFIRMED = "Stripe has not confirmed it, and the worker will ask again."
 
 
-def insert_move(
+def record_move(
     session: Session,
     planned: Move,
     stripe_customer: str,
@@ -36,11 +34,7 @@ def insert_move(
     move_id, now = move_id or uuid4(), session.now()
     if to == "stripe":
         parameters["metadata"][MOVE_KEY] = str(move_id)
-    connection.execute(
-        "INSERT INTO rater_moves (id, subscription, destination, stripe_customer, parameters,"
-        " anchor, state, created_at, look_at) VALUES (%s, %s, %s, %s, %s, %s, 'ready', %s, %s)",
-        [move_id, name, to, stripe_customer, parameters_as_json(parameters), anchor, now, now],
-    )
+    insert_move(connection, StoredMove(move_id, name, to, stripe_customer, parameters, now, anchor))
     clear_finding(connection, now, MOVE_FAILED, name)
     before, after = (
         {"rater": rater, "bill": bill and f"{bill.total} {bill.currency}"}
@@ -59,33 +53,23 @@ def words_of(differences: Sequence[Difference]) -> dict[str, str]:
 
 
 def try_to_advance(session: Session, name: str, to: Rater, move_id: UUID) -> Move:
-    """The move is durable by now; what Stripe does not take today, the worker finishes."""
+    """Takes a stored move as far as Stripe allows now. The worker finishes the rest."""
     unanswered = None
     try:
         advance_move(session, name)
     except UnavailableError as error:
         unanswered = f"{error} The worker will ask again."
-    [(state, error_text)] = session.connection.execute(
-        "SELECT state, error FROM rater_moves WHERE id = %s", [move_id]
-    )
-    if state == "abandoned":
-        raise RefusedError(error_text or f"The move of {name!r} has been called off in Stripe.")
+    stored = load_move(session.connection, move_id)
+    if stored.state == "abandoned":
+        raise RefusedError(stored.error or f"The move of {name!r} has been called off in Stripe.")
     move = view_move(session, name, to)
     move.problem = move.problem and (unanswered or move.problem)
     return move
 
 
-def has_settled(session: Session, move: Any) -> bool:
+def has_settled(session: Session, move: StoredMove) -> bool:
     """Whether no call of the move can still take effect unseen."""
-    return bool(move.sent_at is None or move.sent_at + SETTLING_TIME <= session.now())
-
-
-def close_card_collections(connection: Connection, name: str) -> int:
-    return connection.execute(
-        "UPDATE card_collections SET state = 'closed'"
-        " WHERE subscription = %s AND state <> 'closed'",
-        [name],
-    ).rowcount
+    return move.sent_at is None or move.sent_at + SETTLING_TIME <= session.now()
 
 
 def view_move(session: Session, name: str, to: Rater) -> Move:
@@ -114,7 +98,3 @@ def with_plan(move: Move, planned: Move) -> Move:
     """How the move now stands, with what was worked out before it began."""
     shown = ("before", "after", "differences", "credit_left_behind", "offer", "invoices")
     return move.model_copy(update={name: getattr(planned, name) for name in shown})
-
-
-def parameters_as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

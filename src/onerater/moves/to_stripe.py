@@ -15,35 +15,30 @@ from onerater.errors import RefusedError
 from onerater.moves.bills import refuse_unless_accepted
 from onerater.moves.in_stripe.creating import adopt_created
 from onerater.moves.in_stripe.customers import has_card, prepare_stripe_customer
-from onerater.moves.in_stripe.state import unfinished_move
 from onerater.moves.planning import (
     AFTER_THE_SWEEP,
     Planned,
     plan_move_to_stripe,
     refuse_if_it_cannot_move,
 )
-from onerater.moves.records import (
-    close_card_collections,
-    has_settled,
-    insert_move,
-    parameters_as_json,
-    try_to_advance,
-    view_move,
-    with_plan,
-)
+from onerater.moves.records import has_settled, record_move, try_to_advance, view_move, with_plan
 from onerater.moves.requests import Move, MoveToStripe
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import CUSTOMER_KEY, SUBSCRIPTION_KEY
-from onerater.stripe.subscriptions.taking_on import end_ownership
+from onerater.stripe.store.card_collections import close_card_collections
+from onerater.stripe.store.rater_moves import make_ready_again, unfinished_move
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.charges import uninvoiced_charges
+from onerater.subscriptions.store.ownerships import end_ownership
+from onerater.subscriptions.store.subscriptions.status import start_move_to_stripe
 
 
 def move_to_stripe(
     engine: Engine, subscription_id: str, request: MoveToStripe | None = None
 ) -> Move:
-    """For a customer whose card Stripe has. Asked again, it retries a move that is stuck."""
+    """Moves a subscription whose customer's card Stripe has, or retries a move that is stuck."""
     request = request or MoveToStripe()
     with open_session(engine) as session:
         if load_subscription(session.connection, subscription_id).status == "moving":
@@ -54,7 +49,7 @@ def move_to_stripe(
 def begin_move_to_stripe(
     session: Session, name: str, request: MoveToStripe, accepted: Mapping[str, str] | None = None
 ) -> Move:
-    """`accepted` has the words of the differences, if they were accepted some time ago."""
+    """Ends our billing and stores the move. `accepted` has differences accepted some time ago."""
     connection, planned = session.connection, plan_move_to_stripe(session, name, request)
     customer = planned.move.subscription.customer
     if not (
@@ -77,14 +72,14 @@ def begin_move_to_stripe(
         parameters = _stripe_parameters(planned, planned.tax_rate_ids(session), request)
         with connection.transaction():
             _end_our_ownership(session, planned)
-            move_id = insert_move(
+            move_id = record_move(
                 session, planned.move, stripe_customer, parameters, planned.anchor
             )
         return with_plan(try_to_advance(session, name, "stripe", move_id), planned.move)
 
 
 def bill_what_is_ours(engine: Engine, name: str) -> list[InvoicePreview]:
-    """Once Stripe has it, the sweep can no longer bill a proration or a charge."""
+    """Invoices its prorations and charges, which the sweep cannot once Stripe has it."""
     with engine.db.connection() as connection:
         if not _has_unbilled(connection, load_subscription(connection, name)):
             return []
@@ -93,9 +88,7 @@ def bill_what_is_ours(engine: Engine, name: str) -> list[InvoicePreview]:
 
 
 def _has_unbilled(connection: Connection, subscription: Subscription) -> bool:
-    charge = connection.execute(
-        "SELECT 1 FROM charges WHERE subscription = %s AND invoiced_on IS NULL", [subscription.id]
-    ).fetchone()
+    charge = uninvoiced_charges(connection, [subscription.id])
     end = subscription.billed_through
     is_prorated = any(not term.is_settled and term.starts_at < end for term in subscription.terms)
     return bool(charge) or is_prorated
@@ -117,7 +110,7 @@ def _end_our_ownership(session: Session, planned: Planned) -> None:
     if (then.billed_through, then.terms) != (now.billed_through, now.terms):
         raise RefusedError(f"{name!r} was changed or billed just now. Ask again.")
     end_ownership(connection, name, subscription.billed_through)
-    connection.execute("UPDATE subscriptions SET status = 'moving' WHERE id = %s", [name])
+    start_move_to_stripe(connection, subscription)
     close_card_collections(connection, name)
 
 
@@ -148,10 +141,6 @@ def _try_again(session: Session, name: str, request: MoveToStripe) -> Move:
             return view_move(session, name, "stripe")
         card = {"default_payment_method": request.payment_method} if request.payment_method else {}
         with connection.transaction():
-            connection.execute(
-                "UPDATE rater_moves SET state = 'ready', parameters = %s"
-                " WHERE id = %s AND state IN ('ready', 'sent')",
-                [parameters_as_json(move.parameters | card), move.id],
-            )
+            make_ready_again(connection, move.id, (move.parameters or {}) | card)
             record_activity(connection, session.engine, "move tried again", f"subscription:{name}")
         return try_to_advance(session, name, "stripe", move.id)

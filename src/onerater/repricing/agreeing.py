@@ -18,13 +18,13 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import NotFoundError, RefusedError
-from onerater.moves.in_stripe.state import unfinished_move
 from onerater.rating.fields import Number
 from onerater.rating.periods import parse_time
 from onerater.rating.prices import PriceKeys, UsagePrice
 from onerater.repricing.agreed import NegotiatedPriceView, view_agreements
 from onerater.repricing.bills import BillChange, change_since, standing_of
 from onerater.repricing.starts import FirstPeriod, first_unbilled, refuse_if_billed, start_from_now
+from onerater.stripe.store.rater_moves import unfinished_move
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.customers import load_customer

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.failures import first_line
+from onerater.core.db.locks import LockFamily
 from onerater.core.engine import Engine
 from onerater.core.isolation import work_around_failures
 from onerater.errors import InvalidInputError
@@ -20,7 +21,7 @@ from onerater.stripe.client.gateway import (
     StripeRefusedError,
     is_configured,
 )
-from onerater.stripe.client.session import EVENT_LOCKS, Session, open_session
+from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.findings.invoices import UNUSABLE
 from onerater.stripe.findings.refresh import report_unusable, review
 from onerater.stripe.invoices.credits import apply_credit_note, apply_refund, mirror_balance
@@ -80,7 +81,7 @@ def reconcile(engine: Engine, *, full: bool = False) -> ReconcileResult:
         return ReconcileResult(is_configured=False)
     with (
         open_session(engine) as session,
-        session.lock(EVENT_LOCKS, "reconciliation", wait=True, by_key=False),
+        session.lock(LockFamily.STRIPE_EVENT, "reconciliation", wait=True, by_key=False),
     ):
         return _Reconciliation(session, full).run()
 

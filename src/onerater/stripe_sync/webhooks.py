@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import psycopg
 from pydantic import BaseModel
 
+from onerater.core.db.locks import LockFamily
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import InvalidInputError, UnavailableError
@@ -17,7 +18,7 @@ from onerater.stripe.client.gateway import (
     is_configured,
     is_live,
 )
-from onerater.stripe.client.session import EVENT_LOCKS, BusyError, Session, open_session
+from onerater.stripe.client.session import BusyError, Session, open_session
 from onerater.stripe.client.signatures import is_signed
 from onerater.stripe.findings.refresh import report_unusable
 from onerater.stripe.findings.webhooks import report_failure, review_webhooks
@@ -59,7 +60,10 @@ def receive_webhook(engine: Engine, body: bytes, signature: str | None) -> Webho
     except InvalidInputError as error:
         return WebhookReply(400, str(error))
     try:
-        with open_session(engine) as session, session.lock(EVENT_LOCKS, event.id, wait=False):
+        with (
+            open_session(engine) as session,
+            session.lock(LockFamily.STRIPE_EVENT, event.id, wait=False),
+        ):
             return _work(session, event)
     except BusyError:
         return WebhookReply(409, "This event is being worked on; send it again later.")

@@ -2,9 +2,9 @@
 
 from onerater.moves.in_stripe.cancelling import advance_from_stripe
 from onerater.moves.in_stripe.creating import advance_to_stripe
-from onerater.moves.in_stripe.state import unfinished_move
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
+from onerater.stripe.store.rater_moves import unfinished_move
 
 
 def advance_move(session: Session, subscription_id: str) -> None:

@@ -1,20 +1,14 @@
 """Cancelling a subscription in Stripe for a move, and taking it over once that has ended it."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_column, find_value
 from onerater.findings.wording import command
 from onerater.moves.in_stripe.billing_days import Cycle, our_cycle
-from onerater.moves.in_stripe.state import (
-    LIST_INTERVAL,
-    abandon,
-    change_state,
-    note_progress,
-    report_failure,
-    resume_sweeping,
-)
+from onerater.moves.in_stripe.endings import LIST_INTERVAL, abandon, report_failure, resume_sweeping
 from onerater.stripe.client.gateway import (
     Caller,
     Json,
@@ -31,11 +25,19 @@ from onerater.stripe.payloads.subscriptions import (
     price_of,
     read_subscription,
 )
+from onerater.stripe.store.rater_moves import (
+    StoredMove,
+    change_state,
+    note_cancellation,
+    note_progress,
+)
 from onerater.stripe.store.stripe_subscriptions import Link, retire
 from onerater.stripe.subscriptions.following import apply_subscription
-from onerater.stripe.subscriptions.taking_on import end_ownership
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription, Term
+from onerater.subscriptions.store.ownerships import begin_ownership, end_ownership
+from onerater.subscriptions.store.subscriptions.status import take_from_stripe
+from onerater.subscriptions.store.terms import delete_terms_after, insert_terms
 from onerater.usage.parking import reroute_events
 
 _LOOK_INTERVAL = timedelta(hours=1)
@@ -44,7 +46,7 @@ _CANCELLATION_FIELDS = ("cancel_at", "cancel_at_period_end", "cancellation_detai
 _PATH = "/v1/subscriptions/{id}"
 
 
-def advance_from_stripe(session: Session, move: Any) -> None:
+def advance_from_stripe(session: Session, move: StoredMove) -> None:
     connection, name = session.connection, move.subscription
     link, payload = read_afresh(session, name)
     remote = link.remote
@@ -78,12 +80,12 @@ def read_afresh(session: Session, name: str) -> tuple[Link, Json]:
 
 
 def is_ending(book: PriceBook, remote: StripeSubscription) -> bool:
-    """It has ended, or will not be renewed."""
+    """Tells whether it has ended, or will not be renewed."""
     end = remote.ended_at or remote.cancel_at
     return end is not None and (bool(remote.ended_at) or end <= remote.main_item(book).period.end)
 
 
-def is_cancelled_by(stripe: Caller, move: Any, payload: Json) -> bool:
+def is_cancelled_by(stripe: Caller, move: StoredMove, payload: Json) -> bool:
     """Whether the cancellation in force is the move's own, and not the customer's leaving."""
     remote = read_subscription(payload)
     if remote.cancel_at is None or (remote.ended_at or remote.cancel_at) < remote.cancel_at:
@@ -128,14 +130,16 @@ def take_cancellation_back(session: Session, link: Link) -> None:
 
 
 def end_of_stripes_billing(connection: Connection, link: Link) -> datetime:
-    """A cancellation in mid-period leaves the rest of it paid for, unless Stripe gave that back."""
+    """Returns how far Stripe has billed: past a mid-period cancellation, unless it credited."""
     remote = link.remote
     if remote.is_attempt:
         return link.owned_from
     period_end = remote.main_item(load_price_book(connection)).period.end
     end = remote.ended_at or min(remote.cancel_at or period_end, period_end)
     # A line added by hand has dates of its own, and pays for no seats.
-    [(paid_through,)] = connection.execute(
+    paid_through = find_value(
+        connection,
+        datetime,
         """
         WITH lines AS (
             SELECT l.* FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
@@ -169,11 +173,11 @@ def our_first_term(
     return Term(subscription.id, start, last.plan, last.seats, anchor, is_settled=True)
 
 
-def comment_of(move: Any) -> str:
+def comment_of(move: StoredMove) -> str:
     return f"{MOVE_COMMENT}{move.id}"
 
 
-def _cancel(session: Session, move: Any, payload: Json) -> None:
+def _cancel(session: Session, move: StoredMove, payload: Json) -> None:
     connection, now = session.connection, session.now()
     change_state(connection, move.id, "ready", "ready", now)
     try:
@@ -197,20 +201,14 @@ def _cancel(session: Session, move: Any, payload: Json) -> None:
     session.changes += 1
 
 
-def _note_cancelled(session: Session, move: Any, payload: Json) -> None:
+def _note_cancelled(session: Session, move: StoredMove, payload: Json) -> None:
     soon = session.now() + timedelta(minutes=1)
-    session.connection.execute(
-        "UPDATE rater_moves SET state = 'sent', error = NULL, canceled_at = %s, look_at = %s"
-        " WHERE id = %s AND state IN ('ready', 'sent')",
-        [
-            optional_time(payload.get("canceled_at")),
-            max(read_subscription(payload).cancel_at or soon, soon),
-            move.id,
-        ],
-    )
+    canceled_at = optional_time(payload.get("canceled_at"))
+    look_at = max(read_subscription(payload).cancel_at or soon, soon)
+    note_cancellation(session.connection, move.id, canceled_at, look_at)
 
 
-def _end_with_its_subscription(session: Session, move: Any) -> None:
+def _end_with_its_subscription(session: Session, move: StoredMove) -> None:
     name = move.subscription
     with session.connection.transaction():
         abandon(session, move, "move ended by a cancellation in Stripe")
@@ -223,15 +221,15 @@ def _end_with_its_subscription(session: Session, move: Any) -> None:
         )
 
 
-def _has_grown(move: Any, payload: Json) -> bool:
+def _has_grown(move: StoredMove, payload: Json) -> bool:
     """Whether it has a price, discount or tax rate that the move's preview did not."""
     return bool(
         move.parameters and set(what_sets_its_price(payload)) - set(move.parameters["seen"])
     )
 
 
-def _stop_for_its_changes(session: Session, move: Any, link: Link) -> None:
-    """What was accepted is no longer the difference. If Stripe can still go on billing, it does."""
+def _stop_for_its_changes(session: Session, move: StoredMove, link: Link) -> None:
+    """Calls the move off if Stripe can still bill it, since other differences were accepted."""
     name = move.subscription
     cause = f"The prices, coupons or tax of {name} changed in Stripe after its move was asked for"
     if link.remote.ended_at:
@@ -247,7 +245,7 @@ def _stop_for_its_changes(session: Session, move: Any, link: Link) -> None:
         abandon(session, move, "move called off")
 
 
-def _take_over_once_settled(session: Session, move: Any, link: Link) -> bool:
+def _take_over_once_settled(session: Session, move: StoredMove, link: Link) -> bool:
     connection, name, book = (
         session.connection,
         link.subscription,
@@ -256,18 +254,13 @@ def _take_over_once_settled(session: Session, move: Any, link: Link) -> bool:
     # Where Stripe's billing ended is read from its invoices, so the last period's must be known.
     link.invoices_listed_at = link.remote.main_item(book).period.start
     refresh_invoices_of(session, link)
-    unsettled = """
-        SELECT id FROM stripe_invoices WHERE subscription = %(name)s AND status = 'draft'
-        UNION SELECT stripe_invoice FROM hand_overs
-        WHERE subscription = %(name)s AND state <> 'closed' ORDER BY 1
-    """
-    for row in connection.execute(unsettled, {"name": name}).fetchall():
-        settle_invoice(session, row.id)
+    for invoice in _unsettled_invoices(connection, name):
+        settle_invoice(session, invoice)
     with connection.transaction():
         subscription = lock_subscription(connection, name)
         if subscription.stripe_sub_id != link.remote.id:
             return False
-        if connection.execute(unsettled, {"name": name}).fetchone():
+        if _unsettled_invoices(connection, name):
             note_progress(connection, move.id, None, session.now() + LIST_INTERVAL)
             return False
         start = end_of_stripes_billing(connection, link)
@@ -276,34 +269,25 @@ def _take_over_once_settled(session: Session, move: Any, link: Link) -> bool:
             note_progress(connection, move.id, fault, session.now() + _LOOK_INTERVAL)
             return False
         retire(connection, link.remote.id)
-        _hold_it_ourselves(connection, name, term)
+        _become_its_rater(connection, subscription, term)
         resume_sweeping(connection, session.engine, move, "done")
     reroute_events(session.engine, [name])
     session.changes += 1
     return True
 
 
-def _hold_it_ourselves(connection: Connection, name: str, term: Term) -> None:
-    start = end_ownership(connection, name, term.starts_at)
-    connection.execute(
-        "DELETE FROM terms WHERE subscription = %s AND starts_at > %s", [name, start]
-    )
-    connection.execute(
-        "INSERT INTO terms (subscription, starts_at, plan, seats, anchor, is_settled)"
-        " VALUES (%s, %s, %s, %s, %s, true)",
-        [name, start, term.plan, term.seats, term.anchor],
-    )
-    connection.execute(
-        "INSERT INTO ownerships (subscription, rater, starts_at) VALUES (%s, 'onerater', %s)",
-        [name, start],
-    )
-    connection.execute(
-        """
-        UPDATE subscriptions
-        SET stripe_sub_id = NULL, current_period_start = NULL, ends_at = NULL,
-            billed_through = %(start)s,
-            trial_end = CASE WHEN trial_end > %(start)s THEN %(start)s ELSE trial_end END
-        WHERE id = %(id)s
-        """,
-        {"id": name, "start": start},
-    )
+def _unsettled_invoices(connection: Connection, name: str) -> list[str]:
+    query = """
+        SELECT id FROM stripe_invoices WHERE subscription = %(name)s AND status = 'draft'
+        UNION SELECT stripe_invoice FROM hand_overs
+        WHERE subscription = %(name)s AND state <> 'closed' ORDER BY 1
+    """
+    return fetch_column(connection, str, query, {"name": name})
+
+
+def _become_its_rater(connection: Connection, subscription: Subscription, term: Term) -> None:
+    start = end_ownership(connection, subscription.id, term.starts_at)
+    delete_terms_after(connection, subscription.id, start)
+    insert_terms(connection, [replace(term, starts_at=start)])
+    begin_ownership(connection, subscription.id, start)
+    take_from_stripe(connection, subscription, start)

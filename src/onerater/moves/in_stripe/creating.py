@@ -1,27 +1,27 @@
 """Creating the Stripe subscription of a move, or else billing it ourselves again."""
 
 from datetime import timedelta
-from typing import Any
 from uuid import uuid4
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.findings.wording import command
 from onerater.moves.in_stripe.billing_days import Cycle, first_charge
-from onerater.moves.in_stripe.state import (
-    LIST_INTERVAL,
-    change_state,
-    note_progress,
-    report_failure,
-    resume_sweeping,
-    unfinished_move,
-)
+from onerater.moves.in_stripe.endings import LIST_INTERVAL, report_failure, resume_sweeping
 from onerater.stripe.client.gateway import NotExecutedError, StripeRefusedError, UnknownOutcomeError
 from onerater.stripe.client.session import BusyError, Session
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.subscriptions import read_metadata, read_subscription
+from onerater.stripe.store.rater_moves import (
+    StoredMove,
+    change_state,
+    note_progress,
+    unfinished_move,
+)
 from onerater.stripe.subscriptions.clocks import time_on
 from onerater.stripe.subscriptions.following import apply_subscription, refresh_subscription
 from onerater.subscriptions.loading import load_subscription, lock_subscription
+from onerater.subscriptions.store.ownerships import reopen_ownership
+from onerater.subscriptions.store.subscriptions.status import call_off_move_to_stripe
 
 MOVE_KEY = "onerater_move"
 
@@ -32,7 +32,7 @@ _WAIT_MAX = timedelta(days=1)
 PAID_OR_NOTHING = {"payment_behavior": "error_if_incomplete", "off_session": True}
 
 
-def advance_to_stripe(session: Session, move: Any) -> None:
+def advance_to_stripe(session: Session, move: StoredMove) -> None:
     connection, now = session.connection, session.now()
     billed_through = load_subscription(connection, move.subscription).billed_through
     is_overdue = now >= max(billed_through, move.sent_at or move.created_at) + _WAIT_MAX
@@ -54,7 +54,7 @@ def advance_to_stripe(session: Session, move: Any) -> None:
         raise
 
 
-def adopt_created(session: Session, move: Any) -> bool:
+def adopt_created(session: Session, move: StoredMove) -> bool:
     """Looks for the subscription that an earlier call may have created."""
     if move.sent_at is None:
         return False
@@ -67,26 +67,24 @@ def adopt_created(session: Session, move: Any) -> bool:
     return False
 
 
-def take_back(session: Session, move: Any) -> bool:
+def take_back(session: Session, move: StoredMove) -> bool:
     """Gives it back to the sweep, unless Stripe has just taken it. Needs a transaction."""
     connection = session.connection
-    if lock_subscription(connection, move.subscription).status != "moving":
+    subscription = lock_subscription(connection, move.subscription)
+    if subscription.status != "moving":
         return False
-    connection.execute(
-        "UPDATE ownerships SET ends_at = NULL WHERE id = (SELECT id FROM ownerships"
-        " WHERE subscription = %s ORDER BY starts_at DESC, id DESC LIMIT 1)",
-        [move.subscription],
-    )
+    reopen_ownership(connection, subscription.id)
+    call_off_move_to_stripe(connection, subscription)
     resume_sweeping(connection, session.engine, move, "abandoned")
     return True
 
 
-def _create_subscription(session: Session, move: Any) -> None:
+def _create_subscription(session: Session, move: StoredMove) -> None:
     connection, as_of = session.connection, session.now()
     subscription = load_subscription(connection, move.subscription)
     start = subscription.billed_through
     months = load_price_book(connection).plan(str(subscription.term_at(start).plan)).months
-    parameters = dict(move.parameters)
+    parameters = dict(move.parameters or {})
     stripes_time = time_on(session, parameters.pop("test_clock", None))
     timing = first_charge(Cycle(move.anchor or start, months), start, stripes_time)
     if timing is None:
@@ -117,7 +115,7 @@ def _create_subscription(session: Session, move: Any) -> None:
         session.changes += 1
 
 
-def _give_up(session: Session, move: Any, why: str) -> None:
+def _give_up(session: Session, move: StoredMove, why: str) -> None:
     name = move.subscription
     with session.connection.transaction():
         if take_back(session, move):

@@ -10,6 +10,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from onerater.core.clock import SleepingClock
+from onerater.core.db.locks import LockFamily
 from onerater.core.db.planner import PLAN_AS_USUAL, PLAN_BY_KEY
 from onerater.core.db.pool import Connection, OneConnection
 from onerater.core.engine import Engine
@@ -25,8 +26,6 @@ from onerater.stripe.client.gateway import (
 from onerater.stripe.client.permissions import report_refused_key
 from onerater.stripe.client.rate_limit import wait_for_turn
 
-EVENT_LOCKS = 1869505910
-_CUSTOMER_LOCKS = 1869505911
 _LOCK_WAIT = "10s"
 _PAGE_RETRY_SECONDS = (1, 3)
 # The server ends the session of a lock's holder that is silent for longer than any read can take.
@@ -54,19 +53,22 @@ class Session:
 
     def customer_lock(self, stripe_customer: str) -> AbstractContextManager[None]:
         """Serialises all work on a Stripe customer's subscriptions and invoices."""
-        return self.lock(_CUSTOMER_LOCKS, stripe_customer, wait=True)
+        return self.lock(LockFamily.STRIPE_CUSTOMER, stripe_customer, wait=True)
 
     @contextmanager
-    def lock(self, kind: int, name: str, *, wait: bool, by_key: bool = True) -> Iterator[None]:
-        """Held by the connection, not a transaction: it spans calls and dies with its holder."""
-        connection, key, was_by_key = self.connection, [kind, name], self._is_by_key
+    def lock(
+        self, kind: LockFamily, name: str, *, wait: bool, by_key: bool = True
+    ) -> Iterator[None]:
+        """Takes a lock of the connection's, which spans transactions and calls, and dies with it."""
+        connection, key, was_by_key = self.connection, [kind.value, name], self._is_by_key
         before, after = (PLAN_BY_KEY, PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
         if not (had_lock := self._has_lock):
             before += f", {_limit_silence(_SILENCE_MAX)}"
             after += f", {_limit_silence(None)}"
-        [(is_ours, *_)] = connection.execute(
+        [(was_free, *_)] = connection.execute(
             f"SELECT pg_try_advisory_lock(%s, hashtext(%s)){before}", key
         )
+        is_ours = bool(was_free)
         self._is_by_key, self._has_lock = was_by_key or by_key, True
         try:
             if not (is_ours := is_ours or (wait and self._wait_for_lock(key))):
@@ -120,7 +122,7 @@ class Session:
             parameters["starting_after"] = page["data"][-1]["id"]
 
     def _page(self, path: str, id: str, parameters: Json) -> Json:
-        """One bad answer should not throw a long list away."""
+        """Reads a page, retrying later ones: one bad answer should not throw a long list away."""
         for seconds in _PAGE_RETRY_SECONDS if "starting_after" in parameters else ():
             try:
                 return self.get(path, id, **parameters)
@@ -137,7 +139,7 @@ class Session:
         parameters: Mapping[str, object],
         before_sending: Callable[[], None] = lambda: None,
     ) -> Json:
-        """`before_sending` runs after any wait, so that little lies between it and the call."""
+        """Makes one call. `before_sending` runs after any wait, and so just before the call."""
         if not self.engine.is_preview:
             assert self.connection.info.transaction_status != TransactionStatus.INTRANS
             # A preview books no turn: the row would stay locked against every hand-over.
@@ -156,7 +158,7 @@ class Session:
 
     @contextmanager
     def _keeping_locks(self) -> Iterator[None]:
-        """A write may go out however late, so it needs the locks for as long as it takes.
+        """Keeps the locks for as long as a write takes, since it may go out however late.
 
         If they have been lost already, this fails before anything is sent.
         """

@@ -27,13 +27,13 @@ class StoredMove(NamedTuple):
     stripe_customer: str
     # To Stripe: of the subscription to create. From Stripe: what its preview saw.
     parameters: dict[str, Any] | None
-    state: MoveState
-    error: str | None
     created_at: datetime
+    anchor: datetime | None = None
+    state: MoveState = "ready"
+    error: str | None = None
     # The time of the last call that may have taken effect.
-    sent_at: datetime | None
-    anchor: datetime | None
-    canceled_at: datetime | None
+    sent_at: datetime | None = None
+    canceled_at: datetime | None = None
 
 
 _SELECT = f"SELECT {', '.join(StoredMove._fields)} FROM rater_moves"

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
-from types import SimpleNamespace
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
@@ -25,6 +24,7 @@ from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.fields import optional_time
 from onerater.stripe.payloads.invoices import read_invoice
 from onerater.stripe.payloads.subscriptions import read_subscription
+from onerater.stripe.store.rater_moves import StoredMove
 
 _BERLIN = "Europe/Berlin"
 _SESSION = "/v1/checkout/sessions/{id}"
@@ -147,14 +147,14 @@ def try_moving_from_stripe(stripe: Sandbox) -> Iterator[Observation]:
         lambda: is_refused(lambda: stripe.change(moving, cancel_at_period_end=True)),
     )
     stripe.post("/v1/subscription_schedules/{id}/release", schedule)
-    move = SimpleNamespace(id=uuid4(), parameters={}, canceled_at=None)
+    move = StoredMove(uuid4(), moving, "onerater", customer, {}, stripe.now)
     marked = {"cancel_at_period_end": True, "cancellation_details": {"comment": comment_of(move)}}
     replies = [stripe.change(id, **marked) for id in (moving, leaving, quitting, staying)]
     yield needed(
         "Does a cancellation show our comment, also once a schedule is released?",
         all(is_cancelled_by(stripe, move, reply) for reply in replies),
     )
-    move.canceled_at = optional_time(replies[0]["canceled_at"])
+    move = move._replace(canceled_at=optional_time(replies[0]["canceled_at"]))
     stripe.advance_to(stripe.now + _HOUR)
     stripe.change(staying, cancel_at_period_end=False)
     yield needed(
