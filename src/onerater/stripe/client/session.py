@@ -59,7 +59,7 @@ class Session:
     def lock(
         self, kind: LockFamily, name: str, *, wait: bool, by_key: bool = True
     ) -> Iterator[None]:
-        """Takes a lock of the connection's, which spans transactions and calls, and dies with it."""
+        """Takes a lock that spans transactions and calls, and dies with the connection."""
         connection, key, was_by_key = self.connection, [kind.value, name], self._is_by_key
         before, after = (PLAN_BY_KEY, PLAN_AS_USUAL) if by_key and not was_by_key else ("", "")
         if not (had_lock := self._has_lock):
