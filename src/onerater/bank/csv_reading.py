@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from onerater.bank.mappings import Saved, header_of, load_mappings
 from onerater.bank.readers import CsvMapping, MappingNeededError, Statement
-from onerater.bank.readers.csv_columns import Sheet
-from onerater.bank.readers.csv_guess import MONEY_FIELDS, guess_mapping
-from onerater.bank.readers.csv_layout import find_layout
-from onerater.bank.readers.csv_objections import account_marks, find_objections
-from onerater.bank.readers.csv_words import BOOKED_VALUES, PENDING_VALUES
+from onerater.bank.readers.csv.columns import Sheet
+from onerater.bank.readers.csv.guess.state import MONEY_FIELDS
+from onerater.bank.readers.csv.guess.steps import guess_mapping
+from onerater.bank.readers.csv.layout import find_layout
+from onerater.bank.readers.csv.objections import account_marks, find_objections
+from onerater.bank.readers.csv.words import BOOKED_VALUES, PENDING_VALUES
 from onerater.core.db.pool import Connection
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError

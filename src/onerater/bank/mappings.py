@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from onerater.bank.readers import CsvMapping
-from onerater.bank.readers.csv_layout import Layout
+from onerater.bank.readers.csv.layout import Layout
 from onerater.bank.store.csv_mappings import (
     MappingRow,
     all_mappings,

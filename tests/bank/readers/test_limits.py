@@ -47,9 +47,9 @@ def test_the_limit_on_a_camt_batch_is_not_one_on_the_file(monkeypatch):
 @pytest.mark.parametrize(
     ("limit", "size", "what"),
     [
-        ("csv_lines._LINES_MAX", 3, "lines"),
-        ("csv_cells._CELLS_MAX", 12, "cells"),
-        ("csv_cells._FILLED_CELLS_MAX", 9, "filled cells"),
+        ("csv.lines._LINES_MAX", 3, "lines"),
+        ("csv.cells._CELLS_MAX", 12, "cells"),
+        ("csv.cells._FILLED_CELLS_MAX", 9, "filled cells"),
     ],
 )
 def test_a_csv_file_has_limits_on_its_lines_and_cells(monkeypatch, limit, size, what):

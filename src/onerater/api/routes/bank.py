@@ -18,7 +18,7 @@ from onerater.api.frame import (
 )
 from onerater.bank import importing, imports, mappings, matching, views
 from onerater.bank.readers import FILE_BYTES_MAX, CsvMapping, CsvPreview, preview_csv
-from onerater.bank.readers.csv_mapping import Encoding
+from onerater.bank.readers.csv.mapping import Encoding
 from onerater.bank.suggestions import Suggestion, suggest
 from onerater.bank.views import EntryFilter, EntryView
 from onerater.core.inputs import parse_input

@@ -6,9 +6,9 @@ import zipfile
 import zlib
 
 from onerater.bank.readers.camt import read_camt
-from onerater.bank.readers.csv_layout import find_layout
-from onerater.bank.readers.csv_mapping import CsvMapping
-from onerater.bank.readers.csv_rows import read_csv
+from onerater.bank.readers.csv.layout import find_layout
+from onerater.bank.readers.csv.mapping import CsvMapping
+from onerater.bank.readers.csv.rows import read_csv
 from onerater.bank.readers.identity import identify
 from onerater.bank.readers.mt940 import read_mt940
 from onerater.bank.readers.statement import (

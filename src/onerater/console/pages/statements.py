@@ -12,8 +12,8 @@ from onerater.bank.csv_reading import AccountNeededError
 from onerater.bank.importing import ImportResult, UnprovenError, import_statement
 from onerater.bank.mappings import list_mappings
 from onerater.bank.readers import CsvMapping, MappingNeededError, preview_csv
-from onerater.bank.readers.csv_mapping import Encoding
-from onerater.bank.readers.csv_preview import CsvPreview
+from onerater.bank.readers.csv.mapping import Encoding
+from onerater.bank.readers.csv.preview import CsvPreview
 from onerater.bank.readers.recognise import is_csv
 from onerater.bank.readers.statement import FILE_BYTES_MAX
 from onerater.console.fields import Field, FieldError, Typed, heading

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
 
-from onerater.bank.readers.csv_balances import (
+from onerater.bank.readers.csv.balances import (
     balance_before_rows,
     is_borne_out,
     signed_amounts,
     steps_that_fit,
 )
-from onerater.bank.readers.csv_cards import CardSigns
-from onerater.bank.readers.csv_columns import Column, Sheet, stated_currencies
-from onerater.bank.readers.csv_guess import MONEY_FIELDS
-from onerater.bank.readers.csv_labels import ends_as_pending, may_be_a_balance
-from onerater.bank.readers.csv_mapping import CsvMapping
-from onerater.bank.readers.csv_words import (
+from onerater.bank.readers.csv.cards import CardSigns
+from onerater.bank.readers.csv.columns import Column, Sheet, stated_currencies
+from onerater.bank.readers.csv.guess.state import MONEY_FIELDS
+from onerater.bank.readers.csv.labels import ends_as_pending, may_be_a_balance
+from onerater.bank.readers.csv.mapping import CsvMapping
+from onerater.bank.readers.csv.words import (
     AMOUNTS,
     BOOKED_VALUES,
     DEBIT_VALUES,

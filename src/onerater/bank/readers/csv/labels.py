@@ -2,7 +2,7 @@
 
 import re
 
-from onerater.bank.readers.csv_words import folded
+from onerater.bank.readers.csv.words import folded
 
 _BALANCE = re.compile(
     r"(opening|closing|beginning|ending|starting|initial|previous|available|current|ledger) balance"

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from onerater.bank.readers.csv_words import (
+from onerater.bank.readers.csv.words import (
     BOOKED_VALUES,
     CREDIT_VALUES,
     CURRENCIES,

@@ -3,9 +3,9 @@
 from decimal import Decimal
 from functools import cached_property
 
-from onerater.bank.readers.csv_layout import Layout
-from onerater.bank.readers.csv_mapping import CsvMapping
-from onerater.bank.readers.csv_words import folded
+from onerater.bank.readers.csv.layout import Layout
+from onerater.bank.readers.csv.mapping import CsvMapping
+from onerater.bank.readers.csv.words import folded
 from onerater.errors import InvalidInputError
 from onerater.rating.money import round_money
 from onerater.spreadsheets import NumberReader

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from onerater.bank.readers.csv_columns import Sheet
-from onerater.bank.readers.csv_guess import guess_mapping
-from onerater.bank.readers.csv_layout import find_layout
-from onerater.bank.readers.csv_mapping import Encoding
+from onerater.bank.readers.csv.columns import Sheet
+from onerater.bank.readers.csv.guess.steps import guess_mapping
+from onerater.bank.readers.csv.layout import find_layout
+from onerater.bank.readers.csv.mapping import Encoding
 from onerater.bank.readers.statement import check_size
 
 _ROWS_SHOWN = 10

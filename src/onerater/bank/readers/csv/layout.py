@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from onerater.bank.readers.csv_cells import Splitter, looks_like_entry
-from onerater.bank.readers.csv_lines import Lines
-from onerater.bank.readers.csv_words import DATES, MOVEMENTS, meaning_of
+from onerater.bank.readers.csv.cells import Splitter, looks_like_entry
+from onerater.bank.readers.csv.lines import Lines
+from onerater.bank.readers.csv.words import DATES, MOVEMENTS, meaning_of
 from onerater.bank.readers.text import decode
 from onerater.errors import InvalidInputError
 from onerater.spreadsheets.dates import looks_like_date

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from onerater.bank.readers.csv_columns import Sheet
-from onerater.bank.readers.csv_words import CREDIT_VALUES, Meaning, folded
+from onerater.bank.readers.csv.columns import Sheet
+from onerater.bank.readers.csv.words import CREDIT_VALUES, Meaning, folded
 
 _THANKS = re.compile(
     r"\b(payment.{0,20}thank|zahlung.{0,20}dank|bedankt.{0,20}betaling|(paiement|prelev).{0,40}merci)"

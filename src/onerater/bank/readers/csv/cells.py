@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator, Sequence
 
-from onerater.bank.readers.csv_words import DATES, MOVEMENTS, Meaning, meaning_of
+from onerater.bank.readers.csv.words import DATES, MOVEMENTS, Meaning, meaning_of
 from onerater.bank.readers.statement import check_count
 from onerater.errors import InvalidInputError
 from onerater.spreadsheets.dates import looks_like_date

@@ -10,9 +10,9 @@ from functools import cached_property
 from itertools import groupby, islice
 from typing import get_args
 
-from onerater.bank.readers.csv_amounts import read_money
-from onerater.bank.readers.csv_layout import Layout
-from onerater.bank.readers.csv_words import (
+from onerater.bank.readers.csv.amounts import read_money
+from onerater.bank.readers.csv.layout import Layout
+from onerater.bank.readers.csv.words import (
     CURRENCIES,
     DATES,
     Meaning,

@@ -8,11 +8,11 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from onerater.bank.readers.csv_amounts import Amounts
-from onerater.bank.readers.csv_labels import heads_pending_rows, is_balance, is_heading, is_summary
-from onerater.bank.readers.csv_layout import Layout, find_layout
-from onerater.bank.readers.csv_mapping import CsvMapping
-from onerater.bank.readers.csv_words import CURRENCIES, DATES, Meaning, folded, meaning_of
+from onerater.bank.readers.csv.amounts import Amounts
+from onerater.bank.readers.csv.labels import heads_pending_rows, is_balance, is_heading, is_summary
+from onerater.bank.readers.csv.layout import Layout, find_layout
+from onerater.bank.readers.csv.mapping import CsvMapping
+from onerater.bank.readers.csv.words import CURRENCIES, DATES, Meaning, folded, meaning_of
 from onerater.bank.readers.statement import (
     Entry,
     Statement,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
 
-from onerater.bank.readers.csv_columns import Column, Sheet
-from onerater.bank.readers.csv_words import DEBIT_VALUES, Meaning, folded
+from onerater.bank.readers.csv.columns import Column, Sheet
+from onerater.bank.readers.csv.words import DEBIT_VALUES, Meaning, folded
 
 # One step can fit by chance where any column may be the balance.
 UNNAMED_STEPS_MIN = 2
