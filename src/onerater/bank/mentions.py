@@ -73,12 +73,12 @@ class PayerText:
         self.runs = {run.lstrip("0") for run in _DIGITS.findall(self._text)}
 
     def digit_keys(self) -> set[str]:
-        """The significant digits of every number that the text could hold, however broken up."""
+        """Returns the significant digits of every number that the text could hold."""
         spellings = {self._text, _RF_HEAD.sub(" ", self._text)}
         return {key for text in spellings for key in _joined_digits(text)} - {""}
 
     def mentions(self, invoices: Iterable[Candidate]) -> list[Mention]:
-        """In the order in which the payer wrote them."""
+        """Finds the invoices that the text names, in the order in which the payer wrote them."""
         found = [mention for invoice in invoices if (mention := self._mention(invoice))]
         whole = [mention for mention in found if mention.strength > Strength.FAINT]
         weighed = [self._among_others(mention, whole) for mention in whole]
@@ -87,12 +87,12 @@ class PayerText:
         return weighed + [self._perhaps_listed(mention, whole) for mention in faint]
 
     def has_checked_reference(self, invoice: Candidate) -> bool:
-        """It holds the invoice's RF reference, whose check digits rule out a slip."""
+        """Says whether the text has the RF reference, whose check digits rule out a slip."""
         reference = _NOT_CHARACTERS.sub("", invoice.reference or "")
         return reference.startswith("RF") and reference in self._bare
 
     def has_digits_near(self, number: str) -> bool:
-        """One digit is wrong, or two neighbours are swapped."""
+        """Says whether the text has the number with one digit wrong, or two neighbours swapped."""
         digits = "".join(_DIGITS.findall(number))
         for run in _DIGITS.findall(self._text) if len(digits) >= _LABELLED_DIGITS_MIN else ():
             if len(run) == len(digits):
@@ -148,7 +148,7 @@ class PayerText:
         return Strength.CERTAIN
 
     def _among_others(self, mention: Mention, others: list[Mention]) -> Mention:
-        """The same characters cannot name two invoices."""
+        """Weakens a mention that overlaps another: the same characters cannot name two invoices."""
         for other in others:
             if other is mention or other.end <= mention.start or mention.end <= other.start:
                 continue
@@ -159,7 +159,7 @@ class PayerText:
         return mention
 
     def _perhaps_listed(self, faint: Mention, whole: list[Mention]) -> Mention:
-        """A payer who lists several invoices often spells out only the first."""
+        """Strengthens bare digits that follow a whole number, as in a list of invoices."""
         invoice = faint.invoice
         for first in whole if invoice.unpaid else ():
             listed = _LISTED_AFTER.match(self._text, self._positions[first.end - 1] + 1)
@@ -178,7 +178,7 @@ class PayerText:
         return False
 
     def _around(self, start: int, end: int) -> tuple[str, str, str]:
-        """The text before, of and after a stretch of the letters and digits."""
+        """Returns the text before, of and after a stretch of the letters and digits."""
         if not self._positions:
             self._positions = [found.start() for found in _CHARACTER.finditer(self._text)]
         first, last = self._positions[start], self._positions[end - 1] + 1

@@ -75,17 +75,17 @@ def current_settings() -> Settings:
 
 
 def given_clock() -> Clock | None:
-    """A test's, to be used instead of the database's."""
+    """Returns the clock that a test has given in place of the database's."""
     return _current.get().clock
 
 
 def time_on_this_host() -> datetime:
-    """For a command that needs no books."""
+    """Returns this host's time, for a command that needs no books."""
     return (given_clock() or SystemClock()).now()
 
 
 def open_engine() -> Engine:
-    """Opened once, and closed when the command ends."""
+    """Returns the engine, which is opened once and closed when the command ends."""
     current = _current.get()
     if current.engine is None:
         if not current.may_start_books:
@@ -107,7 +107,7 @@ def exit_with_findings() -> NoReturn:
 
 
 def given(**options: object) -> dict[str, Any]:
-    """The options that were typed, so that a model's own defaults apply to the others."""
+    """Returns the options that were typed, so that a model's own defaults apply to the others."""
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -102,7 +102,7 @@ def invoices(
 
 @contextmanager
 def _bar() -> Iterator[Progress]:
-    """The bar opens at the first report, when the number of rows is known."""
+    """Shows a progress bar from the first report on, when the number of rows is known."""
     with ExitStack() as stack:
         advance, shown = None, 0
 

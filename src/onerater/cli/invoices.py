@@ -116,7 +116,7 @@ def start_numbering(
 
 
 def print_invoice(invoice: Amounts, as_json: bool = False) -> None:
-    """An issued one or a preview."""
+    """Prints an issued invoice or a preview."""
     if as_json:
         print_json(invoice)
         return

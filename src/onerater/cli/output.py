@@ -51,12 +51,12 @@ def say(text: str = "") -> None:
 
 
 def warn(text: str) -> None:
-    """To standard error, which keeps standard output fit for a pipe."""
+    """Prints to standard error, which keeps standard output fit for a pipe."""
     print(_plain_lines(text), file=sys.stderr)
 
 
 def print_json(value: object, **arrays: Iterator[object]) -> None:
-    """An iterator is streamed as an array. `arrays` are streamed as further keys of an object."""
+    """Prints JSON, streaming an iterator as an array and `arrays` as further keys of an object."""
     if (confirmation := CONFIRMATION.get()) and isinstance(value, BaseModel):
         value = value.model_dump(mode="json") | {"confirmation": confirmation}
     if isinstance(value, Iterator):
@@ -79,7 +79,7 @@ def print_table(
     right: Collection[str] = (),
     empty: str = "None.",
 ) -> None:
-    """`right` names the headings of numbers. Nothing is cut short or wrapped."""
+    """Prints a table, with nothing cut short or wrapped. `right` names the headings of numbers."""
     remaining = (list(map(plain, row)) for row in rows)
     widths, is_first = [0] * len(headings), True
 
@@ -111,7 +111,7 @@ def print_list(
     right: Collection[str] = (),
     empty: str = "None.",
 ) -> None:
-    """Whole items as a JSON array, or the named fields as a table."""
+    """Prints whole items as a JSON array, or the named fields as a table."""
     if as_json:
         print_json(iter(items))
         return
@@ -121,7 +121,7 @@ def print_list(
 
 
 def print_fields(fields: BaseModel | Mapping[str, object]) -> None:
-    """One to a line, leaving out those that are empty."""
+    """Prints the fields one to a line, leaving out those that are empty."""
     shown = {_heading(name): plain(value) for name, value in dict(fields).items()}
     width = max(map(len, shown), default=0)
     for name, value in shown.items():
@@ -139,7 +139,7 @@ def every_item(page_after: Callable[[str | None], Page[Item]]) -> Iterator[Item]
 
 @contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Call what it yields with each step's size."""
+    """Shows a bar on standard error, if that is a terminal. Yields a function to advance it."""
     if not sys.stderr.isatty():
         yield lambda steps: None
         return

@@ -20,8 +20,9 @@ Confirm = Annotated[
 def run(
     operation: Operation[Result], preview: bool, confirm: str | None, kind: Kind = Kind.ATOMIC
 ) -> Result:
-    """Previews, confirms or simply runs the operation.
+    """Runs, previews or confirms the operation.
 
+    Previews, confirms or simply runs the operation.
     A preview's code goes into the command's JSON, and last of all to standard error.
     """
     with transaction_for(kind, open_engine()) as engine:

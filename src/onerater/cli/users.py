@@ -87,7 +87,7 @@ def revoke_links(customer: str) -> None:
 
 
 def _password(generate: bool) -> str:
-    """Never an argument, which would stay in the shell's history."""
+    """Reads a password. It is never an argument, which would stay in the shell's history."""
     if generate:
         return secrets.token_urlsafe(15)
     if sys.stdin.isatty():

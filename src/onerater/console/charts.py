@@ -45,14 +45,14 @@ class Timeline(NamedTuple):
         return _share(self.end - instant, self.end - self.start)
 
     def months(self) -> list[datetime]:
-        """A few firsts of the month, to label the axis with."""
+        """Picks a few firsts of the month, to label the axis with."""
         first = self.start.replace(hour=0, minute=0, second=0)
         firsts = list(rrule(MONTHLY, first, until=self.end, bymonthday=1))
         return firsts[:: len(firsts) // _LABELS_MAX + 1]
 
 
 def bars(values: Sequence[Decimal], top: Decimal | None = None) -> Bars:
-    """A negative value has no bar."""
+    """Lays out a bar chart. A negative value has no bar."""
     top = top or round_top(max(values, default=Decimal(0)))
     slot, every = Decimal(1) / max(len(values), 1), -(-len(values) // _LABELS_MAX)
     placed = []
@@ -72,7 +72,7 @@ def bars(values: Sequence[Decimal], top: Decimal | None = None) -> Bars:
 
 
 def round_top(greatest: Decimal) -> Decimal:
-    """The first round number that is not below it, and whose half is round too."""
+    """Returns the first round number that is not below it, and whose half is round too."""
     if greatest <= 0:
         return Decimal(2)
     tops = (Decimal(step).scaleb(greatest.adjusted()) for step in (1, 2, 3, 4, 6, 8, 10))

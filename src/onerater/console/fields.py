@@ -56,7 +56,7 @@ class Typed(dict[str, str]):
     """The fields that were filled in."""
 
     def read(self, model: type[Model], prefix: str = "", /, **fixed: object) -> Model:
-        """From the fields that are named as the model's are, after `prefix`."""
+        """Builds the model from the fields that are named as its own are, after `prefix`."""
         names = (name for name in model.model_fields if prefix + name in self)
         try:
             return model.model_validate({name: self[prefix + name] for name in names} | fixed)

@@ -16,7 +16,10 @@ _AWAITED_FOR = timedelta(seconds=10)
 def figures(
     engine: Engine, name: str, model: type[Content], compute: Callable[[Engine], Content]
 ) -> Stored[Content]:
-    """Live figures have no `computed_at`. Stale ones are shown while new ones are worked out."""
+    """Returns the figures, live if the books are small and otherwise as last stored.
+
+    Live figures have no `computed_at`. Stale ones are shown while new ones are worked out.
+    """
     if are_books_small(engine):
         return Stored(content=compute(engine))
     stored = read_stored(engine, name, model)
@@ -30,7 +33,7 @@ def figures(
 def current_figures(
     engine: Engine, name: str, model: type[Content], compute: Callable[[Engine], Content]
 ) -> Stored[Content]:
-    """Figures that are worked out for this visit, however long it takes, and are shown once."""
+    """Works figures out for this visit, however long it takes, and shows them once."""
     if are_books_small(engine):
         return Stored(content=compute(engine))
     stored = read_stored(engine, name, model)

@@ -22,7 +22,7 @@ SELLER_ZONE = ContextVar("seller_zone", default="UTC")
 
 
 def money(amount: Decimal | str, currency: str) -> str:
-    """With the currency's ISO 4217 places, and more where a price is finer. It never rounds."""
+    """Writes an amount with its currency's places, or more if it is finer. It never rounds."""
     value = Decimal(amount)
     digits = money_text(value.copy_abs(), currency, separator=",")
     return f"{_MINUS if value < 0 else ''}{_symbol(currency)}{digits}"
@@ -33,14 +33,14 @@ def quantity(number: Decimal | str | int) -> str:
 
 
 def brief_quantity(number: Decimal | str) -> str:
-    """An average has twelve places, which only the line's own page has room for."""
+    """Shortens a quantity: only the line's own page has room for an average's twelve places."""
     exact = Decimal(number)
     near = shortened(exact)
     return quantity(exact) if near == exact else f"\N{ALMOST EQUAL TO}{quantity(near)}"
 
 
 def days(zone: str | None = None) -> Days:
-    """The seller's calendar, unless a zone is named."""
+    """Returns the seller's calendar, unless a zone is named."""
     return Days(zone or SELLER_ZONE.get())
 
 
@@ -51,7 +51,7 @@ def day(when: date | datetime, zone: str | None = None) -> str:
 
 
 def last_day(end: datetime, zone: str | None = None) -> str:
-    """A period that ends as May begins has 30 April as its last day."""
+    """Writes a period's last day, which is 30 April for one that ends as May begins."""
     return day(end - INSTANT, zone)
 
 
@@ -95,7 +95,7 @@ def with_plain_times(text: str) -> str:
 
 
 def detail(value: object) -> str:
-    """A value from the record of activity, without the brackets of JSON."""
+    """Writes a value from the record of activity, without the brackets of JSON."""
     match value:
         case True:
             return "yes"
@@ -108,7 +108,7 @@ def detail(value: object) -> str:
 
 
 def words(name: str) -> str:
-    """`past_due` reads "Past due"."""
+    """Turns a name into words: `past_due` reads "Past due"."""
     return capitalised(name.replace("_", " "))
 
 

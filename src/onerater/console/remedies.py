@@ -54,7 +54,7 @@ class Piece(NamedTuple):
 
 
 def remedy_pieces(finding: FindingView) -> list[Piece]:
-    """A command that has no page stays a command, for whoever runs the server."""
+    """Turns a remedy's commands into links. One that has no page stays a command."""
     pieces = []
     for index, text in enumerate(_COMMAND.split(finding.remedy)):
         pieces += [_as_page(text, finding)] if index % 2 else _with_stripes_pages(text)

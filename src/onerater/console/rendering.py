@@ -26,7 +26,7 @@ def render(template: str, /, **context: object) -> str:
 
 
 def warm_up() -> None:
-    """Loading the shared templates and the currency tables takes longer than any page does."""
+    """Loads the shared templates and the currency tables, which takes longer than any page."""
     formats.money("0", "EUR")
     for template in ("console", "parts", "tables", "icons", "field", "home"):
         _templates.get_template(f"{template}.html")

@@ -90,7 +90,7 @@ def read_camt(data: bytes) -> list[Statement]:
 
 
 def _finished_elements(data: bytes) -> Iterator[etree._Element]:
-    """Each entry and then its statement. What has been yielded is emptied."""
+    """Yields each entry and then its statement, and empties each afterwards."""
     parser = etree.XMLPullParser(
         tag=[f"{{*}}{name}" for name in ("Ntry", *_FORMATS)],
         resolve_entities=False,
@@ -131,7 +131,7 @@ def _refuse_doctype(element: etree._Element) -> None:
 
 
 def _format(element: etree._Element) -> str:
-    """Empty unless it is a statement."""
+    """Names the statement's format, or returns "" if it is no statement."""
     return _FORMATS.get(element.tag.rpartition("}")[2], "")
 
 
@@ -218,7 +218,7 @@ def _amounts_that_add_up(fields: _Fields, entry: Entry) -> list[Decimal]:
 
 
 def _merged(entry: Entry, parts: list[Entry]) -> Entry:
-    """A batch that cannot be split still shows all that its parts say."""
+    """Gives a batch that cannot be split all that its parts say."""
     payers = {(part.counterparty, part.counterparty_iban) for part in parts}
     name, iban = payers.pop() if len(payers) == 1 else ("", "")
     return replace(

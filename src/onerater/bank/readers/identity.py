@@ -21,7 +21,7 @@ from onerater.bank.readers.statement import BARE, Entry, Statement, compact, is_
 
 
 def identify(statements: Iterable[Statement]) -> list[Statement]:
-    """Give each entry of one file its identity, and drop statements that the file holds twice."""
+    """Gives each entry of one file its identity, and drops statements that the file has twice."""
     identified = []
     seen = set()
     counts: dict[Hashable, Counter[str]] = {}

@@ -32,7 +32,7 @@ class Description(NamedTuple):
 
 
 def describe(fields: list[list[str]], supplement: str) -> Description:
-    """Read the lines of an entry's :86: fields, and the second line of its :61:."""
+    """Reads the lines of an entry's :86: fields, and the second line of its :61:."""
     whole = "".join(line for lines in fields for line in lines).strip()
     if match := _SUBFIELDS.match(whole[3:] if whole[:3] == whole[3:6] else whole):
         found = _from_subfields(whole, match[1] or "", match[2])
@@ -93,7 +93,7 @@ def _from_code_words(whole: str) -> Description:
 
 
 def _by_keyword(split: list[str]) -> dict[str, list[str]]:
-    """Group the result of splitting on keywords. What comes before the first is under ""."""
+    """Groups the result of splitting on keywords. What comes before the first is under ""."""
     values = defaultdict(list)
     for keyword, value in zip(["", *split[1::2]], split[::2], strict=True):
         values[keyword].append(value)
@@ -101,7 +101,7 @@ def _by_keyword(split: list[str]) -> dict[str, list[str]]:
 
 
 def _unwrapped(pieces: list[str], full_characters: int) -> str:
-    """A full piece was cut wherever it ran out of room, often in the middle of a word."""
+    """Joins the pieces, with no space after a full one: that was cut wherever room ran out."""
     return "".join(piece if len(piece) >= full_characters else f"{piece} " for piece in pieces)
 
 

@@ -37,13 +37,13 @@ class MappingNeededError(InvalidInputError):
 
 
 def is_csv(data: bytes) -> bool:
-    """It is nothing else that we know."""
+    """Says whether the file is in none of the other formats that we know."""
     is_known = _XML.match(data) or _MT940.search(data, 0, _HEAD_BYTES)
     return not (is_known or data.startswith(tuple(_NOT_STATEMENTS)))
 
 
 def unpack(data: bytes) -> dict[str, bytes]:
-    """The files of a ZIP archive by name, or else the file itself under no name."""
+    """Returns the files of a ZIP archive by name, or else the file itself under no name."""
     check_size(data)
     if not data.startswith(_ZIP):
         return {"": data}
@@ -72,13 +72,13 @@ def unpack(data: bytes) -> dict[str, bytes]:
 
 
 def _is_statement(member: zipfile.ZipInfo) -> bool:
-    """Banks pack a PDF beside each file, and macOS its own notes."""
+    """Passes over the PDF that banks pack beside each file, and macOS's own notes."""
     name = member.filename.rpartition("/")[2].lower()
     return bool(name) and not name.startswith(".") and not name.endswith(".pdf")
 
 
 def read_statements(data: bytes, mapping: CsvMapping | None = None) -> list[Statement]:
-    """Read camt.052, .053 or .054, MT940, or with a mapping CSV, of up to 50 MB.
+    """Reads camt.052, .053 or .054, MT940, or with a mapping CSV, of up to 50 MB.
 
     Only booked entries are returned. Statements that overlap within the file each keep the
     entries they share, under the same identity.

@@ -37,7 +37,7 @@ class Sighting:
     format: str
 
     def marks(self) -> list[tuple[str, object]]:
-        """What makes it one with an entry that is alike, the surest first."""
+        """Returns what makes it one with an entry that is alike, the surest first."""
         reference = self.identity.reference or None
         weak = {"balance": self.balance, "opening": self.day_opening, "reference": reference}
         return [*self.identifiers.items(), *(mark for mark in weak.items() if mark[1] is not None)]
@@ -52,7 +52,7 @@ class Sighting:
         return self.balance != other.balance and self.day_opening != other.day_opening
 
     def only_meets(self, stored: "Sighting") -> bool:
-        """One file ends on the day on which the other begins."""
+        """Says whether one file ends on the day on which the other begins."""
         follows = stored.last_day == self.day == self.first_day
         precedes = self.first_day < self.last_day == self.day == stored.first_day < stored.last_day
         return self.format == stored.format and (follows or precedes)
@@ -74,7 +74,10 @@ def sighting_of(entry: Entry, file_format: str, first_day: date, last_day: date)
 
 
 def find_repeats(incoming: Sequence[Sighting], stored: Sequence[Sighting]) -> Repeats:
-    """`stored` needs only the entries of the same bookings. None of them is used twice."""
+    """Pairs incoming entries with the stored ones that they repeat.
+
+    `stored` needs only the entries of the same bookings. None of them is used twice.
+    """
     repeats = Repeats(known=_pair_equals(incoming, stored))
     paired = set(repeats.known.values())
     pool = _Pool([each for each in stored if each not in paired])
@@ -101,7 +104,7 @@ def find_repeats(incoming: Sequence[Sighting], stored: Sequence[Sighting]) -> Re
 def _pair_equals(
     incoming: Sequence[Sighting], stored: Sequence[Sighting]
 ) -> dict[Sighting, Sighting]:
-    """Nearly all of an overlap is told in the very same words, and needs no index by likeness."""
+    """Pairs the entries that are told in the very same words, as nearly all of an overlap is."""
     equals: dict[Hashable, list[Sighting]] = defaultdict(list)
     for old in reversed(stored):
         equals[old.identity.fingerprint, *old.marks()].append(old)
@@ -160,7 +163,7 @@ class _Pool:
 
 
 def _parts(identity: Identity) -> list[tuple[str, str, bool]]:
-    """The booking with each other part, and whether the remaining part says anything."""
+    """Returns the booking with each other part, and whether the remaining part says anything."""
     booking, content, reference = identity.fingerprint.split(".")
     by_reference = [(booking, reference, not identity.is_bare)] if reference else []
     return [*by_reference, (booking, content, bool(reference))]

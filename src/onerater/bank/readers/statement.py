@@ -124,7 +124,7 @@ def with_day_openings(oldest_first: Iterable[Entry]) -> tuple[Entry, ...]:
 
 
 def with_running_balance(statement: Statement) -> Statement:
-    """For the formats that give a balance only at each end."""
+    """Gives each entry its balance, for the formats that have one only at each end."""
     if statement.opening is None:
         return statement
     balance, entries = statement.opening, []
@@ -135,7 +135,7 @@ def with_running_balance(statement: Statement) -> Statement:
 
 
 def is_position(reference: str) -> bool:
-    """A small number counts the entries of one file, and is no id."""
+    """Says whether it is a small number, which counts the entries of one file and is no id."""
     return reference.isdigit() and len(reference.lstrip("0")) <= _POSITION_DIGITS_MAX
 
 
@@ -156,14 +156,14 @@ def check_count(count: int, what: str = "payments", limit: int | None = None) ->
 
 
 def joined(*texts: str) -> str:
-    """The texts on one line, with single spaces."""
+    """Puts the texts on one line, with single spaces."""
     line = " ".join(" ".join(texts).split())
     # Most need no change, and are then not held twice.
     return texts[0] if texts and texts[0] == line else line
 
 
 def compact(identifier: str) -> str:
-    """An account number or code in capitals and without spaces."""
+    """Writes an account number or code in capitals and without spaces."""
     return "".join(identifier.split()).upper()
 
 

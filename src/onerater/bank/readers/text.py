@@ -9,7 +9,7 @@ _USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 def decode(data: bytes, encoding: str | None = None) -> str:
-    """Neither CSV nor MT940 declares its encoding."""
+    """Works out the encoding and decodes the file, as neither CSV nor MT940 declares one."""
     # One emoji makes the text take five times the file's size for a moment.
     release_memory_after(len(data))
     encodings = [encoding] if encoding else _USUAL_ENCODINGS

@@ -127,7 +127,7 @@ def _edits(visit: Visit, name: str) -> dict[str, dict[str, object]]:
 
 
 def _someone_else(visit: Visit) -> str:
-    """So that the last operator cannot shut everybody out."""
+    """Refuses the user's own name, so that the last operator cannot shut everybody out."""
     if visit.argument() == visit.user.name:
         raise RefusedError("Another operator has to do this to your own account.")
     return visit.argument()

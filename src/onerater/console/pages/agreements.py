@@ -187,7 +187,7 @@ def backdating(visit: Visit) -> Form:
 
 
 def _offers(visit: Visit, customer_id: str) -> tuple[PriceBook, list[_Offer]]:
-    """The customer's own plans first, the one in force before any that is scheduled."""
+    """Lists the plans, the customer's own first, and the one in force before any scheduled."""
     now = visit.engine.now()
     with visit.engine.db.connection() as connection:
         book = load_price_book(connection)

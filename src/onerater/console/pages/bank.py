@@ -53,7 +53,7 @@ def bank(visit: Visit) -> Response:
 
 @form("/bank/accept", "bank")
 def accept(visit: Visit) -> Form:
-    """The form carries the match that was shown, since the ranking may have changed since."""
+    """Accepts the match that was shown, which the form carries as the ranking may have changed."""
     entry = get_entry(visit.engine, visit.number())
 
     def act(typed: Typed) -> Done:

@@ -11,7 +11,7 @@ from onerater.invoices.views import InvoiceView
 
 
 def key_of(invoice: InvoiceView) -> str:
-    """Both issuers may use one number, but only Stripe's invoice has Stripe's id."""
+    """Returns Stripe's id if there is one, as both issuers may use one number."""
     return invoice.stripe_id or invoice.number
 
 

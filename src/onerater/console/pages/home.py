@@ -123,7 +123,7 @@ def _refresh_derived(engine: Engine) -> None:
 
 
 def _by_currency(takings: Takings) -> dict[str, dict[str, object]]:
-    """For each currency: the amounts by month, issuer and rater, and two series of bars."""
+    """Returns for each currency the amounts by month, issuer and rater, and two series of bars."""
     amounts: dict[str, dict[tuple[date, str, str], Decimal]] = {}
     for row in takings.billed:
         by_key = amounts.setdefault(row.currency, defaultdict(Decimal))

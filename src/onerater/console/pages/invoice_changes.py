@@ -103,7 +103,7 @@ def _corrections_to_come(invoice: InvoiceView, standings: dict[int, Standing]) -
 
 
 def _offer(visit: Visit, position: int, standing: Standing | None) -> str | None:
-    """Filled in for the line whose page led here: after a correction, only the difference."""
+    """Returns the amount to fill in for the line that led here: its correction's difference."""
     if visit.option("line") != str(position):
         return None
     return standing.to_offer if standing and Decimal(standing.to_offer) else None

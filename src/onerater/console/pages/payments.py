@@ -123,7 +123,7 @@ def move(visit: Visit) -> Form:
 
 
 def share_fields(visit: Visit, offered: Sequence[str] = ()) -> list[Field]:
-    """A row for each offered invoice and some empty ones, or as many as were sent."""
+    """Makes a row for each offered invoice and some empty ones, or as many as were sent."""
     sent = sum(name.endswith(".invoice") for name in visit.form)
     rows = min(max(sent, len(offered) + _SHARES_OFFERED), _SHARES_MAX)
     filled = [*offered, *[None] * rows][:rows]

@@ -82,7 +82,7 @@ def to_overview(visit: Visit, customer: Customer) -> Response:
 
 
 def _own_invoice(visit: Visit, customer: Customer, argument: str = "id") -> InvoiceView:
-    """Another customer's invoice gets the very answer that one which does not exist gets."""
+    """Loads the customer's invoice. Another's gets the same answer as one that does not exist."""
     try:
         found = get_invoice(visit.engine, visit.argument(argument))
     except NotFoundError:

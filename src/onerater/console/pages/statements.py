@@ -140,7 +140,7 @@ def map_columns(visit: Visit) -> Form:
 
 @contextmanager
 def _in_the_forms_words() -> Iterator[None]:
-    """The reader's errors name a mapping's fields as the command line and the API do."""
+    """Rewords the reader's errors, which name a mapping's fields as the command line does."""
 
     def reworded(message: str) -> str:
         return _FIELD_NAME.sub(lambda name: f"“{_LABELS[name[0]]}”", message)

@@ -69,7 +69,7 @@ class Reading(NamedTuple):
 
 
 def daily_readings(start: datetime, end: datetime) -> Iterator[Reading]:
-    """Oldest first, and the same for the same dates."""
+    """Yields the readings, oldest first. The same dates always give the same readings."""
     chance = random.Random(0)
     for day in range((end - start).days + 1):
         time = start + timedelta(days=day, hours=6)

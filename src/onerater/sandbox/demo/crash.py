@@ -21,7 +21,7 @@ Process = subprocess.Popen[bytes]
 
 @contextmanager
 def waiting_process() -> Iterator[Process]:
-    """Started early, so that it has loaded by the time it is needed."""
+    """Starts the process early, so that it has loaded by the time it is needed."""
     command = [sys.executable, "-P", "-m", __name__]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
         try:
@@ -37,7 +37,7 @@ def crash_in_hand_over(
     webhook: tuple[bytes, str],
     has_stripe_stored_lines: Callable[[], bool],
 ) -> None:
-    """It is frozen as its call arrives, so it never reads the reply."""
+    """Kills the process in a hand-over, frozen as its call arrives so that it reads no reply."""
 
     def freeze(method: str, path: str) -> None:
         if path.endswith("/add_lines"):

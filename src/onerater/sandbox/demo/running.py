@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def played_story(end: datetime, public_url: str, on_days: Callable[[int], None]) -> Iterator[Story]:
-    """Its database and simulator last until the block ends."""
+    """Plays the story, on a database and a simulator that last until the block ends."""
     with waiting_process() as victim, throwaway_stage(start_for(end), public_url) as stage:
         story = Story(*stage, victim, end)
         reached = story.start

@@ -15,7 +15,10 @@ from onerater.sandbox.simulator import Simulator
 
 @contextmanager
 def throwaway_stage(start: datetime, public_url: str) -> Iterator[tuple[Engine, Simulator]]:
-    """No ONERATER_* variable is read, so nothing of the user's can be reached."""
+    """Makes a database and a simulator for the demo alone.
+
+    No ONERATER_* variable is read, so nothing of the user's can be reached.
+    """
     # A proxy could not reach the simulator.
     os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")]))
     with ExitStack() as stack:

@@ -70,7 +70,7 @@ class Story:
         return self.start + relativedelta(months=number, days=day)
 
     def scenes(self) -> list[tuple[datetime, Callable[[], object]]]:
-        """The times at which something happens, and what."""
+        """Returns the times at which something happens, and what."""
         return [
             (self.month(0), self._open_for_business),
             (self.month(0, 9), self._read_statement),
@@ -102,7 +102,7 @@ class Story:
         self._work()
 
     def next_statement(self) -> bytes:
-        """It would pay the invoice that is overdue."""
+        """Returns a statement that would pay the invoice that is overdue."""
         return self._statement(self._transfers_owed([SLOW]))
 
     def _open_for_business(self) -> None:
@@ -227,7 +227,7 @@ class Story:
         )
 
     def _transfers_owed(self, payers: Sequence[Account]) -> list[Transfer]:
-        """Some quote the reference, and some their own spelling of the number."""
+        """Pays what these customers owe. Some quote the reference, some their own spelling."""
         unpaid = all_invoices(self.engine, InvoiceFilter(issuer="onerater", status="open"))
         return [
             Transfer(
@@ -249,7 +249,7 @@ class Story:
         self.sent += readings
 
     def _work(self) -> None:
-        """The worker's jobs that bill."""
+        """Runs the worker's jobs that bill."""
         self.simulator.deliver_all()
         worker = self.engine.acting_as("worker")
         sweep(worker)
@@ -267,7 +267,7 @@ class Story:
 
 
 def complete_checkouts(simulator: Simulator, age: timedelta = timedelta(0)) -> None:
-    """The simulator serves no payment page, so this plays the customer."""
+    """Plays the customer on the payment pages, which the simulator does not serve."""
     created = {"lte": int((simulator.now() - age).timestamp())}
     sessions = simulator.request("GET", "/v1/checkout/sessions", status="open", created=created)
     for session in sessions["data"]:

@@ -38,13 +38,13 @@ class Amounts:
         )
 
     def written(self, cells: list[str]) -> list[str]:
-        """The row's amount cells that are not blank."""
+        """Returns the row's amount cells that are not blank."""
         return [cells[at] for at in self._positions if at < len(cells) and cells[at].strip("-")]
 
     def payment_and_fee(
         self, line: int, cells: list[str], currency: str
     ) -> tuple[Decimal, Decimal]:
-        """Signed, with money in positive. Together they are what the account moved by."""
+        """Returns both with money in positive. Together they are what the account moved by."""
         payment, fee = self._signed(line, cells), Decimal(0)
         if self._gross_at is not None and cells[self._gross_at]:
             gross = self._number(line, cells[self._gross_at])
@@ -60,7 +60,7 @@ class Amounts:
         return payment, fee
 
     def are_totals(self, line: int, cells: list[str], rows: list[Record]) -> bool:
-        """Each of the row's amounts is the sum of its column in `rows`."""
+        """Says whether each of the row's amounts is the sum of its column in `rows`."""
         return all(
             abs(self._number(line, cells[at]))
             == abs(sum(self._number(number, row[at]) for number, row in rows))
@@ -115,7 +115,7 @@ class Amounts:
 
 
 def read_money(numbers: NumberReader, line: int, text: str) -> Decimal:
-    """A blank is 0, and CR or DR after a number is its sign."""
+    """Reads an amount. A blank is 0, and CR or DR after a number is its sign."""
     if not text.strip("-"):
         return Decimal(0)
     if text[-2:].upper() == "CR":

@@ -15,7 +15,7 @@ Money = dict[str, Column]
 
 
 def signed_amounts(money: Money) -> list[Decimal]:
-    """As the reader would take them, near enough to test a balance against."""
+    """Signs each row's amount as the reader would, near enough to test a balance against."""
     numbers = {name: each.numbers or [Decimal(0)] * len(each.cells) for name, each in money.items()}
     if "amount_column" not in money:
         sides = zip(numbers["credit_column"], numbers["debit_column"], strict=True)
@@ -31,13 +31,13 @@ def signed_amounts(money: Money) -> list[Decimal]:
 
 
 def is_borne_out(sheet: Sheet, money: Money, balance: Column, steps_min: int = 1) -> bool:
-    """Most steps must fit: rows that are pending or left out break the others."""
+    """Says whether most steps of the balance fit. Pending or missing rows break the others."""
     fitting, checked = steps_that_fit(sheet, signed_amounts(money), balance)
     return fitting >= steps_min and fitting * 2 > checked
 
 
 def balance_before_rows(sheet: Sheet, money: Money) -> Column | None:
-    """The column, if there is one, that always has the balance from before its row's amount."""
+    """Finds the column that always has the balance from before its row's amount."""
     if len(sheet.time_steps) != 1:
         return None
     amounts = signed_amounts(money)
@@ -51,7 +51,7 @@ def balance_before_rows(sheet: Sheet, money: Money) -> Column | None:
 
 
 def steps_that_fit(sheet: Sheet, amounts: Sequence[Decimal], balance: Column) -> tuple[int, int]:
-    """How many rows move the balance by their amount, and how many could be checked.
+    """Counts how many rows move the balance by their amount, and how many could be checked.
 
     Only forwards in time: backwards, a balance from before each row fits the opposite signs.
     """

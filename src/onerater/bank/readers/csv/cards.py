@@ -39,14 +39,17 @@ class CardSigns:
         self._has_thanks = any(map(_THANKS.search, self._negative))
 
     def are_likely(self) -> bool:
-        """Few are negative, and each names a card or the issuer thanks for a negative one."""
+        """Looks for few negative amounts, with a card on each row or thanks for a repayment."""
         has_cards = any(all(each.cells) for each in self._sheet.meaning(Meaning.CARD))
         if self._has_thanks:
             return len(self._positive) >= len(self._negative)
         return has_cards and self._is_mostly_positive
 
     def are_possible(self, *, is_borne_out: bool) -> bool:
-        """A running balance alone does not settle it, as a card's may be what is owed."""
+        """Says whether the file may be a card's statement.
+
+        A running balance alone does not settle it, as a card's may be what is owed.
+        """
         positive, negative = self._positive, self._negative
         has_a_card = any(each.values for each in self._sheet.meaning(Meaning.CARD))
         if self._has_thanks or self.are_likely():

@@ -45,7 +45,7 @@ class Splitter:
             at += count
 
     def _row_at(self, lines: Sequence[str], at: int) -> tuple[list[str], int]:
-        """Its cells, and how many lines they take."""
+        """Returns the row's cells, and how many lines they take."""
         for end in range(at + 1, min(at + _LINES_PER_ROW_MAX, len(lines)) + 1):
             # A stray quote must not swallow the payments below it.
             if end > at + 1 and self._is_row_by_itself(lines[end - 1]):
@@ -94,7 +94,7 @@ class Splitter:
             return self._shape.fit(line, rejoined)
 
     def _rejoined(self, cells: list[str]) -> list[str] | None:
-        """With the spare cells put back into the text that they broke out of."""
+        """Puts the spare cells back into the text that they broke out of."""
         spare, meanings = len(cells) - self._width, self._meanings
         readings = [
             [

@@ -138,7 +138,7 @@ class Sheet:
         return self.columns[self.layout.position(name)]
 
     def meaning(self, *meanings: Meaning) -> list[Column]:
-        """In the order of `meanings`, then from left to right."""
+        """Returns the columns with these meanings, in that order and then from left to right."""
         return [each for meaning in meanings for each in self.columns if each.meaning == meaning]
 
     @cached_property
@@ -151,7 +151,7 @@ class Sheet:
         return [1 if days[0] < days[-1] else -1]
 
     def own_accounts(self) -> set[str]:
-        """What the file calls the account that it is of."""
+        """Returns what the file calls the account that it is of."""
         names = {text for each in self.meaning(Meaning.OWN_ACCOUNT) for text in each.values}
         for _, cells in self.layout.above:
             names.update(_ACCOUNT_NUMBER.findall(" ; ".join(cells)))
@@ -166,7 +166,10 @@ class Sheet:
         return {code for cell in cells for code in currencies_in(cell)}
 
     def _tell_accounts_apart(self) -> None:
-        """Banks put their customer's account before the other party, and that party's after."""
+        """Settles which columns have our account, and which the other party's.
+
+        Banks put their customer's account before the other party, and that party's after.
+        """
         for column in self.meaning(Meaning.PAYER):
             # Left of a "Name", a bare "Counterparty" or "Sender" is an account number.
             names = [
@@ -187,7 +190,7 @@ class Sheet:
 
 
 def stated_currencies(columns: Iterable[Column]) -> set[str]:
-    """Those that are written in the headers or the cells of these columns of money."""
+    """Returns the currencies written in the headers or the cells of these columns of money."""
     texts = {text for each in columns for text in (each.header, *each.values)}
     return {
         code for text in texts if not _PLAIN_NUMBER.fullmatch(text) for code in currencies_in(text)

@@ -30,12 +30,12 @@ _ACCOUNT_NUMBER = re.compile(r"[A-Z]{2}\d\d\w{10,30}")
 
 
 def is_balance(cells: list[str]) -> bool:
-    """For a row with a date and an amount."""
+    """Says whether a row with a date and an amount gives a balance."""
     return bool(_BALANCE.fullmatch(_only_label(cells)))
 
 
 def may_be_a_balance(cells: list[str]) -> bool:
-    """Its words do not tell it from a payment that settles one."""
+    """Says whether the row's words could be a balance's, or a payment's that settles one."""
     has_label = any(
         _BALANCE.search(folded(cell)) for cell in cells if len(cell) < _LABEL_LENGTH_MAX
     )
@@ -44,7 +44,7 @@ def may_be_a_balance(cells: list[str]) -> bool:
 
 
 def is_summary(cells: list[str], date: str) -> bool:
-    """For a row that lacks a date or an amount."""
+    """Says whether a row that lacks a date or an amount gives a total or a balance."""
     if _STARTS_AS_A_BALANCE.match(_only_label(cells)) and not date[:1].isdigit():
         return True
     return any(_SUMMARY.fullmatch(cell) or _BALANCE.fullmatch(folded(cell)) for cell in cells)
@@ -59,12 +59,15 @@ def heads_pending_rows(cells: list[str]) -> bool:
 
 
 def ends_as_pending(rows: list[list[str]]) -> bool:
-    """No later heading says where the pending rows end."""
+    """Says whether the file ends in pending rows, with no later heading to close them."""
     last = next((cells for cells in reversed(rows[:-1]) if is_heading(cells)), None)
     return last is not None and heads_pending_rows(last)
 
 
 def _only_label(cells: list[str]) -> str:
-    """A payer may write "closing balance" too, but a payment's row says more than that."""
+    """Returns the row's words if a single cell has any.
+
+    A payer may write "closing balance" too, but a payment's row says more than that.
+    """
     words = [cell for cell in cells if _WORD.search(cell) and not _ACCOUNT_NUMBER.fullmatch(cell)]
     return folded(words[0]).strip("#|*:. ") if len(words) == 1 else ""

@@ -35,13 +35,13 @@ class Layout:
     """Title rows."""
 
     def rows(self) -> Iterator[Record]:
-        """The rows below the header, all of one width."""
+        """Yields the rows below the header, all of one width."""
         return Splitter(self.separator, self.header, self.width, self.width_in_use).rows(
             self.lines, self.header_line
         )
 
     def second_table(self) -> int | None:
-        """The line on which the header comes again, under a title and above more entries."""
+        """Finds the line on which the header comes again, under a title and above more entries."""
         header = self.lines[self.header_line - 1]
         if not self.header or header not in islice(self.lines, self.header_line, None):
             return None
@@ -74,7 +74,7 @@ class Layout:
 
 
 def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] = ()) -> Layout:
-    """The header is the line with most of `names`, or else the likeliest line of plain words."""
+    """Finds the header: the line with most of `names`, or else the likeliest of plain words."""
     file = RecordFile(io.BytesIO(decode(data, encoding).encode()))
     keys = set(map(column_key, names))
 
@@ -112,7 +112,7 @@ def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] =
 
 
 def _heads(file: RecordFile) -> Iterator[tuple[str, list[Record]]]:
-    """The first rows under each separator, line by line and with texts of several lines."""
+    """Yields the first rows under each separator, line by line and with texts of several lines."""
     for separator, records in file.head().items():
         yield separator, records
         with suppress(InvalidInputError), closing(file.records(separator)) as whole:
@@ -123,7 +123,7 @@ def _heads(file: RecordFile) -> Iterator[tuple[str, list[Record]]]:
 
 
 def _columns_in_use(header: list[str], records: list[Record]) -> int:
-    """A cell past the last name has slipped, unless the bank fills columns without a name."""
+    """Counts the columns up to the last name, or all if the bank fills those without one."""
     named = max(at + 1 for at, name in enumerate(header) if name)
     rows = [cells for _, cells in records if looks_like_entry(cells) and len(cells) > 1]
     is_deliberate = all(len(cells) == len(header) for cells in rows) and any(

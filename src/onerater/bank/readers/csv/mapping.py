@@ -76,12 +76,12 @@ class CsvMapping(BaseModel):
     bank_reference_column: Column | None = Field(None, description="The bank's id for the row.")
 
     def columns(self) -> list[str | int]:
-        """Every column that the mapping uses."""
+        """Returns every column that the mapping uses."""
         single = [value for name, value in self if name.endswith("_column") and value is not None]
         return [*single, *self.text_columns]
 
     def names(self) -> list[str]:
-        """Those of its columns that it finds by their header."""
+        """Returns the columns that it finds by their header."""
         return [column for column in self.columns() if isinstance(column, str)]
 
     @field_validator("currency")

@@ -43,7 +43,7 @@ Objection = tuple[str, str]
 def find_objections(
     sheet: Sheet, mapping: CsvMapping, *, is_amount_chosen: bool, is_first_file: bool
 ) -> dict[str, str]:
-    """Each is a column that the mapping passes over, but that could change what a row means.
+    """Finds the columns that the mapping passes over, but that could change what a row means.
 
     Which way the amounts go is settled with an account's first file. A later one may well have
     nothing but money coming in.
@@ -57,7 +57,7 @@ def find_objections(
 
 
 def account_marks(sheet: Sheet, mapping: CsvMapping) -> dict[str, list[str]]:
-    """What the file itself says about whose it is: the account's names, and its currencies."""
+    """Returns what the file says about whose it is: the account's names, and its currencies."""
     check = _Check(sheet, mapping)
     marks = {"account": sheet.own_accounts(), "currency": check.file_currencies()}
     return {kind: sorted(values) for kind, values in marks.items() if values}
@@ -185,7 +185,7 @@ class _Check:
         return stated or (titles if len(titles) == 1 else set())
 
     def _unused(self, *meanings: Meaning) -> list[Column]:
-        """A column that is read only as text is not understood."""
+        """Returns the columns with these meanings that the mapping reads as text, or not at all."""
         return [each for each in self._sheet.meaning(*meanings) if each not in self._used.values()]
 
     @cached_property
@@ -214,7 +214,7 @@ def _says_money_out(column: Column) -> bool:
 
 
 def _may_be_a_side(column: Column) -> bool:
-    """It holds short codes, or one of two words, in a language that we do not know."""
+    """Says whether it has short codes, or one of two words, in a language that we do not know."""
     words = set(column.values)
     if column.meaning != Meaning.UNKNOWN or not words or column.numbers or column.is_dates:
         return False

@@ -40,7 +40,7 @@ class _Row(NamedTuple):
     """The part of that which is not a fee."""
 
     def entries(self) -> list[Entry]:
-        """A fee is an entry of its own, since the payer has paid all that they sent."""
+        """Returns the payment and any fee apart, as the payer has paid all that they sent."""
         net, fee = self.net, self.net.amount - self.payment
         if not (fee and self.payment):
             return [net]
@@ -54,7 +54,7 @@ class _Row(NamedTuple):
 
 
 def read_csv(data: bytes, mapping: CsvMapping) -> list[Statement]:
-    """One statement for each currency in the file."""
+    """Returns one statement for each currency in the file."""
     reader = _Reader(find_layout(data, mapping.encoding, mapping.names()), mapping)
     by_currency: dict[str | None, list[_Row]] = defaultdict(list)
     for row in reader.rows():
@@ -132,7 +132,7 @@ class _Reader:
             yield _Row(net, payment)
 
     def _sort_out(self, layout: Layout) -> None:
-        """Keep the booked rows. A row that may be money is never passed over in silence."""
+        """Keeps the booked rows. A row that may be money is never passed over in silence."""
         next_line = unchecked = unread = None
         for line, cells in self._candidates(layout):
             # A footer must not join the last entry's text: it would change the entry's identity.
@@ -164,7 +164,7 @@ class _Reader:
             )
 
     def _candidates(self, layout: Layout) -> Iterator[Record]:
-        """Its rows, without those that say that they are summaries, notices or not booked."""
+        """Yields the rows that do not say that they are summaries, notices or not booked."""
         is_under_pending = any(heads_pending_rows(cells) for _, cells in layout.above[-1:])
         for line, cells in layout.rows():
             date, has_amount = cells[self._date_at], bool(self._amounts.written(cells))
@@ -188,7 +188,7 @@ class _Reader:
             )
 
     def _drop_totals(self) -> None:
-        """Whatever its label, a first or last row without a date that sums up the others."""
+        """Drops a first or last row without a date that sums up the others, whatever its label."""
         for end in (-1, 0):
             if len(self._rows) > _TOTALLED_ROWS_MIN and not any(
                 map(looks_like_date, self._rows[end][1])
@@ -198,7 +198,7 @@ class _Reader:
                     self._rows.insert(end and len(self._rows), row)
 
     def _is_pending(self, cells: list[str]) -> bool:
-        """By its status, by a word for its date, or by having every date but a booking date."""
+        """Tells a pending row by its status, a word for its date, or a missing booking date."""
         date, status = cells[self._date_at], self._cell(cells, self._mapping.status_column)
         if folded(status) in self._pending:
             return True
@@ -208,7 +208,7 @@ class _Reader:
         return not date[0].isdigit() and folded(date) in self._pending
 
     def _is_notice(self, cells: list[str]) -> bool:
-        """A message from the bank has a date, but neither a currency nor any sum of money."""
+        """Tells a message from the bank, which has a date but no currency or sum of money."""
         currency = self._mapping.currency_column
         if currency is None or self._cell(cells, currency):
             return False
@@ -255,7 +255,7 @@ def _no_amount(line: int) -> InvalidInputError:
 
 
 def _oldest_first(rows: list[_Row]) -> list[_Row]:
-    """By the running balance, whichever way round the bank lists its rows."""
+    """Orders the rows by the running balance, whichever way round the bank lists them."""
 
     def fit(in_order: list[_Row]) -> tuple[int, bool]:
         ordered = [row.net for row in in_order]

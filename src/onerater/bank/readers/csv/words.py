@@ -267,13 +267,13 @@ def is_english(amount_header: str) -> bool:
 
 
 def currencies_in(text: str) -> set[str]:
-    """Those that a header or an amount names beyond doubt: "$" and "kr" name several."""
+    """Returns the currencies that a text names beyond doubt: "$" and "kr" name several."""
     symbols = {code for symbol, code in _SYMBOLS.items() if symbol in text}
     return symbols | CURRENCIES.intersection(_CODE.findall(_EURO.sub("EUR", text)))
 
 
 def folded(text: str) -> str:
-    """In small letters and without accents."""
+    """Puts the text in small letters and drops its accents."""
     if text.isascii():
         return text.lower()
     letters = unicodedata.normalize("NFKD", text.casefold().translate(_PLAIN_LETTERS))
@@ -281,7 +281,7 @@ def folded(text: str) -> str:
 
 
 def _key(header: str) -> str:
-    """Its letters and digits, without a currency or a remark in brackets."""
+    """Returns the letters and digits, without a currency or a remark in brackets."""
     bare = _BRACKETS.sub("", _EURO.sub("", header[:200]))
     bare = _CODE.sub(lambda code: "" if code[1] in CURRENCIES else code[0], bare)
     bare = re.sub(r"\b(in|en) [€£]", "", bare)

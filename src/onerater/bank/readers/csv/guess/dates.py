@@ -85,7 +85,7 @@ def _currencies_in_file(guess: Guess) -> set[str]:
 
 
 def _only_sorted_order(dates: Column) -> DateOrder | None:
-    """The one order under which the rows follow the calendar, if it also keeps them closest."""
+    """Returns the one order that sorts the rows, if it also keeps their days closest."""
     orders = [
         order
         for order, days in dates.days.items()

@@ -29,7 +29,7 @@ _UNNAMED_MONEY_COLUMNS_MAX = 6
 
 
 def choose_money(guess: Guess) -> bool:
-    """Returns whether a running balance bears the choice out."""
+    """Chooses the columns of the amount, and says whether a running balance bears them out."""
     named = list(_named_money(guess))
     balances = [each for each in guess.sheet.meaning(Meaning.BALANCE) if _is_running(each)]
     unnamed = [each for each in guess.free(guess.sheet.meaning(Meaning.UNKNOWN)) if each.is_money]
@@ -59,7 +59,7 @@ def choose_money(guess: Guess) -> bool:
 
 
 def gross_columns(guess: Guess) -> list[Column]:
-    """Those that differ from the net amount by just the fee, in every row."""
+    """Returns the columns that differ from the net amount by just the fee, in every row."""
     net = guess.chosen.get("amount_column")
     is_adjusted = guess.chosen.keys() & {"direction_column", "fee_column"}
     if net is None or net.meaning != Meaning.NET or is_adjusted:
@@ -77,7 +77,7 @@ def gross_columns(guess: Guess) -> list[Column]:
 
 
 def choose_signs(guess: Guess, is_proven: bool) -> None:
-    """Cards have their own way with signs, which only a person can confirm."""
+    """Guesses whether signs are turned round, as on a card, which only a person can confirm."""
     chosen, given = guess.chosen, guess.given
     if is_proven or not given.keys().isdisjoint(_SIGN_FIELDS):
         return
@@ -101,7 +101,7 @@ def _take_money(guess: Guess, money: Money) -> None:
 
 
 def _named_money(guess: Guess) -> Iterator[Money]:
-    """The ways to an amount that the user or the header gives, the likeliest first."""
+    """Yields the ways to an amount that the user or the header gives, the likeliest first."""
     sheet, chosen = guess.sheet, guess.chosen
 
     def columns(name: str, *meanings: Meaning) -> list[Column]:
@@ -152,7 +152,7 @@ def _unnamed_money(guess: Guess, columns: list[Column]) -> Iterator[Money]:
 
 
 def _credits(chosen: Mapping[str, Column]) -> list[Decimal]:
-    """As they are written, where a column or a word says that they are money in."""
+    """Returns the amounts, as written, that a column or a word says are money in."""
     if credit := chosen.get("credit_column"):
         return list(filter(None, credit.numbers or ()))
     amount, direction = chosen.get("amount_column"), chosen.get("direction_column")
@@ -164,7 +164,7 @@ def _credits(chosen: Mapping[str, Column]) -> list[Decimal]:
 
 
 def _yields_to_sides(amount: Column, sheet: Sheet) -> bool:
-    """Beside columns for money out and in, an amount with gaps or without signs says less."""
+    """Says whether columns for money out and in say more than an amount with gaps or no signs."""
     debits = sheet.meaning(Meaning.DEBIT)
     is_unsigned = not any(number < 0 for number in amount.numbers or ())
     has_money_out = any(any(each.numbers or ()) for each in debits)
@@ -172,7 +172,7 @@ def _yields_to_sides(amount: Column, sheet: Sheet) -> bool:
 
 
 def _is_running(balance: Column) -> bool:
-    """Some banks repeat the balance at the time of the download on every row."""
+    """Tells a running balance from the latest one, which some banks repeat on every row."""
     return bool(balance.numbers) and (len(balance.values) < 2 or len(set(balance.values)) > 1)
 
 

@@ -78,7 +78,7 @@ def _settle_spelling(guess: Guess) -> None:
 
 
 def _is_text(column: Column) -> bool:
-    """An invoice's number may be in any column that is not known to hold something else."""
+    """Says whether it may hold an invoice number, as any may that has no other known use."""
     if column.meaning in (
         Meaning.TEXT,
         Meaning.NAME,
