@@ -70,8 +70,19 @@ def list_entries(
     """Lists entries, the oldest first unless the filter says otherwise."""
     which = which or EntryFilter()
     with engine.db.connection() as connection:
-        position = _cursor(after) if after else None
-        rows = search_entries(connection, **dict(which), after=position, limit=limit + 1)
+        rows = search_entries(
+            connection,
+            state=which.state,
+            waiting=which.waiting,
+            direction=which.direction,
+            account=which.account,
+            booked_from=which.booked_from,
+            booked_before=which.booked_before,
+            search=which.search,
+            newest_first=which.newest_first,
+            after=_cursor(after) if after else None,
+            limit=limit + 1,
+        )
         items = view_entries(connection, rows[:limit])
     following = f"{items[-1].date.toordinal()}.{items[-1].id}" if len(rows) > limit else None
     return Page[EntryView](items=items, next=following)
