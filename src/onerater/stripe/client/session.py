@@ -1,6 +1,6 @@
 """One piece of work with Stripe: a database connection, its locks, and paced calls."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -85,7 +85,7 @@ class Session:
                 # The lock must not go back into the pool with the connection.
                 connection.close()
 
-    def _wait_for_lock(self, key: list[object]) -> bool:
+    def _wait_for_lock(self, key: Sequence[object]) -> bool:
         try:
             with self.connection.transaction():
                 self.connection.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
