@@ -6,7 +6,7 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from onerater.billing import drafting, due
+from onerater.billing import drafting
 from onerater.sandbox.simulator import Fault
 from onerater.stripe.client import session
 from onerater.stripe.handover import renewals as handover
@@ -14,6 +14,7 @@ from onerater.stripe.handover import sending
 from onerater.stripe.invoices import closing
 from onerater.stripe.invoices import following as invoices
 from onerater.stripe_sync import webhooks
+from onerater.subscriptions.store.subscriptions import due
 from tests.simulation import stories, stripe_steps
 from tests.simulation.faults import CRASH, PAUSE, STALL, Once
 from tests.simulation.world import BrokenPromiseError, Record

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
 from onerater.billing.former_addresses import FormerAddresses
 from onerater.billing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.invoices.correcting import Corrector
 from onerater.invoices.drafts import Draft
 from onerater.invoices.left_to_give_back import Billed
@@ -18,7 +19,8 @@ from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoices.tax import Tax, Taxes
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
-from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.model import Subscription, Term
+from onerater.subscriptions.store.charges import ChargeRow, uninvoiced_charges
 from onerater.subscriptions.store.customers import load_customers
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
@@ -27,7 +29,8 @@ from onerater.usage.store.measurements import uninvoiced_measurements
 
 # Unused time that adjusts no line shows that the period was billed before the import.
 _LATEST_SEAT_LINES = """
-    SELECT l.* FROM unnest(%s::text[]) AS s (id), LATERAL (
+    SELECT l.subscription, l.invoice, l.position, l.period_start, l.period_end
+    FROM unnest(%s::text[]) AS s (id), LATERAL (
         SELECT * FROM (
             (SELECT * FROM invoice_lines
              WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
@@ -41,16 +44,24 @@ _LATEST_SEAT_LINES = """
 """
 
 
+class _SeatLine(NamedTuple):
+    subscription: str
+    invoice: int
+    position: int
+    period_start: datetime
+    period_end: datetime
+
+
 @dataclass
 class Run:
-    """The subscriptions have been advanced in memory, past every draft here."""
+    """Drafts, with their subscriptions as advanced in memory past every one of them."""
 
     subscriptions: Sequence[Subscription]
     drafts: list[Draft]
     rating: Rating
     # Measured before this run, but on no invoice until now.
     carried_over: list[Measurement]
-    settled_terms: list[tuple[str, int]]
+    settled_terms: list[Term]
 
 
 @dataclass(slots=True)
@@ -79,7 +90,7 @@ def draft_run(
     now: datetime,
     boundaries_max: int,
 ) -> Run:
-    """The documents for each boundary up to `until`, and for an ended subscription's late usage."""
+    """Drafts the documents for each boundary up to `until`, and for late usage after an end."""
     issued = Billed(connection)
     run, bills = work_out_bills(
         connection,
@@ -119,10 +130,10 @@ def work_out_bills(
     now: datetime,
     boundaries_max: int,
 ) -> tuple[Run, list[Bill]]:
-    """A run without its drafts, and the bills that have lines, the earliest first."""
+    """Returns a run without its drafts, and the bills that have lines, the earliest first."""
     ids = [subscription.id for subscription in subscriptions]
-    unsettled = [(s.id, term) for s in subscriptions for term in s.terms if not term.is_settled]
-    adjustable = {name for name, _ in unsettled} | {s.id for s in subscriptions if s.ends_at}
+    unsettled = [term for s in subscriptions for term in s.terms if not term.is_settled]
+    adjustable = {t.subscription for t in unsettled} | {s.id for s in subscriptions if s.ends_at}
     seats = _latest_seat_lines(connection, issued, adjustable)
     charges = _waiting_charges(connection, ids)
     bills: list[Bill] = []
@@ -142,7 +153,7 @@ def work_out_bills(
         bill = closed_by.get((name, measurement.period_start)) or first_bill[name]
         bill.lines.append(usage_line(measurement, book))
 
-    settled = [(name, term.id) for name, term in unsettled if term.is_settled]
+    settled = [term for term in unsettled if term.is_settled]
     bills = sorted((bill for bill in bills if bill.lines), key=lambda bill: bill.boundary)
     return Run(subscriptions, [], rating, carried_over, settled), bills
 
@@ -153,8 +164,9 @@ def _walk(
     until: datetime,
     boundaries_max: int,
     billed: BilledSeats | None,
-    charges: list[Any],
+    charges: list[ChargeRow],
 ) -> list[Bill]:
+    """Advances the subscription in memory, and returns a bill for each boundary that it passes."""
     assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
     bills: list[Bill] = []
     while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
@@ -184,9 +196,10 @@ def _walk(
         if subscription.invoice_at and (is_last or subscription.invoice_at <= boundary):
             subscription.invoice_at = None
         if is_last:
-            subscription.status = "canceled"
+            subscription.change_state("bill", "canceled")
             break
-        subscription.status = "trialing" if is_in_trial(subscription, boundary) else "active"
+        status = "trialing" if is_in_trial(subscription, boundary) else "active"
+        subscription.change_state("bill", status)
         subscription.current_period_end = next_due(subscription, book)
         assert subscription.current_period_end > boundary, "each boundary moves time on"
     return bills
@@ -197,7 +210,7 @@ def _latest_seat_lines(
 ) -> dict[str, BilledSeats]:
     if not ids:
         return {}
-    rows = connection.execute(_LATEST_SEAT_LINES, [text_array(ids)])
+    rows = fetch_all(connection, _SeatLine, _LATEST_SEAT_LINES, [text_array(ids)])
     return {
         row.subscription: BilledSeats(
             issued.key(row.invoice, row.position), Period(row.period_start, row.period_end)
@@ -206,12 +219,8 @@ def _latest_seat_lines(
     }
 
 
-def _waiting_charges(connection: Connection, ids: Sequence[str]) -> dict[str, list[Any]]:
+def _waiting_charges(connection: Connection, ids: Sequence[str]) -> dict[str, list[ChargeRow]]:
     charges = defaultdict(list)
-    for row in connection.execute(
-        "SELECT * FROM charges WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL"
-        " ORDER BY created_at, id",
-        [text_array(ids)],
-    ):
+    for row in uninvoiced_charges(connection, ids):
         charges[row.subscription].append(row)
     return charges

@@ -6,9 +6,11 @@ If that address was a mistake, its invoice is reissued, and then the replacement
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from typing import NamedTuple
 
 from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.invoices.drafts import rate_of
 from onerater.invoices.lines import Address, Line, tax_of
 from onerater.invoices.tax import Taxes
@@ -33,8 +35,14 @@ _BILLED_TO = """
 """
 
 
+class _BilledTo(NamedTuple):
+    subscription: str
+    start: datetime
+    buyer: dict[str, str] | None
+
+
 class FormerAddresses:
-    """Serves one run. `late` are its usage lines for periods that were closed before it."""
+    """The addresses for one run's `late` lines: usage of periods that were closed before it."""
 
     def __init__(self, connection: Connection, taxes: Taxes, late: Iterable[Line]) -> None:
         self._taxes = taxes
@@ -44,11 +52,12 @@ class FormerAddresses:
             if (m := line.measurement) and line.amount > 0
         }
         wanted = [{"subscription": s, "start": start, "until": end} for s, start, end in periods]
+        rows = fetch_all(connection, _BilledTo, _BILLED_TO, [as_json(wanted)]) if wanted else []
         self._billed_to: dict[tuple[str, datetime], Address] = {
             (row.subscription, row.start): tuple(
                 (name, row.buyer.get(name)) for name in ADDRESS_FIELDS
             )
-            for row in (connection.execute(_BILLED_TO, [as_json(wanted)]) if wanted else ())
+            for row in rows
             if row.buyer and row.buyer.get("country")
         }
 

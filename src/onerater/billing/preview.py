@@ -1,16 +1,14 @@
 """What the sweep would issue, worked out by the sweep's own code and then not stored."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 from pydantic import Field
 
-from onerater.billing import due
 from onerater.billing.batches import batches_that_fit
 from onerater.billing.drafting import draft_run
-from onerater.billing.set_aside import SetAside, list_set_aside
 from onerater.billing.sweep import SweepResult, Tally
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.failures import first_line
@@ -26,6 +24,9 @@ from onerater.invoices.views import Amounts, view_invoices
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money
 from onerater.subscriptions.loading import load_subscription, load_subscriptions
+from onerater.subscriptions.states import RUNNING
+from onerater.subscriptions.store.subscriptions import due
+from onerater.subscriptions.store.subscriptions.set_aside import SetAside, list_set_aside
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 
@@ -44,7 +45,7 @@ class InvoicePreview(Amounts):
     )
 
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
-        """What confirming must reproduce: all but the usage on an invoice that is still to come."""
+        """Returns what confirming must reproduce: all but the usage on an invoice still to come."""
         if not self.is_estimate or self.due_at < previewed_at:
             return {"total": self.total} | dict(self)
         lines = [line for line in self.lines if line.kind != "usage"]
@@ -63,7 +64,7 @@ def preview_run(
     *,
     on_drafted: Callable[[Sequence[InvoicePreview]], None] = lambda previews: None,
 ) -> SweepResult:
-    """A dry run of an explicit sweep. The invoices go to `on_drafted`, a batch at a time."""
+    """Dry-runs an explicit sweep. The invoices go to `on_drafted`, a batch at a time."""
     credit = _Credit()
 
     def preview(connection: Connection, drafts: Sequence[Draft]) -> None:
@@ -75,27 +76,28 @@ def preview_run(
 def draft_dry_run(
     engine: Engine, until: datetime, on_drafted: Callable[[Connection, Sequence[Draft]], None]
 ) -> SweepResult:
-    """For callers that need no lines as text, which are slow to make."""
+    """Dry-runs an explicit sweep, giving drafts: previews' lines as text are slow to make."""
     if until > engine.now() + LOOK_AHEAD_MAX:
         raise InvalidInputError("A dry run looks at most five years ahead.")
     take_in_waiting_events(engine)
     tally, failed = Tally(), list[SetAside]()
     with engine.db.connection() as connection:
-        with closing(_batches_due(connection, until)) as batches:
-            for ids in batches:
-                drafts = _draft_around_failures(connection, engine, ids, until, failed)
-                tally.add(drafts)
-                on_drafted(connection, drafts)
-        held = [s for s in list_set_aside(connection, until, None) if s.why == "held"]
+        with closing(due.stream_work(connection, until, _BATCH_SIZE)) as pages:
+            for page in pages:
+                for ids in batches_that_fit(connection, page, until, _BOUNDARIES_MAX):
+                    drafts = _draft_around_failures(connection, engine, ids, until, failed)
+                    tally.add(drafts)
+                    on_drafted(connection, drafts)
+        held = [s for s in list_set_aside(connection, due.Scope(until)) if s.why == "held"]
     return tally.result(until, held + failed)
 
 
 def preview_next_invoice(engine: Engine, subscription_id: str) -> NextInvoice | None:
-    """With the usage known so far. None if the next boundary has nothing to bill."""
+    """Returns the next boundary's invoice with the usage so far, or None if it bills nothing."""
     take_in_waiting_events(engine, [subscription_id])
     with engine.db.connection() as connection:
         subscription = load_subscription(connection, subscription_id)
-        if subscription.stripe_sub_id or subscription.status == "moving":
+        if subscription.is_stripes:
             raise RefusedError(
                 f"Stripe prices the seats of {subscription_id!r}: see its upcoming invoice in "
                 "Stripe's dashboard. Our part is its usage so far."
@@ -109,7 +111,7 @@ def preview_next_invoice(engine: Engine, subscription_id: str) -> NextInvoice | 
 
 
 def next_of(previews: Sequence[InvoicePreview]) -> InvoicePreview | None:
-    """The first boundary's own document, which follows any credit notes for earlier invoices."""
+    """Returns the first boundary's own document, which follows its credit notes for others."""
     first = [preview for preview in previews if preview.due_at == previews[0].due_at]
     return first[-1] if first else None
 
@@ -117,14 +119,14 @@ def next_of(previews: Sequence[InvoicePreview]) -> InvoicePreview | None:
 def preview_subscriptions(
     connection: Connection, engine: Engine, ids: Sequence[str], until: datetime
 ) -> list[InvoicePreview]:
-    """The subscriptions must be ours, and either ended or due by `until`."""
+    """Returns the invoices up to `until` of those that are ours, and have ended or are due."""
     return as_previews(connection, _draft(connection, engine, ids, until), {})
 
 
 def as_previews(
     connection: Connection, drafts: Sequence[Draft], credit: _Credit
 ) -> list[InvoicePreview]:
-    """`credit` carries what earlier previews of the same run have left of customers' credit."""
+    """Shows drafts as previews. `credit` is what the run's earlier ones left of each customer's."""
     stored = credit_balances(connection, {draft.customer.id for draft in drafts}, lock=False)
     for account, balance in stored.items():
         credit.setdefault(account, balance)
@@ -151,7 +153,7 @@ def as_previews(
 
 
 def as_raised(connection: Connection, drafts: Sequence[Draft]) -> list[InvoicePreview]:
-    """Drafts that have been issued, as they were stored."""
+    """Shows drafts that have been issued, as they were stored."""
     return [
         as_unnumbered(view_invoices(connection, [draft.id])[0], draft.due_at) for draft in drafts
     ]
@@ -160,21 +162,6 @@ def as_raised(connection: Connection, drafts: Sequence[Draft]) -> list[InvoicePr
 def as_unnumbered(invoice: Amounts, due_at: datetime) -> InvoicePreview:
     amounts = {name: getattr(invoice, name) for name in Amounts.model_fields}
     return InvoicePreview(**amounts, due_at=due_at, is_estimate=False)
-
-
-def _batches_due(connection: Connection, until: datetime) -> Generator[list[str], None, None]:
-    # An explicit sweep takes these up again before it selects its work.
-    retried = """
-        SELECT id FROM subscriptions WHERE set_aside IN ('behind', 'failed')
-          AND status <> 'moving' AND current_period_end <= %(until)s AND stripe_sub_id IS NULL
-    """
-    for query in (retried, due.DUE, due.ENDED_WITH_USAGE_TO_BILL):
-        # The server keeps the list, as it stood at the start, without a transaction staying open.
-        with connection.cursor("due", withhold=True) as rows:
-            rows.execute(query, due.Scope(until).parameters())
-            while batch := rows.fetchmany(_BATCH_SIZE):
-                ids = [row.id for row in batch]
-                yield from batches_that_fit(connection, ids, until, _BOUNDARIES_MAX)
 
 
 def _draft_around_failures(
@@ -205,7 +192,7 @@ def _draft(
     subscriptions = [
         s
         for s in load_subscriptions(connection, ids)
-        if s.stripe_sub_id is None and (s.status == "canceled" or s.current_period_end <= until)
+        if s.state == "canceled" or (s.state in RUNNING and s.current_period_end <= until)
     ]
     return draft_run(
         connection,

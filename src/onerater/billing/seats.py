@@ -31,7 +31,7 @@ class _SeatPrice(NamedTuple):
 
 
 def bill_next_period(subscription: Subscription, book: PriceBook) -> Line | None:
-    """Moves `billed_through`, in memory. A plan without a seat price gives no line."""
+    """Returns the next period's seat line, if it has one, and moves `billed_through` in memory."""
     start = subscription.billed_through
     period = seat_period_at(subscription, book, start)
     end = period.end
@@ -44,7 +44,7 @@ def bill_next_period(subscription: Subscription, book: PriceBook) -> Line | None
 def settle_changes(
     subscription: Subscription, book: PriceBook, boundary: datetime, billed: BilledSeats | None
 ) -> tuple[list[Line], BilledSeats | None]:
-    """For each change inside billed time: the old terms' rest back, the new terms' rest due."""
+    """Prorates each change inside billed time: the old terms' rest back, the new terms' due."""
     lines = []
     for old, new in pairwise(subscription.terms):
         if new.is_settled or new.starts_at > boundary:
@@ -64,7 +64,7 @@ def settle_changes(
 def credit_after_end(
     subscription: Subscription, book: PriceBook, end: datetime, billed: BilledSeats | None
 ) -> list[Line]:
-    """A period that was billed but never begun is always credited; part of one only on request."""
+    """Credits seats billed past the end: always if the period never began, else on request."""
     if subscription.credit_unused_seats or (billed and billed.period.start == end):
         term = subscription.term_at(end)
         return _adjustment(subscription, book, term, end, billed, is_credit=True)
@@ -101,7 +101,7 @@ def _adjustment(
 def _line(
     subscription: Subscription, book: PriceBook, term: Term, span: Period, period: Period
 ) -> Line | None:
-    """`period` is the whole period in which `span` starts."""
+    """Returns the line for the term's seats over `span`, which starts in the whole `period`."""
     assert term.plan is not None, "a subscription that we hold always has a plan"
     price, version, negotiated = _seat_price(subscription, book, term.plan, period.start)
     is_whole = span == period and term.anchor <= span.start
@@ -134,7 +134,7 @@ def _line(
 def _cost(
     subscription: Subscription, book: PriceBook, plan: str, term: Term, span: Period
 ) -> Fraction:
-    """By exact time. The span covers several periods only where they were billed elsewhere."""
+    """Prices the span by exact time. It covers several periods only if billed elsewhere."""
     cost, start = Fraction(0), span.start
     while start < span.end:
         period = seat_period_at(subscription, book, start)

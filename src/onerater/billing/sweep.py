@@ -6,23 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
 
 import psycopg
 from pydantic import BaseModel, Field
 
-from onerater.billing import due
 from onerater.billing.batches import batches_that_fit
 from onerater.billing.drafting import draft_run
+from onerater.billing.far_behind import without_those_far_behind
 from onerater.billing.rounds import next_ended_in_turn
 from onerater.billing.runs import store_run
-from onerater.billing.set_aside import (
-    SetAside,
-    list_set_aside,
-    retry_set_aside,
-    set_aside,
-    without_those_far_behind,
-)
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.failures import first_line, is_outage
 from onerater.core.db.planner import use_indexes
@@ -37,7 +29,16 @@ from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
 from onerater.receivables.idle_credit import apply_idle_credit
 from onerater.subscriptions.loading import load_subscriptions
+from onerater.subscriptions.store.subscriptions import due
+from onerater.subscriptions.store.subscriptions.set_aside import (
+    SetAside,
+    allow_back_billing,
+    list_set_aside,
+    set_aside,
+    take_up_again,
+)
 from onerater.taxes.rules import TaxUnknownError
+from onerater.taxes.waiting import waiting_for_tax
 from onerater.usage.busy import busy_subscriptions
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
@@ -46,6 +47,8 @@ from onerater.usage.watermark import read_watermark
 _BATCH_SIZE = 500
 # Bounds a transaction; a subscription that is further behind is simply selected again.
 _BOUNDARIES_PER_BATCH = 12
+
+_Select = Callable[[Connection, due.Scope, int, bool], list[due.Due]]
 
 _log = logging.getLogger(__name__)
 
@@ -118,9 +121,12 @@ def sweep(
         refuse_while_paused(connection)
         if only is None:
             apply_idle_credit(connection, engine)
-        retry_set_aside(connection, until, only, include_behind=not unattended)
-        run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
         scope = due.Scope(until, only)
+        # A failure's cause may have gone. Many may wait for their tax, though, and the worker
+        # would fail on each of them on every pass.
+        unmended = waiting_for_tax(connection) if unattended else ()
+        take_up_again(connection, scope, include_behind=not unattended, but_not=unmended)
+        run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
         # Those that take long to count go last, so that nobody waits for them.
         if only is None and (busy := _busy_if_known(connection, until)):
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
@@ -133,11 +139,11 @@ def sweep(
                 run.bill_ended(scope._replace(only=ids))
         else:
             run.bill_ended(scope)
-        return tally.result(until, list_set_aside(connection, until, only))
+        return tally.result(until, list_set_aside(connection, scope))
 
 
 def _busy_if_known(connection: Connection, until: datetime) -> list[str]:
-    """It only orders the work, so a statement time-out here must not stop the sweep."""
+    """Returns those with much to count. It only orders the work, so a time-out gives none."""
     try:
         return list(busy_subscriptions(connection, until))
     except psycopg.errors.QueryCanceled:
@@ -154,23 +160,26 @@ class _Sweep:
     on_issued: Callable[[Sequence[Draft]], None]
 
     def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
-        """Until a look from the very start finds nothing.
+        """Bills batch after batch, until a selection from the very start finds nothing due.
 
         Each batch goes on from the last. Otherwise, while a backup or an audit keeps the billed
         rows' old versions alive, every batch would have to step over all of them.
         """
         rest = scope
-        while (rows := self._bill_batch(due.DUE, rest, skip_locked)) or rest is not scope:
+        while (rows := self._bill_batch(due.lock_due, rest, skip_locked)) or rest is not scope:
             rest = scope
             if len(rows) == _BATCH_SIZE:
                 rest = scope._replace(after=rows[-1].id, after_time=rows[-1].current_period_end)
 
     def bill_ended(self, scope: due.Scope) -> None:
-        while rows := self._bill_batch(due.ENDED_WITH_USAGE_TO_BILL, scope, self.unattended):
+        while rows := self._bill_batch(due.lock_ended_with_usage, scope, self.unattended):
             scope = scope._replace(after=rows[-1].id)
 
-    def _bill_batch(self, query: str, scope: due.Scope, skip_locked: bool) -> list[Any]:
-        """Returns the rows it selected. A failing batch is halved until the culprit is alone."""
+    def _bill_batch(self, select: _Select, scope: due.Scope, skip_locked: bool) -> list[due.Due]:
+        """Bills one batch in a transaction, and returns the rows that it selected.
+
+        A failing batch is halved until the culprit is alone.
+        """
         connection, rows, ids = self.connection, [], []
         watermark = read_watermark(connection)
         if self.watermark_max is not None:
@@ -178,19 +187,14 @@ class _Sweep:
         try:
             with connection.transaction():
                 use_indexes(connection)
-                rows = connection.execute(
-                    f"{query} LIMIT {_BATCH_SIZE} FOR NO KEY UPDATE"
-                    f"{' SKIP LOCKED' if skip_locked else ''}",
-                    scope.parameters(),
-                    prepare=False,
-                ).fetchall()
+                rows = select(connection, scope, _BATCH_SIZE, skip_locked)
                 ids = [row.id for row in rows]
                 # The rest are selected again.
                 ids = next(batches_that_fit(connection, ids, self.until, _BOUNDARIES_PER_BATCH), [])
                 rows = rows[: len(ids)]
                 drafts = self._bill(ids, watermark) if ids else []
         except psycopg.errors.DeadlockDetected:
-            return self._bill_batch(query, scope, skip_locked)
+            return self._bill_batch(select, scope, skip_locked)
         except Exception as error:
             # A lost connection or a full disk is no subscription's fault.
             if not ids or is_outage(error):
@@ -199,7 +203,7 @@ class _Sweep:
                 self._set_aside_failed(ids[0], error)
             else:
                 for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
-                    self._bill_batch(query, due.Scope(self.until, half), skip_locked)
+                    self._bill_batch(select, due.Scope(self.until, half), skip_locked)
             return rows
         self.on_issued(drafts)
         return rows
@@ -227,5 +231,4 @@ class _Sweep:
         set_aside(self.connection, [subscription_id], "failed", first_line(error))
         if isinstance(error, TaxUnknownError):
             # It was due to be billed, so however long it waits, it does not count as far behind.
-            query = "UPDATE subscriptions SET may_back_bill = true WHERE id = %s"
-            self.connection.execute(query, [subscription_id])
+            allow_back_billing(self.connection, subscription_id)

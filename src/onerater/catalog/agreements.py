@@ -37,7 +37,7 @@ class NegotiatedPrice:
         )
 
     def laid_over(self, price: UsagePrice) -> UsagePrice:
-        """The price with the agreed keys changed."""
+        """Returns the price with the agreed keys changed."""
         assert self.usage_price is not None
         if self.named_keys is None:
             return self.usage_price
@@ -51,7 +51,7 @@ class NegotiatedPrice:
 def decided_for(
     decisions: Iterable[NegotiatedPrice], plan: str, meter: str | None, period_start: datetime
 ) -> list[NegotiatedPrice]:
-    """The decisions that bear on a period, withdrawals included."""
+    """Returns the decisions that bear on a period, withdrawals included."""
     return [
         each
         for each in decisions
@@ -60,7 +60,7 @@ def decided_for(
 
 
 def standing(decisions: Sequence[NegotiatedPrice]) -> list[NegotiatedPrice]:
-    """The agreements that are neither withdrawn nor followed by a return to the catalog."""
+    """Returns the agreements that are neither withdrawn nor followed by a return to the catalog."""
     withdrawn = {each.withdraws for each in decisions}
     kept: list[NegotiatedPrice] = []
     for each in decisions:
@@ -73,7 +73,7 @@ def standing(decisions: Sequence[NegotiatedPrice]) -> list[NegotiatedPrice]:
 def agreed_usage_price(
     listed: UsagePrice, decisions: Sequence[NegotiatedPrice]
 ) -> tuple[UsagePrice, int | None]:
-    """The price, and the last decision behind it unless it is the catalog's."""
+    """Returns the price, and the last decision behind it unless it is the catalog's."""
     agreements = standing(decisions)
     for agreement in agreements:
         listed = agreement.laid_over(listed)

@@ -28,12 +28,12 @@ class Days(NamedTuple):
         return datetime.combine(day, time(), ZoneInfo(self.zone)).astimezone(UTC)
 
     def end_of(self, day: date) -> datetime:
-        """The first instant that is no longer in `day`."""
+        """Returns the first instant that is no longer in `day`."""
         return self.start_of(day + timedelta(days=1))
 
 
 def zone_of(seller: Seller) -> str:
-    """The catalog's zone, or its country's. Until one is known, UTC."""
+    """Returns the seller's time zone, or its country's only one, or else UTC."""
     zones = zones_of(seller.country)
     return seller.timezone or (zones[0] if len(zones) == 1 else "UTC")
 
@@ -47,13 +47,13 @@ def load_days(connection: Connection) -> Days:
 
 
 def today(engine: Engine) -> date:
-    """The seller's date now. Whoever holds a connection uses `load_days` instead."""
+    """Returns the seller's date now. Whoever holds a connection uses `load_days` instead."""
     with engine.db.connection() as connection:
         return load_days(connection).day_of(engine.now())
 
 
 def zone_findings(connection: Connection, kind: str) -> list[Finding]:
-    """A stored catalog may lack the time zone that applying it now asks for."""
+    """Reports a stored catalog that lacks the time zone that applying it now asks for."""
     book = load_price_book(connection)
     if not book.versions or not (problem := book.seller.zone_to_choose):
         return []

@@ -160,7 +160,7 @@ class Meter(FrozenModel):
 
     @property
     def is_level(self) -> bool:
-        """A level's reading holds until the next, across periods; other meters restart at zero."""
+        """Whether a reading lasts until the next, across periods. Other meters restart at zero."""
         return self.aggregation in ("peak", "latest", "average")
 
 
@@ -187,7 +187,7 @@ class Plan(FrozenModel):
     currencies: dict[Currency, PlanPrices] = Field(default_factory=dict)
 
     def in_currency(self, currency: str) -> "Plan | None":
-        """The plan with its prices in that currency, or None if it is not sold in it."""
+        """Returns the plan with its prices in that currency, or None if it is not sold in it."""
         if currency == self.currency:
             return self
         if (prices := self.currencies.get(currency)) is None:

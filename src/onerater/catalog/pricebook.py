@@ -1,15 +1,16 @@
 """Every version of the catalog, and which of them applies when."""
 
 import sys
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
 
 from onerater.catalog.model import Catalog, Meter, Plan, Seller
+from onerater.catalog.store.catalogs import CatalogRow, latest_version, stream_versions
 from onerater.catalog.stored import Parts, StoredCatalog, StoredPlans, cut_up, parse_plan
 from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
@@ -51,10 +52,10 @@ class PlanVersion(NamedTuple):
 
 
 class PriceBook:
-    """A plan or meter left out of a later catalog stays here for those who were billed on it."""
+    """All versions' plans and meters. One left out of a later catalog stays for those on it."""
 
-    def __init__(self, rows: Iterable[Any]) -> None:
-        """From the stored versions, oldest first, each with its content as JSON text."""
+    def __init__(self, rows: Iterable[CatalogRow]) -> None:
+        """Builds it from the stored versions, oldest first."""
         self.versions: dict[int, CatalogVersion] = {}
         self.meters: dict[str, Meter] = {}
         self.plan_versions: dict[str, list[PlanVersion]] = {}
@@ -122,15 +123,15 @@ class PriceBook:
         return self.catalog.plans[name]
 
     def plan(self, name: str) -> Plan:
-        """The latest form of a plan. Its currency and intervals are the same in every version."""
+        """Returns a plan's latest form. Its currency and intervals never change."""
         return self._last_forms[name][self.plan_versions[name][-1].currency]
 
     def is_sold_in(self, name: str, currency: str) -> bool:
-        """A currency left out of a later catalog stays, like a plan, for those who pay in it."""
+        """Whether any version has priced the plan in the currency."""
         return (name, currency) in self.priced_versions
 
     def plan_at(self, name: str, period_start: datetime, currency: str = "") -> PlanVersion:
-        """A change applies to periods that start after it; the first version has no start."""
+        """Returns the version in force as the period starts, or else the first."""
         history = self._history(name, currency)
         for version in reversed(history):
             if version.effective_from <= period_start:
@@ -140,7 +141,7 @@ class PriceBook:
     def usage_prices(
         self, name: str, currency: str, start: datetime, end: datetime
     ) -> dict[str, tuple[int, UsagePrice]]:
-        """A plan's price for each meter in a period, and the catalog version that states it."""
+        """Returns each meter's price in a period, with the catalog version that states it."""
         version = self.plan_at(name, start, currency)
         number, plan = version.number, version.plan
         prices = {meter: (number, price) for meter, price in plan.usage.items()}
@@ -191,35 +192,27 @@ class PriceBook:
         )
 
     def _history(self, name: str, currency: str) -> list[PlanVersion]:
-        """In the plan's own currency, unless it is also sold in this one."""
+        """Returns the plan's versions in this currency if it is sold in it, or else in its own."""
         return self.priced_versions.get((name, currency)) or self.plan_versions[name]
 
-
-_VERSIONS = """
-    SELECT version, effective_from, first_prices, content::text FROM catalogs
-    WHERE version <= %s ORDER BY version
-"""
 
 _latest: dict[UUID, PriceBook] = {}
 
 
 def load_price_book(connection: Connection) -> PriceBook:
-    row = connection.execute(
-        "SELECT version, cache_key FROM catalogs ORDER BY version DESC LIMIT 1"
-    ).fetchone()
+    """Returns the price book, which is parsed only when there is a new version."""
+    row = latest_version(connection)
     if row is None:
         return PriceBook([])
     if (book := _latest.get(row.cache_key)) is None:
-        # One version at a time, as together they may be large.
-        stream = connection.cursor().stream(_VERSIONS, [row.version])
-        with closing(cast(Generator[Any, None, None], stream)) as rows:
+        with closing(stream_versions(connection, row.version)) as rows:
             book = PriceBook(rows)
         _latest.clear()
         _latest[row.cache_key] = book
     return book
 
 
-def _version(row: Any, catalog: StoredCatalog) -> CatalogVersion:
+def _version(row: CatalogRow, catalog: StoredCatalog) -> CatalogVersion:
     first_prices = [
         FirstPrice(first["plan"], first["meter"], datetime.fromisoformat(first["since"]))
         for first in row.first_prices

@@ -38,7 +38,7 @@ class StoredPlans(Mapping[str, Plan]):
         return len(_unpack(self._packed))
 
     def priced(self, name: str, currency: str) -> Plan:
-        """In the plan's own currency, unless it is also sold in this one."""
+        """Returns the plan in this currency if it is sold in it, or else in its own."""
         key = (self._packed, name, currency)
         if (plan := _parsed.plans.get(key)) is None:
             text = _unpack(self._packed)[name]
@@ -63,7 +63,7 @@ def parse_plan(text: msgspec.Raw) -> Plan:
 
 
 class _ParsedPlans:
-    """Starts afresh when full, so that a lookup needs neither a lock nor bookkeeping."""
+    """A cache that starts afresh when full, so that a lookup needs no lock and no bookkeeping."""
 
     def __init__(self) -> None:
         self.plans: dict[tuple[bytes, str, str], Plan] = {}

@@ -11,6 +11,7 @@ from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.outcome import Before, Outcome, forecast, outcome_of
 from onerater.core.activity import record_change
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_value
 from onerater.core.engine import Engine
 from onerater.core.transactions import atomic
 from onerater.core.unchanged import refuse_if_changed
@@ -22,6 +23,7 @@ from onerater.receivables.settling import money_text
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.dates import set_next_due
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.events.arrivals import has_only_gained_events
@@ -30,6 +32,10 @@ from onerater.usage.watermark import latest_seq
 
 # Makes the change on a locked subscription, and returns the boundary at which it is billed.
 Change = Callable[[Connection, Subscription, PriceBook, datetime], datetime]
+
+_LATEST_INVOICE = """
+    SELECT number FROM invoices WHERE customer = %s AND subscription = %s ORDER BY id DESC LIMIT 1
+"""
 
 
 def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcome:
@@ -43,17 +49,15 @@ def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcom
         to_come = forecast(connection, engine, subscription, subscription.current_period_end)
         before = Before(latest_seq(connection), next_of(to_come.invoices))
         billed_at = change(connection, subscription, book, now)
-        connection.execute(
-            "UPDATE subscriptions SET current_period_end = %s WHERE id = %s",
-            [next_due(load_subscription(connection, subscription_id), book), subscription_id],
-        )
+        changed = load_subscription(connection, subscription_id)
+        set_next_due(connection, subscription_id, next_due(changed, book))
         raised = _bill_now(connection, engine, subscription_id) if billed_at <= now else []
         reroute_events(engine, [subscription_id])
         return outcome_of(engine, subscription_id, before, billed_at, raised)
 
 
 def start_subscription(engine: Engine, request: NewSubscription) -> Outcome:
-    """`create_subscription`, with the invoices and the usage that follow from it."""
+    """Creates a subscription, and reports the invoices and the usage that follow from it."""
     with atomic(engine) as engine, engine.db.connection() as connection:
         before = Before(latest_seq(connection))
         created = create_subscription(engine, request)
@@ -65,13 +69,9 @@ def lock_unchanged(connection: Connection, engine: Engine, name: str) -> Subscri
     subscription = lock_subscription(connection, name)
     if engine.seen:
         refuse_if_changed(engine, f"subscription:{name}", _terms_now(connection, engine, name))
-        latest = connection.execute(
-            "SELECT number FROM invoices WHERE customer = %s AND subscription = %s"
-            " ORDER BY id DESC LIMIT 1",
-            [subscription.customer, name],
-        ).fetchone()
+        latest = find_value(connection, str, _LATEST_INVOICE, [subscription.customer, name])
         billed = {
-            "latest invoice": latest and latest.number,
+            "latest invoice": latest,
             "seats billed through": subscription.billed_through,
             "usage closed through": subscription.usage_closed_through,
         }

@@ -15,6 +15,8 @@ from onerater.errors import RefusedError
 from onerater.rating.periods import format_time, parse_time
 from onerater.subscriptions.calendar import next_seat_boundary
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.dates import set_end
+from onerater.subscriptions.store.terms import delete_unsettled_terms
 
 
 class Cancellation(Input):
@@ -30,16 +32,9 @@ def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellat
         with recorded(
             connection, engine, "canceled", subscription.id, ends_at=end, **dict(request)
         ):
-            connection.execute(
-                "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s",
-                [end, request.credit_unused, subscription.id],
-            )
+            set_end(connection, subscription.id, end, credit_unused=request.credit_unused)
             # A change that is still to come stays, in case the cancellation is taken back.
-            connection.execute(
-                "DELETE FROM terms"
-                " WHERE subscription = %s AND starts_at BETWEEN %s AND %s AND NOT is_settled",
-                [subscription.id, end, now],
-            )
+            delete_unsettled_terms(connection, subscription.id, end, now)
         return end
 
     return apply_change(engine, subscription_id, change)
@@ -54,11 +49,7 @@ def resume_subscription(engine: Engine, subscription_id: str) -> Outcome:
         if subscription.ends_at is None:
             raise RefusedError(f"{subscription.id!r} is not set to end.")
         with recorded(connection, engine, "resumed", subscription.id):
-            connection.execute(
-                "UPDATE subscriptions SET ends_at = NULL, credit_unused_seats = false"
-                " WHERE id = %s",
-                [subscription.id],
-            )
+            set_end(connection, subscription.id, None, credit_unused=False)
         return subscription.billed_through
 
     return apply_change(engine, subscription_id, change)

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -12,6 +12,7 @@ from onerater.changes.outcome import Outcome
 from onerater.changes.terms import invoice_at_once
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_one
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.unchanged import refuse_if_changed
@@ -25,6 +26,7 @@ from onerater.pauses.current import refuse_while_paused
 from onerater.receivables.credited_in_full import refuse_billing_again_by_hand
 from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.charges import insert_charge
 from onerater.subscriptions.store.customers import load_customer
 
 _Positive = Annotated[Decimal, Field(gt=0, lt=10**9, decimal_places=6)]
@@ -37,6 +39,11 @@ _LATEST_ONE_OFFS = """
             FROM charges c JOIN subscriptions s ON s.id = c.subscription
             WHERE s.customer = %(customer)s ORDER BY c.id DESC LIMIT 1) AS charge
 """
+
+
+class _OneOffs(NamedTuple):
+    invoice: str | None
+    charge: str | None
 
 
 class Charge(Input):
@@ -65,10 +72,8 @@ def add_charge(engine: Engine, subscription_id: str, charge: SubscriptionCharge)
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
         _refuse_after_newer_one_off(connection, engine, subscription.customer)
-        connection.execute(
-            "INSERT INTO charges (subscription, description, quantity, unit_price, created_at)"
-            " VALUES (%s, %s, %s, %s, %s)",
-            [subscription.id, charge.description, charge.quantity, charge.unit_price, now],
+        insert_charge(
+            connection, subscription.id, charge.description, charge.quantity, charge.unit_price, now
         )
         subject = f"subscription:{subscription.id}"
         record_activity(connection, engine, "charge added", subject, **dict(charge))
@@ -97,7 +102,7 @@ def issue_one_off_invoice(engine: Engine, request: OneOffInvoice) -> InvoiceView
 
 
 def one_offs_seen(engine: Engine, customer_id: str) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that bills a one-off, so that two colleagues do not both bill it."""
+    """Returns the `edits` of a form that bills a one-off, so that it is not billed twice."""
     with engine.db.connection() as connection:
         return _latest_one_offs(connection, customer_id)
 
@@ -109,8 +114,8 @@ def _refuse_after_newer_one_off(connection: Connection, engine: Engine, customer
 
 
 def _latest_one_offs(connection: Connection, customer_id: str) -> dict[str, dict[str, object]]:
-    [(invoice, charge)] = connection.execute(_LATEST_ONE_OFFS, {"customer": customer_id})
-    latest = {"the latest one-off invoice": invoice, "the latest charge": charge}
+    invoice, charge = fetch_one(connection, _OneOffs, _LATEST_ONE_OFFS, {"customer": customer_id})
+    latest: dict[str, object] = {"the latest one-off invoice": invoice, "the latest charge": charge}
     return {f"the billing of customer:{customer_id}": latest}
 
 

@@ -1,14 +1,14 @@
 """Keeping a subscription out of the sweep while a person looks at it."""
 
-from onerater.billing.set_aside import set_aside
 from onerater.changes.applying import lock_unchanged, recorded
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
+from onerater.subscriptions.store.subscriptions.set_aside import release, set_aside
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 
 
 def hold_subscription(engine: Engine, subscription_id: str, reason: str) -> SubscriptionView:
-    """Nothing is lost: once released, every boundary that it missed is billed."""
+    """Keeps it out of the sweep. Once it is released, every boundary that it missed is billed."""
     if not reason.strip():
         raise InvalidInputError("A hold needs a reason.")
     with engine.db.transaction() as connection:
@@ -20,13 +20,9 @@ def hold_subscription(engine: Engine, subscription_id: str, reason: str) -> Subs
 
 
 def release_subscription(engine: Engine, subscription_id: str) -> SubscriptionView:
-    """Also lets the worker bill it however far behind it is."""
+    """Gives it back to the sweep, and lets the worker bill it however far behind it is."""
     with engine.db.transaction() as connection:
         why = lock_unchanged(connection, engine, subscription_id).set_aside
         with recorded(connection, engine, "released", subscription_id, was=why):
-            connection.execute(
-                "UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,"
-                " may_back_bill = true WHERE id = %s",
-                [subscription_id],
-            )
+            release(connection, subscription_id)
         return view_subscriptions(connection, [subscription_id], engine.now())[0]

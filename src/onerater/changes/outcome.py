@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
+from onerater.billing.far_behind import FAR_BEHIND, is_far_behind
 from onerater.billing.preview import InvoicePreview, as_raised, next_of, preview_subscriptions
-from onerater.billing.set_aside import FAR_BEHIND, is_far_behind
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -17,6 +17,7 @@ from onerater.pauses.current import current_pauses
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.reads import live_ids_of_customer
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 from onerater.usage.store.events.arrivals import (
     MovedUsage,
@@ -46,7 +47,7 @@ class Outcome(BaseModel):
     )
 
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
-        """Events keep arriving, so how many move is left out; what they cost is on the invoices."""
+        """Returns what confirming must reproduce: not how many events move, as more arrive."""
         first = {"invoices": self.invoices}
         return first | {name: value for name, value in self if not name.startswith("usage_")}
 
@@ -66,7 +67,7 @@ class Forecast(NamedTuple):
 def forecast(
     connection: Connection, engine: Engine, subscription: Subscription, until: datetime
 ) -> Forecast:
-    """Its invoices up to `until`, and at least the next. One that cannot be billed says why."""
+    """Returns its invoices up to `until` and at least the next, or why it cannot be billed."""
     if subscription.status == "canceled":
         return Forecast([])
     until = max(until, subscription.current_period_end)
@@ -123,12 +124,9 @@ def _why_it_waits(
 def _shared_meters(
     connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
 ) -> list[str]:
-    rows = connection.execute(
-        "SELECT id FROM subscriptions WHERE customer = %s AND id <> %s AND status <> 'canceled'",
-        [subscription.customer, subscription.id],
-    )
+    others = set(live_ids_of_customer(connection, subscription.customer)) - {subscription.id}
     shared: set[str] = set()
-    for other in load_subscriptions(connection, [row.id for row in rows]):
+    for other in load_subscriptions(connection, others):
         pair = (subscription, other)
         start = max(now, *(each.started_at for each in pair))
         changes = {term.starts_at for each in pair for term in each.terms if term.starts_at > start}

@@ -21,6 +21,8 @@ from onerater.subscriptions.calendar import (
     usage_period_at,
 )
 from onerater.subscriptions.model import Subscription, Term
+from onerater.subscriptions.store.subscriptions.dates import set_extra_boundary
+from onerater.subscriptions.store.terms import delete_unsettled_terms, insert_terms
 from onerater.usage.store.routing_changes import note_routing_change
 
 
@@ -59,9 +61,7 @@ def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> 
 
 
 def invoice_at_once(connection: Connection, subscription: Subscription, now: datetime) -> datetime:
-    connection.execute(
-        "UPDATE subscriptions SET invoice_at = %s WHERE id = %s", [now, subscription.id]
-    )
+    set_extra_boundary(connection, subscription.id, now)
     return now
 
 
@@ -73,6 +73,7 @@ def write_terms(
     start: datetime,
     boundary: datetime,
 ) -> None:
+    """Stores the change from `start`. `boundary` is the end of the time that is billed by then."""
     current = subscription.term_at(start)
     plan = request.plan or _plan_of(current)
     seats = current.seats if request.seats is None else request.seats
@@ -97,24 +98,16 @@ def write_terms(
         for later in subscription.terms
         if later.starts_at > start
     ]
-    connection.execute(
-        "DELETE FROM terms WHERE subscription = %s AND starts_at >= %s AND NOT is_settled",
-        [subscription.id, start],
-    )
-    previous = [term for term in subscription.terms if term.starts_at < start or term.is_settled][
-        -1
-    ]
-    in_force = (_plan_of(previous), previous.seats)
+    delete_unsettled_terms(connection, subscription.id, start)
+    kept = [term for term in subscription.terms if term.starts_at < start or term.is_settled]
+    in_force, new = (_plan_of(kept[-1]), kept[-1].seats), []
     for starts_at, plan, seats in wanted:
         if (plan, seats) != in_force:
             in_force = (plan, seats)
             is_same_cadence = _cadence(book, plan) == _cadence(book, _plan_of(running))
             anchor = running.anchor if is_same_cadence else boundary
-            connection.execute(
-                "INSERT INTO terms (subscription, starts_at, plan, seats, anchor)"
-                " VALUES (%s, %s, %s, %s, %s)",
-                [subscription.id, starts_at, plan, seats, anchor],
-            )
+            new.append(Term(subscription.id, starts_at, plan, seats, anchor, is_settled=False))
+    insert_terms(connection, new)
 
 
 def _cadence(book: PriceBook, name: str) -> tuple[int, int]:

@@ -10,8 +10,9 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.customer_details import Customer
-from onerater.taxes.history import SellerHistory, default_tax, replaced_settings
+from onerater.taxes.history import SellerHistory, default_tax
 from onerater.taxes.rules import Buyer, Tax, TaxSettings, TaxUnknownError, decide_tax
+from onerater.taxes.store.earlier_tax_settings import replaced_settings
 
 __all__ = ["Tax", "Taxes", "tax_for"]
 

@@ -11,7 +11,7 @@ PAUSES = {RESTORED: restores.restore_findings, leaps.FINDING: leaps.leap_finding
 
 
 def current_pauses(connection: Connection) -> list[Finding]:
-    """Read from the causes themselves, so dismissing a finding hides nothing."""
+    """Returns why billing is paused. It reads the causes, so dismissing a finding hides nothing."""
     return [pause for kind, find in PAUSES.items() for pause in find(connection, kind)]
 
 

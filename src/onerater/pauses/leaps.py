@@ -11,9 +11,11 @@ from datetime import datetime, timedelta
 from onerater.core.activity import record_activity
 from onerater.core.clock import DatabaseClock, Reading, steady_seconds
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_value
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.findings.store.findings import Finding, replace_findings
+from onerater.pauses.store.clock_watch import accept_time, note_leap, read_watch, restart_watch
 from onerater.rating.periods import format_time
 
 STEP_MAX = timedelta(minutes=15)
@@ -57,25 +59,17 @@ class WatchedClock:
     def watch(self) -> None:
         """Accepts the time that the database shows, or pauses billing."""
         with self._engine.db.connection() as connection:
-            [(seen_at, leapt_to)] = connection.execute("SELECT seen_at, leapt_to FROM clock_watch")
+            seen_at, leapt_to = read_watch(connection)
             now = self._engine.now()
             if self._accounts_for(now, seen_at, leapt_to):
-                is_accepted = connection.execute(
-                    "UPDATE clock_watch SET seen_at = greatest(seen_at, %s), leapt_to = NULL"
-                    " WHERE leapt_to IS NOT DISTINCT FROM %s",
-                    [now, leapt_to],
-                ).rowcount
-                if is_accepted:
+                if accept_time(connection, now, leapt_to):
                     # A clock that was set back may return to where it would have been.
                     self._accepted = Reading(max(now, self._expected() or now), steady_seconds())
                 if leapt_to:
                     _refresh_finding(connection, now)
                 return
-            self._accepted = self._accepted or Reading(seen_at, steady_seconds())
-            if connection.execute(
-                "UPDATE clock_watch SET leapt_to = %s WHERE leapt_to IS NULL AND seen_at < %s",
-                [now, now - STEP_MAX],
-            ).rowcount:
+            self._accepted = self._accepted or Reading(seen_at or now, steady_seconds())
+            if note_leap(connection, now, seen_before=now - STEP_MAX):
                 _log.error("%s %s", cause_of_pause(connection), REMEDY)
                 _refresh_finding(connection, self.now())
 
@@ -99,14 +93,14 @@ class WatchedClock:
 
 
 def watch_clock_for_sweep(engine: Engine) -> None:
-    """For a sweep that was asked for, which may be all that runs on these books."""
+    """Checks the clock before a sweep that was asked for, which may be all that runs here."""
     if isinstance(engine.clock, DatabaseClock):
         WatchedClock(engine, BETWEEN_SWEEPS_MAX).watch()
 
 
 def cause_of_pause(connection: Connection) -> str | None:
-    leap = connection.execute("SELECT * FROM clock_watch WHERE leapt_to IS NOT NULL").fetchone()
-    if leap is None:
+    leap = read_watch(connection)
+    if leap.seen_at is None or leap.leapt_to is None:
         return None
     return (
         f"The database's clock went from {to_the_second(leap.seen_at)} to "
@@ -121,10 +115,10 @@ def leap_findings(connection: Connection, kind: str) -> list[Finding]:
 
 
 def confirm_clock(engine: Engine) -> bool:
-    """Accepts the time that the database shows now. False if billing was not paused by it."""
+    """Accepts the time that the database shows now. Returns whether it had paused billing."""
     with engine.db.transaction() as connection:
         was_paused, now = cause_of_pause(connection) is not None, engine.now()
-        connection.execute("UPDATE clock_watch SET seen_at = %s, leapt_to = NULL", [now])
+        restart_watch(connection, now)
         record_activity(connection, engine, "clock confirmed", "database")
         _refresh_finding(connection, now)
     return was_paused
@@ -133,11 +127,11 @@ def confirm_clock(engine: Engine) -> bool:
 def refuse_change_out_of_order(
     connection: Connection, now: datetime, customer: str, subscription_id: str
 ) -> None:
-    """A change that was dated before the last one would be overruled by it."""
+    """Refuses a change that would be dated before the last one, which would overrule it."""
     if cause := cause_of_pause(connection):
         raise RefusedError(f"{cause} {REMEDY}")
     parameters = {"id": subscription_id, "customer": customer, "now": now, "step": STEP_MAX}
-    [(latest,)] = connection.execute(_LATEST_RECORD, parameters)
+    latest = find_value(connection, datetime, _LATEST_RECORD, parameters)
     if latest and now < latest:
         remedy = REMEDY if latest - now > STEP_MAX else "Try again after that."
         raise RefusedError(

@@ -1,5 +1,7 @@
 """After a restore, billing waits until a person says that the books are whole again."""
 
+from collections.abc import Callable
+
 from onerater.core.activity import record_activity
 from onerater.core.db.continuity import follow_server
 from onerater.core.db.pool import Connection
@@ -7,6 +9,7 @@ from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
 from onerater.findings.kinds import RESTORED
 from onerater.findings.store.findings import Finding, replace_findings
+from onerater.pauses.store.known_place import accept_current_place, forget_place, is_place_known
 
 # Why a subscription's usage is held.
 AWAITING_REPLAY = "the events lost in a restore have not been sent again"
@@ -22,7 +25,7 @@ REMEDY = (
 
 
 def is_restore_unconfirmed(connection: Connection) -> bool:
-    return not connection.execute("SELECT FROM known_place WHERE place = current_place()").rowcount
+    return not is_place_known(connection)
 
 
 def restore_findings(connection: Connection, kind: str) -> list[Finding]:
@@ -30,8 +33,8 @@ def restore_findings(connection: Connection, kind: str) -> list[Finding]:
 
 
 def begin_restore(engine: Engine) -> None:
-    """For a restore that cannot be detected, such as one from a snapshot of the disk."""
-    _set_place(engine, "NULL", "restore begun")
+    """Pauses billing after a restore that cannot be detected, as from a snapshot of the disk."""
+    _set_place(engine, forget_place, "restore begun")
 
 
 def note_restore(engine: Engine, backup_name: str) -> None:
@@ -42,21 +45,17 @@ def note_restore(engine: Engine, backup_name: str) -> None:
 
 
 def confirm_restore(engine: Engine) -> bool:
-    """False if billing was not paused."""
-    return _set_place(engine, "current_place()", "restore confirmed")
+    """Lets billing go on. Returns False if it was not paused."""
+    return _set_place(engine, accept_current_place, "restore confirmed")
 
 
-def _set_place(engine: Engine, place: str, action: str) -> bool:
+def _set_place(engine: Engine, write: Callable[[Connection], bool], action: str) -> bool:
     with engine.db.transaction() as connection:
-        is_changed = connection.execute(
-            f"INSERT INTO known_place AS k (place) VALUES ({place}) ON CONFLICT (is_only_row)"
-            " DO UPDATE SET place = excluded.place WHERE k.place IS DISTINCT FROM excluded.place"
-        ).rowcount
-        if is_changed:
+        if is_changed := write(connection):
             record_activity(connection, engine, action, "database")
         _refresh_finding(connection, engine)
     afterwards(engine, lambda: _follow_server(engine))
-    return bool(is_changed)
+    return is_changed
 
 
 def _follow_server(engine: Engine) -> None:

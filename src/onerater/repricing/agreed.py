@@ -34,7 +34,7 @@ class NegotiatedPriceView(BaseModel):
 
 
 def view_agreements(connection: Connection, customer_id: str) -> list[NegotiatedPriceView]:
-    """In the order in which they lie over each other."""
+    """Returns the customer's agreements in the order in which they lie over each other."""
     decisions = decisions_of(connection, [customer_id])
     withdrawn = {row.withdraws for row in decisions}
     rows = [row for row in decisions if row.withdraws is None]
@@ -50,7 +50,7 @@ def view_agreements(connection: Connection, customer_id: str) -> list[Negotiated
 
 
 def _start(row: PriceRow) -> datetime:
-    """The earliest start on the subscriptions that it was agreed for."""
+    """Returns the earliest start on the subscriptions that it was agreed for."""
     starts = sorted(map(datetime.fromisoformat, row.starts.values()))
     start = row.effective_from
     return next((each for each in starts if each >= start), start) if start.year > 1970 else start

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Any, NamedTuple, Self
+from typing import Self
 
-from psycopg.types.json import Jsonb
 from pydantic import BaseModel, Field, model_validator
 
 from onerater.catalog.agreements import NegotiatedPrice, agreed_usage_price, decided_for, standing
 from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.catalog.store.negotiated_prices import decisions_of
+from onerater.catalog.store.negotiated_prices import Decision, decisions_of, insert_decision
 from onerater.core.activity import as_phrase, record_change
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -27,7 +25,9 @@ from onerater.repricing.starts import FirstPeriod, first_unbilled, refuse_if_bil
 from onerater.stripe.store.rater_moves import unfinished_move
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription
-from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.customers import load_customer, lock_customer
+from onerater.subscriptions.store.subscriptions.locks import lock_rows_on_plan
+from onerater.subscriptions.store.subscriptions.reads import ids_of_customer
 from onerater.usage.waiting import take_in_waiting_events
 
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
@@ -69,23 +69,9 @@ class PriceDecision(BaseModel):
     prices: list[NegotiatedPriceView] = Field(description="All the customer's, oldest first.")
 
     def as_list(self) -> list[NegotiatedPriceView]:
-        """The customer's prices, with the bills on the one that changed them."""
+        """Returns the customer's prices, with the bills on the one that changed them."""
         decided = self.agreement.model_copy(update={"bills": self.bills})
         return [decided if each.id == decided.id else each for each in self.prices]
-
-
-class _Row(NamedTuple):
-    """What a decision stores. The schema explains each column."""
-
-    plan: str
-    meter: str | None
-    currency: str
-    effective_from: datetime
-    starts: dict[str, datetime]
-    seat_price: Decimal | None = None
-    usage_price: UsagePrice | None = None
-    named_keys: list[str] | None = None
-    withdraws: int | None = None
 
 
 def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement) -> PriceDecision:
@@ -110,7 +96,7 @@ def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement)
             starts = {s.id: start_from_now(s, book, plan, meter, first, now) for s in affected}
             live = [starts[s.id] for s in affected if s.status != "canceled"]
             start = min(now, *live) if live else _ALWAYS
-        row = _Row(plan, meter, currency, start, starts, agreement.seat_price)
+        row = Decision(plan, meter, currency, start, starts, agreement.seat_price)
         if keys := agreement.usage_price:
             price = keys.laid_over(_usage_price(connection, book, customer_id, row, now))
             row = row._replace(usage_price=price, named_keys=sorted(keys.named()))
@@ -118,7 +104,7 @@ def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement)
 
 
 def withdraw_price(engine: Engine, customer_id: str, price_id: int) -> PriceDecision:
-    """Periods that are not billed yet are priced as if it had never been agreed."""
+    """Withdraws a price: periods not billed yet are priced as if it had never been agreed."""
     _take_in_events_of(engine, customer_id)
     with engine.db.transaction() as connection:
         plan = _find_price(connection, customer_id, price_id).plan
@@ -128,7 +114,7 @@ def withdraw_price(engine: Engine, customer_id: str, price_id: int) -> PriceDeci
             raise RefusedError(f"Price {price_id} is withdrawn already.")
         affected = [s for s in on_plan if s.currency == price.currency]
         starts = {s.id: first_unbilled(connection, s, book, plan, price.meter) for s in affected}
-        row = _Row(plan, price.meter, price.currency, _ALWAYS, starts, withdraws=price_id)
+        row = Decision(plan, price.meter, price.currency, _ALWAYS, starts, withdraws=price_id)
         return _decide(connection, engine, customer_id, affected, row)
 
 
@@ -147,28 +133,20 @@ def _find_price(connection: Connection, customer_id: str, price_id: int) -> Nego
 
 def _take_in_events_of(engine: Engine, customer_id: str) -> None:
     with engine.db.connection() as connection:
-        query = "SELECT id FROM subscriptions WHERE customer = %s"
-        names = [row.id for row in connection.execute(query, [customer_id])]
+        names = ids_of_customer(connection, customer_id)
     take_in_waiting_events(engine, names)
 
 
 def _lock_subscriptions(
     connection: Connection, engine: Engine, customer_id: str, plan: str
 ) -> list[Subscription]:
-    """Those that are or were on the plan, so that nothing is billed while the price changes."""
-    rows = connection.execute(
-        """
-        SELECT id FROM subscriptions s WHERE customer = %s AND EXISTS (
-            SELECT FROM terms t WHERE t.subscription = s.id AND %s = ANY(t.plan || t.extra_plans))
-        ORDER BY id FOR NO KEY UPDATE
-        """,
-        [customer_id, plan],
-    ).fetchall()
+    """Locks those that are or were on the plan, so that nothing is billed as the price changes."""
+    names = lock_rows_on_plan(connection, customer_id, plan)
     # A customer's decisions take turns, so that their ids are in the order in which they count.
-    connection.execute("SELECT FROM customers WHERE id = %s FOR NO KEY UPDATE", [customer_id])
+    lock_customer(connection, customer_id)
     for subject, decisions in prices_seen(connection, customer_id).items():
         refuse_if_changed(engine, subject, decisions)
-    return load_subscriptions(connection, [row.id for row in rows])
+    return load_subscriptions(connection, names)
 
 
 def _currency(book: PriceBook, agreement: PriceAgreement, on_plan: Sequence[Subscription]) -> str:
@@ -186,7 +164,7 @@ def _currency(book: PriceBook, agreement: PriceAgreement, on_plan: Sequence[Subs
 def _refuse_stripes_seats(
     connection: Connection, agreement: PriceAgreement, affected: Sequence[Subscription]
 ) -> None:
-    """One that is moving to us can be given the price that we will bill it at."""
+    """Refuses a seat price that only Stripe would bill. One that is moving to us can have it."""
     live = [s for s in affected if s.status != "canceled"]
     stays = (s.stripe_sub_id and not unfinished_move(connection, s.id) for s in live)
     if agreement.seat_price is not None and live and all(stays):
@@ -197,9 +175,9 @@ def _refuse_stripes_seats(
 
 
 def _in_first_period(
-    connection: Connection, book: PriceBook, customer_id: str, row: _Row, now: datetime
+    connection: Connection, book: PriceBook, customer_id: str, row: Decision, now: datetime
 ) -> tuple[Plan, list[NegotiatedPrice]]:
-    """The plan, and the decisions stored so far, as they bear on this one's first period."""
+    """Returns the plan, and the decisions so far, as they bear on this one's first period."""
     subscription = max(row.starts, key=row.starts.__getitem__, default="")
     start = row.starts.get(subscription) or row.effective_from
     start = now if start == _ALWAYS else start
@@ -217,7 +195,7 @@ def _in_first_period(
 
 
 def _usage_price(
-    connection: Connection, book: PriceBook, customer_id: str, row: _Row, now: datetime
+    connection: Connection, book: PriceBook, customer_id: str, row: Decision, now: datetime
 ) -> UsagePrice:
     plan, decisions = _in_first_period(connection, book, customer_id, row, now)
     if row.meter not in plan.usage:
@@ -226,7 +204,7 @@ def _usage_price(
 
 
 def _price_as_keys(
-    connection: Connection, customer_id: str, row: _Row, now: datetime
+    connection: Connection, customer_id: str, row: Decision, now: datetime
 ) -> dict[str, object]:
     book = load_price_book(connection)
     if row.meter:
@@ -242,22 +220,12 @@ def _decide(
     engine: Engine,
     customer_id: str,
     affected: Sequence[Subscription],
-    row: _Row,
+    row: Decision,
 ) -> PriceDecision:
     before = [standing_of(connection, engine, s.id) for s in affected if s.status != "canceled"]
     now = engine.effective_at()
     old = _price_as_keys(connection, customer_id, row, now)
-    values: dict[str, Any] = row._asdict() | {
-        "customer": customer_id,
-        "decided_at": engine.now(),
-        "starts": Jsonb({name: start.isoformat() for name, start in row.starts.items()}),
-        "usage_price": row.usage_price and row.usage_price.model_dump_json(),
-    }
-    [(price_id,)] = connection.execute(
-        f"INSERT INTO negotiated_prices ({', '.join(values)})"
-        f" VALUES ({', '.join(['%s'] * len(values))}) RETURNING id",
-        list(values.values()),
-    )
+    price_id = insert_decision(connection, customer_id, row, engine.now())
     changes = [change_since(connection, engine, each) for each in before]
     agreement = _find_price(connection, customer_id, row.withdraws or price_id)
     keys = {"id", "plan", "meter", "currency", "effective_from", "seat_price", "usage_price"}
@@ -279,7 +247,7 @@ def _decide(
 
 
 def prices_seen(connection: Connection, customer_id: str) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that agrees a price: every agreement so far, in words."""
+    """Returns the `edits` of a form that agrees a price: every agreement so far, in words."""
     decisions: dict[str, object] = {
         f"price {price.id} ({price.meter or 'seats'} on {price.plan})": _in_words(price)
         for price in view_agreements(connection, customer_id)

@@ -40,7 +40,7 @@ class BillChange(BaseModel):
     problem: str | None = Field(description="Why it could not.")
 
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
-        """Usage keeps arriving, so confirming reproduces all but that."""
+        """Returns what confirming must reproduce: all but the usage, which keeps arriving."""
         fees = self.after and Decimal(self.after.subtotal) - Decimal(self.after.usage)
         return {
             "subscription": self.subscription,
@@ -69,7 +69,7 @@ def standing_of(connection: Connection, engine: Engine, name: str) -> Standing:
     now = engine.effective_at()
     running = running_usage_period(subscription, book, now)
     until = running.end if running else now
-    if _is_stripes(subscription) or subscription.status == "canceled":
+    if subscription.is_stripes or subscription.status == "canceled":
         # Measuring moves a subscription on in memory, so it gets a copy of its own.
         waiting = unbilled_measurements(connection, [load_subscription(connection, name)], now)
         usage = sum((measurement.line_amount for measurement in waiting), _ZERO)
@@ -88,7 +88,7 @@ def standing_of(connection: Connection, engine: Engine, name: str) -> Standing:
 
 
 def change_since(connection: Connection, engine: Engine, before: Standing) -> BillChange | None:
-    """None if no invoice in sight is affected."""
+    """Returns how its invoices differ from `before`, or None if none in sight does."""
     s = before.subscription
     after = standing_of(connection, engine, s.id)
     dates = before.bills.keys() | after.bills.keys()
@@ -102,7 +102,7 @@ def change_since(connection: Connection, engine: Engine, before: Standing) -> Bi
     return BillChange(
         subscription=s.id,
         customer=s.customer,
-        issuer="stripe" if _is_stripes(s) else "onerater",
+        issuer="stripe" if s.is_stripes else "onerater",
         currency=s.currency,
         timezone=s.timezone,
         first_invoice_at=first,
@@ -120,7 +120,7 @@ def _amounts_differ(before: Standing, after: Standing, at: datetime) -> bool:
 
 
 def _first_price_changes(before: Standing, after: Standing, now: datetime) -> list[datetime]:
-    """When the first usage, and the first seats, are billed at another price."""
+    """Returns when the first usage, and the first seats, are billed at another price."""
     dates = []
     for to_come in (usage_to_come, seats_to_come):
         was, will_be = (to_come(each.subscription, each.book, now) for each in (before, after))
@@ -135,13 +135,9 @@ def _bill(standing: Standing, at: datetime) -> Bill | None:
         return None
     currency = standing.subscription.currency
     usage, subtotal, total = (format_money(x, currency) for x in standing.bills.get(at, _Sums()))
-    is_taxed_by_us = not (_is_stripes(standing.subscription) or _has_ended(standing))
+    is_taxed_by_us = not (standing.subscription.is_stripes or _has_ended(standing))
     return Bill(usage=usage, subtotal=subtotal, total=total if is_taxed_by_us else None)
 
 
 def _has_ended(standing: Standing) -> bool:
     return standing.subscription.status == "canceled"
-
-
-def _is_stripes(subscription: Subscription) -> bool:
-    return subscription.stripe_sub_id is not None or subscription.status == "moving"

@@ -4,20 +4,22 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
 from onerater.repricing.bills import BillChange, Standing, change_since, standing_of
 from onerater.repricing.first_prices import Backdating, extend_first_price
 from onerater.repricing.new_catalog import CatalogChange, apply_catalog
 from onerater.usage.parking import reroute_events
+from onerater.usage.store.routing_changes import drop_own_routing_changes
 from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many
 
 # However large the books, only this much is compared, and the rest is counted.
@@ -45,6 +47,12 @@ _CANDIDATES = """
 """
 
 
+class _Candidate(NamedTuple):
+    id: str
+    total: int
+    parked_by_then: Decimal
+
+
 class Reach(BaseModel):
     bills: list[BillChange] = Field(description="Of the subscriptions compared, those affected.")
     compared: int
@@ -53,7 +61,7 @@ class Reach(BaseModel):
 
 class CatalogOutcome(Reach, CatalogChange):
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
-        """Which subscriptions are compared depends on the time that it takes."""
+        """Returns what confirming must reproduce: not the bills, as time limits their number."""
         return {"differences": self.differences}
 
 
@@ -122,7 +130,7 @@ def _try_out(engine: Engine, operation: Callable[[Engine], object], scope: _Scop
     with engine.db.rehearsal() as db, db.connection() as connection:
         trying = replace(engine, db=db, is_preview=True)
         parameters = scope._asdict() | {"limit": COMPARED_MAX}
-        candidates = connection.execute(_CANDIDATES, parameters, prepare=False).fetchall()
+        candidates = fetch_all(connection, _Candidate, _CANDIDATES, parameters, prepare=False)
         names = [row.id for row in candidates if row.parked_by_then <= PARKED_EVENTS_FEW]
         before = _standings_within_time(connection, trying, names)
         operation(trying)
@@ -131,11 +139,7 @@ def _try_out(engine: Engine, operation: Callable[[Engine], object], scope: _Scop
 
             # As the worker is about to.
             name_plans(connection, load_price_book(connection))
-        connection.execute(
-            "DELETE FROM routing_changes"
-            " WHERE noted_by = pg_current_xact_id() AND subscription <> ALL(%s::text[])",
-            [text_array(standing.subscription.id for standing in before)],
-        )
+        drop_own_routing_changes(connection, keeping=(each.subscription.id for each in before))
         reroute_events(trying)
         changes = [change_since(connection, trying, standing) for standing in before]
     return Reach(

@@ -8,21 +8,14 @@ from pydantic import BaseModel
 
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
+from onerater.catalog.store.catalogs import insert_version, lock_catalogs
 from onerater.core.activity import record_change
 from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
-
-# Parked events reopen their periods as they are taken up. These are for events that a subscription
-# holds already, such as a level carried over from another plan.
-_RATE_AGAIN = """
-    UPDATE usage_periods p SET is_rated = false
-    FROM json_to_recordset(%s) AS f (plan text, meter text, since timestamptz), terms t
-    WHERE f.plan = ANY(t.plan || t.extra_plans) AND p.subscription = t.subscription
-      AND p.period_end > f.since AND p.is_rated
-      AND EXISTS (SELECT FROM events e WHERE e.subscription = t.subscription AND e.meter = f.meter)
-"""
+from onerater.usage.store.routing_changes import note_routing_change_where_parked
+from onerater.usage.store.usage_periods import rate_again_for_first_prices
 
 
 class Difference(BaseModel):
@@ -39,7 +32,7 @@ class CatalogChange(BaseModel):
 
 
 def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) -> CatalogChange:
-    """Prices apply to periods that start from now on. An unchanged catalog makes no version."""
+    """Stores the catalog as a new version, if it differs, for periods that start from now on."""
     _refuse_without_zone(catalog)
     with engine.db.transaction() as connection:
         book, now = lock_catalog(connection), engine.now()
@@ -59,7 +52,7 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
 
 
 def preview_first_catalog(catalog: Catalog, now: datetime) -> CatalogChange:
-    """What a dry run of `apply_catalog` gives on empty books, without needing any."""
+    """Returns what a dry run of `apply_catalog` gives on empty books, without needing any."""
     _refuse_without_zone(catalog)
     differences = _differences({}, dict(settings_of(catalog)))
     return CatalogChange(version=0, applied=False, effective_from=now, differences=differences)
@@ -79,9 +72,9 @@ def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Di
 
 
 def lock_catalog(connection: Connection) -> PriceBook:
-    """Changes to the catalog take turns until they commit."""
+    """Makes other changes to the catalog wait until commit, and returns the price book."""
     if not is_rehearsal(connection):
-        connection.execute("LOCK TABLE catalogs IN EXCLUSIVE MODE")
+        lock_catalogs(connection)
     return load_price_book(connection)
 
 
@@ -92,19 +85,12 @@ def store_version(
     catalog: Catalog,
     first_prices: Sequence[FirstPrice],
 ) -> None:
-    """The caller holds the lock on the catalogs."""
+    """Stores a version, and marks the usage that it may price. Call `lock_catalog` first."""
     reaching_back = as_json(first._asdict() for first in first_prices)
-    connection.execute(
-        "INSERT INTO catalogs (version, effective_from, content, first_prices)"
-        " VALUES (%s, %s, %s, %s)",
-        [version, now, catalog.model_dump_json(), reaching_back],
-    )
-    connection.execute(
-        "INSERT INTO routing_changes (subscription)"
-        " SELECT id FROM subscriptions WHERE customer IN (SELECT customer FROM parked_events)"
-    )
+    insert_version(connection, version, now, catalog.model_dump_json(), reaching_back)
+    note_routing_change_where_parked(connection)
     if first_prices:
-        connection.execute(_RATE_AGAIN, [reaching_back])
+        rate_again_for_first_prices(connection, first_prices)
 
 
 def _first_prices(book: PriceBook, catalog: Catalog, now: datetime) -> list[FirstPrice]:
@@ -122,7 +108,7 @@ def current_catalog(engine: Engine) -> Catalog:
 
 
 def _refuse_redefinitions(book: PriceBook, catalog: Catalog) -> None:
-    """These would change the meaning of periods and events that are already stored."""
+    """Refuses what would change the meaning of periods and events that are already stored."""
     for name, meter in catalog.meters.items():
         if (old := book.meters.get(name)) and old.aggregation != meter.aggregation:
             raise RefusedError(

@@ -23,7 +23,7 @@ class Priced(NamedTuple):
 
 
 def unclosed_usage_periods(subscription: Subscription, book: PriceBook) -> Iterator[Period]:
-    """Beyond Stripe's current period, they assume that it keeps its billing day."""
+    """Yields the usage periods to come, assuming that Stripe keeps its billing day."""
     start, last = subscription.usage_closed_through, subscription.ends_at
     while last is None or start < last:
         end = usage_period_at(subscription, book, start).end
@@ -34,7 +34,7 @@ def unclosed_usage_periods(subscription: Subscription, book: PriceBook) -> Itera
 def running_usage_period(
     subscription: Subscription, book: PriceBook, now: datetime
 ) -> Period | None:
-    """Its first, if it has not started yet; None once it has ended."""
+    """Returns the running usage period: the first before it starts, and None after its end."""
     return next((p for p in unclosed_usage_periods(subscription, book) if now < p.end), None)
 
 
@@ -49,8 +49,8 @@ def usage_to_come(subscription: Subscription, book: PriceBook, now: datetime) ->
 
 
 def seats_to_come(subscription: Subscription, book: PriceBook, now: datetime) -> Iterator[Priced]:
-    """Nothing while Stripe prices them."""
-    if subscription.stripe_sub_id or subscription.status == "moving":
+    """Yields each coming period's cost of seats, unless Stripe prices them."""
+    if subscription.is_stripes:
         return
     ahead, horizon = replace(subscription), subscription.ends_at or now + LOOK_AHEAD_MAX
     while (start := ahead.billed_through) < horizon:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_value
 from onerater.errors import RefusedError
 from onerater.repricing.outlook import running_usage_period
 from onerater.subscriptions.calendar import INSTANT, next_seat_boundary, seat_period_at
@@ -36,7 +37,7 @@ def start_from_now(
     first: FirstPeriod,
     now: datetime,
 ) -> datetime:
-    """The instant at or after which the subscription's periods take a price agreed now."""
+    """Returns the instant at or after which the subscription's periods take a price agreed now."""
     end = subscription.ends_at
     if subscription.stripe_sub_id and end and end <= now and first == "running":
         # If it is moving to us, our first period is running though we have not taken it over yet.
@@ -62,6 +63,7 @@ def first_unbilled(
     plan: str,
     meter: str | None,
 ) -> datetime:
+    """Returns the instant from which the meter, or else the plan's seats, is not billed yet."""
     if meter is None:
         return _first_unbilled_seats(subscription, book, plan)
     start = subscription.usage_from
@@ -85,7 +87,10 @@ def refuse_if_billed(
 
 
 def _first_unbilled_seats(subscription: Subscription, book: PriceBook, plan: str) -> datetime:
-    """A change to the plan that is not invoiced yet is prorated at its period's price."""
+    """Returns the start of the first period in which no seats of the plan are billed.
+
+    A change to the plan that is not invoiced yet is prorated at its period's price.
+    """
     through = subscription.billed_through
     billed = seat_period_at(subscription, book, through - INSTANT)
     terms = [subscription.term_at(billed.start - INSTANT), *subscription.terms]
@@ -101,11 +106,10 @@ def _first_unbilled_seats(subscription: Subscription, book: PriceBook, plan: str
 def _billed_through(
     connection: Connection, subscription: Subscription, meter: str | None, start: datetime
 ) -> datetime | None:
-    """The end of the last billed period, among those that start at or after `start`."""
-    [row] = connection.execute(
-        f"SELECT max(period_end) FROM ({_BILLED_USAGE if meter else _BILLED_SEATS}) billed"
-        " WHERE period_start >= %(start)s",
-        {"id": subscription.id, "meter": meter, "start": start},
-    )
-    through: datetime | None = row.max
-    return through
+    """Returns the end of the last billed period, among those that start at or after `start`."""
+    query = f"""
+        SELECT max(period_end) FROM ({_BILLED_USAGE if meter else _BILLED_SEATS}) billed
+        WHERE period_start >= %(start)s
+    """
+    parameters = {"id": subscription.id, "meter": meter, "start": start}
+    return find_value(connection, datetime, query, parameters)

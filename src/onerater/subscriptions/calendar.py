@@ -11,7 +11,7 @@ INSTANT = timedelta(microseconds=1)
 
 
 def calendar_term(subscription: Subscription, instant: datetime) -> Term:
-    """The term whose anchor and intervals rule; a new interval waits for its anchor."""
+    """Returns the term whose anchor and intervals rule. A new interval waits for its anchor."""
     for term in reversed(subscription.terms):
         if term.starts_at <= instant and term.anchor <= instant:
             return term
@@ -23,12 +23,12 @@ def is_in_trial(subscription: Subscription, instant: datetime) -> bool:
 
 
 def seat_period_at(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:
-    """The whole period on our own clock, not cut short by a cancellation."""
+    """Returns the whole period on our own clock, not cut short by a cancellation."""
     return _our_period_at(subscription, book, instant, for_usage=False)
 
 
 def usage_period_at(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:
-    """The whole usage period, on whichever clock rules; for time that is not closed yet."""
+    """Returns the whole usage period, by whichever rater's calendar, for time not yet closed."""
     stripe_start, stripe_end = subscription.current_period_start, subscription.current_period_end
     if stripe_start is None or instant < stripe_start:
         return _our_period_at(subscription, book, instant, for_usage=True)
@@ -46,14 +46,14 @@ def usage_period_at(subscription: Subscription, book: PriceBook, instant: dateti
 
 
 def next_seat_boundary(subscription: Subscription, book: PriceBook, now: datetime) -> datetime:
-    """What "at the period's end" means: never inside time that is billed or already running."""
+    """Returns when "at the period's end" is: never inside time that is billed or running."""
     if now < subscription.started_at:
         return subscription.billed_through
     return max(subscription.billed_through, seat_period_at(subscription, book, now).end)
 
 
 def next_due(subscription: Subscription, book: PriceBook) -> datetime:
-    """The next instant at which the sweep has anything to do."""
+    """Returns the next instant at which the sweep has anything to do."""
     usage_end = usage_period_at(subscription, book, subscription.usage_closed_through).end
     dates = (subscription.billed_through, usage_end, subscription.ends_at, subscription.invoice_at)
     return min(date for date in dates if date is not None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from onerater.catalog.days import load_days
 from onerater.core.activity import record_change
 from onerater.core.engine import Engine
 from onerater.core.inputs import parse_input
@@ -16,8 +17,8 @@ from onerater.subscriptions.store.customers import (
     save_customer,
     search_customers,
 )
-from onerater.taxes.history import keep_replaced_settings
 from onerater.taxes.rules import TaxSettings
+from onerater.taxes.store.earlier_tax_settings import keep_replaced_settings
 
 
 def create_customer(engine: Engine, customer: Customer) -> Customer:
@@ -44,7 +45,8 @@ def update_customer(engine: Engine, customer_id: str, changes: Mapping[str, obje
             save_customer(connection, customer.model_copy(update=changed))
             if changed.keys() & set(TaxSettings._fields):
                 old = TaxSettings(*(before[name] for name in TaxSettings._fields))
-                keep_replaced_settings(connection, customer_id, old, engine.now())
+                today = load_days(connection).day_of(engine.now())
+                keep_replaced_settings(connection, customer_id, old, today)
             record_change(connection, engine, "customer updated", subject, before, after, **changed)
         return load_customer(connection, customer_id)
 

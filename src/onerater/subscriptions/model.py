@@ -8,7 +8,8 @@ from typing import Literal
 from onerater.catalog.agreements import NegotiatedPrice, decided_for, standing
 from onerater.subscriptions.states import Event, State, check_transition, state_of
 
-SetAsideFor = Literal["held", "behind", "failed"]
+# Why a subscription is set aside.
+Why = Literal["held", "behind", "failed"]
 
 
 @dataclass(slots=True)
@@ -55,7 +56,7 @@ class Subscription:
     usage_closed_through: datetime
     usage_watermark: int
     rating_hold: str | None
-    set_aside: SetAsideFor | None
+    set_aside: Why | None
     set_aside_reason: str | None
     may_back_bill: bool
     po_number: str | None
@@ -66,6 +67,11 @@ class Subscription:
     @property
     def state(self) -> State:
         return state_of(self.status, self.stripe_sub_id)
+
+    @property
+    def is_stripes(self) -> bool:
+        """Whether Stripe prices its seats, or is about to."""
+        return self.stripe_sub_id is not None or self.status == "moving"
 
     def change_state(self, event: Event, status: str, stripe_sub_id: str | None = None) -> None:
         """Makes a transition in memory. Without `stripe_sub_id`, we are the rater after it."""

@@ -30,17 +30,18 @@ class Transition(NamedTuple):
     after: tuple[State, ...]
 
 
-_RUNNING: tuple[State, ...] = ("trialing", "active")
+# The states in which the sweep bills its periods.
+RUNNING: tuple[State, ...] = ("trialing", "active")
 _IN_STRIPE: tuple[State, ...] = ("incomplete in Stripe", "live in Stripe", "ended in Stripe")
 
 TRANSITIONS: dict[Event, Transition] = {
-    "create": Transition(("new",), (*_RUNNING, *_IN_STRIPE)),
+    "create": Transition(("new",), (*RUNNING, *_IN_STRIPE)),
     # A move that is called off leaves even a trial `active`, until its next boundary.
-    "bill": Transition(_RUNNING, (*_RUNNING, "canceled")),
-    "start move to Stripe": Transition(_RUNNING, ("moving",)),
+    "bill": Transition(RUNNING, (*RUNNING, "canceled")),
+    "start move to Stripe": Transition(RUNNING, ("moving",)),
     "call off move to Stripe": Transition(("moving",), ("active",)),
     # With or without a move: anyone can tag a Stripe subscription with the id of one of ours.
-    "give to Stripe": Transition((*_RUNNING, "moving", "canceled", "ended in Stripe"), _IN_STRIPE),
+    "give to Stripe": Transition((*RUNNING, "moving", "canceled", "ended in Stripe"), _IN_STRIPE),
     # Webhooks come in any order, and a restore skips some, so nothing that Stripe says is refused.
     "mirror Stripe": Transition(_IN_STRIPE, _IN_STRIPE),
     "take from Stripe": Transition(("incomplete in Stripe", "ended in Stripe"), ("active",)),

@@ -7,13 +7,16 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.core.paging import Page, contains_pattern
+from onerater.core.paging import Page
 from onerater.errors import NotFoundError
 from onerater.rating.periods import format_time
+from onerater.rating.raters import Rater
 from onerater.subscriptions.loading import load_subscriptions
+from onerater.subscriptions.model import Why
+from onerater.subscriptions.store.ownerships import ownerships_of
+from onerater.subscriptions.store.subscriptions.reads import search_ids
 
 
 class TermView(BaseModel):
@@ -32,7 +35,7 @@ class OwnershipView(BaseModel):
 class SubscriptionView(BaseModel):
     id: str
     customer: str
-    rater: Literal["onerater", "stripe"] = Field(description="Who prices the seats today.")
+    rater: Rater = Field(description="Who prices the seats today.")
     status: str
     plan: str | None
     seats: int
@@ -46,7 +49,7 @@ class SubscriptionView(BaseModel):
     billed_through: datetime
     current_period_end: datetime
     usage_from: datetime
-    set_aside: Literal["held", "behind", "failed"] | None
+    set_aside: Why | None
     set_aside_reason: str | None
     po_number: str | None
     scheduled: TermView | None = Field(description="A change that has not taken effect yet.")
@@ -66,7 +69,7 @@ _COPIED = set(SubscriptionView.model_fields) - {
 
 
 def agreed_terms(view: SubscriptionView) -> dict[str, object]:
-    """What a person can change about it."""
+    """Returns what a person can change about it."""
     later = view.scheduled
     return {
         "plan": view.plan,
@@ -90,42 +93,33 @@ def list_subscriptions(
     engine: Engine,
     *,
     customer: str | None = None,
-    rater: Literal["onerater", "stripe"] | None = None,
+    rater: Rater | None = None,
     status: str | None = None,
     set_aside: bool = False,
     search: str | None = None,
     after: str | None = None,
     limit: int = 100,
 ) -> Page[SubscriptionView]:
-    filters = {
-        "id > %s": after,
-        "customer = %s": customer,
-        "(stripe_sub_id IS NULL) = (%s = 'onerater')": rater,
-        "status = %s": status,
-        "set_aside IS NOT NULL AND %s": set_aside,
-        "concat_ws(' ', id, customer, stripe_sub_id) ILIKE %s": search and contains_pattern(search),
-    }
-    chosen = {condition: value for condition, value in filters.items() if value}
     with engine.db.connection() as connection:
-        rows = connection.execute(
-            f"SELECT id FROM subscriptions WHERE {' AND '.join(chosen) or 'true'}"
-            " ORDER BY id LIMIT %s",
-            [*chosen.values(), limit + 1],
-            # The best index depends on the rater and the status that are asked for.
-            prepare=False,
-        ).fetchall()
-        items = view_subscriptions(connection, [row.id for row in rows[:limit]], engine.now())
-    return Page[SubscriptionView](items=items, next=items[-1].id if len(rows) > limit else None)
+        ids = search_ids(
+            connection,
+            limit=limit + 1,
+            after=after,
+            customer=customer,
+            rater=rater,
+            status=status,
+            set_aside=set_aside,
+            search=search,
+        )
+        items = view_subscriptions(connection, ids[:limit], engine.now())
+    return Page[SubscriptionView](items=items, next=items[-1].id if len(ids) > limit else None)
 
 
 def view_subscriptions(
     connection: Connection, ids: Sequence[str], now: datetime
 ) -> list[SubscriptionView]:
     ownerships = defaultdict(list)
-    for row in connection.execute(
-        "SELECT * FROM ownerships WHERE subscription = ANY(%s::text[]) ORDER BY starts_at, id",
-        [text_array(ids)],
-    ):
+    for row in ownerships_of(connection, ids):
         ownerships[row.subscription].append(OwnershipView(**row._asdict()))
     views = []
     for subscription in load_subscriptions(connection, ids):

@@ -1,59 +1,22 @@
-"""The tax settings that held on a given day.
+"""The seller's tax settings that held on a given day.
 
 Replacing settings under which nothing was invoiced mends them: they are taken never to have held.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import date
 from functools import cache
 from itertools import groupby
-from typing import NamedTuple
 
-from onerater.catalog.days import load_days, seller_days
+from onerater.catalog.days import seller_days
 from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import CatalogVersion, PriceBook
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_value
 from onerater.taxes.rules import Tax, TaxSettings
 
 
-class Replaced(NamedTuple):
-    on: date
-    settings: TaxSettings
-
-
-def keep_replaced_settings(
-    connection: Connection, customer: str, old: TaxSettings, now: datetime
-) -> None:
-    """Records a customer's settings as they are replaced, if anything was invoiced under them."""
-    connection.execute(
-        """
-        INSERT INTO earlier_tax_settings
-        SELECT customer, max(id), %s, %s, %s, %s FROM invoices
-        WHERE customer = %s AND issuer = 'onerater' GROUP BY customer
-        ON CONFLICT DO NOTHING
-        """,
-        [load_days(connection).day_of(now), *old, customer],
-    )
-
-
-def replaced_settings(
-    connection: Connection, customers: Iterable[str]
-) -> dict[str, list[Replaced]]:
-    """By customer, oldest first."""
-    replaced = defaultdict(list)
-    for customer, day, *settings in connection.execute(
-        f"SELECT customer, replaced_on, {', '.join(TaxSettings._fields)} FROM earlier_tax_settings"
-        " WHERE customer = ANY(%s::text[]) ORDER BY customer, last_invoice",
-        [text_array(customers)],
-    ):
-        replaced[customer].append(Replaced(day, TaxSettings(*settings)))
-    return dict(replaced)
-
-
 def default_tax(sellers: list[Seller], day: date) -> Tax:
-    """What the first of `sellers` charged at home on `day`; a later one may have dated a rate."""
+    """Returns what the first of `sellers` charged at home on `day`; later ones may date a rate."""
     first, percent = sellers[0], sellers[0].tax_percent
     for seller in sellers:
         if begun := [start for start in seller.tax_percent_from if start <= day]:
@@ -82,15 +45,14 @@ class SellerHistory:
 
     def _find_invoice(self, index: int) -> bool:
         first, following = self._changes[index : index + 2]
-        found = self._connection.execute(
-            # The times only lead to the index. The margin is for clocks that disagree.
-            "SELECT FROM invoices WHERE issued_at >= %s - interval '1 day'"
-            " AND issued_at <= %s + interval '1 day'"
-            " AND catalog_version >= %s AND catalog_version < %s LIMIT 1",
-            [first.effective_from, following.effective_from, first.number, following.number],
-            prepare=False,
-        )
-        return bool(found.rowcount)
+        # The times only lead to the index. The margin is for clocks that disagree.
+        query = """
+            SELECT true FROM invoices WHERE issued_at >= %s - interval '1 day'
+              AND issued_at <= %s + interval '1 day'
+              AND catalog_version >= %s AND catalog_version < %s LIMIT 1
+        """
+        between = [first.effective_from, following.effective_from, first.number, following.number]
+        return bool(find_value(self._connection, bool, query, between, prepare=False))
 
 
 def _tax_keys(version: CatalogVersion) -> tuple[object, ...]:

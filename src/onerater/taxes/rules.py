@@ -46,7 +46,7 @@ class TaxUnknownError(RefusedError):
 
 
 def decide_tax(seller: Seller, default: Tax, buyer: Buyer, own: TaxSettings) -> Tax:
-    """The customer's `own` settings win. `default` is what the seller charges at home."""
+    """Returns a sale's tax. `own` settings win over `default`, which the seller charges at home."""
     percent = default.percent if own.tax_percent is None else own.tax_percent
     category, reason = own.tax_category, own.tax_exemption_reason
     if category is None and own.tax_percent:
@@ -71,7 +71,7 @@ def decide_tax(seller: Seller, default: Tax, buyer: Buyer, own: TaxSettings) -> 
 def _category_by_place(
     seller: Seller, buyer: Buyer, percent: Decimal, *, is_rate_own: bool
 ) -> TaxCategory:
-    """The address says where a customer is; without one, the VAT id does, or else it is home."""
+    """Returns the category for where the customer is: by address, else VAT id, else at home."""
     home, registered = vat_country(seller.country), country_of_vat_id(buyer.vat_id)
     place = vat_country(buyer.country) if buyer.country else registered or home
     if home not in EU and not percent:

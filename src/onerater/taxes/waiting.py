@@ -1,9 +1,13 @@
 """Subscriptions that are set aside until their tax can be told."""
 
 from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
 
+from onerater.catalog.model import TaxCategory
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.taxes.history import default_tax
 from onerater.taxes.rules import Buyer, TaxSettings, TaxUnknownError, decide_tax
 
@@ -14,16 +18,28 @@ _FAILED = """
 """
 
 
+class _Failed(NamedTuple):
+    id: str
+    set_aside_reason: str
+    customer: str
+    country: str | None
+    vat_id: str | None
+    tax_category: TaxCategory | None
+    tax_percent: Decimal | None
+    tax_exemption_reason: str | None
+
+
 def waiting_for_tax(connection: Connection) -> dict[str, TaxUnknownError]:
-    """By subscription, those that would be refused again in the same words."""
-    if not (rows := connection.execute(_FAILED, prepare=False).fetchall()):
+    """Returns the error of each subscription that would be refused again in the same words."""
+    if not (rows := fetch_all(connection, _Failed, _FAILED, prepare=False)):
         return {}
     seller, waiting = load_price_book(connection).seller, {}
     default = default_tax([seller], date.max)
-    for name, reason, *details in rows:
+    for row in rows:
+        own = TaxSettings(row.tax_category, row.tax_percent, row.tax_exemption_reason)
         try:
-            decide_tax(seller, default, Buyer(*details[:3]), TaxSettings(*details[3:]))
+            decide_tax(seller, default, Buyer(row.customer, row.country, row.vat_id), own)
         except TaxUnknownError as error:
-            if str(error) == reason:
-                waiting[name] = error.with_traceback(None)
+            if str(error) == row.set_aside_reason:
+                waiting[row.id] = error.with_traceback(None)
     return waiting

@@ -1,0 +1,106 @@
+"""The queries that select the sweep's work.
+
+Each carries the guard, `stripe_sub_id IS NULL`. The sweep never sees a subscription that Stripe
+holds, so nothing afterwards has to remember to skip one.
+"""
+
+from collections.abc import Generator, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from onerater.core.db.bulk import text_array
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_column, stream_pages
+
+_OURS = "stripe_sub_id IS NULL AND set_aside IS NULL"
+CHOSEN = "(%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))"
+
+# With ">", the planner would expect none of the many that share a boundary, and might sort them.
+DUE = f"""
+    SELECT id, current_period_end FROM subscriptions
+    WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
+      AND (current_period_end, id) >= (%(after_time)s, %(after)s)
+      AND {_OURS} AND {CHOSEN} AND id <> ALL(%(postponed)s::text[])
+    ORDER BY current_period_end, id
+"""
+
+_ENDED_WITH_USAGE_TO_BILL = f"""
+    SELECT id, current_period_end FROM subscriptions s
+    WHERE status = 'canceled' AND id > %(after)s AND {_OURS} AND {CHOSEN} AND (
+        SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
+        UNION ALL
+        SELECT true FROM event_voids v WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+        UNION ALL
+        SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+          AND (m.quantity > 0 OR m.amount + m.already_credited <> 0)
+        UNION ALL
+        SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
+        LIMIT 1)
+    ORDER BY id
+"""
+
+# An explicit sweep takes these up again before it selects its work.
+_RETRIED = """
+    SELECT id, current_period_end FROM subscriptions WHERE set_aside IN ('behind', 'failed')
+      AND status <> 'moving' AND current_period_end <= %(until)s AND stripe_sub_id IS NULL
+"""
+
+
+class Scope(NamedTuple):
+    """Which subscriptions a query is asked about."""
+
+    until: datetime
+    only: Sequence[str] | None = None
+    postponed: Sequence[str] = ()
+    # Where the previous batch stopped.
+    after: str = ""
+    after_time: datetime = datetime.min.replace(tzinfo=UTC)
+
+    def parameters(self) -> dict[str, object]:
+        only = None if self.only is None else text_array(self.only)
+        return self._asdict() | {"only": only, "postponed": text_array(self.postponed)}
+
+
+class Due(NamedTuple):
+    id: str
+    current_period_end: datetime
+
+
+def lock_due(connection: Connection, scope: Scope, limit: int, skip_locked: bool) -> list[Due]:
+    """Locks those that have a boundary to bill, the earliest first."""
+    return _lock(connection, DUE, scope, limit, skip_locked)
+
+
+def lock_ended_with_usage(
+    connection: Connection, scope: Scope, limit: int, skip_locked: bool
+) -> list[Due]:
+    """Locks those that have ended and may have usage to bill, in order of id."""
+    return _lock(connection, _ENDED_WITH_USAGE_TO_BILL, scope, limit, skip_locked)
+
+
+def stream_work(
+    connection: Connection, until: datetime, size: int
+) -> Generator[list[str], None, None]:
+    """Yields pages of the ids that an explicit sweep would bill. It locks nothing."""
+    parameters = Scope(until).parameters()
+    for query in (_RETRIED, DUE, _ENDED_WITH_USAGE_TO_BILL):
+        pages = stream_pages(
+            connection, Due, query, parameters, size=size, outlives_transaction=True
+        )
+        for page in pages:
+            yield [row.id for row in page]
+
+
+def ended_ids(connection: Connection, after: str, limit: int) -> list[str]:
+    """Returns the next ids of ended subscriptions, on either rater."""
+    query = (
+        "SELECT id FROM subscriptions WHERE status = 'canceled' AND id > %s ORDER BY id LIMIT %s"
+    )
+    return fetch_column(connection, str, query, [after, limit], prepare=False)
+
+
+def _lock(
+    connection: Connection, query: str, scope: Scope, limit: int, skip_locked: bool
+) -> list[Due]:
+    locking = f"{query} LIMIT {limit} FOR NO KEY UPDATE{' SKIP LOCKED' if skip_locked else ''}"
+    return fetch_all(connection, Due, locking, scope.parameters(), prepare=False)
