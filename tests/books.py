@@ -9,7 +9,7 @@ from onerater.catalog.reader import read_catalog
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.invoices.views import InvoiceFilter, all_invoices
 from onerater.rating.periods import parse_time
-from onerater.repricing.new_catalog import apply_catalog
+from onerater.repricing.catalog.versions import apply_catalog
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.store.customers import insert_customers
 from onerater.usage.ingest import record_events

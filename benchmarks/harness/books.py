@@ -13,7 +13,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.reader import read_catalog
 from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
 from onerater.rating.periods import Period, format_time
-from onerater.repricing.new_catalog import apply_catalog
+from onerater.repricing.catalog.versions import apply_catalog
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.store.customers import insert_customers
 from onerater.usage.parking import reroute_events

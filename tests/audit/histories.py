@@ -8,7 +8,7 @@ from onerater.changes.cancellation import Cancellation, cancel_subscription, res
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import NotFoundError, RefusedError
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.ingest import record_events
 from tests.books import plan

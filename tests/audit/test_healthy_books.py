@@ -9,7 +9,7 @@ from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.explain import explain_invoice
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.usage.corrections import void_events
 from tests.audit.histories import RandomHistory, two_months
 from tests.books import plan

@@ -15,7 +15,7 @@ from onerater.changes.creation import NewSubscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
 from onerater.previews.confirming import confirm, preview
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.subscriptions.views import get_subscription, list_subscriptions
 from tests.books import at, plan
 from tests.receivables.desk import pay

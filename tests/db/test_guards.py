@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from onerater.changes.charges import SubscriptionCharge, add_charge
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.usage.corrections import void_events
 from tests.books import plan
 

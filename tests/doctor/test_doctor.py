@@ -11,7 +11,7 @@ from onerater.core.db import embedded
 from onerater.core.settings import Settings
 from onerater.jobs.runner import Job, run_job
 from onerater.pauses.restores import begin_restore
-from onerater.repricing.new_catalog import apply_catalog
+from onerater.repricing.catalog.versions import apply_catalog
 from tests.books import plan
 from tests.frames import run_command
 

@@ -10,7 +10,7 @@ from onerater.errors import NotFoundError, RefusedError
 from onerater.explain import events, events_csv, explain_invoice, explain_line
 from onerater.explain.working import Setting
 from onerater.receivables.credit_notes import LineCredit, NewCreditNote, issue_credit_note
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.usage.corrections import replace_event
 from tests.audit.histories import damage, two_months
 from tests.books import plan

@@ -16,7 +16,7 @@ from onerater.invoices.store.invoices import find_invoice
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
-from onerater.repricing.new_catalog import apply_catalog
+from onerater.repricing.catalog.versions import apply_catalog
 from onerater.subscriptions.customers import update_customer
 from tests.books import plan
 

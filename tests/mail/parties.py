@@ -1,7 +1,7 @@
 """A seller and a customer with all that an invoice needs before it is mailed."""
 
 from onerater.catalog.reader import read_catalog
-from onerater.repricing.new_catalog import apply_catalog
+from onerater.repricing.catalog.versions import apply_catalog
 from tests.books import METERS, plan
 
 ADDRESS = {"name": "Acme Ltd", "street": "2 High Street", "city": "Köln", "country": "DE"}

@@ -4,7 +4,7 @@ from datetime import timedelta
 from fractions import Fraction
 
 from onerater.billing.sweep import sweep
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price, withdraw_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price, withdraw_price
 from tests.simulation.model import NEVER, Agreement
 
 

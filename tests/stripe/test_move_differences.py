@@ -8,7 +8,7 @@ from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.requests import CardCollection, MoveFromStripe, MoveToStripe
 from onerater.moves.to_stripe import move_to_stripe
 from onerater.previews.confirming import preview
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.subscriptions.customers import update_customer
 from tests.books import at, plan
 from tests.stripe.test_moves import NAME, billed, run_to, subscriptions_in_stripe

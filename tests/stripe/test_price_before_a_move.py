@@ -3,7 +3,7 @@ import pytest
 from onerater.errors import RefusedError
 from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.requests import MoveFromStripe
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from tests.books import plan
 from tests.stripe.test_moves import NAME, billed, run_to
 

@@ -5,8 +5,8 @@ import pytest
 from onerater.audit.run import audit
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.explain.lines import explain_invoice
-from onerater.repricing.catalog import backdate_price
-from onerater.repricing.first_prices import Backdating
+from onerater.repricing.catalog.backdating import Backdating
+from onerater.repricing.catalog.changing import backdate_price
 from onerater.usage.corrections import void_events
 from onerater.usage.listing import list_parked
 from tests.books import plan

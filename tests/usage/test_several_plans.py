@@ -5,7 +5,7 @@ import pytest
 from onerater.audit.run import audit
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.explain.lines import explain_invoice
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.stripe.findings.refresh import holds_on
 from tests.books import plan
 

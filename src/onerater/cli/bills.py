@@ -5,7 +5,7 @@ from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 from onerater.cli.output import print_table, say
-from onerater.repricing.bills import Bill, BillChange
+from onerater.repricing.bill_changes import Bill, BillChange
 
 _HEADINGS = [
     "Customer",

@@ -23,9 +23,14 @@ from onerater.core.db.connect import connect_to_books
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.findings.wording import counted
-from onerater.repricing.catalog import CatalogOutcome, Reach, backdate_price, change_catalog
-from onerater.repricing.first_prices import Backdating
-from onerater.repricing.new_catalog import current_catalog, preview_first_catalog, settings_of
+from onerater.repricing.catalog.backdating import Backdating
+from onerater.repricing.catalog.changing import (
+    CatalogOutcome,
+    Reach,
+    backdate_price,
+    change_catalog,
+)
+from onerater.repricing.catalog.versions import current_catalog, preview_first_catalog, settings_of
 
 _STARTER = Path(__file__).with_name("starter.toml")
 

@@ -16,15 +16,15 @@ from onerater.core.inputs import parse_input
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import InvalidInputError
 from onerater.rating.prices import PackagePrice
-from onerater.repricing.agreed import NegotiatedPriceView
-from onerater.repricing.agreeing import (
+from onerater.repricing.agreements.deciding import (
     PriceAgreement,
     PriceDecision,
     list_negotiated_prices,
     negotiate_price,
     withdraw_price,
 )
-from onerater.repricing.new_catalog import current_catalog
+from onerater.repricing.agreements.listing import NegotiatedPriceView
+from onerater.repricing.catalog.versions import current_catalog
 from onerater.subscriptions import customers
 from onerater.subscriptions.customer_details import Customer, CustomerDetails
 

@@ -3,17 +3,17 @@
 from onerater.api.frame import Acting, Performing, Upload, accepts, file_body, new_router
 from onerater.catalog.model import Catalog
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
-from onerater.repricing import catalog as repricing
-from onerater.repricing import new_catalog
-from onerater.repricing.catalog import BackdatingOutcome, CatalogOutcome
-from onerater.repricing.first_prices import Backdating
+from onerater.repricing.catalog import changing as repricing
+from onerater.repricing.catalog import versions
+from onerater.repricing.catalog.backdating import Backdating
+from onerater.repricing.catalog.changing import BackdatingOutcome, CatalogOutcome
 
 router = new_router("catalog")
 
 
 @router.get("/catalog")
 def get_catalog(engine: Acting) -> Catalog:
-    return new_catalog.current_catalog(engine)
+    return versions.current_catalog(engine)
 
 
 @router.put("/catalog", openapi_extra=file_body())

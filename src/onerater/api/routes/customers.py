@@ -5,9 +5,9 @@ from fastapi import Response
 from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.core.paging import Page
-from onerater.repricing import agreeing
-from onerater.repricing.agreed import NegotiatedPriceView
-from onerater.repricing.agreeing import PriceAgreement, PriceDecision
+from onerater.repricing.agreements import deciding
+from onerater.repricing.agreements.deciding import PriceAgreement, PriceDecision
+from onerater.repricing.agreements.listing import NegotiatedPriceView
 from onerater.subscriptions import customers
 from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details
 
@@ -42,7 +42,7 @@ def update_customer(engine: Acting, id: str, changes: CustomerDetails) -> Custom
 
 @router.get("/customers/{id}/prices")
 def list_negotiated_prices(engine: Acting, id: str) -> list[NegotiatedPriceView]:
-    return agreeing.list_negotiated_prices(engine, id)
+    return deciding.list_negotiated_prices(engine, id)
 
 
 @router.post("/customers/{id}/prices", status_code=201)
@@ -50,11 +50,11 @@ def negotiate_price(
     run: Performing, id: str, agreement: PriceAgreement
 ) -> list[NegotiatedPriceView] | PriceDecision:
     """Lists the customer's prices, with `bills` on the new one. A preview is an object."""
-    decision = run(lambda engine: agreeing.negotiate_price(engine, id, agreement))
+    decision = run(lambda engine: deciding.negotiate_price(engine, id, agreement))
     return decision if run.preview else decision.as_list()
 
 
 @router.post("/customers/{id}/prices/{price}/withdraw")
 def withdraw_price(run: Performing, id: str, price: int) -> PriceDecision:
     """Periods that are not billed yet are priced as if it had never been agreed."""
-    return run(lambda engine: agreeing.withdraw_price(engine, id, price))
+    return run(lambda engine: deciding.withdraw_price(engine, id, price))

@@ -15,17 +15,17 @@ from onerater.console.rendering import address
 from onerater.errors import NotFoundError, RefusedError
 from onerater.findings.wording import counted
 from onerater.rating.prices import PriceKeys, Tier
-from onerater.repricing.agreeing import (
+from onerater.repricing.agreements.deciding import (
     PriceAgreement,
     PriceDecision,
     negotiate_price,
     prices_seen,
     withdraw_price,
 )
-from onerater.repricing.bills import BillChange
-from onerater.repricing.catalog import BackdatingOutcome, backdate_price
-from onerater.repricing.first_prices import Backdating
-from onerater.repricing.outlook import running_usage_period
+from onerater.repricing.bill_changes import BillChange
+from onerater.repricing.catalog.backdating import Backdating
+from onerater.repricing.catalog.changing import BackdatingOutcome, backdate_price
+from onerater.repricing.coming_periods import running_usage_period
 from onerater.subscriptions.calendar import next_seat_boundary, seat_period_at
 from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.loading import load_subscriptions

@@ -12,7 +12,7 @@ from onerater.console.search import search_customers, search_invoices, search_su
 from onerater.core.paging import Page
 from onerater.invoices.views import InvoiceFilter, list_invoices
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
-from onerater.repricing.agreeing import list_negotiated_prices
+from onerater.repricing.agreements.deciding import list_negotiated_prices
 from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details
 from onerater.subscriptions.customers import (
     create_customer,

@@ -21,7 +21,7 @@ from onerater.findings.wording import counted
 from onerater.invoices.views import InvoiceFilter, all_invoices
 from onerater.moves.cards import start_card_collection, use_collected_cards
 from onerater.moves.requests import CardCollection
-from onerater.repricing.new_catalog import apply_catalog
+from onerater.repricing.catalog.versions import apply_catalog
 from onerater.sandbox.demo.company import ACCOUNTS, BY_ID, Account, Reading, daily_readings
 from onerater.sandbox.demo.crash import Process, crash_in_hand_over
 from onerater.sandbox.demo.statements import Transfer, write_statement

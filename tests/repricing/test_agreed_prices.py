@@ -8,7 +8,7 @@ from onerater.core.activity import list_activity
 from onerater.errors import ChangedError, InvalidInputError, NotFoundError, RefusedError
 from onerater.explain.lines import explain_invoice
 from onerater.previews.confirming import confirm, preview
-from onerater.repricing.agreeing import (
+from onerater.repricing.agreements.deciding import (
     PriceAgreement,
     list_negotiated_prices,
     negotiate_price,

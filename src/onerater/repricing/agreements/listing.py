@@ -10,7 +10,7 @@ from onerater.catalog.store.negotiated_prices import PriceRow, decisions_of
 from onerater.core.db.pool import Connection
 from onerater.rating.fields import Number
 from onerater.rating.prices import UsagePrice
-from onerater.repricing.bills import BillChange
+from onerater.repricing.bill_changes import BillChange
 
 Status = Literal["agreed", "replaced", "withdrawn"]
 

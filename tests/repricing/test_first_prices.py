@@ -8,10 +8,10 @@ from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError
 from onerater.explain.lines import explain_invoice
 from onerater.previews.confirming import confirm, preview
-from onerater.repricing import catalog as repricing
-from onerater.repricing.agreeing import PriceAgreement, negotiate_price
-from onerater.repricing.catalog import backdate_price, change_catalog
-from onerater.repricing.first_prices import Backdating
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
+from onerater.repricing.catalog import changing as repricing
+from onerater.repricing.catalog.backdating import Backdating
+from onerater.repricing.catalog.changing import backdate_price, change_catalog
 from onerater.usage.listing import list_parked
 from tests.books import METERS, SELLER, at, plan
 

@@ -9,7 +9,7 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.rating.periods import parse_time
-from onerater.repricing.new_catalog import lock_catalog, store_version
+from onerater.repricing.catalog.versions import lock_catalog, store_version
 
 
 class Backdating(Input):

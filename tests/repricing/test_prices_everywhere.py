@@ -4,8 +4,12 @@ import pytest
 
 from onerater.catalog.reader import read_catalog
 from onerater.previews.confirming import preview
-from onerater.repricing.agreeing import PriceAgreement, list_negotiated_prices, negotiate_price
-from onerater.repricing.catalog import change_catalog
+from onerater.repricing.agreements.deciding import (
+    PriceAgreement,
+    list_negotiated_prices,
+    negotiate_price,
+)
+from onerater.repricing.catalog.changing import change_catalog
 from tests.books import METERS, SELLER, at, plan
 from tests.console.visitor import Visitor
 

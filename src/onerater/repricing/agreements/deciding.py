@@ -19,9 +19,14 @@ from onerater.errors import NotFoundError, RefusedError
 from onerater.rating.fields import Number
 from onerater.rating.periods import parse_time
 from onerater.rating.prices import PriceKeys, UsagePrice
-from onerater.repricing.agreed import NegotiatedPriceView, view_agreements
-from onerater.repricing.bills import BillChange, change_since, standing_of
-from onerater.repricing.starts import FirstPeriod, first_unbilled, refuse_if_billed, start_from_now
+from onerater.repricing.agreements.first_period import (
+    FirstPeriod,
+    first_unbilled,
+    refuse_if_billed,
+    start_from_now,
+)
+from onerater.repricing.agreements.listing import NegotiatedPriceView, view_agreements
+from onerater.repricing.bill_changes import BillChange, change_since, standing_of
 from onerater.stripe.store.rater_moves import unfinished_move
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription

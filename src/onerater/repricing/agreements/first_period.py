@@ -9,7 +9,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_value
 from onerater.errors import RefusedError
-from onerater.repricing.outlook import running_usage_period
+from onerater.repricing.coming_periods import running_usage_period
 from onerater.subscriptions.calendar import INSTANT, next_seat_boundary, seat_period_at
 from onerater.subscriptions.model import Subscription
 

@@ -15,9 +15,9 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
-from onerater.repricing.bills import BillChange, Standing, change_since, standing_of
-from onerater.repricing.first_prices import Backdating, extend_first_price
-from onerater.repricing.new_catalog import CatalogChange, apply_catalog
+from onerater.repricing.bill_changes import BillChange, Standing, change_since, standing_of
+from onerater.repricing.catalog.backdating import Backdating, extend_first_price
+from onerater.repricing.catalog.versions import CatalogChange, apply_catalog
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.routing_changes import drop_own_routing_changes
 from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many

@@ -13,7 +13,12 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
-from onerater.repricing.outlook import Priced, running_usage_period, seats_to_come, usage_to_come
+from onerater.repricing.coming_periods import (
+    Priced,
+    running_usage_period,
+    seats_to_come,
+    usage_to_come,
+)
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.so_far import unbilled_measurements

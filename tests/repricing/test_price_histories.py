@@ -10,14 +10,14 @@ from onerater.audit.run import audit
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.explain.lines import explain_invoice
-from onerater.repricing.agreeing import (
+from onerater.repricing.agreements.deciding import (
     PriceAgreement,
     list_negotiated_prices,
     negotiate_price,
     withdraw_price,
 )
-from onerater.repricing.catalog import backdate_price
-from onerater.repricing.first_prices import Backdating
+from onerater.repricing.catalog.backdating import Backdating
+from onerater.repricing.catalog.changing import backdate_price
 from tests.books import plan
 
 METERS = ("envelopes", "calls", "senders", "mailboxes", "domains", "gigabytes")

@@ -1,0 +1,1 @@
+"""Prices agreed with one customer."""

@@ -1,0 +1,1 @@
+"""Changes to the catalog, which may reprice anyone."""
