@@ -39,9 +39,9 @@ from onerater.subscriptions.store.subscriptions.set_aside import (
 )
 from onerater.taxes.rules import TaxUnknownError
 from onerater.taxes.waiting import waiting_for_tax
-from onerater.usage.busy import busy_subscriptions
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
+from onerater.usage.store.events.busy import busy_subscriptions
 from onerater.usage.watermark import read_watermark
 
 _BATCH_SIZE = 500

@@ -12,6 +12,7 @@ import stdnum.vatin
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 from stdnum.exceptions import ValidationError as IdentifierError
 
+from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
 from onerater.rating.countries import zones_of
@@ -21,7 +22,6 @@ from onerater.rating.periods import check_zone
 from onerater.rating.prices import UsagePrice
 
 TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
-Aggregation = Literal["sum", "count", "unique", "peak", "latest", "average"]
 Interval = Literal["month", "quarter", "year"]
 
 _MONTHS: dict[Interval, int] = {"month": 1, "quarter": 3, "year": 12}
@@ -160,8 +160,7 @@ class Meter(FrozenModel):
 
     @property
     def is_level(self) -> bool:
-        """Whether a reading lasts until the next, across periods. Other meters restart at zero."""
-        return self.aggregation in ("peak", "latest", "average")
+        return AGGREGATIONS[self.aggregation].is_level
 
 
 class PlanPrices(FrozenModel):

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from onerater.explain.counting import count_again
-from onerater.explain.events import measurement_of
+from onerater.explain.measured import find_measured
 from onerater.explain.views import Standing, UsageNow
 from onerater.explain.working import Setting
 from onerater.invoices.left_to_give_back import Billed
@@ -67,7 +67,7 @@ class Standings:
     def _usage_now(self, line: Any) -> tuple[UsageNow | None, Decimal]:
         """Also what a correction that is not yet rated will give back."""
         setting, connection = self._setting, self._setting.connection
-        measurement = measurement_of(connection, line)
+        measurement = find_measured(connection, line.measurement)
         if measurement is None or measurement.watermark is None:
             return None, _ZERO
         [(rated, then)] = connection.execute(_RATED, measurement._asdict())

@@ -6,23 +6,15 @@ from typing import Any
 
 from onerater.audit.checks.usage import agrees
 from onerater.audit.checks.usage_prices import Leg, owed_for, recorded_legs
+from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.explain.counting import count_again, count_until
-from onerater.explain.events import measurement_of
+from onerater.explain.measured import Measured, find_measured
 from onerater.explain.views import Moment, Step, Usage
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 
 _ZERO = Decimal(0)
-
-_HOW_COUNTED = {
-    "sum": "the total of {events}",
-    "count": "the number of events",
-    "unique": "the number of different values in {events}",
-    "peak": "the highest level, from {readings}",
-    "latest": "the last level, from {readings}",
-    "average": "the average level over the whole period, weighted by time, from {readings}",
-}
 
 # The parts that came before, each on the invoice that carries it now.
 _EARLIER = """
@@ -42,7 +34,7 @@ _HAND_OVERS = """
 
 
 def explain_usage(setting: Setting, line: Any) -> Working:
-    measurement = measurement_of(setting.connection, line)
+    measurement = find_measured(setting.connection, line.measurement)
     if measurement is None or setting.history is None:
         fault = "No measurement stands behind this line."
         return Working("We priced this usage.", _ZERO, "the events", fault=fault)
@@ -84,7 +76,7 @@ def _why_ours(setting: Setting) -> str:
     )
 
 
-def _timeline(setting: Setting, measurement: Any) -> list[Moment]:
+def _timeline(setting: Setting, measurement: Measured) -> list[Moment]:
     timeline = [Moment(at=measurement.rated_at, text="Rated")]
     for hand_over in setting.connection.execute(_HAND_OVERS, [measurement.id]).fetchall():
         if hand_over.sent_at:
@@ -96,10 +88,11 @@ def _timeline(setting: Setting, measurement: Any) -> list[Moment]:
 
 
 def _summary(
-    setting: Setting, measurement: Any, usage: Usage, earlier: list[Any], legs: list[Leg]
+    setting: Setting, measurement: Measured, usage: Usage, earlier: list[Any], legs: list[Leg]
 ) -> list[str]:
-    name = setting.book.meters[usage.meter].name or usage.meter
-    how = _HOW_COUNTED[usage.aggregation].format(
+    meter = setting.book.meters[usage.meter]
+    name = meter.name or usage.meter
+    how = AGGREGATIONS[meter.aggregation].wording.format(
         events=counted(usage.events, "event"), readings=counted(usage.events, "reading")
     )
     during = setting.during(measurement.period_start, measurement.period_end)
@@ -122,14 +115,14 @@ def _summary(
 
 
 def _changes_of_plan(
-    setting: Setting, measurement: Any, legs: list[Leg], totals: list[Decimal]
+    setting: Setting, measurement: Measured, legs: list[Leg], totals: list[Decimal]
 ) -> list[str]:
     sentences = [
         "The plan changed in this period. Each unit is priced by the plan in force when it was "
         "used, at its place in the period's running total."
     ]
     ends = [*(leg.starts_at for leg in legs[1:]), measurement.period_end]
-    for leg, end, total, share in zip(legs, ends, totals, measurement.shares, strict=True):
+    for leg, end, total, share in zip(legs, ends, totals, measurement.shares or (), strict=True):
         terms = "at the agreed price" if share["negotiated_price"] else "at its list price"
         who = (
             f"On {_plan_name(setting, leg)}, {terms},"
@@ -164,7 +157,11 @@ def _steps_of_leg(
 
 
 def _price_again(
-    setting: Setting, measurement: Any, legs: list[Leg], totals: list[Decimal], earlier: list[Any]
+    setting: Setting,
+    measurement: Measured,
+    legs: list[Leg],
+    totals: list[Decimal],
+    earlier: list[Any],
 ) -> tuple[Decimal, list[Step]]:
     assert setting.history is not None
     currency, steps = measurement.currency, list[Step]()

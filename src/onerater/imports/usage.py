@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.catalog.model import Meter
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity
@@ -170,7 +171,7 @@ class _CsvReader:
 
     def _is_numeric(self, meter: str, text: str) -> bool:
         if meter in self._meters:
-            return bool(text) and self._meters[meter].aggregation != "unique"
+            return bool(text) and AGGREGATIONS[self._meters[meter].aggregation].value != "label"
         # The event is parked as text, and by then the file's decimal mark is forgotten.
         return ("," in text or "." in text) and looks_like_number(text)
 

@@ -17,7 +17,7 @@ from onerater.invoices.lines import ZERO, Address, Correction, DocumentKey, Line
 from onerater.invoices.tax import Tax
 from onerater.subscriptions.customer_details import Customer, as_on_invoice, has_moved_since
 from onerater.subscriptions.model import Subscription
-from onerater.usage.quantities import QUANTITY_PLACES
+from onerater.usage.store.events.quantities import QUANTITY_PLACES
 
 _CORRECTING = ("unused_time", "remaining_time", "late_usage", "usage_correction")
 

@@ -28,7 +28,7 @@ from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.credited_in_full import cancelling_note
 from onerater.subscriptions.store.customers import load_customer
-from onerater.usage.quantities import QUANTITY_PLACES
+from onerater.usage.store.events.quantities import QUANTITY_PLACES
 
 
 class Reissue(Input):

@@ -2,41 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 
-from psycopg.rows import args_row
-
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity, record_change
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.usage.events import FUTURE_MAX, Event, read_event
 from onerater.usage.ingest import check_batch_size, zone_reader
-from onerater.usage.listing import EventRevision
 from onerater.usage.routing import route_events
+from onerater.usage.store.event_voids import void_revisions
 from onerater.usage.store.events.revisions import (
-    EVENT_COLUMNS,
+    LatestRevision,
+    latest_revisions,
     lock_revisions,
     store_events,
-    void_revisions,
 )
+from onerater.usage.store.parked_events import has_parked_events
 from onerater.usage.store.routing_changes import note_routing_change
-
-_LATEST = f"""
-    SELECT DISTINCT ON (e.id) {EVENT_COLUMNS},
-           EXISTS (SELECT FROM event_voids v WHERE v.event = e.seq)
-    FROM events e WHERE e.customer = %s AND e.id = ANY(%s::text[])
-    ORDER BY e.id, e.revision DESC
-"""
+from onerater.usage.views import EventRevision
 
 
 def void_events(engine: Engine, customer: str, event_ids: Sequence[str], reason: str) -> int:
-    """Returns how many were voided now; one that was void already is left so."""
+    """Voids events, and returns how many. One that was void already is left so."""
     check_batch_size(len(event_ids))
     with engine.db.transaction() as connection:
         latest = _lock_latest(connection, engine, customer, event_ids, reason)
-        live = [event for event, is_void in latest if not is_void]
+        live = [event for event in latest if not event.is_void]
         _withdraw(connection, engine, live, reason)
         if live:
             subject, ids = f"customer:{customer}", [event.id for event in live]
@@ -47,11 +39,11 @@ def void_events(engine: Engine, customer: str, event_ids: Sequence[str], reason:
 def replace_event(
     engine: Engine, customer: str, event_id: str, changes: Mapping[str, object], reason: str
 ) -> bool:
-    """`changes` may hold value, time, meter and subscription. False if they change nothing."""
+    """Changes an event's value, time, meter or subscription; returns False if nothing differs."""
     if changes.keys() & {"id", "customer"}:
         raise InvalidInputError("An event keeps its id and customer; void it and send a new one.")
     with engine.db.transaction() as connection:
-        [(old, is_void)] = _lock_latest(connection, engine, customer, [event_id], reason)
+        [old] = _lock_latest(connection, engine, customer, [event_id], reason)
         book, now = load_price_book(connection), engine.now()
         fields = {
             "id": old.id,
@@ -65,7 +57,7 @@ def replace_event(
         new = read_event(fields, book.meters, now + FUTURE_MAX, zone_reader(connection))
         new.awaits_zone |= old.awaits_zone and "time" not in changes
         new = new.in_its_zone(zone_reader(connection))
-        if new.has_content_of(old) and not is_void:
+        if new.has_content_of(old) and not old.is_void:
             return False
         new.revision = old.revision + 1
         route_events(connection, book, [new])
@@ -75,11 +67,11 @@ def replace_event(
             old.time,
             old.addressed_to,
         )
-        if stays_put and old.subscription and not is_void:
+        if stays_put and old.subscription and not old.is_void:
             new.subscription = old.subscription
-        _withdraw(connection, engine, [] if is_void else [old], reason)
+        _withdraw(connection, engine, [] if old.is_void else [old], reason)
         store_events(connection, [new], now)
-        before = _content(old, is_void) | {"subscription": old.addressed_to}
+        before = _content(old, old.is_void) | {"subscription": old.addressed_to}
         after = _content(new, is_void=False) | {"subscription": new.addressed_to}
         subject, detail = f"customer:{customer}", {"id": event_id, "reason": reason}
         record_change(connection, engine, "event replaced", subject, before, after, **detail)
@@ -87,18 +79,17 @@ def replace_event(
 
 
 def editable_content(latest: EventRevision) -> dict[str, object]:
-    """What a correction rests on, from the event's latest revision."""
+    """Returns what a correction rests on, from the event's latest revision."""
     content = latest.model_dump(include={"meter", "time", "value"})
     return content | {"voided": latest.state == "void"}
 
 
-def _withdraw(connection: Connection, engine: Engine, events: list[Event], reason: str) -> None:
-    """Without a reading, the one before it holds, and that may be parked."""
+def _withdraw(connection: Connection, engine: Engine, events: Sequence[Event], reason: str) -> None:
+    """Voids the events. Without a reading the one before it holds, and that may be parked."""
     void_revisions(connection, events, reason, engine.actor, engine.now())
     meters = load_price_book(connection).meters
     readings = [event for event in events if event.subscription and meters[event.meter].is_level]
-    parked = "SELECT FROM parked_events WHERE customer = %s LIMIT 1"
-    if readings and connection.execute(parked, [readings[0].customer]).rowcount:
+    if readings and has_parked_events(connection, readings[0].customer):
         note_routing_change(connection, list({str(event.subscription) for event in readings}))
 
 
@@ -109,17 +100,16 @@ def _content(event: Event, is_void: bool) -> dict[str, object]:
 
 def _lock_latest(
     connection: Connection, engine: Engine, customer: str, event_ids: Sequence[str], reason: str
-) -> list[tuple[Event, bool]]:
+) -> list[LatestRevision]:
     if not reason.strip():
         raise InvalidInputError("A correction needs a reason.")
     lock_revisions(connection)
-    cursor = connection.cursor(row_factory=args_row(lambda *row: (Event(*row[:-1]), row[-1])))
-    latest = cursor.execute(_LATEST, [customer, text_array(event_ids)]).fetchall()
-    if missing := sorted(set(event_ids) - {event.id for event, _ in latest}):
+    latest = latest_revisions(connection, customer, event_ids)
+    if missing := sorted(set(event_ids) - {event.id for event in latest}):
         raise NotFoundError(
             f"Customer {customer!r} has no event {', '.join(map(repr, missing[:5]))}; "
             "nothing was changed."
         )
-    for event, is_void in latest:
-        refuse_if_changed(engine, f"event:{customer}/{event.id}", _content(event, is_void))
+    for event in latest:
+        refuse_if_changed(engine, f"event:{customer}/{event.id}", _content(event, event.is_void))
     return latest

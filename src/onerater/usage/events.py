@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 
+from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.catalog.model import Meter
 from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import InvalidInputError
@@ -38,7 +39,7 @@ class Event:
     parked_because: str | None = None
 
     def in_its_zone(self, zone_of: ZoneOf) -> "Event":
-        """As it would have been read had its customer existed."""
+        """Returns the event as it would have been read had its customer existed."""
         if not self.awaits_zone or (zone := zone_of(self.customer)) is None:
             return self
         wall_time = self.time.astimezone(UTC).replace(tzinfo=None).isoformat()
@@ -66,7 +67,7 @@ class Event:
 def read_event(
     fields: object, meters: Mapping[str, Meter], latest: datetime, zone_of: ZoneOf
 ) -> Event:
-    """`latest` is the furthest time allowed; `zone_of` is asked only for a time with no offset."""
+    """Checks an event as it was sent, and returns it. `latest` is the furthest time allowed."""
     if not isinstance(fields, dict):
         raise InvalidInputError("an event must be a JSON object")
     if not FIELDS.issuperset(fields):
@@ -86,12 +87,12 @@ def read_event(
 
 
 def read_value(value: object, meter: Meter | None) -> tuple[Decimal | int | None, str | None]:
-    """The number and the label to store; at most one of them is set."""
+    """Returns the number and the label to store; at most one of them is set."""
     if value is None:
-        if meter is None or meter.aggregation == "count":
+        if meter is None or AGGREGATIONS[meter.aggregation].value == "optional number":
             return None, None
         raise InvalidInputError(f"value is missing, and a {meter.aggregation} meter needs one")
-    if meter is not None and meter.aggregation != "unique":
+    if meter is not None and AGGREGATIONS[meter.aggregation].value != "label":
         return read_number(value), None
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise InvalidInputError("value must be a string or a number")
@@ -135,12 +136,12 @@ def _read_id(value: object, name: str) -> str:
 
 
 def _is_storable(text: str) -> bool:
-    """PostgreSQL takes neither NUL nor half of a surrogate pair."""
+    """Whether it is free of NUL and halves of surrogate pairs, which PostgreSQL refuses."""
     return text.isprintable() or not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)
 
 
 def _read_time(value: object, customer: str, zone_of: ZoneOf) -> tuple[datetime, bool]:
-    """The time, and whether it awaits its zone."""
+    """Returns the time, and whether it awaits its zone."""
     if type(value) is str:
         try:
             if value[-1] == "Z":

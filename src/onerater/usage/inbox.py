@@ -2,33 +2,26 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Any
 
 import psycopg
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.isolation import work_around_failures
 from onerater.core.transactions import is_in_transaction
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
-
-# Several times the longest valid event, with every character escaped.
-_EVENT_BYTES_MAX = 100_000
-_BATCH_BYTES_MAX = 10_000_000
-
-_NEXT_BATCH = f"""
-    SELECT id, CASE WHEN bytes <= {_EVENT_BYTES_MAX} THEN event::text END AS event FROM (
-        SELECT *, sum(least(bytes, {_EVENT_BYTES_MAX})) OVER (ORDER BY id) AS bytes_so_far FROM (
-            SELECT id, event, octet_length(event::text) AS bytes FROM event_inbox
-            WHERE rejection IS NULL AND id <= %s
-            ORDER BY id LIMIT {BATCH_SIZE_MAX} FOR UPDATE SKIP LOCKED) locked) counted
-    WHERE bytes_so_far <= {_BATCH_BYTES_MAX} ORDER BY id
-"""
+from onerater.usage.store.event_inbox import (
+    EVENT_BYTES_MAX,
+    Waiting,
+    delete_taken_in,
+    last_waiting,
+    lock_next_batch,
+    reject,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -41,10 +34,10 @@ def drain_inbox(engine: Engine) -> int:
     drained = 0
     with engine.db.connection() as connection:
         # No further, or a busy application could keep a sweep here for ever.
-        [(last,)] = connection.execute("SELECT max(id) FROM event_inbox WHERE rejection IS NULL")
+        last = last_waiting(connection)
         while last is not None:
             with connection.transaction():
-                if not (rows := connection.execute(_NEXT_BATCH, [last]).fetchall()):
+                if not (rows := lock_next_batch(connection, last, BATCH_SIZE_MAX)):
                     break
                 # Should the catalog fail to load, no event must be blamed.
                 load_price_book(connection)
@@ -55,11 +48,11 @@ def drain_inbox(engine: Engine) -> int:
     return drained
 
 
-def _take_in(connection: Connection, engine: Engine, rows: Sequence[Any]) -> None:
+def _take_in(connection: Connection, engine: Engine, rows: Sequence[Waiting]) -> None:
     events, reasons = {}, {}
     for row in rows:
         if row.event is None:
-            reasons[row.id] = f"the event is longer than {_EVENT_BYTES_MAX:,} bytes"
+            reasons[row.id] = f"the event is longer than {EVENT_BYTES_MAX:,} bytes"
             continue
         try:
             events[row.id] = json.loads(row.event, parse_float=Decimal)
@@ -70,26 +63,14 @@ def _take_in(connection: Connection, engine: Engine, rows: Sequence[Any]) -> Non
     ids = list(events)
     with connection.transaction():
         [receipt] = record_batches_on(connection, [list(events.values())], engine.now())
-        _reject(connection, reasons | {ids[r.index]: r.reason for r in receipt.rejected})
-        connection.execute(
-            "DELETE FROM event_inbox WHERE id = ANY(%s) AND rejection IS NULL", [ids]
-        )
+        reject(connection, reasons | {ids[r.index]: r.reason for r in receipt.rejected})
+        delete_taken_in(connection, ids)
 
 
-def _give_up_on(connection: Connection, row: Any, error: Exception) -> None:
+def _give_up_on(connection: Connection, row: Waiting, error: Exception) -> None:
     if isinstance(error, psycopg.errors.QueryCanceled):
         # One event is never too much work, so it waited for somebody. It stays for the next pass.
         raise error
     _log.error("Could not take in row %d of the inbox", row.id, exc_info=error)
     reason = f"it could not be stored ({type(error).__name__}); the log has the cause"
-    _reject(connection, {row.id: reason})
-
-
-def _reject(connection: Connection, reasons: Mapping[int, str]) -> None:
-    connection.execute(
-        """
-        UPDATE event_inbox i SET rejection = r.reason
-        FROM json_to_recordset(%s) AS r (id bigint, reason text) WHERE i.id = r.id
-        """,
-        [as_json({"id": id, "reason": reason} for id, reason in reasons.items())],
-    )
+    reject(connection, {row.id: reason})

@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 import psycopg
-from psycopg.rows import args_row
 from pydantic import BaseModel
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import InvalidInputError, TooLargeError, UnavailableError
+from onerater.subscriptions.store.customers import customer_zone
 from onerater.usage.events import FUTURE_MAX, Event, ZoneOf, read_event
 from onerater.usage.routing import route_events
-from onerater.usage.store.events.revisions import EVENT_COLUMNS, hold_watermark, store_events
+from onerater.usage.store.events.revisions import (
+    first_revisions,
+    hold_watermark,
+    store_events,
+)
 
 BATCH_SIZE_MAX = 10_000
 _ATTEMPTS_MAX = 20
@@ -46,7 +49,7 @@ class Receipt(BaseModel):
 
 
 def record_events(engine: Engine, events: Sequence[object]) -> Receipt:
-    """Each event is a dict with id, customer, meter, time, value and perhaps subscription."""
+    """Stores events: dicts with id, customer, meter, time, value and perhaps subscription."""
     check_batch_size(len(events))
     return record_batches(engine, [events])[0]
 
@@ -57,7 +60,7 @@ def check_batch_size(size: int) -> None:
 
 
 def record_batches(engine: Engine, batches: Sequence[Sequence[object]]) -> list[Receipt]:
-    """Several senders' batches under one commit, with a receipt for each."""
+    """Stores several senders' batches under one commit, with a receipt for each."""
     with engine.db.connection() as connection:
         return record_batches_on(connection, batches, engine.now())
 
@@ -80,13 +83,7 @@ def record_batches_on(
 
 
 def zone_reader(connection: Connection) -> ZoneOf:
-    @cache
-    def zone_of(customer: str) -> str | None:
-        query = "SELECT timezone FROM customers WHERE id = %s"
-        row = connection.execute(query, [customer]).fetchone()
-        return str(row.timezone) if row else None
-
-    return zone_of
+    return cache(partial(customer_zone, connection))
 
 
 def _record(
@@ -137,16 +134,8 @@ def _record(
 
 
 def _as_first_sent(connection: Connection, events: Sequence[Event]) -> dict[_Key, Event]:
-    """Revision 0, so that resending an event that was since corrected is still a duplicate."""
-    stored = connection.cursor(row_factory=args_row(Event), binary=True).execute(
-        f"""
-        SELECT {EVENT_COLUMNS} FROM json_to_recordset(%s) AS k (customer text, id text), LATERAL (
-            SELECT * FROM events e
-            WHERE (e.customer, e.id, e.revision) = (k.customer, k.id, 0) OFFSET 0) e
-        """,
-        [as_json({"customer": event.customer, "id": event.id} for event in events)],
-    )
-    return {(event.customer, event.id): event for event in stored.fetchall()}
+    """Finds revision 0, so that resending an event that was since corrected is a duplicate."""
+    return {(event.customer, event.id): event for event in first_revisions(connection, events)}
 
 
 def _id_of(fields: object) -> str | None:

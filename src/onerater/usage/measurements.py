@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Literal, TypedDict
 from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
@@ -12,6 +12,16 @@ from onerater.catalog.pricebook import PriceBook
 UsageLineType = Literal["usage", "late_usage", "usage_correction"]
 
 _SUFFIXES = {"usage": "", "late_usage": " (late usage)", "usage_correction": " (correction)"}
+
+
+class Share(TypedDict):
+    """One plan's turn in a period whose plan changed, with the running total at its end."""
+
+    until: str
+    total: str
+    plan: str | None
+    catalog_version: int | None
+    negotiated_price: int | None
 
 
 @dataclass(slots=True)
@@ -36,7 +46,7 @@ class Measurement:
     replaces: UUID | None = None
     stripe_item_id: str | None = None
     invoiced_on: int | None = None
-    shares: list[dict[str, Any]] | None = None
+    shares: list[Share] | None = None
     unit_price: Decimal | None = None
 
     @property

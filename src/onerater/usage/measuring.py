@@ -7,22 +7,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
-
-from psycopg.rows import args_row
+from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement, new_measurement_id
+from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
+from onerater.usage.measurements import Measurement, Share, new_measurement_id
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period
-from onerater.usage.quantities import FROM_EVENTS, Counting, Window, read_quantities
-from onerater.usage.store.measurements import store_measurements
-from onerater.usage.store.usage_periods import store_periods
+from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
+from onerater.usage.store.measurements import measured_in, store_measurements
+from onerater.usage.store.routing_changes import note_routing_change
+from onerater.usage.store.usage_periods import (
+    Seen,
+    periods_to_rate_again,
+    save_whether_rated,
+    store_periods,
+)
 
 _ZERO = Decimal(0)
 
@@ -45,52 +49,10 @@ class _Measured(NamedTuple):
     amount: Decimal = _ZERO
     credit_left: Decimal = _ZERO
     price: tuple[object, ...] = ()
-    shares: list[dict[str, Any]] | None = None
+    shares: list[Share] | None = None
 
 
 _NOTHING_MEASURED = _Measured()
-
-# Every period from the earliest late event onwards, since a late level reading carries forward.
-_PERIODS_TO_REOPEN = """
-    WITH late AS MATERIALIZED (
-        SELECT s.id, least(
-            ({earliest_arrival}),
-            (SELECT min(v.time) FROM event_voids v
-             WHERE v.subscription = s.id AND v.seq > s.seen AND v.seq <= s.watermark)) AS time,
-            s.closed_through
-        FROM json_to_recordset(%(marks)s)
-            AS s (id text, seen bigint, watermark bigint, closed_through timestamptz))
-    SELECT p.subscription, p.period_start, p.period_end, p.full_seconds, p.is_trial
-    FROM late, LATERAL (
-        SELECT * FROM usage_periods p
-        WHERE p.subscription = late.id AND p.period_end > late.time OFFSET 0) p
-    WHERE late.time < late.closed_through
-    UNION
-    SELECT subscription, period_start, period_end, full_seconds, is_trial FROM usage_periods
-    WHERE subscription = ANY(%(ids)s::text[]) AND NOT is_rated
-    ORDER BY 1, 2
-"""
-
-_MEASURED = """
-    SELECT m.subscription, m.period_start, m.meter, max(m.part) AS parts,
-           sum(m.quantity) FILTER (WHERE counts) AS quantity,
-           sum(m.amount) FILTER (WHERE counts) AS amount,
-           coalesce(sum(credited) FILTER (WHERE counts), 0)
-               - sum(m.already_credited) FILTER (WHERE counts) AS credit_left,
-           (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
-           (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
-           (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price,
-           (array_agg(m.shares ORDER BY m.part DESC))[1] AS shares
-    FROM json_to_recordset(%s) AS p (subscription text, start timestamptz)
-    JOIN measurements m ON m.subscription = p.subscription AND m.period_start = p.start,
-    LATERAL (SELECT
-        NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id) AS counts,
-        (SELECT -sum(c.amount) FROM invoice_lines l
-         JOIN invoice_lines c ON (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position)
-         JOIN invoices note ON note.id = c.invoice AND note.status <> 'void'
-         WHERE l.measurement = m.id) AS credited) facts
-    GROUP BY 1, 2, 3
-"""
 
 
 def measure(
@@ -121,15 +83,7 @@ def measure(
         ours = (pricing.prices.keys() | earlier.keys()) - pricing.rated_by_stripe
         for meter in sorted(ours.difference(pricing.meter_holds)):
             stretches = pricing.prices.get(meter, [])
-            window = Window(
-                book.meters[meter].aggregation,
-                subscription.id,
-                meter,
-                period.start,
-                period.end,
-                period.full_seconds,
-                subscription.usage_watermark,
-            )
+            window = window_of(period, book, meter, subscription.usage_watermark)
             # Each stretch needs the running total at its end.
             for stretch in stretches[:-1]:
                 windows.append(window._replace(end=stretch.until, is_cut=True))
@@ -145,46 +99,29 @@ def measure(
     return rating
 
 
-def store_rating(
-    connection: Connection, subscriptions: Sequence[Subscription], rating: Rating
-) -> None:
-    """For callers that have nothing else to save on the subscriptions' rows."""
-    store_rated_periods(connection, rating)
-    store_measurements(connection, rating.measurements)
-    connection.execute(
-        """
-        UPDATE subscriptions s SET usage_closed_through = n.through, usage_watermark = n.watermark
-        FROM json_to_recordset(%s) AS n (id text, through timestamptz, watermark bigint)
-        WHERE s.id = n.id AND s.id = ANY(%s::text[])
-        """,
-        [
-            as_json(
-                {"id": s.id, "through": s.usage_closed_through, "watermark": s.usage_watermark}
-                for s in subscriptions
-            ),
-            text_array(s.id for s in subscriptions),
-        ],
+def window_of(period: UsagePeriod, book: PriceBook, meter: str, watermark: int) -> Window:
+    aggregation, seconds = book.meters[meter].aggregation, period.full_seconds
+    return Window(
+        aggregation, period.subscription, meter, period.start, period.end, seconds, watermark
     )
 
 
+def store_rating(
+    connection: Connection, subscriptions: Sequence[Subscription], rating: Rating
+) -> None:
+    """Saves a whole rating, for callers that have nothing else to save on the subscriptions."""
+    store_rated_periods(connection, rating)
+    store_measurements(connection, rating.measurements)
+    save_usage_progress(connection, subscriptions)
+
+
 def store_rated_periods(connection: Connection, rating: Rating) -> None:
-    """The caller saves the measurements and the subscriptions' progress in this transaction."""
+    """Saves a rating's periods. The caller saves its measurements and progress with them."""
     store_periods(connection, rating.closing)
     if rating.reopened:
-        connection.execute(
-            """
-            UPDATE usage_periods p SET is_rated = n.is_rated
-            FROM json_to_recordset(%s) AS n (subscription text, start timestamptz, is_rated boolean)
-            WHERE p.subscription = n.subscription AND p.period_start = n.start
-              AND p.is_rated <> n.is_rated
-            """,
-            [as_json(rating.reopened)],
-        )
+        save_whether_rated(connection, rating.reopened)
     if rating.to_reroute:
-        connection.execute(
-            "INSERT INTO routing_changes (subscription) SELECT unnest(%s::text[])",
-            [text_array(rating.to_reroute)],
-        )
+        note_routing_change(connection, rating.to_reroute)
 
 
 def periods_to_reopen(
@@ -194,9 +131,9 @@ def periods_to_reopen(
     watermark: int,
     counting: Counting,
 ) -> list[UsagePeriod]:
-    """Also moves each subscription's watermark, in memory."""
+    """Finds closed periods that are unrated or have late usage. Moves the watermarks in memory."""
     stored_through = {period.subscription: period.start for period in reversed(closing)}
-    marks = []
+    marks: list[Seen] = []
     for subscription in subscriptions:
         seen = subscription.usage_watermark
         # Another rater may have used a later watermark while we waited for the row.
@@ -211,17 +148,15 @@ def periods_to_reopen(
                     "closed_through": closed_through,
                 }
             )
-    parameters = {"marks": as_json(marks), "ids": text_array(s.id for s in subscriptions)}
-    cursor = connection.cursor(row_factory=args_row(UsagePeriod))
-    query = _PERIODS_TO_REOPEN.format(earliest_arrival=counting.earliest_arrival)
-    return cursor.execute(query, parameters).fetchall()
+    ids = [subscription.id for subscription in subscriptions]
+    return periods_to_rate_again(connection, ids, marks, counting)
 
 
 def _measured_before(
     connection: Connection, periods: Sequence[UsagePeriod]
 ) -> dict[tuple[str, datetime], dict[str, _Measured]]:
     measured: dict[tuple[str, datetime], dict[str, _Measured]] = {}
-    for row in connection.execute(_MEASURED, [as_json(periods)]) if periods else ():
+    for row in measured_in(connection, periods) if periods else ():
         price = (row.plan, row.catalog_version, row.negotiated_price)
         measured.setdefault((row.subscription, row.period_start), {})[row.meter] = _Measured(
             row.parts, row.quantity, row.amount, max(row.credit_left, _ZERO), price, row.shares
@@ -279,14 +214,14 @@ def _difference(
 def _plain_rate(
     price: UsagePrice, before: Decimal, total: Decimal, amount: Decimal, currency: str
 ) -> Decimal | None:
-    """The one price that, times the quantity added, gives the amount; if there is such a price."""
+    """Returns the price that, times the quantity added, gives the amount, if there is one."""
     steps = price.steps(max(before, total))
     rate = steps[-1].unit_price if steps else _ZERO
     is_plain = rate and round_money(EXACT.multiply(rate, total - before), currency) == amount
     return rate if is_plain else None
 
 
-def _share(stretch: Stretch, total: Decimal) -> dict[str, Any]:
+def _share(stretch: Stretch, total: Decimal) -> Share:
     return {
         "until": stretch.until.astimezone(UTC).isoformat(),
         "total": f"{total:f}",

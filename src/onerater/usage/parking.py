@@ -3,15 +3,13 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from itertools import count
-from typing import Any
 
 from psycopg import Rollback
-from psycopg.rows import args_row
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
-from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.failures import first_line
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
@@ -24,47 +22,29 @@ from onerater.usage.events import Event, read_value
 from onerater.usage.ingest import zone_reader
 from onerater.usage.pricing import meters_ever_priced
 from onerater.usage.routing import route_events, takes_meter
+from onerater.usage.store.event_voids import void_revisions
 from onerater.usage.store.events.revisions import (
-    EVENT_COLUMNS,
+    Gap,
+    events_in_gaps,
     lock_revisions,
+    parked_revisions,
     store_events,
-    void_revisions,
+)
+from onerater.usage.store.lapses import lapses_of
+from onerater.usage.store.parked_events import save_parking_reasons
+from onerater.usage.store.routing_changes import (
+    RoutingChange,
+    delete_routing_changes,
+    disown_routing_changes,
+    note_routing_failure,
+    routing_changes,
 )
 from onerater.usage.store.usage_periods import closed_periods
 from onerater.usage.watermark import read_watermark
 
-_CHANGES_PER_PASS = 2_000
 _EVENTS_PER_PASS = 5_000
 # About a second's work. Raters wait from an operation's first moved event until it commits.
 _PASSES_BEFORE_COMMIT = 4
-
-_CHANGES = f"""
-    SELECT id, subscription FROM routing_changes r
-    WHERE id > %(after)s AND {{whose}} AND (failure IS NULL OR %(retry_failed)s)
-      AND (%(concerning)s::text[] IS NULL
-           OR (SELECT customer FROM subscriptions WHERE id = r.subscription) = ANY(ARRAY(
-               SELECT customer FROM subscriptions WHERE id = ANY(%(concerning)s::text[]))))
-    ORDER BY id LIMIT {_CHANGES_PER_PASS}
-"""
-
-_STRANDED = f"""
-    SELECT {EVENT_COLUMNS}
-    FROM json_to_recordset(%s) AS gap (subscription text, meter text, start timestamptz,
-                                       until timestamptz),
-    LATERAL (SELECT * FROM events_seen(gap.subscription, gap.meter, 9223372036854775807) e
-             WHERE e.time >= gap.start AND e.time < coalesce(gap.until, 'infinity') OFFSET 0) e
-    LIMIT {_EVENTS_PER_PASS}
-"""
-
-_PARKED = f"""
-    SELECT {EVENT_COLUMNS}, p.reason FROM (
-        SELECT * FROM parked_events
-        WHERE customer = ANY(%s::text[]) AND (customer, id) > (%s, %s)
-        ORDER BY customer, id LIMIT {_EVENTS_PER_PASS}) p,
-    LATERAL (SELECT * FROM events e
-             WHERE (e.customer, e.id, e.revision) = (p.customer, p.id, p.revision) OFFSET 0) e
-    ORDER BY p.customer, p.id
-"""
 
 _log = logging.getLogger(__name__)
 
@@ -92,23 +72,20 @@ def reroute_events(
         _reroute_before_commit(engine, is_billed_at_once)
         afterwards(engine, partial(reroute_events, engine, concerning))
         return
-    chosen = None if concerning is None else text_array(concerning)
-    scope = {"concerning": chosen, "retry_failed": retry_failed, "after": 0}
     with engine.db.connection() as connection:
-        whose, reroute = "true", partial(_reroute, connection, engine)
-        if is_trial := is_rehearsal(connection):
-            whose = "noted_by = pg_current_xact_id()"
-            others = _CHANGES.format(whose=f"({whose}) IS NOT TRUE")
-            if concerning and (owed := connection.execute(others, scope).fetchall()):
-                raise ReroutingOwedError([row.subscription for row in owed])
-        while changes := connection.execute(_CHANGES.format(whose=whose), scope).fetchall():
+        noted = partial(routing_changes, connection, concerning, retry_failed=retry_failed)
+        reroute, is_trial = partial(_reroute, connection, engine), is_rehearsal(connection)
+        if is_trial and concerning and (owed := noted(noted_by="others")):
+            raise ReroutingOwedError([change.subscription for change in owed])
+        after = 0
+        while changes := noted(noted_by="this transaction" if is_trial else "anyone", after=after):
             # Waits for senders that routed their events before the change.
             read_watermark(connection)
             if is_trial:
                 reroute(changes)
             else:
                 work_around_failures(changes, reroute, partial(_note_failure, connection))
-            scope["after"] = changes[-1].id
+            after = changes[-1].id
 
 
 def _reroute_before_commit(engine: Engine, is_billed_at_once: bool) -> None:
@@ -119,12 +96,9 @@ def _reroute_before_commit(engine: Engine, is_billed_at_once: bool) -> None:
     """
     few = range(_PASSES_BEFORE_COMMIT)
     with engine.db.connection() as connection:
-        names = connection.execute(
-            "UPDATE routing_changes SET noted_by = NULL"
-            " WHERE noted_by = pg_current_xact_id() RETURNING subscription"
-        ).fetchall()
+        own = disown_routing_changes(connection)
 
-        def move(changes: Sequence[Any]) -> None:
+        def move(changes: Sequence[RoutingChange]) -> None:
             with connection.transaction():
                 book = load_price_book(connection)
                 subscriptions = load_subscriptions(connection, {c.subscription for c in changes})
@@ -133,23 +107,20 @@ def _reroute_before_commit(engine: Engine, is_billed_at_once: bool) -> None:
                 passes = count() if is_billed_at_once else few
                 _take_up_parked(connection, engine, book, customers, passes)
 
-        work_around_failures(names, move, lambda change, error: None)
+        work_around_failures(own, move, lambda change, error: None)
 
 
-def _reroute(connection: Connection, engine: Engine, changes: Sequence[Any]) -> None:
+def _reroute(connection: Connection, engine: Engine, changes: Sequence[RoutingChange]) -> None:
     book = load_price_book(connection)
     subscriptions = load_subscriptions(connection, {row.subscription for row in changes})
     _park_stranded(connection, engine, book, subscriptions, count())
     _take_up_parked(connection, engine, book, {s.customer for s in subscriptions}, count())
-    connection.execute(
-        "DELETE FROM routing_changes WHERE id = ANY(%s)", [[row.id for row in changes]]
-    )
+    delete_routing_changes(connection, [change.id for change in changes])
 
 
-def _note_failure(connection: Connection, change: Any, error: Exception) -> None:
+def _note_failure(connection: Connection, change: RoutingChange, error: Exception) -> None:
     _log.error("Could not route the events of %r afresh", change.subscription, exc_info=error)
-    query = "UPDATE routing_changes SET failure = %s WHERE id = %s"
-    connection.execute(query, [first_line(error), change.id])
+    note_routing_failure(connection, change.id, first_line(error))
 
 
 def _park_stranded(
@@ -163,8 +134,7 @@ def _park_stranded(
     for _ in passes if gaps else ():
         with connection.transaction():
             lock_revisions(connection)
-            cursor = connection.cursor(row_factory=args_row(Event))
-            stranded = cursor.execute(_STRANDED, [as_json(gaps)]).fetchall()
+            stranded = events_in_gaps(connection, gaps, _EVENTS_PER_PASS)
             moved = _move(connection, engine, book, stranded, "outside its subscription")
             _free_locks_unless(moved, engine)
         if len(stranded) < _EVENTS_PER_PASS or not moved:
@@ -173,20 +143,18 @@ def _park_stranded(
 
 def _gaps_in_cover(
     connection: Connection, book: PriceBook, subscription: Subscription
-) -> list[dict[str, object]]:
-    """The times at which the subscription may hold events that it will never bill."""
+) -> list[Gap]:
+    """Finds the times at which the subscription may hold events that it will never bill."""
     plans = [plan for term in subscription.terms for plan in term.plans]
     priced = meters_ever_priced(subscription, book)
     # Events may have been taken for a scheduled plan that was then called off.
-    gaps: list[tuple[str, object, object]] = [
+    gaps: list[tuple[str, datetime, datetime | None]] = [
         (meter, subscription.started_at, None) for meter in book.meters if meter not in priced
     ]
     if subscription.ends_at:
         gaps += [(meter, subscription.ends_at, None) for meter in priced]
     if subscription.stripe_sub_id:
-        lapses = connection.execute(
-            "SELECT starts_at, ends_at FROM lapses WHERE subscription = %s", [subscription.id]
-        )
+        lapses = lapses_of(connection, subscription.id)
         counted = [meter for meter in priced if not book.meters[meter].is_level]
         gaps += [(meter, start, end) for start, end in lapses for meter in counted]
     if doubtful := [
@@ -200,10 +168,7 @@ def _gaps_in_cover(
             for meter in doubtful
             if not takes_meter(subscription, book, period, meter)
         ]
-    return [
-        {"subscription": subscription.id, "meter": meter, "start": start, "until": until}
-        for meter, start, until in gaps
-    ]
+    return [Gap(subscription.id, *gap) for gap in gaps]
 
 
 def _take_up_parked(
@@ -217,8 +182,7 @@ def _take_up_parked(
     for _ in passes:
         with connection.transaction():
             lock_revisions(connection)
-            cursor = connection.cursor(row_factory=args_row(Event))
-            parked = cursor.execute(_PARKED, [text_array(customers), *after]).fetchall()
+            parked = parked_revisions(connection, customers, after, _EVENTS_PER_PASS)
             moved = _move(connection, engine, book, parked, "taken up by a subscription")
             _free_locks_unless(moved, engine)
         if len(parked) < _EVENTS_PER_PASS:
@@ -252,19 +216,12 @@ def _move(
         for old, new in pairs
         if old.subscription is new.subscription is None and old.parked_because != new.parked_because
     ]:
-        connection.execute(
-            """
-            UPDATE parked_events p SET reason = n.parked_because
-            FROM json_to_recordset(%s) AS n (customer text, id text, parked_because text)
-            WHERE (p.customer, p.id) = (n.customer, n.id)
-            """,
-            [as_json(reworded)],
-        )
+        save_parking_reasons(connection, reworded)
     return len(moved)
 
 
 def _fit_value_to_meter(event: Event, book: PriceBook) -> None:
-    """An event that came before its meter did was stored as text, unchecked."""
+    """Checks the value again: one that came before its meter did was stored as text, unchecked."""
     if event.subscription is None:
         return
     try:

@@ -47,7 +47,7 @@ def close_periods_through(
 def close_running_periods(
     subscription: Subscription, book: PriceBook, now: datetime
 ) -> list[UsagePeriod]:
-    """For looking ahead: closes, in memory, everything up to the end of the period running now."""
+    """Closes, in memory, everything up to the end of the period running now, to look ahead."""
     instant = max(now, subscription.usage_closed_through)
     end = usage_period_at(subscription, book, instant).end
     return close_periods_through(subscription, book, end)

@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.catalog.agreements import agreed_usage_price, decided_for
 from onerater.catalog.pricebook import PriceBook
 from onerater.rating.money import EXACT
@@ -46,7 +47,7 @@ class PeriodPricing:
 def price_period(
     subscription: Subscription, book: PriceBook, start: datetime, end: datetime
 ) -> PeriodPricing:
-    """Each unit is priced by the plan in force when it was used, unless a later plan reprices."""
+    """Finds each meter's prices: those of the plan then in force, unless a later one reprices."""
     pricing = PeriodPricing(whole_hold=subscription.rating_hold)
     terms: list[Term] = []
     for term in subscription.terms_during(start, end):
@@ -67,11 +68,11 @@ def price_period(
             if plan not in terms[index - 1].plans
         )
         for meter in pricing.prices.keys() | priced.keys():
+            rule = AGGREGATIONS[book.meters[meter].aggregation]
             pricing.prices[meter] = _followed_by(
                 pricing.prices.get(meter) or [Stretch(term.starts_at)],
                 priced.get(meter) or Stretch(until),
-                # The last reading is one figure for the whole period, and cannot be shared out.
-                reprices=reprices or book.meters[meter].aggregation == "latest",
+                reprices=reprices or not rule.has_running_total,
             )
     for meter in pricing.rated_by_stripe:
         pricing.meter_holds.pop(meter, None)
@@ -79,7 +80,7 @@ def price_period(
 
 
 def cost_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:
-    """What each stretch adds at its own price, unrounded. `totals` run from the period's start."""
+    """Sums what each stretch adds at its price, unrounded. `totals` run from the period's start."""
     cost = before = _ZERO
     for stretch, total in zip(stretches, totals, strict=True):
         if price := stretch.price:
@@ -126,7 +127,7 @@ def _price_term(
     period: tuple[datetime, datetime],
     until: datetime,
 ) -> dict[str, Stretch]:
-    """What the term's plans ask for each meter. Whatever stands in the way goes into `pricing`."""
+    """Finds what the term's plans ask for each meter, and notes in `pricing` what is in the way."""
     (start, end), currency = period, subscription.currency
     offers: dict[str, list[Stretch]] = {}
     for plan in term.plans:
@@ -155,7 +156,7 @@ def _price_term(
 
 
 def _settle(book: PriceBook, meter: str, rivals: list[Stretch], start: datetime) -> Stretch | None:
-    """The one plan with an agreed price, or else the one that the catalog later left it to."""
+    """Picks the one plan with an agreed price, or else the one that a later catalog left it to."""
     agreed = [rival for rival in rivals if rival.negotiated_price]
     if len(agreed) == 1:
         return agreed[0]

@@ -3,37 +3,42 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
-
-from psycopg.rows import tuple_row
+from typing import NamedTuple
 
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE, PriceBook
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
+from onerater.usage.store.events.revisions import time_of_last_reading
 from onerater.usage.store.usage_periods import closed_periods
 
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
-# A subscription's id, start and end, every plan that it has been on, and its lapses. There is one
-# for nearly every event, so it stays the plain tuple that the driver makes.
-_Candidate = tuple[str, datetime, datetime | None, list[str | None], list[list[datetime]] | None]
+
+class _Candidate(NamedTuple):
+    """A subscription that might take an event."""
+
+    customer: str
+    id: str
+    started_at: datetime
+    ends_at: datetime | None
+    # Every plan that it has been on.
+    plans: list[str | None]
+    lapses: list[list[datetime]] | None
+
 
 _CANDIDATES = """
     SELECT customer, id, started_at, ends_at,
-           ARRAY(SELECT unnest(plan || extra_plans) FROM terms WHERE subscription = s.id),
+           ARRAY(SELECT unnest(plan || extra_plans) FROM terms WHERE subscription = s.id) AS plans,
            CASE WHEN EXISTS (SELECT FROM lapses WHERE subscription = s.id OFFSET 0) THEN ARRAY(
-               SELECT ARRAY[starts_at, ends_at] FROM lapses WHERE subscription = s.id) END
+               SELECT ARRAY[starts_at, ends_at] FROM lapses WHERE subscription = s.id) END AS lapses
     FROM subscriptions s WHERE customer = ANY(%s::text[])
-"""
-
-_LAST_READING_HELD = """
-    SELECT time FROM events_seen(%s, %s, 9223372036854775807) WHERE time <= %s
-    ORDER BY time DESC LIMIT 1
 """
 
 
@@ -41,9 +46,8 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
     """Gives each event either its subscription or the reason why it is parked."""
     candidates: dict[str, list[_Candidate]] = defaultdict(list)
     customers = text_array({event.customer for event in events})
-    cursor = connection.cursor(row_factory=tuple_row, binary=True)
-    for row in cursor.execute(_CANDIDATES, [customers]).fetchall():
-        candidates[row[0]].append(row[1:])
+    for candidate in fetch_all(connection, _Candidate, _CANDIDATES, [customers], binary=True):
+        candidates[candidate.customer].append(candidate)
     coverage = _Coverage(connection, book)
     # By subscription, meter and the start of the period into which they might carry a level.
     readings: dict[tuple[str, str, datetime], list[Event]] = defaultdict(list)
@@ -51,11 +55,11 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
         own, takers = candidates[event.customer], []
         for candidate in own:
             if coverage.takes(candidate, event):
-                takers.append(candidate[0])
+                takers.append(candidate.id)
         if len(takers) == 1:
             event.subscription, event.parked_because = takers[0], None
         else:
-            names = [candidate[0] for candidate in own]
+            names = [candidate.id for candidate in own]
             is_early = any(coverage.was_priced_later(candidate, event) for candidate in own)
             reason = _reason(event, book, names, takers, is_before_first_price=is_early)
             event.subscription, event.parked_because = None, reason
@@ -68,9 +72,11 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
 def _carry_last_reading(
     connection: Connection, name: str, meter: str, start: datetime, readings: list[Event]
 ) -> None:
-    """A level holds until the next reading, so a priced period needs the last one before it."""
-    held = connection.execute(_LAST_READING_HELD, [name, meter, start]).fetchall()
-    last = max(reading.time for reading in (*readings, *held))
+    """Gives the subscription the last reading before a priced period, whose level carries in."""
+    stored = time_of_last_reading(connection, name, meter, start)
+    last = max(reading.time for reading in readings)
+    if stored and stored > last:
+        return
     for reading in readings:
         if reading.time == last:
             reading.subscription, reading.parked_because = name, None
@@ -83,7 +89,7 @@ def takes_meter(subscription: Subscription, book: PriceBook, period: Period, met
 
 
 class _Coverage:
-    """Reads a subscription's history only when its plans disagree about the meter."""
+    """Tells whether a subscription takes an event. It reads history only where plans disagree."""
 
     def __init__(self, connection: Connection, book: PriceBook) -> None:
         self._connection, self._book = connection, book
@@ -91,7 +97,7 @@ class _Coverage:
         self._next_priced: dict[tuple[str, str, datetime], Period | None] = {}
 
     def takes(self, candidate: _Candidate, event: Event) -> bool:
-        name, started_at, ends_at, plans, lapses = candidate
+        _, name, started_at, ends_at, plans, lapses = candidate
         if event.addressed_to is not None and event.addressed_to != name:
             return False
         if event.time < started_at or (ends_at is not None and event.time >= ends_at):
@@ -118,11 +124,11 @@ class _Coverage:
         return takes_meter(self._histories[name][0], self._book, period, event.meter)
 
     def heir_of_reading(self, own: list[_Candidate], event: Event) -> tuple[str, datetime] | None:
-        """The one subscription that prices an unpriced reading's meter later, and from when."""
+        """Finds the one subscription that prices an unpriced reading later, and from when."""
         if not ((meter := self._book.meters.get(event.meter)) and meter.is_level):
             return None
         heirs = []
-        for name, started_at, ends_at, _, _ in own:
+        for _, name, started_at, ends_at, _, _ in own:
             is_within = started_at <= event.time < (ends_at or _FOR_EVER)
             if is_within and name in self._histories and event.addressed_to in (None, name):
                 key = (name, event.meter, self._period_at(name, event.time).end)
@@ -136,7 +142,7 @@ class _Coverage:
 
     def was_priced_later(self, candidate: _Candidate, event: Event) -> bool:
         """Whether the plan of the event's time has since been given a price for its meter."""
-        name, started_at, ends_at, _, _ = candidate
+        _, name, started_at, ends_at, _, _ = candidate
         if name not in self._histories or not started_at <= event.time < (ends_at or _FOR_EVER):
             return False
         return any(

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
+from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money, format_quantity
 from onerater.subscriptions.loading import load_subscription
@@ -18,7 +19,7 @@ from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods
 from onerater.usage.store.measurements import uninvoiced_measurements
-from onerater.usage.tallies import FROM_TALLIES
+from onerater.usage.store.usage_tallies import FROM_TALLIES
 from onerater.usage.watermark import latest_seq
 
 
@@ -43,7 +44,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
     now = engine.now()
     with engine.db.transaction() as connection:
         # One snapshot, so that a sweep committing meanwhile is seen whole or not at all.
-        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        read_one_snapshot(connection)
         use_indexes(connection)
         subscription = load_subscription(connection, subscription_id)
         measurements = unbilled_measurements(connection, [subscription], now)
@@ -77,7 +78,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
 def unbilled_measurements(
     connection: Connection, subscriptions: Sequence[Subscription], now: datetime
 ) -> list[Measurement]:
-    """Those stored, and those that closing the running period would add. Nothing is written."""
+    """Returns those stored, and those that closing the running periods would add. It only reads."""
     book, seq = load_price_book(connection), latest_seq(connection)
     closing = [period for s in subscriptions for period in close_running_periods(s, book, now)]
     stored = uninvoiced_measurements(connection, [s.id for s in subscriptions])

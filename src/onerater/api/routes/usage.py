@@ -11,6 +11,7 @@ from onerater.api.frame import Acting, After, Limit, new_router
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.paging import Page
 from onerater.usage import corrections, listing
+from onerater.usage.views import EventRevision, ParkedEvent, RejectedEvent
 
 router = new_router("usage")
 
@@ -52,7 +53,7 @@ def list_events(
     before: str | None = None,
     after: After = None,
     limit: Limit = 100,
-) -> Page[listing.EventRevision]:
+) -> Page[EventRevision]:
     """Every revision, by event id. With only an `event_id`, the reply has that event's ETag."""
     page = listing.list_events(
         engine,
@@ -88,15 +89,13 @@ def replace_event(engine: Acting, id: str, event_id: str, replacement: Replaceme
 @router.get("/usage/parked")
 def list_parked(
     engine: Acting, customer: str | None = None, after: After = None, limit: Limit = 100
-) -> Page[listing.ParkedEvent]:
+) -> Page[ParkedEvent]:
     """Events that no subscription takes yet. They are billed once one does."""
     return listing.list_parked(engine, customer=customer, after=after, limit=limit)
 
 
 @router.get("/usage/rejected")
-def list_rejected(
-    engine: Acting, after: After = None, limit: Limit = 100
-) -> Page[listing.RejectedEvent]:
+def list_rejected(engine: Acting, after: After = None, limit: Limit = 100) -> Page[RejectedEvent]:
     """Events written in an application's own transaction that turned out to be malformed."""
     return listing.list_rejected(engine, after=after, limit=limit)
 

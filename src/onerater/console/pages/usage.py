@@ -12,13 +12,8 @@ from onerater.errors import NotFoundError
 from onerater.findings.wording import counted
 from onerater.rating.periods import format_time
 from onerater.usage.corrections import editable_content, replace_event, void_events
-from onerater.usage.listing import (
-    EventRevision,
-    discard_rejected,
-    list_events,
-    list_parked,
-    list_rejected,
-)
+from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
+from onerater.usage.views import EventRevision
 
 _REASON = Field("reason", "Reason", hint="For your colleagues only.", is_required=True)
 _EFFECT = "The original is kept. Any difference is credited or charged once, on the next invoice."

@@ -3,6 +3,7 @@
 A row type is a NamedTuple, a dataclass or a Pydantic model, with a field for each column. Tuples
 and dataclasses are filled by position, so the columns must be named and ordered as the fields are.
 With `prepare=False` a statement is planned anew each time, for the values that it is given.
+With `binary=True` the rows travel in binary, which is quicker for many times and numbers.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,8 +33,9 @@ def fetch_all(
     parameters: Parameters = None,
     *,
     prepare: bool | None = None,
+    binary: bool = False,
 ) -> list[Row]:
-    cursor = connection.cursor(row_factory=_rows_of(row))
+    cursor = connection.cursor(row_factory=_rows_of(row), binary=binary)
     return cursor.execute(query, parameters, prepare=prepare).fetchall()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from datetime import datetime
+from decimal import Decimal
 from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
@@ -10,7 +11,8 @@ from uuid import UUID
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_value
-from onerater.usage.measurements import Measurement
+from onerater.usage.measurements import Measurement, Share
+from onerater.usage.periods import UsagePeriod
 
 _NAMES = [column.name for column in fields(Measurement)]
 MEASUREMENT_COLUMNS = ", ".join(_NAMES)
@@ -19,6 +21,44 @@ _TYPES = """
     timestamptz uuid text int8 jsonb numeric
 """
 _as_row = attrgetter(*_NAMES)
+
+_MEASURED = """
+    SELECT m.subscription, m.period_start, m.meter, max(m.part) AS parts,
+           sum(m.quantity) FILTER (WHERE counts) AS quantity,
+           sum(m.amount) FILTER (WHERE counts) AS amount,
+           coalesce(sum(credited) FILTER (WHERE counts), 0)
+               - sum(m.already_credited) FILTER (WHERE counts) AS credit_left,
+           (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
+           (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
+           (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price,
+           (array_agg(m.shares ORDER BY m.part DESC))[1] AS shares
+    FROM json_to_recordset(%s) AS p (subscription text, start timestamptz)
+    JOIN measurements m ON m.subscription = p.subscription AND m.period_start = p.start,
+    LATERAL (SELECT
+        NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id) AS counts,
+        (SELECT -sum(c.amount) FROM invoice_lines l
+         JOIN invoice_lines c ON (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position)
+         JOIN invoices note ON note.id = c.invoice AND note.status <> 'void'
+         WHERE l.measurement = m.id) AS credited) facts
+    GROUP BY 1, 2, 3
+"""
+
+
+class MeasuredSoFar(NamedTuple):
+    """The sum of a meter's parts in one period, and the price of the last of them."""
+
+    subscription: str
+    period_start: datetime
+    meter: str
+    parts: int
+    quantity: Decimal
+    amount: Decimal
+    # Given by credit notes, and not yet set against a correction.
+    credit_left: Decimal
+    plan: str | None
+    catalog_version: int | None
+    negotiated_price: int | None
+    shares: list[Share] | None
 
 
 class _Item(NamedTuple):
@@ -95,6 +135,10 @@ def uninvoiced_measurements(
         " ORDER BY period_start, meter, part",
         [text_array(subscription_ids)],
     )
+
+
+def measured_in(connection: Connection, periods: Sequence[UsagePeriod]) -> list[MeasuredSoFar]:
+    return fetch_all(connection, MeasuredSoFar, _MEASURED, [as_json(periods)])
 
 
 def adopted_measurements(connection: Connection, subscription: str) -> list[Measurement]:

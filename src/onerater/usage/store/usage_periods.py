@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from onerater.catalog.pricebook import FirstPrice
 from onerater.core.db.bulk import as_json, copy_rows, text_array
@@ -11,6 +11,37 @@ from onerater.core.db.rows import fetch_all, fetch_value, find_value
 from onerater.rating.periods import Period
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.store.events.arrivals import has_events_of
+from onerater.usage.store.events.quantities import Counting
+
+# Every period from the earliest late event onwards, since a late level reading carries forward.
+_TO_REOPEN = """
+    WITH late AS MATERIALIZED (
+        SELECT s.id, least(
+            ({earliest_arrival}),
+            (SELECT min(v.time) FROM event_voids v
+             WHERE v.subscription = s.id AND v.seq > s.seen AND v.seq <= s.watermark)) AS time,
+            s.closed_through
+        FROM json_to_recordset(%(marks)s)
+            AS s (id text, seen bigint, watermark bigint, closed_through timestamptz))
+    SELECT p.subscription, p.period_start AS start, p.period_end AS end, p.full_seconds, p.is_trial
+    FROM late, LATERAL (
+        SELECT * FROM usage_periods p
+        WHERE p.subscription = late.id AND p.period_end > late.time OFFSET 0) p
+    WHERE late.time < late.closed_through
+    UNION
+    SELECT subscription, period_start, period_end, full_seconds, is_trial FROM usage_periods
+    WHERE subscription = ANY(%(ids)s::text[]) AND NOT is_rated
+    ORDER BY 1, 2
+"""
+
+
+class Seen(TypedDict):
+    """The watermarks of a subscription's last rating and of this one."""
+
+    id: str
+    seen: int
+    watermark: int
+    closed_through: datetime
 
 
 class _Unrated(NamedTuple):
@@ -77,6 +108,29 @@ def rate_again_for_first_prices(connection: Connection, prices: Iterable[FirstPr
           AND {has_events_of("t.subscription", "f.meter")}
         """,
         [as_json(price._asdict() for price in prices)],
+    )
+
+
+def periods_to_rate_again(
+    connection: Connection, subscriptions: Iterable[str], marks: Iterable[Seen], counting: Counting
+) -> list[UsagePeriod]:
+    """Returns the subscriptions' unrated periods, and those with news between the marks."""
+    query = _TO_REOPEN.format(earliest_arrival=counting.earliest_arrival)
+    parameters = {"marks": as_json(marks), "ids": text_array(subscriptions)}
+    return fetch_all(connection, UsagePeriod, query, parameters)
+
+
+def periods_cut_at(
+    connection: Connection, subscriptions: Iterable[str], end: datetime
+) -> list[UsagePeriod]:
+    """Returns the closed periods that were running at `end`, as if they had ended there."""
+    return fetch_all(
+        connection,
+        UsagePeriod,
+        "SELECT subscription, period_start AS start, %(end)s AS end, full_seconds, is_trial"
+        " FROM usage_periods WHERE subscription = ANY(%(ids)s::text[])"
+        " AND period_start < %(end)s AND period_end > %(end)s",
+        {"ids": text_array(subscriptions), "end": end},
     )
 
 

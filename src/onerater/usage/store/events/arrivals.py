@@ -38,6 +38,14 @@ class MovedUsage(BaseModel):
     latest: datetime
 
 
+def earliest_arrival_after(seq: str) -> str:
+    """Builds the query for the earliest time among the later events of the subscription `s`."""
+    # OFFSET keeps the planner on the index by arrival.
+    return f"""SELECT min(time) FROM (
+        SELECT time FROM events
+        WHERE subscription = s.id AND seq > {seq} AND seq <= s.watermark OFFSET 0) e"""
+
+
 def has_events_of(subscription: str, meter: str) -> str:
     """Builds the condition that any event is routed there, from two SQL expressions."""
     return (
@@ -56,7 +64,7 @@ def usage_parked_since(connection: Connection, customer: str, seq: int) -> list[
 
 
 def has_only_gained_events(connection: Connection, subscription: str, seq: int) -> bool:
-    """False if, since `seq`, its usage was corrected or it has taken up parked events."""
+    """Whether, since `seq`, its usage was neither corrected nor taken up from the parked list."""
     return not find_value(
         connection,
         bool,

@@ -1,8 +1,10 @@
 """Which subscriptions have very many events, judged from a sample."""
 
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 
 # About 30,000 events; fewer are quick to count.
 _SAMPLES_MIN = 8
@@ -22,6 +24,11 @@ _BUSY = f"""
 """
 
 
+class _Busy(NamedTuple):
+    subscription: str
+    seq: int
+
+
 def busy_subscriptions(connection: Connection, now: datetime) -> dict[str, int]:
-    """Those with many events in periods not yet closed, and the seq of each one's last sample."""
-    return dict(connection.execute(_BUSY, [now - _LOOK_BACK], prepare=False).fetchall())
+    """Returns those with many events in unclosed periods, and the seq of each one's last sample."""
+    return dict(fetch_all(connection, _Busy, _BUSY, [now - _LOOK_BACK], prepare=False))

@@ -1,4 +1,4 @@
-"""The six aggregations: from the events a watermark sees to one quantity for each period."""
+"""Counting the events that a watermark sees in a window of time, by the meter's aggregation."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,21 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from psycopg.rows import tuple_row
-
+from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
 from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import (
+    fetch_all,
+)
+from onerater.usage.store.events.arrivals import earliest_arrival_after
 
 QUANTITY_PLACES = 12
 
 
 class Window(NamedTuple):
-    aggregation: str
+    """One meter of one subscription over a stretch of time, as a watermark sees it."""
+
+    aggregation: Aggregation
     subscription: str
     meter: str
     start: datetime
@@ -31,7 +36,7 @@ WITHIN = f"{SEEN} WHERE e.time >= w.start AND e.time < w.until"
 
 
 def _last_reading(condition: str) -> str:
-    """At equal times the greater event id wins.
+    """Builds the query for the last value. At equal times the greater event id wins.
 
     In two steps, as a planner that expects few events would sort the whole history for one.
     """
@@ -49,50 +54,50 @@ _LEVELS = f"""(
      WHERE e.time > w.start AND e.time < w.until ORDER BY e.time DESC, e.id DESC)
 ) levels"""
 
-# Each is a query about the window `w`. An average's total is not yet divided by the time.
-TOTALS = {
-    "sum": f"SELECT sum(e.value) FROM {WITHIN}",
-    "count": f"SELECT count(*) FROM {WITHIN}",
-    "unique": f"SELECT count(DISTINCT e.label) FROM {WITHIN}",
-    "peak": f"SELECT max(value) FROM {_LEVELS}",
-    "latest": _last_reading("e.time < w.until"),
-    "average": f"""
-        SELECT sum(value * seconds) FROM (
-            SELECT value, extract(epoch FROM lead(time, 1, w.until) OVER (ORDER BY time) - time)
-                   AS seconds
-            FROM {_LEVELS}) held""",
-}
+
+def total_query(aggregation: Aggregation, events: str = WITHIN) -> str:
+    """Builds the query for the total of the window `w`. A counter can be given other events."""
+    return AGGREGATIONS[aggregation].total.format(
+        events=events, levels=_LEVELS, last_reading=_last_reading("e.time < w.until")
+    )
 
 
-def earliest_arrival_after(seq: str) -> str:
-    """A query about the subscription `s`. OFFSET keeps the planner on the index by arrival."""
-    return f"""SELECT min(time) FROM (
-        SELECT time FROM events
-        WHERE subscription = s.id AND seq > {seq} AND seq <= s.watermark OFFSET 0) e"""
+def as_quantity(aggregation: Aggregation, total: str, seconds: str) -> str:
+    """Builds the expression that turns a total into a quantity, which is not yet rounded."""
+    # Left to itself, division keeps only 16 significant digits.
+    return f"round({total}, 30) / {seconds}" if AGGREGATIONS[aggregation].is_per_second else total
 
 
 class Counting(NamedTuple):
     """The queries through which a rating reads events."""
 
-    totals: Mapping[str, str]
+    totals: Mapping[Aggregation, str]
     earliest_arrival: str
 
 
-FROM_EVENTS = Counting(TOTALS, earliest_arrival_after("s.seen"))
+FROM_EVENTS = Counting(
+    {name: total_query(name) for name in AGGREGATIONS}, earliest_arrival_after("s.seen")
+)
 
 _QUANTITIES = f"""
-    SELECT w.index, trim_scale(round(coalesce({{quantity}}, 0), {QUANTITY_PLACES}))
+    SELECT w.index AS position,
+           trim_scale(round(coalesce({{quantity}}, 0), {QUANTITY_PLACES})) AS quantity
     FROM json_to_recordset(%s) AS w (
         index integer, subscription text, meter text, start timestamptz, until timestamptz,
         full_seconds numeric, watermark bigint, cut timestamptz)
 """
 
 
+class _Quantity(NamedTuple):
+    position: int
+    quantity: Decimal
+
+
 def read_quantities(
     connection: Connection, windows: Sequence[Window], counting: Counting = FROM_EVENTS
 ) -> list[Decimal]:
-    """One quantity for each window, in the same order."""
-    by_aggregation: dict[str, list[dict[str, object]]] = defaultdict(list)
+    """Returns one quantity for each window, in the same order."""
+    by_aggregation: dict[Aggregation, list[dict[str, object]]] = defaultdict(list)
     for index, window in enumerate(windows):
         by_aggregation[window.aggregation].append(
             {
@@ -108,11 +113,7 @@ def read_quantities(
         )
     quantities: dict[int, Decimal] = {}
     for aggregation, rows in by_aggregation.items():
-        quantity = f"({counting.totals[aggregation]})"
-        if aggregation == "average":
-            # Left to itself, division keeps only 16 significant digits.
-            quantity = f"round({quantity}, 30) / w.full_seconds"
+        quantity = as_quantity(aggregation, f"({counting.totals[aggregation]})", "w.full_seconds")
         query = _QUANTITIES.format(quantity=quantity)
-        cursor = connection.cursor(row_factory=tuple_row)
-        quantities.update(cursor.execute(query, [as_json(rows)]).fetchall())
+        quantities.update(fetch_all(connection, _Quantity, query, [as_json(rows)]))
     return [quantities[index] for index in range(len(windows))]
