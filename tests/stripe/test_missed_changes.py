@@ -2,12 +2,8 @@
 
 import pytest
 
-from onerater.stripe.subscriptions.sightings import (
-    Facts,
-    Sighting,
-    with_anchors_dated,
-    without_replays,
-)
+from onerater.stripe.store.stripe_sightings import Facts, Sighting
+from onerater.stripe.subscriptions.sightings import with_anchors_dated, without_replays
 from tests.books import at, plan
 
 

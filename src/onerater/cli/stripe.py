@@ -14,8 +14,9 @@ from onerater.findings.wording import counted
 from onerater.moves.cards import use_collected_cards
 from onerater.restore.stripe_usage import Restored, adopt_tags, release_usage
 from onerater.stripe.handover.reoffer import reoffer_usage
+from onerater.stripe.store.stripe_webhooks import WebhookState
 from onerater.stripe_sync.reconcile import reconcile
-from onerater.stripe_sync.webhooks import WebhookState, list_webhooks
+from onerater.stripe_sync.webhooks import list_webhooks
 
 _Subscriptions = Annotated[
     list[str] | None, typer.Argument(metavar="[SUBSCRIPTION]...", help="All, if none is named.")

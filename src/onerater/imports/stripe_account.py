@@ -24,7 +24,8 @@ from onerater.stripe.payloads.subscriptions import (
     read_metadata,
     read_subscription,
 )
-from onerater.stripe.store.stripe_subscriptions import load_link, note_connection
+from onerater.stripe.store.stripe_progress import note_connection
+from onerater.stripe.store.stripe_subscriptions import load_link
 from onerater.stripe.subscriptions.following import apply_subscription, is_of_interest
 from onerater.stripe_sync.attempts import Attempts
 from onerater.stripe_sync.reconcile import reconcile

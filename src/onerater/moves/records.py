@@ -14,9 +14,9 @@ from onerater.moves.in_stripe.creating import MOVE_KEY
 from onerater.moves.in_stripe.endings import MOVE_FAILED, SETTLING_TIME
 from onerater.moves.requests import Difference, Move, Rater
 from onerater.stripe.client.session import Session
-from onerater.stripe.payloads.subscriptions import ENDED
 from onerater.stripe.store.rater_moves import StoredMove, insert_move, load_move, unfinished_move
 from onerater.stripe.store.stripe_subscriptions import load_link
+from onerater.subscriptions.states import ENDED_IN_STRIPE
 from onerater.subscriptions.views import get_subscription
 
 _UNCONFIRMED = "Stripe has not confirmed it, and the worker will ask again."
@@ -81,7 +81,7 @@ def view_move(session: Session, name: str, to: Rater) -> Move:
             link.owned_from if to == "stripe" else end_of_stripes_billing(connection, link)
         )
     if move:
-        is_ending = move.state == "sent" or subscription.status in ENDED
+        is_ending = move.state == "sent" or subscription.status in ENDED_IN_STRIPE
         is_confirmed = move.destination == "onerater" and is_ending
         problem = move.error or (None if is_confirmed else _UNCONFIRMED)
     return Move(

@@ -15,10 +15,10 @@ from onerater.errors import RefusedError
 from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import format_time
-from onerater.stripe.findings.invoices import UNKNOWN_TAGS
 from onerater.stripe.findings.refresh import review
-from onerater.stripe.invoices.drafts import presume_handed_over
 from onerater.stripe.payloads.tags import Tag
+from onerater.stripe.store.hand_overs import presume_handed_over
+from onerater.stripe.store.stripe_tags import UNKNOWN_TAGS
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.inbox import drain_inbox

@@ -24,7 +24,7 @@ class Attempts:
 
     @contextmanager
     def on(self, stripe_id: str) -> Iterator[None]:
-        """What fails is still owed, and the next run finds it again."""
+        """Works on one object, and notes a failure instead of raising it. The next run retries."""
         try:
             yield
         except UnavailableError as error:

@@ -28,7 +28,7 @@ class Registration(BaseModel):
 
 
 def register_endpoint(engine: Engine, address: str) -> Registration:
-    """An endpoint's version cannot change, so one on another version gets a successor."""
+    """Creates or mends our endpoint. One on another API version gets a successor."""
     url, events = _endpoint_url(address), sorted(EVENT_TYPES)
     with open_session(engine) as session:
         at_url = [endpoint for endpoint in our_endpoints(session) if endpoint["url"] == url]

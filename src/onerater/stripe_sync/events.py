@@ -11,23 +11,21 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.handover.renewals import offer_usage
 from onerater.stripe.invoices.credits import apply_credit_note, apply_refund
 from onerater.stripe.invoices.disputes import DISPUTE_EVENTS, apply_dispute
-from onerater.stripe.invoices.following import (
-    apply_invoice,
-    load_stored,
-    note_deleted,
-    refresh_invoice,
-)
+from onerater.stripe.invoices.following import apply_invoice, note_deleted, refresh_invoice
 from onerater.stripe.payloads.fields import dig, reader, to_time
 from onerater.stripe.payloads.invoices import read_invoice
 from onerater.stripe.payloads.subscriptions import read_subscription
-from onerater.stripe.store.stripe_subscriptions import load_link, note_connection, snapshot_of
+from onerater.stripe.store import stripe_invoices, stripe_progress, stripe_subscriptions
+from onerater.stripe.store.stripe_progress import note_connection
+from onerater.stripe.store.stripe_sightings import store_sightings
+from onerater.stripe.store.stripe_subscriptions import load_link
 from onerater.stripe.subscriptions.following import (
     is_of_interest,
     note_sightings,
     refresh_subscription,
 )
 from onerater.stripe.subscriptions.reaching_back import claim_ended_period, reach_back
-from onerater.stripe.subscriptions.sightings import SECOND, event_sightings, store_sightings
+from onerater.stripe.subscriptions.sightings import SECOND, event_sightings
 
 
 class Event(NamedTuple):
@@ -56,16 +54,15 @@ def read_event(payload: Json) -> Event:
 
 
 def is_of_our_account(session: Session, event: Event) -> bool:
-    """An organisation's events name their account. Ours is the one whose objects our key finds."""
+    """Whether an organisation's event is of the account whose objects our key finds."""
     connection, context = session.connection, event.payload.get("context")
-    own = "SELECT FROM stripe_progress WHERE own_context = %s"
-    if not context or connection.execute(own, [str(context)]).rowcount:
+    if not context or stripe_progress.load(connection).own_context == str(context):
         return True
     if event.type == "invoice.deleted":
-        return load_stored(connection, str(event.object_id)) is not None
+        return stripe_invoices.find(connection, str(event.object_id)) is not None
     if session.find(_HANDLERS[event.type][0], str(event.object_id)) is None:
         return False
-    connection.execute("UPDATE stripe_progress SET own_context = %s", [str(context)])
+    stripe_progress.note_own_context(connection, str(context))
     return True
 
 
@@ -80,7 +77,7 @@ def handle_event(session: Session, event: Event) -> None:
 
 
 def sight_subscription(session: Session, event: Event) -> None:
-    """For an event read from Stripe's list: only what it says of the past is used."""
+    """Stores what an event from Stripe's list says of the past, and does nothing else."""
     book, remote = (
         load_price_book(session.connection),
         read_subscription(_snapshot_in(event.payload)),
@@ -109,12 +106,7 @@ def _on_subscription(session: Session, event: Event, payload: Json) -> None:
         previous = dig(event.payload, "data", "previous_attributes")
         sightings = event_sightings(book, remote, _time_of(session, event), previous)
         # If it shows what we have, any later change has an event of its own still to come.
-        is_stored = connection.execute(
-            "UPDATE stripe_subscriptions SET read_seq = DEFAULT"
-            " WHERE id = %s AND role <> 'duplicate' AND snapshot = %s",
-            [remote.id, snapshot_of(remote)],
-        ).rowcount
-        if is_stored:
+        if stripe_subscriptions.confirm_snapshot(connection, remote):
             note_sightings(session, book, remote.id, sightings)
         else:
             store_sightings(connection, remote.id, sightings)
@@ -140,7 +132,7 @@ def _on_invoice(session: Session, event: Event, payload: Json) -> None:
 
 
 def _on_invoice_deleted(session: Session, event: Event, payload: Json) -> None:
-    if stored := load_stored(session.connection, str(event.object_id)):
+    if stored := stripe_invoices.find(session.connection, str(event.object_id)):
         with session.customer_lock(stored.stripe_customer):
             note_deleted(session, stored.id)
 

@@ -22,7 +22,7 @@ class Spool(Generic[Item]):
         pickle.dump(item, self._file)
 
     def __iter__(self) -> Iterator[Item]:
-        """The lowest rank first and, within a rank, the last added."""
+        """Yields the lowest rank first and, within a rank, the last added."""
         self._places.sort()
         for _, place in self._places:
             self._file.seek(-place)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.engine import Engine
+from onerater.findings.store.findings import open_subjects, subscriptions_with_findings
 from onerater.moves.in_stripe.advancing import advance_move
 from onerater.moves.in_stripe.cards import refresh_checkout
 from onerater.stripe.client.gateway import is_configured
@@ -24,13 +25,14 @@ from onerater.stripe.handover.usage_invoices import (
     rate_late_usage,
 )
 from onerater.stripe.invoices.following import (
-    load_stored,
     look_at_unknown_status,
     refresh_invoices_of,
     settle_invoice,
 )
+from onerater.stripe.store import stripe_invoices
 from onerater.stripe.store.owed import Owed
-from onerater.stripe.store.stripe_subscriptions import load_link, note_connection
+from onerater.stripe.store.stripe_progress import note_connection
+from onerater.stripe.store.stripe_subscriptions import load_link
 from onerater.stripe.subscriptions.following import refresh_subscription
 from onerater.stripe.subscriptions.progress import WEBHOOK_GRACE
 from onerater.stripe.subscriptions.terms import name_plans
@@ -50,10 +52,8 @@ def run_upkeep(engine: Engine) -> UpkeepResult:
     with open_session(engine) as session:
         attempts = Attempts(session)
         # What retrying cannot cure is left to reconciliation, so that it uses up no reads.
-        hopeless = session.connection.execute(
-            "SELECT subject FROM findings WHERE kind = %s AND cleared_at IS NULL", [UNUSABLE]
-        )
-        do_what_is_owed(attempts, WEBHOOK_GRACE, {row.subject for row in hopeless})
+        hopeless = set(open_subjects(session.connection, UNUSABLE))
+        do_what_is_owed(attempts, WEBHOOK_GRACE, hopeless)
         return UpkeepResult(changes=session.changes, failures=attempts.failures)
 
 
@@ -73,11 +73,7 @@ def do_what_is_owed(attempts: Attempts, grace: timedelta, skip: Container[str] =
                 # A webhook may have done it while we worked through the others.
                 if owed.includes(connection, stripe_id, parameters):
                     work(session, stripe_id)
-    rows = connection.execute(
-        "SELECT subscription FROM findings WHERE cleared_at IS NULL AND kind = ANY(%s)",
-        [REVIEWED_KINDS],
-    )
-    review(connection, session.now(), [row.subscription for row in rows])
+    review(connection, session.now(), subscriptions_with_findings(connection, REVIEWED_KINDS))
 
 
 def _list_invoices(session: Session, stripe_sub_id: str) -> None:
@@ -86,7 +82,7 @@ def _list_invoices(session: Session, stripe_sub_id: str) -> None:
 
 
 def _look_at_invoice(session: Session, stripe_invoice: str) -> None:
-    stored = load_stored(session.connection, stripe_invoice)
+    stored = stripe_invoices.load(session.connection, stripe_invoice)
     if (stored.purpose, stored.status) == ("usage_only", "draft"):
         finish_draft(session, stripe_invoice)
     else:
@@ -94,13 +90,15 @@ def _look_at_invoice(session: Session, stripe_invoice: str) -> None:
 
 
 def _owed(table: str, *conditions: str, order: str, key: str = "id") -> Owed:
-    """Rows that meet any of the conditions, each of which has an index of its own."""
+    """Builds the query for rows that meet any of the conditions, each of which has an index."""
     found = " UNION ".join(
         f"SELECT {key}, stripe_customer, {order} FROM {{rows}} t WHERE {condition}"
         for condition in conditions
     )
     return Owed(
-        f"SELECT {key}, stripe_customer FROM ({found}) found ORDER BY {order}, {key}", table, key
+        f"SELECT {key} AS id, stripe_customer FROM ({found}) found ORDER BY {order}, {key}",
+        table,
+        key,
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import psycopg
 from pydantic import BaseModel
@@ -22,6 +22,8 @@ from onerater.stripe.client.session import BusyError, Session, open_session
 from onerater.stripe.client.signatures import is_signed
 from onerater.stripe.findings.refresh import report_unusable
 from onerater.stripe.findings.webhooks import report_failure, review_webhooks
+from onerater.stripe.store import stripe_webhooks
+from onerater.stripe.store.stripe_webhooks import WebhookState
 from onerater.stripe_sync.events import (
     CARD_EVENT,
     EVENT_TYPES,
@@ -34,7 +36,6 @@ from onerater.stripe_sync.events import (
 TOLERANCE_SECONDS = 300
 CARD_COLLECTED = "A card may be waiting for its move."
 
-WebhookState = Literal["done", "ignored", "failed", "unusable"]
 
 _log = logging.getLogger(__name__)
 
@@ -81,20 +82,11 @@ def list_webhooks(
     after: str | None = None,
     limit: int = 100,
 ) -> Page[WebhookView]:
-    """Newest first."""
+    """Lists the events that Stripe has sent, newest first."""
     if after is not None and not (after.isdecimal() and len(after) <= 18):
         raise InvalidInputError("after must be the `next` of the page before.")
     with engine.db.connection() as connection:
-        rows = connection.execute(
-            """
-            SELECT * FROM stripe_webhooks
-            WHERE (%(state)s::text IS NULL OR state = %(state)s)
-              AND (%(after)s::bigint IS NULL OR seq < %(after)s)
-            ORDER BY seq DESC LIMIT %(limit)s + 1
-            """,
-            {"state": state, "after": after and int(after), "limit": limit},
-            prepare=False,
-        ).fetchall()
+        rows = stripe_webhooks.newest(connection, state, int(after) if after else None, limit + 1)
     items = [WebhookView(**row._asdict()) for row in rows[:limit]]
     return Page[WebhookView](items=items, next=str(rows[-2].seq) if len(rows) > limit else None)
 
@@ -125,10 +117,8 @@ def _verified_event(engine: Engine, body: bytes, signature: str | None) -> Event
 
 
 def _work(session: Session, event: Event) -> WebhookReply:
-    """The claim is held throughout, and is released however this ends."""
-    earlier = session.connection.execute(
-        "SELECT state, detail FROM stripe_webhooks WHERE id = %s", [event.id]
-    ).fetchone()
+    """Handles a claimed event, unless that was done before, and stores the outcome."""
+    earlier = stripe_webhooks.find(session.connection, event.id)
     if earlier and earlier.state in ("done", "ignored"):
         return WebhookReply(200, earlier.detail)
     if event.payload.get("account"):
@@ -167,15 +157,8 @@ def _work(session: Session, event: Event) -> WebhookReply:
 def _conclude(
     session: Session, event: Event, state: WebhookState, status: int, detail: str
 ) -> WebhookReply:
-    [(attempts,)] = session.connection.execute(
-        """
-        INSERT INTO stripe_webhooks AS w (id, type, object_id, state, detail, received_at)
-        VALUES (%s, %s, %s, %s, %s, %s)
-        ON CONFLICT (id) DO UPDATE
-        SET state = excluded.state, detail = excluded.detail, attempts = w.attempts + 1
-        RETURNING attempts
-        """,
-        [event.id, event.type, event.object_id, state, detail, session.now()],
+    attempts = stripe_webhooks.record_attempt(
+        session.connection, event.id, event.type, event.object_id, state, detail, session.now()
     )
     if state == "failed":
         report_failure(session.connection, session.now(), event.type, detail)

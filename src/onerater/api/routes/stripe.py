@@ -12,9 +12,10 @@ from onerater.moves.requests import CardCollection, Move, MoveFromStripe, MoveTo
 from onerater.restore import stripe_usage
 from onerater.restore.stripe_usage import Restored
 from onerater.stripe.handover.reoffer import Reoffered, reoffer_usage
+from onerater.stripe.store.stripe_webhooks import WebhookState
 from onerater.stripe_sync import reconcile, webhooks
 from onerater.stripe_sync.reconcile import ReconcileResult
-from onerater.stripe_sync.webhooks import WebhookState, WebhookView
+from onerater.stripe_sync.webhooks import WebhookView
 
 router = new_router("stripe")
 

@@ -20,8 +20,9 @@ from onerater.pauses.leaps import confirm_clock
 from onerater.pauses.restores import confirm_restore
 from onerater.restore.stripe_usage import Restored, adopt_tags, release_usage
 from onerater.stripe.handover.reoffer import Reoffered, reoffer_usage
+from onerater.stripe.store.stripe_webhooks import WebhookState
 from onerater.stripe_sync.reconcile import ReconcileResult, reconcile
-from onerater.stripe_sync.webhooks import WebhookState, list_webhooks
+from onerater.stripe_sync.webhooks import list_webhooks
 
 _RECONCILE = "reconcile"
 _VIEWS: dict[str, WebhookState | None] = {

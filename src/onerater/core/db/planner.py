@@ -76,9 +76,3 @@ def plan_for_all_events(connection: Connection) -> None:
         SET LOCAL jit = on; SET LOCAL jit_above_cost = 500000; SET LOCAL jit_inline_above_cost = -1
         """
     )
-
-
-# To follow hand-overs `h`, and then their lines `l`.
-THEIR_LINES = f"{looked_up('hand_over_lines', 'hand_over = h.id')} l"
-THEIR_MEASUREMENTS = f"{looked_up('measurements', 'id = l.measurement')} m"
-THEIR_INVOICES = f"{looked_up('stripe_invoices', 'id = h.stripe_invoice')} i"

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, find_one
+from onerater.core.db.rows import fetch_all, fetch_column, find_one
 from onerater.core.inputs import Input, Text
 from onerater.findings.kinds import IS_VIOLATION
 
@@ -167,6 +167,17 @@ def mark_dismissed(connection: Connection, finding_id: int, now: datetime) -> No
         "UPDATE findings SET dismissed_at = coalesce(dismissed_at, %s) WHERE id = %s",
         [now, finding_id],
     )
+
+
+def open_subjects(connection: Connection, kind: str) -> list[str]:
+    query = "SELECT subject FROM findings WHERE kind = %s AND cleared_at IS NULL"
+    return fetch_column(connection, str, query, [kind])
+
+
+def subscriptions_with_findings(connection: Connection, kinds: list[str]) -> list[str]:
+    """Returns the subscription of each open finding of these kinds."""
+    query = "SELECT subscription FROM findings WHERE cleared_at IS NULL AND kind = ANY(%s)"
+    return fetch_column(connection, str, query, [kinds])
 
 
 def find_open_finding(connection: Connection, finding_id: int) -> StoredFinding | None:

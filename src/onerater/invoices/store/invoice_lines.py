@@ -9,7 +9,7 @@ from uuid import UUID
 from onerater.catalog.model import TaxCategory
 from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_value
+from onerater.core.db.rows import fetch_all, fetch_column, fetch_value
 from onerater.invoices.line_types import LineKind, LineType
 from onerater.rating.raters import Rater
 
@@ -88,6 +88,12 @@ def link_measurement(
 def load_lines(connection: Connection, invoice_id: int) -> list[StoredLine]:
     query = f"SELECT {LINE} FROM invoice_lines l WHERE invoice = %s ORDER BY position"
     return fetch_all(connection, StoredLine, query, [invoice_id])
+
+
+def subscriptions_on(connection: Connection, invoice_id: int) -> list[str]:
+    """Returns the subscription of each line that has one."""
+    query = "SELECT subscription FROM invoice_lines WHERE invoice = %s AND subscription IS NOT NULL"
+    return fetch_column(connection, str, query, [invoice_id])
 
 
 def length_of_descriptions(connection: Connection, invoice_id: int) -> int:

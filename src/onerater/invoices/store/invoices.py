@@ -225,6 +225,16 @@ def mirror_stripe_status(
     )
 
 
+def status_of_stripe_document(connection: Connection, stripe_id: str) -> str | None:
+    """Returns the status of our copy, if we have one."""
+    query = "SELECT status FROM invoices WHERE stripe_id = %s"
+    return find_value(connection, str, query, [stripe_id])
+
+
+def last_invoice_id(connection: Connection) -> int:
+    return fetch_value(connection, int, "SELECT coalesce(max(id), 0) FROM invoices")
+
+
 def void_stripe_credit_note(connection: Connection, stripe_id: str) -> None:
     connection.execute("UPDATE invoices SET status = 'void' WHERE stripe_id = %s", [stripe_id])
 

@@ -61,6 +61,13 @@ class CreditSpent(NamedTuple):
     last_at: datetime
 
 
+class Posted(NamedTuple):
+    kind: EntryKind
+    is_on_invoice: bool
+    credit_note: int | None
+    amount: Decimal
+
+
 class _Booked(NamedTuple):
     effective_at: datetime
     effective_date: date
@@ -82,6 +89,24 @@ def append_entries(
     """Stores the entries. `days` gives the seller's day for each one's `effective_at`."""
     rows = [(*entry, days[entry.effective_at], now, actor) for entry in entries]
     copy_rows(connection, "ledger_entries", _NEW_COLUMNS, rows)
+
+
+def posted_for_invoice(
+    connection: Connection, invoice_id: int, customer: str, credit_notes: list[int]
+) -> list[Posted]:
+    """Returns the invoice's entries, and those of its credit notes in the customer's credit."""
+    query = """
+        SELECT kind, true AS is_on_invoice, credit_note, amount FROM ledger_entries
+        WHERE invoice = %(invoice)s
+        UNION ALL
+        SELECT kind, false, credit_note, amount FROM ledger_entries
+        WHERE %(has_notes)s AND customer = %(customer)s AND invoice IS NULL
+          AND credit_note = ANY(%(notes)s::bigint[])
+    """
+    notes = {"has_notes": bool(credit_notes), "notes": credit_notes}
+    return fetch_all(
+        connection, Posted, query, {"invoice": invoice_id, "customer": customer, **notes}
+    )
 
 
 def days_booked(connection: Connection, payment_ids: Iterable[int]) -> dict[datetime, date]:

@@ -4,10 +4,9 @@ from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import dig
 from onerater.stripe.payloads.subscriptions import CUSTOMER_KEY
-from onerater.stripe.subscriptions.customers import link_customer
 from onerater.stripe.subscriptions.vat_ids import missing_tax_ids
 from onerater.subscriptions.customer_details import Customer
-from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.customers import link_customer, load_customer
 
 
 def find_stripe_customer(session: Session, customer: Customer) -> Json | None:

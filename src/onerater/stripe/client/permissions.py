@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onerater.core.db.pool import Connection
 from onerater.core.settings import Settings
 from onerater.errors import UnavailableError
-from onerater.findings.store.findings import Finding, clear_finding, open_findings
+from onerater.findings.store.findings import Finding, clear_finding, open_findings, open_subjects
 from onerater.stripe.client.gateway import (
     KeyRefusedError,
     NotPermittedError,
@@ -64,7 +64,7 @@ PERMISSIONS = (
 
 
 def is_granted(settings: Settings, permission: Permission) -> bool:
-    """Stripe checks the key before the request, so any other refusal means yes."""
+    """Asks Stripe whether the key has it. The key is checked first, so other refusals mean yes."""
     try:
         if permission.is_write:
             call(settings, "post", f"{permission.path}/{_NOTHING}", {})
@@ -94,9 +94,7 @@ def report_refused_key(
 def review_key(connection: Connection, settings: Settings, now: datetime) -> None:
     """Clears the findings of what Stripe now allows."""
     by_name = {permission.name: permission for permission in PERMISSIONS}
-    for (subject,) in connection.execute(
-        "SELECT subject FROM findings WHERE kind = %s AND cleared_at IS NULL", [KEY_REFUSED]
-    ).fetchall():
+    for subject in open_subjects(connection, KEY_REFUSED):
         try:
             if is_granted(settings, by_name.get(subject, by_name["Subscriptions: read"])):
                 clear_finding(connection, now, KEY_REFUSED, subject)

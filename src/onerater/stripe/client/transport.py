@@ -13,7 +13,7 @@ _CONNECTIONS_KEPT_MAX = 20
 
 
 class Transport(stripe.HTTPClient):
-    """It never retries or follows a redirect. The environment's proxy is looked up once."""
+    """An HTTP client that never retries or follows a redirect, and looks its proxy up once."""
 
     name = "urllib3"
 

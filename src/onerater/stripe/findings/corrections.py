@@ -1,7 +1,8 @@
 """Findings about corrections that have not reached the customer in full."""
 
-from onerater.core.db.planner import THEIR_INVOICES, looked_up
+from onerater.core.db.planner import looked_up
 from onerater.stripe.findings.kind import NAMED, Kind
+from onerater.stripe.store.hand_overs import THEIR_INVOICES
 
 _CORRECTION_WAITING = Kind(
     "stripe_correction_waiting",

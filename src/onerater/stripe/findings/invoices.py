@@ -1,7 +1,9 @@
 """Findings about Stripe's invoices and the usage on them: each one's query, and its words."""
 
-from onerater.core.db.planner import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS, looked_up
+from onerater.core.db.planner import looked_up
 from onerater.stripe.findings.kind import ANY_NAME, NAMED, Kind
+from onerater.stripe.store.hand_overs import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS
+from onerater.stripe.store.stripe_tags import UNKNOWN_TAGS
 
 # Usage that cannot be priced yet; worked out from the catalog, not by a query.
 USAGE_HELD = "stripe_usage_held"
@@ -39,9 +41,6 @@ VOIDED_USAGE = f"""
         UNION ALL
         SELECT FROM stripe_tags t, {looked_up("invoices", "id = t.invoice")} other
         WHERE t.measurement = m.id AND other.status <> 'void')
-"""
-UNKNOWN_TAGS = """
-    stripe_tags t WHERE NOT EXISTS (SELECT FROM measurements WHERE id = t.measurement OFFSET 0)
 """
 
 _USAGE_NOT_SENT = Kind(

@@ -3,15 +3,23 @@
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NamedTuple
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.bulk import as_json, text_array
+from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
-from onerater.findings.store.findings import Finding, open_findings
+from onerater.core.db.rows import fetch_all
+from onerater.findings.store.findings import (
+    Finding,
+    open_findings,
+    replace_findings_of_subscriptions,
+)
 from onerater.stripe.findings import corrections, invoices, subscriptions
 from onerater.stripe.findings.invoices import UNUSABLE, USAGE_HELD
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.usage.pricing import price_period
+from onerater.usage.store.usage_periods import count_unrated_periods, unrated_since
 
 KINDS = (*invoices.KINDS, *corrections.KINDS, *subscriptions.KINDS)
 REVIEWED_KINDS = [USAGE_HELD, *(kind.name for kind in KINDS)]
@@ -26,22 +34,23 @@ _CAUSES = f"""
 """
 
 
+class _Cause(NamedTuple):
+    kind: str
+    subject: str
+    subscription: str
+    amount: Decimal | None
+    currency: str | None
+    detail: str
+    customer: str | None
+
+
 def review(connection: Connection, now: datetime, subscription_ids: Iterable[str]) -> None:
     """Opens what is now true of these subscriptions, and clears what no longer is."""
     names = sorted(set(subscription_ids))
     for first in range(0, len(names), _BATCH_SIZE):
         batch = names[first : first + _BATCH_SIZE]
         found = [*_by_query(connection, batch), *_held(connection, batch)]
-        open_findings(connection, now, found)
-        connection.execute(
-            """
-            UPDATE findings SET cleared_at = %s
-            WHERE subscription = ANY(%s::text[]) AND cleared_at IS NULL AND kind = ANY(%s::text[])
-              AND (kind, subject) NOT IN (
-                  SELECT * FROM json_to_recordset(%s) AS f (kind text, subject text))
-            """,
-            [now, text_array(batch), text_array(REVIEWED_KINDS), as_json(found)],
-        )
+        replace_findings_of_subscriptions(connection, now, batch, REVIEWED_KINDS, found)
 
 
 def report_unusable(connection: Connection, now: datetime, subject: str, cause: str) -> None:
@@ -50,14 +59,8 @@ def report_unusable(connection: Connection, now: datetime, subject: str, cause: 
 
 
 def holds_on(connection: Connection, names: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """The customer and the reason, for those with unrated usage that the catalog cannot price."""
-    unrated_from = dict(
-        connection.execute(
-            "SELECT subscription, min(period_start) FROM usage_periods"
-            " WHERE subscription = ANY(%s::text[]) AND NOT is_rated AND NOT is_trial GROUP BY 1",
-            [text_array(names)],
-        ).fetchall()
-    )
+    """Returns the customer and the reason, for each whose usage the catalog cannot price."""
+    unrated_from = unrated_since(connection, names)
     book, holds = load_price_book(connection), {}
     for subscription in load_subscriptions(connection, names):
         start = unrated_from.get(subscription.id, subscription.usage_closed_through)
@@ -69,7 +72,7 @@ def holds_on(connection: Connection, names: Sequence[str]) -> dict[str, tuple[st
 
 def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
     # Planning this costs far more than running it, and it runs for every invoice.
-    for row in connection.execute(_CAUSES, {"names": text_array(names)}, prepare=True).fetchall():
+    for row in fetch_all(connection, _Cause, _CAUSES, {"names": text_array(names)}, prepare=True):
         kind, words = _BY_NAME[row.kind], row._asdict() | {"quoted": shlex.quote(row.subscription)}
         yield Finding(
             kind.name,
@@ -88,7 +91,5 @@ def _held(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
     remedy = "Say in the catalog what the price stands for, then: onerater catalog apply FILE"
     for name, (customer, hold) in holds_on(connection, names).items():
         cause = f"The usage of {name} is held: {hold}."
-        [(periods,)] = connection.execute(
-            "SELECT count(*) FROM usage_periods WHERE subscription = %s AND NOT is_rated", [name]
-        )
+        periods = count_unrated_periods(connection, name)
         yield Finding(USAGE_HELD, name, cause, remedy, customer, name, size={"periods": periods})

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from onerater.core.db.pool import Connection
-from onerater.findings.store.findings import Finding, open_findings
+from onerater.findings.store.findings import Finding, clear_findings_unless, open_findings
+from onerater.stripe.store.stripe_webhooks import STILL_FAILING
 
 _KIND = "stripe_webhooks_failing"
 
@@ -18,13 +19,5 @@ def report_failure(connection: Connection, now: datetime, event_type: str, detai
 
 
 def review_webhooks(connection: Connection, now: datetime) -> None:
-    """It clears once each has been sent again with success, or a reconciliation has caught up."""
-    connection.execute(
-        """
-        UPDATE findings f SET cleared_at = %s WHERE kind = %s AND cleared_at IS NULL
-          AND NOT EXISTS (
-              SELECT FROM stripe_webhooks, stripe_progress
-              WHERE state = 'failed' AND coalesce(received_at > reconciled_at, true))
-        """,
-        [now, _KIND],
-    )
+    """Clears the finding once each has since succeeded, or a reconciliation has caught up."""
+    clear_findings_unless(connection, now, _KIND, STILL_FAILING)

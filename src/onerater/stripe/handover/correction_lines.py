@@ -11,7 +11,7 @@ from onerater.stripe.store.stripe_subscriptions import load_link
 
 
 def corrections_taxed_like(session: Session, draft: StripeInvoice, subscription: str) -> set[UUID]:
-    """Those whose lines had no discount, and the tax of all the seats on this draft."""
+    """Returns the corrections to lines with no discount, taxed as all this draft's seats are."""
     link = load_link(session.connection, draft.subscription)
     seats = {_tax_on(line) for line in draft.lines if line.is_recurring}
     if draft.is_tax_automatic or link is None or link.remote.is_collection_paused:
@@ -19,7 +19,7 @@ def corrections_taxed_like(session: Session, draft: StripeInvoice, subscription:
 
     @cache
     def lines_of(invoice: str) -> dict[str, StripeLine]:
-        """None of an invoice with a credit note, which we may not have been able to read."""
+        """Returns the invoice's lines, or none if it has a credit note that we may not know."""
         payload = session.get("/v1/invoices/{id}", invoice)
         if any(payload.get(f"{when}_payment_credit_notes_amount") for when in ("pre", "post")):
             return {}

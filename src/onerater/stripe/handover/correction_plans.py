@@ -2,35 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any, NamedTuple
-from uuid import UUID
 
 from onerater.core.db.pool import Connection
-from onerater.invoices.left_to_give_back import Billed, Charged, UsageKey
+from onerater.invoices.left_to_give_back import Billed, UsageKey
+from onerater.stripe.store import stripe_tags
+from onerater.stripe.store.hand_overs import Piece
 from onerater.usage.measurements import Measurement
-
-# The line that carries the measurement now, which after a revision is not the first that did.
-# A payment that was taken back leaves nothing to give back.
-_CREDITABLE_LINE = """
-    SELECT t.stripe_invoice, t.stripe_line_id FROM stripe_tags t
-    WHERE t.measurement = %s AND (SELECT status <> 'void' FROM invoices WHERE id = t.invoice)
-      AND NOT EXISTS (SELECT FROM stripe_disputes d
-                      WHERE d.stripe_invoice = t.stripe_invoice AND is_withdrawn)
-    ORDER BY t.invoice, t.position LIMIT 1
-"""
-_IS_CHARGE_ON_ITS_WAY = """
-    SELECT FROM measurements WHERE (subscription, period_start, meter) = (%s, %s, %s)
-       AND invoiced_on IS NULL AND amount > 0
-"""
-
-
-class Piece(NamedTuple):
-    measurement: UUID
-    stripe_invoice: str
-    stripe_line: str
-    amount: Decimal
-    is_first: bool
+from onerater.usage.store.measurements import has_uninvoiced_charge
 
 
 @dataclass
@@ -44,16 +22,20 @@ class Plan:
 
 
 def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> Plan:
-    """From the newest line back, and never more than is left of one."""
+    """Spreads each correction over the lines that billed it, newest first, as far as is left."""
     plan, negative = Plan(), [m for m in waiting if m.line_amount < 0]
     charged = Billed(connection).usage_lines(negative)
     begun: set[UsageKey] = set()
     for m in negative:
         key, wanted = (m.subscription, m.period_start, m.meter), -m.line_amount
-        lines = [(line, _place_of(connection, line)) for line in charged[key] if line.left]
+        lines = [
+            (line, stripe_tags.find_creditable(connection, line.row.measurement))
+            for line in charged[key]
+            if line.left
+        ]
         creditable = [(line, place) for line, place in lines if place]
         if sum(line.left for line, _ in creditable) < wanted:
-            if connection.execute(_IS_CHARGE_ON_ITS_WAY, key).rowcount:
+            if has_uninvoiced_charge(connection, *key):
                 continue
             if any(line.row.issuer == "stripe" and not place for line, place in lines):
                 plan.obstacles.append("The invoice that billed it is void, or was not paid for.")
@@ -68,7 +50,8 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
                 continue
             if not creditable:
                 plan.obstacles.append("Too little is left of the lines that billed it.")
-        for line, (stripe_invoice, stripe_line) in creditable:
+        for line, place in creditable:
+            stripe_invoice, stripe_line = place.stripe_invoice, place.stripe_line_id
             begun.add(key)
             plan.stripe_invoices.add(stripe_invoice)
             if amount := line.take(min(wanted, line.left)).amount:
@@ -76,7 +59,3 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
                 plan.pieces.append(Piece(m.id, stripe_invoice, stripe_line, amount, is_first))
                 wanted -= amount
     return plan
-
-
-def _place_of(connection: Connection, line: Charged) -> Any:
-    return connection.execute(_CREDITABLE_LINE, [line.row.measurement]).fetchone()

@@ -8,12 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
-from uuid import uuid4
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.planner import looked_up
-from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoices.usage_credits import credit_usage_billed_here
 from onerater.pauses.current import current_pauses
@@ -29,17 +25,19 @@ from onerater.stripe.client.gateway import (
 )
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
-from onerater.stripe.handover.correction_plans import Piece, plan_corrections
+from onerater.stripe.handover.correction_plans import plan_corrections
 from onerater.stripe.handover.sending import free_measurements, post_once
 from onerater.stripe.invoices.credits import apply_credit_note, catch_up_credit_notes
 from onerater.stripe.payloads.fields import is_tax_automatic
 from onerater.stripe.payloads.invoices import read_lines
 from onerater.stripe.payloads.tags import write_rest_tag, write_tag
+from onerater.stripe.store import hand_overs, stripe_subscriptions
+from onerater.stripe.store.hand_overs import Correction, open_corrections
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.usage.measurements import Measurement
-from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
+from onerater.usage.store.measurements import find_measurements
 
 _NO_CREDIT_NOTES = "Stripe does not let us make a credit note."
 
@@ -63,17 +61,9 @@ CORRECTIONS_OWED = Owed(
     "stripe_subscriptions",
 )
 
-_OPEN = f"""
-    SELECT h.*, m.meter, m.period_start,
-           EXISTS (SELECT FROM hand_over_lines WHERE hand_over = h.id) AS is_first
-    FROM hand_overs h, {looked_up("measurements", "id = h.correction")} m
-    WHERE h.subscription = %s AND state <> 'closed'
-    ORDER BY created_at, correction, is_first DESC, credited_line
-"""
-
 
 def fit_for_lines(waiting: Sequence[Measurement], is_tax_automatic: bool) -> list[Measurement]:
-    """A negative one goes on an invoice only beside the usage that it takes back."""
+    """Returns those that can be lines: a negative one only beside the usage it takes back."""
     fitting: list[Measurement] = []
     beside: dict[object, Decimal] = defaultdict(Decimal)
     for m in waiting:
@@ -93,7 +83,9 @@ def give_corrections(session: Session, stripe_sub_id: str) -> list[str]:
     name = link.subscription
     # A person's credit note, one that was not answered, or one that a restore has made us forget.
     planned = plan_corrections(connection, free_measurements(connection, name))
-    concerned = {h.stripe_invoice for h in _open(connection, name)} | planned.stripe_invoices
+    concerned = {
+        h.stripe_invoice for h in open_corrections(connection, name)
+    } | planned.stripe_invoices
     for stripe_invoice in sorted(concerned):
         with if_offered():
             catch_up_credit_notes(session, invoice=stripe_invoice)
@@ -101,7 +93,13 @@ def give_corrections(session: Session, stripe_sub_id: str) -> list[str]:
         _note_progress(session, link, None, _LOOK_INTERVAL)
         return []
     obstacles = [*_commit(session, link), *_send_all(session, name)]
-    wait = _LOOK_INTERVAL if _open(connection, name) else _RETRY_INTERVAL if obstacles else None
+    wait = (
+        _LOOK_INTERVAL
+        if open_corrections(connection, name)
+        else _RETRY_INTERVAL
+        if obstacles
+        else None
+    )
     _note_progress(session, link, min(obstacles, default=None), wait)
     return obstacles
 
@@ -112,29 +110,25 @@ def credit_again(session: Session, stripe_invoice: str) -> list[Decimal]:
     The caller has just read its credit notes, and supplies the transaction. Returns their amounts.
     """
     connection = session.connection
-    rows = connection.execute(
-        "SELECT DISTINCT subscription FROM hand_overs WHERE stripe_invoice = %s", [stripe_invoice]
-    ).fetchall()
-    lost = [h for row in rows for h in _open(connection, row.subscription) if h.state == "sent"]
-    lost = [h for h in lost if h.stripe_invoice == stripe_invoice]
+    lost = [
+        h
+        for subscription in hand_overs.subscriptions_on(connection, stripe_invoice)
+        for h in open_corrections(connection, subscription)
+        if (h.state, h.stripe_invoice) == ("sent", stripe_invoice)
+    ]
     for h in lost:
+        assert h.sent_at, "bug: a hand-over that was sent has the time of sending"
         if h.sent_at > session.now() - _UNANSWERED_FOR:
             raise RefusedError("Stripe may yet make that credit note: wait a day from sending it.")
-        _abandon(session, [h])
-        piece = Piece(
-            h.correction, h.stripe_invoice, h.credited_line, h.credited_amount, h.is_first
-        )
-        _insert(session, h.subscription, piece)
-        connection.execute(
-            "UPDATE stripe_subscriptions SET correction_retry_at = NULL WHERE subscription = %s",
-            [h.subscription],
-        )
+        hand_overs.abandon(connection, [h], session.now())
+        hand_overs.insert_correction(connection, h.subscription, h.piece, session.now())
+        stripe_subscriptions.retry_corrections(connection, h.subscription)
         review(connection, session.now(), [h.subscription])
-    return [-h.credited_amount for h in lost]
+    return [-h.amount for h in lost]
 
 
 def credit_for_line(stripe: Caller, stripe_invoice: str, stripe_line: str, amount: int) -> Json:
-    """A credit note's parameters. What exceeds the unpaid amount goes to the customer's balance."""
+    """Returns a credit note's parameters. What exceeds the unpaid amount goes to the balance."""
     invoice = stripe.get("/v1/invoices/{id}", stripe_invoice)
     if is_tax_automatic(invoice):
         amount = round(amount * _net_share(stripe, invoice, stripe_line))
@@ -147,7 +141,10 @@ def credit_for_line(stripe: Caller, stripe_invoice: str, stripe_line: str, amoun
 
 
 def _net_share(stripe: Caller, invoice: Json, stripe_line: str) -> Decimal:
-    """Stripe Tax takes a credit as net, even on an old line whose amount included its tax."""
+    """Returns the part of a line's amount that is not tax.
+
+    Stripe Tax takes a credit as net, even on an old line whose amount included its tax.
+    """
     payloads = stripe.each("/v1/invoices/{id}/lines", invoice["id"])
     for line in read_lines(payloads, invoice["currency"]):
         if line.id == stripe_line and line.is_tax_inclusive and line.net:
@@ -155,75 +152,59 @@ def _net_share(stripe: Caller, invoice: Json, stripe_line: str) -> Decimal:
     return Decimal(1)
 
 
-def _open(connection: Connection, subscription: str) -> list[Any]:
-    return connection.execute(_OPEN, [subscription]).fetchall()
-
-
 def _commit(session: Session, link: Link) -> list[str]:
-    """Returns why any correction cannot be given."""
+    """Commits hand-overs for the waiting corrections, and returns why any can have none."""
     connection = session.connection
     with connection.transaction():
         subscription = lock_subscription(connection, link.subscription)
         if subscription.stripe_sub_id != link.remote.id:
             return []
         # What is left of a line is known only once its earlier credit notes are.
-        unsettled = {(h.meter, h.period_start) for h in _open(connection, subscription.id)}
+        unsettled = {
+            (h.meter, h.period_start) for h in open_corrections(connection, subscription.id)
+        }
         free = free_measurements(connection, subscription.id)
         waiting = [m for m in free if (m.meter, m.period_start) not in unsettled]
         plan = plan_corrections(connection, waiting)
         if plan.ours:
             credit_usage_billed_here(connection, session.engine, subscription, plan.ours)
         for piece in plan.pieces:
-            _insert(session, subscription.id, piece)
+            hand_overs.insert_correction(connection, subscription.id, piece, session.now())
     return plan.obstacles
 
 
-def _insert(session: Session, subscription: str, piece: Piece) -> None:
-    connection, hand_over = session.connection, uuid4()
-    connection.execute(
-        "INSERT INTO hand_overs (id, subscription, state, created_at, correction, stripe_invoice,"
-        " credited_line, credited_amount) VALUES (%s, %s, 'ready', %s, %s, %s, %s, %s)",
-        [
-            *(hand_over, subscription, session.now(), piece.measurement),
-            *(piece.stripe_invoice, piece.stripe_line, piece.amount),
-        ],
-    )
-    if piece.is_first:
-        connection.execute(
-            "INSERT INTO hand_over_lines VALUES (%s, %s)", [hand_over, piece.measurement]
-        )
-
-
 def _send_all(session: Session, subscription: str) -> Iterator[str]:
-    """Yields Stripe's refusals. The rest of a correction follows only its first credit note."""
-    hand_overs, stopped = _open(session.connection, subscription), set()
-    for hand_over in hand_overs:
-        if hand_over.correction in stopped:
+    """Sends the ready credit notes, and yields Stripe's refusals.
+
+    The rest of a correction follows only its first credit note.
+    """
+    connection, stopped = session.connection, set()
+    unclosed = open_corrections(connection, subscription)
+    for hand_over in unclosed:
+        if hand_over.measurement in stopped:
             continue
         note = None
         try:
             note = _send(session, hand_over) if hand_over.state == "ready" else None
         except (StripeRefusedError, NotPermittedError) as refusal:
             # A credit note is made whole or not at all.
-            together = [h for h in hand_overs if h.correction == hand_over.correction]
-            with session.connection.transaction():
-                _abandon(session, together if hand_over.is_first else [hand_over])
+            together = [h for h in unclosed if h.measurement == hand_over.measurement]
+            refused = together if hand_over.is_first else [hand_over]
+            with connection.transaction():
+                hand_overs.abandon(connection, refused, session.now())
             yield _NO_CREDIT_NOTES if is_not_offered(refusal) else str(refusal)
         if note:
             apply_credit_note(session, note)
         elif hand_over.is_first:
-            stopped.add(hand_over.correction)
+            stopped.add(hand_over.measurement)
 
 
-def _send(session: Session, hand_over: Any) -> Json | None:
-    """Returns the credit note, or None if the outcome is unknown."""
+def _send(session: Session, hand_over: Correction) -> Json | None:
+    """Makes the credit note and returns it, or None if the outcome is unknown."""
     connection = session.connection
-    [row] = connection.execute(
-        f"SELECT {MEASUREMENT_COLUMNS} FROM measurements WHERE id = %s", [hand_over.correction]
-    )
-    m = Measurement(*row)
-    amount = to_stripe(hand_over.credited_amount, m.currency)
-    note = credit_for_line(session, hand_over.stripe_invoice, hand_over.credited_line, amount)
+    [m] = find_measurements(connection, [hand_over.measurement]).values()
+    amount = to_stripe(hand_over.amount, m.currency)
+    note = credit_for_line(session, hand_over.stripe_invoice, hand_over.stripe_line, amount)
     parameters = note | {
         "memo": f"{m.description(load_price_book(connection))}: {format_quantity(m.quantity)}",
         "metadata": write_tag(m) if hand_over.is_first else write_rest_tag(m),
@@ -234,24 +215,12 @@ def _send(session: Session, hand_over: Any) -> Json | None:
         return None
 
 
-def _abandon(session: Session, hand_overs: Sequence[Any]) -> None:
-    ids = [hand_over.id for hand_over in hand_overs]
-    session.connection.execute(
-        "UPDATE hand_over_lines SET outcome = 'freed' WHERE hand_over = ANY(%s)", [ids]
-    )
-    session.connection.execute(
-        "UPDATE hand_overs SET state = 'closed', closed_at = %s WHERE id = ANY(%s)",
-        [session.now(), ids],
-    )
-
-
 def _note_progress(
     session: Session, link: Link, obstacle: str | None, wait: timedelta | None
 ) -> None:
+    retry_at = session.now() + wait if wait else None
     with session.connection.transaction():
-        session.connection.execute(
-            "UPDATE stripe_subscriptions SET correction_obstacle = %s, correction_retry_at = %s"
-            " WHERE id = %s",
-            [obstacle, wait and session.now() + wait, link.remote.id],
+        stripe_subscriptions.note_corrections(
+            session.connection, link.remote.id, obstacle, retry_at
         )
         review(session.connection, session.now(), [link.subscription])

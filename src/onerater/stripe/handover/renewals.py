@@ -6,36 +6,27 @@ A fault here can make usage one invoice late, but never doubles or loses it.
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.planner import THEIR_INVOICES, THEIR_LINES, use_indexes
+from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.errors import UnavailableError
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import holds_on
 from onerater.stripe.handover.correction_lines import corrections_taxed_like
 from onerater.stripe.handover.corrections import fit_for_lines, give_corrections
-from onerater.stripe.handover.sending import (
-    free_measurements,
-    hand_overs_on,
-    insert_hand_over,
-    note_obstacle,
-    send_ready,
-)
+from onerater.stripe.handover.sending import free_measurements, note_obstacle, send_ready
 from onerater.stripe.invoices.credits import find_forgotten_corrections
-from onerater.stripe.invoices.following import (
-    load_stored,
-    refresh_invoice,
-    refresh_invoices_of,
-    settle_invoice,
-)
+from onerater.stripe.invoices.following import refresh_invoice, refresh_invoices_of, settle_invoice
 from onerater.stripe.invoices.unknown import is_held_by_an_invoice
+from onerater.stripe.store import hand_overs, stripe_invoices
+from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import lock_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
+from onerater.usage.store.usage_periods import has_unrated_period
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import read_watermark
 
@@ -46,16 +37,20 @@ _SETTLED_FOR = timedelta(minutes=5)
 
 
 def offer_usage(session: Session, stripe_invoice: str) -> None:
-    """Safe to repeat after any failure. The caller holds the customer's lock."""
+    """Rates the usage that a draft wants, and hands it over.
+
+    It is safe to repeat after any failure. The caller holds the customer's lock.
+    """
     connection = session.connection
-    draft = load_stored(connection, stripe_invoice)
+    draft = stripe_invoices.find(connection, stripe_invoice)
     if draft is None or draft.status != "draft":
         return
-    if hand_overs_on(connection, stripe_invoice, "sent") or draft.is_tax_automatic is None:
+    if hand_overs.on_invoice(connection, stripe_invoice, "sent") or draft.is_tax_automatic is None:
         # After an unknown outcome, only read and adopt.
         refresh_invoice(session, stripe_invoice)
     has_corrections = False
-    if draft.wants_usage and (link := load_link(connection, draft.stripe_sub_id)):
+    link = load_link(connection, draft.stripe_sub_id) if draft.wants_usage else None
+    if link:
         if draft.purpose == "renewal":
             if link.invoices_seen_through < draft.period_end:
                 refresh_invoices_of(session, link)
@@ -63,38 +58,32 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
             settle_earlier_hand_overs(session, link.subscription, stripe_invoice)
         has_corrections = _commit_hand_overs(session, stripe_invoice)
     send_ready(session, stripe_invoice)
-    if has_corrections:
+    if link and has_corrections:
         # Now, so that this invoice uses the credit. The worker does whatever fails.
         with suppress(UnavailableError):
-            if give_corrections(session, draft.stripe_sub_id):
-                _offer_corrections(session, draft)
+            if give_corrections(session, link.remote.id):
+                _offer_corrections(session, stripe_invoice, link.subscription)
 
 
-def _offer_corrections(session: Session, draft: Any) -> None:
-    """With no credit note to be had, a negative line will do where it gives back the same tax."""
+def _offer_corrections(session: Session, stripe_invoice: str, subscription: str) -> None:
+    """Sends as negative lines the corrections that got no credit note, where the tax is alike."""
     connection = session.connection
-    invoice = refresh_invoice(session, draft.id)
+    invoice = refresh_invoice(session, stripe_invoice)
     if invoice is None or invoice.status != "draft":
         return
-    alike = corrections_taxed_like(session, invoice, draft.subscription)
+    alike = corrections_taxed_like(session, invoice, subscription)
     with connection.transaction():
-        lock_subscription(connection, draft.subscription)
-        waiting = [m for m in free_measurements(connection, draft.subscription) if m.id in alike]
-        _insert_hand_overs(session, load_stored(connection, draft.id), waiting)
-    send_ready(session, draft.id)
+        lock_subscription(connection, subscription)
+        waiting = [m for m in free_measurements(connection, subscription) if m.id in alike]
+        draft = stripe_invoices.load(connection, stripe_invoice)
+        _insert_hand_overs(session, draft, subscription, waiting)
+    send_ready(session, stripe_invoice)
 
 
 def settle_earlier_hand_overs(session: Session, subscription: str, but_not: str = "") -> None:
-    for row in session.connection.execute(
-        f"""
-        SELECT DISTINCT i.id FROM hand_overs h, {THEIR_INVOICES}
-        WHERE h.subscription = %s AND h.state <> 'closed' AND h.correction IS NULL AND i.id <> %s
-          AND (i.read_at IS NULL OR i.read_at < %s)
-        ORDER BY 1
-        """,
-        [subscription, but_not, session.now() - _SETTLED_FOR],
-    ).fetchall():
-        settle_invoice(session, row.id)
+    since = session.now() - _SETTLED_FOR
+    for id in hand_overs.invoices_to_settle(session.connection, subscription, but_not, since):
+        settle_invoice(session, id)
 
 
 def prepare_to_rate(session: Session, link: Link) -> int:
@@ -118,7 +107,7 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
 def obstacle_to(
     waiting: Sequence[Measurement], link: Link, currency: str, is_inclusive: bool
 ) -> str | None:
-    """Why an invoice may not take the usage. A line has no currency, and our prices are net."""
+    """Returns why an invoice may not take the usage. A line has no currency, and is net."""
     if waiting and waiting[0].currency != currency:
         return f"Stripe bills it in {currency}, and the usage is priced in {waiting[0].currency}."
     if waiting and link.remote.is_collection_paused and not link.remote.ended_at:
@@ -129,11 +118,11 @@ def obstacle_to(
 
 
 def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
-    """Returns whether it left corrections for credit notes."""
+    """Commits the draft's hand-overs, and returns whether corrections are left to credit."""
     rated: list[Measurement] = []
     waiting: list[Measurement] = []
     connection = session.connection
-    draft = load_stored(connection, stripe_invoice)
+    draft = stripe_invoices.load(connection, stripe_invoice)
     link = load_link(connection, draft.stripe_sub_id)
     if link is None or not draft.wants_usage:
         return False
@@ -144,48 +133,44 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
             is_held = True
         elif subscription.stripe_sub_id == link.remote.id and _will_be_collected(draft, link):
             rated = rate_usage(session, subscription, watermark)
-            waiting = fit_for_lines(rated, draft.is_tax_automatic)
+            waiting = fit_for_lines(rated, bool(draft.is_tax_automatic))
             if obstacle := obstacle_to(waiting, link, draft.currency, draft.is_tax_inclusive):
                 note_obstacle(session, link.remote.id, obstacle)
             else:
-                _insert_hand_overs(session, draft, waiting)
+                _insert_hand_overs(session, draft, subscription.id, waiting)
                 is_held = _is_held(connection, subscription)
         # While usage is held, its cause may yet go before the draft does.
-        connection.execute(
-            "UPDATE stripe_invoices SET wants_usage = %s WHERE id = %s", [is_held, draft.id]
-        )
+        stripe_invoices.set_wants_usage(connection, draft.id, is_held)
     return len(waiting) < len(rated)
 
 
-def _will_be_collected(draft: Any, link: Link) -> bool:
-    """A cancellation stops the drafts that it finds."""
+def _will_be_collected(draft: StoredInvoice, link: Link) -> bool:
+    """Whether Stripe will go on to issue it. A cancellation stops the drafts that it finds."""
     ended_at = link.remote.ended_at
     is_stopped = ended_at is not None and (draft.period_end < ended_at or not draft.auto_advance)
     return draft.purpose == "usage_only" or not is_stopped
 
 
 def _is_held(connection: Connection, subscription: Subscription) -> bool:
-    unrated = "SELECT 1 FROM usage_periods WHERE subscription = %s AND NOT is_rated LIMIT 1"
     return bool(
         subscription.rating_hold
         or (
-            connection.execute(unrated, [subscription.id]).fetchone()
+            has_unrated_period(connection, subscription.id)
             and holds_on(connection, [subscription.id])
         )
     )
 
 
-def _insert_hand_overs(session: Session, draft: Any, waiting: Sequence[Measurement]) -> None:
+def _insert_hand_overs(
+    session: Session, draft: StoredInvoice, subscription: str, waiting: Sequence[Measurement]
+) -> None:
     connection = session.connection
     if draft.purpose == "renewal":
         waiting = [m for m in waiting if m.period_end <= max(draft.period_end, draft.created_at)]
     if not waiting:
         return
-    [(ours,)] = connection.execute(
-        f"SELECT count(*) FROM hand_overs h, {THEIR_LINES} WHERE h.stripe_invoice = %s",
-        [draft.id],
-    )
+    ours = hand_overs.count_lines(connection, draft.id)
     waiting = waiting[: max(ITEMS_PER_INVOICE_MAX - draft.foreign_items - ours, 0)]
     for first in range(0, len(waiting), LINES_PER_HAND_OVER_MAX):
         batch = [m.id for m in waiting[first : first + LINES_PER_HAND_OVER_MAX]]
-        insert_hand_over(session, draft.subscription, draft.id, batch)
+        hand_overs.insert_for_draft(connection, subscription, draft.id, batch, session.now())

@@ -10,7 +10,7 @@ from onerater.stripe.payloads.fields import dig, id_of, to_time
 
 
 def discounts_like_renewals(stripe: Caller, subscription: Json, due_at: datetime) -> list[Json]:
-    """Lasting percentages only: an amount off, or a coupon for once, would be given twice."""
+    """Returns the lasting percentages. An amount off, or a coupon for once, would be doubled."""
     discounts = _running(_own_discounts(stripe, subscription), due_at)
     discounts = discounts or _running(_customers_discounts(stripe, subscription), due_at)
     coupons = [discount["source"]["coupon"] for discount in discounts]
@@ -46,7 +46,7 @@ def _running(discounts: list[Json], at: datetime) -> list[Json]:
 
 
 def _twin(stripe: Caller, coupon: Json) -> str:
-    """The coupon itself may be past its date, and each invoice would use up a redemption."""
+    """Finds or makes a copy of the coupon, which may itself expire or run out of redemptions."""
     id = f"onerater-{coupon['id']}-{coupon['created']}"
     with suppress(StripeRefusedError):
         return str(stripe.get("/v1/coupons/{id}", id)["id"])

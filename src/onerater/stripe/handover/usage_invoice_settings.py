@@ -14,7 +14,7 @@ _NOT_ON_INVOICES = {
 
 
 def settings_like_renewals(session: Caller, subscription: Json) -> Json:
-    """Tax and discounts are always stated, or they would come from the account and customer."""
+    """Returns an invoice's parameters. Tax and discounts are stated, or they are inherited."""
     on_invoices = subscription.get("invoice_settings") or {}
     is_automatic = is_tax_automatic(subscription)
     rates = () if is_automatic else subscription.get("default_tax_rates") or ()
@@ -40,7 +40,7 @@ def settings_like_renewals(session: Caller, subscription: Json) -> Json:
 
 
 def shares_like_renewals(subscription: Json, amount_due: int) -> Json:
-    """A platform's fee and a part transfer. An invoice takes amounts, where this has shares."""
+    """Returns a platform's fee and a part transfer as amounts, since an invoice has no shares."""
 
     def share(percent: float | None) -> int | None:
         if percent is None:
@@ -55,7 +55,7 @@ def shares_like_renewals(subscription: Json, amount_due: int) -> Json:
 
 
 def _account(reference: Json | None) -> Json | None:
-    """None for our own, which is the default."""
+    """Returns a reference to another account, or None for our own, which is the default."""
     account = id_of(dig(reference, "account"))
     return {"type": "account", "account": account} if account else None
 
@@ -72,6 +72,6 @@ def _payment_settings(settings: Json) -> Json:
 
 
 def _stated(settings: Json) -> Json:
-    """Without what is unset, at any depth."""
+    """Drops what is unset, at any depth."""
     pruned = {name: _stated(v) if isinstance(v, dict) else v for name, v in settings.items()}
     return {name: value for name, value in pruned.items() if value not in (None, [], {})}

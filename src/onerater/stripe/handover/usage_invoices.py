@@ -26,7 +26,6 @@ from onerater.stripe.handover.usage_lines import is_discountable
 from onerater.stripe.invoices.credits import find_forgotten_corrections
 from onerater.stripe.invoices.following import (
     apply_invoice,
-    load_stored,
     note_deleted,
     refresh_invoice,
     refresh_invoices_of,
@@ -35,11 +34,13 @@ from onerater.stripe.invoices.unknown import IS_HELD_BY_AN_INVOICE
 from onerater.stripe.payloads.fields import is_tax_automatic
 from onerater.stripe.payloads.invoices import USAGE_INVOICE_KEY, StripeInvoice, read_invoice
 from onerater.stripe.payloads.subscriptions import SUBSCRIPTION_KEY, read_subscription
+from onerater.stripe.store import stripe_invoices, stripe_subscriptions
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.stripe.subscriptions.following import apply_subscription
 from onerater.subscriptions.loading import lock_subscription
 from onerater.usage.measurements import Measurement
+from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 
 _RETRY_INTERVAL = timedelta(hours=6)
 
@@ -70,10 +71,7 @@ _NEEDS_USAGE_INVOICE = """
     FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
     WHERE l.role = 'holder' AND s.rating_hold IS NULL AND coalesce(l.retry_at <= %(now)s, true)
       AND CASE WHEN s.status IN ('canceled', 'incomplete_expired') THEN (
-              SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
-              UNION ALL
-              SELECT true FROM event_voids v
-              WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+              {unrated_events}
               UNION ALL {unbilled} LIMIT 1)
           WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1) END
       AND NOT {is_held_by_an_invoice}
@@ -85,6 +83,7 @@ _NEEDS_USAGE_INVOICE = """
              AND s.status IN ('canceled', 'incomplete_expired'))
     ORDER BY l.id
 """.format(
+    unrated_events=UNRATED_EVENTS,
     is_held_by_an_invoice=IS_HELD_BY_AN_INVOICE,
     has_no_renewal_near=_HAS_NO_RENEWAL_NEAR,
     unbilled="""
@@ -112,7 +111,7 @@ MAY_HAVE_LATE_USAGE = Owed(
 
 
 def rate_late_usage(session: Session, stripe_sub_id: str) -> None:
-    """What this finds is then owed an invoice. It makes no call to Stripe."""
+    """Rates late usage, with no call to Stripe. What it finds is then owed an invoice."""
     if link := load_link(session.connection, stripe_sub_id):
         _rate(session, link, prepare_to_rate(session, link))
 
@@ -128,12 +127,8 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     refresh_invoices_of(session, link)
     find_forgotten_corrections(session, link.remote.customer)
     settle_earlier_hand_overs(session, link.subscription)
-    for draft in connection.execute(
-        "SELECT id FROM stripe_invoices WHERE subscription = %s AND status = 'draft'"
-        " AND (wants_usage OR purpose = 'usage_only') ORDER BY created_at, id",
-        [link.subscription],
-    ).fetchall():
-        finish_draft(session, draft.id)
+    for draft in stripe_invoices.unfinished_drafts(connection, link.subscription):
+        finish_draft(session, draft)
     watermark = prepare_to_rate(session, link)
     if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
         return
@@ -155,16 +150,13 @@ def finish_draft(session: Session, stripe_invoice: str) -> None:
     """Offers any draft its usage. One of our own is then finalised, or deleted if it is empty."""
     connection = session.connection
     offer_usage(session, stripe_invoice)
-    draft = load_stored(connection, stripe_invoice)
+    draft = stripe_invoices.load(connection, stripe_invoice)
     if draft.purpose != "usage_only" or draft.status != "draft":
         return
     invoice = refresh_invoice(session, stripe_invoice)
     if invoice is None or invoice.status != "draft":
         return
-    connection.execute(
-        "UPDATE stripe_invoices SET wants_usage = false, look_at = %s WHERE id = %s",
-        [session.now(), stripe_invoice],
-    )
+    stripe_invoices.mark_filled(connection, stripe_invoice, session.now())
     try:
         if invoice.lines:
             _share_with_other_accounts(session, invoice)
@@ -174,18 +166,15 @@ def finish_draft(session: Session, stripe_invoice: str) -> None:
         else:
             session.request("delete", "/v1/invoices/{id}", stripe_invoice, {})
             note_deleted(session, stripe_invoice)
-            connection.execute(
-                "UPDATE stripe_subscriptions SET retry_at = %s"
-                " WHERE id = %s AND obstacle IS NOT NULL",
-                [session.now() + _RETRY_INTERVAL, draft.stripe_sub_id],
-            )
+            retry_at = session.now() + _RETRY_INTERVAL
+            stripe_subscriptions.put_off_usage_invoice(connection, draft.stripe_sub_id, retry_at)
     except StripeRefusedError:
         # The invoice itself says whether it has moved on, or why it cannot.
         refresh_invoice(session, stripe_invoice)
 
 
 def _share_with_other_accounts(session: Session, draft: StripeInvoice) -> None:
-    """Only now is its total known. If Stripe refuses, the draft is left to a person."""
+    """Sets the shares, now that the total is known. If Stripe refuses, a person must."""
     link = load_link(session.connection, draft.subscription)
     if link and link.remote.is_shared:
         subscription = session.get("/v1/subscriptions/{id}", link.remote.id)
@@ -197,15 +186,13 @@ def _rate(session: Session, link: Link, watermark: int) -> list[Measurement]:
     connection = session.connection
     with connection.transaction():
         subscription = lock_subscription(connection, link.subscription)
-        connection.execute(
-            "UPDATE stripe_subscriptions SET late_usage_look_at = %s WHERE id = %s",
-            [session.now() + _LATE_USAGE_INTERVAL, link.remote.id],
-        )
+        look_at = session.now() + _LATE_USAGE_INTERVAL
+        stripe_subscriptions.put_off_late_usage(connection, link.remote.id, look_at)
         return rate_usage(session, subscription, watermark)
 
 
 def _create(session: Session, link: Link, subscription: Json, waiting: list[Measurement]) -> None:
-    """Empty and standing still, so that a lost answer leaves only a draft to delete."""
+    """Creates an empty, stopped draft and fills it. A lost answer leaves only one to delete."""
     remote, book = link.remote, load_price_book(session.connection)
     try:
         settings = settings_like_renewals(session, subscription)
@@ -226,17 +213,12 @@ def _create(session: Session, link: Link, subscription: Json, waiting: list[Meas
         return
     invoice = read_invoice(reply)
     apply_invoice(session, invoice, is_fresh=False)
-    session.connection.execute(
-        "UPDATE stripe_invoices SET wants_usage = true WHERE id = %s AND status = 'draft'",
-        [invoice.id],
-    )
+    stripe_invoices.open_for_usage(session.connection, invoice.id)
     finish_draft(session, invoice.id)
 
 
 def _give_up_for_now(session: Session, stripe_sub_id: str, obstacle: str) -> None:
     with session.connection.transaction():
         note_obstacle(session, stripe_sub_id, obstacle)
-    session.connection.execute(
-        "UPDATE stripe_subscriptions SET retry_at = %s WHERE id = %s",
-        [session.now() + _RETRY_INTERVAL, stripe_sub_id],
-    )
+    retry_at = session.now() + _RETRY_INTERVAL
+    stripe_subscriptions.put_off_usage_invoice(session.connection, stripe_sub_id, retry_at)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.rating.money import format_quantity, to_stripe
@@ -11,6 +10,7 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import id_of, to_seconds
 from onerater.stripe.payloads.subscriptions import plan_of, price_of
 from onerater.stripe.payloads.tags import write_tag
+from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link
 from onerater.usage.measurements import Measurement
 
@@ -21,9 +21,12 @@ _RATE_FIELDS = (
 
 
 def write_lines(
-    session: Session, draft: Any, link: Link, measurements: Sequence[Measurement]
+    session: Session, draft: StoredInvoice, link: Link, measurements: Sequence[Measurement]
 ) -> list[Json]:
-    """It reads from Stripe only under Stripe Tax, or for seats with tax rates of their own."""
+    """Returns the lines for `add_lines`.
+
+    It reads from Stripe only under Stripe Tax, or for seats with tax rates of their own.
+    """
     book, lines = load_price_book(session.connection), []
     main = link.remote.main_item(book)
     product_of = cache(lambda price: product_like(session, _price_on(session, link, price)))
@@ -48,12 +51,12 @@ def write_lines(
 
 
 def usable_tax_rates(session: Caller, ids: Iterable[str]) -> list[str]:
-    """An archived rate stays on its subscriptions but cannot be applied anew, so a twin is."""
+    """Returns the rates, with an active twin for any that is archived and cannot be applied."""
     return [_usable_tax_rate(session, id) for id in ids]
 
 
 def _usable_tax_rate(session: Caller, id: str) -> str:
-    """If we may not look, Stripe is left to refuse an archived one."""
+    """Returns the rate or its twin. If we may not look, Stripe is left to refuse it."""
     with if_offered():
         rate = session.get("/v1/tax_rates/{id}", id)
         return id if rate["active"] else str(_active_twin(session, rate)["id"])
@@ -70,7 +73,7 @@ def _active_twin(session: Caller, archived: Json) -> Json:
 
 
 def product_like(session: Caller, price: Json) -> Json:
-    """The price's own product, which has the tax code. An archived one may take no new price."""
+    """Names the price's product, for its tax code, or a copy of it if it is archived."""
     with if_offered():
         product = session.get("/v1/products/{id}", price["product"])
         if not product["active"]:
@@ -80,7 +83,7 @@ def product_like(session: Caller, price: Json) -> Json:
 
 
 def _price_on(session: Session, link: Link, price: str) -> Json:
-    """From the subscription, which any key of ours may read, unless it has just been changed."""
+    """Reads a price from the subscription if it is still there, since any key may read that."""
     items = session.get("/v1/subscriptions/{id}", link.remote.id)["items"]["data"]
     shown = (each for each in map(price_of, items) if each["id"] == price)
     return next(shown, None) or session.get("/v1/prices/{id}", price)

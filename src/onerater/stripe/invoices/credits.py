@@ -3,24 +3,28 @@
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from decimal import Decimal
+from typing import NamedTuple
 
+from onerater.core.db.rows import fetch_one
+from onerater.invoices.store.invoice_lines import subscriptions_on
+from onerater.invoices.store.invoices import status_of_stripe_document, void_stripe_credit_note
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import from_stripe
 from onerater.stripe.client.gateway import Json, NotPermittedError, StripeRefusedError
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
-from onerater.stripe.invoices.following import load_stored, refresh_invoice, subscriptions_on
+from onerater.stripe.invoices.following import refresh_invoice
 from onerater.stripe.invoices.ledger import mirror_invoice
 from onerater.stripe.invoices.note_recording import record_credit_note
 from onerater.stripe.invoices.payments import invoice_paid_by, payer_of
 from onerater.stripe.invoices.taxes import fetch_taxes
 from onerater.stripe.payloads.fields import id_of, optional_time, reader, to_time
-from onerater.stripe.payloads.invoices import (
-    read_credit_line,
-    read_credit_note,
-)
+from onerater.stripe.payloads.invoices import read_credit_line, read_credit_note
+from onerater.stripe.store import stripe_invoices, stripe_refunds
+from onerater.stripe.store.stripe_invoices import StoredInvoice
+from onerater.stripe.store.stripe_refunds import StoredRefund
 from onerater.stripe.subscriptions.customers import customer_known_as
 
 
@@ -33,15 +37,19 @@ class _Refund(NamedTuple):
     has_failed: bool
 
 
+class _Balance(NamedTuple):
+    balance: Decimal
+    is_shared: bool
+
+
 def apply_credit_note(session: Session, payload: Json) -> None:
     connection, note = session.connection, read_credit_note(payload)
     with session.customer_lock(note.customer):
-        stored = connection.execute(
-            "SELECT status FROM invoices WHERE stripe_id = %s", [note.id]
-        ).fetchone()
-        if stored and (stored.status == "void" or not note.is_void):
+        status = status_of_stripe_document(connection, note.id)
+        if status and (status == "void" or not note.is_void):
             return
-        if (invoice := _recorded(session, note.invoice)) is None:
+        invoice = _stored(session, note.invoice)
+        if invoice is None or invoice.invoice is None:
             return
         if not note.is_complete:
             note = read_credit_note(session.get("/v1/credit_notes/{id}", note.id))
@@ -50,14 +58,14 @@ def apply_credit_note(session: Session, payload: Json) -> None:
             note = replace(note, lines=[read_credit_line(x, note.currency) for x in all_lines])
         taxed = fetch_taxes(session, note.lines)
         with connection.transaction():
-            if stored is None:
-                record_credit_note(connection, note, taxed, invoice, session.now())
+            if status is None:
+                record_credit_note(
+                    connection, note, taxed, invoice.invoice, invoice.subscription, session.now()
+                )
                 when = dict.fromkeys(("credit_note", "refund", "write_off"), note.created)
                 mirror_invoice(connection, session.engine, note.invoice, when)
             if note.is_void:
-                connection.execute(
-                    "UPDATE invoices SET status = 'void' WHERE stripe_id = %s", [note.id]
-                )
+                void_stripe_credit_note(connection, note.id)
                 voided_at = optional_time(note.payload.get("voided_at"))
                 mirror_invoice(connection, session.engine, note.invoice, {"credit_note": voided_at})
             review(connection, session.now(), subscriptions_on(connection, invoice.invoice))
@@ -65,44 +73,36 @@ def apply_credit_note(session: Session, payload: Json) -> None:
 
 
 def catch_up_credit_notes(session: Session, **which: str) -> None:
-    """Of one `invoice` or `customer`."""
+    """Applies every credit note of one `invoice` or `customer`."""
     for payload in reversed(list(session.each("/v1/credit_notes", **which))):
         apply_credit_note(session, payload)
 
 
 def find_forgotten_corrections(session: Session, stripe_customer: str) -> None:
-    """Before rating, where a restore may lie between. Usage does not wait for this list."""
+    """Applies credit notes that a restore made us forget. Usage does not wait for this list."""
     with suppress(NotPermittedError, StripeRefusedError):
         catch_up_credit_notes(session, customer=stripe_customer)
 
 
 def apply_refund(session: Session, payload: Json) -> None:
     connection, refund = session.connection, _read_refund(payload)
-    stored = connection.execute(
-        "SELECT * FROM stripe_refunds WHERE id = %s", [refund.id]
-    ).fetchone()
+    stored = stripe_refunds.find(connection, refund.id)
     if stored and (stored.has_failed or not refund.has_failed):
         return
     stripe_invoice = (
         stored.stripe_invoice if stored else invoice_paid_by(session, refund.payment_intent)
     )
     with session.customer_lock(payer_of(session, stripe_invoice) or refund.id):
-        is_ours = stripe_invoice and _recorded(session, stripe_invoice)
+        invoice = _stored(session, stripe_invoice) if stripe_invoice else None
         with connection.transaction():
-            connection.execute(
-                "INSERT INTO stripe_refunds AS r VALUES (%s, %s, %s, %s)"
-                " ON CONFLICT (id) DO UPDATE SET has_failed = r.has_failed OR excluded.has_failed",
-                [
-                    refund.id,
-                    stripe_invoice,
-                    from_stripe(refund.minor_units, refund.currency),
-                    refund.has_failed,
-                ],
+            amount = from_stripe(refund.minor_units, refund.currency)
+            stripe_refunds.save(
+                connection, StoredRefund(refund.id, stripe_invoice, amount, refund.has_failed)
             )
-            if stripe_invoice and is_ours:
+            if invoice and invoice.invoice:
                 at = None if refund.has_failed else refund.created
                 mirror_invoice(
-                    connection, session.engine, stripe_invoice, {"refund": at, "write_off": at}
+                    connection, session.engine, invoice.id, {"refund": at, "write_off": at}
                 )
                 session.changes += 1
 
@@ -125,16 +125,19 @@ def _unexplained_balance(session: Session, customer: Json) -> LedgerEntry | None
     if name is None or not currency:
         return None
     # One balance can be compared with another only where the two customers are one and the same.
-    [(ours, is_shared)] = session.connection.execute(
+    ours, is_shared = fetch_one(
+        session.connection,
+        _Balance,
         """
         SELECT (SELECT coalesce(sum(balance), 0) FROM customer_credits
-                WHERE (customer, currency, holder) = (%(name)s, %(currency)s, 'stripe')),
+                WHERE (customer, currency, holder) = (%(name)s, %(currency)s, 'stripe'))
+               AS balance,
                EXISTS (SELECT FROM subscriptions s JOIN stripe_subscriptions l
                        ON l.subscription = s.id AND l.stripe_customer <> %(id)s
                        WHERE s.customer = %(name)s)
                OR EXISTS (SELECT FROM stripe_subscriptions l JOIN subscriptions s
                           ON l.subscription = s.id AND s.customer <> %(name)s
-                          WHERE l.stripe_customer = %(id)s)
+                          WHERE l.stripe_customer = %(id)s) AS is_shared
         """,
         {"name": name, "currency": currency.upper(), "id": customer["id"]},
     )
@@ -148,12 +151,13 @@ def _unexplained_balance(session: Session, customer: Json) -> LedgerEntry | None
     )
 
 
-def _recorded(session: Session, stripe_invoice: str) -> Any:
-    stored = load_stored(session.connection, stripe_invoice)
+def _stored(session: Session, stripe_invoice: str) -> StoredInvoice | None:
+    """Returns the stored invoice, after reading it from Stripe if we have no copy of it yet."""
+    stored = stripe_invoices.find(session.connection, stripe_invoice)
     if stored is None or stored.invoice is None:
         refresh_invoice(session, stripe_invoice)
-        stored = load_stored(session.connection, stripe_invoice)
-    return stored if stored and stored.invoice else None
+        stored = stripe_invoices.find(session.connection, stripe_invoice)
+    return stored
 
 
 @reader

@@ -1,11 +1,11 @@
 """Bringing our record of an invoice into line with Stripe. Callers hold the customer's lock."""
 
 from datetime import timedelta
-from typing import Any
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.errors import InvalidInputError
+from onerater.invoices.store.invoice_lines import subscriptions_on
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
@@ -14,7 +14,6 @@ from onerater.stripe.invoices.closing import (
     fetch_lines,
     fetch_tags,
     find_freeable,
-    has_open_hand_over,
 )
 from onerater.stripe.invoices.drafts import adopt_draft_lines, store_draft
 from onerater.stripe.invoices.ledger import mirror_invoice
@@ -24,6 +23,8 @@ from onerater.stripe.invoices.unknown import forget_unknown_status, note_unknown
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import BILLING_REASONS, STAGES, StripeInvoice, read_invoice
 from onerater.stripe.payloads.subscriptions import plan_of
+from onerater.stripe.store import hand_overs, stripe_invoices, stripe_subscriptions, stripe_tags
+from onerater.stripe.store.stripe_invoices import Standing, StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.stripe.subscriptions.customers import customer_known_as
 from onerater.stripe.subscriptions.following import (
@@ -32,16 +33,13 @@ from onerater.stripe.subscriptions.following import (
     refresh_subscription,
 )
 from onerater.stripe.subscriptions.sightings import invoice_sightings
+from onerater.subscriptions.store.subscriptions.locks import lock_row
 
 _CLOCK_SKEW_MAX = timedelta(days=1)
 
 
-def load_stored(connection: Connection, stripe_id: str) -> Any:
-    return connection.execute("SELECT * FROM stripe_invoices WHERE id = %s", [stripe_id]).fetchone()
-
-
 def refresh_invoice(session: Session, stripe_id: str) -> StripeInvoice | None:
-    """Reads it afresh. None means that it was a draft and has been deleted."""
+    """Reads an invoice afresh and applies it. None means a draft that has been deleted."""
     payload = session.find("/v1/invoices/{id}", stripe_id)
     if payload is None:
         note_deleted(session, stripe_id)
@@ -60,27 +58,21 @@ def refresh_invoices_of(session: Session, link: Link) -> None:
     for invoice in map(read_invoice, reversed(payloads)):
         if invoice.subscription in (remote.id, None):
             apply_invoice(session, invoice, is_fresh=True)
-    session.connection.execute(
-        "UPDATE stripe_subscriptions SET invoices_listed_at = %s,"
-        " invoices_seen_through = greatest(invoices_seen_through, period_start) WHERE id = %s",
-        [listed_at, remote.id],
-    )
+    stripe_subscriptions.note_listed(session.connection, remote.id, listed_at)
 
 
 def apply_invoice(
     session: Session, invoice: StripeInvoice, *, is_fresh: bool, may_take_on: bool = True
 ) -> None:
-    """The snapshot may be of any age; one that is older than what we have changes nothing."""
+    """Brings our record up to a snapshot. One that is older than what we have changes nothing."""
     connection = session.connection
     if invoice.status not in STAGES:
-        if not note_unknown(session, invoice, "status", invoice.status) and _is_ours(
-            session, invoice
-        ):
+        if not note_unknown(session, invoice, "status") and _is_ours(session, invoice):
             raise InvalidInputError(
                 f"Stripe's {invoice.id} has the unknown status {invoice.status!r}."
             )
         return
-    stored = load_stored(connection, invoice.id)
+    stored = stripe_invoices.find(connection, invoice.id)
     if stored and STAGES[stored.status] > STAGES[invoice.status]:
         return
     if stored and stored.status != "draft":
@@ -91,7 +83,7 @@ def apply_invoice(
         link = refresh_subscription(session, invoice.subscription)
     if link is None and customer_known_as(connection, invoice.customer) is None:
         return
-    is_closing = invoice.status != "draft" and has_open_hand_over(connection, invoice.id)
+    is_closing = invoice.status != "draft" and hand_overs.is_any_open(connection, invoice.id)
     # The order matters: it is out of draft, so the lines that we fetch now are final.
     if is_closing or invoice.has_more_lines:
         fetch_lines(session, invoice)
@@ -100,7 +92,7 @@ def apply_invoice(
     if link is None and not _concerns_us(invoice):
         return
     if invoice.reason not in BILLING_REASONS:
-        note_unknown(session, invoice, "billing reason", invoice.reason)
+        note_unknown(session, invoice, "billing reason")
     elif link and stored is None:
         _learn_of_subscription(session, book, link, invoice)
     if invoice.status == "draft":
@@ -110,17 +102,15 @@ def apply_invoice(
 
 
 def note_deleted(session: Session, stripe_id: str) -> None:
-    """A deleted draft counts as closed with no lines."""
+    """Closes a deleted draft as one with no lines."""
     connection = session.connection
-    stored = load_stored(connection, stripe_id)
+    stored = stripe_invoices.find(connection, stripe_id)
     if stored is None or stored.status not in ("draft", "deleted"):
         return
     freeable = find_freeable(session, stripe_id, stored.stripe_customer, set())
     with connection.transaction():
-        connection.execute(
-            "UPDATE stripe_invoices SET status = 'deleted' WHERE id = %s", [stripe_id]
-        )
-        connection.execute("DELETE FROM stripe_tags WHERE stripe_invoice = %s", [stripe_id])
+        stripe_invoices.mark_deleted(connection, stripe_id)
+        stripe_tags.delete_of_invoice(connection, stripe_id)
         close_hand_overs(session, stripe_id, freeable)
         review(connection, session.now(), filter(None, [stored.subscription]))
 
@@ -128,7 +118,7 @@ def note_deleted(session: Session, stripe_id: str) -> None:
 def settle_invoice(session: Session, stripe_id: str) -> None:
     """Does whatever a read of the invoice, or of the items taken off it, allows."""
     connection = session.connection
-    stored = load_stored(connection, stripe_id)
+    stored = stripe_invoices.load(connection, stripe_id)
     if stored.status == "draft":
         refresh_invoice(session, stripe_id)
         return
@@ -156,7 +146,7 @@ def _may_be_ours(book: PriceBook, invoice: StripeInvoice) -> bool:
 
 
 def _concerns_us(invoice: StripeInvoice) -> bool:
-    """Of a customer of ours, but of no subscription that we follow."""
+    """Whether to record one that is our customer's, but of no subscription that we follow."""
     is_one_off = invoice.subscription is None and invoice.status != "draft"
     return is_one_off or any(line.measurement for line in invoice.lines)
 
@@ -171,11 +161,7 @@ def _learn_of_subscription(
 
 def _note_renewal_seen(connection: Connection, invoice: StripeInvoice) -> None:
     if invoice.purpose == "renewal":
-        connection.execute(
-            "UPDATE stripe_subscriptions SET invoices_seen_through = %(end)s WHERE id = %(id)s"
-            " AND invoices_seen_through >= %(start)s AND invoices_seen_through < %(end)s",
-            {"id": invoice.subscription, **invoice.period._asdict()},
-        )
+        stripe_subscriptions.note_renewal_seen(connection, invoice.subscription, invoice.period)
 
 
 def _keep_draft(
@@ -200,11 +186,9 @@ def _record(session: Session, invoice: StripeInvoice, link: Link | None, is_clos
     name = link.subscription if link else None
     taxed = fetch_taxes(session, invoice.lines, invoice.payload.get("default_tax_rates") or ())
     with connection.transaction():
-        owner = connection.execute(
-            "SELECT customer FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [name]
-        ).fetchone()
+        owner = lock_row(connection, name)
         customer = owner.customer if owner else customer_known_as(connection, invoice.customer)
-        _store_status(connection, invoice, name)
+        stripe_invoices.save_issued(connection, invoice, name)
         names = record_invoice(connection, invoice, taxed, str(customer), name)
         close_hand_overs(session, invoice.id, freeable)
         _mirror(session, invoice)
@@ -213,55 +197,27 @@ def _record(session: Session, invoice: StripeInvoice, link: Link | None, is_clos
     session.changes += 1
 
 
-def _follow_status(session: Session, invoice: StripeInvoice, stored: Any) -> None:
+def _follow_status(session: Session, invoice: StripeInvoice, stored: StoredInvoice) -> None:
     is_final = STAGES[stored.status] == STAGES["paid"]
     if is_final or (stored.status == invoice.status and stored.paid >= invoice.paid):
         return
     connection = session.connection
     with connection.transaction():
-        _store_status(connection, invoice, stored.subscription)
+        stripe_invoices.save_issued(connection, invoice, stored.subscription)
         _mirror(session, invoice)
-        if invoice.status in ("void", "uncollectible"):
+        if stored.invoice and invoice.status in ("void", "uncollectible"):
             review(connection, session.now(), subscriptions_on(connection, stored.invoice))
     session.changes += 1
 
 
-def subscriptions_on(connection: Connection, invoice_id: int) -> list[str]:
-    rows = connection.execute(
-        "SELECT subscription FROM invoice_lines WHERE invoice = %s AND subscription IS NOT NULL",
-        [invoice_id],
-    )
-    return [row.subscription for row in rows]
-
-
-def is_news(stored: Any, payload: Json) -> bool:
-    """Lets a long list be sifted without a lock or a query for each invoice."""
+def is_news(stored: Standing | None, payload: Json) -> bool:
+    """Whether the payload may show more than we have. It needs no lock and no query."""
     if stored is None or stored.status == "draft":
         return True
     invoice = read_invoice(payload)
     if invoice.status not in STAGES:
         return True
     return STAGES[invoice.status] > STAGES[stored.status] or invoice.paid > stored.paid
-
-
-def _store_status(connection: Connection, invoice: StripeInvoice, subscription: str | None) -> None:
-    connection.execute(
-        """
-        INSERT INTO stripe_invoices AS i (
-            id, stripe_customer, stripe_sub_id, subscription, purpose, status, created_at,
-            period_end, currency, balance_applied, paid)
-        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
-        ON CONFLICT (id) DO UPDATE
-        SET status = excluded.status, paid = greatest(i.paid, excluded.paid),
-            balance_applied = excluded.balance_applied, finalization_error = NULL
-        """,
-        [
-            *(invoice.id, invoice.customer, invoice.subscription, subscription, invoice.purpose),
-            *(invoice.status, invoice.created, invoice.period.end, invoice.currency),
-            invoice.amount("starting_balance") - invoice.amount("ending_balance"),
-            invoice.paid,
-        ],
-    )
 
 
 def _mirror(session: Session, invoice: StripeInvoice) -> None:

@@ -4,15 +4,51 @@ from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import (
+    find_one,
+)
 from onerater.core.engine import Engine
+from onerater.invoices.store.invoices import LOCK_INVOICE, InvoiceStatus, mirror_stripe_status
 from onerater.ledger.entries import post_entries
-from onerater.ledger.store.ledger_entries import EntryKind, LedgerEntry
+from onerater.ledger.store.ledger_entries import EntryKind, LedgerEntry, posted_for_invoice
+from onerater.stripe.store import stripe_credit_notes
+from onerater.stripe.store.stripe_credit_notes import StoredNote
 
 # The kind of entry, whether it sits on the invoice or in the balance, and the credit note it names.
 _Sums = dict[tuple[EntryKind, bool, int | None], Decimal]
+
+_LOCK_MONEY = f"""
+    SELECT i.id, i.customer, i.currency, i.total, s.status, s.balance_applied, s.paid,
+           (SELECT coalesce(sum(amount), 0) FROM stripe_refunds
+            WHERE stripe_invoice = s.id AND NOT has_failed) AS refunded,
+           disputes.withdrawn, disputes.lost, disputes.disputed_at
+    FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice, LATERAL (
+        SELECT least(coalesce(sum(amount) FILTER (WHERE is_withdrawn), 0), s.paid) AS withdrawn,
+               least(coalesce(sum(amount) FILTER (WHERE outcome = 'lost'), 0), s.paid) AS lost,
+               min(created_at) FILTER (WHERE outcome = 'open') AS disputed_at
+        FROM stripe_disputes WHERE stripe_invoice = s.id) disputes
+    WHERE s.id = %s
+    {LOCK_INVOICE}
+"""
+
+
+class _Money(NamedTuple):
+    """What Stripe says has become of an invoice's total."""
+
+    id: int
+    customer: str
+    currency: str
+    total: Decimal
+    status: InvoiceStatus
+    balance_applied: Decimal
+    paid: Decimal
+    refunded: Decimal
+    withdrawn: Decimal
+    lost: Decimal
+    disputed_at: datetime | None
 
 
 def mirror_invoice(
@@ -22,45 +58,18 @@ def mirror_invoice(
     when: Mapping[str, datetime | None],
     why: str | None = None,
 ) -> None:
-    """`when` dates new entries by kind; the others are dated now. `why` is their note."""
-    invoice = connection.execute(
-        """
-        SELECT i.id, i.customer, i.currency, i.total, s.status, s.balance_applied, s.paid,
-               (SELECT coalesce(sum(amount), 0) FROM stripe_refunds
-                WHERE stripe_invoice = s.id AND NOT has_failed) AS refunded, disputes.*
-        FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice, LATERAL (
-            SELECT least(coalesce(sum(amount) FILTER (WHERE is_withdrawn), 0), s.paid) AS withdrawn,
-                   least(coalesce(sum(amount) FILTER (WHERE outcome = 'lost'), 0), s.paid) AS lost,
-                   min(created_at) FILTER (WHERE outcome = 'open') AS disputed_at
-            FROM stripe_disputes WHERE stripe_invoice = s.id) disputes
-        WHERE s.id = %s
-        FOR NO KEY UPDATE OF i
-        """,
-        [stripe_id],
-    ).fetchone()
+    """Posts the entries that the invoice lacks, and sets its status.
+
+    `when` dates new entries by kind; the others are dated now. `why` is their note.
+    """
+    invoice = find_one(connection, _Money, _LOCK_MONEY, [stripe_id])
     if invoice is None:
         return
-    notes = connection.execute(
-        "SELECT n.*, i.total, i.status FROM invoices i"
-        " JOIN stripe_credit_notes n ON n.credit_note = i.id WHERE i.credits = %s",
-        [invoice.id],
-    ).fetchall()
-    missing = _wanted(invoice, [note for note in notes if note.status != "void"])
-    for kind, is_on_invoice, note, amount in connection.execute(
-        """
-        SELECT kind, true, credit_note, amount FROM ledger_entries WHERE invoice = %(invoice)s
-        UNION ALL
-        SELECT kind, false, credit_note, amount FROM ledger_entries
-        WHERE %(has_notes)s AND customer = %(customer)s AND invoice IS NULL
-          AND credit_note = ANY(%(notes)s::bigint[])
-        """,
-        {
-            "invoice": invoice.id,
-            "customer": invoice.customer,
-            "has_notes": bool(notes),
-            "notes": [note.credit_note for note in notes],
-        },
-    ):
+    notes = stripe_credit_notes.on_invoice(connection, invoice.id)
+    missing = _wanted(invoice, [note for note in notes if not note.is_void])
+    note_ids = [note.credit_note for note in notes]
+    posted = posted_for_invoice(connection, invoice.id, invoice.customer, note_ids)
+    for kind, is_on_invoice, note, amount in posted:
         missing[kind, is_on_invoice, note] -= amount
     missing["credit_applied", False, None] = -missing["credit_applied", True, None]
     entries = [
@@ -78,20 +87,17 @@ def mirror_invoice(
         for (kind, is_on_invoice, note), amount in missing.items()
     ]
     post_entries(connection, engine, entries)
-    connection.execute(
-        "UPDATE invoices SET status = %s, disputed_at = %s WHERE id = %s",
-        [_status(invoice), invoice.disputed_at, invoice.id],
-    )
+    mirror_stripe_status(connection, invoice.id, _status(invoice), invoice.disputed_at)
 
 
-def _status(invoice: Any) -> str:
-    """Stripe leaves an invoice paid when the money is taken back."""
+def _status(invoice: _Money) -> InvoiceStatus:
+    """Returns our status for it. Stripe leaves an invoice paid when the money is taken back."""
     if invoice.status != "paid" or not invoice.withdrawn:
-        return str(invoice.status)
+        return invoice.status
     return "open" if invoice.withdrawn > invoice.lost else "uncollectible"
 
 
-def _wanted(invoice: Any, notes: list[Any]) -> _Sums:
+def _wanted(invoice: _Money, notes: list[StoredNote]) -> _Sums:
     sums: _Sums = defaultdict(Decimal)
     for note in notes:
         sums["credit_note", True, note.credit_note] = note.total + note.to_balance

@@ -1,29 +1,27 @@
 """Our copy of a Stripe credit note. The caller supplies the transaction."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
-from typing import Any
+from decimal import Decimal
+from typing import NamedTuple
 
-from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
-from onerater.stripe.invoices.line_rows import (
-    LineRow,
-    store_corrections,
-    store_lines,
-    usage_of,
-    usage_row,
-)
+from onerater.core.db.rows import fetch_all
+from onerater.invoices.store.invoice_lines import StoredLine
+from onerater.invoices.store.invoices import load_invoices
+from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
+from onerater.stripe.invoices.line_rows import store_taxed_lines, usage_row
 from onerater.stripe.invoices.recording import (
-    TAG_COLUMNS,
     hold_for_unknown_tags,
     insert_document,
     land,
     lock_measurements,
-    tag_as_json,
 )
 from onerater.stripe.invoices.taxes import Taxed
 from onerater.stripe.payloads.invoices import CreditLine, StripeCreditNote
+from onerater.stripe.store import hand_overs, stripe_credit_notes, stripe_tags
+from onerater.stripe.store.stripe_tags import TaggedLine
+from onerater.usage.measurements import Measurement
 
 # A revision's copy of a usage line is unlinked, so its credit is put down to the original.
 _CREDITED_LINES = """
@@ -38,83 +36,113 @@ _CREDITED_LINES = """
 """
 
 
+class _Credited(NamedTuple):
+    stripe_line_id: str | None
+    subscription: str | None
+    meter: str | None
+    period_start: datetime | None
+    period_end: datetime | None
+    invoice: int
+    position: int
+
+
 def record_credit_note(
     connection: Connection,
     note: StripeCreditNote,
     taxed: Sequence[Taxed],
-    invoice: Any,
+    invoice_id: int,
+    subscription: str | None,
     now: datetime,
 ) -> None:
-    """`invoice` is the stored one that it credits."""
+    """Stores the credit note on our copy `invoice_id`, and closes any hand-over that made it."""
     measurement = note.tag.measurement if note.tag else note.rest_of
     known = lock_measurements(connection, [measurement]).get(measurement) if measurement else None
-    [(customer,)] = connection.execute(
-        "SELECT customer FROM invoices WHERE id = %s", [invoice.invoice]
-    )
-    name, lines = invoice.subscription, note.lines
+    [invoice] = load_invoices(connection, [invoice_id])
+    lines = note.lines
     note_id = insert_document(
-        connection, note.payload, customer, name, note.created, taxed, invoice.invoice
+        connection, note.payload, invoice.customer, subscription, note.created, taxed, invoice_id
     )
     credited = {
         row.stripe_line_id: row
-        for row in connection.execute(_CREDITED_LINES, [invoice.id, invoice.invoice])
+        for row in fetch_all(connection, _Credited, _CREDITED_LINES, [note.invoice, invoice_id])
     }
     if measurement and len(lines) == 1 and (corrected := credited.get(lines[0].credits_line)):
         row = _correction_row(connection, note, note_id, known, corrected)
-        store_lines(connection, note_id, [row], taxed)
-        tax = sum(tax.amount for tax in lines[0].taxes)
-        given = (note_id, 1, corrected.invoice, corrected.position, lines[0].amount, tax)
+        store_taxed_lines(connection, [row], taxed)
+        tax = sum((tax.amount for tax in lines[0].taxes), Decimal(0))
+        given = StoredCorrection(
+            note_id, 1, corrected.invoice, corrected.position, lines[0].amount, tax
+        )
         store_corrections(connection, [given])
-        connection.execute(
-            """
-            UPDATE hand_overs h SET state = 'closed', closed_at = %s
-            WHERE (subscription, correction) = (%s, %s) AND state <> 'closed' AND (
-                credited_line = %s OR 'landed' IN (
-                    SELECT outcome FROM hand_over_lines WHERE hand_over = h.id))
-            """,
-            [now, corrected.subscription, measurement, lines[0].credits_line],
+        hand_overs.close_credited(
+            connection, corrected.subscription, measurement, lines[0].credits_line, now
         )
     else:
-        rows = [_credit_row(line, credited.get(line.credits_line), name) for line in lines]
-        store_lines(connection, note_id, rows, taxed)
-    connection.execute(
-        "INSERT INTO stripe_credit_notes VALUES (%s, %s, %s, %s)",
-        [note_id, note.to_balance, note.refunded, note.out_of_band],
-    )
+        rows = [
+            _credit_row(note_id, position, line, credited.get(line.credits_line), subscription)
+            for position, line in enumerate(lines, 1)
+        ]
+        store_taxed_lines(connection, rows, taxed)
+    stripe_credit_notes.insert(connection, note_id, note)
 
 
-def _credit_row(line: CreditLine, credited: Any, subscription: str | None) -> LineRow:
-    row = LineRow(
-        "adjustment", "credit", "stripe", line.id, line.description, -line.quantity, -line.amount
+def _credit_row(
+    note_id: int,
+    position: int,
+    line: CreditLine,
+    credited: _Credited | None,
+    subscription: str | None,
+) -> StoredLine:
+    row = StoredLine(
+        *(note_id, position, "adjustment", "credit", "stripe"),
+        *(line.description, -line.quantity, -line.amount),
+        subscription=subscription,
+        stripe_line_id=line.id,
     )
     if credited is None:
-        return replace(row, subscription=subscription)
-    where = {"adjusts_invoice": credited.invoice, "adjusts_position": credited.position}
-    return replace(row, **usage_of(credited), **where)
+        return row
+    row = row._replace(adjusts_invoice=credited.invoice, adjusts_position=credited.position)
+    return _with_usage_of(row, credited)
+
+
+def _with_usage_of(row: StoredLine, credited: _Credited) -> StoredLine:
+    return row._replace(
+        subscription=credited.subscription,
+        meter=credited.meter,
+        period_start=credited.period_start,
+        period_end=credited.period_end,
+    )
 
 
 def _correction_row(
-    connection: Connection, note: StripeCreditNote, note_id: int, known: Any, corrected: Any
-) -> LineRow:
-    """It adjusts nothing, or rating would take it for a person's credit and deduct it again."""
+    connection: Connection,
+    note: StripeCreditNote,
+    note_id: int,
+    known: Measurement | None,
+    corrected: _Credited,
+) -> StoredLine:
+    """Returns the line of a credit note that we made.
+
+    It adjusts nothing, or rating would take it for a person's credit and deduct it again.
+    """
     [line] = note.lines
     description = note.payload.get("memo") or line.description
     if note.tag is None:
-        first = connection.execute(
-            "SELECT invoice AS rest_of_invoice, position AS rest_of_position FROM stripe_tags"
-            " WHERE measurement = %s ORDER BY invoice LIMIT 1",
-            [note.rest_of],
-        ).fetchone()
-        row = LineRow(
-            "usage", "usage_correction", "onerater", line.id, description, 0, -line.amount
+        first = stripe_tags.find_first(connection, note.rest_of)
+        row = StoredLine(
+            *(note_id, 1, "usage", "usage_correction", "onerater"),
+            *(description, Decimal(0), -line.amount),
+            rest_of_invoice=first.invoice if first else None,
+            rest_of_position=first.position if first else None,
+            stripe_line_id=line.id,
         )
-        return replace(row, **usage_of(corrected), **(first._asdict() if first else {}))
+        return _with_usage_of(row, corrected)
     tag, is_linked = note.tag, known is not None and known.invoiced_on is None
     if is_linked:
         land(connection, note_id, {tag.measurement: line.id})
     where = (note.invoice, line.id, line.id, note_id, 1)
-    about = (tag.measurement, tag.subscription, tag_as_json(tag))
-    copy_rows(connection, "stripe_tags", TAG_COLUMNS, [(*where, *about)])
+    about = (tag.measurement, tag.subscription, stripe_tags.as_stored(tag))
+    stripe_tags.insert(connection, [TaggedLine(*where, *about)])
     if known is None:
         hold_for_unknown_tags(connection, {tag.subscription})
-    return usage_row(known or tag, line.id, description, -line.amount, is_linked)
+    return usage_row(note_id, 1, known or tag, line.id, description, -line.amount, is_linked)

@@ -2,8 +2,8 @@
 
 from onerater.stripe.client.gateway import Caller
 from onerater.stripe.client.session import Session
-from onerater.stripe.invoices.following import load_stored
 from onerater.stripe.payloads.fields import id_of
+from onerater.stripe.store import stripe_invoices
 
 
 def invoice_paid_by(session: Caller, payment_intent: str | None) -> str | None:
@@ -15,10 +15,10 @@ def invoice_paid_by(session: Caller, payment_intent: str | None) -> str | None:
 
 
 def payer_of(session: Session, stripe_invoice: str | None) -> str | None:
-    """The Stripe customer, whose lock covers the invoice."""
+    """Returns the Stripe customer, whose lock covers the invoice."""
     if stripe_invoice is None:
         return None
-    if stored := load_stored(session.connection, stripe_invoice):
-        return str(stored.stripe_customer)
+    if stored := stripe_invoices.find(session.connection, stripe_invoice):
+        return stored.stripe_customer
     found = session.find("/v1/invoices/{id}", stripe_invoice)
     return str(id_of(found["customer"])) if found else None

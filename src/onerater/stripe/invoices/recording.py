@@ -2,62 +2,53 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from decimal import Decimal
 from uuid import UUID
 
 import msgspec
 
 from onerater.catalog.days import load_days
-from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
+from onerater.invoices.line_types import LineKind, LineType
+from onerater.invoices.store.invoice_lines import StoredLine
+from onerater.invoices.store.invoice_taxes import store_taxes
+from onerater.invoices.store.invoices import StripeDocument, store_stripe_document
+from onerater.invoices.store.line_corrections import store_corrections
 from onerater.stripe.client.gateway import Json
-from onerater.stripe.invoices.line_rows import (
-    LineRow,
-    corrections_within,
-    store_corrections,
-    store_lines,
-    usage_row,
-)
-from onerater.stripe.invoices.taxes import Taxed, only_rate, store_taxes
+from onerater.stripe.invoices.line_rows import corrections_within, store_taxed_lines, usage_row
+from onerater.stripe.invoices.taxes import Taxed, only_rate, taxes_by_rate
 from onerater.stripe.payloads.fields import dig, optional_time
 from onerater.stripe.payloads.invoices import StripeInvoice, StripeLine, read_totals
-from onerater.stripe.payloads.tags import Tag
+from onerater.stripe.store import hand_overs, stripe_invoices, stripe_tags
+from onerater.stripe.store.stripe_tags import TaggedLine
 from onerater.subscriptions.customer_details import buyer_snapshot
 from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.subscriptions.dates import set_rating_hold
+from onerater.subscriptions.store.subscriptions.locks import lock_rows_of_measurements
+from onerater.usage.measurements import Measurement
+from onerater.usage.store.measurements import (
+    find_measurements,
+    land_measurements,
+    measurement_ids_by_item,
+)
 
-TAG_COLUMNS = """
-    stripe_invoice, stripe_line_id, stripe_item_id, invoice, position, measurement,
-    subscription, tag
-"""
 
-
-def identify_lines(connection: Connection, lines: Sequence[StripeLine]) -> dict[UUID, Any]:
-    """The measurements that the lines carry, by tag or else by item, with their rows locked."""
+def identify_lines(connection: Connection, lines: Sequence[StripeLine]) -> dict[UUID, Measurement]:
+    """Returns the measurements that the lines carry, by tag or else by item, and locks them."""
     untagged = [line for line in lines if line.is_added and line.measurement is None]
     if untagged:
-        rows = connection.execute(
-            "SELECT stripe_item_id, id FROM measurements WHERE stripe_item_id = ANY(%s::text[])",
-            [text_array(str(line.item) for line in untagged)],
-        )
-        by_item = dict(rows.fetchall())
+        by_item = measurement_ids_by_item(connection, (str(line.item) for line in untagged))
         for line in untagged:
-            line.measurement = by_item.get(line.item)
+            line.measurement = by_item.get(str(line.item))
     return lock_measurements(connection, [line.measurement for line in lines if line.measurement])
 
 
-def lock_measurements(connection: Connection, ids: list[UUID]) -> dict[UUID, Any]:
-    """Those that we know, with their subscriptions' rows locked."""
+def lock_measurements(connection: Connection, ids: list[UUID]) -> dict[UUID, Measurement]:
+    """Locks the measurements' subscriptions, and returns the measurements that we know."""
     if not ids:
         return {}
-    connection.execute(
-        "SELECT FROM subscriptions WHERE id = ANY(ARRAY(SELECT subscription FROM measurements"
-        " WHERE id = ANY(%s))) ORDER BY id FOR NO KEY UPDATE",
-        [ids],
-    )
-    return {
-        row.id: row
-        for row in connection.execute("SELECT * FROM measurements WHERE id = ANY(%s)", [ids])
-    }
+    lock_rows_of_measurements(connection, ids)
+    return find_measurements(connection, ids)
 
 
 def record_invoice(
@@ -80,18 +71,20 @@ def record_invoice(
     if landing:
         land(connection, invoice_id, {id: line.item or line.id for id, line in landing.items()})
     rows = []
-    for line in invoice.lines:
+    for position, line in enumerate(invoice.lines, 1):
         measurement = measurements.get(line.measurement) if line.measurement else None
         is_linked = measurement is not None and landing.get(measurement.id) is line
         if ours := measurement or line.tag:
-            rows.append(usage_row(ours, line.id, line.description, line.amount, is_linked))
+            rows.append(
+                usage_row(
+                    invoice_id, position, ours, line.id, line.description, line.amount, is_linked
+                )
+            )
         else:
-            rows.append(_stripes_row(invoice, line, subscription))
-    store_lines(connection, invoice_id, rows, taxed)
-    store_corrections(connection, corrections_within(invoice_id, rows))
-    connection.execute(
-        "UPDATE stripe_invoices SET invoice = %s WHERE id = %s", [invoice_id, invoice.id]
-    )
+            rows.append(_stripes_row(invoice_id, position, invoice, line, subscription))
+    store_taxed_lines(connection, rows, taxed)
+    store_corrections(connection, corrections_within(rows))
+    stripe_invoices.link_to_copy(connection, invoice.id, invoice_id)
     return store_tags(connection, invoice, invoice_id, measurements)
 
 
@@ -99,11 +92,16 @@ def store_tags(
     connection: Connection,
     invoice: StripeInvoice,
     invoice_id: int | None,
-    measurements: dict[UUID, Any],
+    measurements: dict[UUID, Measurement],
 ) -> set[str]:
-    """A tag that we do not know may be usage billed already, so it holds all further rating."""
+    """Replaces the invoice's tags, and returns the subscriptions that they name or named.
+
+    A tag that we do not know may be usage billed already, so it holds all further rating.
+    """
     tags, unknown = [], set()
     for position, line in enumerate(invoice.lines, 1):
+        if line.measurement is None:
+            continue
         if line.measurement in measurements:
             if invoice_id is None:
                 continue
@@ -113,25 +111,17 @@ def store_tags(
         else:
             continue
         where = (invoice.id, line.id, line.item or line.id, invoice_id, invoice_id and position)
-        tags.append((*where, line.measurement, name, tag_as_json(line.tag)))
-    earlier = connection.execute(
-        "DELETE FROM stripe_tags WHERE stripe_invoice = %s RETURNING subscription", [invoice.id]
-    ).fetchall()
-    copy_rows(connection, "stripe_tags", TAG_COLUMNS, tags)
+        tags.append(TaggedLine(*where, line.measurement, name, stripe_tags.as_stored(line.tag)))
+    earlier = stripe_tags.delete_of_invoice(connection, invoice.id)
+    stripe_tags.insert(connection, tags)
     hold_for_unknown_tags(connection, unknown)
-    return {tag[-2] for tag in tags} | {row.subscription for row in earlier}
-
-
-def tag_as_json(tag: Tag | None) -> str:
-    return msgspec.json.encode(tag).decode()
+    return {*(tag.subscription for tag in tags), *earlier}
 
 
 def hold_for_unknown_tags(connection: Connection, subscriptions: set[str]) -> None:
     if subscriptions:
-        connection.execute(
-            "UPDATE subscriptions SET rating_hold = %s WHERE id = ANY(%s::text[])",
-            ["Stripe has usage lines that were lost in a restore", text_array(subscriptions)],
-        )
+        reason = "Stripe has usage lines that were lost in a restore"
+        set_rating_hold(connection, subscriptions, reason)
 
 
 def insert_document(
@@ -143,72 +133,73 @@ def insert_document(
     taxed: Sequence[Taxed],
     credits: int | None = None,
 ) -> int:
-    """An invoice starts as wholly due; the ledger takes it from there."""
+    """Inserts our copy, and returns its id. An invoice starts as wholly due."""
     sign = -1 if credits else 1
     subtotal, discount, tax, total = (sign * sum_ for sum_ in read_totals(payload))
     due_at = optional_time(payload.get("due_date"))
-    days = load_days(connection)
-    [(invoice_id,)] = connection.execute(
-        """
-        INSERT INTO invoices (
-            number, issuer, kind, customer, subscription, credits, issued_at, due_date, currency,
-            line_count, subtotal, discount, tax, total, buyer, note, stripe_id, stripe_url,
-            amount_due, status, issue_date, tax_category, tax_percent)
-        SELECT CASE WHEN 'stripe' = ANY(ARRAY(SELECT issuer FROM invoices WHERE number = n))
-                    THEN n || ' ' || stripe_id ELSE n END,
-               'stripe', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s,
-               stripe_id, %s, %s, %s, %s, %s, %s
-        FROM (SELECT %s::text AS n, %s::text AS stripe_id) document
-        RETURNING id
-        """,
-        [
-            *("credit_note" if credits else "invoice", customer, subscription, credits, issued_at),
-            *(due_at and days.day_of(due_at), payload["currency"].upper(), len(taxed)),
-            *(subtotal, discount, tax, total, _buyer(connection, payload, customer)),
-            payload.get("memo"),
-            payload.get("hosted_invoice_url") or payload.get("pdf"),
-            *((0, "paid") if credits else (total, "open")),
-            *(days.day_of(issued_at), *only_rate(taxed)),
-            *(payload.get("number") or payload["id"], payload["id"]),
-        ],
+    days, rate = load_days(connection), only_rate(taxed)
+    document = StripeDocument(
+        stripe_id=payload["id"],
+        number=payload.get("number") or payload["id"],
+        kind="credit_note" if credits else "invoice",
+        customer=customer,
+        buyer=_buyer(connection, payload, customer),
+        subscription=subscription,
+        credits=credits,
+        issued_at=issued_at,
+        issue_date=days.day_of(issued_at),
+        due_date=days.day_of(due_at) if due_at else None,
+        currency=payload["currency"].upper(),
+        line_count=len(taxed),
+        subtotal=subtotal,
+        discount=discount,
+        tax=tax,
+        total=total,
+        amount_due=Decimal(0) if credits else total,
+        status="paid" if credits else "open",
+        tax_category=rate.category,
+        tax_percent=rate.percent,
+        note=payload.get("memo"),
+        stripe_url=payload.get("hosted_invoice_url") or payload.get("pdf"),
     )
-    store_taxes(connection, invoice_id, taxed, total - tax, tax, sign)
-    return int(invoice_id)
+    invoice_id = store_stripe_document(connection, document)
+    store_taxes(connection, taxes_by_rate(invoice_id, taxed, total - tax, tax, sign))
+    return invoice_id
 
 
 def land(connection: Connection, invoice_id: int, landing: dict[UUID, str]) -> None:
     """Sets both flags of each measurement, given the id of its item or line in Stripe."""
-    ids = list(landing)
-    items = [{"id": id, "item": item} for id, item in landing.items()]
-    connection.execute(
-        """
-        UPDATE measurements m SET invoiced_on = %s, stripe_item_id = coalesce(stripe_item_id, item)
-        FROM json_to_recordset(%s) AS l (id uuid, item text) WHERE m.id = l.id AND m.id = ANY(%s)
-        """,
-        [invoice_id, as_json(items), ids],
-    )
-    connection.execute(
-        "UPDATE hand_over_lines SET outcome = 'landed'"
-        " WHERE measurement = ANY(%s) AND outcome = 'open'",
-        [ids],
-    )
+    land_measurements(connection, invoice_id, landing)
+    hand_overs.land_lines(connection, list(landing))
 
 
-def _stripes_row(invoice: StripeInvoice, line: StripeLine, subscription: str | None) -> LineRow:
-    kind, line_type = "adjustment", "proration" if line.is_of_subscription_item else "other"
+def _stripes_row(
+    invoice_id: int,
+    position: int,
+    invoice: StripeInvoice,
+    line: StripeLine,
+    subscription: str | None,
+) -> StoredLine:
+    kind: LineKind = "adjustment"
+    line_type: LineType = "proration" if line.is_of_subscription_item else "other"
     if line.is_recurring:
         # What a renewal bills in arrears is a metered price.
         is_metered = (
             invoice.reason != "subscription_create" and line.period.end <= invoice.period.end
         )
         kind, line_type = ("usage", "usage") if is_metered else ("subscription", "seats")
-    row = LineRow(kind, line_type, "stripe", line.id, line.description, line.quantity, line.amount)
-    row.subscription, (row.period_start, row.period_end) = subscription, line.period
-    return row
+    return StoredLine(
+        *(invoice_id, position, kind, line_type, "stripe"),
+        *(line.description, line.quantity, line.amount),
+        subscription=subscription,
+        period_start=line.period.start,
+        period_end=line.period.end,
+        stripe_line_id=line.id,
+    )
 
 
 def _buyer(connection: Connection, payload: Json, customer: str) -> str:
-    """What Stripe's document says, over what we know."""
+    """Returns the buyer's details: what Stripe's document says, over what we know."""
     buyer = buyer_snapshot(load_customer(connection, customer))
     stated = {
         "name": payload.get("customer_name"),

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.core.db.bulk import copy_rows, text_array
-from onerater.core.db.pool import Connection
+from onerater.catalog.model import TaxCategory
+from onerater.invoices.store.invoice_taxes import StoredTax
 from onerater.stripe.client.gateway import Json, if_offered
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.invoices import CreditLine, LineTax, StripeLine
+from onerater.stripe.store import stripe_tax_rates
 
 _ZERO = Decimal(0)
 
 # Stripe's reasons for charging nothing although it names a rate.
-_UNTAXED = {
+_UNTAXED: dict[str, TaxCategory] = {
     "reverse_charge": "reverse_charge",
     **dict.fromkeys(("customer_exempt", "product_exempt", "product_exempt_holiday"), "exempt"),
     **dict.fromkeys(("not_collecting", "not_subject_to_tax", "not_supported"), "out_of_scope"),
@@ -23,9 +24,9 @@ _UNTAXED = {
 
 
 class Rate(NamedTuple):
-    """None where Stripe does not say."""
+    """A tax rate. Either field is None where Stripe does not say."""
 
-    category: str | None = None
+    category: TaxCategory | None = None
     percent: Decimal | None = None
 
 
@@ -37,7 +38,7 @@ class Taxed(NamedTuple):
 
     @property
     def rate(self) -> Rate:
-        """All of them together."""
+        """The sum of its rates."""
         rates = [rate for rate, _ in self.taxes]
         if len(rates) == 1:
             return rates[0]
@@ -48,25 +49,21 @@ class Taxed(NamedTuple):
 def fetch_taxes(
     session: Session, lines: Sequence[StripeLine | CreditLine], shown: Sequence[Json | str] = ()
 ) -> list[Taxed]:
-    """Stripe is asked for a rate only the first time that it is met, and not if it is `shown`.
+    """Returns each line's taxes, asking Stripe for any rate that is neither known nor `shown`.
 
-    The lines of one that cannot be read keep their tax, with no rate.
+    The lines of a rate that cannot be read keep their tax, with no rate.
     """
     ids = {tax.rate for line in lines for tax in line.taxes if tax.rate}
     if not any(line.taxes for line in lines):
         return [Taxed(line.net, [(Rate(), _ZERO)]) for line in lines]
-    query = "SELECT id, percent FROM stripe_tax_rates WHERE id = ANY(%s::text[])"
-    percents = dict(session.connection.execute(query, [text_array(ids)]).fetchall())
+    percents = stripe_tax_rates.percents(session.connection, ids)
     for id in sorted(ids - percents.keys()):
         with if_offered():
             known = (rate for rate in shown if isinstance(rate, dict) and rate["id"] == id)
             rate = next(known, None) or session.get("/v1/tax_rates/{id}", id)
             effective = rate.get("effective_percentage")
             percents[id] = Decimal(f"{rate['percentage'] if effective is None else effective:.8g}")
-            session.connection.execute(
-                "INSERT INTO stripe_tax_rates VALUES (%s, %s) ON CONFLICT DO NOTHING",
-                [id, percents[id]],
-            )
+            stripe_tax_rates.insert(session.connection, id, percents[id])
     return [Taxed(line.net, _rates_of(line.taxes, percents)) for line in lines]
 
 
@@ -75,15 +72,10 @@ def only_rate(lines: Sequence[Taxed]) -> Rate:
     return rates.pop() if len(rates) == 1 and len(lines[0].taxes) == 1 else Rate()
 
 
-def store_taxes(
-    connection: Connection,
-    invoice_id: int,
-    lines: Sequence[Taxed],
-    net: Decimal,
-    tax: Decimal,
-    sign: int,
-) -> None:
-    """`net` and `tax` are the document's. `sign` turns the lines' amounts to its direction."""
+def taxes_by_rate(
+    invoice_id: int, lines: Sequence[Taxed], net: Decimal, tax: Decimal, sign: int
+) -> list[StoredTax]:
+    """Sums the lines to the document's `net` and `tax`. `sign` turns them to its direction."""
     sums: dict[Rate, list[Decimal]] = defaultdict(lambda: [_ZERO, _ZERO])
     for line in lines:
         for rate in {rate for rate, _ in line.taxes}:
@@ -94,8 +86,10 @@ def store_taxes(
     largest = max(sums.values(), key=lambda pair: abs(pair[1])) if sums else sums[Rate()]
     largest[0] += net - sign * sum(line.net for line in lines)
     largest[1] += tax - sum(pair[1] for pair in sums.values())
-    rows = [(invoice_id, n, *rate, *pair) for n, (rate, pair) in enumerate(sums.items(), 1)]
-    copy_rows(connection, "invoice_taxes", "invoice, position, category, percent, net, tax", rows)
+    return [
+        StoredTax(invoice_id, position, *rate, exemption_reason=None, net=pair[0], tax=pair[1])
+        for position, (rate, pair) in enumerate(sums.items(), 1)
+    ]
 
 
 def _rates_of(taxes: Sequence[LineTax], percents: dict[str, Decimal]) -> list[tuple[Rate, Decimal]]:

@@ -1,10 +1,13 @@
 """An invoice whose status or billing reason we do not handle holds its subscription's usage."""
 
+from onerater.core.db.rows import fetch_value
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.invoices import UNKNOWN_INVOICE
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.invoices import StripeInvoice
+from onerater.stripe.store import stripe_invoices, stripe_unknown_invoices
 from onerater.stripe.store.stripe_subscriptions import load_link
+from onerater.stripe.store.stripe_unknown_invoices import UnknownField
 
 # Of a subscription `s`. Dismissing the finding says that the invoice may be left as it is.
 IS_HELD_BY_AN_INVOICE = f"""
@@ -14,36 +17,25 @@ IS_HELD_BY_AN_INVOICE = f"""
 
 
 def is_held_by_an_invoice(session: Session, subscription: str) -> bool:
-    query = f"SELECT FROM (SELECT %s::text AS id) s WHERE {IS_HELD_BY_AN_INVOICE}"
-    return bool(session.connection.execute(query, [subscription]).rowcount)
+    query = f"SELECT {IS_HELD_BY_AN_INVOICE} FROM (SELECT %s::text AS id) s"
+    return fetch_value(session.connection, bool, query, [subscription])
 
 
-def note_unknown(session: Session, invoice: StripeInvoice, field: str, value: str | None) -> bool:
-    """False if it is of no subscription that we follow."""
+def note_unknown(session: Session, invoice: StripeInvoice, field: UnknownField) -> bool:
+    """Reports a value that we do not handle. False if we do not follow its subscription."""
     connection, now = session.connection, session.now()
     link = load_link(connection, invoice.subscription)
     if link is None:
         return False
     with connection.transaction():
-        connection.execute(
-            "INSERT INTO stripe_unknown_invoices VALUES (%s, %s, %s, %s, %s, %s)"
-            " ON CONFLICT (id, field) DO UPDATE"
-            " SET value = excluded.value, seen_at = excluded.seen_at",
-            [invoice.id, field, value, link.subscription, invoice.customer, now],
-        )
+        stripe_unknown_invoices.save(connection, invoice, field, link.subscription, now)
         if field == "status":
             # It is looked at as an unknown one from now on.
-            connection.execute(
-                "UPDATE stripe_invoices SET look_at = NULL WHERE id = %s", [invoice.id]
-            )
+            stripe_invoices.stop_looking(connection, invoice.id)
         review(connection, now, [link.subscription])
     return True
 
 
 def forget_unknown_status(session: Session, stripe_invoice: str) -> None:
-    rows = session.connection.execute(
-        "DELETE FROM stripe_unknown_invoices WHERE id = %s AND field = 'status'"
-        " RETURNING subscription",
-        [stripe_invoice],
-    )
-    review(session.connection, session.now(), [row.subscription for row in rows])
+    names = stripe_unknown_invoices.forget_status(session.connection, stripe_invoice)
+    review(session.connection, session.now(), names)

@@ -33,7 +33,7 @@ def dig(payload: Any, *names: str) -> Any:
 
 
 def id_of(value: Any) -> Any:
-    """A reference is an id or, when expanded, the object."""
+    """Returns the id in a reference, which is the id itself or, when expanded, the object."""
     return value["id"] if isinstance(value, dict) else value
 
 

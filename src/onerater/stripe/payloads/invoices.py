@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from onerater.rating.money import from_stripe
@@ -20,6 +20,8 @@ from onerater.stripe.payloads.fields import (
 )
 from onerater.stripe.payloads.subscriptions import SUBSCRIPTION_KEY, read_metadata
 from onerater.stripe.payloads.tags import REST_KEY, Tag, measurement_named_in, read_tag
+
+Purpose = Literal["renewal", "usage_only", "other"]
 
 # On a usage-only invoice: the Stripe subscription whose usage it carries.
 USAGE_INVOICE_KEY = "onerater_usage_of"
@@ -81,8 +83,7 @@ class StripeInvoice:
     customer: str
     subscription: str | None
     subscription_tag: str | None
-    # renewal, usage_only or other.
-    purpose: str
+    purpose: Purpose
     reason: str | None
     status: str
     currency: str
@@ -147,7 +148,7 @@ def read_invoice(payload: Json) -> StripeInvoice:
     subscription = id_of(dig(details, "subscription") or payload.get("subscription"))
     reason, revises = payload.get("billing_reason"), id_of(dig(payload, "from_invoice", "invoice"))
     usage_of = read_metadata(payload, USAGE_INVOICE_KEY)
-    purpose = "renewal" if subscription and reason == "subscription_cycle" else "other"
+    purpose: Purpose = "renewal" if subscription and reason == "subscription_cycle" else "other"
     return StripeInvoice(
         id=payload["id"],
         customer=id_of(payload["customer"]),
@@ -254,7 +255,7 @@ def _taxes_and_net(line: Json, currency: str) -> tuple[tuple[LineTax, ...], Deci
 
 
 def read_totals(payload: Json) -> tuple[Decimal, Decimal, Decimal, Decimal]:
-    """Subtotal, discount, tax and total, such that subtotal - discount + tax = total."""
+    """Returns subtotal, discount, tax and total, such that subtotal - discount + tax = total."""
     taxes = next(
         filter(None, map(payload.get, ("total_taxes", "total_tax_amounts", "tax_amounts"))), ()
     )

@@ -11,12 +11,12 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.rating.periods import Period
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.fields import dig, id_of, optional_time, reader, to_time
+from onerater.subscriptions.states import ENDED_IN_STRIPE
 
 SUBSCRIPTION_KEY = "onerater_subscription"
 CUSTOMER_KEY = "onerater_customer"
 # Followed by the move's id, it is the comment on the cancellation that a move from Stripe makes.
 MOVE_COMMENT = "Moving to bank transfer with onerater: "
-ENDED = ("canceled", "incomplete_expired")
 
 # Its first payment has not been made, so it has bought nothing.
 _ATTEMPTS = ("incomplete", "incomplete_expired")
@@ -89,7 +89,7 @@ class StripeSubscription(Struct, frozen=True, omit_defaults=True):
         return self.tag or self.id
 
     def main_item(self, book: PriceBook) -> Item:
-        """Items can have different periods; the plan's is the subscription's."""
+        """Returns the plan's item. Items can have different periods; its is the subscription's."""
         return min(self.items, key=lambda item: (not plan_of(book, [item.price]), item.is_metered))
 
     def is_on_a_plan(self, book: PriceBook) -> bool:
@@ -107,7 +107,7 @@ def plan_of(book: PriceBook, prices: Iterable[str | None]) -> str | None:
 
 
 def main_price(book: PriceBook, prices: Iterable[str]) -> str | None:
-    """The first that a plan names, or else the first."""
+    """Returns the first price that a plan names, or else the first."""
     return min(prices, key=lambda price: not plan_of(book, [price]), default=None)
 
 
@@ -130,7 +130,7 @@ def read_subscription(payload: Json) -> StripeSubscription:
     cancel_at, ended_at = optional_time(payload.get("cancel_at")), None
     if payload.get("cancel_at_period_end") and cancel_at is None:
         cancel_at = items[0].period.end
-    if payload["status"] in ENDED:
+    if payload["status"] in ENDED_IN_STRIPE:
         ended_at = to_time(payload.get("ended_at") or payload["canceled_at"])
         # Stripe may get round to a scheduled end a little late.
         ended_at = min(ended_at, cancel_at or ended_at)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from typing import Annotated
 from uuid import UUID
 
 import msgspec
@@ -11,13 +12,15 @@ from onerater.usage.measurements import Measurement
 
 REST_KEY = "onerater_rest_of"
 
+_Instant = Annotated[datetime, msgspec.Meta(tz=True)]
+
 
 class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f"onerater_{name}"):
     measurement: UUID
     subscription: str
     meter: str
-    period_start: datetime
-    period_end: datetime
+    period_start: _Instant
+    period_end: _Instant
     quantity: Decimal
     amount: Decimal
     already_credited: Decimal
@@ -43,12 +46,12 @@ def write_tag(measurement: Measurement) -> dict[str, str]:
 
 
 def write_rest_tag(measurement: Measurement) -> dict[str, str]:
-    """For each further credit note of a measurement that corrects several lines."""
+    """Returns the metadata of each further credit note of a correction to several lines."""
     return {REST_KEY: str(measurement.id)}
 
 
 def read_tag(metadata: Json | None) -> Tag | None:
-    """A tag that someone has mangled is none; its line can still be known by its item's id."""
+    """Returns the tag, or None if it is mangled. Its line can still be known by its item's id."""
     try:
         return msgspec.convert(metadata, Tag)
     except msgspec.ValidationError:

@@ -8,7 +8,7 @@ from onerater.stripe.payloads.fields import to_time
 
 
 def time_on(session: Session, test_clock: str | None) -> datetime:
-    """Our own, if there is no such clock or the key may not read it."""
+    """Returns the test clock's time, or ours if there is none or the key may not read it."""
     if test_clock:
         with if_offered():
             return to_time(

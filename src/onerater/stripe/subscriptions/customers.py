@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_value
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
 from onerater.stripe.client.gateway import Json
@@ -16,7 +17,9 @@ _ADDRESS = {"street": "line1", "city": "city", "postcode": "postal_code", "count
 
 
 def customer_known_as(connection: Connection, stripe_customer: str) -> str | None:
-    row = connection.execute(
+    return find_value(
+        connection,
+        str,
         """
         SELECT id FROM customers WHERE stripe_customer_id = %(id)s
         UNION ALL
@@ -25,12 +28,11 @@ def customer_known_as(connection: Connection, stripe_customer: str) -> str | Non
         LIMIT 1
         """,
         {"id": stripe_customer},
-    ).fetchone()
-    return str(row.id) if row else None
+    )
 
 
 def customer_for(session: Session, remote: StripeSubscription, details: Json | None) -> Customer:
-    """The one we have, or one made from Stripe's `details`, which are fetched if need be."""
+    """Returns our customer, or makes one from Stripe's `details`, fetching them if need be."""
     name = remote.customer_tag or customer_known_as(session.connection, remote.customer)
     if name and (known := load_customers(session.connection, [name])):
         return known[name]
@@ -45,10 +47,3 @@ def customer_for(session: Session, remote: StripeSubscription, details: Json | N
             parse_input(Customer, {**fields, field: value})
             fields[field] = value
     return parse_input(Customer, fields)
-
-
-def link_customer(connection: Connection, customer: str, stripe_customer: str) -> None:
-    connection.execute(
-        "UPDATE customers SET stripe_customer_id = %s WHERE id = %s AND stripe_customer_id IS NULL",
-        [stripe_customer, customer],
-    )

@@ -13,11 +13,9 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import StripeInvoice, read_invoice
-from onerater.stripe.payloads.subscriptions import (
-    ENDED,
-    StripeSubscription,
-    read_subscription,
-)
+from onerater.stripe.payloads.subscriptions import StripeSubscription, read_subscription
+from onerater.stripe.store.rater_moves import make_move_due
+from onerater.stripe.store.stripe_sightings import Sighting, store_sightings
 from onerater.stripe.store.stripe_subscriptions import Link, load_link, retire
 from onerater.stripe.subscriptions.clocks import time_on
 from onerater.stripe.subscriptions.customers import customer_for
@@ -25,21 +23,24 @@ from onerater.stripe.subscriptions.periods import is_unbroken, known_spans
 from onerater.stripe.subscriptions.progress import lock_if_holder, store_progress
 from onerater.stripe.subscriptions.sightings import (
     SECOND,
-    Sighting,
     invoice_sightings,
     load_sightings,
     read_sightings,
-    store_sightings,
 )
 from onerater.stripe.subscriptions.taking_on import followed_since, take_on, take_over
 from onerater.stripe.subscriptions.terms import update_terms
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.states import ENDED_IN_STRIPE
+from onerater.subscriptions.store.subscriptions.reads import (
+    subscription_exists,
+    usage_closed_through,
+)
 from onerater.usage.parking import reroute_events
 
 
 def refresh_subscription(session: Session, stripe_sub_id: str) -> Link | None:
-    """Reads it afresh. None means that it is left alone."""
+    """Reads a subscription afresh and applies it. None means that it is left alone."""
     as_of = session.now()
     try:
         payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
@@ -52,7 +53,7 @@ def refresh_subscription(session: Session, stripe_sub_id: str) -> Link | None:
 
 
 def _end_with_its_clock(session: Session, remote: StripeSubscription) -> Link | None:
-    """Deleting a test clock deletes all that is on it, so nothing more can be read or billed."""
+    """Ends one whose test clock was deleted, with all on it: nothing more can be billed."""
     book = load_price_book(session.connection)
     end = remote.ended_at or _time_on_test_clock(session, book, remote)
     apply_subscription(session, replace(remote, status="canceled", ended_at=end), end)
@@ -63,7 +64,10 @@ def _end_with_its_clock(session: Session, remote: StripeSubscription) -> Link | 
 def apply_subscription(
     session: Session, remote: StripeSubscription, as_of: datetime, customer: Json | None = None
 ) -> Link | None:
-    """`remote` was read from Stripe, at `as_of` or just after, and nothing newer is stored."""
+    """Brings our subscription into line with Stripe's. None means that it is left alone.
+
+    `remote` was read from Stripe, at `as_of` or just after, and nothing newer is stored.
+    """
     connection = session.connection
     book, link = load_price_book(connection), load_link(connection, remote.id)
     if remote.test_clock:
@@ -71,9 +75,7 @@ def apply_subscription(
     if link is None or link.role == "duplicate":
         return _begin_following(session, book, remote, as_of, link, customer)
     if link.is_holder and remote.main_item(book).period != link.remote.main_item(book).period:
-        [(closed_through,)] = connection.execute(
-            "SELECT usage_closed_through FROM subscriptions WHERE id = %s", [link.subscription]
-        )
+        closed_through = usage_closed_through(connection, link.subscription)
         known = find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
     else:
         known = load_sightings(connection, book, remote.id)
@@ -83,18 +85,14 @@ def apply_subscription(
         is_rerouted = store_progress(session, book, link, sightings, as_of)
         if before.cancel_at:
             # It may be moving to us, and what happens to it meanwhile decides whether it still is.
-            connection.execute(
-                "UPDATE rater_moves SET look_at = least(look_at, %s)"
-                " WHERE subscription = %s AND state IN ('ready', 'sent')",
-                [session.now(), link.subscription],
-            )
+            make_move_due(connection, link.subscription, session.now())
     if is_rerouted:
         reroute_events(session.engine, [link.subscription])
     return link
 
 
 def _time_on_test_clock(session: Session, book: PriceBook, remote: StripeSubscription) -> datetime:
-    """The clock may be advancing, so its reading is kept inside the period that was read."""
+    """Returns the clock's time, kept inside the period that was read: it may be advancing."""
     period = remote.main_item(book).period
     time = max(time_on(session, remote.test_clock), period.start)
     return time if remote.is_paused else min(time, period.end - SECOND)
@@ -122,7 +120,7 @@ def follow_renewal(session: Session, book: PriceBook, link: Link, invoice: Strip
 def note_sightings(
     session: Session, book: PriceBook, stripe_sub_id: str, sightings: Sequence[Sighting]
 ) -> None:
-    """Evidence about the past can change which plan priced it."""
+    """Stores evidence about the past, and corrects the terms if it changes them."""
     connection = session.connection
     link = load_link(connection, stripe_sub_id)
     if link is None and not any(sighting.names_a_plan(book) for sighting in sightings):
@@ -136,7 +134,7 @@ def note_sightings(
 
 
 def is_of_interest(connection: Connection, book: PriceBook, remote: StripeSubscription) -> bool:
-    """For one that we do not follow yet."""
+    """Whether to look closer at a subscription that we do not follow yet."""
     if remote.is_attempt:
         return False
     return remote.is_on_a_plan(book) or _namesake(connection, remote.name) is not None
@@ -163,7 +161,7 @@ def _begin_following(
         )
     customer = None
     if namesake := _namesake(connection, name):
-        if namesake.stripe_sub_id and namesake.status not in ENDED:
+        if namesake.stripe_sub_id and namesake.status not in ENDED_IN_STRIPE:
             # We may only have missed its cancellation.
             holder = load_link(connection, namesake.stripe_sub_id)
             with session.customer_lock(holder.remote.customer if holder else remote.customer):
@@ -197,16 +195,15 @@ def _begin_following(
 
 
 def _namesake(connection: Connection, name: str) -> Subscription | None:
-    is_known = connection.execute("SELECT 1 FROM subscriptions WHERE id = %s", [name]).fetchone()
-    return load_subscription(connection, name) if is_known else None
+    return load_subscription(connection, name) if subscription_exists(connection, name) else None
 
 
 def find_missed_periods(
     session: Session, book: PriceBook, remote: StripeSubscription, since: datetime
 ) -> list[Sighting]:
-    """A closed period is final, so a gap in what we know is filled first, from the invoices.
+    """Fills any gap in the known periods from Stripe's invoices, and returns all the sightings.
 
-    Returns all the sightings.
+    It comes before closing, since a closed period is final.
     """
     connection = session.connection
     known = load_sightings(connection, book, remote.id)

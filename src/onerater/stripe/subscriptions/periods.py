@@ -9,8 +9,9 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.rating.periods import Period, period_at
 from onerater.stripe.payloads.subscriptions import StripeSubscription, main_price
+from onerater.stripe.store.stripe_sightings import Facts, Sighting
 from onerater.stripe.store.stripe_subscriptions import Link
-from onerater.stripe.subscriptions.sightings import SECOND, Facts, Sighting, is_on_cycle
+from onerater.stripe.subscriptions.sightings import SECOND, is_on_cycle
 from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
 from onerater.usage.periods import UsagePeriod, close_period
@@ -32,7 +33,7 @@ class Span(NamedTuple):
 def known_spans(
     book: PriceBook, remote: StripeSubscription, sightings: Sequence[Sighting]
 ) -> list[Span]:
-    """Oldest first, ending with the current period."""
+    """Returns Stripe's periods that we know of, oldest first, ending with the current one."""
     item, spans = remote.main_item(book), dict[datetime, Span]()
     # An invoice does not show its interval, but a price never changes its own.
     months_of = {
@@ -78,7 +79,7 @@ def _was_trial(
 
 
 def _with_postponements(remote: StripeSubscription, spans: list[Span]) -> list[Span]:
-    """Usage is free only in the trial that a subscription begins with, however it is extended."""
+    """Marks later trials as postponements: only the first, however extended, is free."""
     start = min(spans[0].start, remote.trial.start if remote.trial else spans[0].start)
     is_free = start <= remote.created + _AT_CREATION
     for index, span in enumerate(spans):
@@ -103,7 +104,7 @@ def is_unbroken(spans: Sequence[Span], since: datetime) -> bool:
 def close_ended_periods(
     subscription: Subscription, book: PriceBook, link: Link, spans: Sequence[Span], as_of: datetime
 ) -> list[UsagePeriod]:
-    """In memory. `as_of` is an instant at which the last span was still Stripe's current one."""
+    """Closes ended periods in memory. At `as_of`, the last span was still the current one."""
     closed, ended_at = [], link.remote.ended_at
     resumed = [span for last, span in pairwise(spans) if _is_resumption(subscription, last, span)]
     starts = [span.start for span in spans if span not in resumed]
@@ -127,12 +128,12 @@ def close_ended_periods(
 
 
 def our_usage_period(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:
-    """For an instant before Stripe's ownership, which our own calendar still rules."""
+    """Returns the period around an instant before Stripe's ownership, by our own calendar."""
     return usage_period_at(replace(subscription, current_period_start=None), book, instant)
 
 
 def _is_resumption(subscription: Subscription, last: Span, span: Span) -> bool:
-    """Stripe begins a period where a pause ends, but on an unchanged cycle usage's goes on."""
+    """Whether the span only ends a pause on an unchanged cycle, so the usage period goes on."""
     if not span.months or span.months != last.months or last.is_trial or span.is_postponement:
         return False
     anchor = subscription.term_at(span.start).anchor
@@ -144,7 +145,7 @@ def _is_resumption(subscription: Subscription, last: Span, span: Span) -> bool:
 def usage_start_at(
     subscription: Subscription, book: PriceBook, spans: Sequence[Span], instant: datetime
 ) -> datetime:
-    """On a longer plan with monthly usage, the period that is running is the month."""
+    """Returns when the running usage period began: on a longer plan, perhaps its month."""
     month, _ = window_at(subscription, book, spans, min(instant, spans[-1].end - SECOND))
     span = span_at(spans, instant)
     return max(month.start, span.start) if span else month.start
@@ -153,7 +154,7 @@ def usage_start_at(
 def window_at(
     subscription: Subscription, book: PriceBook, spans: Sequence[Span], instant: datetime
 ) -> tuple[Period, bool]:
-    """The whole usage period around an instant of Stripe's, and whether it is a trial."""
+    """Returns the whole usage period around an instant of Stripe's, and whether it is a trial."""
     span = span_at(spans, instant)
     months = (span or spans[0]).months
     whole = period_at(subscription.term_at(instant).anchor, months or 1, "UTC", instant)

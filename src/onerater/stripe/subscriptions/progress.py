@@ -7,10 +7,8 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
-from onerater.stripe.payloads.subscriptions import (
-    StripeSubscription,
-    plan_of,
-)
+from onerater.stripe.payloads.subscriptions import StripeSubscription, plan_of
+from onerater.stripe.store.stripe_sightings import Sighting
 from onerater.stripe.store.stripe_subscriptions import Link, save_link
 from onerater.stripe.subscriptions.periods import (
     Span,
@@ -19,12 +17,11 @@ from onerater.stripe.subscriptions.periods import (
     our_usage_period,
     window_at,
 )
-from onerater.stripe.subscriptions.sightings import (
-    Sighting,
-)
 from onerater.stripe.subscriptions.terms import update_terms
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.locks import lock_row
+from onerater.subscriptions.store.subscriptions.status import mirror_stripe
 from onerater.usage.store.usage_periods import store_periods
 
 # How long we leave Stripe to announce a renewal before we ask; well inside the draft's hour.
@@ -45,7 +42,7 @@ def store_progress(
     *,
     is_new: bool = False,
 ) -> bool:
-    """Returns whether events may now belong elsewhere."""
+    """Stores its terms, ended periods and link. Returns whether events may belong elsewhere."""
     connection, spans = session.connection, known_spans(book, link.remote, sightings)
     look_at, is_repriced, has_new_end, hold_before = None, False, False, link.hold
     if lock_if_holder(connection, link):
@@ -67,7 +64,7 @@ def store_progress(
 
 
 def _reason_to_hold(book: PriceBook, remote: StripeSubscription) -> str | None:
-    """What keeps us from trusting its periods. One that has ended has no more to come."""
+    """Returns what keeps us from trusting its periods, unless it has ended and has no more."""
     reasons, period = list(remote.unhandled), remote.main_item(book).period
     if any(item.period != period for item in remote.items if plan_of(book, [item.price])):
         reasons.append("two of its plans renew on different dates")
@@ -84,20 +81,23 @@ def _missed_renewal(
 
 
 def lock_if_holder(connection: Connection, link: Link) -> bool:
-    """A successor under another Stripe customer's lock may have taken its place."""
+    """Locks our subscription, and returns whether the link is still its holder.
+
+    A successor under another Stripe customer's lock may have taken its place.
+    """
     if link.is_holder:
-        [(holder,)] = connection.execute(
-            "SELECT stripe_sub_id FROM subscriptions WHERE id = %s FOR NO KEY UPDATE",
-            [link.subscription],
-        )
-        link.role = "holder" if holder == link.remote.id else "retired"
+        row = lock_row(connection, link.subscription)
+        link.role = "holder" if row and row.stripe_sub_id == link.remote.id else "retired"
     return link.is_holder
 
 
 def _save_progress(
     connection: Connection, subscription: Subscription, link: Link, spans: Sequence[Span]
 ) -> bool:
-    """Stripe's periods and trial count only from the start of its ownership."""
+    """Stores Stripe's status and dates, and returns whether its end has changed.
+
+    Its periods and trial count only from the start of its ownership.
+    """
     remote, trial_end, current = link.remote, subscription.trial_end, spans[-1]
     postponed = [span.start for span in spans if span.is_postponement]
     if postponed:
@@ -105,23 +105,14 @@ def _save_progress(
     elif subscription.usage_closed_through >= link.owned_from and remote.trial:
         trial_end = remote.trial.end if remote.trial.end > link.owned_from else trial_end
     ends_at = remote.ended_at or remote.cancel_at
-    connection.execute(
-        """
-        UPDATE subscriptions
-        SET status = %(status)s, trial_end = %(trial_end)s, ends_at = %(ends_at)s,
-            current_period_start = %(start)s, current_period_end = %(end)s,
-            billed_through = %(end)s, usage_closed_through = %(closed_through)s
-        WHERE id = %(id)s
-        """,
-        {
-            "id": subscription.id,
-            "status": remote.status,
-            "trial_end": trial_end,
-            "ends_at": ends_at,
-            "start": max(current.start, link.owned_from),
-            "end": max(current.end, link.owned_from),
-            "closed_through": subscription.usage_closed_through,
-        },
+    mirror_stripe(
+        connection,
+        subscription,
+        remote.status,
+        trial_end=trial_end,
+        ends_at=ends_at,
+        period_start=max(current.start, link.owned_from),
+        period_end=max(current.end, link.owned_from),
     )
     return ends_at != subscription.ends_at
 

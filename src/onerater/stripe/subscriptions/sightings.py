@@ -4,21 +4,18 @@ A read says what is true now, but usage is priced by what was true then. Events 
 that, in whatever order and however late they come.
 """
 
-from collections.abc import KeysView, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import NamedTuple
-
-import msgspec
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
-from onerater.rating.periods import Period, period_at
+from onerater.rating.periods import period_at
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.fields import dig, id_of
 from onerater.stripe.payloads.invoices import StripeInvoice
 from onerater.stripe.payloads.subscriptions import StripeSubscription, plan_of
+from onerater.stripe.store.stripe_sightings import Facts, Sighting, all_sightings
 from onerater.subscriptions.calendar import INSTANT
 
 SECOND = timedelta(seconds=1)
@@ -30,41 +27,10 @@ _PAID_AT_ONCE = timedelta(minutes=1)
 _PENDING_UPDATE_MAX = timedelta(hours=24)
 
 
-class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An invoice shows only some of these; the rest stay as they were."""
-
-    quantities: dict[str, int] | None = None
-    metered_prices: list[str] | None = None
-    anchor: datetime | None = None
-    period: Period | None = None
-    months: int | None = None
-    is_trial: bool | None = None
-    # All that an invoice says of a trial: the period costs nothing, and is not prorated.
-    looks_like_trial: bool | None = None
-    # From the invoice of an update that may have waited for its payment, and never taken effect.
-    is_doubtful: bool = False
-
-
-_decode_facts = msgspec.json.Decoder(Facts).decode
-
-
-class Sighting(NamedTuple):
-    at: datetime
-    weight: int
-    facts: Facts
-
-    @property
-    def prices(self) -> KeysView[str]:
-        return (self.facts.quantities or {}).keys()
-
-    def names_a_plan(self, book: PriceBook) -> bool:
-        return plan_of(book, self.prices) is not None
-
-
 def event_sightings(
     book: PriceBook, remote: StripeSubscription, at: datetime, previous: Json | None
 ) -> list[Sighting]:
-    """None on a test clock, since an event's date may be the wall's and not that clock's."""
+    """Returns what an event shows: nothing on a test clock, whose time it may not be dated by."""
     if remote.test_clock:
         return []
     earlier_items = dig(previous, "items", "data") or ()
@@ -76,7 +42,7 @@ def event_sightings(
 def read_sightings(
     book: PriceBook, remote: StripeSubscription, as_of: datetime, known: Sequence[Sighting]
 ) -> list[Sighting]:
-    """None, if the read only confirms the latest."""
+    """Returns what a read shows, unless it only confirms the latest sighting."""
     at, facts = as_of.replace(microsecond=0), _facts_of(book, remote)
     if remote.ended_at:
         at = min(at, remote.ended_at - SECOND)
@@ -90,7 +56,7 @@ def read_sightings(
 def invoice_sightings(
     book: PriceBook, invoice: StripeInvoice, read_at: datetime | None = None
 ) -> list[Sighting]:
-    """`read_at` is when its status was read, if that is known."""
+    """Returns what an invoice shows. `read_at` is when its status was read, if that is known."""
     if invoice.revises:
         return []
     boundary, seen = invoice.period.end, partial(Facts, is_doubtful=_is_doubtful(invoice, read_at))
@@ -125,7 +91,7 @@ def is_on_cycle(anchor: datetime, instant: datetime) -> bool:
 
 
 def _is_doubtful(invoice: StripeInvoice, read_at: datetime | None) -> bool:
-    """An update can be made to wait for its payment, and its invoice does not say if it was."""
+    """Whether it may be for an update that waited for payment, which an invoice does not say."""
     is_charged = invoice.payload.get("collection_method") != "send_invoice"
     if invoice.reason != "subscription_update" or not is_charged:
         return False
@@ -137,39 +103,17 @@ def _is_doubtful(invoice: StripeInvoice, read_at: datetime | None) -> bool:
 
 
 def with_anchors_dated(sightings: Sequence[Sighting], since: datetime) -> list[Sighting]:
-    """An anchor has ruled from its own instant, however much later we first saw it."""
+    """Adds a sighting of each anchor at its own instant, however much later we first saw it."""
     anchors = {f.anchor for at, _, f in sightings if f.anchor and since < f.anchor < at}
     dated = [Sighting(anchor, _IN_PASSING, Facts(anchor=anchor)) for anchor in anchors]
     return sorted([*sightings, *dated], key=lambda sighting: sighting.at)
 
 
-def store_sightings(
-    connection: Connection, stripe_sub_id: str, sightings: Sequence[Sighting]
-) -> bool:
-    """Whether any was new."""
-    if not sightings:
-        return False
-    cursor = connection.execute(
-        """
-        INSERT INTO stripe_sightings (stripe_sub_id, at, weight, facts)
-        SELECT %s, * FROM json_to_recordset(%s) AS s (at timestamptz, weight integer, facts jsonb)
-        ON CONFLICT DO NOTHING
-        """,
-        [stripe_sub_id, as_json(sighting._asdict() for sighting in sightings)],
-    )
-    return cursor.rowcount > 0
-
-
 def load_sightings(connection: Connection, book: PriceBook, stripe_sub_id: str) -> list[Sighting]:
-    """Oldest first, without invoices that bill only an add-on with an interval of its own."""
+    """Returns the trusted sightings, oldest first, but none of an add-on's own renewal."""
     sightings: list[Sighting] = []
     beside_a_plan: set[str] = set()
-    for at, weight, text in connection.execute(
-        "SELECT at, weight, facts::text FROM stripe_sightings WHERE stripe_sub_id = %s"
-        " ORDER BY at, weight, id",
-        [stripe_sub_id],
-    ):
-        sighting = Sighting(at, weight, _decode_facts(text))
+    for sighting in all_sightings(connection, stripe_sub_id):
         prices, has_plan = set(sighting.prices), sighting.names_a_plan(book)
         if sighting.facts.is_trial is not None:
             beside_a_plan = prices if has_plan else set()
@@ -180,7 +124,7 @@ def load_sightings(connection: Connection, book: PriceBook, stripe_sub_id: str) 
 
 
 def without_failed_updates(sightings: Sequence[Sighting]) -> list[Sighting]:
-    """A doubtful sighting stands only if the next sure one bears it out."""
+    """Drops each doubtful sighting that the next sure one does not bear out."""
     sure = [s for s in sightings if s.prices and not s.facts.is_doubtful]
     return [s for s in sightings if not s.facts.is_doubtful or _is_borne_out(s, sure)]
 
@@ -202,7 +146,7 @@ def _is_borne_out(doubtful: Sighting, sure: Sequence[Sighting]) -> bool:
 
 
 def without_replays(sightings: Sequence[Sighting]) -> list[Sighting]:
-    """An event that comes again under a new id may bear a later date than the state it shows."""
+    """Drops events that came again under a new id, dated later than the state that they show."""
     kept: list[Sighting] = []
     following: Sighting | None = None
     for index, sighting in reversed(list(enumerate(sightings))):
@@ -214,7 +158,7 @@ def without_replays(sightings: Sequence[Sighting]) -> list[Sighting]:
 
 
 def _is_replay(sightings: Sequence[Sighting], index: int, following: Sighting) -> bool:
-    """It repeats an earlier one exactly, and the prices before it go on with no change back."""
+    """Whether it repeats an earlier one, while the prices before it go on with no change back."""
     suspect = sightings[index]
     if suspect.weight == _READ or following.weight == _CHANGE or following.prices == suspect.prices:
         return False

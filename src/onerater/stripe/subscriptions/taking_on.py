@@ -9,17 +9,25 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, parse_input
 from onerater.rating.periods import Period
-from onerater.stripe.payloads.subscriptions import ENDED, StripeSubscription
-from onerater.stripe.store.stripe_subscriptions import Link, retire
-from onerater.stripe.subscriptions.customers import link_customer
+from onerater.stripe.payloads.subscriptions import StripeSubscription
+from onerater.stripe.store import stripe_progress
+from onerater.stripe.store.rater_moves import finish_moves_as_stripe_takes_over
+from onerater.stripe.store.stripe_sightings import Sighting
+from onerater.stripe.store.stripe_subscriptions import Link, Role, retire
 from onerater.stripe.subscriptions.periods import known_spans, span_at, usage_start_at
-from onerater.stripe.subscriptions.sightings import SECOND, Sighting
+from onerater.stripe.subscriptions.sightings import SECOND
 from onerater.stripe.subscriptions.terms import update_terms
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
-from onerater.subscriptions.store.customers import insert_customers
+from onerater.subscriptions.states import ENDED_IN_STRIPE
+from onerater.subscriptions.store.customers import insert_customers, link_customer
+from onerater.subscriptions.store.ownerships import begin_ownership, end_ownership
+from onerater.subscriptions.store.subscriptions.dates import begin_usage_at
+from onerater.subscriptions.store.subscriptions.status import give_to_stripe, insert_stripes
+from onerater.subscriptions.store.terms import delete_terms_from
 from onerater.usage.periods import close_period
+from onerater.usage.store.lapses import store_lapse
 from onerater.usage.store.routing_changes import note_routing_change
 from onerater.usage.store.usage_periods import store_periods
 
@@ -31,8 +39,8 @@ class _Metadata(Input):
 def followed_since(
     connection: Connection, book: PriceBook, remote: StripeSubscription, now: datetime
 ) -> datetime:
-    """From when we would have taken on a subscription on these prices, had we heard of it."""
-    [(connected_at,)] = connection.execute("SELECT connected_at FROM stripe_progress")
+    """Returns when we would have taken on a subscription on these prices, had we heard of it."""
+    connected_at = stripe_progress.load(connection).connected_at
     prices = {item.price for item in remote.items}
     named_at = [
         version.effective_from if version.number > 1 else remote.created
@@ -52,7 +60,10 @@ def take_on(
     sightings: Sequence[Sighting],
     as_of: datetime,
 ) -> Link:
-    """Its usage is ours from the period now running, or from its start if we only heard late."""
+    """Creates our subscription for one of Stripe's.
+
+    Its usage is ours from the period now running, or from its start if we only heard late.
+    """
     name = parse_input(_Metadata, {"onerater_subscription": remote.name}).onerater_subscription
     now, spans = engine.now(), known_spans(book, remote, sightings)
     instant = max(spans[-1].start, remote.ended_at - SECOND if remote.ended_at else as_of)
@@ -65,25 +76,21 @@ def take_on(
     started_at = min(remote.started_at, period_start)
     link = Link(remote, name, "holder", started_at, instant, period_start)
     insert_customers(connection, [customer], now)
-    connection.execute(
-        """
-        INSERT INTO subscriptions (
-            id, customer, currency, timezone, status, stripe_sub_id, started_at, created_at,
-            current_period_end, billed_through, usage_from, usage_closed_through)
-        SELECT %s, %s, %s, %s, %s, %s, %s, %s, at, at, at, at FROM (SELECT %s AS at) start
-        """,
-        [
-            *(name, customer.id, remote.currency, customer.timezone, remote.status, remote.id),
-            *(started_at, now, period_start),
-        ],
+    insert_stripes(
+        connection,
+        name,
+        customer=customer.id,
+        currency=remote.currency,
+        timezone=customer.timezone,
+        status=remote.status,
+        stripe_sub_id=remote.id,
+        started_at=started_at,
+        period_start=period_start,
+        now=now,
     )
     update_terms(connection, book, link, sightings)
     usage_from = usage_start_at(load_subscription(connection, name), book, spans, instant)
-    connection.execute(
-        "UPDATE subscriptions SET usage_from = %(at)s, usage_closed_through = %(at)s"
-        " WHERE id = %(id)s",
-        {"at": max(usage_from, period_start), "id": name},
-    )
+    begin_usage_at(connection, name, max(usage_from, period_start))
     _begin_ownership(connection, engine, link, customer.id)
     return link
 
@@ -91,12 +98,15 @@ def take_on(
 def take_over(
     connection: Connection, engine: Engine, remote: StripeSubscription, subscription: Subscription
 ) -> Link:
-    """The Stripe subscription is tagged with the id of one that exists, which is locked."""
-    is_ours, has_ended = subscription.stripe_sub_id is None, subscription.status in ENDED
+    """Gives Stripe the locked subscription that `remote` is tagged with, if it is free to take.
+
+    Otherwise `remote` is only linked to it, as a duplicate or as history.
+    """
+    is_ours, has_ended = subscription.stripe_sub_id is None, subscription.status in ENDED_IN_STRIPE
     start = subscription.billed_through if is_ours else subscription.usage_closed_through
     is_history = remote.ended_at is not None and remote.ended_at <= start
     if (is_history and subscription.status != "moving") or not (is_ours or has_ended):
-        role = "retired" if remote.ended_at else "duplicate"
+        role: Role = "retired" if remote.ended_at else "duplicate"
         return Link(remote, subscription.id, role, start, start, remote.created)
     if subscription.stripe_sub_id:
         retire(connection, subscription.stripe_sub_id)
@@ -104,59 +114,27 @@ def take_over(
         _skip_time_without_subscription(connection, subscription, remote.started_at)
         start = max(start, remote.started_at)
     start = end_ownership(connection, subscription.id, start)
-    connection.execute(
-        "DELETE FROM terms WHERE subscription = %s AND starts_at >= %s", [subscription.id, start]
-    )
-    connection.execute(
-        "UPDATE subscriptions SET stripe_sub_id = %s, usage_closed_through = %s, invoice_at = NULL,"
-        " set_aside = NULL, set_aside_reason = NULL, credit_unused_seats = false WHERE id = %s",
-        [remote.id, subscription.usage_closed_through, subscription.id],
-    )
-    connection.execute(
-        """
-        UPDATE rater_moves
-        SET state = CASE destination WHEN 'stripe' THEN 'done' ELSE 'abandoned' END
-        WHERE subscription = %s AND state IN ('ready', 'sent')
-        """,
-        [subscription.id],
-    )
+    delete_terms_from(connection, subscription.id, start)
+    give_to_stripe(connection, subscription, remote.id, remote.status)
+    finish_moves_as_stripe_takes_over(connection, subscription.id)
     link = Link(remote, subscription.id, "holder", start, start, remote.created)
     _begin_ownership(connection, engine, link, subscription.customer)
     return link
 
 
-def end_ownership(connection: Connection, subscription_id: str, end: datetime) -> datetime:
-    """Ends the latest ownership, no earlier than it began, and returns when."""
-    [(ends_at,)] = connection.execute(
-        """
-        UPDATE ownerships SET ends_at = greatest(starts_at, %s)
-        WHERE id = (SELECT id FROM ownerships WHERE subscription = %s
-                    ORDER BY starts_at DESC, id DESC LIMIT 1)
-        RETURNING ends_at
-        """,
-        [end, subscription_id],
-    )
-    assert isinstance(ends_at, datetime)
-    return ends_at
-
-
 def _skip_time_without_subscription(
     connection: Connection, subscription: Subscription, restart: datetime
 ) -> None:
-    """Usage periods leave no gap, so the time in between becomes one that is never rated."""
+    """Closes the time in between as a period that is never rated, since periods leave no gap."""
     if subscription.usage_closed_through < restart:
         gap = Period(subscription.usage_closed_through, restart)
         store_periods(connection, [close_period(subscription, restart, gap, is_trial=True)])
-        connection.execute("INSERT INTO lapses VALUES (%s, %s, %s)", [subscription.id, *gap])
+        store_lapse(connection, subscription.id, gap)
         note_routing_change(connection, [subscription.id])
 
 
 def _begin_ownership(connection: Connection, engine: Engine, link: Link, customer: str) -> None:
-    connection.execute(
-        "INSERT INTO ownerships (subscription, rater, starts_at, stripe_sub_id)"
-        " VALUES (%s, 'stripe', %s, %s)",
-        [link.subscription, link.owned_from, link.remote.id],
-    )
+    begin_ownership(connection, link.subscription, link.owned_from, link.remote.id)
     link_customer(connection, customer, link.remote.customer)
     record_activity(
         connection,

@@ -3,25 +3,22 @@
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import zip_longest
-from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.core.db.bulk import as_json, copy_rows
 from onerater.core.db.pool import Connection
 from onerater.stripe.payloads.subscriptions import plan_of
+from onerater.stripe.store import stripe_progress, stripe_subscriptions
+from onerater.stripe.store.stripe_sightings import Sighting
 from onerater.stripe.store.stripe_subscriptions import Link
-from onerater.stripe.subscriptions.sightings import Sighting, is_on_cycle, with_anchors_dated
-from onerater.usage.store.routing_changes import note_routing_change
-
-
-class StripeTerm(NamedTuple):
-    starts_at: datetime
-    plan: str | None
-    seats: int
-    anchor: datetime
-    stripe_prices: list[str]
-    metered_prices: list[str]
-    extra_plans: list[str]
+from onerater.stripe.subscriptions.sightings import is_on_cycle, with_anchors_dated
+from onerater.subscriptions.store.terms import (
+    StripeTerm,
+    delete_terms_from,
+    insert_stripe_terms,
+    stripe_terms_from,
+)
+from onerater.usage.store.routing_changes import name_plans_of_terms, note_routing_change
+from onerater.usage.store.usage_periods import rate_again_since
 
 
 def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -> list[StripeTerm]:
@@ -56,14 +53,14 @@ def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -
 
 
 def _on_a_plan(book: PriceBook, link: Link, prices: Iterable[str]) -> list[str]:
-    """In the order of the subscription's items, so that its main plan is that of the first."""
+    """Returns the prices that plans name, in the items' order: the first is the main plan's."""
     places = {item.price: place for place, item in enumerate(link.remote.items)}
     named = [price for price in prices if plan_of(book, [price])]
     return sorted(named, key=lambda price: places.get(price, -1))
 
 
 def _next_prices(link: Link, sightings: Sequence[Sighting], at: datetime) -> Collection[str]:
-    """By the first sighting from then on that shows them all."""
+    """Returns the prices of the first sighting from then on that shows them all."""
     complete = (s.prices for s in sightings if s.at >= at and s.facts.period)
     return next(complete, {item.price for item in link.remote.items})
 
@@ -71,7 +68,10 @@ def _next_prices(link: Link, sightings: Sequence[Sighting], at: datetime) -> Col
 def _kept(
     book: PriceBook, before: dict[str, int], prorated: Collection[str], later: Collection[str]
 ) -> dict[str, int]:
-    """A proration shows one price. Another stayed if it is there later, and is not its rival."""
+    """Returns the prices that stayed through a proration, which shows only its own.
+
+    One stayed if it is there later, and its plan shares no meter with the prorated one's.
+    """
 
     def meters(prices: Iterable[str]) -> frozenset[str]:
         return book.meters_ever_priced.get(plan_of(book, prices) or "", frozenset())
@@ -86,7 +86,7 @@ def _kept(
 
 
 def _first_anchor(sightings: Sequence[Sighting], current: datetime) -> datetime:
-    """The earliest that we saw, unless an earlier invoice shows that it was reset since."""
+    """Returns the earliest anchor that we saw, unless an earlier invoice shows another."""
     anchor = next((s.facts.anchor for s in sightings if s.facts.anchor), current)
     first = next((s.facts for s in sightings if s.facts.period or s.facts.anchor), None)
     if first is None or first.anchor or first.period is None:
@@ -100,30 +100,20 @@ def _first_anchor(sightings: Sequence[Sighting], current: datetime) -> datetime:
 def update_terms(
     connection: Connection, book: PriceBook, link: Link, sightings: Sequence[Sighting]
 ) -> bool:
-    """Whether the pricing of usage changed. Closed periods that it touches are rated again."""
-    key, columns = [link.subscription, link.owned_from], ", ".join(StripeTerm._fields)
-    rows = connection.execute(
-        f"SELECT {columns} FROM terms WHERE subscription = %s AND starts_at >= %s"
-        " ORDER BY starts_at, id",
-        key,
-    )
-    before, after = [StripeTerm(*row) for row in rows], work_out_terms(book, link, sightings)
+    """Stores the terms that the sightings give, and returns whether usage's pricing changed.
+
+    Closed periods that such a change touches are rated again.
+    """
+    before = stripe_terms_from(connection, link.subscription, link.owned_from)
+    after = work_out_terms(book, link, sightings)
     if before == after:
         return False
-    connection.execute("DELETE FROM terms WHERE subscription = %s AND starts_at >= %s", key)
-    copy_rows(
-        connection,
-        "terms",
-        f"subscription, is_settled, {columns}",
-        [(link.subscription, True, *term) for term in after],
-    )
+    delete_terms_from(connection, link.subscription, link.owned_from)
+    insert_stripe_terms(connection, link.subscription, after)
     for old, new in zip_longest(_pricing_changes(before), _pricing_changes(after)):
         if old != new:
-            connection.execute(
-                "UPDATE usage_periods SET is_rated = false"
-                " WHERE subscription = %s AND period_end > %s AND is_rated",
-                [link.subscription, min(change[0] for change in (old, new) if change)],
-            )
+            since = min(change[0] for change in (old, new) if change)
+            rate_again_since(connection, link.subscription, since)
             note_routing_change(connection, [link.subscription])
             return True
     return False
@@ -131,36 +121,14 @@ def update_terms(
 
 def name_plans(connection: Connection, book: PriceBook) -> None:
     """Gives terms the plan that a later catalog has named for their price."""
-    prices = [{"price": price, "plan": plan} for price, plan in book.plan_of_stripe_price.items()]
-    connection.execute(
-        """
-        WITH named AS (
-            UPDATE terms t SET plan = p.plan
-            FROM json_to_recordset(%s) AS p (price text, plan text)
-            WHERE t.plan IS NULL AND p.price = ANY(t.stripe_prices) RETURNING t.subscription)
-        INSERT INTO routing_changes (subscription) SELECT DISTINCT subscription FROM named
-        """,
-        [as_json(prices)],
-    )
+    name_plans_of_terms(connection, book.plan_of_stripe_price)
     _look_again_at_extra_plans(connection, sorted(book.plan_of_stripe_price))
 
 
 def _look_again_at_extra_plans(connection: Connection, named: list[str]) -> None:
-    """A price that has just been named may be a second product beside a subscription's plan."""
-    [(known,)] = connection.execute("SELECT named_prices FROM stripe_progress")
-    if new := sorted(set(named) - set(known)):
-        connection.execute(
-            """
-            WITH noted AS (UPDATE stripe_progress SET named_prices = %(named)s)
-            UPDATE stripe_subscriptions SET look_at = '1970-01-01Z'
-            WHERE role = 'holder' AND id IN (
-                SELECT stripe_sub_id FROM stripe_sightings
-                WHERE facts -> 'quantities' ?| %(new)s
-                  AND 1 < (SELECT count(*) FROM jsonb_object_keys(facts -> 'quantities') price
-                           WHERE price = ANY(%(named)s)))
-            """,
-            {"named": named, "new": new},
-        )
+    """Has subscriptions read again on which a newly named price may be a second plan."""
+    if new := sorted(set(named) - set(stripe_progress.load(connection).named_prices)):
+        stripe_subscriptions.look_again_at_prices(connection, new, named)
 
 
 def _pricing_changes(terms: Sequence[StripeTerm]) -> list[tuple[datetime, object]]:

@@ -2,17 +2,19 @@
 
 import re
 from datetime import timedelta
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import quote
 
 from onerater.catalog.days import load_days
 from onerater.catalog.pricebook import load_price_book
+from onerater.core.db.rows import fetch_one
 from onerater.invoices.tax import tax_for
 from onerater.rating.countries import EU, country_of_vat_id
 from onerater.stripe.client.gateway import Json, NotPermittedError, StripeRefusedError
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.fields import dig
+from onerater.stripe.store import stripe_subscriptions
 from onerater.stripe.store.owed import Owed
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.store.customers import load_customer
@@ -44,6 +46,16 @@ _LINK = """
 """
 
 
+class _Link(NamedTuple):
+    id: str
+    stripe_customer: str
+    subscription: str
+    vat_id_sent: str | None
+    customer: str
+    has_ended: bool
+    is_shared: bool
+
+
 def missing_tax_ids(vat_id: str | None, stripe_customer: Json | None) -> list[Json]:
     kind = _type_in_stripe(vat_id)
     is_missing = kind and not _tax_ids_like(vat_id, stripe_customer)
@@ -52,7 +64,7 @@ def missing_tax_ids(vat_id: str | None, stripe_customer: Json | None) -> list[Js
 
 def send_vat_id(session: Session, stripe_sub_id: str) -> None:
     connection = session.connection
-    [link] = connection.execute(_LINK, [stripe_sub_id])
+    link = fetch_one(connection, _Link, _LINK, [stripe_sub_id])
     customer, sent, obstacle = load_customer(connection, link.customer), link.vat_id_sent, None
     try:
         if (sent or _type_in_stripe(customer.vat_id)) and not link.has_ended:
@@ -66,22 +78,20 @@ def send_vat_id(session: Session, stripe_sub_id: str) -> None:
     except StripeRefusedError as refusal:
         obstacle = None if refusal.status == 404 else str(refusal)
     with connection.transaction():
-        connection.execute(
-            "UPDATE stripe_subscriptions SET vat_id_seen = %s, vat_id_sent = %s,"
-            " vat_obstacle = %s, vat_retry_at = %s WHERE id = %s",
-            [
-                customer.vat_id,
-                sent,
-                obstacle,
-                obstacle and session.now() + _RETRY_INTERVAL,
-                link.id,
-            ],
+        retry_at = session.now() + _RETRY_INTERVAL if obstacle else None
+        stripe_subscriptions.note_vat_id(
+            connection,
+            link.id,
+            seen=customer.vat_id,
+            sent=sent,
+            obstacle=obstacle,
+            retry_at=retry_at,
         )
         review(connection, session.now(), [link.subscription])
 
 
-def _replace_tax_id(session: Session, link: Any, vat_id: str | None, theirs: Json) -> str | None:
-    """Takes away only the one that the customer had here before. Returns why it may not."""
+def _replace_tax_id(session: Session, link: _Link, vat_id: str | None, theirs: Json) -> str | None:
+    """Gives Stripe the VAT id in place of the one that we gave before, or returns why not."""
     missing = missing_tax_ids(vat_id, theirs)
     outdated = _tax_ids_like(link.vat_id_sent, theirs) if link.vat_id_sent != vat_id else []
     if (missing or outdated) and link.is_shared:
@@ -100,8 +110,13 @@ def _replace_tax_id(session: Session, link: Any, vat_id: str | None, theirs: Jso
     return None
 
 
-def _difference_in_tax(session: Session, link: Any, customer: Customer, theirs: Json) -> str | None:
-    """Only Stripe Tax follows a tax id. Tax rates and exemptions are a person's to change."""
+def _difference_in_tax(
+    session: Session, link: _Link, customer: Customer, theirs: Json
+) -> str | None:
+    """Returns how Stripe's tax still differs from what the VAT id calls for.
+
+    Only Stripe Tax follows a tax id. Tax rates and exemptions are a person's to change.
+    """
     if theirs.get("tax_exempt") == "reverse" and customer.vat_id is None:
         return "They have none any more, and Stripe still reverse charges them."
     if theirs.get("tax_exempt") not in (None, "none") or not _is_reverse_charged(session, customer):
@@ -122,12 +137,12 @@ def _is_reverse_charged(session: Session, customer: Customer) -> bool:
 
 
 def _type_in_stripe(vat_id: str | None) -> str | None:
-    """Stripe spells other countries' VAT ids its own way, and refuses ours."""
+    """Returns Stripe's type for an EU or UK VAT id. It spells the others its own way."""
     country = country_of_vat_id(vat_id)
     return "eu_vat" if country in EU else "gb_vat" if country == "GB" else None
 
 
 def _tax_ids_like(vat_id: str | None, stripe_customer: Json | None) -> list[str]:
-    """Stripe keeps a value as it was typed."""
+    """Returns the customer's tax ids with this value, however it was typed."""
     known = dig(stripe_customer, "tax_ids", "data") or ()
     return [each["id"] for each in known if re.sub(r"\W", "", each["value"]).upper() == vat_id]

@@ -1,11 +1,12 @@
 """The `routing_changes` table: subscriptions whose customers' events must be routed afresh."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
+from onerater.subscriptions.store.terms import NAME_PLANS, plans_by_price
 
 # Followed by a query that gives the ids of subscriptions.
 NOTE_ROUTING_CHANGES = "INSERT INTO routing_changes (subscription)"
@@ -42,6 +43,15 @@ def note_routing_change_where_parked(connection: Connection) -> None:
     connection.execute(
         f"{NOTE_ROUTING_CHANGES}"
         " SELECT id FROM subscriptions WHERE customer IN (SELECT customer FROM parked_events)"
+    )
+
+
+def name_plans_of_terms(connection: Connection, plan_of_price: Mapping[str, str]) -> None:
+    """Gives terms with no plan that of their Stripe price, and notes their subscriptions."""
+    connection.execute(
+        f"WITH named AS ({NAME_PLANS})"
+        f" {NOTE_ROUTING_CHANGES} SELECT DISTINCT subscription FROM named",
+        [plans_by_price(plan_of_price)],
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from onerater.doctor.stripe.contract.lines import usage_line
 from onerater.doctor.stripe.contract.observations import Observation, needed
 from onerater.doctor.stripe.contract.sandbox import SEAT_PRICE, Sandbox
-from onerater.stripe.invoices.disputes import Dispute, read_dispute
 from onerater.stripe.invoices.payments import invoice_paid_by
+from onerater.stripe.payloads.disputes import Dispute, read_dispute
 from onerater.stripe.payloads.fields import dig
 
 _DISPUTING_CARD = "pm_card_createDispute"

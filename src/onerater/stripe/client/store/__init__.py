@@ -1,0 +1,1 @@
+"""The table that the client itself writes."""
