@@ -66,6 +66,15 @@ FORBIDDEN = {
         "UPDATE ownerships SET ends_at = '2026-05-15'",
         "must cover the seats",
     ),
+    "a status of Stripe's on one of ours": (
+        "UPDATE subscriptions SET status = 'past_due'",
+        "our_status_is_known",
+    ),
+    "taking one from Stripe with its status": (
+        "UPDATE subscriptions SET status = 'paused', stripe_sub_id = 'sub_1';"
+        "UPDATE subscriptions SET stripe_sub_id = NULL",
+        "our_status_is_known",
+    ),
     "relabelling our ownership": ("UPDATE ownerships SET rater = 'stripe'", "must cover the seats"),
     "deleting our ownership": ("DELETE FROM ownerships", "must cover the seats"),
     "emptying ownerships": ("TRUNCATE ownerships CASCADE", "must cover the seats"),

@@ -1,10 +1,10 @@
 """This version, on books that it has just migrated."""
 
-import pkgutil
 from contextlib import contextmanager
 
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
+from onerater.stripe_sync.upkeep import run_upkeep
 from tests.frames import client_for, run_command
 
 
@@ -21,8 +21,8 @@ class Current:
         reply = self._client.request(method, path, **options)
         return reply.status_code, reply.content
 
-    def job(self, name):
-        pkgutil.resolve_name(name)(self.engine)
+    def upkeep(self):
+        run_upkeep(self.engine)
 
 
 @contextmanager

@@ -15,10 +15,11 @@ _ROOT = Path(__file__).resolve().parents[2]
 
 # It runs in the release's own tree, so it imports that release's product and test shorthand.
 _SERVER = """
-import pickle, pkgutil, sys
+import pickle, sys
 from onerater.clock import ManualClock
 from onerater.engine import Engine
 from onerater.settings import Settings
+from onerater.stripe.upkeep import run_upkeep
 from tests.frames import client_for, run_command
 
 requests, replies = sys.stdin.buffer, sys.stdout.buffer
@@ -35,8 +36,8 @@ with client_for(engine, key) as client:
         reply = client.request(method, path, **options)
         return reply.status_code, reply.content
 
-    def job(name):
-        pkgutil.resolve_name(name)(engine)
+    def upkeep():
+        run_upkeep(engine)
 
     result = key
     while True:
@@ -83,8 +84,8 @@ class Released:
         """The status and the body."""
         return self._ask((self._clock.now(), "http", (method, path), options))
 
-    def job(self, name):
-        self._ask((self._clock.now(), "job", (name,), {}))
+    def upkeep(self):
+        self._ask((self._clock.now(), "upkeep", (), {}))
 
     def _ask(self, request):
         pickle.dump(request, self._process.stdin)

@@ -86,7 +86,7 @@ def assert_bills_on(company, folder):
     assert company.get("/bank/entries")["items"] == entries
 
     company.on("2026-06-20")
-    company.product.job("onerater.stripe_sync.upkeep:run_upkeep")
+    company.product.upkeep()
     company.void("acme", "may-1")
     company.void("bolt", "april-2")
     company.use("dune", "late", "2026-04-10T12:00:00Z", 2000)

@@ -16,12 +16,12 @@ CATALOG = (
     + plan("plus", "20.00", envelopes='model = "unit", price = "0.01", included = 10000')
     + plan("fax", "5.00", faxes="0.10")
 )
-NAMES = "upgrade second paused forgiven postponed taxed left moving"
+NAMES = "upgrade second paused forgiven postponed taxed left moving invented"
 
 
 def work(company, time):
     company.on(time)
-    company.product.job("onerater.stripe_sync.upkeep:run_upkeep")
+    company.product.upkeep()
     company.sweep(time)
 
 
@@ -75,6 +75,10 @@ def write_faults(company):
         company.use(name, "may", "2026-05-15", 5000)
     work(company, "2026-06-10")
     company.post("/subscriptions/moving/move-from-stripe")
+    sim.override(ids["invented"], status="frozen")
+    change("invented", description="Any change sends a webhook")
+    work(company, "2026-06-10T01:00:00Z")
+    assert company.get("/subscriptions/invented")["status"] == "frozen"
 
 
 @pytest.mark.slow
@@ -90,6 +94,7 @@ def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_comp
         assert {f["subscription"]: f["kind"] for f in found if f["subscription"]} == {
             "abandoned": "stripe_attempt_ended_billing",
             "forgiven": "stripe_usage_not_sent",
+            "invented": "stripe_subscription_held",
             "left": "stripe_ended_before_its_move",
             "postponed": "stripe_usage_left_free",
             "taxed": "stripe_usage_not_sent",
@@ -101,6 +106,7 @@ def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_comp
         assert {name: (before[name], after[name]) for name in after} == {
             "abandoned": (50, 100),
             "forgiven": (0, 0),
+            "invented": (100, 100),
             "left": (100, 100),
             "moving": (100, 100),
             "paused": (0, 100),
