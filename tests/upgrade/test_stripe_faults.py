@@ -94,11 +94,14 @@ def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_comp
         assert {f["subscription"]: f["kind"] for f in found if f["subscription"]} == {
             "abandoned": "stripe_attempt_ended_billing",
             "forgiven": "stripe_usage_not_sent",
-            "invented": "stripe_subscription_held",
             "left": "stripe_ended_before_its_move",
             "postponed": "stripe_usage_left_free",
             "taxed": "stripe_usage_not_sent",
         }
+        assert company.get("/subscriptions/invented")["status"] == "frozen"
+        company.product.command("reconcile", "--full")
+        [held] = [f for f in company.get("/findings")["items"] if f["subscription"] == "invented"]
+        assert "its status is 'frozen'" in held["cause"]
         company.post("/subscriptions/abandoned/move-from-stripe", accept=["arrears"])
         for time in ("2026-06-12", "2026-07-01T00:10:00Z", "2026-07-02"):
             work(company, time)
