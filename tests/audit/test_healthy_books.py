@@ -3,8 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from onerater.audit.report import last_audit
-from onerater.audit.run import audit, audit_daily
+from onerater.audit.run import audit, audit_daily, last_audit
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms

@@ -1,13 +1,17 @@
 """A correction that cannot reach the customer, as its invoice was credited and billed by hand."""
 
+from decimal import Decimal
+from typing import NamedTuple
+
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command
 
 # The one-off invoice comes between the credit note and the correction. It is one for the same net
 # amount or, where the whole invoice was credited, the first.
 _UNREACHED = """
-    SELECT * FROM (
+    SELECT credited, number, customer, currency, subscription, amount FROM (
         SELECT by_hand.credited, by_hand.number, by_hand.customer, m.currency, m.subscription,
                least(sum(m.already_credited), by_hand.subtotal) - by_hand.given AS amount
         FROM measurements m, LATERAL (
@@ -33,6 +37,15 @@ _UNREACHED = """
 """
 
 
+class _Unreached(NamedTuple):
+    credited: str
+    number: str
+    customer: str
+    currency: str
+    subscription: str
+    amount: Decimal
+
+
 def billed_again_findings(connection: Connection, kind: str) -> list[Finding]:
     return [
         Finding(
@@ -49,5 +62,5 @@ def billed_again_findings(connection: Connection, kind: str) -> list[Finding]:
             row.amount,
             row.currency,
         )
-        for row in connection.execute(_UNREACHED)
+        for row in fetch_all(connection, _Unreached, _UNREACHED)
     ]

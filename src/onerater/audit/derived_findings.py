@@ -3,11 +3,14 @@
 import json
 from collections.abc import Callable
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 from onerater.audit.billed_again import billed_again_findings
 from onerater.catalog.days import zone_findings
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
+from onerater.core.db.locks import Lock, lock_until_commit
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.findings.store.findings import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
@@ -15,15 +18,34 @@ from onerater.invoices.withholding import withheld_findings
 from onerater.pauses.current import PAUSES
 from onerater.rating.periods import format_time, period_at
 from onerater.taxes.waiting import waiting_for_tax
+from onerater.usage.store.event_inbox import count_rejected
+from onerater.usage.store.parked_events import parked_groups
+from onerater.usage.store.routing_changes import routing_failures
 
 # Of one kind. Past this, one more finding stands for the rest.
 FINDINGS_MAX = 200
 
 
+class _SetAside(NamedTuple):
+    id: str
+    customer: str
+    set_aside: Literal["held", "behind", "failed"]
+    set_aside_reason: str | None
+    total: int
+    current_period_end: datetime
+
+
+class _BilledByBoth(NamedTuple):
+    customer: str
+    ours: str
+    stripes: str
+    ids: list[str]
+
+
 def refresh_findings(engine: Engine) -> None:
     with engine.db.transaction() as connection:
         # Taking turns keeps an older reading from undoing a newer one.
-        connection.execute("SELECT pg_advisory_xact_lock(1869505906, 50)")
+        lock_until_commit(connection, Lock.DERIVED_FINDINGS)
         now = engine.now()
         replace_findings(connection, now, "set_aside", _set_aside(connection, "set_aside", now))
         for kind, derive in _DERIVED.items():
@@ -31,13 +53,15 @@ def refresh_findings(engine: Engine) -> None:
 
 
 def _set_aside(connection: Connection, kind: str, now: datetime) -> list[Finding]:
-    rows = connection.execute(
+    rows = fetch_all(
+        connection,
+        _SetAside,
         "SELECT id, customer, set_aside, set_aside_reason, count(*) OVER () AS total,"
         " current_period_end"
         " FROM subscriptions WHERE set_aside IS NOT NULL"
         " ORDER BY set_aside = 'held', id LIMIT %s",
         [FINDINGS_MAX],
-    ).fetchall()
+    )
     findings, waiting = [], waiting_for_tax(connection)
     for row in rows:
         release = command("subscriptions release", row.id)
@@ -67,14 +91,7 @@ def _months_begun(due_at: datetime, now: datetime) -> int:
 
 
 def _parked_usage(connection: Connection, kind: str) -> list[Finding]:
-    rows = connection.execute(
-        """
-        SELECT customer, meter, reason, count(*) AS events, min(time) AS first, max(time) AS last,
-               sum(count(*)) OVER ()::bigint AS total
-        FROM parked_events GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 LIMIT %s
-        """,
-        [FINDINGS_MAX],
-    ).fetchall()
+    rows = parked_groups(connection, FINDINGS_MAX)
     findings = [
         Finding(
             kind,
@@ -107,9 +124,7 @@ def _dates(first: datetime, last: datetime) -> str:
 
 
 def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
-    [(count, example)] = connection.execute(
-        "SELECT count(*), min(rejection) FROM event_inbox WHERE rejection IS NOT NULL"
-    )
+    count, example = count_rejected(connection)
     if not count:
         return []
     cause = (
@@ -123,28 +138,24 @@ def _rejected_events(connection: Connection, kind: str) -> list[Finding]:
 
 
 def _routing_failures(connection: Connection, kind: str) -> list[Finding]:
-    rows = connection.execute(
-        "SELECT s.id, s.customer, min(r.failure) AS failure"
-        " FROM routing_changes r JOIN subscriptions s ON s.id = r.subscription"
-        " WHERE r.failure IS NOT NULL GROUP BY s.id ORDER BY s.id LIMIT %s",
-        [FINDINGS_MAX],
-    )
     return [
         Finding(
             kind,
-            row.id,
-            f"After a change to {row.id}, its events could not be parked or taken up: "
+            row.subscription,
+            f"After a change to {row.subscription}, its events could not be parked or taken up: "
             f"{row.failure}",
             "Mend the cause. Every sweep tries again, and bills what it takes up as late usage.",
             row.customer,
-            row.id,
+            row.subscription,
         )
-        for row in rows
+        for row in routing_failures(connection, FINDINGS_MAX)
     ]
 
 
 def _both_raters(connection: Connection, kind: str) -> list[Finding]:
-    rows = connection.execute(
+    rows = fetch_all(
+        connection,
+        _BilledByBoth,
         """
         SELECT customer, min(id) FILTER (WHERE stripe_sub_id IS NULL) AS ours,
                min(id) FILTER (WHERE stripe_sub_id IS NOT NULL) AS stripes,
@@ -153,7 +164,7 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
         WHERE status NOT IN ('canceled', 'moving', 'incomplete', 'incomplete_expired')
           AND customer IN (SELECT customer FROM subscriptions WHERE stripe_sub_id IS NOT NULL)
         GROUP BY customer HAVING count(stripe_sub_id) BETWEEN 1 AND count(*) - 1
-        """
+        """,
     )
     return [
         Finding(

@@ -1,10 +1,9 @@
-"""What an audit reports, and the record of past audits."""
+"""What an audit reports."""
 
 from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from onerater.core.engine import Engine
 from onerater.findings.listing import FindingView
 
 
@@ -41,11 +40,3 @@ class AuditReport(BaseModel):
     violations: list[FindingView] = Field(description="The first 100; the rest are in findings.")
     dismissed_violations: int = Field(description="Accepted by a person; they do not fail it.")
     waiting_for_a_person: dict[str, int] = Field(description="Other open findings, by kind.")
-
-
-def last_audit(engine: Engine) -> AuditReport | None:
-    with engine.db.connection() as connection:
-        row = connection.execute(
-            "SELECT report FROM audit_runs ORDER BY id DESC LIMIT 1"
-        ).fetchone()
-    return AuditReport.model_validate(row.report) if row else None

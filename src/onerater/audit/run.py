@@ -9,31 +9,41 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import chain
 
-from psycopg.sql import SQL
-
 from onerater.audit.checks.bank import BANK_CHECKS
 from onerater.audit.checks.corrections import CORRECTION_CHECKS
 from onerater.audit.checks.documents import DOCUMENT_CHECKS
-from onerater.audit.checks.events import EVENT_CHECKS, UNATTACHED_COUNTS
-from onerater.audit.checks.history import BySubscription, History, read_histories, started, stream
+from onerater.audit.checks.events import EVENT_CHECKS, count_unattached
+from onerater.audit.checks.history import BySubscription, History, read_histories, started
 from onerater.audit.checks.ledger import LEDGER_CHECKS
 from onerater.audit.checks.ownership import check_ownership
 from onerater.audit.checks.recount import HALVES, Recounts, recount_all
 from onerater.audit.checks.remedies import RESTORE
+from onerater.audit.checks.rows import ClosedPeriod, FreePeriod, Part, SeatLine
 from onerater.audit.checks.seats import FREE_PERIODS, SEAT_LINES, check_seats
 from onerater.audit.checks.stripe_usage import STRIPE_CHECKS
 from onerater.audit.checks.taxes import TAX_CHECKS, seller_zones
 from onerater.audit.checks.usage import MEASUREMENTS, PERIODS, UsageAudit
 from onerater.audit.derived_findings import refresh_findings
-from onerater.audit.report import AuditReport, Checked, EventCounts, last_audit
+from onerater.audit.report import AuditReport, Checked, EventCounts
+from onerater.audit.store.audit_runs import last_report, store_report
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.core.db.locks import Lock, lock_until_commit
+from onerater.core.db.planner import allow_look_ups, plan_for_whole_tables, read_in_heap_order
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_column, fetch_one, stream
+from onerater.core.db.snapshots import export_snapshot, read_one_snapshot, share_snapshot
 from onerater.core.engine import Engine
 from onerater.core.transactions import require_own_commits
 from onerater.errors import OneraterError
 from onerater.findings.kinds import AUDIT_PREFIX
 from onerater.findings.listing import read_findings
-from onerater.findings.store.findings import THE_REST, Finding, FindingFilter, replace_findings
+from onerater.findings.store.findings import (
+    THE_REST,
+    Finding,
+    FindingFilter,
+    open_kinds,
+    replace_findings,
+)
 from onerater.findings.wording import command, counted
 from onerater.rating.money import places
 
@@ -42,14 +52,6 @@ VIOLATIONS_MAX = 1_000
 _REPORTED_MAX = 100
 _COMPARISON_PREFIX = f"{AUDIT_PREFIX}stripe_"
 
-# Each query reads whole tables to the end, often before a bulk load has been analysed.
-_SNAPSHOT = """
-    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
-    SET LOCAL cursor_tuple_fraction = 1; SET LOCAL enable_nestloop = off;
-    SET LOCAL work_mem = '16MB'
-"""
-# A whole table read in the order of an index is read at random. Look-ups can still use bitmaps.
-_IN_HEAP_ORDER = "SET LOCAL enable_indexscan = off"
 _CHECKED = """
     SELECT (SELECT count(*) FROM subscriptions) AS subscriptions,
            (SELECT count(*) FROM invoices) AS invoices, count(*) AS measurements,
@@ -61,16 +63,15 @@ _CHECKED = """
 
 
 def audit(engine: Engine) -> AuditReport:
-    """Blocks nobody. What it finds stays in the findings until an audit no longer finds it."""
+    """Checks the books, blocking nobody. What it finds stays open until an audit no longer does."""
     require_own_commits(engine, "The audit")
     now = engine.now()
     refresh_findings(engine)
     events: Counter[str] = Counter()
     with _snapshot(engine) as connections:
         connection = connections[0]
-        [checked] = connection.execute(_CHECKED, [now])
-        [unattached] = connection.execute(UNATTACHED_COUNTS)
-        events.update(unattached._asdict())
+        checked = fetch_one(connection, Checked, _CHECKED, [now])
+        events.update(count_unattached(connection)._asdict())
         # A connection cannot roll back until the rows that it streams are given up.
         with closing(_violations(connections, events, now)) as findings:
             found = _by_kind(findings, AUDIT_PREFIX)
@@ -91,7 +92,7 @@ def audit(engine: Engine) -> AuditReport:
         report = AuditReport(
             ran_at=now,
             passed=not violations.items and stripe_error is None,
-            checked=Checked(**checked._asdict()),
+            checked=checked,
             events=EventCounts(**events),
             compared_with_stripe=is_compared,
             stripe_error=stripe_error,
@@ -100,15 +101,17 @@ def audit(engine: Engine) -> AuditReport:
             dismissed_violations=read_findings(connection, dismissed, None, 1).violations,
             waiting_for_a_person=read_findings(connection, others, None, 1).counts,
         )
-        connection.execute(
-            "INSERT INTO audit_runs (ran_at, passed, report) VALUES (%s, %s, %s)",
-            [now, report.passed, report.model_dump_json()],
-        )
+        store_report(connection, report)
     return report
 
 
+def last_audit(engine: Engine) -> AuditReport | None:
+    with engine.db.connection() as connection:
+        return last_report(connection)
+
+
 def audit_daily(engine: Engine) -> None:
-    """For the worker, which may call it as often as it likes."""
+    """Runs the audit unless the last one is less than a day old."""
     last = last_audit(engine)
     if last is None or abs(engine.now() - last.ran_at) >= timedelta(days=1):
         audit(engine)
@@ -116,15 +119,17 @@ def audit_daily(engine: Engine) -> None:
 
 @contextmanager
 def _snapshot(engine: Engine) -> Iterator[list[Connection]]:
-    """Connections that see the books at the same instant."""
+    """Opens connections that see the books at the same instant."""
     with ExitStack() as stack:
         count = 2 + len(HALVES)
         first, *others = [stack.enter_context(engine.db.transaction()) for _ in range(count)]
-        first.execute(_SNAPSHOT)
-        [(name,)] = first.execute("SELECT pg_export_snapshot()")
+        read_one_snapshot(first)
+        name = export_snapshot(first)
         for other in others:
-            other.execute(_SNAPSHOT)
-            other.execute(SQL("SET TRANSACTION SNAPSHOT {}").format(name))
+            read_one_snapshot(other)
+            share_snapshot(other, name)
+        for connection in (first, *others):
+            plan_for_whole_tables(connection)
         yield [first, *others]
 
 
@@ -143,7 +148,7 @@ def _violations(
     # Each revision after the first stands for one void that did not end its event.
     events["voided"] -= recounts.revisions
     met = {"has_strays": recounts.has_strays, "has_revisions": recounts.revisions > 0}
-    connection.execute(_IN_HEAP_ORDER)
+    read_in_heap_order(connection)
     for check in EVENT_CHECKS:
         yield from check.run(connection, met)
     for check in STRIPE_CHECKS:
@@ -152,13 +157,13 @@ def _violations(
 
 
 def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Iterable[Finding]]:
-    """Each runs as far as its first finding, which on sound books is to its end."""
+    """Runs each check as far as its first finding, which on sound books is to its end."""
     wait([after])
-    connection.execute(_IN_HEAP_ORDER)
-    currencies = connection.execute(
-        "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
+    read_in_heap_order(connection)
+    currencies = fetch_column(
+        connection, str, "SELECT DISTINCT currency FROM invoices WHERE issuer = 'onerater'"
     )
-    parameters = {"places": json.dumps({code: places(code) for (code,) in currencies})}
+    parameters = {"places": json.dumps({code: places(code) for code in currencies})}
     parameters["zones"] = seller_zones(load_price_book(connection))
     runs = [
         check.run(connection, parameters)
@@ -174,7 +179,8 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
 
 
 def _check_terms(connection: Connection, book: PriceBook) -> Iterator[Finding]:
-    lines, free = (BySubscription(stream(connection, q)) for q in (SEAT_LINES, FREE_PERIODS))
+    lines = BySubscription(stream(connection, SeatLine, SEAT_LINES))
+    free = BySubscription(stream(connection, FreePeriod, FREE_PERIODS))
     for history in read_histories(connection):
         name = history.subscription.id
         yield from check_ownership(history)
@@ -188,10 +194,11 @@ def _check_terms(connection: Connection, book: PriceBook) -> Iterator[Finding]:
 def _check_usage(
     connection: Connection, book: PriceBook, recounting: Future[Recounts], events: Counter[str]
 ) -> Iterator[Finding]:
-    periods, measurements = (BySubscription(stream(connection, q)) for q in (PERIODS, MEASUREMENTS))
+    periods = BySubscription(stream(connection, ClosedPeriod, PERIODS))
+    measurements = BySubscription(stream(connection, Part, MEASUREMENTS))
     histories = read_histories(connection)
     # The queries over whole tables are planned by now, and what follows looks up a few rows.
-    connection.execute("SET LOCAL enable_nestloop = on")
+    allow_look_ups(connection)
     recounts = recounting.result()
     for rank, history in enumerate(histories, 1):
         name, recount = history.subscription.id, recounts.take(rank)
@@ -231,12 +238,8 @@ def _by_kind(findings: Iterable[Finding], prefix: str) -> dict[str, list[Finding
 def _store_findings(
     connection: Connection, now: datetime, found: dict[str, list[Finding]], *, is_compared: bool
 ) -> None:
-    connection.execute("SELECT pg_advisory_xact_lock(1869505906, 51)")
-    open_kinds = connection.execute(
-        "SELECT DISTINCT kind FROM findings WHERE cleared_at IS NULL AND starts_with(kind, %s)",
-        [AUDIT_PREFIX],
-    )
-    for kind in sorted(found.keys() | {row.kind for row in open_kinds}):
+    lock_until_commit(connection, Lock.AUDIT_FINDINGS)
+    for kind in sorted(found.keys() | open_kinds(connection, AUDIT_PREFIX)):
         # Only another comparison can say that a difference from Stripe has gone.
         if is_compared or not kind.startswith(_COMPARISON_PREFIX):
             replace_findings(connection, now, kind, found.get(kind, []))

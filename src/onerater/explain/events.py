@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.planner import use_indexes
@@ -10,7 +9,8 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import NotFoundError, RefusedError
 from onerater.explain.measured import find_measured
-from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.store.invoice_lines import StoredLine, find_line
+from onerater.invoices.store.invoices import Invoice, find_invoice
 from onerater.rating.periods import format_time
 from onerater.spreadsheets.writing import write_csv
 from onerater.usage.store.events.behind_a_line import EventBehind, events_behind
@@ -20,10 +20,8 @@ _ROWS_PER_CHUNK = 5_000
 _HEADER = ("id", "time", "meter", "value", "received_at", "role", "is_new")
 
 
-def find_line(connection: Connection, invoice: Any, position: int) -> Any:
-    line = connection.execute(
-        "SELECT * FROM invoice_lines WHERE invoice = %s AND position = %s", [invoice.id, position]
-    ).fetchone()
+def line_of(connection: Connection, invoice: Invoice, position: int) -> StoredLine:
+    line = find_line(connection, invoice.id, position)
     if line is None:
         raise NotFoundError(
             f"{invoice.number} has no line {position}; it has {invoice.line_count}."
@@ -37,7 +35,7 @@ def events_csv(engine: Engine, number: str, position: int | None = None) -> Iter
         invoice, book = find_invoice(connection, number), load_price_book(connection)
         positions = range(1, invoice.line_count + 1) if position is None else [position]
         measured = {
-            n: find_measured(connection, find_line(connection, invoice, n).measurement)
+            n: find_measured(connection, line_of(connection, invoice, n).measurement)
             for n in positions
         }
     queries = {

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.audit.checks.history import read_histories
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.planner import use_indexes
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
-from onerater.explain.events import find_line
+from onerater.explain.events import line_of
 from onerater.explain.seats import (
     explain_one_off,
     explain_our_seats,
@@ -20,10 +22,13 @@ from onerater.explain.standing import Standings
 from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment, Standing
 from onerater.explain.working import Setting, Working
+from onerater.invoices.line_types import LineType
 from onerater.invoices.line_views import LineView
+from onerater.invoices.store.invoice_lines import StoredLine, find_line, load_lines
 from onerater.invoices.store.invoices import find_invoice
 from onerater.invoices.views import view_invoices
 from onerater.rating.money import format_money
+from onerater.subscriptions.store.customers import customer_zone
 
 # Stripe's credit notes, and the unused time that was set against remaining time, only adjust it.
 _GIVEN_BACK = """
@@ -46,6 +51,19 @@ _PIECES = """
 """
 
 
+class _GivenBack(NamedTuple):
+    number: str
+    issued_at: datetime
+    amount: Decimal
+    type: LineType
+
+
+class _Piece(NamedTuple):
+    number: str
+    position: int
+    amount: Decimal
+
+
 def explain_invoice(engine: Engine, number: str) -> InvoiceExplanation:
     with _setting(engine, number) as setting:
         connection, invoice = setting.connection, setting.invoice
@@ -62,14 +80,14 @@ def explain_invoice(engine: Engine, number: str) -> InvoiceExplanation:
 
 def explain_line(engine: Engine, number: str, position: int) -> LineExplanation:
     with _setting(engine, number) as setting:
-        line = find_line(setting.connection, setting.invoice, position)
+        line = line_of(setting.connection, setting.invoice, position)
         [view] = view_invoices(setting.connection, [setting.invoice.id])
         [shown] = [each for each in view.lines if each.position == position]
         return _explain(setting, Standings(setting, engine.now()), line, shown)
 
 
 def line_standings(engine: Engine, number: str) -> dict[int, Standing]:
-    """How each line that charged stands today, by its position."""
+    """Returns how each line that charged stands today, by its position."""
     with _setting(engine, number) as setting:
         standings = Standings(setting, engine.now())
         return {
@@ -87,15 +105,19 @@ def _setting(engine: Engine, number: str) -> Iterator[Setting]:
         if invoice.subscription is not None:
             # Read to the end, which closes its cursors.
             history = next(iter(list(read_histories(connection, invoice.subscription))), None)
-        [(zone,)] = connection.execute(
-            "SELECT timezone FROM customers WHERE id = %s", [invoice.customer]
-        )
         # The subscription's zone is the one in which its periods begin at midnight.
-        zone = history.subscription.timezone if history else zone
+        zone = (
+            history.subscription.timezone
+            if history
+            else customer_zone(connection, invoice.customer)
+        )
+        assert zone, "an invoice has a customer"
         yield Setting(connection, load_price_book(connection), invoice, history, zone)
 
 
-def _explain(setting: Setting, standings: Standings, line: Any, shown: LineView) -> LineExplanation:
+def _explain(
+    setting: Setting, standings: Standings, line: StoredLine, shown: LineView
+) -> LineExplanation:
     invoice, working = setting.invoice, _work_out(setting, line)
     currency, recomputed = invoice.currency, working.recomputed
     issuer = "Stripe" if invoice.issuer == "stripe" else "us"
@@ -103,7 +125,7 @@ def _explain(setting: Setting, standings: Standings, line: Any, shown: LineView)
         *working.timeline,
         Moment(at=invoice.issued_at, text=f"Invoiced by {issuer} on {invoice.number}"),
     ]
-    for note in setting.connection.execute(_GIVEN_BACK, line._asdict()):
+    for note in fetch_all(setting.connection, _GivenBack, _GIVEN_BACK, line._asdict()):
         how = _HOW_GIVEN.get(note.type, "corrected") if note.amount > 0 else "restored"
         text = f"{format_money(abs(note.amount), currency)} {currency} {how} on {note.number}"
         timeline.append(Moment(at=note.issued_at, text=text))
@@ -140,11 +162,12 @@ def _explain(setting: Setting, standings: Standings, line: Any, shown: LineView)
     )
 
 
-def _work_out(setting: Setting, line: Any) -> Working:
-    """A correction that spans several taxes is worked out whole, less its other lines."""
-    first = _line_at(setting, line.rest_of_invoice, line.rest_of_position) or line
-    pieces = setting.connection.execute(_PIECES, first._asdict()).fetchall()
-    working = _work_out_whole(setting, first._replace(amount=sum(x.amount for x in pieces)))
+def _work_out(setting: Setting, line: StoredLine) -> Working:
+    """Works the line out again. A correction at several taxes is taken whole, less the rest."""
+    first = _line_at(setting, line.rest_of) or line
+    pieces = fetch_all(setting.connection, _Piece, _PIECES, first._asdict())
+    whole = first._replace(amount=sum((piece.amount for piece in pieces), Decimal(0)))
+    working = _work_out_whole(setting, whole)
     for piece in pieces:
         is_other = (piece.number, piece.position) != (setting.invoice.number, line.position)
         if is_other and working.recomputed is not None:
@@ -154,7 +177,7 @@ def _work_out(setting: Setting, line: Any) -> Working:
     return working
 
 
-def _work_out_whole(setting: Setting, line: Any) -> Working:
+def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
     if line.measurement is not None:
         return explain_usage(setting, line)
     if setting.invoice.issuer == "stripe":
@@ -175,16 +198,13 @@ def _corrected(line: LineView, currency: str) -> list[str]:
     ]
 
 
-def _first_billed(setting: Setting, line: Any) -> Any:
-    is_copy = line.type == "reissued"
-    return _line_at(setting, line.adjusts_invoice, line.adjusts_position) if is_copy else line
+def _first_billed(setting: Setting, line: StoredLine) -> StoredLine:
+    return (_line_at(setting, line.adjusts) if line.type == "reissued" else None) or line
 
 
-def _lines(setting: Setting) -> list[Any]:
-    query = "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position"
-    return setting.connection.execute(query, [setting.invoice.id]).fetchall()
+def _lines(setting: Setting) -> list[StoredLine]:
+    return load_lines(setting.connection, setting.invoice.id)
 
 
-def _line_at(setting: Setting, invoice: int | None, position: int | None) -> Any:
-    query = "SELECT * FROM invoice_lines WHERE invoice = %s AND position = %s"
-    return invoice and setting.connection.execute(query, [invoice, position]).fetchone()
+def _line_at(setting: Setting, place: tuple[int, int] | None) -> StoredLine | None:
+    return find_line(setting.connection, *place) if place else None

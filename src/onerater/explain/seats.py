@@ -2,11 +2,15 @@
 
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
-from onerater.audit.checks.seat_cost import Share, amount_owed, shares_of_line, total_cost
+from onerater.audit.checks.rows import Ownership, SeatLine
+from onerater.audit.checks.seat_cost import Share, amount_owed, cost_of_line, total_cost
+from onerater.core.db.rows import fetch_all
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
+from onerater.invoices.store.invoice_lines import StoredLine
+from onerater.invoices.store.invoices import load_invoices
 from onerater.rating.money import EXACT, round_money
 
 # A replacement has the lines of the credit note that was issued with it, in the same order.
@@ -19,20 +23,26 @@ _CANCELLED = """
 """
 
 
-def explain_our_seats(setting: Setting, line: Any) -> Working:
+class _Cancelled(NamedTuple):
+    number: str
+    amount: Decimal
+
+
+def explain_our_seats(setting: Setting, line: StoredLine) -> Working:
     history, currency = setting.history, setting.invoice.currency
     assert history is not None, "a line for seats names its subscription"
-    shares = shares_of_line(history, setting.book, line, setting.invoice.catalog_version or 0)
-    cost = total_cost(shares, line.quantity, currency)
-    owed = amount_owed(setting.connection, line, cost)
+    audited = _as_audited(setting, line)
+    cost, shares = cost_of_line(history, setting.book, audited)
+    owed = amount_owed(setting.connection, audited, cost)
     working = Working(
         _why_ours(setting, line),
         owed,
         "the plan's price and the dates",
         setting.price_source(line),
     )
+    assert line.seats is not None
     seats = counted(line.seats, "seat")
-    during = setting.during(line.period_start, line.period_end)
+    during = setting.during(audited.period_start, audited.period_end)
     if line.type == "seats":
         working.summary.append(f"{seats}, charged in advance {during}.")
     elif line.type == "unused_time":
@@ -51,7 +61,7 @@ def explain_our_seats(setting: Setting, line: Any) -> Working:
     return working
 
 
-def explain_stripes_line(setting: Setting, line: Any) -> Working:
+def explain_stripes_line(setting: Setting, line: StoredLine) -> Working:
     rated_by = "Stripe priced this line. We only keep a copy of it."
     if ownership := _ownership_at(setting, line, "stripe"):
         rated_by = (
@@ -70,7 +80,7 @@ def explain_stripes_line(setting: Setting, line: Any) -> Working:
     return Working(rated_by, None, basis, summary=_adjusted(setting, line))
 
 
-def explain_one_off(setting: Setting, line: Any) -> Working:
+def explain_one_off(setting: Setting, line: StoredLine) -> Working:
     rated_by = "A person entered this amount here. It is not part of anything that Stripe bills."
     summary = _adjusted(setting, line)
     if line.type == "credit" and setting.invoice.note:
@@ -85,10 +95,10 @@ def explain_one_off(setting: Setting, line: Any) -> Working:
     return Working(rated_by, amount, "its quantity and price", summary=summary, steps=steps)
 
 
-def explain_reissued(setting: Setting, line: Any) -> Working:
-    """It must bill exactly what the credit note before it cancelled."""
+def explain_reissued(setting: Setting, line: StoredLine) -> Working:
+    """Explains a reissued line, which must bill just what the credit note before it cancelled."""
     rated_by = "It was priced for the invoice that this one replaces, and is not priced again."
-    cancelled = setting.connection.execute(_CANCELLED, line._asdict()).fetchall()
+    cancelled = fetch_all(setting.connection, _Cancelled, _CANCELLED, line._asdict())
     steps = [setting.step(f"Cancelled by {note.number}", -note.amount) for note in cancelled]
     summary = [
         f"It was first billed as line {line.adjusts_position} of {number}, whose explanation "
@@ -99,7 +109,29 @@ def explain_reissued(setting: Setting, line: Any) -> Working:
     return Working(rated_by, amount, "the cancelled invoice", summary=summary, steps=steps)
 
 
-def _why_ours(setting: Setting, line: Any) -> str:
+def _as_audited(setting: Setting, line: StoredLine) -> SeatLine:
+    assert line.subscription and line.period_start and line.period_end
+    return SeatLine(
+        line.subscription,
+        line.invoice,
+        line.position,
+        line.type,
+        line.kind,
+        line.plan,
+        line.term,
+        line.quantity,
+        line.amount,
+        line.period_start,
+        line.period_end,
+        line.negotiated_price,
+        line.adjusts_invoice,
+        line.adjusts_position,
+        setting.invoice.number,
+        setting.invoice.catalog_version or 0,
+    )
+
+
+def _why_ours(setting: Setting, line: StoredLine) -> str:
     if ownership := _ownership_at(setting, line, "onerater"):
         return (
             "We priced these seats, as we hold the subscription "
@@ -114,7 +146,7 @@ def _why_ours(setting: Setting, line: Any) -> str:
     return "We priced these seats, although we did not hold the subscription at that time."
 
 
-def _ownership_at(setting: Setting, line: Any, rater: str) -> Any:
+def _ownership_at(setting: Setting, line: StoredLine, rater: str) -> Ownership | None:
     if setting.history is None or line.period_start is None:
         return None
     for ownership in setting.history.ownerships:
@@ -124,17 +156,17 @@ def _ownership_at(setting: Setting, line: Any, rater: str) -> Any:
     return None
 
 
-def _adjusted(setting: Setting, line: Any) -> list[str]:
+def _adjusted(setting: Setting, line: StoredLine) -> list[str]:
     numbers = _adjusted_number(setting, line)
     return [f"It adjusts line {line.adjusts_position} of {number}." for number in numbers]
 
 
-def _adjusted_number(setting: Setting, line: Any) -> list[str]:
-    query = "SELECT number FROM invoices WHERE id = %s"
-    return [row.number for row in setting.connection.execute(query, [line.adjusts_invoice])]
+def _adjusted_number(setting: Setting, line: StoredLine) -> list[str]:
+    ids = [line.adjusts_invoice] if line.adjusts_invoice else []
+    return [invoice.number for invoice in load_invoices(setting.connection, ids)]
 
 
-def _calculation(setting: Setting, line: Any, share: Share) -> str:
+def _calculation(setting: Setting, line: StoredLine, share: Share) -> str:
     text = f"{grouped(line.quantity)} × {setting.exact(share.price or Decimal(0))}"
     if share.used == share.whole:
         return text

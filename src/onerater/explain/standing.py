@@ -2,16 +2,19 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
+from onerater.core.db.rows import fetch_one
 from onerater.explain.counting import count_again
 from onerater.explain.measured import find_measured
 from onerater.explain.views import Standing, UsageNow
 from onerater.explain.working import Setting
 from onerater.invoices.left_to_give_back import Billed
+from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.rating.money import format_money
 from onerater.receivables.creditable import Creditable
 from onerater.subscriptions.loading import load_subscription
+from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.watermark import latest_seq
 
@@ -25,8 +28,13 @@ _RATED = """
 """
 
 
+class _Rated(NamedTuple):
+    now: Decimal
+    then: Decimal
+
+
 class Standings:
-    """For the lines of one invoice, which share the work of rating again."""
+    """The standings of one invoice's lines, which share the work of rating again."""
 
     def __init__(self, setting: Setting, now: datetime) -> None:
         self._setting, self._now = setting, now
@@ -34,10 +42,10 @@ class Standings:
         self._charged = Billed(connection).lines_of(invoice.id)
         is_ours = (invoice.issuer, invoice.kind) == ("onerater", "invoice")
         self._creditable = Creditable(connection, invoice) if is_ours else None
-        self._unrated: list[Any] | None = None
+        self._unrated: list[Measurement] | None = None
 
-    def of(self, line: Any, first_billed: Any) -> Standing | None:
-        """None for a line that did not charge."""
+    def of(self, line: StoredLine, first_billed: StoredLine) -> Standing | None:
+        """Returns how the line stands, or None if it did not charge."""
         if (charged := self._charged.get(line.position)) is None:
             return None
         currency = self._setting.invoice.currency
@@ -64,13 +72,13 @@ class Standings:
             text=" ".join(sentences),
         )
 
-    def _usage_now(self, line: Any) -> tuple[UsageNow | None, Decimal]:
-        """Also what a correction that is not yet rated will give back."""
+    def _usage_now(self, line: StoredLine) -> tuple[UsageNow | None, Decimal]:
+        """Returns the usage if it has changed, and what an unrated correction will give back."""
         setting, connection = self._setting, self._setting.connection
         measurement = find_measured(connection, line.measurement)
         if measurement is None or measurement.watermark is None:
             return None, _ZERO
-        [(rated, then)] = connection.execute(_RATED, measurement._asdict())
+        rated, then = fetch_one(connection, _Rated, _RATED, measurement._asdict())
         unrated = [
             each
             for each in self._rate_again(measurement.subscription)
@@ -93,7 +101,7 @@ class Standings:
         )
         return usage, max(-sum((each.line_amount for each in unrated), _ZERO), _ZERO)
 
-    def _rate_again(self, name: str) -> list[Any]:
+    def _rate_again(self, name: str) -> list[Measurement]:
         if self._unrated is None:
             connection, book = self._setting.connection, self._setting.book
             subscription, seen = load_subscription(connection, name), latest_seq(connection)

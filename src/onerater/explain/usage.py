@@ -1,17 +1,20 @@
 """A usage line: its events counted again, priced tier by tier, less what was billed before."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.audit.checks.usage import agrees
 from onerater.audit.checks.usage_prices import Leg, owed_for, recorded_legs
 from onerater.catalog.aggregations import AGGREGATIONS
+from onerater.core.db.rows import fetch_all
 from onerater.explain.counting import count_again, count_until
 from onerater.explain.measured import Measured, find_measured
 from onerater.explain.views import Moment, Step, Usage
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
+from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 
 _ZERO = Decimal(0)
@@ -27,13 +30,25 @@ _EARLIER = """
     ORDER BY m.part
 """
 _HAND_OVERS = """
-    SELECT h.sent_at, h.closed_at, l.outcome
+    SELECT h.sent_at, h.closed_at, l.outcome = 'freed' AS is_freed
     FROM hand_over_lines l JOIN hand_overs h ON h.id = l.hand_over
     WHERE l.measurement = %s ORDER BY h.created_at, l.outcome <> 'freed'
 """
 
 
-def explain_usage(setting: Setting, line: Any) -> Working:
+class _Earlier(NamedTuple):
+    quantity: Decimal
+    amount: Decimal
+    number: str | None
+
+
+class _HandOver(NamedTuple):
+    sent_at: datetime | None
+    closed_at: datetime | None
+    is_freed: bool
+
+
+def explain_usage(setting: Setting, line: StoredLine) -> Working:
     measurement = find_measured(setting.connection, line.measurement)
     if measurement is None or setting.history is None:
         fault = "No measurement stands behind this line."
@@ -47,8 +62,10 @@ def explain_usage(setting: Setting, line: Any) -> Working:
         )
         return working
     quantity, working.usage = count_again(setting, measurement)
-    earlier = setting.connection.execute(_EARLIER, measurement._asdict()).fetchall()
-    legs = recorded_legs(setting.book, setting.history, measurement)
+    earlier = fetch_all(setting.connection, _Earlier, _EARLIER, measurement._asdict())
+    meter, start = measurement.meter, measurement.period_start
+    own = [measurement._asdict()]
+    legs = recorded_legs(setting.book, setting.history, meter, start, measurement.shares or own)
     totals = [*count_until(setting, measurement, [leg.starts_at for leg in legs[1:]]), quantity]
     working.summary = _summary(setting, measurement, working.usage, earlier, legs)
     if len(legs) > 1:
@@ -78,17 +95,17 @@ def _why_ours(setting: Setting) -> str:
 
 def _timeline(setting: Setting, measurement: Measured) -> list[Moment]:
     timeline = [Moment(at=measurement.rated_at, text="Rated")]
-    for hand_over in setting.connection.execute(_HAND_OVERS, [measurement.id]).fetchall():
+    for hand_over in fetch_all(setting.connection, _HandOver, _HAND_OVERS, [measurement.id]):
         if hand_over.sent_at:
             timeline.append(Moment(at=hand_over.sent_at, text="Handed over to Stripe"))
-        if hand_over.outcome == "freed" and hand_over.closed_at:
+        if hand_over.is_freed and hand_over.closed_at:
             text = "Not on that invoice of Stripe's, so kept for the next"
             timeline.append(Moment(at=hand_over.closed_at, text=text))
     return timeline
 
 
 def _summary(
-    setting: Setting, measurement: Measured, usage: Usage, earlier: list[Any], legs: list[Leg]
+    setting: Setting, measurement: Measured, usage: Usage, earlier: list[_Earlier], legs: list[Leg]
 ) -> list[str]:
     meter = setting.book.meters[usage.meter]
     name = meter.name or usage.meter
@@ -141,7 +158,7 @@ def _plan_name(setting: Setting, leg: Leg) -> str:
 def _steps_of_leg(
     setting: Setting, leg: Leg, passed: Decimal, reached: Decimal, prefix: str
 ) -> Iterator[Step]:
-    """The price of the running total at the leg's end, less that of the total at its start."""
+    """Yields the price of the running total at the leg's end, less that at its start."""
     if leg.price is None:
         return
     for step in leg.price.steps(reached):
@@ -161,7 +178,7 @@ def _price_again(
     measurement: Measured,
     legs: list[Leg],
     totals: list[Decimal],
-    earlier: list[Any],
+    earlier: list[_Earlier],
 ) -> tuple[Decimal, list[Step]]:
     assert setting.history is not None
     currency, steps = measurement.currency, list[Step]()

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from onerater.audit.checks.history import History
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
+from onerater.explain.measured import Measured
 from onerater.explain.views import Moment, PriceSource, Step, Usage
+from onerater.invoices.store.invoice_lines import StoredLine
+from onerater.invoices.store.invoices import Invoice
 from onerater.rating.money import format_money, format_quantity, round_money
 
 
@@ -42,12 +45,12 @@ class Setting(NamedTuple):
 
     connection: Connection
     book: PriceBook
-    invoice: Any
+    invoice: Invoice
     history: History | None
     timezone: str
 
     def during(self, start: datetime, end: datetime | None) -> str:
-        """Whole days are named by the first and the last, as on an invoice."""
+        """Words a span of time, naming whole days by the first and the last as an invoice does."""
         zone = ZoneInfo(self.timezone)
         first = start.astimezone(zone)
         if end is None:
@@ -64,16 +67,15 @@ class Setting(NamedTuple):
         return f"from {' '.join(opening)} to {_when(last)}"
 
     def exact(self, amount: Decimal) -> str:
-        """With the currency's places, or more if it has more."""
+        """Formats it with the currency's places, or more if it has more."""
         is_whole = round_money(amount, self.invoice.currency) == amount
         return format_money(amount, self.invoice.currency) if is_whole else format_quantity(amount)
 
     def step(self, label: str, amount: Decimal, calculation: str = "") -> Step:
         return Step(label=label, calculation=calculation, amount=self.exact(amount))
 
-    def price_source(self, priced: Any) -> PriceSource | None:
-        """`priced` is a line or a measurement."""
-        if priced.plan not in self.book.plan_versions:
+    def price_source(self, priced: StoredLine | Measured) -> PriceSource | None:
+        if priced.plan is None or priced.plan not in self.book.plan_versions:
             return None
         name = self.book.plan(priced.plan).name or priced.plan
         text = f"The list price of the {name} plan, in catalog version {priced.catalog_version}."

@@ -2,14 +2,19 @@
 
 import datetime as dt
 from collections.abc import Iterator
+from contextlib import closing
 from decimal import Decimal
 from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
 
-from psycopg.rows import tuple_row
-from psycopg.types.string import TextLoader
 from pydantic import BaseModel, Field
 
 from onerater.catalog.days import today
+from onerater.core.db.planner import plan_for_a_large_sort
+from onerater.core.db.rows import (
+    stream_pages,
+)
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.reports.report import AsOf, Report, StreamedReport
@@ -27,6 +32,21 @@ class AgeingRow(BaseModel):
     days_61_90: str
     over_90: str
     credit: str = Field(description="In the customer's favour, so negative.")
+    total: str
+
+
+class _Balance(NamedTuple):
+    """The amounts are text, as most are zero and need not be parsed."""
+
+    currency: str
+    customer: str | None
+    name: str | None
+    not_due: str
+    days_1_30: str
+    days_31_60: str
+    days_61_90: str
+    over_90: str
+    credit: str
     total: str
 
 
@@ -68,7 +88,7 @@ _BUCKETS = """
 
 
 def ageing(engine: Engine, when: AsOf, *, rows_max: int | None = None) -> Report[AgeingRow]:
-    """The largest debts first. `rows_max` cuts the rows short, never the totals."""
+    """Reports the largest debts first. `rows_max` cuts the rows short, never the totals."""
     return stream_ageing(engine, when, rows_max=rows_max).collect()
 
 
@@ -99,24 +119,27 @@ def _query(totals_only: bool, is_cut_short: bool) -> str:
         UNION ALL
         SELECT currency, customer, (SELECT name FROM customers WHERE id = customer), {_BUCKETS}
         FROM balances {largest if is_cut_short else ""} GROUP BY 1, 2
-        ORDER BY currency, total DESC, customer
     """
-    return f"{_BALANCES} {totals} {'ORDER BY 1' if totals_only else customers}"
+    return f"""
+        {_BALANCES}
+        SELECT currency, customer, name, not_due::text, days_1_30::text, days_31_60::text,
+               days_61_90::text, over_90::text, credit::text, total::text
+        FROM ({totals} {"" if totals_only else customers}) b
+        ORDER BY b.currency, b.total DESC, b.customer
+    """
 
 
 def _rows(engine: Engine, query: str, day: dt.date, limit: int | None) -> Iterator[AgeingRow]:
     fields = list(AgeingRow.model_fields)
-    with (
-        engine.db.transaction() as connection,
-        connection.cursor("ageing", row_factory=tuple_row) as cursor,
-    ):
-        connection.execute("SET LOCAL work_mem = '64MB'; SET LOCAL cursor_tuple_fraction = 1")
-        cursor.adapters.register_loader("numeric", TextLoader)
-        cursor.itersize = _ROWS_PER_FETCH
-        cursor.execute(query, {"day": day, "limit": limit})
-        for currency, customer, name, *amounts in cursor:
-            cells = [currency, customer, name, *[_money(amount, currency) for amount in amounts]]
-            yield AgeingRow.model_validate(dict(zip(fields, cells, strict=True)))
+    parameters = {"day": day, "limit": limit}
+    with engine.db.transaction() as connection:
+        plan_for_a_large_sort(connection)
+        pages = stream_pages(connection, _Balance, query, parameters, size=_ROWS_PER_FETCH)
+        # Closed here, as a reader that stops early must give up the cursor before the connection.
+        with closing(pages):
+            for currency, customer, name, *amounts in chain.from_iterable(pages):
+                cells = [currency, customer, name, *[_money(each, currency) for each in amounts]]
+                yield AgeingRow.model_validate(dict(zip(fields, cells, strict=True)))
 
 
 # Most cells of a row are zero, and the others mostly equal its total.

@@ -46,6 +46,21 @@ class Between(Input):
         return first, last
 
 
+class MoneyRow(BaseModel):
+    """A row that takes every Decimal as an amount in its currency, and formats it."""
+
+    currency: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _format_amounts(cls, fields: Mapping[str, object]) -> dict[str, object]:
+        currency = str(fields["currency"])
+        return {
+            name: format_money(value, currency) if isinstance(value, Decimal) else value
+            for name, value in fields.items()
+        }
+
+
 class Report(BaseModel, Generic[Row]):
     first_day: dt.date | None = None
     last_day: dt.date
@@ -74,7 +89,7 @@ class StreamedReport(Generic[Row]):
         return {"first_day": self.first_day, "last_day": self.last_day}
 
     def collect(self, rows_max: int | None = None) -> Report[Row]:
-        """`rows_max` cuts the rows short, never the totals."""
+        """Reads the whole report. `rows_max` cuts the rows short, never the totals."""
         rows = list(islice(self.rows, rows_max))
         for _ in self.rows:
             pass
@@ -84,25 +99,14 @@ class StreamedReport(Generic[Row]):
         )
 
     def write_csv(self, file: TextIO) -> None:
-        """Without the totals, so that a column can be summed; or only them, if there is no more."""
+        """Writes the rows without totals, so that a column can be summed; or else the totals."""
         first = list(islice(self.rows, 1))
         rows = chain(first or self.totals, self.rows)
         write_csv(file, self.columns(), (vars(row).values() for row in rows))
 
     def write_json(self, file: TextIO) -> None:
-        """In the shape of a `Report`."""
+        """Writes JSON in the shape of a `Report`."""
         file.write(to_json(self.days()).decode().removesuffix("}") + ',"rows":[')
         for position, row in enumerate(self.rows):
             file.write(("," if position else "") + row.model_dump_json())
         file.write(f'],"totals":{to_json(self.totals).decode()}}}')
-
-
-def with_money(row_type: type[Row], fields: Mapping[str, object]) -> Row:
-    """Every Decimal is taken as an amount in the row's currency."""
-    currency = str(fields["currency"])
-    return row_type.model_validate(
-        {
-            name: format_money(value, currency) if isinstance(value, Decimal) else value
-            for name, value in fields.items()
-        }
-    )

@@ -1,14 +1,14 @@
 """opening + invoiced - credited - paid + refunded - written off = closing."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.rating.raters import Rater
-from onerater.reports.report import Between, Report, with_money
+from onerater.reports.report import Between, MoneyRow, Report
 
 
-class RollForwardRow(BaseModel):
-    currency: str
+class RollForwardRow(MoneyRow):
     issuer: Rater | None
     opening: str = Field(description="Due on invoices, less customers' credit.")
     invoiced: str
@@ -46,8 +46,7 @@ _ROLL_FORWARD = """
 def roll_forward(engine: Engine, between: Between) -> Report[RollForwardRow]:
     first, last = between.days(engine)
     with engine.db.connection() as connection:
-        rows = connection.execute(_ROLL_FORWARD, {"first": first, "last": last})
-        views = [with_money(RollForwardRow, row._asdict()) for row in rows]
+        views = fetch_all(connection, RollForwardRow, _ROLL_FORWARD, {"first": first, "last": last})
     return Report[RollForwardRow](
         first_day=first,
         last_day=last,

@@ -1,14 +1,14 @@
 """Tax charged, by the buyer's country and the rate, on the day each document was issued."""
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.rating.raters import Rater
-from onerater.reports.report import Between, Report, with_money
+from onerater.reports.report import Between, MoneyRow, Report
 
 
-class TaxRow(BaseModel):
-    currency: str
+class TaxRow(MoneyRow):
     issuer: Rater | None
     country: str | None
     category: str | None
@@ -31,7 +31,7 @@ _TAX = """
             SELECT greatest(max(effective_date), i.issue_date) AS day FROM ledger_entries
             WHERE kind = 'credit_note' AND (invoice = i.id OR credit_note = i.id)) voided
         WHERE issuer = 'stripe' AND status = 'void' AND voided.day BETWEEN %(first)s AND %(last)s)
-    SELECT * FROM (
+    SELECT currency, issuer, country, category, percent, documents, net, tax, gross FROM (
     SELECT currency, issuer, country, category, trim_scale(percent)::text AS percent,
            count(*) AS documents, sum(net) AS net, sum(tax) AS tax, sum(net + tax) AS gross
     FROM (
@@ -53,8 +53,7 @@ _TAX = """
 def tax_report(engine: Engine, between: Between) -> Report[TaxRow]:
     first, last = between.days(engine)
     with engine.db.connection() as connection:
-        rows = connection.execute(_TAX, {"first": first, "last": last})
-        views = [with_money(TaxRow, row._asdict()) for row in rows]
+        views = fetch_all(connection, TaxRow, _TAX, {"first": first, "last": last})
     return Report[TaxRow](
         first_day=first,
         last_day=last,

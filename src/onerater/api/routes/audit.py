@@ -7,8 +7,8 @@ from pydantic import Field
 
 from onerater.api.frame import Acting, commits, new_router
 from onerater.audit.derived_findings import refresh_findings
-from onerater.audit.report import AuditReport, last_audit
-from onerater.audit.run import audit
+from onerater.audit.report import AuditReport
+from onerater.audit.run import audit, last_audit
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.core.transactions import Kind
 from onerater.errors import NotFoundError

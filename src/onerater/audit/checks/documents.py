@@ -1,6 +1,6 @@
 """Invoices add up, are numbered without a gap, and carry each measurement once."""
 
-from onerater.audit.checks.queries import Check
+from onerater.audit.checks.queries import Check, Violation
 from onerater.audit.checks.remedies import credit
 
 _PLACES = "(%(places)s::jsonb ->> i.currency)::integer"
@@ -174,6 +174,13 @@ _CREDIT_DEDUCTED = Check(
     "as already credited, but no credit note gave it.",
 )
 
+
+def _credit_either(row: Violation) -> str:
+    number = row.named["number"]
+    assert number and row.amount
+    return f"Credit it in Stripe, or on our invoice: {credit(number, row.amount)}"
+
+
 # The amount is our share of the overlap, or Stripe's if less, net of credit notes on either.
 # One that was reported when Stripe's invoice arrived fails the audit already.
 _STRIPE_OVERLAP = Check(
@@ -216,7 +223,7 @@ _STRIPE_OVERLAP = Check(
     """,
     "The seats of {subscription} from {start} to {until} are on our {number} "
     "and on Stripe's {stripe_number}.",
-    lambda row: f"Credit it in Stripe, or on our invoice: {credit(row.number, row.amount)}",
+    _credit_either,
 )
 
 DOCUMENT_CHECKS = (

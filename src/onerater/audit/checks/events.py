@@ -1,11 +1,15 @@
 """Events that no subscription holds are parked, and only an event's latest revision counts."""
 
+from typing import NamedTuple
+
 from onerater.audit.checks.queries import Check
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_one
 
 _IS_LIVE = "NOT EXISTS (SELECT FROM event_voids v WHERE v.event = e.seq)"
 _NO_MONEY = "NULL::text AS subscription, NULL::numeric AS amount, NULL::text AS currency"
 
-UNATTACHED_COUNTS = """
+_UNATTACHED = """
     SELECT (SELECT count(*) FROM parked_events) AS parked,
            (SELECT count(*) FROM event_voids) AS voided,
            (SELECT count(*) FROM event_inbox WHERE rejection IS NULL) AS waiting,
@@ -41,3 +45,15 @@ EVENT_CHECKS = (
         "Event {id} of {customer} was replaced, but the original still counts.",
     ),
 )
+
+
+class Unattached(NamedTuple):
+    parked: int
+    voided: int
+    waiting: int
+    rejected: int
+
+
+def count_unattached(connection: Connection) -> Unattached:
+    """Counts the events that no subscription's recount will meet as live."""
+    return fetch_one(connection, Unattached, _UNATTACHED)

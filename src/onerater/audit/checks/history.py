@@ -4,23 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from itertools import chain, count, islice
-from typing import Any, TypeVar
+from itertools import chain, islice
+from typing import Any, Generic, TypeVar
 
+from onerater.audit.checks.rows import Agreement, Ownership, Subscription, Term
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import stream
 from onerater.findings.store.findings import Finding
 
 _Row = TypeVar("_Row")
-_ROWS_PER_FETCH = 1_000
-_cursor_numbers = count()
-
-
-def stream(connection: Connection, query: str, parameters: Any = None) -> Iterator[Any]:
-    """Through a server-side cursor, so memory stays flat. It needs a transaction."""
-    with connection.cursor(f"audit_{next(_cursor_numbers)}", scrollable=False) as cursor:
-        cursor.execute(query, parameters)
-        while rows := cursor.fetchmany(_ROWS_PER_FETCH):
-            yield from rows
+_Keyed = TypeVar("_Keyed", bound=tuple[Any, ...])
 
 
 def started(rows: Iterator[_Row]) -> Iterator[_Row]:
@@ -28,14 +21,14 @@ def started(rows: Iterator[_Row]) -> Iterator[_Row]:
     return chain(list(islice(rows, 1)), rows)
 
 
-class BySubscription:
+class BySubscription(Generic[_Keyed]):
     """Rows in order of their first column, a subscription's id or rank, taken in that order."""
 
-    def __init__(self, rows: Iterator[Any]) -> None:
+    def __init__(self, rows: Iterator[_Keyed]) -> None:
         self._rows = rows
         self._next = next(rows, None)
 
-    def take(self, subscription: str | int) -> list[Any]:
+    def take(self, subscription: str | int) -> list[_Keyed]:
         taken, row = [], self._next
         # Python compares strings as the "C" collation does.
         while row is not None and row[0] <= subscription:
@@ -48,16 +41,16 @@ class BySubscription:
 
 @dataclass(slots=True)
 class History:
-    subscription: Any
-    terms: list[Any]
-    ownerships: list[Any]
-    negotiated: list[Any]
+    subscription: Subscription
+    terms: list[Term]
+    ownerships: list[Ownership]
+    negotiated: list[Agreement]
     was_ever_stripes: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.was_ever_stripes = any(ownership.rater == "stripe" for ownership in self.ownerships)
 
-    def term_at(self, instant: datetime) -> Any:
+    def term_at(self, instant: datetime) -> Term:
         for term in reversed(self.terms):
             if term.starts_at <= instant:
                 return term
@@ -65,9 +58,9 @@ class History:
 
     def agreed(
         self, plan: str, meter: str | None, period_start: datetime, decided_by: int | None = None
-    ) -> list[Any]:
-        """The agreements that held for a period, oldest first; by default, as of today."""
-        agreements: list[Any] = []
+    ) -> list[Agreement]:
+        """Returns the agreements that held for a period, oldest first; by default, as of today."""
+        agreements: list[Agreement] = []
         struck_out = set()
         for row in reversed(self.negotiated):
             if (row.plan, row.meter) != (plan, meter) or row.id > (decided_by or row.id):
@@ -112,7 +105,8 @@ _OWNERSHIPS = """
     ORDER BY subscription, starts_at, ends_at, id
 """
 _NEGOTIATED = """
-    SELECT s.id AS subscription, n.*,
+    SELECT s.id AS subscription, n.id, n.plan, n.meter, n.seat_price, n.usage_price,
+           n.named_keys, n.withdraws,
            coalesce((n.starts ->> s.id)::timestamptz, n.effective_from) AS starts_at
     FROM subscriptions s
     JOIN negotiated_prices n ON n.customer = s.customer AND n.currency = s.currency
@@ -124,9 +118,11 @@ _NEGOTIATED = """
 
 
 def read_histories(connection: Connection, only: str | None = None) -> Iterator[History]:
-    parts = [
-        BySubscription(stream(connection, query, {"only": only}))
-        for query in (_TERMS, _OWNERSHIPS, _NEGOTIATED)
-    ]
-    subscriptions = started(stream(connection, _SUBSCRIPTIONS, {"only": only}))
-    return (History(s, *[part.take(s.id) for part in parts]) for s in subscriptions)
+    chosen = {"only": only}
+    terms = BySubscription(stream(connection, Term, _TERMS, chosen))
+    ownerships = BySubscription(stream(connection, Ownership, _OWNERSHIPS, chosen))
+    negotiated = BySubscription(stream(connection, Agreement, _NEGOTIATED, chosen))
+    return (
+        History(s, terms.take(s.id), ownerships.take(s.id), negotiated.take(s.id))
+        for s in started(stream(connection, Subscription, _SUBSCRIPTIONS, chosen))
+    )

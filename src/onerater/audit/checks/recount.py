@@ -10,11 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from decimal import ROUND_HALF_UP, Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.audit.checks.history import BySubscription
+from onerater.audit.checks.rows import ClosedPeriod
 from onerater.catalog.pricebook import PriceBook
+from onerater.core.db.planner import plan_for_all_events
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, stream_ahead
 from onerater.rating.money import EXACT
 
 _QUANTITY_PLACES = 12
@@ -24,15 +27,6 @@ _ROWS_PER_CHUNK = 500
 
 # Inequalities, since the planner would take an equality to leave hardly any rows.
 HALVES = ("hashtext(coalesce(subscription, '')) < 0", "hashtext(coalesce(subscription, '')) >= 0")
-# Events lie in order of arrival, so reading them in any other order would read each page many
-# times. The memory holds half a million subscriptions, and merges 50 million events in one go.
-# Compiling takes half a second and saves a fifth, so it is for a few million events or more.
-_PLAN_FOR_A_HALF = """
-    SET LOCAL enable_mergejoin = off; SET LOCAL enable_nestloop = off;
-    SET LOCAL max_parallel_workers_per_gather = 0;
-    SET LOCAL work_mem = '48MB'; SET LOCAL hash_mem_multiplier = 3;
-    SET LOCAL jit = on; SET LOCAL jit_above_cost = 500000; SET LOCAL jit_inline_above_cost = -1
-"""
 
 # A subscription's rank is its place in order of id, from 1. The starts and ends of its periods cut
 # time into slots: 0 is before the first period, 1 the first period, 3 the second, and so on.
@@ -101,22 +95,41 @@ _SUMMARIES = f"""
 """
 
 
+class Summary(NamedTuple):
+    """The events of one meter in one slot of one subscription."""
+
+    rank: int
+    slot: int
+    meter: str
+    figure: Decimal | None
+    first_at: datetime | None
+    last: Decimal | None
+    live: int
+    late: int
+    early: int
+    after_end: int
+    misrouted: int
+    revisions: int
+
+
 class Recount:
     """One subscription's summaries."""
 
-    def __init__(self, rows: Iterable[Any]) -> None:
+    def __init__(self, rows: Iterable[Summary]) -> None:
         # By meter and the period's index.
-        self.closed: dict[str, dict[int, Any]] = defaultdict(dict)
+        self.closed: dict[str, dict[int, Summary]] = defaultdict(dict)
         # By meter: what is before, between or after the periods, in order of time.
-        self.unclosed: dict[str, list[Any]] = defaultdict(list)
+        self.unclosed: dict[str, list[Summary]] = defaultdict(list)
         for row in rows:
             if row.slot % 2:
                 self.closed[row.meter][row.slot // 2] = row
             else:
                 self.unclosed[row.meter].append(row)
 
-    def quantities(self, meter: str, aggregation: str, periods: list[Any]) -> list[Decimal]:
-        """One for each period. They must be all of the subscription's, in order."""
+    def quantities(
+        self, meter: str, aggregation: str, periods: list[ClosedPeriod]
+    ) -> list[Decimal]:
+        """Returns one for each period. They must be all of the subscription's, in order."""
         rows = map(self.closed[meter].get, range(len(periods)))
         if aggregation in ("sum", "count", "unique"):
             return [_rounded(row.figure) if row and row.figure else _ZERO for row in rows]
@@ -140,9 +153,9 @@ class Recount:
 
 
 class Recounts:
-    """Every subscription's, at its own watermark. Take each in turn, by rank."""
+    """Every subscription's recount, at its own watermark. Take each in turn, by rank."""
 
-    def __init__(self, halves: Iterable[BySubscription]) -> None:
+    def __init__(self, halves: Iterable[BySubscription[Summary]]) -> None:
         self._halves = list(halves)
         # Of the events taken so far, those that are not their first revision.
         self.revisions = 0
@@ -152,7 +165,7 @@ class Recounts:
     def take(self, rank: int) -> Recount:
         return Recount(self._rows(rank))
 
-    def _rows(self, rank: int) -> list[Any]:
+    def _rows(self, rank: int) -> list[Summary]:
         rows = []
         for half in self._halves:
             rows += half.take(rank)
@@ -163,18 +176,16 @@ class Recounts:
 
 @contextmanager
 def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[Future[Recounts]]:
-    """Each connection, all in one snapshot, takes a half and can do nothing else meanwhile.
+    """Starts recounting every event, with a half on each connection, all in one snapshot.
 
-    PostgreSQL lets scans that run together share their reads. The rows are not fetched from a
-    cursor, so that it works on the next ones while these are checked.
+    They can do nothing else meanwhile. PostgreSQL lets scans that run together share their reads.
     """
     with ExitStack() as stack:
         streams = []
         for connection, half in zip(connections, HALVES, strict=True):
-            connection.execute(_PLAN_FOR_A_HALF)
-            cursor = stack.enter_context(connection.cursor())
+            plan_for_all_events(connection)
             query = _SUMMARIES.format(chosen=half, narrowed="")
-            rows: Any = cursor.stream(query, _parameters(book), size=_ROWS_PER_CHUNK)
+            rows = stream_ahead(connection, Summary, query, _parameters(book), size=_ROWS_PER_CHUNK)
             streams.append(stack.enter_context(closing(rows)))
         with ThreadPoolExecutor(len(streams)) as pool:
             yield pool.submit(Recounts, pool.map(BySubscription, streams))
@@ -185,13 +196,18 @@ def recount_at(
 ) -> Recount:
     query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed="")
     parameters = _parameters(book, subscription, watermark)
-    return Recount(connection.execute(query, parameters, prepare=False))
+    return Recount(fetch_all(connection, Summary, query, parameters, prepare=False))
 
 
 def recount_until(
-    connection: Connection, book: PriceBook, period: Any, meter: str, end: datetime, watermark: int
+    connection: Connection,
+    book: PriceBook,
+    period: ClosedPeriod,
+    meter: str,
+    end: datetime,
+    watermark: int,
 ) -> Decimal:
-    """A meter's running total, from the start of a period up to an instant inside it."""
+    """Counts a meter's running total, from the start of a period up to an instant inside it."""
     known = book.meters[meter]
     # A level may be carried in from any earlier time.
     narrowed = "AND meter = %(meter)s AND time < %(end)s"
@@ -200,7 +216,7 @@ def recount_until(
     parameters = _parameters(book, period.subscription, watermark)
     start = period.period_start
     parameters |= {"meter": meter, "start": start, "end": end, "bounds": [start, end]}
-    recount = Recount(connection.execute(query, parameters, prepare=False))
+    recount = Recount(fetch_all(connection, Summary, query, parameters, prepare=False))
     return recount.quantities(meter, known.aggregation, [period._replace(period_end=end)])[0]
 
 
@@ -225,7 +241,7 @@ def _rounded(quantity: Decimal) -> Decimal:
 
 
 def _divided(area: Decimal, seconds: Decimal) -> Decimal:
-    """Exactly, and then rounded half up."""
+    """Divides exactly, and then rounds half up."""
     twice = EXACT.scaleb(EXACT.add(area, area), _QUANTITY_PLACES)
     units = EXACT.divide_int(EXACT.add(twice, seconds), EXACT.add(seconds, seconds))
     return EXACT.scaleb(units, -_QUANTITY_PLACES)

@@ -15,7 +15,7 @@ def credit(number: str, amount: Decimal) -> str:
 
 
 def settle_difference(subscription: str, overcharged: Decimal, number: str | None) -> str:
-    """Issued lines are final, so the money is put right beside them."""
+    """Says how to credit or charge the difference, since issued lines are final."""
     if overcharged > 0 and number:
         return f"Credit the difference, then dismiss this finding: {credit(number, overcharged)}"
     if overcharged < 0:

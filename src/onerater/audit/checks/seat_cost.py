@@ -6,11 +6,13 @@ from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onerater.audit.checks.history import History
+from onerater.audit.checks.rows import SeatLine, Term
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import find_value
 from onerater.rating.money import prorate, round_money
 from onerater.rating.periods import Period, period_at
 
@@ -53,23 +55,17 @@ def total_cost(shares: list[Share], seats: Decimal | int, currency: str) -> Deci
     return round_money(sum((Fraction(s.cost(seats)) for s in shares), Fraction(0)), currency)
 
 
-def amount_owed(connection: Connection, line: Any, cost: Decimal) -> Decimal:
-    """Unused time is given back only as far as credit notes have not given it already."""
+def amount_owed(connection: Connection, line: SeatLine, cost: Decimal) -> Decimal:
+    """Returns the cost, less any of the unused time that credit notes have given back already."""
     if cost < line.amount and cost < 0 and line.adjusts_invoice is not None:
-        [(left,)] = connection.execute(_LEFT_BEFORE, line._asdict())
+        left = find_value(connection, Decimal, _LEFT_BEFORE, line._asdict())
         if left is not None:
-            return max(cost, 0 - Decimal(left))
+            return max(cost, 0 - left)
     return cost
 
 
-def shares_of_line(history: History, book: PriceBook, line: Any, catalog: int) -> list[Share]:
-    """`catalog` is the latest version at issue. Empty if the line's plan was never in force."""
-    return cost_of_line(history, book, line, catalog)[1]
-
-
-def cost_of_line(
-    history: History, book: PriceBook, line: Any, catalog: int
-) -> tuple[Decimal, list[Share]]:
+def cost_of_line(history: History, book: PriceBook, line: SeatLine) -> tuple[Decimal, list[Share]]:
+    """Works out what the line should cost. It has no shares if its plan was never in force."""
     span, currency = Period(line.period_start, line.period_end), history.subscription.currency
     readings = [history]
     if line.type in ("unused_time", "remaining_time") and history.negotiated:
@@ -81,7 +77,7 @@ def cost_of_line(
     terms = [term for term in history.terms if term.id == line.term] or history.terms
     for term, reading in product(reversed(terms), readings):
         if term.plan == line.plan and term.starts_at <= span.start:
-            shares = list(shares_of(reading, book, term, span, catalog))
+            shares = list(shares_of(reading, book, term, span, line.catalog))
             cost = total_cost(shares, line.quantity, currency)
             if cost == line.amount:
                 return cost, shares
@@ -90,8 +86,9 @@ def cost_of_line(
 
 
 def shares_of(
-    history: History, book: PriceBook, term: Any, span: Period, catalog: int
+    history: History, book: PriceBook, term: Term, span: Period, catalog: int
 ) -> Iterator[Share]:
+    assert term.plan, "only a term with a plan has a seat price"
     zone, start = history.subscription.timezone, span.start
     while start < span.end:
         whole = period = period_at(term.anchor, book.plan(term.plan).months, zone, start)
@@ -110,7 +107,7 @@ def _seat_price(
     history: History, book: PriceBook, plan: str, period_start: datetime, catalog: int
 ) -> Decimal | None:
     if agreements := history.agreed(plan, None, period_start):
-        return Decimal(agreements[-1].seat_price)
+        return agreements[-1].seat_price
     currency = history.subscription.currency
     versions = book.priced_versions.get((plan, currency)) or book.plan_versions[plan]
     for version in reversed(versions):

@@ -5,22 +5,25 @@ from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
-from typing import Any
 
 from onerater.audit.checks.documents import WHOLE_LINES
 from onerater.audit.checks.history import History
 from onerater.audit.checks.ownership import FOR_EVER
 from onerater.audit.checks.remedies import RESTORE, settle_difference
+from onerater.audit.checks.rows import FreePeriod, SeatLine
 from onerater.audit.checks.seat_cost import amount_owed, cost_of_line, shares_of, total_cost
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_value
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import span
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import Period, format_time
 
 SEAT_LINES = f"""
-    SELECT l.*, i.number, coalesce(i.catalog_version, 0) AS catalog
+    SELECT l.subscription, l.invoice, l.position, l.type, l.kind, l.plan, l.term, l.quantity,
+           l.amount, l.period_start, l.period_end, l.negotiated_price, l.adjusts_invoice,
+           l.adjusts_position, i.number, coalesce(i.catalog_version, 0) AS catalog
     FROM {WHOLE_LINES} l JOIN invoices i ON i.id = l.invoice
     WHERE l.rater = 'onerater' AND l.subscription IS NOT NULL AND l.period_start < l.period_end
       AND (l.kind = 'subscription' OR l.type IN ('unused_time', 'remaining_time'))
@@ -45,17 +48,21 @@ _WAS_GIVEN_BACK = """
 FREE_PERIODS = "SELECT subscription, period_start FROM usage_periods WHERE is_trial ORDER BY 1, 2"
 
 # From each instant on, by plan: how many more seats are billed than are owed.
-_Changes = dict[datetime, list[tuple[str, int]]]
+_Changes = dict[datetime, list[tuple[str | None, Decimal]]]
 
 
 def check_seats(
-    connection: Connection, history: History, book: PriceBook, lines: list[Any], free: list[Any]
+    connection: Connection,
+    history: History,
+    book: PriceBook,
+    lines: list[SeatLine],
+    free: list[FreePeriod],
 ) -> Iterator[Finding]:
     s = history.subscription
     if not lines and all(ownership.rater == "stripe" for ownership in history.ownerships):
         return
     for line in lines:
-        cost, _ = cost_of_line(history, book, line, line.catalog)
+        cost, _ = cost_of_line(history, book, line)
         right = amount_owed(connection, line, cost)
         if excess := line.amount - right:
             yield history.finding(
@@ -76,8 +83,8 @@ def check_seats(
         yield history.finding("seats_not_billed", "schedule", cause, RESTORE)
 
 
-def _lapses(history: History, free: list[Any]) -> list[Period]:
-    """Where it had ended with us and Stripe later revived it, a free usage period marks the end."""
+def _lapses(history: History, free: list[FreePeriod]) -> list[Period]:
+    """Finds the times from an end with us to a revival in Stripe, which free periods mark."""
     return [
         Period(period.period_start, ownership.ends_at)
         for ownership in history.ownerships
@@ -92,7 +99,7 @@ def _check_billed_once(
     connection: Connection,
     history: History,
     book: PriceBook,
-    lines: list[Any],
+    lines: list[SeatLine],
     lapses: list[Period],
 ) -> Iterator[Finding]:
     changes: _Changes = defaultdict(list)
@@ -101,7 +108,7 @@ def _check_billed_once(
         if start < end:
             changes[start].append((plan, seats))
             changes[end].append((plan, -seats))
-    excess: dict[str, int] = defaultdict(int)
+    excess: dict[str | None, Decimal] = defaultdict(Decimal)
     for start, end in pairwise(sorted(changes.keys() | {lapse.start for lapse in lapses})):
         for plan, seats in changes[start]:
             excess[plan] += seats
@@ -112,20 +119,19 @@ def _check_billed_once(
                 yield from _miscounted(history, book, lines, plan, seats, Period(start, end))
 
 
-def _was_given_back(connection: Connection, lines: list[Any], at: datetime) -> bool:
-    """Then no document is issued only to say that the unused time is worth nothing."""
+def _was_given_back(connection: Connection, lines: list[SeatLine], at: datetime) -> bool:
+    """Whether the seats at that time were credited in full, so that no proration follows."""
     return any(
-        is_given_back
+        fetch_value(connection, bool, _WAS_GIVEN_BACK, line._asdict())
         for line in lines
         if line.adjusts_invoice is None and line.period_start <= at < line.period_end
-        for (is_given_back,) in connection.execute(_WAS_GIVEN_BACK, line._asdict())
     )
 
 
 def _seats_owed(
-    history: History, lines: list[Any]
-) -> Iterator[tuple[str, int, datetime, datetime]]:
-    """Negative for what is owed, and positive for what an earlier system has billed."""
+    history: History, lines: list[SeatLine]
+) -> Iterator[tuple[str | None, Decimal, datetime, datetime]]:
+    """Yields seats over time: negative if owed, and positive if an earlier system billed them."""
     s, first = history.subscription, history.terms[0]
     latest = max((line.period_start for line in lines if line.kind == "subscription"), default=None)
     through = s.billed_through
@@ -139,7 +145,7 @@ def _seats_owed(
             continue
         start, end = max(ownership.starts_at, trial_end), ownership.ends_at or through
         if ownership.rater == "elsewhere":
-            yield first.plan, first.seats, start, end
+            yield first.plan, Decimal(first.seats), start, end
             end = min(end, through) if s.status == "canceled" else end
         # A change is charged for at the next boundary, so the latest ones may still be waiting.
         due_before = latest or history.ownerships[0].starts_at
@@ -147,11 +153,16 @@ def _seats_owed(
         for term, following in pairwise([*terms, None]):
             if term and term.plan:
                 until = following.starts_at if following else FOR_EVER
-                yield term.plan, -term.seats, max(start, term.starts_at), min(end, until)
+                yield term.plan, Decimal(-term.seats), max(start, term.starts_at), min(end, until)
 
 
 def _miscounted(
-    history: History, book: PriceBook, lines: list[Any], plan: str, excess: int, time: Period
+    history: History,
+    book: PriceBook,
+    lines: list[SeatLine],
+    plan: str | None,
+    excess: Decimal,
+    time: Period,
 ) -> Iterator[Finding]:
     s = history.subscription
     term = next((t for t in reversed(history.terms) if t.plan == plan), None)
@@ -164,7 +175,7 @@ def _miscounted(
             return
     amount = total_cost(shares, excess, s.currency)
     numbers = [x.number for x in lines if x.period_start < time.end and time.start < x.period_end]
-    seats = f"{format_quantity(Decimal(abs(excess)))} of its {plan} seats {span(*time)}"
+    seats = f"{format_quantity(abs(excess))} of its {plan} seats {span(*time)}"
     if excess > 0:
         kind = "seats_billed_twice"
         cause = (

@@ -3,7 +3,7 @@
 It starts from the events, so that it sees usage which billing has never looked at.
 """
 
-from onerater.audit.checks.queries import Check
+from onerater.audit.checks.queries import Check, Violation
 from onerater.findings.wording import command
 
 _OVERDUE = "%(now)s::timestamptz - interval '35 days'"
@@ -23,7 +23,7 @@ _LIVE_EVENTS = f"""
 """
 
 
-def _catch_up(row: object) -> str:
+def _catch_up(row: Violation) -> str:
     return f"See that the worker is running, then: {command('reconcile')}"
 
 

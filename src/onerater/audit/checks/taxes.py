@@ -1,9 +1,8 @@
 """Our documents bear the seller's date, and the tax that their buyer and period call for."""
 
 import json
-from typing import Any
 
-from onerater.audit.checks.queries import Check
+from onerater.audit.checks.queries import Check, Violation
 from onerater.catalog.days import zone_of
 from onerater.catalog.pricebook import PriceBook
 from onerater.findings.wording import command
@@ -39,11 +38,11 @@ _NEVER_HAD_OWN_TAX = """
 
 
 def seller_zones(book: PriceBook) -> str:
-    """The `zones` parameter: the seller's time zone by catalog version, as JSON."""
+    """Builds the `zones` parameter: the seller's time zone by catalog version, as JSON."""
     return json.dumps({n: zone_of(each.catalog.seller) for n, each in book.versions.items()})
 
 
-def _reissue(row: Any) -> str:
+def _reissue(row: Violation) -> str:
     return f"Mend the customer or the catalog, then: {command('invoices reissue', row.subject)}"
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
-from typing import Any
 
 from onerater.audit.checks.history import History
-from onerater.audit.checks.recount import Recount, recount_at, recount_until
+from onerater.audit.checks.recount import Recount, Summary, recount_at, recount_until
 from onerater.audit.checks.remedies import RESTORE, settle_difference
+from onerater.audit.checks.rows import ClosedPeriod, Part
 from onerater.audit.checks.usage_prices import Leg, PeriodPrices, owed_for, prices_in, recorded_legs
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
@@ -37,7 +37,7 @@ MEASUREMENTS = """
 
 
 def agrees(measured: Decimal, price: Decimal, currency: str, *, on_stripe: bool) -> bool:
-    """`price` is unrounded. Parts rated on both raters may end half of Stripe's step from it."""
+    """Whether that is the price, rounded. Parts from both raters may be half Stripe's step off."""
     if measured == round_money(price, currency):
         return True
     return on_stripe and 2 * abs(measured - round_for_stripe(price, currency)) <= _step(currency)
@@ -56,14 +56,14 @@ class UsageAudit:
     connection: Connection
     book: PriceBook
     history: History
-    periods: list[Any]
+    periods: list[ClosedPeriod]
     recount: Recount
     events: Counter[str]
     _earlier: dict[int, Recount] = field(default_factory=dict)
 
-    def check(self, measurements: list[Any]) -> Iterator[Finding]:
+    def check(self, measurements: list[Part]) -> Iterator[Finding]:
         yield from self._check_tiling()
-        parts: dict[tuple[str, datetime], list[Any]] = defaultdict(list)
+        parts: dict[tuple[str, datetime], list[Part]] = defaultdict(list)
         for measurement in measurements:
             parts[measurement.meter, measurement.period_start].append(measurement)
         prices = [prices_in(self.history, self.book, period) for period in self.periods]
@@ -87,8 +87,8 @@ class UsageAudit:
                 fault = "leave a gap" if end < start else "overlap"
                 cause = f"The usage periods of {s.id} {fault} {span(*sorted((end, start)))}."
                 yield self.history.finding("usage_periods", str(end), cause, RESTORE)
-        is_over = s.status == "canceled" and s.stripe_sub_id is None and s.ends_at
-        if is_over and s.usage_closed_through < s.ends_at:
+        is_over = s.status == "canceled" and s.stripe_sub_id is None
+        if is_over and s.ends_at and s.usage_closed_through < s.ends_at:
             cause = f"{s.id} has ended, but its usage {span(ends[-1], s.ends_at)} was never rated."
             yield self.history.finding("usage_periods", "end", cause, RESTORE)
 
@@ -109,7 +109,7 @@ class UsageAudit:
             yield self._misrouted(meter, None, misrouted)
 
     def _place_closed(
-        self, row: Any, index: int, all_prices: list[PeriodPrices], parts: list[Any]
+        self, row: Summary, index: int, all_prices: list[PeriodPrices], parts: list[Part]
     ) -> Iterator[Finding]:
         meter, period, prices = row.meter, self.periods[index], all_prices[index]
         if row.misrouted:
@@ -128,13 +128,13 @@ class UsageAudit:
             billed = row.live - row.late
             if not period.is_rated or None in [part.number for part in parts]:
                 marks = [part.watermark for part in parts if part.number and part.watermark]
-                then = marks and self._recount_at(max(marks)).closed[meter][index]
+                then = self._recount_at(max(marks)).closed[meter][index] if marks else None
                 billed = then.live - then.late if then else 0
             self.events["billed"] += billed
             self.events["waiting"] += row.live - billed
 
     def _heading_of_carried(self, meter: str, later: list[PeriodPrices]) -> str | None:
-        """A reading in a period without a price still counts if its level can reach one with."""
+        """Says how an unpriced period's readings count, if their level can reach a priced one."""
         if not (meter in self.book.meters and self.book.meters[meter].is_level):
             return None
         if any(meter in p.ours or meter in p.rated_by_stripe or p.is_unknown for p in later):
@@ -157,7 +157,7 @@ class UsageAudit:
         return self.history.finding("event_misrouted", f"{meter} {period_start}", cause, RESTORE)
 
     def _check_sum(
-        self, meter: str, index: int, prices: PeriodPrices, parts: list[Any], quantity: Decimal
+        self, meter: str, index: int, prices: PeriodPrices, parts: list[Part], quantity: Decimal
     ) -> Finding | None:
         period, s = self.periods[index], self.history.subscription
         last = None
@@ -169,14 +169,15 @@ class UsageAudit:
             return None
         is_free = period.is_trial or meter in prices.rated_by_stripe
         legs = [] if is_free else prices.ours.get(meter, [])
-        if not period.is_rated:
+        if last and not period.is_rated:
             # It waits to be rated again, perhaps on another plan; so far the old price stands.
-            legs = recorded_legs(self.book, self.history, last)
+            shares = last.shares or [last._asdict()]
+            legs = recorded_legs(self.book, self.history, meter, period.period_start, shares)
         owed = self._owed(meter, period, legs, quantity, s.usage_watermark)
         if period.is_rated and self._adds_up(parts, owed, quantity):
             return None
         kind = "usage_not_measured"
-        if last:
+        if last and last.watermark is not None:
             then = self._quantities(self._recount_at(last.watermark), meter)[index]
             owed_then = self._owed(meter, period, legs, then, last.watermark)
             if not self._adds_up(parts, owed_then, then):
@@ -201,9 +202,9 @@ class UsageAudit:
         return self.history.finding(kind, detail, cause, remedy, abs(amount - right))
 
     def _owed(
-        self, meter: str, period: Any, legs: list[Leg], quantity: Decimal, watermark: int
+        self, meter: str, period: ClosedPeriod, legs: list[Leg], quantity: Decimal, watermark: int
     ) -> Decimal | None:
-        """Unrounded; None if the meter is not ours to charge for."""
+        """Returns the price, unrounded, or None if the meter is not ours to charge for."""
         if not (legs and quantity):
             return _ZERO if legs else None
         totals = [
@@ -212,7 +213,7 @@ class UsageAudit:
         ]
         return owed_for(legs, [*totals, quantity])
 
-    def _adds_up(self, parts: list[Any], owed: Decimal | None, quantity: Decimal) -> bool:
+    def _adds_up(self, parts: list[Part], owed: Decimal | None, quantity: Decimal) -> bool:
         measured, amount = _sums(parts)
         if owed is None:
             return not amount
@@ -230,7 +231,7 @@ class UsageAudit:
         return self._earlier[watermark]
 
 
-def _sums(parts: list[Any]) -> tuple[Decimal, Decimal]:
+def _sums(parts: list[Part]) -> tuple[Decimal, Decimal]:
     quantity = amount = _ZERO
     for part in parts:
         if not part.is_replaced:

@@ -1,12 +1,13 @@
 """Which prices a period's usage should have had, and which ones a measurement says it had."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal, localcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from onerater.audit.checks.history import History
+from onerater.audit.checks.rows import Agreement, ClosedPeriod
 from onerater.catalog.pricebook import PriceBook
 from onerater.rating.money import EXACT
 from onerater.rating.prices import UsagePrice, parse_usage_price
@@ -27,7 +28,7 @@ class PeriodPrices(NamedTuple):
     is_unknown: bool
 
 
-def prices_in(history: History, book: PriceBook, period: Any) -> PeriodPrices:
+def prices_in(history: History, book: PriceBook, period: ClosedPeriod) -> PeriodPrices:
     start, end = period.period_start, period.period_end
     terms = {start: history.term_at(start)}
     for term in history.terms:
@@ -57,27 +58,31 @@ def prices_in(history: History, book: PriceBook, period: Any) -> PeriodPrices:
     return PeriodPrices(ours, by_stripe, is_unknown or not metered <= named.keys())
 
 
-def recorded_legs(book: PriceBook, history: History, measurement: Any) -> list[Leg]:
-    """Empty if it names no price."""
-    legs, start = [], measurement.period_start
-    for share in measurement.shares or [measurement._asdict()]:
+def recorded_legs(
+    book: PriceBook,
+    history: History,
+    meter: str,
+    period_start: datetime,
+    shares: Sequence[Mapping[str, Any]],
+) -> list[Leg]:
+    """Returns the prices that a measurement names, if any. Without shares, it is its own one."""
+    legs, start = [], period_start
+    for share in shares:
         version = book.versions.get(share["catalog_version"])
         plan = version.catalog.plans.get(share["plan"]) if version else None
         plan = plan and plan.in_currency(history.subscription.currency)
-        price = plan.usage.get(measurement.meter) if plan else None
+        price = plan.usage.get(meter) if plan else None
         if price and (last := share["negotiated_price"]):
-            agreed = history.agreed(
-                share["plan"], measurement.meter, measurement.period_start, decided_by=last
-            )
+            agreed = history.agreed(share["plan"], meter, period_start, decided_by=last)
             price = _with_agreed_keys(price, agreed)
         legs.append(Leg(start, share["plan"], price))
-        if measurement.shares:
+        if "until" in share:
             start = datetime.fromisoformat(share["until"])
     return legs if any(leg.price for leg in legs) else []
 
 
 def owed_for(legs: Sequence[Leg], totals: Sequence[Decimal]) -> Decimal:
-    """Unrounded. `totals` has the period's running total at the end of each leg."""
+    """Prices the legs, unrounded. `totals` has the period's running total at the end of each."""
     with localcontext(EXACT):
         rises = (
             leg.price.amount(reached) - leg.price.amount(passed)
@@ -102,9 +107,9 @@ def _repricing_changes(
 
 
 def _asked(
-    history: History, book: PriceBook, plans: list[str], period: Any
+    history: History, book: PriceBook, plans: list[str], period: ClosedPeriod
 ) -> dict[str, tuple[str, UsagePrice]]:
-    """The plan and price of each meter, but for one that several of these plans could claim."""
+    """Finds each meter's plan and price, but for one that several of these plans could claim."""
     start, currency = period.period_start, history.subscription.currency
     claims: dict[str, dict[str, UsagePrice]] = {}
     for plan in plans:
@@ -128,9 +133,10 @@ def _asked(
     return asked
 
 
-def _with_agreed_keys(price: UsagePrice, agreements: Iterable[Any]) -> UsagePrice:
+def _with_agreed_keys(price: UsagePrice, agreements: Iterable[Agreement]) -> UsagePrice:
     for row in agreements:
         keys, stored = price.model_dump(), row.usage_price
+        assert stored, "an agreement on a meter has a usage price"
         named = {key: stored[key] for key in row.named_keys or stored}
         if stored["model"] != price.model and list(named) != ["included"]:
             keys = stored | {"included": price.included}

@@ -7,8 +7,8 @@ from decimal import Decimal
 from starlette.responses import Response
 
 from onerater.audit.derived_findings import refresh_findings
-from onerater.audit.report import AuditReport, last_audit
-from onerater.audit.run import audit
+from onerater.audit.report import AuditReport
+from onerater.audit.run import audit, last_audit
 from onerater.bank.views import count_waiting
 from onerater.console import charts, queries
 from onerater.console.fields import Field, Typed

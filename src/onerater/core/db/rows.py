@@ -6,7 +6,7 @@ With `prepare=False` a statement is planned anew each time, for the values that 
 With `binary=True` the rows travel in binary, which is quicker for many times and numbers.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import cache, partial
 from inspect import signature
 from itertools import count
@@ -113,7 +113,7 @@ def stream_pages(
     *,
     size: int = _ROWS_PER_FETCH,
     outlives_transaction: bool = False,
-) -> Iterator[list[Row]]:
+) -> Generator[list[Row]]:
     """Yields rows from a cursor on the server, a page at a time, so that memory stays flat.
 
     It needs a transaction, unless it outlives them: the server then keeps the whole result.
@@ -135,6 +135,17 @@ def stream(
     """Yields the rows of `stream_pages` one by one."""
     for page in stream_pages(connection, row, query, parameters):
         yield from page
+
+
+def stream_ahead(
+    connection: AnyConnection, row: type[Row], query: str, parameters: Parameters, *, size: int
+) -> Generator[Row]:
+    """Yields rows as the server sends them, so that it works on the next while these are used.
+
+    The connection can do nothing else until they are read to the end, or this is closed.
+    """
+    with connection.cursor(row_factory=_rows_of(row)) as cursor:
+        yield from cursor.stream(query, parameters, size=size)
 
 
 def _rows_of(row: type[Row]) -> RowFactory[Row]:

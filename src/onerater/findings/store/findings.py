@@ -180,6 +180,12 @@ def subscriptions_with_findings(connection: Connection, kinds: list[str]) -> lis
     return fetch_column(connection, str, query, [kinds])
 
 
+def open_kinds(connection: Connection, prefix: str) -> set[str]:
+    """Returns the kinds with this prefix that have a finding which is not cleared."""
+    query = "SELECT DISTINCT kind FROM findings WHERE cleared_at IS NULL AND starts_with(kind, %s)"
+    return set(fetch_column(connection, str, query, [prefix]))
+
+
 def find_open_finding(connection: Connection, finding_id: int) -> StoredFinding | None:
     query = f"SELECT {_COLUMNS} FROM findings WHERE id = %s AND cleared_at IS NULL"
     return find_one(connection, StoredFinding, query, [finding_id])

@@ -9,7 +9,7 @@ from uuid import UUID
 from onerater.catalog.model import TaxCategory
 from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_column, fetch_value
+from onerater.core.db.rows import fetch_all, fetch_column, fetch_value, find_one
 from onerater.invoices.line_types import LineKind, LineType
 from onerater.rating.raters import Rater
 
@@ -94,6 +94,11 @@ def subscriptions_on(connection: Connection, invoice_id: int) -> list[str]:
     """Returns the subscription of each line that has one."""
     query = "SELECT subscription FROM invoice_lines WHERE invoice = %s AND subscription IS NOT NULL"
     return fetch_column(connection, str, query, [invoice_id])
+
+
+def find_line(connection: Connection, invoice_id: int, position: int) -> StoredLine | None:
+    query = f"SELECT {LINE} FROM invoice_lines l WHERE invoice = %s AND position = %s"
+    return find_one(connection, StoredLine, query, [invoice_id, position])
 
 
 def length_of_descriptions(connection: Connection, invoice_id: int) -> int:

@@ -1,0 +1,108 @@
+"""The stored facts as the audit reads them. It assumes no closed set of text to be intact."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+
+class Subscription(NamedTuple):
+    id: str
+    customer: str
+    currency: str
+    timezone: str
+    status: str
+    stripe_sub_id: str | None
+    started_at: datetime
+    trial_end: datetime | None
+    ends_at: datetime | None
+    credit_unused_seats: bool
+    current_period_end: datetime
+    billed_through: datetime
+    usage_from: datetime
+    usage_closed_through: datetime
+    usage_watermark: int
+    reprices_through: datetime | None
+    awaits_rerouting: bool
+
+
+class Term(NamedTuple):
+    subscription: str
+    id: int
+    starts_at: datetime
+    plan: str | None
+    seats: int
+    anchor: datetime
+    is_settled: bool
+    metered_prices: list[str]
+    plans: list[str]
+
+
+class Ownership(NamedTuple):
+    subscription: str
+    rater: str
+    starts_at: datetime
+    ends_at: datetime | None
+
+
+class Agreement(NamedTuple):
+    subscription: str
+    id: int
+    plan: str
+    meter: str | None
+    seat_price: Decimal | None
+    usage_price: dict[str, Any] | None
+    named_keys: list[str] | None
+    withdraws: int | None
+    starts_at: datetime
+
+
+class SeatLine(NamedTuple):
+    subscription: str
+    invoice: int
+    position: int
+    type: str
+    kind: str
+    plan: str | None
+    term: int | None
+    quantity: Decimal
+    amount: Decimal
+    period_start: datetime
+    period_end: datetime
+    negotiated_price: int | None
+    adjusts_invoice: int | None
+    adjusts_position: int | None
+    number: str
+    # The latest version when it was issued.
+    catalog: int
+
+
+class FreePeriod(NamedTuple):
+    subscription: str
+    period_start: datetime
+
+
+class ClosedPeriod(NamedTuple):
+    subscription: str
+    period_start: datetime
+    period_end: datetime
+    full_seconds: Decimal
+    is_trial: bool
+    is_rated: bool
+
+
+class Part(NamedTuple):
+    """A measurement, with the number of its invoice."""
+
+    subscription: str
+    meter: str
+    period_start: datetime
+    quantity: Decimal
+    amount: Decimal
+    plan: str | None
+    catalog_version: int | None
+    negotiated_price: int | None
+    shares: list[dict[str, Any]] | None
+    watermark: int | None
+    is_reoffer: bool
+    number: str | None
+    is_replaced: bool

@@ -1,0 +1,1 @@
+"""The queries of the audit's own table."""
