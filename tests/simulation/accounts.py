@@ -261,7 +261,11 @@ def _note_resumed(world, account, remote):
     owes, start = account.owes, from_seconds(remote["billing_cycle_anchor"])
     if account.resumptions.pop(start, None):
         owes.times_without_seats[-1] = (owes.times_without_seats[-1][0], start)
-        owes.begin(owes.stretches[-1]._replace(start=start, anchor=start))
+        # The model says where the paused period ends; the product, only whether it got there first.
+        end = world.model.period_at(owes, start, of_usage=True).end
+        closed = "SELECT 1 FROM usage_periods WHERE subscription = %s AND period_end = %s"
+        usage_start = end if world.books.sql(closed, [account.name, end]) else None
+        owes.begin(owes.stretches[-1]._replace(start=start, anchor=start, usage_start=usage_start))
         world.did("resumed in Stripe", f"{account.name}, from {start}")
 
 

@@ -7,7 +7,7 @@ and never sees an invoice or a measurement.
 import math
 from calendar import monthrange
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 from itertools import combinations, count, pairwise
@@ -121,6 +121,8 @@ class Stretch(NamedTuple):
     stripes_meter: str | None = None
     # A second product on Stripe's subscription, with meters of its own.
     second_plan: str | None = None
+    # If later than `start`: a paused period ended while the resumption waited for its payment.
+    usage_start: datetime | None = None
 
 
 class Term(NamedTuple):
@@ -229,6 +231,12 @@ class Model:
 
     def periods(self, subscription, until, *, of_usage):
         """Those that have begun by `until`."""
+        if of_usage:
+            stretches = [
+                s._replace(start=max(s.start, s.usage_start or s.start))
+                for s in subscription.stretches
+            ]
+            subscription = replace(subscription, stretches=stretches)
         start = subscription.stretches[0].start
         while start <= until and start < subscription.ends_at:
             stretch = subscription.stretch_at(start)
