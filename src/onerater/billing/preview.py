@@ -27,6 +27,7 @@ from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.subscriptions.states import RUNNING
 from onerater.subscriptions.store.subscriptions import due
 from onerater.subscriptions.store.subscriptions.set_aside import SetAside, list_set_aside
+from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 
@@ -82,7 +83,7 @@ def draft_dry_run(
     take_in_waiting_events(engine)
     tally, failed = Tally(), list[SetAside]()
     with engine.db.connection() as connection:
-        with closing(due.stream_work(connection, until, _BATCH_SIZE)) as pages:
+        with closing(due.stream_work(connection, until, _BATCH_SIZE, UNRATED_EVENTS)) as pages:
             for page in pages:
                 for ids in batches_that_fit(connection, page, until, _BOUNDARIES_MAX):
                     drafts = _draft_around_failures(connection, engine, ids, until, failed)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
 import psycopg
 from pydantic import BaseModel, Field
@@ -41,6 +42,7 @@ from onerater.taxes.rules import TaxUnknownError
 from onerater.taxes.waiting import waiting_for_tax
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
+from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 from onerater.usage.store.events.busy import busy_subscriptions
 from onerater.usage.watermark import read_watermark
 
@@ -172,7 +174,8 @@ class _Sweep:
                 rest = scope._replace(after=rows[-1].id, after_time=rows[-1].current_period_end)
 
     def bill_ended(self, scope: due.Scope) -> None:
-        while rows := self._bill_batch(due.lock_ended_with_usage, scope, self.unattended):
+        lock_ended = partial(due.lock_ended_with_usage, unrated_events=UNRATED_EVENTS)
+        while rows := self._bill_batch(lock_ended, scope, self.unattended):
             scope = scope._replace(after=rows[-1].id)
 
     def _bill_batch(self, select: _Select, scope: due.Scope, skip_locked: bool) -> list[due.Due]:

@@ -24,12 +24,11 @@ DUE = f"""
     ORDER BY current_period_end, id
 """
 
+# Only the usage package reads events, so callers pass its query for those that `s` has not rated.
 _ENDED_WITH_USAGE_TO_BILL = f"""
     SELECT id, current_period_end FROM subscriptions s
     WHERE status = 'canceled' AND id > %(after)s AND {_OURS} AND {CHOSEN} AND (
-        SELECT true FROM events e WHERE e.subscription = s.id AND e.seq > s.usage_watermark
-        UNION ALL
-        SELECT true FROM event_voids v WHERE v.subscription = s.id AND v.seq > s.usage_watermark
+        {{unrated_events}}
         UNION ALL
         SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
           AND (m.quantity > 0 OR m.amount + m.already_credited <> 0)
@@ -72,18 +71,19 @@ def lock_due(connection: Connection, scope: Scope, limit: int, skip_locked: bool
 
 
 def lock_ended_with_usage(
-    connection: Connection, scope: Scope, limit: int, skip_locked: bool
+    connection: Connection, scope: Scope, limit: int, skip_locked: bool, unrated_events: str
 ) -> list[Due]:
     """Locks those that have ended and may have usage to bill, in order of id."""
-    return _lock(connection, _ENDED_WITH_USAGE_TO_BILL, scope, limit, skip_locked)
+    query = _ENDED_WITH_USAGE_TO_BILL.format(unrated_events=unrated_events)
+    return _lock(connection, query, scope, limit, skip_locked)
 
 
 def stream_work(
-    connection: Connection, until: datetime, size: int
+    connection: Connection, until: datetime, size: int, unrated_events: str
 ) -> Generator[list[str], None, None]:
     """Yields pages of the ids that an explicit sweep would bill. It locks nothing."""
     parameters = Scope(until).parameters()
-    for query in (_RETRIED, DUE, _ENDED_WITH_USAGE_TO_BILL):
+    for query in (_RETRIED, DUE, _ENDED_WITH_USAGE_TO_BILL.format(unrated_events=unrated_events)):
         pages = stream_pages(
             connection, Due, query, parameters, size=size, outlives_transaction=True
         )
