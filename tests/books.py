@@ -7,7 +7,8 @@ from decimal import Decimal
 from onerater.billing.sweep import sweep
 from onerater.catalog.reader import read_catalog
 from onerater.changes.creation import NewSubscription, create_subscription
-from onerater.invoices.views import InvoiceFilter, all_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import all_invoices
 from onerater.rating.periods import parse_time
 from onerater.repricing.catalog.versions import apply_catalog
 from onerater.subscriptions.customer_details import Customer

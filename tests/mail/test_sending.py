@@ -10,8 +10,9 @@ import pytest
 from onerater.documents import render
 from onerater.errors import RefusedError, UnavailableError
 from onerater.imports.invoices import import_invoices
-from onerater.invoices import mail_queue, pdfs
+from onerater.invoices import pdfs
 from onerater.invoices.pdfs import invoice_pdf
+from onerater.invoices.store import mails
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.mail import delivery
@@ -143,9 +144,7 @@ def test_reminders_follow_the_schedule_and_ask_for_what_is_left(on, postbox):
 
 def test_reminders_are_looked_for_once_in_ten_minutes(on, monkeypatch):
     looks = []
-    monkeypatch.setattr(
-        mail_queue, "queue_reminders", lambda _, now, days: looks.append(now.minute)
-    )
+    monkeypatch.setattr(mails, "queue_reminders", lambda _, now, *days: looks.append(now.minute))
     work(on, *(f"2026-04-02T08:{minute:02}:00Z" for minute in (1, 2, 9, 10, 19, 35)))
     assert looks == [1, 10, 35]
 
@@ -196,7 +195,7 @@ def test_a_crash_in_mid_send_is_listed_and_resent_only_on_request(on, postbox, m
 
     on.sweep()
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(delivery, "_settle", crash)
+        patch.setattr(delivery, "record_outcome", crash)
         work(on)
     assert (work(on, "2026-04-02"), findings(on)) == ([0], ["mail_unknown"])
     assert send_invoice(on.engine, FIRST).state == "sent"

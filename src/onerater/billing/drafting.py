@@ -16,12 +16,13 @@ from onerater.invoices.correcting import Corrector
 from onerater.invoices.drafts import Draft
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
-from onerater.invoices.tax import Tax, Taxes
+from onerater.invoices.tax import Taxes
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
 from onerater.subscriptions.model import Subscription, Term
 from onerater.subscriptions.store.charges import ChargeRow, uninvoiced_charges
 from onerater.subscriptions.store.customers import load_customers
+from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through

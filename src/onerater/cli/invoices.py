@@ -14,14 +14,8 @@ from onerater.documents.model import DocumentKind
 from onerater.errors import InvalidInputError
 from onerater.invoices.line_views import LineView
 from onerater.invoices.numbering import NewSeries, list_series, start_series
-from onerater.invoices.store.invoices import InvoiceStatus
-from onerater.invoices.views import (
-    Amounts,
-    InvoiceFilter,
-    all_invoices,
-    get_invoice,
-    invoice_summaries,
-)
+from onerater.invoices.store.invoices import InvoiceFilter, InvoiceStatus
+from onerater.invoices.views import Amounts, all_invoices, get_invoice, invoice_summaries
 from onerater.rating.raters import Rater
 
 _TOTALS = ("subtotal", "discount", "tax", "total", "amount_due")

@@ -1,7 +1,7 @@
 """What the law requires of an invoice's two parties (Article 226 of the VAT Directive)."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 from onerater.catalog.model import Seller
 from onerater.rating.countries import EU, vat_country
@@ -23,10 +23,12 @@ _IN_WORDS = {
 }
 
 
-def missing_details(seller: Seller, invoice: Any) -> list[str]:
-    """The fields that a stored document lacks, as in `customer.street`. `seller` is as at issue."""
-    name = invoice.buyer.get("name", "")
-    needs_vat_id = bool(invoice.tax) and vat_country(seller.country) in EU
+def missing_details(
+    seller: Seller, customer: str, buyer: Mapping[str, str], tax: Decimal
+) -> list[str]:
+    """Returns the fields that a document lacks, as in `customer.street`. All is as at issue."""
+    name = buyer.get("name", "")
+    needs_vat_id = bool(tax) and vat_country(seller.country) in EU
     # The example's VAT id is a valid one, which a seller with an account of their own may hold.
     is_unedited = (seller.iban, seller.vat_id) == (EXAMPLE_IBAN, EXAMPLE_VAT_ID)
     is_given = {
@@ -35,10 +37,10 @@ def missing_details(seller: Seller, invoice: Any) -> list[str]:
         "seller.vat_id": (seller.vat_id or not needs_vat_id) and not is_unedited,
         OWN_IBAN: seller.iban != EXAMPLE_IBAN,
         # A customer without a name goes by its id, unless that id reads as a name.
-        "customer.name": name != invoice.customer or " " in name,
-        "customer.street": invoice.buyer.get("street"),
-        "customer.city": invoice.buyer.get("city"),
-        "customer.country": invoice.buyer.get("country"),
+        "customer.name": name != customer or " " in name,
+        "customer.street": buyer.get("street"),
+        "customer.city": buyer.get("city"),
+        "customer.country": buyer.get("country"),
     }
     return [field for field, value in is_given.items() if not value]
 

@@ -1,25 +1,29 @@
 """Open invoices of an earlier system, kept so that their payments match."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import msgspec
 from pydantic import model_validator
 
 from onerater.catalog.days import load_days
 from onerater.core.activity import record_activity
-from onerater.core.db.bulk import copy_rows, text_array
+from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text, parse_input
 from onerater.errors import InvalidInputError, NotFoundError, OneraterError, RefusedError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
-from onerater.invoices.store.number_series import lock_series
+from onerater.invoices.numbering import bare
+from onerater.invoices.store.invoice_lines import StoredLine, store_lines
+from onerater.invoices.store.invoice_taxes import StoredTax, store_taxes
+from onerater.invoices.store.invoices import NewInvoice, draw_invoice_ids, store_invoices
+from onerater.invoices.store.number_series import Series, load_series, lock_series
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import parse_money
@@ -34,7 +38,7 @@ PAID_BEFORE = "paid before the import"
 
 _AMOUNTS = ("total", "tax", "amount_due")
 _DATES = ("issue_date", "due_date")
-_LINE = ("adjustment", "imported", "onerater", "Invoice from an earlier system", 1)
+_DESCRIPTION = "Invoice from an earlier system"
 
 _STORED = """
     SELECT number, series, customer, currency, total, tax, issue_date, due_date,
@@ -43,6 +47,21 @@ _STORED = """
                     WHERE e.invoice = i.id AND e.note = %s AND e.reverses IS NULL) AS amount_due
     FROM invoices i WHERE number = ANY(%s::text[]) AND issuer = 'onerater'
 """
+
+
+class _Stored(NamedTuple):
+    number: str
+    series: int | None
+    customer: str
+    currency: str
+    total: Decimal
+    tax: Decimal
+    issue_date: date
+    due_date: date | None
+    reference: str | None
+    po_number: str | None
+    # At the import.
+    amount_due: Decimal
 
 
 class _OldInvoice(Input):
@@ -122,11 +141,12 @@ class _Importer:
 
     def __call__(self, connection: Connection, rows: list[Row]) -> None:
         lock_series(connection)
-        series = connection.execute("SELECT * FROM number_series").fetchall()
+        series = load_series(connection)
         customers = load_customers(connection, {row.cells["customer"] for row in rows})
         numbers = text_array(row.cells["number"] for row in rows)
         stored = {
-            s.number: s._asdict() for s in connection.execute(_STORED, [PAID_BEFORE, numbers])
+            s.number: s._asdict()
+            for s in fetch_all(connection, _Stored, _STORED, [PAID_BEFORE, numbers])
         }
         fresh, today = [], load_days(connection).day_of(self.engine.now())
         for row in rows:
@@ -147,7 +167,7 @@ class _Importer:
             self.report.created += len(fresh)
 
 
-def _refuse_a_difference(invoice: _OldInvoice, stored: dict[str, Any]) -> None:
+def _refuse_a_difference(invoice: _OldInvoice, stored: dict[str, object]) -> None:
     if stored["series"] is not None:
         raise RefusedError(f"we have issued an invoice {invoice.number} ourselves.")
     if difference := differences(invoice.model_dump(exclude_none=True), stored):
@@ -158,7 +178,7 @@ def _refuse_a_difference(invoice: _OldInvoice, stored: dict[str, Any]) -> None:
 
 
 def _check_new(
-    invoice: _OldInvoice, customers: dict[str, Customer], series: Sequence[Any], today: date
+    invoice: _OldInvoice, customers: dict[str, Customer], series: Sequence[Series], today: date
 ) -> None:
     if invoice.customer not in customers:
         raise NotFoundError(
@@ -171,7 +191,7 @@ def _check_new(
         if sequence is None or sequence < one.first:
             continue
         if sequence < one.next:
-            raise RefusedError(f"we have issued {one.prefix}{sequence:0{one.digits}} ourselves.")
+            raise RefusedError(f"we have issued {one.number(sequence)} ourselves.")
         if one.is_current:
             kind = "" if one.kind == "invoice" else f" --kind {one.kind}"
             raise RefusedError(
@@ -181,11 +201,11 @@ def _check_new(
             )
 
 
-def _sequence_in(series: Any, number: str) -> int | None:
-    """Case and punctuation do not count, as a payer's reference does not keep them."""
-    prefix, bare = (re.sub("[^A-Z0-9]", "", text.upper()) for text in (series.prefix, number))
-    digits = bare.removeprefix(prefix)
-    if not bare.startswith(prefix) or not digits.isdigit() or len(digits) > max(series.digits, 9):
+def _sequence_in(series: Series, number: str) -> int | None:
+    """Returns the number's place in the series, if it has one, whatever its case or punctuation."""
+    prefix, text = bare(series.prefix), bare(number)
+    digits = text.removeprefix(prefix)
+    if not text.startswith(prefix) or not digits.isdigit() or len(digits) > max(series.digits, 9):
         return None
     return int(digits) if digits == f"{int(digits):0{series.digits}}" else None
 
@@ -196,38 +216,49 @@ def _insert(
     invoices: Sequence[_OldInvoice],
     customers: dict[str, Customer],
 ) -> None:
-    ids = connection.execute(
-        "SELECT nextval('invoices_id_seq') AS id FROM generate_series(1, %s)", [len(invoices)]
-    )
+    ids = draw_invoice_ids(connection, len(invoices))
     rows, lines, taxes, payments = [], [], [], []
     days = load_days(connection)
-    for old, (invoice_id,) in zip(invoices, ids, strict=True):
+    for old, invoice_id in zip(invoices, ids, strict=True):
         tax, owner = old.tax or Decimal(0), (old.customer, old.currency)
         issued_at, day = engine.now(), days.day_of(engine.now())
         if old.issue_date or old.due_date:
             day = old.issue_date or min(old.due_date or day, day)
             issued_at = days.start_of(day)
-        buyer = msgspec.json.encode(buyer_snapshot(customers[old.customer])).decode()
-        head = (invoice_id, old.number, "onerater", "invoice", "open", *owner, buyer, 1)
-        amounts = (old.total - tax, tax, old.total, old.total)
-        dates = (issued_at, day, old.due_date or day)
-        rows.append((*head, *amounts, *dates, old.reference, old.po_number))
-        lines.append((invoice_id, 1, *_LINE, old.total - tax))
-        taxes.append((invoice_id, 1, old.total - tax, tax))
+        net = old.total - tax
+        row = NewInvoice(
+            id=invoice_id,
+            number=old.number,
+            kind="invoice",
+            customer=old.customer,
+            buyer=msgspec.json.encode(buyer_snapshot(customers[old.customer])).decode(),
+            issued_at=issued_at.isoformat(),
+            issue_date=day,
+            due_date=old.due_date or day,
+            currency=old.currency,
+            line_count=1,
+            subtotal=net,
+            tax=tax,
+            total=old.total,
+            amount_due=old.total,
+            status="open",
+            reference=old.reference,
+            po_number=old.po_number,
+        )
+        rows.append(row)
+        lines.append(
+            StoredLine(
+                invoice_id, 1, "adjustment", "imported", "onerater", _DESCRIPTION, Decimal(1), net
+            )
+        )
+        taxes.append(StoredTax(invoice_id, 1, None, None, None, net, tax))
         paid = old.total - (old.amount_due or old.total)
         payments.append(
             LedgerEntry(*owner, "payment", -paid, issued_at, invoice_id, note=PAID_BEFORE)
         )
-    copy_rows(
-        connection,
-        "invoices",
-        "id, number, issuer, kind, status, customer, currency, buyer, line_count, subtotal, tax,"
-        " total, amount_due, issued_at, issue_date, due_date, reference, po_number",
-        rows,
-    )
-    columns = "invoice, position, kind, type, rater, description, quantity, amount"
-    copy_rows(connection, "invoice_lines", columns, lines)
-    copy_rows(connection, "invoice_taxes", "invoice, position, net, tax", taxes)
+    store_invoices(connection, rows)
+    store_lines(connection, lines)
+    store_taxes(connection, taxes)
     post_entries(connection, engine, payments)
     numbers = [old.number for old in invoices]
     record_activity(connection, engine, "invoices imported", "import", numbers=numbers)

@@ -68,7 +68,7 @@ def import_in_batches(
     *,
     progress: Callable[[int], None],
 ) -> None:
-    """Each batch commits alone."""
+    """Imports the rows in batches, each of which commits by itself."""
     require_own_commits(engine, "An import")
     done = 0
     try:
@@ -88,7 +88,7 @@ def import_in_batches(
 def batched(
     items: Iterable[Item], size: int, length_of: Callable[[Item], int]
 ) -> Iterator[list[Item]]:
-    """Batches of `size`, or of fewer where the items are long."""
+    """Yields batches of `size`, or of fewer where the items are long."""
     batch: list[Item] = []
     length = 0
     for item in items:
@@ -106,7 +106,7 @@ def length_of_row(row: Row) -> int:
 
 
 def differences(given: Mapping[str, object], stored: Mapping[str, object]) -> str:
-    """Empty if every given value is the stored one."""
+    """Words how the given values differ from the stored ones. Empty if they do not."""
     return "; ".join(
         f"{name} is {_shown(stored[name])}, not {_shown(value)}"
         for name, value in given.items()

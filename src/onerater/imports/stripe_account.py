@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.stripe.client.gateway import Json
@@ -25,7 +26,7 @@ from onerater.stripe.payloads.subscriptions import (
     read_subscription,
 )
 from onerater.stripe.store.stripe_progress import note_connection
-from onerater.stripe.store.stripe_subscriptions import load_link
+from onerater.stripe.store.stripe_subscriptions import followed_ids, load_link
 from onerater.stripe.subscriptions.following import apply_subscription, is_of_interest
 from onerater.stripe_sync.attempts import Attempts
 from onerater.stripe_sync.reconcile import reconcile
@@ -65,6 +66,24 @@ class StripeImport(BaseModel):
         return is_held or bool(self.in_both_sources or self.failures)
 
 
+_OURS = """
+    SELECT c.id, c.stripe_customer_id, c.name, c.email, c.vat_id, s.id AS subscription
+    FROM customers c JOIN subscriptions s ON s.customer = c.id
+    WHERE s.stripe_sub_id IS NULL AND s.status IN ('trialing', 'active')
+"""
+
+
+class _Ours(NamedTuple):
+    """A customer, with a live subscription that we bill."""
+
+    id: str
+    stripe_customer_id: str | None
+    name: str
+    email: str | None
+    vat_id: str | None
+    subscription: str
+
+
 class _Listed(NamedTuple):
     remote: StripeSubscription
     customer: Json
@@ -85,7 +104,7 @@ def import_from_stripe(
             raise RefusedError("Apply a catalog first; its stripe_prices say what to import.")
         with progress("Listing subscriptions", None) as advance:
             listed = list(_live_subscriptions(session, failures, advance))
-        known = {row.id for row in connection.execute("SELECT id FROM stripe_subscriptions")}
+        known = followed_ids(connection)
         wanted = [
             x for x in listed if x.remote.id in known or is_of_interest(connection, book, x.remote)
         ]
@@ -136,7 +155,7 @@ def _live_subscriptions(
 
 
 def _unmapped_prices(book: PriceBook, listed: list[_Listed]) -> list[PriceInUse]:
-    """An add-on beside a plan's price needs no plan of its own."""
+    """Counts the prices of subscriptions that are on no plan, and so leaves add-ons out."""
     counts = Counter(
         item.price for x in listed if not x.remote.is_on_a_plan(book) for item in x.remote.items
     )
@@ -153,12 +172,7 @@ def _metered_prices(book: PriceBook, listed: list[_Listed]) -> list[PriceInUse]:
 
 def _in_both_sources(connection: Connection, listed: list[_Listed]) -> Iterator[InBothSources]:
     ours: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for row in connection.execute(
-        """
-        SELECT c.*, s.id AS subscription FROM customers c JOIN subscriptions s ON s.customer = c.id
-        WHERE s.stripe_sub_id IS NULL AND s.status IN ('trialing', 'active')
-        """
-    ):
+    for row in fetch_all(connection, _Ours, _OURS):
         ids = [row.id, row.stripe_customer_id, row.subscription]
         for mark in _marks(ids, row.email, [row.vat_id], row.name):
             ours[mark].append(row.id)
@@ -176,7 +190,7 @@ def _in_both_sources(connection: Connection, listed: list[_Listed]) -> Iterator[
 def _marks(
     ids: list[str | None], email: str | None, vat_ids: list[str | None], name: str | None
 ) -> list[tuple[str, str]]:
-    """What a customer can be recognised by, without case or punctuation where those vary."""
+    """Lists what a customer can be recognised by, without case or punctuation where those vary."""
 
     def letters(text: str | None) -> str:
         return "".join(filter(str.isalnum, (text or "").casefold()))

@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
 from onerater.core.activity import record_activity
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.inputs import parse_input
 from onerater.errors import OneraterError, RefusedError, TooLargeError
 from onerater.imports import cells
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
+from onerater.rating.raters import Rater
 from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
 from onerater.spreadsheets.table import Source
 from onerater.subscriptions.customer_details import Customer, CustomerDetails
@@ -43,6 +46,19 @@ _BEGINNINGS = """
     LEFT JOIN LATERAL (SELECT * FROM ownerships WHERE subscription = s.id
                        ORDER BY starts_at, id LIMIT 1) o ON true
 """
+
+
+class _StoredBeginning(NamedTuple):
+    id: str
+    customer: str
+    plan: str | None
+    seats: int | None
+    start: datetime
+    trial_end: datetime | None
+    usage_from: datetime
+    po_number: str | None
+    billed_through: datetime | None
+    rater: Rater
 
 
 class SubscriptionsReport(RowsReport):
@@ -174,7 +190,7 @@ def _describes_customer(row: Row) -> bool:
 
 
 def _customer(customer_id: str, details: dict[str, object], known: Customer | None) -> Customer:
-    """An empty cell says nothing about a customer who exists."""
+    """Returns the row's customer. One who exists must agree with every cell that is filled in."""
     if known is None:
         return parse_input(Customer, {"id": customer_id, "name": customer_id, **details})
     if details:
@@ -204,7 +220,8 @@ def _beginning(subscription: Subscription) -> _Beginning:
 
 
 def _load_beginnings(connection: Connection, ids: Iterable[str]) -> dict[str, _Beginning]:
-    return {row.id: row._asdict() for row in connection.execute(_BEGINNINGS, [text_array(ids)])}
+    rows = fetch_all(connection, _StoredBeginning, _BEGINNINGS, [text_array(ids)])
+    return {row.id: row._asdict() for row in rows}
 
 
 def _refuse_a_difference(request: NewSubscription, given: _Beginning, stored: _Beginning) -> None:

@@ -14,7 +14,6 @@ from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.catalog.model import Meter
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.transactions import require_own_commits
@@ -26,6 +25,7 @@ from onerater.spreadsheets import DateOrder, DecimalMark, NumberReader, Row, Tab
 from onerater.spreadsheets.numbers import looks_like_number
 from onerater.spreadsheets.records import LINE_CHARACTERS_MAX
 from onerater.spreadsheets.table import Source, open_seekable
+from onerater.subscriptions.store.customers import customer_zones
 from onerater.usage.ingest import BATCH_SIZE_MAX, record_batches_on
 from onerater.usage.tallying import update_tallies
 
@@ -62,7 +62,7 @@ def import_usage(
     decimal_mark: DecimalMark | None = None,
     progress: Progress = lambda done, total: None,
 ) -> UsageReport:
-    """After an interruption, run it again: what was stored counts as duplicate."""
+    """Stores a file's events. It can be run again: those stored already count as duplicates."""
     require_own_commits(engine, "An import")
     report = UsageReport()
     with open_seekable(source) as file, engine.db.connection() as connection:
@@ -113,12 +113,11 @@ def _store(
 
 
 def _place_in_zones(connection: Connection, events: list[Any]) -> None:
-    """One query for the batch, where ingestion would ask once for each customer."""
+    """Gives local times their customers' zones in one query. Ingestion would ask once for each."""
     local = [e for e in events if type(e) is dict and isinstance(e.get("time"), date)]
     if not local:
         return
-    query = "SELECT id, timezone FROM customers WHERE id = ANY(%s::text[])"
-    zones = dict(connection.execute(query, [text_array({e["customer"] for e in local})]).fetchall())
+    zones = customer_zones(connection, {event["customer"] for event in local})
     for event in local:
         # Left as written, ingestion rejects it with the reason, or keeps it for a new customer.
         event["time"] = event["time"].isoformat()

@@ -14,20 +14,18 @@ from itertools import groupby
 from onerater.invoices.drafts import Draft, place, rate_of, total_up
 from onerater.invoices.left_to_give_back import Billed, Charged
 from onerater.invoices.lines import ZERO, Address, Correction, DocumentKey, Line, LineKey
-from onerater.invoices.tax import Tax
 from onerater.subscriptions.customer_details import Customer, as_on_invoice, has_moved_since
 from onerater.subscriptions.model import Subscription
+from onerater.taxes.rules import Tax
 from onerater.usage.store.events.quantities import QUANTITY_PLACES
-
-_CORRECTING = ("unused_time", "remaining_time", "late_usage", "usage_correction")
 
 
 class Corrector:
-    """Serves one run. `lines` are all that it drafted, and then each bill comes in its turn."""
+    """Ties the corrections of one run. It is given all the run's `lines`, then bill after bill."""
 
     def __init__(self, billed: Billed, lines: Iterable[Line]) -> None:
         self._billed = billed
-        correcting = [line for line in lines if line.type in _CORRECTING or line.amount < 0]
+        correcting = [x for x in lines if x.traits.follows_earlier_lines or x.amount < 0]
         seats = {line.adjusts for line in correcting if line.adjusts}
         usage = [line.measurement for line in correcting if line.measurement]
         # For each thing that is corrected, the lines that charged for it, the newest first.
@@ -40,7 +38,7 @@ class Corrector:
     def documents(
         self, customer: Customer, subscription: Subscription, due_at: datetime, lines: list[Line]
     ) -> list[Draft]:
-        """The documents for one bill, credit notes first. Each line comes with the tax of today."""
+        """Drafts the documents of one bill, credit notes first. Lines come with today's tax."""
         groups: dict[tuple[DocumentKey | None, Address, bool], list[Line]] = defaultdict(list)
         lines = self.tie(lines)
         apart = _credited_apart(customer, lines) if self._corrected else {}
@@ -83,7 +81,7 @@ class Corrector:
             self._tax_of.update((each.key, each.tax) for each in self._charged[thing])
             sources = _in_order_of_taking(fresh, earlier)
             for line in own:
-                if line.amount < 0 or (line.amount == 0 and line.type in _CORRECTING):
+                if line.amount < 0 or (line.amount == 0 and line.traits.follows_earlier_lines):
                     taken = _take(-line.amount, sources, is_inferred)
                     line.corrects = tuple(taken)
                     pieces[line] = [line] if is_inferred else self._by_tax(line)
@@ -136,14 +134,14 @@ class Corrector:
 
 
 def _thing_billed(line: Line) -> Hashable:
-    """A meter's period, or a period of seats. A charge is nothing that a sweep corrects."""
+    """Names what the line bills: a meter's period, a period of seats, or None for a charge."""
     if measurement := line.measurement:
         return measurement.subscription, measurement.period_start, measurement.meter
-    return None if line.type == "charge" else line.adjusts or line.seat_period or line.key
+    return None if line.traits.stands_alone else line.adjusts or line.seat_period or line.key
 
 
 def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
-    """Seats that were credited are not given back again. Rating has seen to it for usage."""
+    """Limits unused time to what has not been credited. Rating does the same for usage."""
     left = sum((each.left for each in earlier), ZERO)
     for line in lines:
         if line.type == "unused_time" and line.adjusts:
@@ -152,7 +150,7 @@ def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
 
 
 def _follow_a_reissue(lines: list[Line], earlier: list[Charged]) -> None:
-    """A reissue has mended the period's tax, so late usage must not go back to the old one."""
+    """Gives late usage the tax of a reissue, if one has mended the period's tax."""
     mended = next((x.tax for x in earlier if x.row and x.row.type == "reissued"), None)
     for line in lines:
         if mended and line.kind == "usage":
@@ -160,7 +158,7 @@ def _follow_a_reissue(lines: list[Line], earlier: list[Charged]) -> None:
 
 
 def _in_order_of_taking(fresh: list[Charged], earlier: list[Charged]) -> list[Charged]:
-    """What the same bill charges comes first, unless the tax has changed since the last."""
+    """Puts what the same bill charges first, unless the tax has changed since the last bill."""
     last = next((rate_of(each.tax) for each in earlier if each.left), None)
     beside = [each for each in fresh if last in (None, rate_of(each.tax))]
     return [*beside, *earlier, *(each for each in fresh if each not in beside)]
@@ -181,7 +179,7 @@ def _take(amount: Decimal, sources: list[Charged], is_inferred: bool) -> list[Co
 
 
 def _credited_apart(customer: Customer, lines: Sequence[Line]) -> dict[Line, DocumentKey]:
-    """The lines that need a credit note of their own, each with the invoice that it is for."""
+    """Returns the lines that need a credit note of their own, each with the invoice it is for."""
     things: dict[Hashable, list[Line]] = defaultdict(list)
     for line in lines:
         if line.type != "seats" and (thing := _thing_billed(line)):
@@ -208,13 +206,11 @@ def _net(lines: list[Line]) -> Decimal:
 
 
 def _only_says_nothing_is_left(lines: list[Line]) -> bool:
-    return all(
-        not line.amount and line.type in ("unused_time", "usage_correction") for line in lines
-    )
+    return all(not line.amount and line.traits.only_gives_back for line in lines)
 
 
 def _sole_invoice_credited(draft: Draft) -> DocumentKey | None:
-    """The invoice of ours from which a credit note takes all that it gives, if there is one."""
+    """Finds the invoice of ours from which a credit note takes all that it gives."""
     given = [each for line in draft.lines for each in line.corrections_of_others() if each.amount]
     invoices = {each.of.document for each in given}
     is_covered = sum(each.amount for each in given) >= -draft.subtotal

@@ -3,16 +3,20 @@
 from collections import defaultdict
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.catalog.days import Days
 from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party, TaxTotal
-from onerater.invoices.store.invoices import Invoice
-from onerater.ledger.store.ledger_entries import APPLIED_AT_ISSUE
+from onerater.invoices.store.invoice_lines import StoredLine, load_lines
+from onerater.invoices.store.invoice_taxes import StoredTax, load_taxes
+from onerater.invoices.store.invoices import Invoice, load_invoices
+from onerater.ledger.store.ledger_entries import credit_applied_at_issue
 from onerater.subscriptions.calendar import INSTANT
+from onerater.subscriptions.store.subscriptions.reads import subscription_zone
 
 _PARTY_FIELDS = ("name", "street", "city", "postcode", "country", "vat_id", "email")
 
@@ -33,29 +37,30 @@ _STILL_DUE = """
 """
 
 
+class _Corrected(NamedTuple):
+    position: int
+    invoice: int
+
+
+class _StillDue(NamedTuple):
+    invoice: int
+    due: Decimal
+
+
 def seller_at_issue(connection: Connection, invoice: Invoice) -> Seller:
     assert invoice.catalog_version is not None, "it was issued here"
     return load_price_book(connection).versions[invoice.catalog_version].catalog.seller
 
 
-def invoice_document(connection: Connection, invoice: Any) -> Document:
+def invoice_document(connection: Connection, invoice: Invoice) -> Document:
     seller = seller_at_issue(connection, invoice)
-    corrected = connection.execute(_CORRECTED, [invoice.id]).fetchall()
+    corrected = fetch_all(connection, _Corrected, _CORRECTED, [invoice.id])
     earlier = _earlier_invoices(connection, invoice, {row.invoice for row in corrected})
     numbers = defaultdict(list)
     for position, corrected_invoice in corrected:
         numbers[position].append(earlier[corrected_invoice].number)
-    replaces = earlier.pop(invoice.replaces, None)
-    [(credit_applied,)] = connection.execute(
-        "SELECT coalesce(-sum(amount), 0) AS amount FROM ledger_entries"
-        " WHERE invoice = %s AND kind = 'credit_applied' AND note = %s AND reverses IS NULL",
-        [invoice.id, APPLIED_AT_ISSUE],
-    )
-    taxes = connection.execute(
-        "SELECT category, percent, exemption_reason, net, tax FROM invoice_taxes"
-        " WHERE invoice = %s ORDER BY position",
-        [invoice.id],
-    ).fetchall()
+    replaces = earlier.pop(invoice.replaces) if invoice.replaces else None
+    credit_applied = credit_applied_at_issue(connection, invoice.id)
     return Document(
         kind=invoice.kind,
         number=invoice.number,
@@ -63,14 +68,16 @@ def invoice_document(connection: Connection, invoice: Any) -> Document:
         due_date=invoice.due_date,
         currency=invoice.currency,
         seller=Party(**{name: getattr(seller, name) for name in _PARTY_FIELDS}),
-        buyer=Party(id=invoice.customer, **{n: invoice.buyer.get(n) for n in _PARTY_FIELDS}),
+        buyer=Party(
+            id=invoice.customer, **{n: v for n, v in invoice.buyer.items() if n in _PARTY_FIELDS}
+        ),
         iban=seller.iban,
         bic=seller.bic,
         po_number=invoice.po_number,
         note=invoice.note,
         reference=invoice.reference,
         lines=_lines(connection, invoice, numbers),
-        taxes=tuple(TaxTotal(**row._asdict()) for row in taxes),
+        taxes=tuple(map(_tax_total, load_taxes(connection, [invoice.id]))),
         subtotal=invoice.subtotal,
         tax=invoice.tax,
         total=invoice.total,
@@ -82,33 +89,41 @@ def invoice_document(connection: Connection, invoice: Any) -> Document:
 
 
 def _earlier_invoices(
-    connection: Connection, invoice: Any, corrected: set[int]
+    connection: Connection, invoice: Invoice, corrected: set[int]
 ) -> dict[int, EarlierInvoice]:
-    """By id, all those that the document corrects, reduces or replaces."""
-    still_due = dict(connection.execute(_STILL_DUE, [invoice.id]).fetchall())
-    rows = connection.execute(
-        "SELECT id, number, issue_date FROM invoices WHERE id = ANY(%s::bigint[]) ORDER BY id",
-        [[*corrected, *still_due, invoice.credits, invoice.replaces]],
-    )
+    """Returns, by id, all those that the document corrects, reduces or replaces."""
+    still_due = dict(fetch_all(connection, _StillDue, _STILL_DUE, [invoice.id]))
+    ids = filter(None, [*corrected, *still_due, invoice.credits, invoice.replaces])
     return {
-        key: EarlierInvoice(number=number, issue_date=day, still_due=still_due.get(key))
-        for key, number, day in rows
+        each.id: EarlierInvoice(
+            number=each.number, issue_date=each.issue_date, still_due=still_due.get(each.id)
+        )
+        for each in load_invoices(connection, ids)
     }
 
 
+def _tax_total(stored: StoredTax) -> TaxTotal:
+    assert stored.category and stored.percent is not None, "our documents state their rates"
+    return TaxTotal(
+        category=stored.category,
+        percent=stored.percent,
+        exemption_reason=stored.exemption_reason,
+        net=stored.net,
+        tax=stored.tax,
+    )
+
+
 def _lines(
-    connection: Connection, invoice: Any, corrects: dict[int, list[str]]
+    connection: Connection, invoice: Invoice, corrects: dict[int, list[str]]
 ) -> tuple[DocumentLine, ...]:
     # Periods follow the subscription's zone, which stays when the customer's changes.
-    billed_in = connection.execute(
-        "SELECT timezone FROM subscriptions WHERE id = %s", [invoice.subscription]
-    ).fetchone()
-    days = Days(billed_in.timezone if billed_in else "UTC")
+    days = Days(subscription_zone(connection, invoice.subscription) or "UTC")
 
     def day(instant: datetime | None) -> date | None:
         return days.day_of(instant) if instant else None
 
-    def as_shown(line: Any) -> DocumentLine:
+    def as_shown(line: StoredLine) -> DocumentLine:
+        assert line.tax_category, "our lines state their rates"
         start, end = line.period_start, line.period_end
         return DocumentLine(
             description=line.description,
@@ -122,5 +137,4 @@ def _lines(
             corrects=tuple(corrects.get(line.position, ())),
         )
 
-    query = "SELECT * FROM invoice_lines WHERE invoice = %s ORDER BY position"
-    return tuple(map(as_shown, connection.execute(query, [invoice.id])))
+    return tuple(map(as_shown, load_lines(connection, invoice.id)))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from onerater.documents.model import DocumentKind
 from onerater.invoices.lines import ZERO, Correction, DocumentKey, Line
-from onerater.invoices.tax import Tax
 from onerater.rating.money import percent_of, places
 from onerater.subscriptions.customer_details import Customer
+from onerater.taxes.rules import Tax
 
 Rate = tuple[str, Decimal]
 
@@ -30,7 +30,7 @@ class TaxTotal(NamedTuple):
 
 @dataclass(slots=True)
 class Draft:
-    """One whose total is negative is issued as a credit note."""
+    """A document that is ready to be issued: as a credit note, if its total is negative."""
 
     key: DocumentKey
     customer: Customer
@@ -68,7 +68,7 @@ class Draft:
 
 
 def rate_of(tax: Tax | None) -> Rate:
-    """Taxes that differ only in their stated reason are one rate."""
+    """Returns its category and percent: taxes that differ only in their reason are one rate."""
     assert tax is not None, "every line has its tax by now"
     return tax.category, tax.percent
 
@@ -105,9 +105,10 @@ def total_up(
 
 
 def _tax_total(lines: list[Line], currency: str) -> TaxTotal:
-    """Tax is rounded once, on the sum of the lines, unless they give back more than they charge.
+    """Totals the lines of one rate. Tax is rounded once, on their sum.
 
-    Then it is the tax that the corrected invoices charged, which rounding again could exceed.
+    If they give back more than they charge, it is instead the tax that the corrected invoices
+    charged, which rounding again could exceed.
     """
     rule, net = lines[0].tax, _sum(line.amount for line in lines)
     assert rule is not None
@@ -128,7 +129,7 @@ def _tax_total(lines: list[Line], currency: str) -> TaxTotal:
 
 
 def _fits(correction: Correction, percent: Decimal, currency: str) -> bool:
-    """Earlier versions gave back at the rate of the day, and that rate is what undoes it."""
+    """Tells whether its tax is at this rate. Earlier versions gave back at the rate of the day."""
     if not correction.is_inferred:
         return True
     off = abs(correction.tax - percent_of(correction.amount, percent, currency))

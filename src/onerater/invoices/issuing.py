@@ -2,44 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
+from decimal import Decimal
 
 import msgspec
 
 from onerater.catalog.days import seller_days
 from onerater.catalog.pricebook import PriceBook
-from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.invoices.drafts import Draft
 from onerater.invoices.lines import ZERO, Line, LineKey
-from onerater.invoices.mail_queue import queue_issued
 from onerater.invoices.numbering import Number, payment_reference, take_numbers
 from onerater.invoices.settlement import settle
+from onerater.invoices.store.invoice_lines import StoredLine, store_lines
+from onerater.invoices.store.invoice_taxes import StoredTax, store_taxes
+from onerater.invoices.store.invoices import NewInvoice, draw_invoice_ids, store_invoices
+from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
+from onerater.invoices.withholding import queue_issued
 from onerater.subscriptions.customer_details import buyer_snapshot
-
-_INVOICE_COLUMNS = """
-    id, number, series, sequence, issuer, kind, customer, subscription, credits, replaces,
-    issued_at, issue_date, due_date, currency, line_count, subtotal, tax, total, tax_category,
-    tax_percent, tax_exemption_reason, catalog_version, buyer, po_number, note, reference,
-    amount_due, status
-"""
-_LINE_COLUMNS = """
-    invoice, position, kind, rater, subscription, meter, description, quantity, unit_price, amount,
-    period_start, period_end, plan, catalog_version, negotiated_price, measurement,
-    adjusts_invoice, adjusts_position, rest_of_invoice, rest_of_position,
-    type, term, seats, seat_price, tax_category, tax_percent, tax_exemption_reason
-"""
-_LINE_TYPES = """
-    int8 int4 text text text text text numeric numeric numeric
-    timestamptz timestamptz text int4 int8 uuid
-    int8 int4 int8 int4
-    text int8 int4 numeric text numeric text
-"""
-_TAX_COLUMNS = "invoice, position, category, percent, exemption_reason, net, tax, tax_given_back"
-_TAX_TYPES = "int8 int4 text numeric text numeric numeric numeric"
-_CORRECTION_COLUMNS = """
-    invoice, position, corrected_invoice, corrected_position, amount, tax, is_inferred
-"""
 
 
 def issue(
@@ -57,20 +37,18 @@ def issue(
         kind: iter(take_numbers(connection, kind, sum(draft.kind == kind for draft in drafts)))
         for kind in ("invoice", "credit_note")
     }
-    ids = connection.execute(
-        "SELECT nextval('invoices_id_seq') AS id FROM generate_series(1, %s)", [len(drafts)]
-    )
+    ids = draw_invoice_ids(connection, len(drafts))
     # Read after the series is locked, so that a later number never has an earlier time.
     now, rows = engine.now(), []
     today = seller_days(book).day_of(now)
-    for draft, (invoice_id,) in zip(drafts, ids.fetchall(), strict=True):
+    for draft, invoice_id in zip(drafts, ids, strict=True):
         number = next(numbers[draft.kind])
         draft.key.id, draft.key.number = invoice_id, number.text
         rows.append(_invoice_row(draft, number, book, now.isoformat(), draft.issue_date or today))
         for line in draft.lines:
             if line.measurement:
                 line.measurement.invoiced_on = draft.id
-    copy_rows(connection, "invoices", _INVOICE_COLUMNS, rows)
+    store_invoices(connection, rows)
     store_measurements()
     _store_lines(connection, drafts)
     settle(connection, engine, drafts)
@@ -85,39 +63,33 @@ def due_date(draft: Draft, book: PriceBook, today: date) -> date | None:
 
 
 def _store_lines(connection: Connection, drafts: Sequence[Draft]) -> None:
-    lines = [_line_row(draft, line) for draft in drafts for line in draft.lines]
-    copy_rows(connection, "invoice_lines", _LINE_COLUMNS, lines, _LINE_TYPES)
+    store_lines(connection, [_line_row(draft, line) for draft in drafts for line in draft.lines])
     taxes = [
-        (draft.id, position, *each.rule, each.net, each.tax, each.tax_given_back)
+        StoredTax(draft.id, position, *each.rule, each.net, each.tax, each.tax_given_back)
         for draft in drafts
         for position, each in enumerate(draft.taxes, 1)
     ]
-    copy_rows(connection, "invoice_taxes", _TAX_COLUMNS, taxes, _TAX_TYPES)
+    store_taxes(connection, taxes)
     corrections = [
-        (*line.key.stored, *each.of.stored, each.amount, each.tax, each.is_inferred)
+        StoredCorrection(*line.key.stored, *each.of.stored, each.amount, each.tax, each.is_inferred)
         for draft in drafts
         for line in draft.lines
         for each in line.corrects
     ]
-    copy_rows(connection, "line_corrections", _CORRECTION_COLUMNS, corrections)
+    store_corrections(connection, corrections)
 
 
 def _invoice_row(
     draft: Draft, number: Number, book: PriceBook, now: str, today: date
-) -> tuple[object, ...]:
+) -> NewInvoice:
     kind, total = draft.kind, draft.total
     only_rate = draft.taxes[0].rule if len(draft.taxes) == 1 else (None, None, None)
-    return (
+    return NewInvoice(
         draft.id,
         number.text,
-        number.series,
-        number.sequence,
-        "onerater",
         kind,
         draft.customer.id,
-        draft.subscription,
-        draft.credits and draft.credits.id,
-        draft.replaces and draft.replaces.id,
+        msgspec.json.encode(buyer_snapshot(draft.customer)).decode(),
         now,
         today,
         due_date(draft, book, today),
@@ -126,42 +98,48 @@ def _invoice_row(
         draft.subtotal,
         draft.tax,
         total,
-        *only_rate,
-        book.version,
-        msgspec.json.encode(buyer_snapshot(draft.customer)).decode(),
-        draft.po_number,
-        draft.note,
-        payment_reference(number.text) if kind == "invoice" else None,
         max(total, ZERO),
         "open" if total > 0 else "paid",
+        payment_reference(number.text) if kind == "invoice" else None,
+        draft.po_number,
+        draft.note,
+        number.series,
+        number.sequence,
+        draft.subscription,
+        draft.credits.id if draft.credits else None,
+        draft.replaces.id if draft.replaces else None,
+        book.version,
+        *only_rate,
     )
 
 
-def _line_row(draft: Draft, line: Line) -> tuple[object, ...]:
+def _line_row(draft: Draft, line: Line) -> StoredLine:
     assert line.tax is not None
-    return (
+    return StoredLine(
         *line.key.stored,
         line.kind,
+        line.type,
         "onerater",
+        line.description,
+        Decimal(line.quantity),
+        line.amount,
+        line.unit_price,
         draft.subscription,
         line.meter,
-        line.description,
-        line.quantity,
-        line.unit_price,
-        line.amount,
         line.period_start,
         line.period_end,
         line.plan,
         line.catalog_version,
         line.negotiated_price,
-        line.measurement and line.measurement.id,
-        *_named(line.adjusts),
-        *_named(line.rest_of),
-        line.type,
+        line.measurement.id if line.measurement else None,
         line.term,
         line.seats,
         line.seat_price,
-        *line.tax,
+        *_named(line.adjusts),
+        *_named(line.rest_of),
+        line.tax.category,
+        line.tax.percent,
+        line.tax.exemption_reason,
     )
 
 

@@ -8,27 +8,34 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_pairs
+from onerater.documents.model import DocumentKind
 from onerater.invoices.drafts import Draft, Rate, rate_of
 from onerater.invoices.lines import ZERO, Correction, DocumentKey, LineKey
-from onerater.invoices.tax import Tax
+from onerater.invoices.store.invoice_lines import LINE, StoredLine
+from onerater.invoices.store.invoice_taxes import load_taxes
+from onerater.ledger.store.ledger_entries import WRITTEN_OFF
 from onerater.rating.money import percent_of
+from onerater.rating.raters import Rater
+from onerater.taxes.rules import Tax
+from onerater.usage.measurements import Measurement
 
 # A meter's period: subscription, period start, meter.
 UsageKey = tuple[str, datetime, str]
 
-_DOCUMENTS = """
-    SELECT i.*, i.amount_due - (SELECT coalesce(sum(amount), 0) FROM ledger_entries
-                                WHERE invoice = i.id AND kind = 'write_off') AS unpaid
+_DOCUMENTS = f"""
+    SELECT id, number, issuer, kind, buyer, po_number, currency, tax, total,
+           amount_due + {WRITTEN_OFF} AS unpaid
     FROM invoices i WHERE id = ANY(%s::bigint[])
 """
-_TAXES = "SELECT * FROM invoice_taxes WHERE invoice = ANY(%s::bigint[])"
 # A credit note that a person raised in Stripe only says which line it adjusts.
-_LINES = """
-    SELECT l.*, i.issuer, given.*, left_to_give_back(l) + CASE i.issuer WHEN 'stripe' THEN (
+_LINES = f"""
+    SELECT {LINE}, given.*, left_to_give_back(l) + CASE i.issuer WHEN 'stripe' THEN (
         SELECT coalesce(sum(c.amount), 0) FROM invoice_lines c
         WHERE (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position)
           AND (SELECT issuer = 'stripe' AND status <> 'void' FROM invoices WHERE id = c.invoice)
@@ -52,7 +59,7 @@ _SEAT_LINES = """
           AND type = 'remaining_time') first, LATERAL ({copies}) l
 """
 _USAGE_LINES = """
-    SELECT p.subscription, p.start, p.meter, l.*
+    SELECT p.subscription, p.start AS period_start, p.meter, l.*
     FROM json_to_recordset(%s) AS p (subscription text, start timestamptz, meter text), LATERAL (
         SELECT l.invoice, l.position FROM measurements m
         JOIN invoice_lines l ON l.measurement = m.id
@@ -69,7 +76,8 @@ _COPIES = """
 """
 # Corrections that name no line: those that Stripe collected, and those that wait for an invoice.
 _UNNAMED = """
-    SELECT p.subscription, p.start, p.meter, -sum(m.amount + m.already_credited) AS amount
+    SELECT p.subscription, p.start AS period_start, p.meter,
+           -sum(m.amount + m.already_credited) AS amount
     FROM json_to_recordset(%(periods)s) AS p (subscription text, start timestamptz, meter text),
     LATERAL (
         SELECT * FROM measurements m
@@ -81,6 +89,48 @@ _UNNAMED = """
                               WHERE l.measurement = m.id) END OFFSET 0) m
     GROUP BY 1, 2, 3
 """
+
+
+class MeterPeriod(NamedTuple):
+    subscription: str
+    period_start: datetime
+    meter: str
+
+
+class _Seats(NamedTuple):
+    seat_invoice: int
+    seat_position: int
+
+
+class _Place(NamedTuple):
+    invoice: int
+    position: int
+
+
+class _Unnamed(NamedTuple):
+    amount: Decimal
+
+
+class _Document(NamedTuple):
+    id: int
+    number: str
+    issuer: Rater
+    kind: DocumentKind
+    buyer: dict[str, str]
+    po_number: str | None
+    currency: str
+    tax: Decimal
+    total: Decimal
+    unpaid: Decimal
+
+
+class _Given(NamedTuple):
+    net_given: Decimal
+    tax_given: Decimal
+    left: Decimal
+
+
+_Group = TypeVar("_Group", _Seats, MeterPeriod)
 
 
 @dataclass(slots=True, eq=False)
@@ -116,7 +166,13 @@ class Charged:
     key: LineKey
     tax: Tax
     left: Decimal
-    row: Any = None
+    row: StoredLine | None = None
+    issuer: Rater = "onerater"
+
+    @property
+    def stored(self) -> StoredLine:
+        assert self.row is not None, "it is issued"
+        return self.row
 
     def take(self, amount: Decimal) -> Correction:
         assert ZERO <= amount <= self.left, "callers ask for no more than is left"
@@ -144,30 +200,34 @@ class Billed:
         return self._accounts[line.document, rate_of(tax)]
 
     def lines_of(self, invoice: int) -> dict[int, Charged]:
-        """By position."""
+        """Returns the invoice's lines that charged, by position."""
         self.load([invoice])
         return self._charged[invoice]
 
     def seat_lines(self, seats: Iterable[LineKey]) -> dict[LineKey, list[Charged]]:
-        """For each stored seat line, all that charged for its period, the newest first."""
+        """Returns, for each stored seat line, all that charged for its period, the newest first."""
         wanted = [{"invoice": key.stored[0], "position": key.position} for key in seats]
-        found = self._grouped(_SEAT_LINES, wanted)
+        found = self._grouped(_Seats, _SEAT_LINES, wanted)
         return {self.key(*seat): lines for seat, lines in found.items()}
 
     def usage_lines(
-        self, usage: Iterable[Any], *, less_waiting: bool = False
+        self, usage: Iterable[Measurement | MeterPeriod], *, less_waiting: bool = False
     ) -> dict[UsageKey, list[Charged]]:
-        """All that charged for the meters' periods, the newest first. Ask once for each.
+        """Returns all that charged for the meters' periods, the newest first. Ask once for each.
 
-        `usage` holds measurements or stored lines. With `less_waiting`, what is left leaves room
-        for corrections that are rated and not yet invoiced.
+        With `less_waiting`, what is left leaves room for corrections that are rated and not yet
+        invoiced.
         """
         keys = {(each.subscription, each.period_start, each.meter) for each in usage}
         wanted = [{"subscription": s, "start": start, "meter": meter} for s, start, meter in keys]
-        found = self._grouped(_USAGE_LINES, wanted)
+        found: dict[UsageKey, list[Charged]] = defaultdict(list)
+        found.update(self._grouped(MeterPeriod, _USAGE_LINES, wanted).items())
+        if not found:
+            return found
         parameters = {"periods": as_json(wanted), "waiting": less_waiting}
-        for *key, amount in self._connection.execute(_UNNAMED, parameters) if found else ():
-            for line in found[tuple(key)]:
+        unnamed = fetch_pairs(self._connection, MeterPeriod, _Unnamed, _UNNAMED, parameters)
+        for period, (amount,) in unnamed:
+            for line in found[period]:
                 amount -= line.take(min(amount, line.left)).amount
         return found
 
@@ -185,17 +245,17 @@ class Billed:
         if not (ids := set(invoices) - self._charged.keys()):
             return
         connection, wanted = self._connection, [text_array(map(str, ids))]
-        documents = {row.id: row for row in connection.execute(_DOCUMENTS, wanted)}
-        for row in documents.values():
-            key, self._charged[row.id] = self.document(row.id), {}
-            key.number, key.buyer, key.po_number = row.number, row.buyer, row.po_number
-            key.is_our_invoice = (row.issuer, row.kind) == ("onerater", "invoice")
-            key.unpaid = row.unpaid if key.is_our_invoice else ZERO
+        documents = {row.id: row for row in fetch_all(connection, _Document, _DOCUMENTS, wanted)}
+        for each in documents.values():
+            key, self._charged[each.id] = self.document(each.id), {}
+            key.number, key.buyer, key.po_number = each.number, each.buyer, each.po_number
+            key.is_our_invoice = (each.issuer, each.kind) == ("onerater", "invoice")
+            key.unpaid = each.unpaid if key.is_our_invoice else ZERO
         charged_tax = {
             (row.invoice, row.category, row.percent): row.tax + row.tax_given_back
-            for row in connection.execute(_TAXES, wanted)
+            for row in load_taxes(connection, ids)
         }
-        for row in connection.execute(_LINES, wanted):
+        for row, given in fetch_pairs(connection, StoredLine, _Given, _LINES, wanted):
             document, line = documents[row.invoice], self.key(row.invoice, row.position)
             tax = stored_tax(row) or _implied_tax(document)
             in_all = charged_tax.get((row.invoice, row.tax_category, row.tax_percent), document.tax)
@@ -205,32 +265,35 @@ class Billed:
             )
             if document.issuer == "stripe":
                 account.tax_charged = None
-            account.net_left += row.left
-            account.net_given += row.net_given
-            account.tax_given += row.tax_given
-            self._charged[row.invoice][row.position] = Charged(line, tax, max(row.left, ZERO), row)
+            account.net_left += given.left
+            account.net_given += given.net_given
+            account.tax_given += given.tax_given
+            charged = Charged(line, tax, max(given.left, ZERO), row, document.issuer)
+            self._charged[row.invoice][row.position] = charged
 
-    def _grouped(self, query: str, wanted: Sequence[object]) -> dict[Any, list[Charged]]:
-        """The query gives a group's key, and then a line's."""
-        found: dict[Any, list[Charged]] = defaultdict(list)
+    def _grouped(
+        self, group: type[_Group], query: str, wanted: Sequence[object]
+    ) -> dict[_Group, list[Charged]]:
+        """Loads the lines that the query gives for each group, the newest first."""
+        found: dict[_Group, list[Charged]] = defaultdict(list)
         if wanted:
             query = query.format(copies=_COPIES)
-            rows = self._connection.execute(query, [as_json(wanted)]).fetchall()
-            self.load(row.invoice for row in rows)
-            for *group, invoice, position in sorted(rows, key=lambda row: row[-2:], reverse=True):
+            rows = fetch_pairs(self._connection, group, _Place, query, [as_json(wanted)])
+            self.load(place.invoice for _, place in rows)
+            for key, (invoice, position) in sorted(rows, key=itemgetter(1), reverse=True):
                 if line := self._charged[invoice].get(position):
-                    found[tuple(group)].append(line)
+                    found[key].append(line)
         return found
 
 
-def stored_tax(line: Any) -> Tax | None:
+def stored_tax(line: StoredLine) -> Tax | None:
     if line.tax_percent is None:
         return None
     return Tax(line.tax_category or "standard", line.tax_percent, line.tax_exemption_reason)
 
 
-def _implied_tax(document: Any) -> Tax:
-    """For an invoice that gives its tax without the rate: the plainest rate that comes to it."""
+def _implied_tax(document: _Document) -> Tax:
+    """Finds the plainest rate that comes to the tax of an invoice that states none."""
     if not document.tax:
         return Tax("exempt", ZERO, "No tax was charged on the invoice that this corrects.")
     net = document.total - document.tax

@@ -4,36 +4,57 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
-from onerater.invoices.drafts import Draft
+from onerater.core.db.rows import fetch_pairs
+from onerater.invoices.drafts import Draft, TaxTotal
 from onerater.invoices.line_types import LineKind, LineType
-from onerater.invoices.lines import Line, LineKey
+from onerater.invoices.lines import Correction, Line, LineKey
+from onerater.invoices.store.invoice_lines import LINE, StoredLine
+from onerater.invoices.store.invoice_taxes import StoredTax, load_taxes
+from onerater.invoices.store.invoices import Invoice
+from onerater.invoices.store.line_corrections import CORRECTION, StoredCorrection
 from onerater.rating.money import format_money, format_quantity
 from onerater.rating.raters import Rater
 
+# A category, a percent and the reason for an exemption.
+_Rate = tuple[str | None, Decimal | None, str | None]
+
 _NUMBER = "(SELECT number FROM invoices WHERE id = {id} AND id <> invoice)"
 _LINES = f"""
-    SELECT *, {_NUMBER.format(id="adjusts_invoice")} AS adjusts_number,
+    SELECT {LINE}, {_NUMBER.format(id="adjusts_invoice")} AS adjusts_number,
            {_NUMBER.format(id="rest_of_invoice")} AS rest_of_number
-    FROM invoice_lines WHERE invoice = ANY(%s::bigint[]) ORDER BY invoice, position
+    FROM invoice_lines l WHERE invoice = ANY(%s::bigint[]) ORDER BY invoice, position
 """
 _CORRECTS = f"""
-    SELECT *, {_NUMBER.format(id="corrected_invoice")} AS number FROM line_corrections
+    SELECT {CORRECTION}, {_NUMBER.format(id="corrected_invoice")} AS number FROM line_corrections
     WHERE invoice = ANY(%s::bigint[]) ORDER BY corrected_invoice DESC, corrected_position DESC
 """
-_GIVEN_BACK = """
-    SELECT c.*, (SELECT number FROM invoices WHERE id = c.invoice) AS number,
+_GIVEN_BACK = f"""
+    SELECT {CORRECTION}, (SELECT number FROM invoices WHERE id = c.invoice) AS number,
            (SELECT type FROM invoice_lines WHERE (invoice, position) = (c.invoice, c.position))
     FROM corrections_in_force c
     WHERE corrected_invoice = ANY(%s::bigint[]) AND corrected_invoice <> invoice AND amount <> 0
     ORDER BY invoice, position
 """
-_TAXES = "SELECT * FROM invoice_taxes WHERE invoice = ANY(%s::bigint[]) ORDER BY invoice, position"
+
+
+class _NumbersNamed(NamedTuple):
+    adjusts_number: str | None
+    rest_of_number: str | None
+
+
+class _Corrected(NamedTuple):
+    number: str | None
+
+
+class _Giver(NamedTuple):
+    number: str
+    type: LineType
 
 
 class NamedLine(BaseModel):
@@ -95,85 +116,97 @@ class StoredLines:
     """Loads what the views of a page of documents need, in a fixed number of queries."""
 
     def __init__(self, connection: Connection, ids: Sequence[int]) -> None:
-        def by(query: str, *columns: str) -> dict[tuple[int, ...], list[Any]]:
-            rows = defaultdict(list)
-            for row in connection.execute(query, wanted).fetchall():
-                rows[tuple(getattr(row, column) for column in columns)].append(row)
-            return rows
-
         wanted = [text_array(map(str, ids))]
-        self._lines, self._taxes = by(_LINES, "invoice"), by(_TAXES, "invoice")
-        self._corrects = by(_CORRECTS, "invoice", "position")
-        self._given_back = by(_GIVEN_BACK, "corrected_invoice")
+        self._lines = defaultdict(list)
+        for line, named in fetch_pairs(connection, StoredLine, _NumbersNamed, _LINES, wanted):
+            self._lines[line.invoice].append((line, named))
+        self._taxes = defaultdict(list)
+        for tax in load_taxes(connection, ids):
+            self._taxes[tax.invoice].append(tax)
+        self._corrects = defaultdict(list)
+        for c, of in fetch_pairs(connection, StoredCorrection, _Corrected, _CORRECTS, wanted):
+            self._corrects[c.invoice, c.position].append((c, of.number))
+        self._given_back = defaultdict(list)
+        for c, giver in fetch_pairs(connection, StoredCorrection, _Giver, _GIVEN_BACK, wanted):
+            self._given_back[c.corrected_invoice].append((c, giver))
 
-    def views(self, invoice: Any) -> list[LineView]:
-        return [self._view(row, invoice.currency) for row in self._lines[invoice.id,]]
+    def views(self, invoice: Invoice) -> list[LineView]:
+        return [self._view(*each, invoice.currency) for each in self._lines[invoice.id]]
 
-    def taxes(self, invoice: Any) -> list[TaxView]:
+    def taxes(self, invoice: Invoice) -> list[TaxView]:
         return [
             _tax_view((t.category, t.percent, t.exemption_reason), t, invoice.currency)
-            for t in self._taxes[invoice.id,]
+            for t in self._taxes[invoice.id]
         ]
 
-    def given_back(self, invoice: Any) -> list[GivenBack]:
+    def given_back(self, invoice: Invoice) -> list[GivenBack]:
         return [
             GivenBack(
-                line=row.corrected_position,
-                document=row.number,
-                type=row.type,
-                **_amounts(row, invoice.currency),
+                line=c.corrected_position,
+                document=giver.number,
+                type=giver.type,
+                **_amounts(c, invoice.currency),
             )
-            for row in self._given_back[invoice.id,]
+            for c, giver in self._given_back[invoice.id]
         ]
 
-    def _view(self, row: Any, currency: str) -> LineView:
+    def _view(self, line: StoredLine, named: _NumbersNamed, currency: str) -> LineView:
         return _line_view(
-            row,
-            (row.tax_category, row.tax_percent, row.tax_exemption_reason),
+            line,
+            (line.tax_category, line.tax_percent, line.tax_exemption_reason),
             currency,
-            position=row.position,
-            rater=row.rater,
-            corrects=[
-                CorrectedLine(
-                    invoice=c.number, position=c.corrected_position, **_amounts(c, currency)
-                )
-                for c in self._corrects.get((row.invoice, row.position), ())
+            line.position,
+            line.rater,
+            [
+                CorrectedLine(invoice=of, position=c.corrected_position, **_amounts(c, currency))
+                for c, of in self._corrects.get((line.invoice, line.position), ())
             ],
-            adjusts=row.adjusts_position
-            and NamedLine(invoice=row.adjusts_number, position=row.adjusts_position),
-            rest_of=row.rest_of_position
-            and NamedLine(invoice=row.rest_of_number, position=row.rest_of_position),
+            adjusts=_named(named.adjusts_number, line.adjusts_position),
+            rest_of=_named(named.rest_of_number, line.rest_of_position),
         )
 
 
 def line_view(line: Line, position: int, rater: Rater, currency: str) -> LineView:
-    """A line of a draft."""
+    """Shows a line of a draft."""
 
-    def named(key: LineKey) -> dict[str, Any]:
-        is_other = key.document and key.document is not line.key.document
-        number = key.document.number if key.document and is_other else None
-        return {"invoice": number, "position": key.position}
+    def number(key: LineKey) -> str | None:
+        is_other = key.document is not line.key.document
+        return key.document.number if key.document and is_other else None
+
+    def named(key: LineKey | None) -> NamedLine | None:
+        return NamedLine(invoice=number(key), position=key.position) if key else None
 
     assert line.tax is not None
-    return _line_view(
-        line,
-        line.tax,
-        currency,
-        position=position,
-        rater=rater,
-        corrects=[CorrectedLine(**named(c.of), **_amounts(c, currency)) for c in line.corrects],
-        adjusts=line.adjusts and named(line.adjusts),
-        rest_of=line.rest_of and named(line.rest_of),
-    )
+    corrects = [
+        CorrectedLine(invoice=number(c.of), position=c.of.position, **_amounts(c, currency))
+        for c in line.corrects
+    ]
+    adjusts, rest_of = named(line.adjusts), named(line.rest_of)
+    return _line_view(line, line.tax, currency, position, rater, corrects, adjusts, rest_of)
 
 
 def tax_views(draft: Draft) -> list[TaxView]:
     return [_tax_view(each.rule, each, draft.currency) for each in draft.taxes]
 
 
-def _line_view(line: Any, tax: Sequence[Any], currency: str, **more: Any) -> LineView:
+def _named(number: str | None, position: int | None) -> NamedLine | None:
+    return NamedLine(invoice=number, position=position) if position else None
+
+
+def _line_view(
+    line: Line | StoredLine,
+    tax: _Rate,
+    currency: str,
+    position: int,
+    rater: Rater,
+    corrects: list[CorrectedLine],
+    adjusts: NamedLine | None,
+    rest_of: NamedLine | None,
+) -> LineView:
     category, percent, reason = tax
     return LineView(
+        position=position,
+        rater=rater,
         kind=line.kind,
         type=line.type,
         meter=line.meter,
@@ -189,11 +222,13 @@ def _line_view(line: Any, tax: Sequence[Any], currency: str, **more: Any) -> Lin
         tax_category=category,
         tax_percent=None if percent is None else format_quantity(percent),
         tax_exemption_reason=reason,
-        **more,
+        corrects=corrects,
+        adjusts=adjusts,
+        rest_of=rest_of,
     )
 
 
-def _tax_view(rule: Sequence[Any], total: Any, currency: str) -> TaxView:
+def _tax_view(rule: _Rate, total: TaxTotal | StoredTax, currency: str) -> TaxView:
     category, percent, reason = rule
     return TaxView(
         category=category,
@@ -204,5 +239,6 @@ def _tax_view(rule: Sequence[Any], total: Any, currency: str) -> TaxView:
     )
 
 
-def _amounts(correction: Any, currency: str) -> dict[str, Any]:
-    return {name: format_money(getattr(correction, name), currency) for name in ("amount", "tax")}
+def _amounts(correction: Correction | StoredCorrection, currency: str) -> dict[str, str]:
+    amount, tax = format_money(correction.amount, currency), format_money(correction.tax, currency)
+    return {"amount": amount, "tax": tax}

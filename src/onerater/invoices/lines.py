@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.invoices.line_types import TRAITS, LineKind, LineType
-from onerater.invoices.tax import Tax, Taxes
+from onerater.invoices.line_types import TRAITS, LineKind, LineType, Traits
+from onerater.invoices.tax import Taxes
 from onerater.rating.money import EXACT, round_money
 from onerater.subscriptions.customer_details import Customer
+from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement
 
 ZERO = Decimal(0)
@@ -20,7 +21,7 @@ Address = tuple[tuple[str, str | None], ...]
 
 @dataclass(slots=True, eq=False)
 class DocumentKey:
-    """A draft's is filled in at issue, so a line can name one that is issued in the same run."""
+    """Names a document. A draft's is filled in at issue, so a line can name a draft too."""
 
     id: int = 0
     number: str | None = None
@@ -28,13 +29,13 @@ class DocumentKey:
     is_our_invoice: bool = False
     # What is due or written off.
     unpaid: Decimal = ZERO
-    buyer: dict[str, Any] | None = None
+    buyer: dict[str, str] | None = None
     po_number: str | None = None
 
 
 @dataclass(slots=True, eq=False)
 class LineKey:
-    """Filled in once its line is on a draft."""
+    """Names a line. It is filled in once the line is on a draft."""
 
     document: DocumentKey | None = None
     position: int = 0
@@ -83,6 +84,10 @@ class Line:
     corrects: tuple[Correction, ...] = ()
 
     @property
+    def traits(self) -> Traits:
+        return TRAITS[self.type]
+
+    @property
     def kind(self) -> LineKind:
         return TRAITS[self.type].kind
 
@@ -95,7 +100,7 @@ class Line:
         return -self.amount - sum(own, ZERO)
 
     def corrections_of_others(self) -> list[Correction]:
-        """Those that reach beyond its own document."""
+        """Returns its corrections of lines on other documents."""
         return [each for each in self.corrects if each.of.document is not self.key.document]
 
 
@@ -136,7 +141,7 @@ def tax_of(
     *,
     is_reissue: bool = False,
 ) -> Tax:
-    """The tax of a line that charges. `zone` is its subscription's."""
+    """Decides the tax of a line that charges. `zone` is its subscription's."""
     start, end = line.period_start, line.period_end
     if start and end:
         return taxes.for_period(customer, start, end, zone, issued_at, is_reissue=is_reissue)

@@ -1,7 +1,5 @@
 """The PDF of an invoice or credit note: rendered when first needed, then kept for good."""
 
-from typing import Any
-
 from pydantic import BaseModel, Field
 
 from onerater.core.db.pool import Connection
@@ -10,7 +8,9 @@ from onerater.documents.requirements import in_words, missing_details
 from onerater.errors import RefusedError, TooLargeError, UnavailableError
 from onerater.findings.store.findings import Finding, clear_finding, open_findings
 from onerater.invoices.document import invoice_document, seller_at_issue
-from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.store.invoice_lines import length_of_descriptions
+from onerater.invoices.store.invoice_pdfs import find_pdf, store_pdf
+from onerater.invoices.store.invoices import Invoice, find_invoice
 
 LINES_MAX = 5_000
 CHARACTERS_MAX = 600_000
@@ -31,13 +31,13 @@ class Shortcomings(BaseModel):
 
 
 def invoice_pdf(engine: Engine, number: str) -> bytes:
-    """The same bytes every time, whatever has been paid or changed since."""
+    """Returns its PDF: the same bytes every time, whatever has been paid or changed since."""
     with engine.db.connection() as connection:
         return stored_pdf(connection, engine, find_invoice(connection, number))
 
 
 def document_shortcomings(engine: Engine, number: str) -> Shortcomings:
-    """What keeps one of our documents from being a complete invoice, or an e-invoice."""
+    """Says what keeps one of our documents from being a complete invoice, or an e-invoice."""
     from onerater.documents.einvoice import missing_for_einvoice  # Slow to load.
 
     with engine.db.connection() as connection:
@@ -45,32 +45,30 @@ def document_shortcomings(engine: Engine, number: str) -> Shortcomings:
         refuse_unless_issued_here(invoice)
         seller = seller_at_issue(connection, invoice)
         why_no_xml = missing_for_einvoice(invoice_document(connection, invoice))
-    return Shortcomings(missing=missing_details(seller, invoice), why_no_xml=why_no_xml)
+    missing = missing_details(seller, invoice.customer, invoice.buyer, invoice.tax)
+    return Shortcomings(missing=missing, why_no_xml=why_no_xml)
 
 
 def pdf_file_name(number: str) -> str:
     return "".join(c if c.isascii() and c.isalnum() else "-" for c in number) + ".pdf"
 
 
-def stored_pdf(connection: Connection, engine: Engine, invoice: Any) -> bytes:
-    """`invoice` is a stored row. Rendering is slow, so call this outside any transaction."""
+def stored_pdf(connection: Connection, engine: Engine, invoice: Invoice) -> bytes:
+    """Returns its PDF, rendering it the first time. That is slow: call it outside a transaction."""
     refuse_unless_issued_here(invoice)
-    query = "SELECT content FROM invoice_pdfs WHERE invoice = %s"
-    if stored := connection.execute(query, [invoice.id], binary=True).fetchone():
-        return bytes(stored.content)
+    if stored := find_pdf(connection, invoice.id):
+        return stored
     content = _render(connection, engine, invoice)
     with connection.transaction():
-        connection.execute(
-            "INSERT INTO invoice_pdfs VALUES (%s, %b, %s) ON CONFLICT DO NOTHING",
-            [invoice.id, content, engine.now()],
-        )
+        store_pdf(connection, invoice.id, content, engine.now())
         clear_finding(connection, engine.now(), _FINDING, invoice.number)
     # Read back, as another process may have stored its copy first.
-    [stored] = connection.execute(query, [invoice.id], binary=True)
-    return bytes(stored.content)
+    stored = find_pdf(connection, invoice.id)
+    assert stored is not None
+    return stored
 
 
-def refuse_unless_issued_here(invoice: Any) -> None:
+def refuse_unless_issued_here(invoice: Invoice) -> None:
     if invoice.issuer == "stripe":
         where = invoice.stripe_url or f"{invoice.stripe_id} in Stripe's dashboard"
         raise RefusedError(f"Stripe issued {invoice.number}, and renders and sends it: see {where}")
@@ -80,7 +78,7 @@ def refuse_unless_issued_here(invoice: Any) -> None:
         )
 
 
-def _render(connection: Connection, engine: Engine, invoice: Any) -> bytes:
+def _render(connection: Connection, engine: Engine, invoice: Invoice) -> bytes:
     from onerater.documents import render  # The typesetter is slow to load.
 
     def failure(why: str, remedy: str) -> UnavailableError:
@@ -89,9 +87,7 @@ def _render(connection: Connection, engine: Engine, invoice: Any) -> bytes:
         open_findings(connection, engine.now(), [finding])
         return UnavailableError(cause)
 
-    [(characters,)] = connection.execute(
-        "SELECT sum(length(description)) FROM invoice_lines WHERE invoice = %s", [invoice.id]
-    )
+    characters = length_of_descriptions(connection, invoice.id)
     if invoice.line_count > LINES_MAX or characters > CHARACTERS_MAX:
         raise failure(
             f"a PDF takes up to {LINES_MAX:,} lines, with {CHARACTERS_MAX:,} characters in all.",

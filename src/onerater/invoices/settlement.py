@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.invoices.drafts import Draft
 from onerater.invoices.lines import ZERO, DocumentKey
 from onerater.ledger.entries import post_entries
-from onerater.ledger.open_items import OPEN_ITEM, OpenItem
+from onerater.ledger.open_items import OpenItem, open_items
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.ledger.store.ledger_entries import APPLIED_AT_ISSUE, LedgerEntry
 
@@ -28,6 +27,7 @@ class _Settlement(NamedTuple):
 
 
 def settle(connection: Connection, engine: Engine, drafts: Sequence[Draft]) -> None:
+    """Posts the ledger entries of documents that have just been stored."""
     items = _read_what_is_unpaid(connection, drafts)
     credit = credit_balances(connection, {draft.customer.id for draft in drafts}, lock=True)
     now, entries = engine.now(), list[LedgerEntry]()
@@ -47,7 +47,7 @@ def settle(connection: Connection, engine: Engine, drafts: Sequence[Draft]) -> N
 
 
 def spend_credit(drafts: Sequence[Draft], credit: dict[tuple[str, str], Decimal]) -> list[Decimal]:
-    """How much credit each draft takes, in order. Credit notes may add to `credit`."""
+    """Returns how much credit each draft takes, in order. Credit notes may add to `credit`."""
     return [each.credit_spent for each in _settlements(drafts, credit)]
 
 
@@ -69,7 +69,7 @@ def _settlements(
 
 
 def _given_back(draft: Draft) -> dict[DocumentKey, Decimal]:
-    """What a credit note gives back of each invoice of ours, with tax."""
+    """Returns what a credit note gives back of each invoice of ours, with tax."""
     given: dict[DocumentKey, Decimal] = defaultdict(Decimal)
     for line in draft.lines if draft.reduces_invoices and draft.total < 0 else ():
         for each in line.corrections_of_others():
@@ -79,15 +79,11 @@ def _given_back(draft: Draft) -> dict[DocumentKey, Decimal]:
 
 
 def _read_what_is_unpaid(connection: Connection, drafts: Sequence[Draft]) -> dict[int, OpenItem]:
-    """Money may have come in between drafting and taking the series."""
+    """Reads again the invoices that the drafts reduce: money may have come in since drafting."""
     invoices = {invoice for draft in drafts for invoice in _given_back(draft)}
     if not invoices:
         return {}
-    rows = connection.execute(
-        f"SELECT {OPEN_ITEM} FROM invoices i WHERE id = ANY(%s::bigint[])",
-        [text_array(str(invoice.id) for invoice in invoices)],
-    )
-    items = {row.id: OpenItem(*row) for row in rows}
+    items = open_items(connection, (invoice.id for invoice in invoices))
     for invoice in invoices:
         invoice.unpaid = items[invoice.id].unpaid
     return items

@@ -14,8 +14,6 @@ from onerater.taxes.history import SellerHistory, default_tax
 from onerater.taxes.rules import Buyer, Tax, TaxSettings, TaxUnknownError, decide_tax
 from onerater.taxes.store.earlier_tax_settings import replaced_settings
 
-__all__ = ["Tax", "Taxes", "tax_for"]
-
 
 class Taxes:
     """Loads what the tax of `customers` depends on, in one query. Use it within the transaction.
@@ -29,7 +27,7 @@ class Taxes:
         self._replaced = replaced_settings(connection, customers)
 
     def at_issue(self, customer: Customer, issued_at: datetime) -> Tax:
-        """For a line without a period."""
+        """Returns the tax of a line without a period."""
         return self._as_set_now(customer, self._days.day_of(issued_at))
 
     def for_period(
@@ -42,10 +40,10 @@ class Taxes:
         *,
         is_reissue: bool = False,
     ) -> Tax:
-        """As things stood when the period's last day began, or as at issue if it is still running.
+        """Returns the tax as it stood when the period's last day began.
 
-        `zone` is the subscription's. A reissue is made to mend the customer's details, so it takes
-        their present settings.
+        For a period that is still running, that is the tax at issue. `zone` is the subscription's.
+        A reissue is made to mend the customer's details, so it takes their present settings.
         """
         if end > issued_at:
             day = max(self._days.day_of(issued_at), Days(zone).day_of(start))
@@ -66,7 +64,7 @@ class Taxes:
 
 
 def tax_for(seller: Seller, customer: Customer, day: date) -> Tax:
-    """The tax on `day`, by the settings as they are now."""
+    """Returns the tax on `day`, by the settings as they are now."""
     return decide_tax(seller, default_tax([seller], day), _buyer(customer), _own(customer))
 
 

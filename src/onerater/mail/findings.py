@@ -2,16 +2,18 @@
 
 import shlex
 from datetime import datetime
+from typing import NamedTuple
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.findings.store.findings import Finding, replace_findings
-from onerater.invoices.mail_queue import BACKLOG, UNUSUAL
+from onerater.invoices.store.mails import BACKLOG, UNUSUAL
 
 KINDS = ("mail_no_address", "mail_refused", "mail_unknown", "mail_backlog")
 
 # A mail that the server keeps putting off for a day is as good as refused.
 _STUCK = f"""
-    SELECT i.customer, c.email, count(*) AS count, min(i.number) AS number,
+    SELECT i.customer, c.email, count(*) AS documents, min(i.number) AS number,
            max(m.problem) AS problem
     FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
     WHERE m.state = 'waiting' AND {UNUSUAL} AND (c.email IS NULL OR (m.recipient = c.email
@@ -29,12 +31,32 @@ _UNKNOWN = """
 
 # What was issued before mail was ever on is expected to be unsent; a later gap is not.
 _MISSED = f"""
-    SELECT count(*) AS count, max(i.number) AS number FROM invoices i
+    SELECT count(*) AS documents, max(i.number) AS number FROM invoices i
     WHERE {BACKLOG}
       AND i.id > (SELECT invoice FROM mails WHERE actor = 'system' AND state <> 'withheld'
                   ORDER BY id LIMIT 1)
     HAVING count(*) > 0
 """
+
+
+class _Stuck(NamedTuple):
+    customer: str
+    email: str | None
+    documents: int
+    number: str
+    problem: str | None
+
+
+class _Unknown(NamedTuple):
+    number: str
+    customer: str
+    recipient: str | None
+    problem: str | None
+
+
+class _Missed(NamedTuple):
+    documents: int
+    number: str
 
 
 def refresh_mail_findings(connection: Connection, now: datetime) -> None:
@@ -45,8 +67,8 @@ def refresh_mail_findings(connection: Connection, now: datetime) -> None:
 
 def _stuck(connection: Connection) -> list[Finding]:
     findings = []
-    for row in connection.execute(_STUCK):
-        what = row.number + (f" and {row.count - 1} more" if row.count > 1 else "")
+    for row in fetch_all(connection, _Stuck, _STUCK):
+        what = row.number + (f" and {row.documents - 1} more" if row.documents > 1 else "")
         kind, why = "mail_no_address", "the customer has no email address"
         remedy = f"onerater customers update {shlex.quote(row.customer)} --email ADDRESS"
         if row.email:
@@ -54,7 +76,7 @@ def _stuck(connection: Connection) -> list[Finding]:
             again = f"onerater invoices send {shlex.quote(row.number)}"
             remedy = f"Correct the address: {remedy}. If it is right, try again: {again}"
         cause = f"{what} cannot be mailed: {why}."
-        size = {"documents": row.count}
+        size = {"documents": row.documents}
         findings.append(Finding(kind, row.customer, cause, remedy, row.customer, size=size))
     return findings
 
@@ -68,7 +90,7 @@ def _unknown(connection: Connection) -> list[Finding]:
             f"If the mail server's log lacks it: onerater invoices send {row.number}",
             row.customer,
         )
-        for row in connection.execute(_UNKNOWN)
+        for row in fetch_all(connection, _Unknown, _UNKNOWN)
     ]
 
 
@@ -77,10 +99,10 @@ def _missed(connection: Connection) -> list[Finding]:
         Finding(
             "mail_backlog",
             "backlog",
-            f"Open invoices were issued while mail was off and have not been sent: {row.count},"
-            f" up to {row.number}.",
+            f"Open invoices were issued while mail was off and have not been sent: "
+            f"{row.documents}, up to {row.number}.",
             "Send them, after a dry run if you like: onerater mail send-backlog",
-            size={"documents": row.count},
+            size={"documents": row.documents},
         )
-        for row in connection.execute(_MISSED)
+        for row in fetch_all(connection, _Missed, _MISSED)
     ]

@@ -4,11 +4,11 @@ from datetime import datetime
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import make_msgid
-from typing import Any
 
 from onerater.catalog.model import Seller
 from onerater.core.settings import Settings
 from onerater.invoices.pdfs import pdf_file_name
+from onerater.invoices.store.invoices import Invoice
 from onerater.mail.smtp import sender
 from onerater.rating.money import format_money
 
@@ -16,14 +16,14 @@ from onerater.rating.money import format_money
 def compose(
     settings: Settings,
     seller: Seller,
-    invoice: Any,
+    invoice: Invoice,
     pdf: bytes,
     *,
     to: str,
     is_reminder: bool,
     now: datetime,
 ) -> EmailMessage:
-    """`invoice` is the stored row as it is today, and `to` has passed `wire_address`."""
+    """Writes the mail of a document as it stands today. `to` has passed `wire_address`."""
     name, address = sender(settings)
     mailbox, _, domain = address.partition("@")
     title = "Credit note" if invoice.kind == "credit_note" else "Invoice"
@@ -46,7 +46,7 @@ def compose(
     return message
 
 
-def _news(invoice: Any, seller: Seller, is_reminder: bool) -> list[str]:
+def _news(invoice: Invoice, seller: Seller, is_reminder: bool) -> list[str]:
     total = f"{format_money(abs(invoice.total), invoice.currency)} {invoice.currency}"
     if invoice.kind == "credit_note":
         return [f"Credit note {invoice.number} for {total} is attached."]
@@ -72,6 +72,6 @@ def _news(invoice: Any, seller: Seller, is_reminder: bool) -> list[str]:
 
 
 def _one_line(text: str) -> str:
-    """Text that can neither end a header nor be decoded as an encoded word that does."""
+    """Makes text that can neither end a header nor be decoded as an encoded word that does."""
     printable = "".join(character if character.isprintable() else " " for character in text)
     return " ".join(printable.split()).replace("=?", "= ?")

@@ -2,25 +2,28 @@
 
 import time
 from collections.abc import Sequence
-from datetime import date, datetime
-from typing import Literal
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from onerater.catalog.days import seller_days
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input
 from onerater.documents.requirements import in_words
 from onerater.errors import RefusedError, UnavailableError
 from onerater.findings.store.findings import Finding, clear_finding, open_findings, replace_findings
 from onerater.idempotency.store.idempotency_keys import find_queued_mail, note_queued_mail
-from onerater.invoices import mail_queue
 from onerater.invoices.pdfs import refuse_unless_issued_here
+from onerater.invoices.store import mail_pulse, mails
 from onerater.invoices.store.invoices import find_invoice
-from onerater.invoices.withholding import how_to_mend, reasons_to_withhold
-from onerater.mail.delivery import deliver, mark_abandoned
+from onerater.invoices.withholding import how_to_mend, reasons_to_withhold, withhold_incomplete
+from onerater.mail.delivery import deliver
 from onerater.mail.findings import KINDS, refresh_mail_findings
 from onerater.mail.smtp import ServerError, open_smtp
 from onerater.rating.money import format_money
@@ -34,13 +37,29 @@ _MAILS_PER_PASS = 1_000
 _PASS_SECONDS_MAX = 12
 # Servers limit how many mails one connection may carry.
 _MAILS_PER_CONNECTION = 50
+# Looking for reminders reads every overdue invoice, so only the first pass of a round does.
+_REMINDER_ROUND = timedelta(minutes=10)
 _SERVER_FINDING = ("mail_server", "smtp")
+
+_BACKLOG_LISTED = """
+    SELECT i.number, i.customer, c.email, i.amount_due, i.currency
+    FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
+    WHERE m.id = ANY(%s) ORDER BY i.id
+"""
+
+
+class _Listed(NamedTuple):
+    number: str
+    customer: str
+    email: str | None
+    amount_due: Decimal
+    currency: str
 
 
 class MailView(BaseModel):
     kind: Literal["document", "reminder"]
     reminder_day: int | None = Field(description="Days after the due date.")
-    state: Literal["waiting", "sending", "sent", "unknown", "cancelled", "withheld"]
+    state: mails.MailState
     recipient: str | None
     problem: str | None
     actor: str
@@ -68,22 +87,25 @@ class Backlog(BaseModel):
 
 
 def send_due_mail(engine: Engine) -> int:
-    """One short pass; returns how many mails went. Any number of passes may run at once."""
+    """Sends mail for a short while and returns how many went. Several passes may run at once."""
     with engine.db.connection() as connection:
-        # Looking for reminders reads every overdue invoice, so not every pass does.
-        may_remind = mail_queue.is_new_round(connection, engine.now())
-        mail_queue.record_pulse(connection, engine)
         if engine.settings.smtp_url is None:
+            mail_pulse.forget_pulse(connection)
             for kind in (*KINDS, _SERVER_FINDING[0]):
                 replace_findings(connection, engine.now(), kind, [])
             return 0
-        mark_abandoned(connection)
-        mail_queue.cancel_needless(connection)
+        may_remind = not mail_pulse.has_pulse_in_round(connection, engine.now(), _REMINDER_ROUND)
+        mail_pulse.record_pulse(connection, engine.now())
+        mails.mark_abandoned(connection)
+        mails.cancel_needless(connection)
         book = load_price_book(connection)
         if book.version and may_remind:
             apply_idle_credit(connection, engine)
-            mail_queue.queue_reminders(connection, engine.now(), book)
-        mail_ids = mail_queue.sendable(connection, engine.now(), _MAILS_PER_PASS)
+            now, days = engine.now(), seller_days(book)
+            reminder_days = book.seller.reminder_days
+            mails.queue_reminders(connection, now, days.day_of(now), days.zone, reminder_days)
+        ready = mails.ready_to_send(connection, engine.now(), _MAILS_PER_PASS)
+        mail_ids = withhold_incomplete(connection, ready)
         sent = _send_all(connection, engine, mail_ids)
         refresh_mail_findings(connection, engine.now())
     return sent
@@ -95,18 +117,15 @@ def send_invoice(engine: Engine, number: str) -> MailView:
     A retry under the same key only reports on the mail that the first attempt queued.
     """
     with engine.db.connection_for_calls_to("the mail server") as connection:
-        mark_abandoned(connection)
+        mails.mark_abandoned(connection)
         earlier = engine.request_key and find_queued_mail(connection, engine.request_key)
         mail_id = earlier or _queue_and_deliver(connection, engine, number)
-        [mail] = _views(connection, "id", mail_id)
-        [(is_refused,)] = connection.execute(
-            "SELECT is_refused FROM mails WHERE id = %s", [mail_id]
-        )
-    if is_refused:
+        mail = mails.load_mail(connection, mail_id)
+    if mail.is_refused:
         raise RefusedError(f"{number} was not sent to {mail.recipient}: {mail.problem}")
     if mail.state == "waiting" and mail.problem:
         raise UnavailableError(f"{number} was not sent, and will be tried again: {mail.problem}")
-    return mail
+    return _view(mail)
 
 
 def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
@@ -115,28 +134,26 @@ def send_backlog(engine: Engine, request: BacklogRequest) -> Backlog:
     if is_queued := not engine.is_preview:
         _refuse_unless_on(engine)
     with engine.db.transaction() as connection:
-        queued, withheld = mail_queue.queue_backlog(connection, engine, request.issued_from)
-        rows = connection.execute(
-            """
-            SELECT i.number, i.customer, c.email, i.amount_due, i.currency
-            FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
-            WHERE m.id = ANY(%s) ORDER BY i.id
-            """,
-            [queued[:BACKLOG_LISTED_MAX]],
-        ).fetchall()
+        issued_from = request.issued_from or date.min
+        backlog = mails.queue_backlog(connection, issued_from, engine.actor, engine.now())
+        queued = withhold_incomplete(connection, backlog)
+        rows = fetch_all(connection, _Listed, _BACKLOG_LISTED, [queued[:BACKLOG_LISTED_MAX]])
         if queued:
             record_activity(connection, engine, "mail backlog queued", "mail", count=len(queued))
     invoices = [
-        BacklogInvoice(**row._asdict() | {"amount_due": format_money(row.amount_due, row.currency)})
+        BacklogInvoice.model_validate(
+            row._asdict() | {"amount_due": format_money(row.amount_due, row.currency)}
+        )
         for row in rows
     ]
+    withheld = len(backlog) - len(queued)
     return Backlog(count=len(queued), withheld=withheld, invoices=invoices, is_queued=is_queued)
 
 
 def mail_history(engine: Engine, number: str) -> list[MailView]:
-    """Oldest first."""
+    """Lists the document's mails, the oldest first."""
     with engine.db.connection() as connection:
-        return _views(connection, "invoice", find_invoice(connection, number).id)
+        return list(map(_view, mails.mails_of(connection, find_invoice(connection, number).id)))
 
 
 def _send_all(connection: Connection, engine: Engine, mail_ids: Sequence[int]) -> int:
@@ -154,12 +171,8 @@ def _send_all(connection: Connection, engine: Engine, mail_ids: Sequence[int]) -
         remedy = "Mail waits and goes by itself once this is mended; check with: onerater doctor"
         open_findings(connection, engine.now(), [Finding(*_SERVER_FINDING, str(error), remedy)])
     else:
-        is_waiting = connection.execute(
-            "SELECT 1 FROM mails WHERE state = 'waiting' AND retry_at IS NOT NULL"
-            " AND NOT is_refused LIMIT 1"
-        ).fetchone()
         # A pass with nothing to try proves nothing while a mail still waits for its retry.
-        if mail_ids or not is_waiting:
+        if mail_ids or not mails.any_awaits_retry(connection):
             clear_finding(connection, engine.now(), *_SERVER_FINDING)
     return sent
 
@@ -184,32 +197,18 @@ def _queue_and_deliver(connection: Connection, engine: Engine, number: str) -> i
 
 
 def _queue_again(connection: Connection, engine: Engine, invoice_id: int, number: str) -> int:
-    """A mail of this invoice that still waits becomes the one asked for, so only one goes."""
     with connection.transaction():
-        mail = connection.execute(
-            """
-            INSERT INTO mails (invoice, actor, queued_at) VALUES (%s, %s, %s)
-            ON CONFLICT (invoice) WHERE state IN ('waiting', 'sending') DO UPDATE
-            SET reminder_day = NULL, problem = NULL, retry_at = NULL, is_refused = false
-            WHERE mails.state = 'waiting'
-            RETURNING id
-            """,
-            [invoice_id, engine.actor, engine.now()],
-        ).fetchone()
-        if mail is None:
+        mail_id = mails.queue_again(connection, invoice_id, engine.actor, engine.now())
+        if mail_id is None:
             raise RefusedError(f"{number} is being mailed at this moment.")
         record_activity(connection, engine, "invoice mailed", f"invoice:{number}")
         if engine.request_key:
-            note_queued_mail(connection, engine.request_key, mail.id)
-    return int(mail.id)
+            note_queued_mail(connection, engine.request_key, mail_id)
+    return mail_id
 
 
-def _views(connection: Connection, column: str, key: int) -> list[MailView]:
-    rows = connection.execute(f"SELECT * FROM mails WHERE {column} = %s ORDER BY id", [key])
-    return [
-        MailView(kind="document" if row.reminder_day is None else "reminder", **row._asdict())
-        for row in rows
-    ]
+def _view(mail: mails.Mail) -> MailView:
+    return MailView(kind="document" if mail.reminder_day is None else "reminder", **mail._asdict())
 
 
 def _refuse_unless_on(engine: Engine) -> None:

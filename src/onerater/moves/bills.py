@@ -12,7 +12,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoices.lines import Line
-from onerater.invoices.tax import Tax, tax_for
+from onerater.invoices.tax import tax_for
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.moves.in_stripe.billing_days import Cycle, first_drift
 from onerater.moves.in_stripe.quotes import QuoteLine
@@ -20,6 +20,7 @@ from onerater.moves.requests import Bill, BillLine, Difference, Rater
 from onerater.rating.money import format_money, format_quantity, percent_of, places
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.model import Subscription
+from onerater.taxes.rules import Tax
 
 # A price that is agreed or listed for a later period would be lost in a move too.
 _PERIODS_COMPARED = 36

@@ -2,7 +2,6 @@
 
 import datetime as dt
 from decimal import Decimal
-from typing import Any
 
 from pydantic import Field
 
@@ -13,7 +12,7 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
 from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import RefusedError
-from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.store.invoices import Invoice, clear_dispute, find_invoice, mark_disputed
 from onerater.invoices.views import InvoiceView, get_invoice
 from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
@@ -44,7 +43,7 @@ class CreditToApply(Input):
 
 
 def write_off(engine: Engine, number: str, request: WriteOff) -> InvoiceView:
-    """Money that arrives later undoes the write-off by itself."""
+    """Gives up what is due, or part of it. Money that arrives later undoes that by itself."""
     with ledger_transaction(engine) as connection:
         invoice = unchanged_invoice(connection, engine, number, "mark it uncollectible")
         owner = (invoice.customer, invoice.currency)
@@ -74,7 +73,7 @@ def undo_write_off(engine: Engine, number: str) -> InvoiceView:
 
 
 def apply_credit(engine: Engine, number: str, request: CreditToApply) -> InvoiceView:
-    """New invoices take the customer's credit by themselves; this is for one that is open."""
+    """Pays an open invoice from the customer's credit. New invoices take it by themselves."""
     with ledger_transaction(engine) as connection:
         invoice = unchanged_invoice(connection, engine, number, "apply the balance")
         item = open_item(connection, invoice.id)
@@ -90,15 +89,12 @@ def apply_credit(engine: Engine, number: str, request: CreditToApply) -> Invoice
 
 
 def dispute(engine: Engine, number: str, request: Dispute) -> InvoiceView:
-    """A disputed invoice stays due, but gets no reminders."""
+    """Marks the invoice as disputed: it stays due, but gets no reminders."""
     with ledger_transaction(engine) as connection:
         invoice = unchanged_invoice(connection, engine, number, "handle the dispute")
         if invoice.status != "open":
             raise RefusedError(f"{invoice.number} is {invoice.status}, so nothing is in dispute.")
-        connection.execute(
-            "UPDATE invoices SET disputed_at = coalesce(disputed_at, %s) WHERE id = %s",
-            [engine.now(), invoice.id],
-        )
+        mark_disputed(connection, invoice.id, engine.now())
         _record(connection, engine, "invoice disputed", invoice, reason=request.reason)
     return get_invoice(engine, number)
 
@@ -108,25 +104,27 @@ def resolve_dispute(engine: Engine, number: str) -> InvoiceView:
         invoice = unchanged_invoice(connection, engine, number, "handle the dispute")
         if invoice.disputed_at is None:
             raise RefusedError(f"{invoice.number} is not disputed.")
-        connection.execute("UPDATE invoices SET disputed_at = NULL WHERE id = %s", [invoice.id])
+        clear_dispute(connection, invoice.id)
         _record(connection, engine, "dispute resolved", invoice)
     return get_invoice(engine, number)
 
 
-def balance_seen(invoice: Any) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that settles or disputes an invoice, from its row or its view."""
+def balance_seen(invoice: Invoice | InvoiceView) -> dict[str, dict[str, object]]:
+    """Returns the `edits` of a form that settles or disputes an invoice."""
     return {f"the balance of:{invoice.number}": _balance(invoice)}
 
 
-def unchanged_invoice(connection: Connection, engine: Engine, number: str, in_stripe: str) -> Any:
-    """`our_invoice`, unless its balance differs from the form's. Call it under the lock."""
+def unchanged_invoice(
+    connection: Connection, engine: Engine, number: str, in_stripe: str
+) -> Invoice:
+    """Returns `our_invoice`, unless its balance differs from the form's. Call it under the lock."""
     invoice = our_invoice(connection, number, in_stripe)
     for subject, values in balance_seen(invoice).items():
         refuse_if_changed(engine, subject, values)
     return invoice
 
 
-def _balance(invoice: Any) -> dict[str, object]:
+def _balance(invoice: Invoice | InvoiceView) -> dict[str, object]:
     return {
         "amount_due": format_money(Decimal(invoice.amount_due), invoice.currency),
         "disputed": invoice.disputed_at is not None,
@@ -134,7 +132,7 @@ def _balance(invoice: Any) -> dict[str, object]:
 
 
 def _record(
-    connection: Connection, engine: Engine, action: str, before: Any, **detail: object
+    connection: Connection, engine: Engine, action: str, before: Invoice, **detail: object
 ) -> None:
     subject, after = f"invoice:{before.number}", find_invoice(connection, before.number)
     record_change(connection, engine, action, subject, _balance(before), _balance(after), **detail)

@@ -89,7 +89,7 @@ def payment_entries(
     customer: str | None,
     days: Days,
 ) -> list[LedgerEntry]:
-    """Invoices in `fixed` get that amount, and the others what they can take, in order."""
+    """Shares the payment out: to invoices in `fixed` that amount, to others what they can take."""
     at, entries = days.start_of(payment.date), []
     rest = payment.amount - sum(fixed.values(), ZERO)
     if rest < 0:

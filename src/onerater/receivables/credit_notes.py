@@ -22,6 +22,7 @@ from onerater.pauses.current import refuse_while_paused
 from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.settling import Amount, at_most, in_currency, money_text, our_invoice
+from onerater.subscriptions.store.subscriptions.locks import lock_row
 
 _IN_STRIPE = "issue the credit note"
 
@@ -89,20 +90,20 @@ def creditable_lines(engine: Engine, number: str) -> list[CreditableLine]:
 
 
 def left_to_give_back(engine: Engine, number: str) -> dict[str, str]:
-    """What a form that credits or reissues the invoice relies on."""
+    """Returns what a form that credits or reissues the invoice relies on."""
     with engine.db.connection() as connection:
         return _left(Creditable(connection, our_invoice(connection, number, _IN_STRIPE)))
 
 
 def issue_credit_note(engine: Engine, number: str, request: NewCreditNote) -> IssuedCreditNote:
-    """It reduces what is due first; the rest becomes the customer's credit."""
+    """Issues a credit note, which reduces what is due. The rest becomes the customer's credit."""
     with engine.db.transaction() as connection:
         refuse_while_paused(connection)
         return _credit(connection, engine, number, request)
 
 
 def as_preview(note: IssuedCreditNote) -> CreditNotePreview:
-    """Without the number, which a preview does not draw."""
+    """Shows it without its number, which a preview does not draw."""
     return CreditNotePreview(**dict(note))
 
 
@@ -128,12 +129,10 @@ def _credit(
 def lock_for_credit(
     connection: Connection, engine: Engine, number: str, in_stripe: str
 ) -> Creditable:
-    """`in_stripe` says what to do instead if the invoice is Stripe's."""
+    """Locks an invoice of ours for crediting. `in_stripe` says what to do if it is Stripe's."""
     invoice = our_invoice(connection, number, in_stripe)
     # No rater may give the same usage or seats back while we do.
-    connection.execute(
-        "SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [invoice.subscription]
-    )
+    lock_row(connection, invoice.subscription)
     lock_series(connection)
     creditable = Creditable(connection, invoice)
     if not creditable.left and (new := replacement_of(connection, invoice.id)):
@@ -170,7 +169,7 @@ def _chosen_line(creditable: Creditable, choice: LineCredit) -> Line:
 
 
 def _net_of(creditable: Creditable, gross: Decimal) -> Decimal:
-    """The net amount that comes to `gross`, found by bisection: tax never falls as it grows."""
+    """Finds the net amount that comes to `gross`, by bisection: tax never falls as it grows."""
     currency = creditable.invoice.currency
     step = Decimal(1).scaleb(-places(currency))
 

@@ -4,19 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_value
 from onerater.invoices.drafts import Draft, total_up
-from onerater.invoices.left_to_give_back import Billed, Charged, TaxAccount, stored_tax
+from onerater.invoices.left_to_give_back import Billed, Charged, MeterPeriod, TaxAccount, stored_tax
 from onerater.invoices.lines import ZERO, Correction, Line, LineKey
+from onerater.invoices.store.invoice_lines import LINE, StoredLine
+from onerater.invoices.store.invoices import Invoice
+from onerater.invoices.store.line_corrections import StoredCorrection, corrections_made_by
 from onerater.rating.money import percent_of, round_money
 from onerater.subscriptions.customer_details import as_on_invoice
 from onerater.subscriptions.store.customers import load_customer
 
 # Its own lines that give back, unless a credit note has undone them.
-_CORRECTING = """
-    SELECT * FROM invoice_lines WHERE invoice = %(id)s AND amount < 0 AND NOT EXISTS (
+_CORRECTING = f"""
+    SELECT {LINE} FROM invoice_lines l WHERE invoice = %(id)s AND amount < 0 AND NOT EXISTS (
         SELECT FROM invoices note JOIN invoice_lines c ON c.invoice = note.id
         WHERE note.credits = %(id)s AND c.type = 'credit' AND c.amount > 0)
     ORDER BY position
@@ -39,15 +43,21 @@ _USAGE = """
 """
 
 
-class Creditable:
-    """An invoice of ours. Each credit that is made from it leaves that much less."""
+class _Taken(NamedTuple):
+    corrected_position: int
+    amount: Decimal
 
-    def __init__(self, connection: Connection, invoice: Any) -> None:
+
+class Creditable:
+    """Makes credits from an invoice of ours. Each one leaves that much less to give back."""
+
+    def __init__(self, connection: Connection, invoice: Invoice) -> None:
         self.invoice, self._connection, self._billed = invoice, connection, Billed(connection)
         self.document = self._billed.document(invoice.id)
         self.lines = self._billed.lines_of(invoice.id)
-        self._billed.usage_lines(connection.execute(_USAGE, [invoice.id]), less_waiting=True)
-        [(credited,)] = connection.execute(_CREDITED, [invoice.id])
+        periods = fetch_all(connection, MeterPeriod, _USAGE, [invoice.id])
+        self._billed.usage_lines(periods, less_waiting=True)
+        credited = fetch_value(connection, Decimal, _CREDITED, [invoice.id])
         charges = sum((line.left for line in self.lines.values()), ZERO)
         # Net of tax. An invoice that carries a correction comes to less than its charges.
         self.left: Decimal = max(min(invoice.subtotal - credited, charges), ZERO)
@@ -65,7 +75,7 @@ class Creditable:
         return shares
 
     def with_tax(self, shares: Iterable[tuple[Charged, Decimal]]) -> Decimal:
-        """What crediting these would come to."""
+        """Returns what crediting these would come to."""
         nets: dict[TaxAccount, Decimal] = defaultdict(Decimal)
         for line, share in shares:
             nets[self._billed.account(line.key, line.tax)] += share
@@ -75,7 +85,7 @@ class Creditable:
         amount = round_money(amount, self.invoice.currency)
         self.left = max(self.left - amount, ZERO)
         tax = self._billed.account(line.key, line.tax).give_back(amount)
-        credit = self._credit_line(line.row, amount)
+        credit = self._credit_line(line.stored, amount)
         credit.tax, credit.corrects = line.tax, (line.take(amount)._replace(tax=tax),)
         return credit
 
@@ -83,24 +93,23 @@ class Creditable:
         return [self.credit(line, line.left) for line in self.lines.values() if line.left]
 
     def credits_on(self, note: int) -> list[Line]:
-        """The lines of an issued credit note that took only from this invoice."""
+        """Makes again the lines of an issued credit note that took only from this invoice."""
         credits = []
-        for position, amount in self._connection.execute(_TAKEN_BY, [note]):
+        for position, amount in fetch_all(self._connection, _Taken, _TAKEN_BY, [note]):
             line = self.lines[position]
-            credits.append(self._credit_line(line.row, amount))
+            credits.append(self._credit_line(line.stored, amount))
             credits[-1].corrects = (Correction(line.key, amount),)
         return credits
 
     def undone_corrections(self) -> list[Line]:
-        """Lines that cancel those by which the invoice corrected earlier ones.
+        """Makes lines that cancel those by which the invoice corrected earlier ones.
 
         There are none if they would outweigh what is left of its charges.
         """
         connection, invoice, lines = self._connection, self.invoice, []
-        query = "SELECT * FROM line_corrections WHERE invoice = %s"
-        corrections = connection.execute(query, [invoice.id]).fetchall()
+        corrections = corrections_made_by(connection, invoice.id)
         gross = self.with_tax((line, line.left) for line in self.lines.values())
-        for row in connection.execute(_CORRECTING, {"id": invoice.id}).fetchall():
+        for row in fetch_all(connection, StoredLine, _CORRECTING, {"id": invoice.id}):
             own = [each for each in corrections if each.position == row.position]
             netted = sum(each.amount for each in own if each.corrected_invoice == invoice.id)
             if row.amount + netted and (tax := stored_tax(row)):
@@ -118,13 +127,13 @@ class Creditable:
         draft.po_number, draft.note, draft.credits = invoice.po_number, reason, self.document
         return draft
 
-    def _undoing(self, corrections: list[Any]) -> Iterable[Correction]:
+    def _undoing(self, corrections: list[StoredCorrection]) -> Iterable[Correction]:
         for each in corrections:
             if each.corrected_invoice != self.invoice.id:
                 line = self._billed.key(each.corrected_invoice, each.corrected_position)
                 yield Correction(line, -each.amount, -each.tax, each.is_inferred)
 
-    def _credit_line(self, row: Any, amount: Decimal) -> Line:
+    def _credit_line(self, row: StoredLine, amount: Decimal) -> Line:
         return Line(
             "credit",
             row.description,
@@ -137,9 +146,6 @@ class Creditable:
             adjusts=self._first_billed(row),
         )
 
-    def _first_billed(self, row: Any) -> LineKey:
-        if row.type == "reissued":
-            return self._billed.key(row.adjusts_invoice, row.adjusts_position)
-        if row.rest_of_invoice:
-            return self._billed.key(row.rest_of_invoice, row.rest_of_position)
-        return self._billed.key(row.invoice, row.position)
+    def _first_billed(self, row: StoredLine) -> LineKey:
+        earlier = row.adjusts if row.type == "reissued" else row.rest_of
+        return self._billed.key(*(earlier or (row.invoice, row.position)))

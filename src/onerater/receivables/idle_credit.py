@@ -1,7 +1,11 @@
 """Credit that the first release left beside the unpaid invoice which it corrects."""
 
+from decimal import Decimal
+from typing import NamedTuple
+
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.invoices.store.number_series import lock_series
 from onerater.ledger.entries import post_entries
@@ -25,13 +29,19 @@ _IDLE = """
 """
 
 
+class _Idle(NamedTuple):
+    id: int
+    remark: str
+    amount: Decimal
+
+
 def apply_idle_credit(connection: Connection, engine: Engine) -> None:
     """Reduces each such invoice by what is left of that credit, as a new credit note would."""
-    if not connection.execute(_IDLE).rowcount:
+    if not fetch_all(connection, _Idle, _IDLE):
         return
     with connection.transaction():
         lock_series(connection)
-        for row in connection.execute(_IDLE).fetchall():
+        for row in fetch_all(connection, _Idle, _IDLE):
             item, now = open_item(connection, row.id), engine.now()
             owner = (item.customer, item.currency)
             if amount := min(row.amount, item.due, credit_of(connection, *owner)):

@@ -8,6 +8,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from onerater.core.activity import record_change
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_column
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.unchanged import refuse_if_changed
@@ -26,6 +27,7 @@ from onerater.receivables.settling import (
     ledger_transaction,
     past_day,
 )
+from onerater.receivables.store.bank_entries import clear_notes_of_payment, unlink_payments
 from onerater.receivables.store.payments import Payment, load_payment
 from onerater.receivables.views import PaymentView, view_payments
 from onerater.subscriptions.store.customers import load_customer
@@ -68,7 +70,7 @@ class PaymentUndo(Input):
 
 
 def record_payment(engine: Engine, request: NewPayment) -> PaymentView:
-    """If it shows up on a statement later, that entry is offered for linking to it."""
+    """Records and allocates it. A statement that shows it later offers its entry for linking."""
     with ledger_transaction(engine) as connection:
         for share in request.invoices:
             unchanged_invoice(connection, engine, share.invoice, "mark it as paid out of band")
@@ -107,12 +109,12 @@ def reallocate_payment(engine: Engine, payment_id: int, allocation: Allocation) 
         take_back(connection, engine, payment)
         allocate(connection, engine, payment, allocation)
         # The entry's note says why it paid what it no longer pays.
-        connection.execute("UPDATE bank_entries SET note = NULL WHERE payment = %s", [payment.id])
+        clear_notes_of_payment(connection, payment.id)
         return _recorded(connection, engine, "payment reallocated", payment, before)
 
 
 def undo_payment(engine: Engine, payment_id: int, request: PaymentUndo) -> PaymentView:
-    """Its invoices are open again. After a mistake, so is the bank entry that showed it."""
+    """Reopens what the payment paid and, after a mistake, the bank entry that showed it."""
     with ledger_transaction(engine) as connection:
         payment, before = _unchanged_payment(connection, engine, payment_id)
         if request.returned_on:
@@ -121,21 +123,17 @@ def undo_payment(engine: Engine, payment_id: int, request: PaymentUndo) -> Payme
             take_back(connection, engine, payment, request.returned_on)
             return _recorded(connection, engine, "payment reversed", payment, before)
         take_back(connection, engine, payment)
-        connection.execute(
-            "UPDATE bank_entries SET state = 'unmatched', payment = NULL, note = NULL"
-            " WHERE payment = %s",
-            [payment.id],
-        )
+        unlink_payments(connection, [payment.id])
         return _recorded(connection, engine, "payment undone", payment, before)
 
 
 def shares_seen(payment: PaymentView) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that moves or undoes the payment."""
+    """Returns the `edits` of a form that moves or undoes the payment."""
     return {f"payment:{payment.id}": _shares(payment)}
 
 
 def credit_seen(engine: Engine, customer: str) -> dict[str, dict[str, object]]:
-    """The `edits` of a form that refunds the customer's credit."""
+    """Returns the `edits` of a form that refunds the customer's credit."""
     with engine.db.connection() as connection:
         return {f"the credit of:{customer}": _credits(connection, customer)}
 
@@ -152,7 +150,7 @@ def _credits(connection: Connection, customer: str) -> dict[str, object]:
 def _unchanged_payment(
     connection: Connection, engine: Engine, payment_id: int
 ) -> tuple[Payment, dict[str, object]]:
-    """With its shares, unless they differ from the form's."""
+    """Returns the payment and its shares, unless they differ from the form's."""
     payment = load_payment(connection, payment_id)
     shares = _shares(view_payments(connection, [payment.id])[0])
     refuse_if_changed(engine, f"payment:{payment.id}", shares)
@@ -175,12 +173,14 @@ def _recorded(
 
 def _only_currency(connection: Connection, customer: str) -> str:
     load_customer(connection, customer)
-    rows = connection.execute(
+    currencies = fetch_column(
+        connection,
+        str,
         "SELECT currency FROM invoices WHERE customer = %(id)s"
         " UNION SELECT currency FROM subscriptions WHERE customer = %(id)s"
         " UNION SELECT currency FROM customer_credits WHERE customer = %(id)s",
         {"id": customer},
-    ).fetchall()
-    if len(rows) != 1:
+    )
+    if len(currencies) != 1:
         raise InvalidInputError(f"Give the currency: {customer} has no single one.")
-    return str(rows[0].currency)
+    return currencies[0]

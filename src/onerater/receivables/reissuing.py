@@ -3,7 +3,6 @@
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -16,7 +15,8 @@ from onerater.errors import RefusedError
 from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.issuing import issue
 from onerater.invoices.lines import Line, LineKey, tax_of
-from onerater.invoices.store.invoices import replacement_of
+from onerater.invoices.store.invoice_lines import StoredLine
+from onerater.invoices.store.invoices import Invoice, replacement_of
 from onerater.invoices.tax import Taxes
 from onerater.invoices.views import Amounts, InvoiceView, view_invoices
 from onerater.ledger.entries import post_entries
@@ -28,6 +28,7 @@ from onerater.receivables.credit_notes import lock_for_credit
 from onerater.receivables.creditable import Creditable
 from onerater.receivables.credited_in_full import cancelling_note
 from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.subscriptions.reads import subscription_rows, subscription_zone
 from onerater.usage.store.events.quantities import QUANTITY_PLACES
 
 
@@ -49,7 +50,7 @@ class ReissuePreview(BaseModel):
 
 
 def unnumbered(reissued: Reissued) -> ReissuePreview:
-    """A preview draws no numbers."""
+    """Shows both documents without their numbers, which a preview does not draw."""
     note, invoice = (Amounts(**dict(each)) for each in (reissued.credit_note, reissued.invoice))
     return ReissuePreview(replaces=reissued.replaces, credit_note=note, invoice=invoice)
 
@@ -71,6 +72,7 @@ def reissue_invoice(engine: Engine, number: str, request: Reissue) -> Reissued:
             load_price_book(connection),
             open_item(connection, old.document.id).written_off,
         )
+        note: Draft | Invoice
         if old.left:
             note, new = _drafts(connection, book, old, request, engine.now())
             issue(connection, engine, book, [note, new])
@@ -114,13 +116,13 @@ def _drafts(
 def _lines(
     connection: Connection, book: PriceBook, old: Creditable, credits: list[Line], now: datetime
 ) -> list[Line]:
-    """What the credits cancel, charged again at the customer's present tax."""
+    """Charges again what the credits cancel, at the customer's present tax."""
     invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
-    zone, _ = _zone_and_po_number(connection, invoice)
+    zone = subscription_zone(connection, invoice.subscription) or "UTC"
     taxes, lines = Taxes(connection, book, [customer.id]), []
     for credit in credits:
         line = _billed_again(
-            credit, old.lines[credit.corrects[0].of.position].row, invoice.currency
+            credit, old.lines[credit.corrects[0].of.position].stored, invoice.currency
         )
         line.tax = tax_of(line, taxes, customer, zone, now, is_reissue=True)
         lines.append(line)
@@ -136,26 +138,24 @@ def _replacement(
     connection: Connection, old: Creditable, lines: list[Line], request: Reissue, now: datetime
 ) -> Draft:
     invoice, customer = old.invoice, load_customer(connection, old.invoice.customer)
-    po_number = request.po_number or _zone_and_po_number(connection, invoice)[1]
+    po_number = request.po_number or _present_po_number(connection, invoice)
     new = total_up(customer, invoice.subscription, invoice.currency, now, lines, None, po_number)
     new.note, new.replaces = invoice.note, old.document
     return new
 
 
-def _zone_and_po_number(connection: Connection, invoice: Any) -> tuple[str, str | None]:
-    query = "SELECT timezone, po_number FROM subscriptions WHERE id = %s"
-    return connection.execute(query, [invoice.subscription]).fetchone() or (
-        "UTC",
-        invoice.po_number,
-    )
+def _present_po_number(connection: Connection, invoice: Invoice) -> str | None:
+    found = subscription_rows(connection, [invoice.subscription]) if invoice.subscription else []
+    return found[0].po_number if found else invoice.po_number
 
 
-def _billed_again(credit: Line, row: Any, currency: str) -> Line:
-    """What is left of a line keeps its unit price, if a quantity comes to it at that price."""
+def _billed_again(credit: Line, row: StoredLine, currency: str) -> Line:
+    """Bills what is left of a line, at its unit price if some quantity comes to that amount."""
     amount, quantity, price = -credit.amount, row.quantity, row.unit_price
     if amount != row.amount:
-        quantity = round(amount / price, QUANTITY_PLACES) if price and row.meter else None
-        if quantity is None or round_money(quantity * price, currency) != amount:
+        if price and row.meter:
+            quantity = round(amount / price, QUANTITY_PLACES)
+        if not (price and row.meter) or round_money(quantity * price, currency) != amount:
             quantity, price = Decimal(1), amount
     line = _opposite(credit)
     line.quantity, line.unit_price = quantity, price
@@ -179,12 +179,12 @@ def _mixes_with_out_of_scope(lines: list[Line]) -> bool:
 
 
 def _outweighs(charges: list[Line], corrections: list[Line]) -> bool:
-    """Whether the two together still make an invoice, at the charges' new tax."""
+    """Tells whether the two together still make an invoice, at the charges' new tax."""
     return sum(x.amount * (100 + x.tax.percent) for x in charges + corrections if x.tax) > 0
 
 
 def _write_off_again(connection: Connection, engine: Engine, new: Draft, amount: Decimal) -> None:
-    """The credit note undid the write-off, and a new number does not make the money collectable."""
+    """Carries a write-off over to the replacement, since the credit note has undone it."""
     item = open_item(connection, new.id)
     entry = LedgerEntry(
         item.customer, item.currency, "write_off", -min(amount, item.due), engine.now(), item.id

@@ -3,28 +3,52 @@
 from collections import defaultdict
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.invoices.store.invoices import replacement_of
 from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
-from onerater.ledger.store.ledger_entries import IN_FORCE, LedgerEntry
+from onerater.ledger.store.ledger_entries import (
+    LedgerEntry,
+    credit_spent,
+    entries_in_force,
+    last_reversals,
+)
 from onerater.receivables.settling import ZERO, at_most, credit_of, money_text
+from onerater.receivables.store.bank_entries import mark_entry_of_payment
 from onerater.receivables.store.payments import Payment
+
+# Our credit notes that give back some of an invoice.
+_CREDIT_NOTES = """
+    SELECT i.customer, i.currency, i.amount_due, note.id, note.issued_at,
+           (SELECT -sum(amount) FROM ledger_entries
+            WHERE credit_note = note.id AND invoice IS NULL) AS in_credit
+    FROM invoices i JOIN invoices note ON note.kind = 'credit_note' AND note.id = ANY(ARRAY(
+        SELECT invoice FROM line_corrections WHERE corrected_invoice = i.id AND amount > 0))
+    WHERE i.id = %s AND note.issuer = 'onerater' ORDER BY note.id
+"""
+
+
+class _CreditNote(NamedTuple):
+    customer: str
+    currency: str
+    # Of the invoice.
+    amount_due: Decimal
+    id: int
+    issued_at: datetime
+    in_credit: Decimal | None
 
 
 def take_back(
     connection: Connection, engine: Engine, payment: Payment, returned_on: date | None = None
 ) -> None:
-    """Without `returned_on` it was a mistake, and is undone as of its own day."""
-    rows = connection.execute(
-        f"SELECT * FROM ledger_entries e WHERE payment = %s AND {IN_FORCE} ORDER BY id",
-        [payment.id],
-    ).fetchall()
+    """Reverses the payment's entries: as of its own day, for a mistake with no `returned_on`."""
+    rows = entries_in_force(connection, payment.id)
     if not rows:
         raise RefusedError(f"Payment {payment.id} is undone or reversed already.")
     at = rows[0].effective_at
@@ -47,21 +71,14 @@ def take_back(
     for invoice in sorted({entry.invoice for entry in entries if entry.invoice}):
         post_entries(connection, engine, _return_credit_notes(connection, invoice, at))
     if returned_on:
-        _mark_entry(connection, payment, "returned", f"The money went back on {returned_on}.")
+        note = f"The money went back on {returned_on}."
+        mark_entry_of_payment(connection, payment.id, payment.amount, "returned", note)
 
 
 def restore(connection: Connection, engine: Engine, payment: Payment) -> None:
     """Undoes `take_back`, as of its day. What an invoice no longer needs becomes credit."""
-    rows = connection.execute(
-        """
-        SELECT * FROM ledger_entries WHERE payment = %(id)s AND kind <> 'write_off' AND id > (
-            SELECT max(id) FROM ledger_entries WHERE payment = %(id)s AND reverses IS NULL)
-        ORDER BY id
-        """,
-        {"id": payment.id},
-    ).fetchall()
     entries = []
-    for row in rows:
+    for row in last_reversals(connection, payment.id):
         at, taken = row.effective_at, ZERO
         if row.invoice:
             item = open_item(connection, row.invoice)
@@ -73,16 +90,7 @@ def restore(connection: Connection, engine: Engine, payment: Payment) -> None:
         owner = (row.customer, row.currency)
         entries.append(LedgerEntry(*owner, row.kind, taken - row.amount, at, payment=payment.id))
     post_entries(connection, engine, entries)
-    _mark_entry(connection, payment, "matched", None)
-
-
-def _mark_entry(connection: Connection, payment: Payment, state: str, note: str | None) -> None:
-    """The bank entry that shows the payment, if one does."""
-    connection.execute(
-        "UPDATE bank_entries SET state = %s, note = %s"
-        " WHERE payment = %s AND sign(amount) = sign(%s)",
-        [state, note, payment.id, payment.amount],
-    )
+    mark_entry_of_payment(connection, payment.id, payment.amount, "matched", None)
 
 
 def _recover_credit(
@@ -92,18 +100,10 @@ def _recover_credit(
     missing, entries = needed - credit_of(connection, customer, currency), []
     if missing <= 0:
         return []
-    for spent in connection.execute(
-        """
-        SELECT invoice, -sum(amount) AS amount, max(effective_at) AS at FROM ledger_entries
-        WHERE customer = %s AND currency = %s AND holder = 'onerater' AND kind = 'credit_applied'
-          AND invoice IS NOT NULL
-        GROUP BY invoice HAVING sum(amount) < 0 ORDER BY max(id) FILTER (WHERE amount < 0) DESC
-        """,
-        [customer, currency],
-    ):
+    for spent in credit_spent(connection, customer, currency):
         amount = min(missing, spent.amount)
         missing -= amount
-        back = LedgerEntry(customer, currency, "credit_applied", -amount, max(at, spent.at))
+        back = LedgerEntry(customer, currency, "credit_applied", -amount, max(at, spent.last_at))
         entries += [back, back._replace(amount=amount, invoice=spent.invoice)]
     if missing:
         raise RefusedError(
@@ -114,18 +114,8 @@ def _recover_credit(
 
 
 def _return_credit_notes(connection: Connection, invoice: int, at: datetime) -> list[LedgerEntry]:
-    """A credit note became credit only because its invoice was paid, and now it is not."""
-    notes: list[Any] = connection.execute(
-        """
-        SELECT i.customer, i.currency, i.amount_due, note.id, note.issued_at,
-               (SELECT -sum(amount) FROM ledger_entries
-                WHERE credit_note = note.id AND invoice IS NULL) AS in_credit
-        FROM invoices i JOIN invoices note ON note.kind = 'credit_note' AND note.id = ANY(ARRAY(
-            SELECT invoice FROM line_corrections WHERE corrected_invoice = i.id AND amount > 0))
-        WHERE i.id = %s AND note.issuer = 'onerater' ORDER BY note.id
-        """,
-        [invoice],
-    ).fetchall()
+    """Puts back on a reopened invoice the credit notes that became credit because it was paid."""
+    notes = fetch_all(connection, _CreditNote, _CREDIT_NOTES, [invoice])
     if not notes:
         return []
     owner, entries = (notes[0].customer, notes[0].currency), []

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.invoices.store.invoices import find_invoice
+from onerater.invoices.store.invoices import Invoice, find_invoice
 from onerater.invoices.store.number_series import lock_series
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money, parse_money
@@ -26,14 +26,14 @@ RowId = Annotated[int, Field(ge=1, lt=2**63)]
 
 @contextmanager
 def ledger_transaction(engine: Engine) -> Iterator[Connection]:
-    """One at a time, and never beside the issuing of invoices, which spends credit."""
+    """Opens a transaction that waits for any other on the ledger, the issuing of invoices too."""
     with engine.db.transaction() as connection:
         lock_series(connection)
         yield connection
 
 
-def our_invoice(connection: Connection, number: str, in_stripe: str) -> Any:
-    """`in_stripe` says what to do instead if the invoice is Stripe's."""
+def our_invoice(connection: Connection, number: str, in_stripe: str) -> Invoice:
+    """Returns the invoice if it is ours. `in_stripe` says what to do if it is Stripe's."""
     invoice = find_invoice(connection, number)
     if invoice.issuer == "stripe":
         raise RefusedError(
@@ -46,6 +46,7 @@ def our_invoice(connection: Connection, number: str, in_stripe: str) -> Any:
 
 
 def credit_of(connection: Connection, customer: str, currency: str) -> Decimal:
+    """Locks the credit that we hold for the customer, and returns it."""
     return credit_balances(connection, [customer], lock=True).get((customer, currency), ZERO)
 
 
@@ -55,7 +56,7 @@ def in_currency(amount: Decimal, currency: str) -> Decimal:
 
 
 def at_most(wanted: Decimal | None, available: Decimal, currency: str, what: str) -> Decimal:
-    """`wanted`, or by default all that is available. `what` reads like "due on INV-1"."""
+    """Returns `wanted` if it is available, or by default all. `what` reads like "due on INV-1"."""
     if available <= 0:
         raise RefusedError(f"Nothing is {what}.")
     amount = available if wanted is None else in_currency(wanted, currency)
@@ -69,7 +70,7 @@ def money_text(amount: Decimal, currency: str) -> str:
 
 
 def past_day(connection: Connection, engine: Engine, day: date | None) -> date:
-    """The seller's today by default. Tomorrow passes too, since it is today further east."""
+    """Returns the day, by default the seller's today. Tomorrow passes: it is today further east."""
     today = load_days(connection).day_of(engine.now())
     if day and (day - today).days > 1:
         raise RefusedError(f"{day} is in the future; record it once it has happened.")

@@ -3,19 +3,21 @@
 import datetime as dt
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from decimal import Decimal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_column, fetch_pairs
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import Page, id_after
 from onerater.invoices.store.invoices import find_invoice
-from onerater.ledger.store.ledger_entries import IN_FORCE
+from onerater.ledger.store.ledger_entries import IN_FORCE, EntryKind
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
-from onerater.receivables.store.payments import load_payment
+from onerater.receivables.store.payments import PAYMENT, Payment, PaymentSource, load_payment
 from onerater.subscriptions.store.customers import load_customer
 
 
@@ -30,7 +32,7 @@ class PaymentView(BaseModel):
     date: dt.date
     amount: str = Field(description="Negative for a refund.")
     currency: str
-    source: Literal["bank", "manual"]
+    source: PaymentSource
     status: Literal["allocated", "undone"]
     note: str | None
     bank_entry: int | None
@@ -44,7 +46,7 @@ class LedgerFilter(Input):
 
 class LedgerEntryView(BaseModel):
     id: int
-    kind: Literal["payment", "credit_note", "write_off", "refund", "credit_applied"]
+    kind: EntryKind
     amount: str = Field(description="Positive means that the customer owes more.")
     currency: str
     holder: Rater
@@ -66,6 +68,42 @@ class Balance(BaseModel):
     credit: str
 
 
+class _Entry(NamedTuple):
+    id: int
+    kind: EntryKind
+    amount: Decimal
+    currency: str
+    holder: Rater
+    customer: str
+    payment: int | None
+    reverses: int | None
+    effective_at: dt.datetime
+    effective_date: dt.date
+    actor: str
+    note: str | None
+    invoice: str | None
+    credit_note: str | None
+
+
+class _Balance(NamedTuple):
+    currency: str
+    holder: Rater
+    due: Decimal
+    credit: Decimal
+
+
+class _ShownBy(NamedTuple):
+    bank_entry: int | None
+
+
+class _Allocation(NamedTuple):
+    payment: int
+    customer: str
+    currency: str
+    amount: Decimal
+    number: str | None
+
+
 def get_payment(engine: Engine, payment_id: int) -> PaymentView:
     with engine.db.connection() as connection:
         return view_payments(connection, [load_payment(connection, payment_id).id])[0]
@@ -74,38 +112,44 @@ def get_payment(engine: Engine, payment_id: int) -> PaymentView:
 def list_payments(
     engine: Engine, which: LedgerFilter | None = None, *, after: str | None = None, limit: int = 100
 ) -> Page[PaymentView]:
-    """The latest recorded first."""
+    """Lists a page of payments, the latest recorded first."""
     with engine.db.connection() as connection:
         conditions, parameters = _conditions(connection, which)
         chosen = f"AND id IN (SELECT payment FROM ledger_entries e WHERE true {conditions})"
-        rows = connection.execute(
+        ids = fetch_column(
+            connection,
+            int,
             f"SELECT id FROM payments WHERE id < %(after)s {conditions and chosen}"
             " ORDER BY id DESC LIMIT %(limit)s + 1",
             parameters | {"after": id_cursor(after), "limit": limit},
-        ).fetchall()
-        items = view_payments(connection, [row.id for row in rows[:limit]])
-    return Page[PaymentView](items=items, next=str(items[-1].id) if len(rows) > limit else None)
+        )
+        items = view_payments(connection, ids[:limit])
+    return Page[PaymentView](items=items, next=str(items[-1].id) if len(ids) > limit else None)
 
 
 def list_ledger(
     engine: Engine, which: LedgerFilter | None = None, *, after: str | None = None, limit: int = 100
 ) -> Page[LedgerEntryView]:
-    """Everything that changed what is owed after invoices were issued, the latest first."""
+    """Lists what changed the amounts owed after invoices were issued, the latest first."""
     with engine.db.connection() as connection:
         conditions, parameters = _conditions(connection, which)
-        rows = connection.execute(
+        rows = fetch_all(
+            connection,
+            _Entry,
             f"""
             SELECT id, kind, amount, currency, holder, customer, payment, reverses, effective_at,
-                   effective_date,
-                   actor, note, (SELECT number FROM invoices WHERE id = e.invoice) AS invoice,
+                   effective_date, actor, note,
+                   (SELECT number FROM invoices WHERE id = e.invoice) AS invoice,
                    (SELECT number FROM invoices WHERE id = e.credit_note) AS credit_note
             FROM ledger_entries e WHERE id < %(after)s {conditions}
             ORDER BY id DESC LIMIT %(limit)s + 1
             """,
             parameters | {"after": id_cursor(after), "limit": limit},
-        ).fetchall()
+        )
     items = [
-        LedgerEntryView(**row._asdict() | {"amount": format_money(row.amount, row.currency)})
+        LedgerEntryView.model_validate(
+            row._asdict() | {"amount": format_money(row.amount, row.currency)}
+        )
         for row in rows[:limit]
     ]
     return Page[LedgerEntryView](items=items, next=str(items[-1].id) if len(rows) > limit else None)
@@ -114,7 +158,9 @@ def list_ledger(
 def customer_balances(engine: Engine, customer: str) -> list[Balance]:
     with engine.db.connection() as connection:
         load_customer(connection, customer)
-        rows = connection.execute(
+        rows = fetch_all(
+            connection,
+            _Balance,
             """
             SELECT currency, holder, sum(due) AS due, sum(credit) AS credit FROM (
                 SELECT currency, issuer AS holder, amount_due AS due, 0 AS credit
@@ -137,12 +183,16 @@ def customer_balances(engine: Engine, customer: str) -> list[Balance]:
 
 
 def view_payments(connection: Connection, ids: Sequence[int]) -> list[PaymentView]:
-    """In the order of `ids`."""
+    """Returns the views of these payments, in the order of `ids`."""
     allocations = load_allocations(connection, ids)
-    rows = connection.execute(
-        """
-        SELECT p.*, (SELECT id FROM bank_entries b
-                     WHERE b.payment = p.id AND sign(b.amount) = sign(p.amount)) AS bank_entry
+    rows = fetch_pairs(
+        connection,
+        Payment,
+        _ShownBy,
+        f"""
+        SELECT {PAYMENT},
+               (SELECT id FROM bank_entries b
+                WHERE b.payment = p.id AND sign(b.amount) = sign(p.amount)) AS bank_entry
         FROM unnest(%s::bigint[]) WITH ORDINALITY AS wanted (id, n) JOIN payments p USING (id)
         ORDER BY n
         """,
@@ -150,18 +200,26 @@ def view_payments(connection: Connection, ids: Sequence[int]) -> list[PaymentVie
     )
     return [
         PaymentView(
-            **row._asdict() | {"amount": format_money(row.amount, row.currency)},
+            id=row.id,
+            date=row.date,
+            amount=format_money(row.amount, row.currency),
+            currency=row.currency,
+            source=row.source,
+            note=row.note,
+            bank_entry=bank_entry,
             status="allocated" if allocations[row.id] else "undone",
             allocations=allocations[row.id],
         )
-        for row in rows
+        for row, (bank_entry,) in rows
     ]
 
 
 def load_allocations(connection: Connection, ids: Sequence[int]) -> dict[int, list[AllocationView]]:
-    """Where each payment is now."""
+    """Returns where the money of each payment is now."""
     allocations = defaultdict(list)
-    for row in connection.execute(
+    for row in fetch_all(
+        connection,
+        _Allocation,
         f"""
         SELECT payment, customer, currency, amount,
                (SELECT number FROM invoices WHERE id = e.invoice) AS number

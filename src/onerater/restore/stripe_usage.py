@@ -1,7 +1,7 @@
 """After a restore: counting the usage lines that Stripe has and we forgot as already measured."""
 
 from collections.abc import Sequence
-from typing import Any
+from datetime import datetime
 
 import msgspec
 from pydantic import BaseModel, Field
@@ -12,20 +12,30 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.transactions import require_own_commits
 from onerater.errors import RefusedError
+from onerater.invoices.store.invoice_lines import link_measurement
 from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import format_time
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.tags import Tag
+from onerater.stripe.store import stripe_tags
 from onerater.stripe.store.hand_overs import presume_handed_over
-from onerater.stripe.store.stripe_tags import UNKNOWN_TAGS
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.dates import set_rating_hold
+from onerater.subscriptions.store.subscriptions.locks import lock_row
+from onerater.subscriptions.store.subscriptions.reads import ids_with_rating_hold, subscription_rows
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.parking import reroute_events
-from onerater.usage.store.measurements import store_measurements
+from onerater.usage.store.measurements import (
+    adopted_measurements,
+    find_measurements,
+    last_part,
+    store_measurements,
+)
+from onerater.usage.store.usage_periods import rate_period_again
 from onerater.usage.watermark import read_watermark
 
 
@@ -36,11 +46,11 @@ class Restored(BaseModel):
 
 
 def adopt_tags(engine: Engine, subscription_ids: Sequence[str] = ()) -> Restored:
-    """Of every subscription, if none is named. Their usage stays held until it is released."""
+    """Adopts the lines of these subscriptions, or of all. Their usage stays held until released."""
     result = Restored()
     with engine.db.connection() as connection:
-        query = f"SELECT DISTINCT subscription FROM {UNKNOWN_TAGS} ORDER BY 1"
-        for name in _chosen(connection, subscription_ids, query):
+        found = stripe_tags.subscriptions_with_unknown_tags(connection)
+        for name in _chosen(connection, subscription_ids, found):
             try:
                 with connection.transaction():
                     result.measurements += _adopt(connection, engine, name)
@@ -53,15 +63,15 @@ def adopt_tags(engine: Engine, subscription_ids: Sequence[str] = ()) -> Restored
 def release_usage(
     engine: Engine, subscription_ids: Sequence[str] = (), *, credit_missing: bool = False
 ) -> Restored:
-    """Refuses while the events fall short of what was billed, since that would be credited."""
+    """Lets held usage be rated again, unless its events fall short: that would be credited."""
     require_own_commits(engine, "Releasing usage")
     drain_inbox(engine)
     reroute_events(engine)
     result = Restored()
     with engine.db.connection() as connection:
         watermark = read_watermark(connection)
-        query = "SELECT id FROM subscriptions WHERE rating_hold IS NOT NULL ORDER BY 1"
-        for name in _chosen(connection, subscription_ids, query):
+        found = ids_with_rating_hold(connection)
+        for name in _chosen(connection, subscription_ids, found):
             try:
                 with connection.transaction():
                     _release(connection, engine, name, watermark, credit_missing)
@@ -71,89 +81,56 @@ def release_usage(
     return result
 
 
-def _chosen(connection: Connection, named: Sequence[str], query: str) -> list[str]:
+def _chosen(connection: Connection, named: Sequence[str], found: list[str]) -> list[str]:
     wanted = {load_subscription(connection, name).id for name in named}
-    return [name for (name,) in connection.execute(query) if not wanted or name in wanted]
-
-
-def _unknown_tags(connection: Connection, name: str) -> list[Any]:
-    """Of two lines with one tag, the earlier invoice's is linked."""
-    return connection.execute(
-        f"""
-        SELECT * FROM (
-            SELECT DISTINCT ON (measurement) * FROM {UNKNOWN_TAGS} AND subscription = %s
-            ORDER BY measurement, invoice, position) first
-        ORDER BY length(tag ->> 'onerater_part'), tag ->> 'onerater_part'
-        """,
-        [name],
-    ).fetchall()
+    return [name for name in found if not wanted or name in wanted]
 
 
 def _adopt(connection: Connection, engine: Engine, name: str) -> int:
-    connection.execute("SELECT FROM subscriptions WHERE id = %s FOR NO KEY UPDATE", [name])
-    rows, now = _unknown_tags(connection, name), engine.now()
+    lock_row(connection, name)
+    rows, now = stripe_tags.unknown_tags(connection, name), engine.now()
     for row in rows:
-        measurement = _measurement_from(connection, msgspec.convert(row.tag, Tag), engine)
+        measurement = _measurement_from(connection, msgspec.convert(row.tag, Tag), now)
         measurement.stripe_item_id, measurement.invoiced_on = row.stripe_item_id, row.invoice
         store_measurements(connection, [measurement])
         if row.invoice is None:
             presume_handed_over(connection, row.stripe_invoice, name, measurement.id, now)
         else:
-            connection.execute(
-                "UPDATE invoice_lines SET measurement = %s WHERE (invoice, position) = (%s, %s)",
-                [measurement.id, row.invoice, row.position],
-            )
-    connection.execute(
-        "UPDATE subscriptions SET rating_hold = %s WHERE id = %s",
-        [AWAITING_REPLAY, name],
-    )
+            assert row.position is not None
+            link_measurement(connection, row.invoice, row.position, measurement.id)
+    set_rating_hold(connection, [name], AWAITING_REPLAY)
     record_activity(connection, engine, "usage adopted", f"subscription:{name}", lines=len(rows))
     review(connection, now, [name])
     return len(rows)
 
 
-def _measurement_from(connection: Connection, tag: Tag, engine: Engine) -> Measurement:
-    period = connection.execute(
-        """
-        UPDATE usage_periods p SET is_rated = false
-        WHERE (subscription, period_start) = (%(name)s, %(start)s)
-        RETURNING (SELECT currency FROM subscriptions WHERE id = p.subscription),
-                  (SELECT coalesce(max(part), 0) + 1 FROM measurements m
-                   WHERE (m.subscription, m.period_start, meter) = (%(name)s, %(start)s, %(meter)s))
-                  AS part,
-                  (SELECT id FROM measurements WHERE id = %(replaces)s) AS replaces
-        """,
-        {
-            "name": tag.subscription,
-            "start": tag.period_start,
-            "meter": tag.meter,
-            "replaces": tag.replaces,
-        },
-    ).fetchone()
-    if period is None:
+def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measurement:
+    if not rate_period_again(connection, tag.subscription, tag.period_start):
         raise RefusedError(
             f"It has no closed period from {format_time(tag.period_start)}: apply any catalog "
             "made since the backup, and catch up with Stripe (onerater reconcile)."
         )
     if tag.meter not in load_price_book(connection).meters:
         raise RefusedError(f"The catalog has no meter {tag.meter!r}: apply the latest catalog.")
+    [subscription] = subscription_rows(connection, [tag.subscription])
+    is_replacing = tag.replaces and find_measurements(connection, [tag.replaces])
     return Measurement(
         id=tag.measurement,
         subscription=tag.subscription,
         meter=tag.meter,
         period_start=tag.period_start,
         period_end=tag.period_end,
-        part=period.part,
+        part=last_part(connection, tag.subscription, tag.period_start, tag.meter) + 1,
         quantity=tag.quantity,
         amount=tag.amount,
         already_credited=tag.already_credited,
-        currency=period.currency,
+        currency=subscription.currency,
         plan=None,
         catalog_version=None,
         negotiated_price=None,
         watermark=None,
-        rated_at=engine.now(),
-        replaces=period.replaces,
+        rated_at=now,
+        replaces=tag.replaces if is_replacing else None,
     )
 
 
@@ -161,12 +138,12 @@ def _release(
     connection: Connection, engine: Engine, name: str, watermark: int, credit_missing: bool
 ) -> None:
     subscription = lock_subscription(connection, name)
-    if _unknown_tags(connection, name):
+    if stripe_tags.unknown_tags(connection, name):
         raise RefusedError("Stripe has lines that are not adopted: adopt them first.")
     subscription.rating_hold = None
     if not credit_missing:
         _refuse_shortfall(connection, engine, subscription, watermark)
-    connection.execute("UPDATE subscriptions SET rating_hold = NULL WHERE id = %s", [name])
+    set_rating_hold(connection, [name], None)
     subject = f"subscription:{name}"
     record_activity(connection, engine, "usage released", subject, credit_missing=credit_missing)
     review(connection, engine.now(), [name])
@@ -175,12 +152,8 @@ def _release(
 def _refuse_shortfall(
     connection: Connection, engine: Engine, subscription: Subscription, watermark: int
 ) -> None:
-    rows = connection.execute(
-        "SELECT meter, period_start FROM measurements"
-        " WHERE subscription = %s AND watermark IS NULL",
-        [subscription.id],
-    )
-    adopted, book = {tuple(row) for row in rows}, load_price_book(connection)
+    adopted = {(m.meter, m.period_start) for m in adopted_measurements(connection, subscription.id)}
+    book = load_price_book(connection)
     for m in measure(connection, book, [subscription], [], watermark, engine.now()).measurements:
         if m.quantity < 0 and (m.meter, m.period_start) in adopted:
             raise RefusedError(

@@ -14,7 +14,8 @@ from onerater.core.inputs import Input, Text
 from onerater.core.paging import PAGE_SIZE_MAX, Page
 from onerater.core.transactions import Kind
 from onerater.invoices import numbering, views
-from onerater.invoices.views import InvoiceFilter, InvoiceView
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import InvoiceView
 from onerater.rating.periods import parse_time
 
 router = new_router("invoices")

@@ -10,7 +10,8 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
 from onerater.console.search import search_customers, search_invoices, search_subscriptions
 from onerater.core.paging import Page
-from onerater.invoices.views import InvoiceFilter, list_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import list_invoices
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
 from onerater.repricing.agreements.deciding import list_negotiated_prices
 from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details

@@ -13,7 +13,8 @@ from onerater.console.pages.documents import events_response, key_of, line_conte
 from onerater.console.rendering import address
 from onerater.core.activity import list_activity
 from onerater.invoices.pdfs import document_shortcomings
-from onerater.invoices.views import InvoiceFilter, get_invoice, list_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import get_invoice, list_invoices
 from onerater.mail.sending import mail_history
 from onerater.receivables.credit_notes import creditable_lines
 from onerater.receivables.views import LedgerFilter, customer_balances, list_ledger

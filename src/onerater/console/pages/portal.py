@@ -10,7 +10,8 @@ from onerater.console import queries
 from onerater.console.frame import PAGE_SIZE, Handler, Visit, redirect, route
 from onerater.console.pages.documents import events_response, line_context, pdf_response
 from onerater.errors import NotFoundError
-from onerater.invoices.views import InvoiceFilter, InvoiceView, get_invoice, list_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import InvoiceView, get_invoice, list_invoices
 from onerater.receivables.views import customer_balances
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.customers import get_customer

@@ -20,7 +20,8 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.rendering import address
 from onerater.core.engine import Engine
 from onerater.errors import OneraterError
-from onerater.invoices.views import InvoiceFilter, list_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import list_invoices
 from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.views import (
     SubscriptionView,

@@ -65,6 +65,26 @@ def find_one(
     return cursor.execute(query, parameters, prepare=prepare).fetchone()
 
 
+def fetch_pairs(
+    connection: AnyConnection,
+    row: type[Row],
+    rest: type[Value],
+    query: str,
+    parameters: Parameters = None,
+) -> list[tuple[Row, Value]]:
+    """Returns each row in two parts: its first columns as `row`, and the others as `rest`."""
+
+    def factory(cursor: psycopg.Cursor[Any]) -> Callable[[Sequence[Any]], tuple[Row, Value]]:
+        if not (columns := _columns(cursor)):
+            return no_result
+        kinds: tuple[type, type] = row, rest
+        n = _width(kinds[0])
+        first, second = _maker(kinds[0], columns[:n]), _maker(kinds[1], columns[n:])
+        return lambda values: (first(values[:n]), second(values[n:]))
+
+    return connection.cursor(row_factory=factory).execute(query, parameters).fetchall()
+
+
 def fetch_column(
     connection: AnyConnection,
     kind: type[Value],
@@ -150,13 +170,22 @@ def stream_ahead(
 
 def _rows_of(row: type[Row]) -> RowFactory[Row]:
     def factory(cursor: psycopg.Cursor[Any]) -> Callable[[Sequence[Any]], Row]:
-        result = cursor.pgresult
-        if not (result and result.nfields):
+        if not (columns := _columns(cursor)):
             return no_result
         kind: type = row
-        return _maker(kind, tuple(map(result.fname, range(result.nfields))))
+        return _maker(kind, columns)
 
     return factory
+
+
+def _columns(cursor: psycopg.Cursor[Any]) -> tuple[bytes | None, ...]:
+    result = cursor.pgresult
+    return tuple(map(result.fname, range(result.nfields))) if result else ()
+
+
+@cache
+def _width(row: type) -> int:
+    return len(signature(row).parameters)
 
 
 def _values_of(kind: type[Value]) -> RowFactory[Value]:

@@ -21,16 +21,17 @@ class StoredCorrection(NamedTuple):
     is_inferred: bool = False
 
 
-_COLUMNS = ", ".join(StoredCorrection._fields)
+# The columns of `StoredCorrection`.
+CORRECTION = ", ".join(StoredCorrection._fields)
 
 
 def store_corrections(connection: Connection, corrections: Sequence[StoredCorrection]) -> None:
-    copy_rows(connection, "line_corrections", _COLUMNS, corrections)
+    copy_rows(connection, "line_corrections", CORRECTION, corrections)
 
 
 def corrections_made_by(connection: Connection, invoice_id: int) -> list[StoredCorrection]:
     query = (
-        f"SELECT {_COLUMNS} FROM line_corrections WHERE invoice = %s"
+        f"SELECT {CORRECTION} FROM line_corrections WHERE invoice = %s"
         " ORDER BY position, corrected_invoice, corrected_position"
     )
     return fetch_all(connection, StoredCorrection, query, [invoice_id])

@@ -27,7 +27,8 @@ class Payment(NamedTuple):
         return (amount > 0) != (self.amount > 0)
 
 
-_COLUMNS = ", ".join(Payment._fields)
+# The columns of `Payment`.
+PAYMENT = ", ".join(Payment._fields)
 
 
 def draw_payment_ids(connection: Connection, count: int) -> list[int]:
@@ -37,11 +38,11 @@ def draw_payment_ids(connection: Connection, count: int) -> list[int]:
 
 def store_payments(connection: Connection, payments: Sequence[Payment], now: dt.datetime) -> None:
     rows = [(*payment, now) for payment in payments]
-    copy_rows(connection, "payments", f"{_COLUMNS}, recorded_at", rows)
+    copy_rows(connection, "payments", f"{PAYMENT}, recorded_at", rows)
 
 
 def load_payment(connection: Connection, payment_id: int) -> Payment:
-    query = f"SELECT {_COLUMNS} FROM payments WHERE id = %s"
+    query = f"SELECT {PAYMENT} FROM payments WHERE id = %s"
     if payment := find_one(connection, Payment, query, [payment_id]):
         return payment
     raise NotFoundError(f"There is no payment {payment_id}.")

@@ -13,9 +13,13 @@ from onerater.core.db.extensions import extension_schemas
 from onerater.core.db.failures import SERVER_FAILURES
 from onerater.core.db.migrate import changing_schema, connect_directly, prepare_schema, run_pending
 from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_column, fetch_one
 from onerater.core.settings import Settings
 from onerater.errors import InvalidInputError, RefusedError
+from onerater.pauses.store.clock_watch import restart_watch
+from onerater.pauses.store.known_place import forget_place
 from onerater.restore.backups.dumps import Dump
+from onerater.usage.store.events.arrivals import COUNT_OF_EVENTS
 
 _CHUNK_BYTES = 256 * 1024
 _TRIGRAM_CLASS = re.compile(rb'(?:\w+|"(?:[^"]|"")+")\.gin_trgm_ops')
@@ -31,18 +35,18 @@ class Loaded(BaseModel):
     grants_left_out: list[str] = Field(description="Their roles are not on this server.")
 
 
-_CONTENTS = """
-    SELECT json_build_object(
-        'customers', (SELECT count(*) FROM customers),
-        'subscriptions', (SELECT count(*) FROM subscriptions),
-        'events', (SELECT count(*) FROM events), 'documents', (SELECT count(*) FROM invoices),
-        'last_number',
-        (SELECT number FROM invoices WHERE series IS NOT NULL ORDER BY id DESC LIMIT 1))
+_CONTENTS = f"""
+    SELECT (SELECT count(*) FROM customers) AS customers,
+           (SELECT count(*) FROM subscriptions) AS subscriptions,
+           ({COUNT_OF_EVENTS}) AS events, (SELECT count(*) FROM invoices) AS documents,
+           (SELECT number FROM invoices WHERE series IS NOT NULL ORDER BY id DESC LIMIT 1)
+               AS last_number,
+           %s::text[] AS migrated, %s::text[] AS grants_left_out
 """
 
 
 def load_backup(settings: Settings, file: Path) -> Loaded:
-    """The role that connects owns the books, and uses the extensions wherever they are here."""
+    """Loads and migrates a backup. The role that connects comes to own the books."""
     dump = Dump(file)
     with connect_directly(database_url(settings)) as connection, changing_schema(connection):
         _refuse_to_overwrite(connection)
@@ -57,11 +61,10 @@ def load_backup(settings: Settings, file: Path) -> Loaded:
         # A dump has no statistics, and migrations and the first sweep plan by them.
         _analyse(connection)
         migrated = run_pending(connection)
-        connection.execute("UPDATE known_place SET place = NULL")
+        forget_place(connection)
         # An old backup's age is no leap of the clock.
-        connection.execute("UPDATE clock_watch SET seen_at = NULL, leapt_to = NULL")
-        [(contents,)] = connection.execute(_CONTENTS)
-    return Loaded(**contents, migrated=migrated, grants_left_out=left_out)
+        restart_watch(connection, None)
+        return fetch_one(connection, Loaded, _CONTENTS, [migrated, left_out])
 
 
 def _refuse_to_overwrite(connection: Connection) -> None:
@@ -74,7 +77,7 @@ def _refuse_to_overwrite(connection: Connection) -> None:
 
 
 def _load(connection: Connection, dump: Dump) -> list[str]:
-    """Returns the grants that could not be made."""
+    """Loads the dump, and returns the grants that could not be made."""
     trigrams = Identifier(extension_schemas(connection)["pg_trgm"], "gin_trgm_ops").as_bytes()
     guards = _TRIGRAM_CLASS.sub(lambda _: trigrams, dump.indexes_and_guards())
     connection.execute("SET LOCAL check_function_bodies = off")
@@ -95,7 +98,7 @@ def _load(connection: Connection, dump: Dump) -> list[str]:
 
 
 def _rows(lines: Iterator[bytes]) -> Iterator[bytes]:
-    """One table's rows, many at a time."""
+    """Yields one table's rows, many at a time."""
     chunk = bytearray()
     for line in lines:
         if line == b"\\.\n":
@@ -121,7 +124,8 @@ def _analyse(connection: Connection) -> None:
 
 
 def _tables(connection: Connection) -> list[str]:
-    rows = connection.execute(
-        "SELECT format('onerater.%I', tablename) FROM pg_tables WHERE schemaname = 'onerater'"
+    return fetch_column(
+        connection,
+        str,
+        "SELECT format('onerater.%I', tablename) FROM pg_tables WHERE schemaname = 'onerater'",
     )
-    return [name for (name,) in rows]

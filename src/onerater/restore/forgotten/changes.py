@@ -10,6 +10,7 @@ from onerater.changes.terms import TermsChange, invoice_at_once, write_terms
 from onerater.core.db.pool import Connection
 from onerater.core.inputs import parse_input
 from onerater.errors import RefusedError
+from onerater.invoices.line_types import TRAITS
 from onerater.rating.periods import format_time
 from onerater.restore.forgotten.invoice_list import Issued, IssuedLine
 from onerater.subscriptions.calendar import (
@@ -21,12 +22,13 @@ from onerater.subscriptions.calendar import (
 )
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.subscriptions.dates import set_end
 from onerater.usage.store.routing_changes import note_routing_change
 
 
 @dataclass
 class LostChanges:
-    """`subscription` is locked. `billed_until` is how far the last of its invoices reaches."""
+    """Remakes the changes of a locked subscription, whose invoices reach to `billed_until`."""
 
     connection: Connection
     book: PriceBook
@@ -37,7 +39,7 @@ class LostChanges:
     def make_again(
         self, issued: Issued, beside: list[IssuedLine], boundary: datetime
     ) -> Subscription:
-        """So that a sweep to `boundary` would raise the seat lines of `issued` and `beside`."""
+        """Changes it so that a sweep to `boundary` raises the seats of `issued` and `beside`."""
         seats = [line for line in (*issued.lines, *beside) if line.is_for_seats]
         ends_at = self.subscription.ends_at
         is_past_end = ends_at and any(line.period_start == ends_at for line in _charged(seats))
@@ -74,7 +76,7 @@ class LostChanges:
             self._set_end(boundary, is_credited=False)
 
     def _stop_seats(self, start: datetime, *, is_credited: bool) -> None:
-        """It has ended, unless the backup or a later invoice knows better."""
+        """Ends it at `start`, unless the backup or a later invoice knows better."""
         s = self.subscription
         if any(term.starts_at == start for term in s.terms):
             return
@@ -111,10 +113,7 @@ class LostChanges:
 
     def _set_end(self, end: datetime | None, *, is_credited: bool) -> None:
         if end != self.subscription.ends_at:
-            self.connection.execute(
-                "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s",
-                [end, is_credited, self.subscription.id],
-            )
+            set_end(self.connection, self.subscription.id, end, credit_unused=is_credited)
             self._note(f"ends at {format_time(end)}" if end else "no longer set to end")
 
     def _note(self, change: str) -> None:
@@ -124,4 +123,4 @@ class LostChanges:
 
 
 def _charged(lines: list[IssuedLine]) -> list[IssuedLine]:
-    return [line for line in lines if line.type != "unused_time"]
+    return [line for line in lines if not TRAITS[line.type].only_gives_back]

@@ -7,16 +7,12 @@ from decimal import Decimal
 from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
 from onerater.invoices.drafts import Draft
-from onerater.invoices.left_to_give_back import Billed, Charged
+from onerater.invoices.left_to_give_back import Billed, Charged, MeterPeriod
 from onerater.invoices.lines import ZERO, Correction, Line, LineKey
+from onerater.invoices.store.invoice_lines import credited_of_line
 from onerater.invoices.store.invoices import find_invoice
 from onerater.rating.money import percent_of, places
 from onerater.restore.forgotten.invoice_list import Issued, IssuedLine, NamedLine
-
-_CREDITED = """
-    SELECT coalesce(-sum(amount), 0) AS amount FROM invoice_lines
-    WHERE (adjusts_invoice, adjusts_position) = (%s, %s) AND type = 'credit'
-"""
 
 
 @dataclass
@@ -26,7 +22,7 @@ class Ties:
     issued: Issued
 
     def as_stated(self, lines: list[Line]) -> None:
-        """From a list whose lines say what they correct. The schema holds them to what is left."""
+        """Ties lines to what the list says they correct. The schema limits them to what is left."""
         for line, stated in zip(lines, self.issued.lines, strict=True):
             line.adjusts = line.adjusts or self._key(stated.adjusts, lines)
             # Each piece of a usage correction is adopted as a measurement of its own.
@@ -38,13 +34,13 @@ class Ties:
             )
 
     def credit_by_description(self, lines: list[Line], number: str) -> None:
-        """From an earlier list, where a credit only repeats the text and period of its line."""
+        """Ties the credits of an earlier list, which only repeat their lines' text and period."""
         charged = self.billed.lines_of(find_invoice(self.connection, number).id).values()
         for line, stated in zip(lines, self.issued.lines, strict=True):
             wanted, named = -line.amount, [x for x in charged if _is_named(x, stated)]
             for match in sorted(named, key=lambda each: each.left < wanted):
-                [(credited,)] = self.connection.execute(_CREDITED, match.key.stored)
-                if wanted <= match.row.amount - credited:
+                credited = credited_of_line(self.connection, *match.key.stored)
+                if wanted <= match.stored.amount - credited:
                     # Corrections did not limit a credit then, so it may reach beyond its own line,
                     # and even beyond all that was left.
                     sources = [match, *(x for x in self._for_the_same(match) if x is not match)]
@@ -56,12 +52,12 @@ class Ties:
                 )
 
     def _for_the_same(self, line: Charged) -> list[Charged]:
-        row = line.row
+        row = line.stored
         if row.measurement:
-            return self.billed.usage_lines([row])[row.subscription, row.period_start, row.meter]
-        seats = line.key
-        if row.adjusts_invoice:
-            seats = self.billed.key(row.adjusts_invoice, row.adjusts_position)
+            assert row.subscription and row.period_start and row.meter
+            period = MeterPeriod(row.subscription, row.period_start, row.meter)
+            return self.billed.usage_lines([period])[period]
+        seats = self.billed.key(*row.adjusts) if row.adjusts else line.key
         return self.billed.seat_lines([seats]).get(seats, [])
 
     def _take(self, wanted: Decimal, sources: list[Charged]) -> tuple[Correction, ...]:
@@ -88,7 +84,7 @@ class Ties:
 
 
 def keep_stated_tax(draft: Draft, total: Decimal) -> None:
-    """Earlier versions rounded the tax of corrections otherwise. What was issued stands."""
+    """Gives the draft the tax that was issued, if an earlier version rounded it otherwise."""
     giving = [line for line in draft.lines if line.corrections_of_others()]
     if len(draft.taxes) > 1 or not giving or draft.total == total:
         return
@@ -106,4 +102,4 @@ def keep_stated_tax(draft: Draft, total: Decimal) -> None:
 
 def _is_named(line: Charged, credit: IssuedLine) -> bool:
     fields = ("description", "period_start", "meter")
-    return all(getattr(line.row, name) == getattr(credit, name) for name in fields)
+    return all(getattr(line.stored, name) == getattr(credit, name) for name in fields)

@@ -63,16 +63,16 @@ class IssuedLine(BaseModel):
 
     @property
     def is_for_seats(self) -> bool:
-        """Or a proration of them."""
-        return self.type in ("seats", "unused_time", "remaining_time") and not self.rest_of
+        """Whether it bills or prorates seats, and does not just continue a line that does."""
+        return TRAITS[self.type].is_for_seats and not self.rest_of
 
     @property
     def is_proration(self) -> bool:
-        return self.is_for_seats and self.type != "seats"
+        return TRAITS[self.type].is_proration and not self.rest_of
 
     @property
     def billed_at(self) -> datetime | None:
-        """Seats are billed in advance, and usage in arrears."""
+        """When it fell due: seats are billed in advance, and usage in arrears."""
         if self.kind == "usage":
             return self.period_end
         return self.period_start if self.is_for_seats else None
@@ -101,7 +101,7 @@ class Issued(BaseModel):
 
     @model_validator(mode="after")
     def _has_the_types_of_its_lines(self) -> Self:
-        """Earlier lists give none, so this is the one place where they are inferred."""
+        """Infers the types that earlier lists leave out, and checks each against its kind."""
         self._names_corrections = all(line.type != "other" for line in self.lines)
         for line in self.lines:
             if line.type == "other":
@@ -120,7 +120,7 @@ class Issued(BaseModel):
 
     @property
     def is_swept(self) -> bool:
-        by_hand = all(line.type in ("credit", "reissued") for line in self.lines)
+        by_hand = all(TRAITS[line.type].is_made_from_a_line for line in self.lines)
         return self.subscription is not None and not by_hand
 
     @property
@@ -147,7 +147,7 @@ class _Entry(NamedTuple):
 
 
 class IssuedFile:
-    """Every document is checked at once, and kept as text until it is wanted."""
+    """The file's documents, all checked at once and kept as text until they are wanted."""
 
     def __init__(self, data: bytes) -> None:
         if len(data) > FILE_BYTES_MAX:
@@ -166,7 +166,7 @@ class IssuedFile:
             ) from None
 
     def __iter__(self) -> Iterator[Issued]:
-        """In the order of issue, which within a series is that of the numbers."""
+        """Yields them in the order of issue, which within a series is that of the numbers."""
         series = [
             sorted(entries, key=lambda entry: (entry.issued_at, len(entry.number), entry.number))
             for entries in self._by_kind.values()
@@ -178,7 +178,7 @@ class IssuedFile:
         return sum(map(len, self._by_kind.values()))
 
     def prorations_beside(self, issued: Issued) -> list[IssuedLine]:
-        """The other halves of its changes, where their taxes could not share a document."""
+        """Returns the other halves of its changes, where their taxes could not share a document."""
         starts = {line.period_start for line in issued.lines if line.is_proration}
         return [
             line

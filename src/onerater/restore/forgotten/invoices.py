@@ -27,8 +27,13 @@ from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.issuing import issue
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import DocumentKey, Line
-from onerater.invoices.store.invoices import find_invoice
-from onerater.invoices.tax import Tax, tax_for
+from onerater.invoices.store.invoices import (
+    due_on_our_open_invoices,
+    find_invoice,
+    find_our_document,
+)
+from onerater.invoices.store.mails import never_mail
+from onerater.invoices.tax import tax_for
 from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.pauses.restores import AWAITING_REPLAY, begin_restore
 from onerater.receivables.settling import our_invoice
@@ -42,6 +47,8 @@ from onerater.subscriptions.customer_details import Customer, as_on_invoice
 from onerater.subscriptions.loading import lock_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.customers import load_customer
+from onerater.subscriptions.store.subscriptions.dates import set_rating_hold
+from onerater.taxes.rules import Tax
 
 _BOUNDARIES_MAX = 1_000
 
@@ -69,7 +76,7 @@ def enter_invoices(
     dry_run: bool = False,
     on_progress: Callable[[int], None] = lambda count: None,
 ) -> Entered:
-    """Pauses billing until the restore is confirmed. Each document commits by itself."""
+    """Enters the file's documents, each in its own commit, and pauses billing until confirmed."""
     result, compared = Entered(dry_run=dry_run), {}
     if not dry_run:
         begin_restore(engine)
@@ -101,23 +108,17 @@ def enter_invoices(
 
 
 def _paid_since(connection: Connection, amounts_due: dict[str, Decimal | None]) -> list[str]:
-    rows = connection.execute(
-        "SELECT number, amount_due FROM invoices WHERE issuer = 'onerater' AND status = 'open'"
-        " ORDER BY id"
-    )
+    rows = due_on_our_open_invoices(connection).items()
     return [n for n, due in rows if (later := amounts_due.get(n)) is not None and later < due]
 
 
 def _enter_unless_known(
     connection: Connection, engine: Engine, book: PriceBook, file: IssuedFile, issued: Issued
 ) -> list[str] | None:
-    """Returns its notes, or None if it was known."""
-    known = connection.execute(
-        "SELECT customer, issued_at, total FROM invoices WHERE number = %s AND issuer = 'onerater'",
-        [issued.number],
-    ).fetchone()
-    if known:
-        if tuple(known) != (issued.customer, issued.issued_at, issued.total):
+    """Enters the document and returns notes on it, or None if it was known."""
+    if known := find_our_document(connection, issued.number):
+        stated = (issued.customer, issued.issued_at, issued.total)
+        if (known.customer, known.issued_at, known.total) != stated:
             raise RefusedError(
                 f"Its number now belongs to another document ({known.total} for {known.customer})."
                 " If billing ran after the restore, restore again and enter the file first."
@@ -137,20 +138,10 @@ def _enter_unless_known(
         raise RefusedError(f"As restored, it belongs to {made.customer}, in {made.currency}.")
     if Decimal(made.total) != issued.total:
         raise RefusedError(f"Its lines and tax come to {made.total}, not {issued.total}.")
-    _never_mail(connection, engine, issued.number)
+    invoice = find_invoice(connection, issued.number)
+    never_mail(connection, invoice.id, "entered after a restore", engine.actor, engine.now())
     record_activity(connection, engine, "entered after a restore", f"invoice:{issued.number}")
     return entry.notes
-
-
-def _never_mail(connection: Connection, engine: Engine, number: str) -> None:
-    """A cancelled mail also keeps it out of the backlog."""
-    invoice = find_invoice(connection, number).id
-    connection.execute("DELETE FROM mails WHERE invoice = %s", [invoice])
-    connection.execute(
-        "INSERT INTO mails (invoice, state, actor, queued_at, problem)"
-        " VALUES (%s, 'cancelled', %s, %s, 'entered after a restore')",
-        [invoice, engine.actor, engine.now()],
-    )
 
 
 @dataclass
@@ -187,9 +178,7 @@ class _Entry:
             )
         if subscription.customer != self.issued.customer:
             raise RefusedError(f"As restored, {name} belongs to {subscription.customer}.")
-        self.connection.execute(
-            "UPDATE subscriptions SET rating_hold = %s WHERE id = %s", [AWAITING_REPLAY, name]
-        )
+        set_rating_hold(self.connection, [name], AWAITING_REPLAY)
         subscription.rating_hold = AWAITING_REPLAY
         return subscription
 
@@ -259,7 +248,7 @@ class _Entry:
         return billed.document(invoice.id)
 
     def _tax(self, line: IssuedLine, customer: Customer) -> Tax:
-        """As the file states it. Earlier lists give it for the whole document, with no reason."""
+        """Reads the line's tax. Earlier lists give it for the whole document, with no reason."""
         if line.tax_category and line.tax_percent is not None:
             return Tax(line.tax_category, line.tax_percent, line.tax_exemption_reason)
         category, percent = self.issued.tax_category, self.issued.tax_percent

@@ -11,7 +11,10 @@ from onerater.errors import RefusedError
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line
 from onerater.restore.forgotten.invoice_list import IssuedLine
+from onerater.subscriptions.store.charges import uninvoiced_charges
 from onerater.usage.measurements import Measurement, new_measurement_id
+from onerater.usage.store.measurements import last_part
+from onerater.usage.store.usage_periods import rate_period_again
 
 _PLAIN_FIELDS = {
     *("type", "description", "quantity", "unit_price", "amount", "period_start", "period_end"),
@@ -25,7 +28,7 @@ def plain_line(issued: IssuedLine) -> Line:
 
 @dataclass
 class LineMaker:
-    """`run` is a sweep up to this invoice, drafted with the usage held. It is edited to match."""
+    """Edits `run`, a sweep up to this invoice that was drafted with the usage held, to match it."""
 
     connection: Connection
     book: PriceBook
@@ -37,15 +40,12 @@ class LineMaker:
     def lines_for(
         self, issued: list[IssuedLine], drafted: list[Line], beside: list[IssuedLine]
     ) -> list[Line]:
-        """`beside` are prorations that were issued with these, on another document."""
+        """Makes the lines. `beside` are prorations issued with them, on another document."""
         self._is_split = bool(beside)
         self._seats = [line for line in drafted if line.kind != "usage" and line.period_start]
         self._uninvoiced, self.run.carried_over = self.run.carried_over, []
         self._subscription = self.run.subscriptions[0]
-        self._charges = self.connection.execute(
-            "SELECT * FROM charges WHERE subscription = %s AND invoiced_on IS NULL ORDER BY id",
-            [self._subscription.id],
-        ).fetchall()
+        self._charges = uninvoiced_charges(self.connection, [self._subscription.id])
         lines = [self._line(line) for line in issued]
         elsewhere = {_key(plain_line(line)) for line in beside}
         for line in self._seats:
@@ -56,7 +56,7 @@ class LineMaker:
         return lines
 
     def _has_nothing_left(self, line: Line) -> bool:
-        """No document is issued for unused time that credit notes have given back already."""
+        """Tells whether it is unused time that was credited already, and so is on no document."""
         if line.type != "unused_time" or not (line.adjusts and line.adjusts.document):
             return False
         return not any(each.left for each in self.billed.seat_lines([line.adjusts])[line.adjusts])
@@ -142,26 +142,18 @@ class LineMaker:
         return measurement
 
     def _parts_before(self, line: IssuedLine) -> int:
-        """Also has the period rated again at the release, against the events known by then."""
+        """Counts the period's measurements, and has it rated again when its usage is released."""
         assert line.meter and line.period_start
         name, period = self._subscription.id, (line.period_start, line.period_end)
-        is_stored = self.connection.execute(
-            "UPDATE usage_periods SET is_rated = false"
-            " WHERE (subscription, period_start, period_end) = (%s, %s, %s)",
-            [name, *period],
-        ).rowcount
+        is_stored = rate_period_again(self.connection, name, *period)
         if not (is_stored or period in [(p.start, p.end) for p in self.run.rating.closing]):
             raise RefusedError(
                 f"It bills {_named(plain_line(line))}, which is no usage period of {name} as "
                 "restored. Check that it was created with its original start, plan and trial."
             )
-        [(stored,)] = self.connection.execute(
-            "SELECT coalesce(max(part), 0) FROM measurements"
-            " WHERE (subscription, period_start, meter) = (%s, %s, %s)",
-            [name, line.period_start, line.meter],
-        )
+        stored = last_part(self.connection, name, line.period_start, line.meter)
         adopted = [(m.meter, m.period_start) for m in self.run.rating.measurements]
-        return int(stored) + adopted.count((line.meter, line.period_start))
+        return stored + adopted.count((line.meter, line.period_start))
 
 
 def _key(line: Line) -> tuple[object, ...]:

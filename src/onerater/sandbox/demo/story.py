@@ -18,7 +18,8 @@ from onerater.changes.terms import TermsChange, change_terms
 from onerater.core.db.rows import fetch_value
 from onerater.core.engine import Engine
 from onerater.findings.wording import counted
-from onerater.invoices.views import InvoiceFilter, all_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import all_invoices
 from onerater.moves.cards import start_card_collection, use_collected_cards
 from onerater.moves.requests import CardCollection
 from onerater.repricing.catalog.versions import apply_catalog

@@ -29,7 +29,7 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
     for m in negative:
         key, wanted = (m.subscription, m.period_start, m.meter), -m.line_amount
         lines = [
-            (line, stripe_tags.find_creditable(connection, line.row.measurement))
+            (line, stripe_tags.find_creditable(connection, line.stored.measurement))
             for line in charged[key]
             if line.left
         ]
@@ -37,7 +37,7 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
         if sum(line.left for line, _ in creditable) < wanted:
             if has_uninvoiced_charge(connection, *key):
                 continue
-            if any(line.row.issuer == "stripe" and not place for line, place in lines):
+            if any(line.issuer == "stripe" and not place for line, place in lines):
                 plan.obstacles.append("The invoice that billed it is void, or was not paid for.")
                 continue
             if sum(line.left for line, _ in lines) >= wanted:

@@ -21,6 +21,11 @@ class _Name(NamedTuple):
     name: str
 
 
+class _Zone(NamedTuple):
+    id: str
+    timezone: str
+
+
 def load_customer(connection: Connection, customer_id: str) -> Customer:
     if found := load_customers(connection, [customer_id]):
         return found[customer_id]
@@ -55,6 +60,11 @@ def customer_names(connection: Connection, ids: Iterable[str]) -> dict[str, str]
 def customer_zone(connection: Connection, customer_id: str) -> str | None:
     query = "SELECT timezone FROM customers WHERE id = %s"
     return find_value(connection, str, query, [customer_id])
+
+
+def customer_zones(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
+    query = "SELECT id, timezone FROM customers WHERE id = ANY(%s::text[])"
+    return dict(fetch_all(connection, _Zone, query, [text_array(ids)]))
 
 
 def lock_customer(connection: Connection, customer_id: str) -> None:

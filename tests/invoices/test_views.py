@@ -2,7 +2,8 @@ import pytest
 
 from onerater.cli.output import every_item
 from onerater.invoices import views
-from onerater.invoices.views import InvoiceFilter, all_invoices, invoice_summaries, list_invoices
+from onerater.invoices.store.invoices import InvoiceFilter
+from onerater.invoices.views import all_invoices, invoice_summaries, list_invoices
 from tests.receivables.desk import invoice
 
 TOTALS = ["1.00", "2.00", "3.00", "4.00"]
