@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from pydantic import BaseModel, Field
 
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
+from onerater.core.store.activity import add_activity, latest_activity
 from onerater.errors import InvalidInputError
 
 
@@ -44,7 +44,7 @@ class Activity(BaseModel):
 def record_activity(
     connection: Connection, engine: Engine, action: str, subject: str, /, **detail: object
 ) -> None:
-    """Call it in the transaction that makes the change. A subject reads `customer:acme`."""
+    """Records an action, in the transaction that takes it. A subject reads `customer:acme`."""
     record_change(connection, engine, action, subject, {}, {}, **detail)
 
 
@@ -64,28 +64,17 @@ def record_change(
         for name in {**before, **after}
         if before.get(name) != after.get(name)
     }
-    documents = [msgspec.json.encode(each).decode() for each in (detail, changes)]
-    connection.execute(
-        "INSERT INTO activity (at, actor, action, subject, detail, changes)"
-        " VALUES (%s, %s, %s, %s, %s, %s)",
-        [engine.now(), engine.actor, action, subject, *documents],
-    )
+    add_activity(connection, engine.now(), engine.actor, action, subject, detail, changes)
 
 
 def list_activity(
     engine: Engine, *, subject: str | None = None, after: str | None = None, limit: int = 100
 ) -> Page[Activity]:
-    """Newest first."""
+    """Lists the activity, newest first."""
     if after and not (after.isascii() and after.isdigit() and len(after) < 19):
         raise InvalidInputError("after must be the `next` of the page before.")
-    filters = {"subject = %s": subject, "id < %s::bigint": after}
-    chosen = {condition: value for condition, value in filters.items() if value}
     with engine.db.connection() as connection:
-        rows = connection.execute(
-            f"SELECT * FROM activity WHERE {' AND '.join(chosen) or 'true'}"
-            " ORDER BY id DESC LIMIT %s",
-            [*chosen.values(), limit + 1],
-        ).fetchall()
+        rows = latest_activity(connection, subject=subject, before_id=after, limit=limit + 1)
     items = [Activity(**row._asdict()) for row in rows[:limit]]
     return Page[Activity](items=items, next=str(items[-1].id) if len(rows) > limit else None)
 

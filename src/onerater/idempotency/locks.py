@@ -6,16 +6,16 @@ from contextlib import contextmanager
 
 import psycopg
 
+from onerater.core.db.locks import LockFamily, try_lock, unlock
 from onerater.core.db.pool import Connection, Database, has_hung_up
 from onerater.core.engine import RequestKey
-from onerater.idempotency.store.idempotency_keys import try_lock_key, unlock_key
 
 
 @contextmanager
 def locking(connection: Connection, key: RequestKey) -> Iterator[bool]:
     """Locks the key on this connection for the block. Gives False if someone else has it."""
     try:
-        is_ours = try_lock_key(connection, key)
+        is_ours = _try_lock(connection, key)
     except BaseException:
         # It may have been granted, and must not go back into the pool with the connection.
         connection.close()
@@ -23,11 +23,8 @@ def locking(connection: Connection, key: RequestKey) -> Iterator[bool]:
     try:
         yield is_ours
     finally:
-        try:
-            if is_ours:
-                unlock_key(connection, key)
-        except psycopg.Error:
-            connection.close()
+        if is_ours:
+            _unlock(connection, key)
 
 
 class LocksApart:
@@ -48,22 +45,27 @@ class LocksApart:
                 self.close()
                 self._connection = self._db.connect_apart()
             connection = self._connection
-            if is_ours := key not in self._held and try_lock_key(connection, key):
+            if is_ours := key not in self._held and _try_lock(connection, key):
                 self._held.add(key)
         try:
             yield is_ours
         finally:
             if is_ours:
-                self._unlock(connection, key)
+                with self._turn:
+                    self._held.remove(key)
+                    _unlock(connection, key)
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
 
-    def _unlock(self, connection: Connection, key: RequestKey) -> None:
-        with self._turn:
-            self._held.remove(key)
-            try:
-                unlock_key(connection, key)
-            except psycopg.Error:
-                connection.close()
+
+def _try_lock(connection: Connection, key: RequestKey) -> bool:
+    return try_lock(connection, LockFamily.IDEMPOTENCY_KEY, " ".join(key))
+
+
+def _unlock(connection: Connection, key: RequestKey) -> None:
+    try:
+        unlock(connection, LockFamily.IDEMPOTENCY_KEY, " ".join(key))
+    except psycopg.Error:
+        connection.close()

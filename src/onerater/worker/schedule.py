@@ -12,6 +12,7 @@ from onerater.idempotency.once import forget_old_replies
 from onerater.jobs.runner import Job
 from onerater.mail.sending import send_due_mail
 from onerater.moves.cards import use_collected_cards
+from onerater.outbox.reading import forget_old_messages
 from onerater.pauses.current import current_pauses
 from onerater.reports.unbilled import refresh_unbilled_totals
 from onerater.stripe_sync.reconcile import reconcile
@@ -50,6 +51,7 @@ JOBS = [
     Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60, minutes_max=30),
     Job("preview the next run", keep_next_run_fresh, every_seconds=3600),
     Job("forget old replies", forget_old_replies, every_seconds=3600),
+    Job("forget old messages", forget_old_messages, every_seconds=3600),
     Job(
         "end stalled transactions", _end_stalled_transactions, every_seconds=10, is_exclusive=False
     ),

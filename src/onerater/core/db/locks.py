@@ -24,6 +24,7 @@ class Lock(IntEnum):
     DERIVED_FINDINGS = 50
     AUDIT_FINDINGS = 51
     SIGN_IN = 60
+    OUTBOX_POSITIONS = 70
 
 
 class LockFamily(IntEnum):

@@ -1,12 +1,10 @@
-"""The keys that have been used, each with its reply, and the lock on a key that is in use."""
+"""The keys that have been used, each with its reply."""
 
-import zlib
 from datetime import datetime
 from typing import NamedTuple
 
-from onerater.core.db.locks import LockFamily
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_value, find_one, find_value
+from onerater.core.db.rows import find_one, find_value
 from onerater.core.engine import RequestKey
 
 
@@ -83,16 +81,3 @@ def find_queued_mail(connection: Connection, key: RequestKey) -> int | None:
 
 def delete_keys_before(connection: Connection, time: datetime) -> None:
     connection.execute("DELETE FROM idempotency_keys WHERE created_at < %s", [time])
-
-
-def try_lock_key(connection: Connection, key: RequestKey) -> bool:
-    """Locks the key until `unlock_key` or the session's end. A session may lock it twice."""
-    return fetch_value(connection, bool, "SELECT pg_try_advisory_lock(%s, %s)", _lock(key))
-
-
-def unlock_key(connection: Connection, key: RequestKey) -> None:
-    connection.execute("SELECT pg_advisory_unlock(%s, %s)", _lock(key))
-
-
-def _lock(key: RequestKey) -> list[int]:
-    return [int(LockFamily.IDEMPOTENCY_KEY), zlib.crc32(f"{key.scope} {key.key}".encode()) >> 1]

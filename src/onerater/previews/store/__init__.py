@@ -1,1 +1,1 @@
-"""The tables of this package."""
+"""The table of previews."""

@@ -1,0 +1,1 @@
+"""The table that every layer writes: the activity."""

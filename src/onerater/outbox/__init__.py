@@ -1,0 +1,1 @@
+"""Messages about what has happened, each committed with the work that it tells of."""
