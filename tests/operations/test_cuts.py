@@ -18,6 +18,8 @@ ONE_OFF = {
     "lines": [{"description": "Training", "unit_price": "100"}],
 }
 CHANGED, ENDED = "subscription.changed acme-team", "subscription.ended acme-team"
+# The time grows with the square of the statements, so only the slow tests cut these at every one.
+_LONG = [17, pytest.param(1, marks=pytest.mark.slow)]
 _STATE = """
     SELECT ROW(
            (SELECT count(*) FROM invoices), (SELECT count(*) FROM ledger_entries),
@@ -75,9 +77,9 @@ class Knife:
                 pass
             raise psycopg.OperationalError("the connection was cut")
 
-    def cut_ever_later(self, send):
+    def cut_ever_later(self, send, step):
         """Sends until an attempt commits; those before it must leave nothing. Each one fails."""
-        for statements in count(1):
+        for statements in count(1, step):
             self.statements_left = statements
             send()
             assert self.statements_left is None, "it was never cut"
@@ -88,96 +90,103 @@ class Knife:
 
 @pytest.fixture
 def cutting(books, monkeypatch):
-    """Cuts `send` at every statement, and gives the activity and the messages that came of it."""
+    """Cuts `send` until it commits, and gives the activity and the messages that came of it."""
 
-    def cut(send):
+    def cut(send, step=1):
         listener, [(last,)] = Listener(books.engine), books.sql("SELECT max(id) FROM activity")
         with books.engine.db.connect_apart() as monitor, monkeypatch.context() as patches:
-            Knife(monitor, patches).cut_ever_later(send)
+            Knife(monitor, patches).cut_ever_later(send, step)
         actions = books.sql("SELECT action FROM activity WHERE id > %s", [last])
         return [action for (action,) in actions], sorted(listener.heard())
 
     return cut
 
 
-@pytest.mark.parametrize(
-    ("path", "body", "said", "action", "messages", "due"),
-    [
-        (
-            "/invoices",
-            ONE_OFF,
-            {"number": "INV-000002"},
-            "one-off invoice issued",
-            ["invoice.issued INV-000002"],
-            ["100.00", "100.00"],
-        ),
-        (
-            "/payments",
-            {"amount": "100", "invoices": ["INV-000001"]},
-            {"amount": "100.00"},
-            "payment recorded",
-            ["invoice.paid INV-000001"],
-            ["0.00"],
-        ),
-        (
-            "/subscriptions/acme-team/cancel",
-            {"when": "2026-04-10"},
-            {"issued": ["INV-000002"]},
-            "canceled",
-            ["invoice.issued INV-000002", CHANGED, ENDED],
-            ["100.00", "5.00"],
-        ),
-    ],
-)
-def test_a_request(books, api, cutting, path, body, said, action, messages, due):
-    def send():
-        return api.post(f"/v1{path}", json=body, headers={"Idempotency-Key": "k"})
+@pytest.fixture
+def request_cut(books, api, cutting):
+    """Gives the activity, the messages, and the reply to a retry after the last cut."""
 
-    def fail():
-        assert send().status_code == 503
+    def cut(path, body, step=1):
+        def send():
+            return api.post(f"/v1{path}", json=body, headers={"Idempotency-Key": "k"})
 
-    assert cutting(fail) == ([action], messages)
-    committed, retry = books.sql(_STATE), send()
-    assert retry.headers["idempotent-replayed"] == "true"
-    assert retry.is_success and said.items() <= retry.json().items()
-    assert books.sql(_STATE) == committed
-    assert [invoice.amount_due for invoice in books.invoices()] == due
-    assert audit(books.engine).violations == []
+        def fail():
+            assert send().status_code == 503
+
+        effects, committed, retry = cutting(fail, step), books.sql(_STATE), send()
+        assert retry.is_success and retry.headers["idempotent-replayed"] == "true"
+        assert books.sql(_STATE) == committed
+        assert audit(books.engine).violations == []
+        return *effects, retry.json()
+
+    return cut
 
 
-@pytest.mark.parametrize(
-    ("path", "typed", "button", "said", "action", "message"),
-    [
-        ("pay", None, "Record payment", "Recorded", "payment recorded", "paid INV-000001"),
-        (
-            "credit",
-            {"line1.amount": "5"},
-            "Issue credit note",
-            "CN-000001",
-            "credit note issued",
-            "credited CN-000001",
-        ),
-    ],
-)
-def test_a_form(books, cutting, monkeypatch, path, typed, button, said, action, message):
+@pytest.fixture
+def operator(books, monkeypatch):
     monkeypatch.setattr(users, "_hasher", PasswordHasher(1, memory_cost=8, parallelism=1))
-    operator = Visitor(books.engine).join()
-    shown = operator.open(f"/invoice/{path}", id="INV-000001")
-    address, values = (operator.press(shown, "Preview", **typed) if typed else shown).form(button)
-
-    def fail():
-        assert operator.http.post(address, data=values).status_code == 503
-
-    assert cutting(fail) == ([action], [f"invoice.{message}"])
-    committed, retry = books.sql(_STATE), Shown(operator.http.post(address, data=values))
-    assert said in retry.text and "changed nothing more" in retry.text
-    assert books.sql(_STATE) == committed
+    return Visitor(books.engine).join()
 
 
-def test_a_command_with_no_key(books, cli, cutting, monkeypatch):
+@pytest.fixture
+def form_cut(books, operator, cutting):
+    """Gives the activity, the messages, and the page for a retry after the last cut."""
+
+    def cut(shown, button, step=1):
+        address, values = shown.form(button)
+
+        def fail():
+            assert operator.http.post(address, data=values).status_code == 503
+
+        effects, committed = cutting(fail, step), books.sql(_STATE)
+        retry = Shown(operator.http.post(address, data=values))
+        assert "changed nothing more" in retry.text and books.sql(_STATE) == committed
+        return *effects, retry.text
+
+    return cut
+
+
+def test_a_one_off_invoice(books, request_cut):
+    actions, heard, reply = request_cut("/invoices", ONE_OFF)
+    assert (actions, heard) == (["one-off invoice issued"], ["invoice.issued INV-000002"])
+    assert (reply["number"], books.totals()) == ("INV-000002", ["100.00", "100.00"])
+
+
+def test_a_payment(books, request_cut):
+    actions, heard, reply = request_cut("/payments", {"amount": "100", "invoices": ["INV-000001"]})
+    assert (actions, heard) == (["payment recorded"], ["invoice.paid INV-000001"])
+    assert books.sql("SELECT id, amount FROM payments") == [(reply["id"], 100)]
+
+
+@pytest.mark.parametrize("step", _LONG)
+def test_a_cancellation_that_parks_an_event_and_raises_a_final_invoice(books, request_cut, step):
+    path = "/subscriptions/acme-team/cancel"
+    actions, heard, reply = request_cut(path, {"when": "2026-04-10"}, step)
+    assert (actions, heard) == (["canceled"], ["invoice.issued INV-000002", CHANGED, ENDED])
+    assert (reply["issued"], reply["usage_parked"][0]["events"]) == (["INV-000002"], 1)
+    assert books.totals() == ["100.00", "5.00"]
+
+
+def test_a_payment_by_form(books, operator, form_cut):
+    actions, heard, _ = form_cut(operator.open("/invoice/pay", id="INV-000001"), "Record payment")
+    assert (actions, heard) == (["payment recorded"], ["invoice.paid INV-000001"])
+    assert books.sql("SELECT amount FROM payments") == [(100,)]
+
+
+@pytest.mark.parametrize("step", _LONG)
+def test_confirming_a_credit_note_by_form(books, operator, form_cut, step):
+    shown = operator.open("/invoice/credit", id="INV-000001")
+    previewed = operator.press(shown, "Preview", **{"line1.amount": "5"})
+    actions, heard, page = form_cut(previewed, "Issue credit note", step)
+    assert (actions, heard) == (["invoice credited"], ["invoice.credited CN-000001"])
+    assert "CN-000001" in page and books.totals() == ["100.00", "-5.00"]
+
+
+@pytest.mark.parametrize("step", _LONG)
+def test_a_change_and_its_invoice_by_command(books, cli, cutting, monkeypatch, step):
     # Opening the books anew for each cut would take most of the time.
     monkeypatch.setattr("onerater.cli.previews.open_engine", lambda: books.engine)
     change = ("subscriptions", "change", "acme-team", "--seats", 20, "--invoice-now")
-    heard = ["invoice.issued INV-000002", CHANGED]
-    assert cutting(lambda: cli(*change, code=2)) == (["terms changed"], heard)
+    actions, heard = cutting(lambda: cli(*change, code=2), step)
+    assert (actions, heard) == (["terms changed"], ["invoice.issued INV-000002", CHANGED])
     assert books.totals() == ["100.00", "50.00"]
