@@ -85,7 +85,7 @@ class Knife:
             assert self.statements_left is None, "it was never cut"
             if self.has_committed:
                 assert statements > 8
-                return self.state(self.monitor)
+                return
 
 
 @pytest.fixture

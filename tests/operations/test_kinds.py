@@ -69,14 +69,18 @@ def kind_called_for(name, function):
         return Kind.STRIPE
     if inspect.unwrap(open_smtp) in reached:
         return Kind.MAIL
-    return Kind.ATOMIC
+    functions = [each for each in reached if inspect.isfunction(each)]
+    in_steps = {each for each in functions if "require_own_commits" in names_in(each.__code__)}
+    # A change sweeps only its own subscription, which fits into its transaction.
+    return Kind.REPEATABLE if in_steps - {sweep} else Kind.ATOMIC
 
 
 def test_every_route_and_form_is_of_the_kind_that_its_code_calls_for():
     found = list(operations())
     declared = {name: kind for name, _, kind in found}
     assert declared == {name: kind_called_for(name, function) for name, function, _ in found}
-    assert declared.keys() > REPEATABLE and set(declared.values()) == set(Kind)
+    assert {name for name, kind in declared.items() if kind is Kind.REPEATABLE} == REPEATABLE
+    assert set(declared.values()) == set(Kind)
 
 
 @pytest.mark.parametrize(
