@@ -17,6 +17,7 @@ from onerater.core.db.leases import lease
 from onerater.core.db.locks import LockFamily, is_locked
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.core.transactions import require_own_commits
 from onerater.errors import OneraterError
 from onerater.jobs.store.job_runs import note_failure, note_start, note_success
 from onerater.pauses.current import current_pauses
@@ -60,6 +61,7 @@ def run_job(engine: Engine, job: Job, clock: Clock | None = None) -> Outcome:
 
 def start_job(engine: Engine, job: Job, *, wait_seconds: float = 2) -> None:
     """Runs it on a thread, and waits a little, so that quick work is done when this returns."""
+    require_own_commits(engine, "A job")
     thread = threading.Thread(target=run_job, args=[engine, job], name=job.name, daemon=True)
     thread.start()
     thread.join(wait_seconds)
