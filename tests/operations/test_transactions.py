@@ -13,12 +13,17 @@ from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription, release_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.core.transactions import afterwards, atomic, beforehand
+from onerater.invoices.store.number_series import lock_series
 from onerater.usage import parking
 from onerater.usage.ingest import record_batches_on
 from onerater.usage.watermark import read_watermark
 from tests.frames import eventually
 
 NAME = "acme-team"
+WAITING = """
+    SELECT 1 FROM pg_locks WHERE NOT granted
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 
 
 @pytest.fixture
@@ -64,10 +69,6 @@ def test_a_final_invoice_waits_for_an_event_in_flight(books):
         "time": "2026-04-12",
         "value": 500,
     }
-    waiting = """
-        SELECT 1 FROM pg_locks WHERE NOT granted
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-    """
     with ThreadPoolExecutor() as threads:
         with books.engine.db.transaction() as sender:
             record_batches_on(sender, [[event]], books.engine.now())
@@ -75,9 +76,22 @@ def test_a_final_invoice_waits_for_an_event_in_flight(books):
                 cancel_subscription, books.engine, NAME, Cancellation(when="now")
             )
             # Then until it has given up its place in the queue, which must not spoil its work.
-            eventually(lambda: books.sql(waiting))
-            eventually(lambda: not books.sql(waiting))
+            eventually(lambda: books.sql(WAITING))
+            eventually(lambda: not books.sql(WAITING))
         assert [invoice.total for invoice in ending.result().invoices] == ["5.00"]
+
+
+def test_a_change_that_waits_for_the_number_series_holds_up_no_rater(books):
+    books.use(500, "2026-04-05")
+    books.use(700, "2026-04-12")
+    request = Cancellation(when="2026-04-10")
+    with ThreadPoolExecutor() as threads:
+        with books.engine.db.transaction() as numbering:
+            lock_series(numbering)
+            ending = threads.submit(cancel_subscription, books.engine, NAME, request)
+            eventually(lambda: books.sql(WAITING))
+            assert books.sql("SELECT read_watermark()") == [(2,)]
+        assert ending.result().usage_parked[0].events == 1
 
 
 def test_parked_events_past_the_limit_are_taken_up_after_the_commit(books, monkeypatch):
