@@ -36,7 +36,7 @@ _TEMPLATES = Environment(
 
 
 def invoice_xml(document: Document) -> bytes | None:
-    """The e-invoice, or None if `missing_for_einvoice` gives a reason why there can be none."""
+    """Writes the e-invoice, or returns None if `missing_for_einvoice` gives a reason."""
     if missing_for_einvoice(document):
         return None
     shown = as_presented(document)
@@ -58,7 +58,7 @@ def invoice_xml(document: Document) -> bytes | None:
 
 
 def missing_for_einvoice(document: Document) -> list[str]:
-    """Why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
+    """Says why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
     seller, buyer = document.seller, document.buyer
     categories = {each.category for each in document.taxes}
     reasons = []
@@ -89,7 +89,7 @@ def _category_code(category: TaxCategory, percent: Decimal) -> str:
 
 
 def _breakdown(taxes: Sequence[TaxTotal]) -> list[TaxTotal]:
-    """One entry for each category and rate, as the rules demand, with its reasons in full."""
+    """Makes one entry for each category and rate, as the rules demand, with its reasons in full."""
     groups = defaultdict(list)
     for each in taxes:
         groups[each.category, each.percent].append(each)
@@ -136,7 +136,7 @@ def _has_prefixed_vat_id(party: Party) -> bool:
 
 @cache
 def _code_list_with(member: str) -> frozenset[str]:
-    """One of the lists the official rules check against. They are numbered, not named."""
+    """Finds one of the lists that the official rules check against, which have no names."""
     path = files("facturx") / "xsd_and_schematron/facturx-en16931/FACTUR-X_EN16931_codedb.xml"
     lists = [
         frozenset(code.get("value", "") for code in codes)

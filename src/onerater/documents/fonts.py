@@ -26,12 +26,12 @@ def typst_fonts() -> typst.Fonts:
 
 
 def font_families() -> list[str]:
-    """All are named, because Typst's own fallback looks only at a grapheme's first character."""
+    """Lists all fonts, since Typst's fallback looks only at a grapheme's first character."""
     return sorted(typst_fonts().families(), key=lambda family: (family != "Noto Sans", family))
 
 
 def printable(text: str) -> str:
-    """Spell each character that no font can draw as its code point, such as `[U+13000]`.
+    """Spells each character that no font can draw as its code point, such as `[U+13000]`.
 
     PDF/A forbids the empty box a missing glyph would leave, so Typst would refuse the document.
     """

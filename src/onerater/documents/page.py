@@ -40,7 +40,7 @@ def title(document: Document) -> str:
 
 
 def page_content(document: Document) -> dict[str, object]:
-    """The template's input, with every piece of users' text made printable."""
+    """Makes the template's input, with every piece of users' text made printable."""
     shown = as_presented(document)
     code = payment_code(shown)
     reasons = "\n".join(filter(None, dict.fromkeys(map(tax_note, shown.taxes))))
@@ -137,7 +137,7 @@ def _line(line: DocumentLine, document: Document) -> dict[str, str]:
 
 
 def _readable_quantity(line: DocumentLine, currency: str) -> Decimal:
-    """Rounded, but never so far that it and the unit price would give another amount."""
+    """Rounds the quantity, but never so far that the unit price would give another amount."""
     for more_places in range(_MORE_PLACES_MAX):
         quantity = shortened(line.quantity, more_places)
         if line.unit_price is None:
@@ -163,7 +163,7 @@ def _tax_label(category: TaxCategory, percent: Decimal) -> str:
 
 
 def _totals(document: Document) -> Rows:
-    """The last row is the one set in bold."""
+    """Makes the rows of totals. The last is the one set in bold."""
     rows = [("Subtotal", document.subtotal)]
     for each in document.taxes:
         label = _tax_label(each.category, each.percent)

@@ -15,7 +15,7 @@ _NAME_BYTES_MAX = 140
 
 
 def payment_code(document: Document) -> QRCode | None:
-    """None unless there are euros to pay, and an account to pay them into."""
+    """Makes the payment code, if there are euros to pay and an account to pay them into."""
     if document.kind != "invoice" or document.currency != "EUR" or not document.iban:
         return None
     # Fields are separated by line breaks, so one inside a name would replace the account.

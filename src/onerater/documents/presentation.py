@@ -17,7 +17,7 @@ _QUANTITY_PLACES = 3
 
 
 def as_presented(document: Document) -> Document:
-    """The document as its reader sees it: a credit note's amounts are turned positive."""
+    """Returns the document as its reader sees it: a credit note's amounts are turned positive."""
     _refuse_unless_it_adds_up(document)
     lines = tuple(_presented_line(line, document) for line in document.lines)
     if document.kind == "invoice":
@@ -47,7 +47,7 @@ def _presented_line(line: DocumentLine, document: Document) -> DocumentLine:
 
 
 def _price_that_explains(line: DocumentLine, currency: str) -> Decimal | None:
-    """A price is stated only if a reader who multiplies it by the quantity gets the amount."""
+    """Returns a unit price only if a reader who multiplies it by the quantity gets the amount."""
     if line.unit_price is None:
         return None
     product = round_money(EXACT.multiply(line.quantity, line.unit_price), currency)
@@ -72,7 +72,7 @@ def _refuse_unless_it_adds_up(document: Document) -> None:
 
 
 def service_period(document: Document) -> tuple[date, date] | None:
-    """The first and last day that any line covers."""
+    """Returns the first and last day that any line covers."""
     days = [day for line in document.lines for day in (line.first_day, line.last_day) if day]
     return (min(days), max(days)) if days else None
 
@@ -82,7 +82,7 @@ def is_taxed(total: TaxTotal) -> bool:
 
 
 def tax_note(total: TaxTotal) -> str | None:
-    """Why no tax is charged."""
+    """Says why no tax is charged."""
     default = _DEFAULT_TAX_NOTES.get(total.category)
     reason = (total.exemption_reason or "").strip()
     if default is None or not reason:
@@ -94,7 +94,7 @@ def tax_note(total: TaxTotal) -> str | None:
 
 
 def settlement(credit_note: Document) -> str:
-    """What a credit note left to pay on the invoices that it reduced."""
+    """Says what a credit note left to pay on the invoices that it reduced."""
     currency = credit_note.currency
     sentences = [
         f"Still due on {each.number}: {money_text(due, currency, separator=',')} {currency}."
@@ -107,17 +107,17 @@ def settlement(credit_note: Document) -> str:
 
 
 def shortened(quantity: Decimal, more_places: int = 0) -> Decimal:
-    """To three places, or three digits if it is small. An average has twelve places."""
+    """Rounds to three places, or three digits if it is small. An average has twelve places."""
     places = _QUANTITY_PLACES - min(quantity.adjusted() + 1, 0) + more_places
     return Decimal(f"{quantity:.{places}f}")
 
 
 def money_text(amount: Decimal, currency: str, *, separator: str = "") -> str:
-    """The currency's decimals, and more only where a price is finer than its smallest coin."""
+    """Writes the currency's decimals, and more only for a price finer than its smallest coin."""
     return decimal_text(amount, places(currency), separator=separator)
 
 
 def decimal_text(number: Decimal, decimals_min: int = 0, *, separator: str = "") -> str:
-    """Every significant digit, with no exponent and no negative zero."""
+    """Writes every significant digit, with no exponent and no negative zero."""
     whole, _, fraction = format(number, f"z{separator}f").partition(".")
     return f"{whole}.{fraction.rstrip('0').ljust(decimals_min, '0')}".removesuffix(".")

@@ -25,7 +25,7 @@ _renderer = ThreadPoolExecutor(1, "renderer")
 
 
 def render_pdf(document: Document) -> bytes:
-    """The PDF; it has no XML if `missing_for_einvoice` gives a reason. Safe from any thread.
+    """Renders the PDF, with XML unless `missing_for_einvoice` objects. Safe from any thread.
 
     The bytes differ from call to call, so keep the copy that was issued.
     """
@@ -38,7 +38,7 @@ def _render(document: Document) -> bytes:
 
 
 def _assemble_apart(document: Document, content: Mapping[str, Any]) -> bytes:
-    """In a process of its own, since a process keeps the memory that a long document has taken."""
+    """Assembles it in another process, since one keeps the memory that a long document took."""
     ended = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
         input=pickle.dumps((document, content)),

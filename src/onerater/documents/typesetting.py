@@ -41,7 +41,7 @@ class _Part(NamedTuple):
 
 
 def typeset(content: Mapping[str, Any]) -> bytes:
-    """PDF/A-3b from what `page_content` gives. For one thread at a time."""
+    """Makes a PDF/A-3b from what `page_content` gives. For one thread at a time."""
     shared = json.dumps({name: value for name, value in content.items() if name != "lines"})
     parts = list(_parts(content["lines"]))
     if len(parts) == 1:

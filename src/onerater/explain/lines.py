@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from onerater.audit.checks.history import read_histories
 from onerater.catalog.pricebook import load_price_book
@@ -182,11 +182,18 @@ def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
         return explain_usage(setting, line)
     if setting.invoice.issuer == "stripe":
         return explain_stripes_line(setting, line)
-    if line.type in ("seats", "unused_time", "remaining_time") and setting.history:
-        return explain_our_seats(setting, line)
-    if line.type == "reissued":
-        return explain_reissued(setting, line)
-    return explain_one_off(setting, line)
+    match line.type:
+        case "seats" | "unused_time" | "remaining_time":
+            return (explain_our_seats if setting.history else explain_one_off)(setting, line)
+        case "reissued":
+            return explain_reissued(setting, line)
+        case "charge" | "credit" | "imported" | "proration" | "other":
+            return explain_one_off(setting, line)
+        # With no measurement of its own.
+        case "usage" | "late_usage" | "usage_correction":
+            return explain_one_off(setting, line)
+        case _:
+            assert_never(line.type)
 
 
 def _corrected(line: LineView, currency: str) -> list[str]:

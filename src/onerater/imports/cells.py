@@ -65,7 +65,7 @@ def read_percent(row: Row, column: str, numbers: NumberReader) -> Decimal:
 
 
 def catalog_name(text: str, names: Mapping[str, object]) -> str:
-    """The catalog's spelling, where only letter case differs."""
+    """Returns the catalog's spelling, where only letter case differs."""
     if text in names:
         return text
     alike = [name for name in names if name.casefold() == text.casefold()]

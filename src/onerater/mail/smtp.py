@@ -50,7 +50,7 @@ def check_smtp(settings: Settings) -> str:
 
 
 def wire_address(address: str) -> str:
-    """The address with its domain in ASCII, if it is one plain address and nothing more."""
+    """Returns the address with its domain in ASCII, if it is one plain address and nothing more."""
     if _ADDRESS.fullmatch(address) and "=?" not in address:
         mailbox, _, domain = address.partition("@")
         with suppress(UnicodeError):
@@ -62,7 +62,7 @@ def wire_address(address: str) -> str:
 
 
 def sender(settings: Settings) -> tuple[str, str]:
-    """The name, which may be empty, and the address."""
+    """Returns the sender's name, which may be empty, and the address."""
     name, address = parseaddr(settings.mail_from or "")
     try:
         return name, wire_address(address)

@@ -44,18 +44,18 @@ class Dump:
         return self._section("post-data")[1]
 
     def grants(self) -> list[bytes]:
-        """Such as the one that lets an application record usage in its own transactions."""
+        """Returns its GRANTs, such as the one that lets an application record usage directly."""
         with self._output("--schema-only", "--no-owner") as output:
             return re.findall(rb"(?m)^GRANT .* ON [A-Z]+ onerater[. ].*;$", output.read())
 
     @contextmanager
     def data(self) -> Iterator[IO[bytes]]:
-        """Lines of SQL: each table's COPY with its rows, and each sequence's setval()."""
+        """Gives lines of SQL: each table's COPY with its rows, and each sequence's setval()."""
         with self._output(*_PORTABLE, "--section=data") as output:
             yield output
 
     def _section(self, name: str) -> tuple[bytes, bytes]:
-        """Its preamble, which only psql and the dump's own version understand, and its SQL."""
+        """Gives a section's preamble, which only psql of the dump's version reads, and its SQL."""
         with self._output(*_PORTABLE, f"--section={name}") as output:
             script = output.read()
         preamble, mark, entries = script.rpartition(_LAST_LINES)[0].partition(_FIRST_ENTRY)

@@ -22,7 +22,10 @@ class Verified(BaseModel):
 
 
 def verify_backup(file: Path, clock: Clock | None) -> Verified:
-    """It takes no settings, so that it cannot reach the live books, Stripe or a mail server."""
+    """Restores a backup into a scratch database and audits it.
+
+    It takes no settings, so that it cannot reach the live books, Stripe or a mail server.
+    """
     with tempfile.TemporaryDirectory(prefix="onerater-") as folder:
         settings = Settings(home=Path(folder))
         try:

@@ -29,7 +29,7 @@ class Backup(BaseModel):
 
 
 def write_backup(settings: Settings, target: Path, now: datetime) -> Backup:
-    """Of one instant, while billing goes on, and of any version's books, which it leaves alone.
+    """Writes a backup of one instant while billing goes on. It migrates and changes nothing.
 
     In a folder, the file is named after the time. It appears only when it is whole.
     """
