@@ -14,10 +14,12 @@ import psycopg
 from psycopg.rows import namedtuple_row
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from onerater.core.db.rows import fetch_value
 from onerater.core.db.stalls import APPLICATION_NAME, end_stalled_transactions
 from onerater.errors import UnavailableError
 
-Connection = psycopg.Connection[Any]
+# Its rows are opaque to mypy, so that a query has to name its row type, through `rows.py`.
+Connection = psycopg.Connection[tuple[object, ...]]
 
 # The guards rely on READ COMMITTED, whatever default the application gave a shared database.
 # The driver reads dates, intervals and numbers only in their usual forms.
@@ -179,8 +181,7 @@ class PooledDatabase(Database):
     def time_if_at_hand(self) -> datetime | None:
         """The server's time. It waits for no busy pool, since the caller may have filled it."""
         with suppress(psycopg.OperationalError), self._pool.connection(_AT_HAND_SECONDS) as lent:
-            shown: datetime = lent.execute("SELECT clock_timestamp()").fetchall()[0][0]
-            return shown
+            return fetch_value(lent, datetime, "SELECT clock_timestamp()")
         return None
 
     def close(self) -> None:

@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import load_price_book
-from onerater.core.db.rows import fetch_value
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
 from onerater.doctor.checks import Check, ok, problem
@@ -15,6 +14,7 @@ from onerater.findings.wording import counted
 from onerater.stripe.client.gateway import API_VERSION, Json, call, is_configured, is_live
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.payloads.subscriptions import interval_months
+from onerater.stripe.store.stripe_webhooks import has_received_since
 from onerater.stripe_sync.endpoint import PATH, missing_events, our_endpoints
 
 _SETUP = "onerater stripe setup URL"
@@ -60,8 +60,7 @@ def _check_endpoint(session: Session) -> Iterator[Check]:
     endpoints, public_url = our_endpoints(session), session.engine.settings.public_url
     if not endpoints:
         # Stripe's own command line forwards webhooks without any endpoint.
-        query = "SELECT EXISTS (SELECT FROM stripe_webhooks WHERE received_at > %s)"
-        is_heard = fetch_value(session.connection, bool, query, [session.now() - _RECENTLY])
+        is_heard = has_received_since(session.connection, session.now() - _RECENTLY)
         fails = is_live(session.engine.settings) or not is_heard
         yield problem("endpoint", f"Stripe has none that ends in {PATH}.", _SETUP, fails=fails)
         return

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from onerater.core.db.rows import fetch_value
 from onerater.doctor.checks import Check, ok, problem
 from onerater.stripe.client.gateway import Json, NotPermittedError, StripeRefusedError, call
 from onerater.stripe.client.session import Session
+from onerater.stripe.store.stripe_invoices import uses_stripe_tax
 
 _NAME = "stripe tax"
 _SETTINGS = "https://dashboard.stripe.com/settings/tax"
@@ -13,8 +13,7 @@ _SETTINGS = "https://dashboard.stripe.com/settings/tax"
 
 def check_tax(session: Session) -> Iterator[Check]:
     settings = session.engine.settings
-    query = "SELECT EXISTS (SELECT FROM stripe_invoices WHERE is_tax_automatic)"
-    is_in_use = fetch_value(session.connection, bool, query)
+    is_in_use = uses_stripe_tax(session.connection)
     try:
         # Not through the session, which would make a finding of a permission that is optional.
         tax = call(settings, "get", "/v1/tax/settings", {})

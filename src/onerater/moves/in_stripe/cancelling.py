@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_column, find_value
+from onerater.core.db.rows import find_value
 from onerater.findings.wording import command
 from onerater.moves.in_stripe.billing_days import Cycle, our_cycle
 from onerater.moves.in_stripe.endings import LIST_INTERVAL, abandon, report_failure, resume_sweeping
@@ -25,6 +25,7 @@ from onerater.stripe.payloads.subscriptions import (
     price_of,
     read_subscription,
 )
+from onerater.stripe.store import stripe_invoices
 from onerater.stripe.store.rater_moves import (
     StoredMove,
     change_state,
@@ -254,13 +255,13 @@ def _take_over_once_settled(session: Session, move: StoredMove, link: Link) -> b
     # Where Stripe's billing ended is read from its invoices, so the last period's must be known.
     link.invoices_listed_at = link.remote.main_item(book).period.start
     refresh_invoices_of(session, link)
-    for invoice in _unsettled_invoices(connection, name):
+    for invoice in stripe_invoices.unsettled(connection, name):
         settle_invoice(session, invoice)
     with connection.transaction():
         subscription = lock_subscription(connection, name)
         if subscription.stripe_sub_id != link.remote.id:
             return False
-        if _unsettled_invoices(connection, name):
+        if stripe_invoices.unsettled(connection, name):
             note_progress(connection, move.id, None, session.now() + LIST_INTERVAL)
             return False
         start = end_of_stripes_billing(connection, link)
@@ -274,15 +275,6 @@ def _take_over_once_settled(session: Session, move: StoredMove, link: Link) -> b
     reroute_events(session.engine, [name])
     session.changes += 1
     return True
-
-
-def _unsettled_invoices(connection: Connection, name: str) -> list[str]:
-    query = """
-        SELECT id FROM stripe_invoices WHERE subscription = %(name)s AND status = 'draft'
-        UNION SELECT stripe_invoice FROM hand_overs
-        WHERE subscription = %(name)s AND state <> 'closed' ORDER BY 1
-    """
-    return fetch_column(connection, str, query, {"name": name})
 
 
 def _become_its_rater(connection: Connection, subscription: Subscription, term: Term) -> None:
