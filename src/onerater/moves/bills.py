@@ -16,8 +16,9 @@ from onerater.invoices.tax import tax_for
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.moves.in_stripe.billing_days import Cycle, first_drift
 from onerater.moves.in_stripe.quotes import QuoteLine
-from onerater.moves.requests import Bill, BillLine, Difference, Rater
+from onerater.moves.requests import Bill, BillLine, Difference
 from onerater.rating.money import format_money, format_quantity, percent_of, places
+from onerater.rating.raters import Rater
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.model import Subscription
 from onerater.taxes.rules import Tax

@@ -7,7 +7,8 @@ from onerater.moves.in_stripe.cancelling import is_cancelled_by, read_afresh, ta
 from onerater.moves.in_stripe.creating import adopt_created, take_back
 from onerater.moves.in_stripe.endings import abandon
 from onerater.moves.records import has_settled, view_move
-from onerater.moves.requests import Move, Rater
+from onerater.moves.requests import Move
+from onerater.rating.raters import Rater
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.store.card_collections import close_card_collections

@@ -12,7 +12,8 @@ from onerater.moves.in_stripe.advancing import advance_move
 from onerater.moves.in_stripe.cancelling import end_of_stripes_billing
 from onerater.moves.in_stripe.creating import MOVE_KEY
 from onerater.moves.in_stripe.endings import MOVE_FAILED, SETTLING_TIME
-from onerater.moves.requests import Difference, Move, Rater
+from onerater.moves.requests import Difference, Move
+from onerater.rating.raters import Rater
 from onerater.stripe.client.session import Session
 from onerater.stripe.store.rater_moves import StoredMove, insert_move, load_move, unfinished_move
 from onerater.stripe.store.stripe_subscriptions import load_link

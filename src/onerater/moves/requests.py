@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, model_validator
 from onerater.billing.preview import InvoicePreview
 from onerater.core.inputs import Id, Input
 from onerater.moves.in_stripe.offers import Offer
+from onerater.rating.raters import Rater
 from onerater.subscriptions.views import SubscriptionView
 
-Rater = Literal["stripe", "onerater"]
 DifferenceName = Literal[
     "add_on", "coupon", "agreed_price", "list_price", "tax", "billing_day",
     "interval", "schedule", "paused_collection", "arrears",
