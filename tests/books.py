@@ -1,16 +1,19 @@
 """A small company's books, with shorthand for what tests do to them."""
 
 import itertools
+import re
 from datetime import datetime
 from decimal import Decimal
 
 from onerater.billing.sweep import sweep
 from onerater.catalog.reader import read_catalog
+from onerater.changes.contracts.applying import apply_contract
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import all_invoices
 from onerater.rating.periods import parse_time
 from onerater.repricing.catalog.versions import apply_catalog
+from onerater.subscriptions.contract_file import read_contract
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.store.customers import insert_customers
 from onerater.usage.ingest import record_events
@@ -75,6 +78,15 @@ class Books:
         self.customer(customer)
         request = NewSubscription(id=id, customer=customer, plan=plan, start=start, **more)
         return create_subscription(self.engine, request)
+
+    def contract(self, text):
+        """Applies a contract's TOML, by default for `acme-team` of `acme`."""
+        for key, default in (("subscription", "acme-team"), ("customer", "acme")):
+            if not re.search(rf"^\s*{key} *=", text, re.MULTILINE):
+                text = f'{key} = "{default}"\n{text}'
+        contract = read_contract(text.encode())
+        self.customer(contract.customer)
+        return apply_contract(self.engine, contract)
 
     def use(self, value, time, meter="envelopes", customer="acme", **more):
         event = {"id": f"e{next(self._event_numbers):04}", "customer": customer, "meter": meter}

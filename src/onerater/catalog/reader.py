@@ -15,19 +15,23 @@ _DOTS_PER_LINE_MAX = 500
 
 
 def read_catalog(data: bytes) -> Catalog:
-    if len(data) > CATALOG_BYTES_MAX:
-        raise TooLargeError(f"The catalog is larger than the limit of {CATALOG_BYTES_MAX:,} bytes.")
-    if any(line.count(b".") > _DOTS_PER_LINE_MAX for line in data.split(b"\n")):
-        raise TooLargeError(f"A line of the catalog has over {_DOTS_PER_LINE_MAX} dots: split it.")
     try:
-        document = tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
-    except UnicodeDecodeError:
-        raise InvalidInputError("The catalog is not UTF-8 text: save it as UTF-8.") from None
-    except (RecursionError, InvalidOperation):
-        raise InvalidInputError("The catalog nests too deeply or has an absurd number.") from None
-    except ValueError as error:
-        raise InvalidInputError(f"The catalog is not valid TOML: {error}") from None
-    try:
-        return Catalog.model_validate(document)
+        return Catalog.model_validate(read_toml(data, "catalog"))
     except ValidationError as error:
         raise invalid_input("The catalog", error) from None
+
+
+def read_toml(data: bytes, noun: str) -> dict[str, object]:
+    """Parses a file within limits. `noun` names it in a refusal."""
+    if len(data) > CATALOG_BYTES_MAX:
+        raise TooLargeError(f"The {noun} is larger than the limit of {CATALOG_BYTES_MAX:,} bytes.")
+    if any(line.count(b".") > _DOTS_PER_LINE_MAX for line in data.split(b"\n")):
+        raise TooLargeError(f"A line of the {noun} has over {_DOTS_PER_LINE_MAX} dots: split it.")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
+    except UnicodeDecodeError:
+        raise InvalidInputError(f"The {noun} is not UTF-8 text: save it as UTF-8.") from None
+    except (RecursionError, InvalidOperation):
+        raise InvalidInputError(f"The {noun} nests too deeply or has an absurd number.") from None
+    except ValueError as error:
+        raise InvalidInputError(f"The {noun} is not valid TOML: {error}") from None

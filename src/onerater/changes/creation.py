@@ -16,6 +16,7 @@ from onerater.core.inputs import Id, Input, Text
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.rating.periods import add_days, format_time, parse_time
 from onerater.subscriptions.calendar import INSTANT, next_due, seat_period_at, usage_period_at
+from onerater.subscriptions.contract import SEATS_MAX
 from onerater.subscriptions.model import Subscription, Term
 from onerater.subscriptions.store.customers import load_customer
 from onerater.subscriptions.store.ownerships import Ownership, insert_ownerships
@@ -25,7 +26,6 @@ from onerater.subscriptions.views import SubscriptionView, get_subscription
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.routing_changes import note_routing_change
 
-SEATS_MAX = 10_000_000
 _YEARS = range(2000, 2100)
 
 Seats = Annotated[int, Field(ge=0, le=SEATS_MAX)]

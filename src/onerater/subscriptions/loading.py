@@ -7,6 +7,7 @@ from onerater.catalog.store.negotiated_prices import PriceRow, decisions_of
 from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.contracts import phases_of
 from onerater.subscriptions.store.subscriptions.locks import lock_row
 from onerater.subscriptions.store.subscriptions.reads import subscription_rows
 from onerater.subscriptions.store.terms import terms_of
@@ -24,6 +25,9 @@ def load_subscriptions(connection: Connection, ids: Iterable[str]) -> list[Subsc
     for s in subscriptions if negotiated else ():
         rows = negotiated.get((s.customer, s.currency), ())
         s.negotiated = [NegotiatedPrice.from_row(row, s.id) for row in rows]
+    if versions := {s.contract: s for s in subscriptions if s.contract is not None}:
+        for version, phases in phases_of(connection, versions).items():
+            versions[version].phases = phases
     return subscriptions
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from onerater.catalog.agreements import NegotiatedPrice, decided_for, standing
+from onerater.subscriptions.phases import Phase
 from onerater.subscriptions.states import Event, State, check_transition, state_of
 
 # Why a subscription is set aside.
@@ -61,8 +62,11 @@ class Subscription:
     may_back_bill: bool
     po_number: str | None
     reprices_through: datetime | None = None
+    contract: int | None = None
     terms: list[Term] = field(default_factory=list)
     negotiated: list[NegotiatedPrice] = field(default_factory=list)
+    # Its contract's, oldest first and without gaps. The first may start after the subscription.
+    phases: list[Phase] = field(default_factory=list)
 
     @property
     def state(self) -> State:
@@ -90,6 +94,16 @@ class Subscription:
             return self.terms
         later = {term.starts_at: term for term in self.terms if start < term.starts_at < end}
         return [self.term_at(start), *later.values()]
+
+    def phase_at(self, instant: datetime) -> Phase | None:
+        for phase in reversed(self.phases):
+            if phase.start <= instant:
+                return phase
+        return None
+
+    def phases_during(self, start: datetime, end: datetime) -> list[Phase]:
+        """Returns the phases that overlap [start, end), oldest first."""
+        return [p for p in self.phases if p.start < end and (p.end is None or start < p.end)]
 
     def negotiated_at(
         self, plan: str, meter: str | None, period_start: datetime

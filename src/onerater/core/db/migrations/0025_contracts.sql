@@ -1,0 +1,19 @@
+-- Contracts: the terms agreed for one subscription, in dated phases.
+
+-- Every version is kept. Each covers the subscription's whole history.
+CREATE TABLE contracts (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    subscription text COLLATE "C" NOT NULL REFERENCES subscriptions,
+    applied_at   timestamptz NOT NULL,
+    -- The file's keys, as they were written.
+    content      jsonb       NOT NULL,
+    -- What billing reads: the phases with what they inherit, and with renewals and pauses.
+    phases       jsonb       NOT NULL
+);
+CREATE INDEX contracts_by_subscription ON contracts (subscription, id);
+CREATE TRIGGER contracts_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON contracts
+    EXECUTE FUNCTION refuse_change('a version of a contract is final; apply a new one');
+
+-- The version in force.
+ALTER TABLE subscriptions ADD COLUMN contract bigint REFERENCES contracts;
+CREATE INDEX subscriptions_with_contract ON subscriptions (id) WHERE contract IS NOT NULL;
