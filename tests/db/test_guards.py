@@ -103,7 +103,7 @@ FORBIDDEN = {
         + new_line("usage", measurement=SECOND_PART),
         "does not belong|hand-over",
     ),
-    "rating the same part twice": (new_measurement(1), "meter_part_key"),
+    "rating the same part twice": (new_measurement(1), "measurements_have_each_part_once"),
     "adjusting a line that is not there": (
         new_invoice() + new_line("adjustment", adjusts_invoice=1, adjusts_position=9),
         "does not exist",

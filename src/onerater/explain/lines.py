@@ -189,8 +189,19 @@ def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
             return explain_reissued(setting, line)
         case "charge" | "credit" | "imported" | "proration" | "other":
             return explain_one_off(setting, line)
+        case "base_fee" | "addon" | "fee_discount":
+            return explain_one_off(setting, line)
+        case "prepaid_purchase":
+            return explain_one_off(setting, line)
         # With no measurement of its own.
-        case "usage" | "late_usage" | "usage_correction":
+        case (
+            "usage"
+            | "late_usage"
+            | "usage_correction"
+            | "usage_discount"
+            | "shortfall"
+            | "prepaid_draw"
+        ):
             return explain_one_off(setting, line)
         case _:
             assert_never(line.type)

@@ -21,7 +21,7 @@ _MEASUREMENT = """
            m.watermark, m.rated_at, m.replaces, p.full_seconds, o.part AS original_part, (
         SELECT max(b.watermark) FROM measurements b
         WHERE (b.subscription, b.period_start, b.meter) = (m.subscription, m.period_start, m.meter)
-          AND b.part < o.part) AS seen_before
+          AND (b.stage, b.rate) = (m.stage, m.rate) AND b.part < o.part) AS seen_before
     FROM measurements m JOIN usage_periods p USING (subscription, period_start),
          (SELECT min(part) AS part FROM origin) o
     WHERE m.id = %(id)s

@@ -8,11 +8,18 @@ from typing import Literal, NamedTuple, assert_never, get_args
 LineKind = Literal["subscription", "usage", "adjustment"]
 LineType = Literal[
     "seats",
+    "base_fee",
+    "addon",
+    "fee_discount",
     "unused_time",
     "remaining_time",
     "usage",
     "late_usage",
     "usage_correction",
+    "usage_discount",
+    "shortfall",
+    "prepaid_draw",
+    "prepaid_purchase",
     "charge",
     "credit",
     "reissued",
@@ -43,8 +50,10 @@ class Traits(NamedTuple):
 def _traits(line_type: LineType) -> Traits:
     """Describes a type. It is a `match` so that mypy refuses a type that is left out."""
     match line_type:
-        case "seats":
+        case "seats" | "base_fee" | "addon":
             return Traits("subscription", is_for_seats=True)
+        case "fee_discount":
+            return Traits("adjustment", follows_earlier_lines=True)
         case "remaining_time":
             return Traits("adjustment", is_for_seats=True, follows_earlier_lines=True)
         case "unused_time":
@@ -57,7 +66,9 @@ def _traits(line_type: LineType) -> Traits:
             return Traits("usage", follows_earlier_lines=True)
         case "usage_correction":
             return Traits("usage", follows_earlier_lines=True, only_gives_back=True)
-        case "charge":
+        case "usage_discount" | "shortfall" | "prepaid_draw":
+            return Traits("usage")
+        case "charge" | "prepaid_purchase":
             return Traits("adjustment", stands_alone=True)
         case "credit" | "reissued":
             return Traits("adjustment", is_made_from_a_line=True)

@@ -11,7 +11,7 @@ from onerater.invoices.tax import Taxes
 from onerater.rating.money import EXACT, round_money
 from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.rules import Tax
-from onerater.usage.measurements import Measurement
+from onerater.usage.measurements import Measurement, line_quantity
 
 ZERO = Decimal(0)
 
@@ -119,12 +119,12 @@ def usage_line(measurement: Measurement, book: PriceBook) -> Line:
     return Line(
         measurement.line_type,
         measurement.description(book),
-        measurement.quantity,
+        line_quantity(measurement.stage, measurement.quantity, measurement.amount),
         measurement.line_amount,
         None if measurement.already_credited else measurement.unit_price,
         measurement.period_start,
         measurement.period_end,
-        measurement.meter,
+        measurement.meter or None,
         measurement.plan,
         measurement.catalog_version,
         measurement.negotiated_price,

@@ -110,7 +110,7 @@ def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measur
             f"It has no closed period from {format_time(tag.period_start)}: apply any catalog "
             "made since the backup, and catch up with Stripe (onerater reconcile)."
         )
-    if tag.meter not in load_price_book(connection).meters:
+    if tag.meter and tag.meter not in load_price_book(connection).meters:
         raise RefusedError(f"The catalog has no meter {tag.meter!r}: apply the latest catalog.")
     [subscription] = subscription_rows(connection, [tag.subscription])
     is_replacing = tag.replaces and find_measurements(connection, [tag.replaces])
@@ -120,7 +120,7 @@ def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measur
         meter=tag.meter,
         period_start=tag.period_start,
         period_end=tag.period_end,
-        part=last_part(connection, tag.subscription, tag.period_start, tag.meter) + 1,
+        part=last_part(connection, tag.subscription, tag.period_start, tag.strand) + 1,
         quantity=tag.quantity,
         amount=tag.amount,
         already_credited=tag.already_credited,
@@ -131,6 +131,8 @@ def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measur
         watermark=None,
         rated_at=now,
         replaces=tag.replaces if is_replacing else None,
+        stage=tag.stage,
+        rate=tag.rate,
     )
 
 

@@ -4,14 +4,31 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
 
-UsageLineType = Literal["usage", "late_usage", "usage_correction"]
+# In the order in which they apply.
+Stage = Literal["usage", "discount", "shortfall", "prepaid"]
+UsageLineType = Literal[
+    "usage", "late_usage", "usage_correction", "usage_discount", "shortfall", "prepaid_draw"
+]
 
 _SUFFIXES = {"usage": "", "late_usage": " (late usage)", "usage_correction": " (correction)"}
+_STAGE_LINES: dict[Stage, tuple[UsageLineType, str]] = {
+    "discount": ("usage_discount", "Discount on usage"),
+    "shortfall": ("shortfall", "Shortfall to the minimum"),
+    "prepaid": ("prepaid_draw", "Prepaid credit"),
+}
+
+
+class Strand(NamedTuple):
+    """What a run of parts measures in one period: a meter at one rate, or a later stage."""
+
+    stage: Stage
+    meter: str
+    rate: str = ""
 
 
 class Share(TypedDict):
@@ -22,6 +39,18 @@ class Share(TypedDict):
     plan: str | None
     catalog_version: int | None
     negotiated_price: int | None
+
+
+class Measured(NamedTuple):
+    """What the earlier measurements of one strand add up to."""
+
+    parts: int = 0
+    quantity: Decimal = Decimal(0)
+    amount: Decimal = Decimal(0)
+    # Given by credit notes, and not yet set against a correction.
+    credit_left: Decimal = Decimal(0)
+    price: tuple[object, ...] = ()
+    shares: list[Share] | None = None
 
 
 @dataclass(slots=True)
@@ -48,6 +77,12 @@ class Measurement:
     invoiced_on: int | None = None
     shares: list[Share] | None = None
     unit_price: Decimal | None = None
+    stage: Stage = "usage"
+    rate: str = ""
+
+    @property
+    def strand(self) -> Strand:
+        return Strand(self.stage, self.meter, self.rate)
 
     @property
     def line_amount(self) -> Decimal:
@@ -55,18 +90,30 @@ class Measurement:
 
     @property
     def line_type(self) -> UsageLineType:
-        return usage_line_type(self.part, self.quantity, self.replaces)
+        return usage_line_type(self.stage, self.part, self.quantity, self.replaces)
 
     def description(self, book: PriceBook) -> str:
+        if self.stage != "usage":
+            is_first = self.part == 1 or self.replaces
+            return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
         meter = book.meters.get(self.meter)
         name = meter.name if meter and meter.name else self.meter
         return name + _SUFFIXES[self.line_type]
 
 
-def usage_line_type(part: int, quantity: Decimal, replaces: UUID | None) -> UsageLineType:
+def usage_line_type(
+    stage: Stage, part: int, quantity: Decimal, replaces: UUID | None
+) -> UsageLineType:
+    if stage != "usage":
+        return _STAGE_LINES[stage][0]
     if part == 1 or replaces:
         return "usage"
     return "usage_correction" if quantity <= 0 else "late_usage"
+
+
+def line_quantity(stage: Stage, quantity: Decimal, amount: Decimal) -> Decimal:
+    """Returns the quantity that a line shows. A later stage counts no units, so it shows one."""
+    return quantity if stage == "usage" else Decimal(-1 if amount < 0 else 1)
 
 
 def new_measurement_id(now: datetime) -> UUID:

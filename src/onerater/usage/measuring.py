@@ -15,9 +15,10 @@ from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
-from onerater.usage.measurements import Measurement, Share, new_measurement_id
+from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period
+from onerater.usage.stages import StagedPeriod, has_stages, run_stages
 from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
 from onerater.usage.store.measurements import measured_in, store_measurements
 from onerater.usage.store.routing_changes import note_routing_change
@@ -41,18 +42,17 @@ class Rating:
     to_reroute: set[str] = field(default_factory=set)
 
 
-class _Measured(NamedTuple):
-    """What the earlier measurements of one meter and period add up to."""
+class _Counted(NamedTuple):
+    """One strand of usage in one period, whose quantities are being read."""
 
-    parts: int = 0
-    quantity: Decimal = _ZERO
-    amount: Decimal = _ZERO
-    credit_left: Decimal = _ZERO
-    price: tuple[object, ...] = ()
-    shares: list[Share] | None = None
+    window: Window
+    rate: str
+    stretches: list[Stretch]
+    before: Measured
+    staged: StagedPeriod | None
 
 
-_NOTHING_MEASURED = _Measured()
+_NOTHING_MEASURED = Measured()
 
 
 def measure(
@@ -70,7 +70,8 @@ def measure(
     rating = Rating(closing, reopened)
     measured = _measured_before(connection, rating.reopened)
     windows: list[Window] = []
-    terms: list[tuple[Window, list[Stretch], _Measured]] = []
+    counted: list[_Counted] = []
+    staged: list[StagedPeriod] = []
     for period in (*rating.reopened, *closing):
         subscription = by_id[period.subscription]
         pricing = price_period(subscription, book, period.start, period.end)
@@ -80,7 +81,11 @@ def measure(
         if len(pricing.prices) < len(meters_ever_priced(subscription, book)):
             rating.to_reroute.add(subscription.id)
         earlier = measured.get((period.subscription, period.start), {})
-        ours = (pricing.prices.keys() | earlier.keys()) - pricing.rated_by_stripe
+        stages = None
+        if period.is_rated and has_stages(subscription):
+            staged.append(stages := StagedPeriod(subscription, period, earlier))
+        measured_meters = {strand.meter for strand in earlier if strand.stage == "usage"}
+        ours = (pricing.prices.keys() | measured_meters) - pricing.rated_by_stripe
         for meter in sorted(ours.difference(pricing.meter_holds)):
             stretches = pricing.prices.get(meter, [])
             window = window_of(period, book, meter, subscription.usage_watermark)
@@ -89,13 +94,19 @@ def measure(
                 windows.append(window._replace(end=stretch.until, is_cut=True))
             if stretches:
                 windows.append(window)
-            terms.append((window, stretches, earlier.get(meter, _NOTHING_MEASURED)))
+            before = earlier.get(Strand("usage", meter), _NOTHING_MEASURED)
+            counted.append(_Counted(window, "", stretches, before, stages))
     quantities = iter(read_quantities(connection, windows, counting))
-    for window, stretches, before in terms:
-        totals = [next(quantities) for _ in stretches]
-        subscription = by_id[window.subscription]
-        if measurement := _difference(subscription, window, stretches, totals, before, now):
-            rating.measurements.append(measurement)
+    for each in counted:
+        totals = [next(quantities) for _ in each.stretches]
+        if each.staged:
+            each.staged.priced.append((each.stretches, totals))
+        if measurement := _difference(by_id[each.window.subscription], each, totals, now):
+            (each.staged or rating).measurements.append(measurement)
+    if staged:
+        staged.sort(key=lambda each: each.period.start)
+        run_stages(connection, staged, now)
+        rating.measurements += [m for each in staged for m in each.measurements]
     return rating
 
 
@@ -154,24 +165,21 @@ def periods_to_reopen(
 
 def _measured_before(
     connection: Connection, periods: Sequence[UsagePeriod]
-) -> dict[tuple[str, datetime], dict[str, _Measured]]:
-    measured: dict[tuple[str, datetime], dict[str, _Measured]] = {}
+) -> dict[tuple[str, datetime], dict[Strand, Measured]]:
+    measured: dict[tuple[str, datetime], dict[Strand, Measured]] = {}
     for row in measured_in(connection, periods) if periods else ():
         price = (row.plan, row.catalog_version, row.negotiated_price)
-        measured.setdefault((row.subscription, row.period_start), {})[row.meter] = _Measured(
+        strand = Strand(row.stage, row.meter, row.rate)
+        measured.setdefault((row.subscription, row.period_start), {})[strand] = Measured(
             row.parts, row.quantity, row.amount, max(row.credit_left, _ZERO), price, row.shares
         )
     return measured
 
 
 def _difference(
-    subscription: Subscription,
-    window: Window,
-    stretches: list[Stretch],
-    totals: list[Decimal],
-    before: _Measured,
-    now: datetime,
+    subscription: Subscription, counted: _Counted, totals: list[Decimal], now: datetime
 ) -> Measurement | None:
+    window, rate, stretches, before, _ = counted
     source: tuple[str | None, int | None, int | None] = (None, None, None)
     for stretch in stretches:
         source = stretch[2:] if stretch.price else source
@@ -208,6 +216,7 @@ def _difference(
         now,
         shares=shares,
         unit_price=unit_price,
+        rate=rate,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from functools import reduce
 from typing import NamedTuple
 
 from onerater.catalog.aggregations import AGGREGATIONS
@@ -79,17 +80,22 @@ def price_period(
     return pricing
 
 
-def cost_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:
-    """Sums what each stretch adds at its price, unrounded. `totals` run from the period's start."""
-    cost = before = _ZERO
+def stretch_costs(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> list[Decimal]:
+    """Returns what each stretch adds, unrounded. `totals` run from the period's start."""
+    costs, before = [], _ZERO
     for stretch, total in zip(stretches, totals, strict=True):
+        added = _ZERO
         if price := stretch.price:
             added = price.amount(total)
             if before:
                 added = max(EXACT.subtract(added, price.amount(before)), _ZERO)
-            cost = EXACT.add(cost, added)
+        costs.append(added)
         before = total
-    return cost
+    return costs
+
+
+def cost_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:
+    return reduce(EXACT.add, stretch_costs(stretches, totals), _ZERO)
 
 
 def meters_ever_priced(subscription: Subscription, book: PriceBook) -> frozenset[str]:

@@ -12,7 +12,7 @@ from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line
 from onerater.restore.forgotten.invoice_list import IssuedLine
 from onerater.subscriptions.store.charges import uninvoiced_charges
-from onerater.usage.measurements import Measurement, new_measurement_id
+from onerater.usage.measurements import Measurement, Strand, new_measurement_id
 from onerater.usage.store.measurements import last_part
 from onerater.usage.store.usage_periods import rate_period_again
 
@@ -151,7 +151,7 @@ class LineMaker:
                 f"It bills {_named(plain_line(line))}, which is no usage period of {name} as "
                 "restored. Check that it was created with its original start, plan and trial."
             )
-        stored = last_part(self.connection, name, line.period_start, line.meter)
+        stored = last_part(self.connection, name, line.period_start, Strand("usage", line.meter))
         adopted = [(m.meter, m.period_start) for m in self.run.rating.measurements]
         return stored + adopted.count((line.meter, line.period_start))
 

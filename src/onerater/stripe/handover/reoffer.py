@@ -106,7 +106,7 @@ def _replace_measurements(session: Session, invoice_id: int) -> list[Measurement
         successor = replace(
             voided,
             id=uuid4(),
-            part=last_part(connection, voided.subscription, voided.period_start, voided.meter) + 1,
+            part=last_part(connection, voided.subscription, voided.period_start, voided.strand) + 1,
             rated_at=session.now(),
             replaces=voided.id,
             stripe_item_id=None,

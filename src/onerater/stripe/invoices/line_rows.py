@@ -8,7 +8,7 @@ from onerater.invoices.store.invoice_lines import StoredLine, store_lines
 from onerater.invoices.store.line_corrections import StoredCorrection
 from onerater.stripe.invoices.taxes import Taxed
 from onerater.stripe.payloads.tags import Tag
-from onerater.usage.measurements import Measurement, usage_line_type
+from onerater.usage.measurements import Measurement, line_quantity, usage_line_type
 
 
 def usage_row(
@@ -21,12 +21,13 @@ def usage_row(
     is_linked: bool,
 ) -> StoredLine:
     """Returns a line of usage with our quantity, since in Stripe the quantity is one."""
-    line_type = usage_line_type(int(ours.part), ours.quantity, ours.replaces)
+    line_type = usage_line_type(ours.stage, int(ours.part), ours.quantity, ours.replaces)
+    quantity = line_quantity(ours.stage, ours.quantity, ours.amount)
     measured = ours if isinstance(ours, Measurement) else None
     return StoredLine(
-        *(invoice_id, position, "usage", line_type, "onerater", description, ours.quantity, amount),
+        *(invoice_id, position, "usage", line_type, "onerater", description, quantity, amount),
         subscription=ours.subscription,
-        meter=ours.meter,
+        meter=ours.meter or None,
         period_start=ours.period_start,
         period_end=ours.period_end,
         plan=measured.plan if measured else None,

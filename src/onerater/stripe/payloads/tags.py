@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from onerater.stripe.client.gateway import Json
-from onerater.usage.measurements import Measurement
+from onerater.usage.measurements import Measurement, Stage, Strand
 
 REST_KEY = "onerater_rest_of"
 
@@ -18,7 +18,6 @@ _Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f"onerater_{name}"):
     measurement: UUID
     subscription: str
-    meter: str
     period_start: _Instant
     period_end: _Instant
     quantity: Decimal
@@ -26,13 +25,24 @@ class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f
     already_credited: Decimal
     part: str
     replaces: UUID | None = None
+    # Stripe drops a key whose value is empty, as a later stage's meter is.
+    meter: str = ""
+    stage: Stage = "usage"
+    rate: str = ""
+
+    def __post_init__(self) -> None:
+        if (self.stage == "usage") != bool(self.meter):
+            raise ValueError("Usage has a meter, and no other stage has.")
+
+    @property
+    def strand(self) -> Strand:
+        return Strand(self.stage, self.meter, self.rate)
 
 
 def write_tag(measurement: Measurement) -> dict[str, str]:
     tag = Tag(
         measurement.id,
         measurement.subscription,
-        measurement.meter,
         measurement.period_start,
         measurement.period_end,
         measurement.quantity,
@@ -40,6 +50,9 @@ def write_tag(measurement: Measurement) -> dict[str, str]:
         measurement.already_credited,
         str(measurement.part),
         measurement.replaces,
+        measurement.meter,
+        measurement.stage,
+        measurement.rate,
     )
     metadata: dict[str, str] = msgspec.to_builtins(tag)
     return metadata

@@ -11,19 +11,19 @@ from uuid import UUID
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_value
-from onerater.usage.measurements import Measurement, Share
+from onerater.usage.measurements import Measurement, Share, Stage, Strand
 from onerater.usage.periods import UsagePeriod
 
 _NAMES = [column.name for column in fields(Measurement)]
 MEASUREMENT_COLUMNS = ", ".join(_NAMES)
 _TYPES = """
     uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
-    timestamptz uuid text int8 jsonb numeric
+    timestamptz uuid text int8 jsonb numeric text text
 """
 _as_row = attrgetter(*_NAMES)
 
 _MEASURED = """
-    SELECT m.subscription, m.period_start, m.meter, max(m.part) AS parts,
+    SELECT m.subscription, m.period_start, m.stage, m.meter, m.rate, max(m.part) AS parts,
            sum(m.quantity) FILTER (WHERE counts) AS quantity,
            sum(m.amount) FILTER (WHERE counts) AS amount,
            coalesce(sum(credited) FILTER (WHERE counts), 0)
@@ -40,16 +40,18 @@ _MEASURED = """
          JOIN invoice_lines c ON (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position)
          JOIN invoices note ON note.id = c.invoice AND note.status <> 'void'
          WHERE l.measurement = m.id) AS credited) facts
-    GROUP BY 1, 2, 3
+    GROUP BY 1, 2, 3, 4, 5
 """
 
 
 class MeasuredSoFar(NamedTuple):
-    """The sum of a meter's parts in one period, and the price of the last of them."""
+    """The sum of a strand's parts in one period, and the price of the last of them."""
 
     subscription: str
     period_start: datetime
+    stage: Stage
     meter: str
+    rate: str
     parts: int
     quantity: Decimal
     amount: Decimal
@@ -132,7 +134,8 @@ def uninvoiced_measurements(
         Measurement,
         f"SELECT {MEASUREMENT_COLUMNS} FROM measurements"
         " WHERE subscription = ANY(%s::text[]) AND invoiced_on IS NULL"
-        " ORDER BY period_start, meter, part",
+        " ORDER BY period_start, array_position('{usage,discount,shortfall,prepaid}', stage),"
+        " meter, rate, part",
         [text_array(subscription_ids)],
     )
 
@@ -150,14 +153,16 @@ def adopted_measurements(connection: Connection, subscription: str) -> list[Meas
     return fetch_all(connection, Measurement, query, [subscription])
 
 
-def last_part(connection: Connection, subscription: str, period_start: datetime, meter: str) -> int:
-    """Returns the highest part measured of a meter's period, or 0."""
+def last_part(
+    connection: Connection, subscription: str, period_start: datetime, strand: Strand
+) -> int:
+    """Returns the highest part measured of a strand in a period, or 0."""
     return fetch_value(
         connection,
         int,
         "SELECT coalesce(max(part), 0) FROM measurements"
-        " WHERE (subscription, period_start, meter) = (%s, %s, %s)",
-        [subscription, period_start, meter],
+        " WHERE (subscription, period_start, stage, meter, rate) = (%s, %s, %s, %s, %s)",
+        [subscription, period_start, *strand],
     )
 
 
