@@ -9,7 +9,15 @@ from typing import Annotated, Literal, Self
 import stdnum.bic
 import stdnum.iban
 import stdnum.vatin
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 from stdnum.exceptions import ValidationError as IdentifierError
 
 from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
@@ -102,6 +110,19 @@ _Interval = Annotated[Interval, BeforeValidator(lower_case)]
 Currency = Annotated[str, checked_by(_currency)]
 Email = Annotated[_Text, AfterValidator(_one_address)]
 TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
+Feature = StrictBool | StrictInt | _Text
+
+_ADDON_PREFIX = "addon:"
+
+
+def addon_item(addon: str) -> str:
+    """Returns an add-on's name on invoice lines, and among the price book's plans."""
+    return _ADDON_PREFIX + addon
+
+
+def addon_of(item: str) -> str | None:
+    """Returns the add-on that `addon_item` gave this name, if it is such a name."""
+    return item.removeprefix(_ADDON_PREFIX) if item.startswith(_ADDON_PREFIX) else None
 
 
 class Seller(FrozenModel):
@@ -166,6 +187,7 @@ class Meter(FrozenModel):
 class PlanPrices(FrozenModel):
     """What a plan costs in a further currency."""
 
+    base_price: Number | None = None
     seat_price: Number | None = None
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
 
@@ -177,6 +199,9 @@ class Plan(FrozenModel):
     usage_interval: _Interval | None = None
     # Used only when we hold the subscription. Without one, we raise no seat line.
     seat_price: Number | None = None
+    # For each period, whatever the seats.
+    base_price: Number | None = None
+    features: dict[_Id, Feature] = Field(default_factory=dict)
     trial_days: _Days = 0
     stripe_prices: tuple[_Id, ...] = ()
     discountable: bool = False
@@ -204,7 +229,7 @@ class Plan(FrozenModel):
     @property
     def can_be_held(self) -> bool:
         """Whether there is anything to bill when the subscription is ours, not Stripe's."""
-        return self.seat_price is not None or bool(self.usage)
+        return self.seat_price is not None or self.base_price is not None or bool(self.usage)
 
     @model_validator(mode="after")
     def _is_billable(self) -> Self:
@@ -216,32 +241,90 @@ class Plan(FrozenModel):
 
     @model_validator(mode="after")
     def _prices_the_same_things_in_each_currency(self) -> Self:
-        for currency, prices in self.currencies.items():
-            if currency == self.currency:
-                raise ValueError(f"currencies.{currency} repeats the plan's own currency")
-            unmatched = [f"usage.{name}" for name in sorted(self.usage.keys() ^ prices.usage)]
-            if (self.seat_price is None) != (prices.seat_price is None):
-                unmatched.append("seat_price")
-            if unmatched:
-                raise ValueError(
-                    f"price {', '.join(unmatched)} in both {self.currency} and "
-                    f"currencies.{currency}, or in neither"
-                )
+        _check_currencies(self, "plan", "seat_price", "base_price")
         return self
+
+
+class AddonPrices(FrozenModel):
+    """What an add-on costs in a further currency."""
+
+    price: Number | None = None
+    usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+
+
+class Addon(FrozenModel):
+    """Something sold beside any plan of the same interval."""
+
+    name: _Text | None = None
+    currency: Currency
+    interval: _Interval
+    price: Number | None = None
+    usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+    stripe_prices: tuple[_Id, ...] = ()
+    features: dict[_Id, Feature] = Field(default_factory=dict)
+    currencies: dict[Currency, AddonPrices] = Field(default_factory=dict)
+
+    def as_plan(self) -> Plan:
+        """Returns it as a plan whose seats are the add-ons, which is how it is priced."""
+        currencies = {
+            currency: PlanPrices(seat_price=prices.price, usage=prices.usage)
+            for currency, prices in self.currencies.items()
+        }
+        shared = {key: value for key, value in self if key not in ("price", "currencies")}
+        return Plan(**shared, seat_price=self.price, currencies=currencies)
+
+    @model_validator(mode="after")
+    def _is_billable(self) -> Self:
+        if self.price is None and not self.usage and not self.stripe_prices:
+            raise ValueError("nothing is priced; add price, usage or stripe_prices")
+        _check_currencies(self, "add-on", "price")
+        return self
+
+
+def _check_currencies(sold: Plan | Addon, noun: str, *fees: str) -> None:
+    for currency, prices in sold.currencies.items():
+        if currency == sold.currency:
+            raise ValueError(f"currencies.{currency} repeats the {noun}'s own currency")
+        unmatched = [f"usage.{name}" for name in sorted(sold.usage.keys() ^ prices.usage)]
+        unmatched += [
+            fee for fee in fees if (getattr(sold, fee) is None) != (getattr(prices, fee) is None)
+        ]
+        if unmatched:
+            raise ValueError(
+                f"price {', '.join(unmatched)} in both {sold.currency} and "
+                f"currencies.{currency}, or in neither"
+            )
 
 
 class Catalog(FrozenModel):
     seller: Seller
     meters: dict[_Id, Meter] = Field(default_factory=dict)
     plans: dict[_Id, Plan] = Field(default_factory=dict)
+    addons: dict[_Id, Addon] = Field(default_factory=dict)
+
+    def as_plans(self) -> dict[str, Plan]:
+        """Returns the plans and the add-ons, by their names in the price book."""
+        return self.plans | {addon_item(name): each.as_plan() for name, each in self.addons.items()}
+
+    def sold(self) -> Iterator[tuple[str, Plan | Addon]]:
+        """Yields each plan and add-on with its key in the file."""
+        yield from ((f"plans.{name}", plan) for name, plan in self.plans.items())
+        yield from ((f"addons.{name}", addon) for name, addon in self.addons.items())
+
+    @model_validator(mode="after")
+    def _no_plan_is_named_as_an_addon(self) -> Self:
+        for name in self.plans:
+            if addon_of(name) is not None:
+                raise ValueError(f"plans.{name}: that name is kept for add-ons; choose another")
+        return self
 
     @model_validator(mode="after")
     def _plans_price_known_meters(self) -> Self:
-        for plan_id, plan in self.plans.items():
+        for key, plan in self.sold():
             for meter_id in plan.usage:
                 if meter_id not in self.meters:
                     raise ValueError(
-                        f"plans.{plan_id}.usage.{meter_id}: there is no such meter; "
+                        f"{key}.usage.{meter_id}: there is no such meter; "
                         f"correct the name or add [meters.{meter_id}]"
                     )
         return self
@@ -261,5 +344,5 @@ class Catalog(FrozenModel):
     def _stripe_prices(self) -> Iterator[tuple[str, str]]:
         for meter_id, meter in self.meters.items():
             yield from ((f"meters.{meter_id}", price) for price in meter.stripe_prices)
-        for plan_id, plan in self.plans.items():
-            yield from ((f"plans.{plan_id}", price) for price in plan.stripe_prices)
+        for key, plan in self.sold():
+            yield from ((key, price) for price in plan.stripe_prices)

@@ -9,9 +9,16 @@ from uuid import UUID
 
 import msgspec
 
-from onerater.catalog.model import Catalog, Meter, Plan, Seller
+from onerater.catalog.model import Addon, Catalog, Meter, Plan, Seller, addon_item, addon_of
 from onerater.catalog.store.catalogs import CatalogRow, latest_version, stream_versions
-from onerater.catalog.stored import Parts, StoredCatalog, StoredPlans, cut_up, parse_plan
+from onerater.catalog.stored import (
+    Parts,
+    StoredCatalog,
+    StoredPlans,
+    cut_up,
+    parse_addon,
+    parse_plan,
+)
 from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
 from onerater.rating.prices import UsagePrice
@@ -52,7 +59,10 @@ class PlanVersion(NamedTuple):
 
 
 class PriceBook:
-    """All versions' plans and meters. One left out of a later catalog stays for those on it."""
+    """All versions' plans and meters. One left out of a later catalog stays for those on it.
+
+    An add-on is priced as a plan, whose name is its `addon_item`.
+    """
 
     def __init__(self, rows: Iterable[CatalogRow]) -> None:
         """Builds it from the stored versions, oldest first."""
@@ -60,6 +70,7 @@ class PriceBook:
         self.meters: dict[str, Meter] = {}
         self.plan_versions: dict[str, list[PlanVersion]] = {}
         self.plan_of_stripe_price: dict[str, str] = {}
+        self.addon_of_stripe_price: dict[str, str] = {}
         self.meter_of_stripe_price: dict[str, str] = {}
         # By plan and currency, with the prices in that currency.
         self.priced_versions: dict[tuple[str, str], list[PlanVersion]] = {}
@@ -69,7 +80,7 @@ class PriceBook:
         self._last_forms: dict[str, dict[str, Plan]] = {}
         self._meter_sets: dict[frozenset[str], frozenset[str]] = {}
         self._catalog: Catalog | None = None
-        parts, plans = Parts(msgspec.Raw()), dict[str, Plan]()
+        parts, plans, addons = Parts(msgspec.Raw()), dict[str, Plan](), dict[str, Addon]()
         for row in rows:
             content = row.content.encode()
             previous, parts = parts, cut_up(content)
@@ -83,12 +94,17 @@ class PriceBook:
                 if text != previous.plans.get(name):
                     plans[name] = parse_plan(text)
                     self._add_plan(version, name, plans[name])
+            for name, text in parts.addons.items():
+                if text != previous.addons.get(name):
+                    addons[name] = parse_addon(text)
+                    self._add_plan(version, addon_item(name), addons[name].as_plan())
         self.version = max(self.versions, default=0)
         if self.versions:
             self._catalog = Catalog(
                 seller=self.versions[self.version].catalog.seller,
                 meters={name: self.meters[name] for name in parts.meters},
                 plans={name: plans[name] for name in parts.plans},
+                addons={name: addons[name] for name in parts.addons},
             )
         self.meters_ever_priced = {
             name: frozenset[str]().union(*{version.meters for version in history})
@@ -121,6 +137,12 @@ class PriceBook:
             known = ", ".join(self.catalog.plans) or "none"
             raise NotFoundError(f"The catalog has no plan {name!r}; its plans are: {known}.")
         return self.catalog.plans[name]
+
+    def addon_on_sale(self, name: str) -> Addon:
+        if name not in self.catalog.addons:
+            known = ", ".join(self.catalog.addons) or "none"
+            raise NotFoundError(f"The catalog has no add-on {name!r}; its add-ons are: {known}.")
+        return self.catalog.addons[name]
 
     def plan(self, name: str) -> Plan:
         """Returns a plan's latest form. Its currency and intervals never change."""
@@ -162,7 +184,10 @@ class PriceBook:
         self.meter_of_stripe_price.update(dict.fromkeys(meter.stripe_prices, name))
 
     def _add_plan(self, version: CatalogVersion, name: str, plan: Plan) -> None:
-        self.plan_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, name))
+        if (addon := addon_of(name)) is None:
+            self.plan_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, name))
+        else:
+            self.addon_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, addon))
         meters = frozenset(plan.usage)
         meters = self._meter_sets.setdefault(meters, meters)
         last_forms = self._last_forms.setdefault(name, {})

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import msgspec
 
-from onerater.catalog.model import Plan, Seller
+from onerater.catalog.model import Addon, Plan, Seller, addon_item, addon_of
 
 # In bytes of JSON. Ordinary histories fit whole.
 _PARSED_BYTES_MAX = 4_000_000
@@ -22,9 +22,12 @@ class Parts(msgspec.Struct):
     seller: msgspec.Raw
     meters: dict[str, msgspec.Raw] = {}
     plans: dict[str, msgspec.Raw] = {}
+    addons: dict[str, msgspec.Raw] = {}
 
 
 class StoredPlans(Mapping[str, Plan]):
+    """A version's plans, and its add-ons as plans."""
+
     def __init__(self, content: bytes) -> None:
         self._packed = zlib.compress(content, 1)
 
@@ -42,7 +45,7 @@ class StoredPlans(Mapping[str, Plan]):
         key = (self._packed, name, currency)
         if (plan := _parsed.plans.get(key)) is None:
             text = _unpack(self._packed)[name]
-            plan = parse_plan(text)
+            plan = parse_plan(text) if addon_of(name) is None else parse_addon(text).as_plan()
             plan = plan.in_currency(currency) or plan
             _parsed.keep(key, plan, len(text))
         return plan
@@ -60,6 +63,10 @@ def cut_up(content: bytes) -> Parts:
 
 def parse_plan(text: msgspec.Raw) -> Plan:
     return Plan.model_validate(msgspec.json.decode(text))
+
+
+def parse_addon(text: msgspec.Raw) -> Addon:
+    return Addon.model_validate(msgspec.json.decode(text))
 
 
 class _ParsedPlans:
@@ -81,4 +88,5 @@ _parsed = _ParsedPlans()
 
 @lru_cache(_VERSIONS_UNPACKED_MAX)
 def _unpack(packed: bytes) -> dict[str, msgspec.Raw]:
-    return cut_up(zlib.decompress(packed)).plans
+    parts = cut_up(zlib.decompress(packed))
+    return parts.plans | {addon_item(name): text for name, text in parts.addons.items()}

@@ -1,11 +1,12 @@
 """A subscription as billing sees it: its row, its dated terms and its customer's own prices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
 from onerater.catalog.agreements import NegotiatedPrice, decided_for, standing
+from onerater.subscriptions.agreed_fees import NOTHING_AGREED, AgreedFees
 from onerater.subscriptions.phases import Phase
 from onerater.subscriptions.states import Event, State, check_transition, state_of
 
@@ -15,7 +16,7 @@ Why = Literal["held", "behind", "failed"]
 
 @dataclass(slots=True)
 class Term:
-    """A subscription's plan and seats from `starts_at` on. The schema explains each column."""
+    """What a subscription has from `starts_at` on. The schema explains each column."""
 
     subscription: str
     starts_at: datetime
@@ -27,10 +28,13 @@ class Term:
     id: int = 0
     metered_prices: Sequence[str] = ()
     extra_plans: Sequence[str] = ()
+    # No count is zero.
+    addons: Mapping[str, int] = field(default_factory=dict)
+    agreed: AgreedFees = field(default_factory=lambda: NOTHING_AGREED)
 
     @property
     def plans(self) -> tuple[str, ...]:
-        """Its plans: more than one only where Stripe has several products on the subscription."""
+        """Its plan, then its add-ons and any other product that Stripe has on it, as plans."""
         return (self.plan, *self.extra_plans) if self.plan else tuple(self.extra_plans)
 
 
@@ -63,6 +67,7 @@ class Subscription:
     po_number: str | None
     reprices_through: datetime | None = None
     contract: int | None = None
+    fees_in_arrears: bool = False
     terms: list[Term] = field(default_factory=list)
     negotiated: list[NegotiatedPrice] = field(default_factory=list)
     # Its contract's, oldest first and without gaps. The first may start after the subscription.

@@ -4,9 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
+from onerater.catalog.model import addon_item
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
+from onerater.subscriptions.agreed_fees import NOTHING_AGREED, parse_agreed_fees
 from onerater.subscriptions.model import Term
 
 # Gives terms the plan that a later catalog has named for their price. Takes `plans_by_price`.
@@ -27,6 +31,20 @@ class StripeTerm(NamedTuple):
     extra_plans: list[str]
 
 
+class _TermRow(NamedTuple):
+    subscription: str
+    starts_at: datetime
+    plan: str | None
+    seats: int
+    anchor: datetime
+    is_settled: bool
+    id: int
+    metered_prices: list[str]
+    extra_plans: list[str]
+    addons: dict[str, int] | None
+    agreed: str | None
+
+
 _STRIPE_COLUMNS = ", ".join(StripeTerm._fields)
 
 
@@ -39,10 +57,17 @@ def terms_of(connection: Connection, subscriptions: Iterable[str]) -> list[Term]
     """Returns their terms, oldest first."""
     query = """
         SELECT subscription, starts_at, plan, seats, anchor, is_settled, id, metered_prices,
-               extra_plans
+               extra_plans, addons, agreed::text
         FROM terms WHERE subscription = ANY(%s::text[]) ORDER BY starts_at, id
     """
-    return fetch_all(connection, Term, query, [text_array(subscriptions)])
+    return [
+        Term(
+            *row[:-2],
+            row.addons or {},
+            parse_agreed_fees(row.agreed) if row.agreed else NOTHING_AGREED,
+        )
+        for row in fetch_all(connection, _TermRow, query, [text_array(subscriptions)])
+    ]
 
 
 def stripe_terms_from(
@@ -57,8 +82,19 @@ def stripe_terms_from(
 
 def insert_terms(connection: Connection, terms: Iterable[Term]) -> None:
     """Stores terms of ours, which have no Stripe prices."""
-    rows = [(t.subscription, t.starts_at, t.plan, t.seats, t.anchor, t.is_settled) for t in terms]
-    copy_rows(connection, "terms", "subscription, starts_at, plan, seats, anchor, is_settled", rows)
+    rows = [
+        (
+            *(t.subscription, t.starts_at, t.plan, t.seats, t.anchor, t.is_settled),
+            text_array(map(addon_item, sorted(t.addons))),
+            msgspec.json.encode(t.addons).decode() if t.addons else None,
+            t.agreed.stored(),
+        )
+        for t in terms
+    ]
+    columns = (
+        "subscription, starts_at, plan, seats, anchor, is_settled, extra_plans, addons, agreed"
+    )
+    copy_rows(connection, "terms", columns, rows)
 
 
 def insert_stripe_terms(
