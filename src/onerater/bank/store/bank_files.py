@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onerater.bank.readers import Identity
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_value, find_one, stream
+from onerater.core.db.rows import fetch_all, fetch_value, find_one, stream_ahead
 
 
 class BankFile(NamedTuple):
@@ -58,8 +58,8 @@ def entries_with_bookings(
     connection: Connection, days: Iterable[dt.date], bookings: Iterable[str]
 ) -> Iterator[EntryInFiles]:
     """Yields the entries of these days and bookings; of a batch, only its first part."""
-    # A stream is never prepared, and a plan that sees the list looks it up by hash.
-    return stream(
+    # Planned for these lists and for all its rows. A cursor would walk the table in order of id.
+    return stream_ahead(
         connection,
         EntryInFiles,
         """
@@ -76,6 +76,7 @@ def entries_with_bookings(
         ORDER BY b.id
         """,
         [list(days), text_array(bookings)],
+        size=1,
     )
 
 
