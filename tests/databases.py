@@ -20,7 +20,7 @@ def _url_of(postgres_url, database):
 
 @contextmanager
 def migrated_server(home):
-    """It holds a migrated template, and would not survive a power cut."""
+    """It contains a migrated template, and would not survive a power cut."""
     url = embedded.start(home)
     try:
         with psycopg.connect(url, autocommit=True) as connection:

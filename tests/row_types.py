@@ -1,4 +1,4 @@
-"""Holds the rows that tests read to their annotations, which mypy has to take on trust."""
+"""Checks the rows that tests read against their annotations, which mypy has to take on trust."""
 
 import types
 import typing

@@ -113,7 +113,7 @@ def apply_our_catalog(stage: Stage) -> None:
 def load_group(
     stage: Stage, count: int, *, is_due: bool = False, prefix: str = "customer", plan: str = "team"
 ) -> Group:
-    """Subscriptions that we hold. With history, load the groups that are not due first."""
+    """Subscriptions that we bill. With history, load the groups that are not due first."""
     apply_our_catalog(stage)
     recently = stage.engine.now() - timedelta(days=10)
     boundary = datetime(recently.year, recently.month, min(recently.day, 28), tzinfo=UTC)

@@ -24,7 +24,7 @@ def cpu_seconds(process_id: int) -> float:
 
 
 class PrivateMemory:
-    """The most that any child of a process has held, leaving out the memory that they share."""
+    """The most that any child of a process has used, leaving out the memory that they share."""
 
     def __init__(self, process_id: int) -> None:
         self._parent, self._peak_bytes = psutil.Process(process_id), 0

@@ -1,4 +1,4 @@
-"""Subscriptions that the simulator holds and, if asked for, a year of renewals behind them."""
+"""Subscriptions that the simulator bills and, if asked for, a year of renewals behind them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -78,7 +78,7 @@ def test_single_events_do_not_queue_behind_large_batches(engine, books):
         await asyncio.gather(*stuck)
 
     with engine.db.connect_apart() as blocker:
-        # Uncommitted, this id holds up every writer of the large batches.
+        # Uncommitted, this id delays every writer of the large batches.
         blocker.execute("BEGIN")
         record_batches_on(blocker, [[event("large-0", value=1)]], engine.now())
         asyncio.run(send_both(blocker))

@@ -67,7 +67,7 @@ def test_every_error_is_a_problem_document(api, books):
     assert_problem(api.post("/v1/sweep?preveiw=true"), 422, "preveiw")
 
 
-def test_input_that_postgresql_cannot_hold_is_refused(api):
+def test_input_that_postgresql_cannot_store_is_refused(api):
     for path in ("/v1/customers/%00", "/v1/customers/%ED%A0%80", "/v1/customers?search=%00"):
         assert_problem(api.get(path), 422, "NUL")
     for body, status, words in [

@@ -111,8 +111,8 @@ def test_a_server_killed_between_the_work_and_its_reply_leaves_nothing(
     api, api_key, books, engine, serve
 ):
     server = serve("--no-worker")
-    with ThreadPoolExecutor() as threads, engine.db.transaction() as holding_replies:
-        holding_replies.execute("LOCK TABLE idempotency_keys IN SHARE MODE")
+    with ThreadPoolExecutor() as threads, engine.db.transaction() as delaying_replies:
+        delaying_replies.execute("LOCK TABLE idempotency_keys IN SHARE MODE")
         threads.submit(issue, server.client(api_key))
         eventually(lambda: someone_waits(books))
         server.kill()

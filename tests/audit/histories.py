@@ -47,7 +47,7 @@ def two_months(books):
 
 
 class RandomHistory:
-    """Everything a user can do to subscriptions that we hold, in an order drawn from a seed."""
+    """Everything a user can do to subscriptions that we bill, in an order drawn from a seed."""
 
     PLANS = ("team", "small", "yearly", "usage_only")
 

@@ -266,10 +266,10 @@ def test_a_credit_note_beyond_its_invoice_is_named(books):
     assert found(books) == [("credited_too_much", "8.33")]
 
 
-def test_usage_in_a_held_period_is_checked_as_far_as_it_was_measured(books):
+def test_usage_in_a_blocked_period_is_checked_as_far_as_it_was_measured(books):
     two_months(books)
     replace_event(books.engine, "acme", "e0001", {"value": 900}, "recounted")
-    books.sql("UPDATE subscriptions SET rating_hold = 'waiting for a restore'")
+    books.sql("UPDATE subscriptions SET blocked_reason = 'waiting for a restore'")
     books.sweep("2026-07-01")
     assert found(books) == []
     damage(books, "UPDATE events SET value = 200 WHERE value = 700")

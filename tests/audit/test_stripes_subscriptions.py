@@ -30,9 +30,11 @@ def april_on_stripe(books, *, currency="EUR", metered_prices=()):
     with books.engine.db.connection() as connection:
         watermark, now = read_watermark(connection), books.engine.now()
         with connection.transaction():
-            book, held = load_price_book(connection), [lock_subscription(connection, "acme-team")]
-            closing = close_periods_through(held[0], book, now)
-            store_rating(connection, held, measure(connection, book, held, closing, watermark, now))
+            book, locked = load_price_book(connection), [lock_subscription(connection, "acme-team")]
+            closing = close_periods_through(locked[0], book, now)
+            store_rating(
+                connection, locked, measure(connection, book, locked, closing, watermark, now)
+            )
 
 
 def invoice_by_stripe(books, id, status="open"):
@@ -67,7 +69,7 @@ def test_usage_rounded_to_stripes_step_waits_and_is_then_billed(books):
     report = audit(books.engine)
     assert (report.violations, report.events.billed) == ([], 1)
     seats, usage = explain_invoice(books.engine, "S-1").lines
-    assert seats.rated_by.startswith("Stripe priced this line, as it holds the subscription")
+    assert seats.rated_by.startswith("Stripe priced this line, as it bills the subscription")
     assert (seats.agrees, usage.agrees, usage.recomputed_amount) == (None, True, "12.350")
     damage(books, "UPDATE measurements SET amount = amount + 0.01")
     assert [violation.kind for violation in audit(books.engine).violations] == ["audit_usage_price"]

@@ -54,7 +54,7 @@ def test_one_that_is_still_due_behind_the_last_batch_is_billed_in_the_same_sweep
     assert books.sweep("2026-04-01", unattended=True).invoices == 37 + len(NAMES)
 
 
-def test_a_batch_holds_fewer_subscriptions_the_more_lines_they_may_have(books, monkeypatch):
+def test_a_batch_has_fewer_subscriptions_the_more_lines_they_may_have(books, monkeypatch):
     monkeypatch.setattr(sweep, "_BATCH_SIZE", 500)
     monkeypatch.setattr(preview, "_BATCH_SIZE", 500)
     monkeypatch.setattr(batches, "LINES_PER_BATCH", 12 * 3)

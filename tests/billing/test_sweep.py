@@ -66,7 +66,7 @@ def test_catching_up_on_years_takes_several_batches(books):
     assert books.sweep().invoices == 0
 
 
-def test_the_sweep_never_selects_what_stripe_holds(books):
+def test_the_sweep_never_selects_what_stripe_bills(books):
     books.catalog()
     books.subscribe()
     books.sql("UPDATE subscriptions SET stripe_sub_id = 'sub_1'")

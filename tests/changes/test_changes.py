@@ -277,7 +277,7 @@ def test_a_negotiated_price_is_one_customer_s_and_never_reprices_the_past(books)
     assert books.totals(customer="other") == ["10.00", "20.00", "20.00"]
 
 
-def test_seats_that_stripe_holds_are_changed_and_priced_only_in_stripe(books):
+def test_seats_that_stripe_bills_are_changed_and_priced_only_in_stripe(books):
     books.catalog()
     books.subscribe()
     books.sql("UPDATE subscriptions SET stripe_sub_id = 'sub_1'")

@@ -183,7 +183,7 @@ def test_the_next_run_puts_outliers_first_and_a_hold_keeps_one_back(billed, oper
     page = operator.worked_out("/next-run")
     assert page.text.index("€130.00 €520.00 +300%") < page.text.index("€1,000.00 €1,000.00 None")
     page = operator.press(operator.follow(page.link("Hold")), "Hold", reason="Looks high")
-    assert "Held back" in page.text
+    assert "Set aside" in page.text
     home = operator.open("")
     operator.press(operator.follow(home.link("Release")), "Release")
     assert "Nothing needs you" in operator.open("").text

@@ -146,7 +146,7 @@ def test_two_colleagues_do_not_both_bill_a_one_off(billed, operator, first, seco
     assert billed.amounts("adjustment") == ["250.00"]
 
 
-def test_a_preview_that_no_longer_holds_is_shown_afresh(billed, operator):
+def test_a_preview_that_no_longer_applies_is_shown_afresh(billed, operator):
     opened = operator.open("/subscription/change", id="acme-team")
     previewed = operator.press(opened, "Preview", seats="41", invoice_now="true")
     assert "Invoice raised now" in previewed.text and "€220.00" in previewed.text

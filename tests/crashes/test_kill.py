@@ -50,20 +50,20 @@ def event(id, value=1, subscription="s0"):
 
 
 @contextmanager
-def held_up(books, table, condition, timing="IMMEDIATE"):
+def delayed(books, table, condition, timing="IMMEDIATE"):
     """Stops whoever inserts such a row, at once or in its commit. Gives a way to wait for that."""
     books.sql(
         f"""
         CREATE FUNCTION wait_for_test() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NULL; END $$;
-        CREATE CONSTRAINT TRIGGER held_up AFTER INSERT ON {table} DEFERRABLE INITIALLY {timing}
+        CREATE CONSTRAINT TRIGGER delayed AFTER INSERT ON {table} DEFERRABLE INITIALLY {timing}
             FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION wait_for_test()
         """
     )
     waiting = "SELECT pid FROM pg_locks WHERE (locktype, objid, granted) = ('advisory', 7, false)"
-    with books.engine.db.connect_apart() as holder:
-        holder.execute("SELECT pg_advisory_lock(7)")
-        yield lambda: eventually(lambda: holder.execute(waiting).fetchone()).pid
+    with books.engine.db.connect_apart() as locker:
+        locker.execute("SELECT pg_advisory_lock(7)")
+        yield lambda: eventually(lambda: locker.execute(waiting).fetchone()).pid
 
 
 class Load:
@@ -121,7 +121,7 @@ def test_an_event_of_7_killed_in_mid_write_and_resent_twice_totals_7(
     open_books(books, 1)
     doomed, successor = serve("--no-worker"), serve("--no-worker")
     with ThreadPoolExecutor() as threads, doomed.client(api_key) as client:
-        with held_up(books, "events", "true", timing) as wait_for_writer:
+        with delayed(books, "events", "true", timing) as wait_for_writer:
             reply = threads.submit(client.post, "/v1/events", json=event("e1", 7))
             writer = wait_for_writer()
             doomed.kill()
@@ -137,7 +137,7 @@ def test_an_event_of_7_killed_in_mid_write_and_resent_twice_totals_7(
 def test_a_server_killed_under_load_loses_no_acknowledged_event(books, serve, api_key):
     open_books(books, BATCH_SIZE)
     doomed, successor, load = serve("--no-worker"), serve("--no-worker"), Load(api_key)
-    with held_up(books, "events", "NEW.id = '60-0'") as wait_for_writer, load.running(doomed):
+    with delayed(books, "events", "NEW.id = '60-0'") as wait_for_writer, load.running(doomed):
         wait_for_writer()
         doomed.kill()
     load.assert_nothing_is_lost(books)
@@ -148,7 +148,7 @@ def test_a_server_killed_under_load_loses_no_acknowledged_event(books, serve, ap
 def test_a_sweep_killed_with_numbers_drawn_leaves_no_gap_or_duplicate(books, spawn):
     open_books(books, SUBSCRIPTIONS)
     books.use(5, START.isoformat(), subscription="s0")
-    with held_up(books, "invoices", "NEW.sequence = 1020") as wait_for_writer:
+    with delayed(books, "invoices", "NEW.sequence = 1020") as wait_for_writer:
         doomed = spawn("sweep")
         wait_for_writer()
         doomed.kill()
@@ -181,7 +181,7 @@ def test_postgres_killed_under_load_and_a_sweep_loses_nothing(durable_books, ser
     )
     with (
         suppress(psycopg.OperationalError),
-        held_up(books, "invoices", "NEW.sequence = 1020") as wait,
+        delayed(books, "invoices", "NEW.sequence = 1020") as wait,
     ):
         sweep = spawn("sweep", **there)
         wait()

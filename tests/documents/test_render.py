@@ -44,7 +44,7 @@ def test_the_pdf_declares_pdf_a_3b_and_carries_its_einvoice():
     assert pdf.trailer["/ID"]
 
 
-def test_the_file_holds_one_pdf_and_no_remains_of_another():
+def test_the_file_contains_one_pdf_and_no_remains_of_another():
     assert render_pdf(invoice()).count(b"%PDF-") == 1
 
 

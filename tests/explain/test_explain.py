@@ -132,7 +132,7 @@ def test_a_proration_shows_its_share_of_the_period_at_the_agreed_price(books):
     assert steps(back)[0][1:] == ("-10 × 9.00 × 10 days / 30 days", "-30.00")
     assert steps(due)[0][1:] == ("12 × 9.00 × 10 days / 30 days", "36.00")
     assert "It adjusts line 1 of INV-000001." in back.summary
-    assert "we hold the subscription from 1 April 2026 onwards" in due.rated_by
+    assert "we bill the subscription from 1 April 2026 onwards" in due.rated_by
     assert due.price.is_negotiated
 
 

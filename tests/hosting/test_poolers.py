@@ -37,9 +37,9 @@ def test_a_pooler_that_shares_sessions_is_refused_untouched(
     def sessions():
         """Of as many of the pooler's server connections as are idle."""
         query = "SELECT (SELECT whose FROM customers), array_agg(name || setting ORDER BY name)"
-        with ExitStack() as held:
+        with ExitStack() as opened:
             return [
-                held.enter_context(psycopg.connect(machine.url))
+                opened.enter_context(psycopg.connect(machine.url))
                 .execute(f"{query} FROM pg_settings")
                 .fetchone()
                 for _ in range(idle)

@@ -259,7 +259,7 @@ def test_mail_waits_for_a_server_that_is_down(on):
     assert (work(on), findings(on)) == ([1], [])
 
 
-def test_a_failed_render_holds_up_no_other_mail(on, postbox, monkeypatch):
+def test_a_failed_render_delays_no_other_mail(on, postbox, monkeypatch):
     another(on, "other")
     on.sweep()
     real = render.render_pdf
@@ -308,7 +308,7 @@ def test_the_schema_refuses_to_send_a_mail_twice(on, change):
         on.sql(change)
 
 
-def test_a_mail_that_cannot_be_prepared_holds_up_no_other(on, postbox, monkeypatch):
+def test_a_mail_that_cannot_be_prepared_delays_no_other(on, postbox, monkeypatch):
     another(on, "zenith")
     on.sweep()
     compose = delivery.compose

@@ -1,4 +1,4 @@
-"""The most memory that a real process has held, by the kernel's own count."""
+"""The most memory that a real process has used, by the kernel's own count."""
 
 import re
 import sys

@@ -21,7 +21,7 @@ def test_a_sweep_of_many_meters_a_year_behind(books, spawn):
     books.catalog(plan(**dict.fromkeys(names, "0.01")), meters=table)
     for number in range(subscriptions):
         books.subscribe(f"s{number}", f"c{number}", start=start.isoformat())
-        # A reading holds until the next, so each is billed in every month.
+        # A reading stands until the next, so each is billed in every month.
         reading = {"customer": f"c{number}", "time": start.isoformat(), "value": 100}
         record_events(books.engine, [reading | {"id": name, "meter": name} for name in names])
     assert_ends_within_limit(spawn("sweep"), "sweep of 300 meters, a year behind")

@@ -36,7 +36,7 @@ def post_at_once(server, key, path, bodies):
 def test_two_dozen_full_batches_at_once(server, api_key):
     def batch(number):
         event = {"customer": "acme", "meter": "senders", "time": "2026-04-02T00:00:00Z"}
-        # One emoji makes Python hold a whole text in four bytes a character.
+        # One emoji makes Python store a whole text in four bytes a character.
         label = "\N{ENVELOPE WITH DOWNWARDS ARROW ABOVE}".ljust(500, "x")
         events = [
             event | {"id": f"{number}-{n}".ljust(200, "x"), "value": label} for n in range(10_000)
@@ -58,7 +58,7 @@ def test_two_dozen_bodies_of_nothing_but_values(server, api_key, path, status):
     assert_server_within_limit(server, f"24 bodies of 500,000 numbers to {path}")
 
 
-def test_fifty_stalled_uploads_hold_little_and_are_ended(server, api_key):
+def test_fifty_stalled_uploads_take_little_and_are_ended(server, api_key):
     address = urlsplit(server.url)
     head = f"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {api_key}\r\n"
     upload = f"{head}Content-Length: 10000000\r\n\r\n".encode() + b" " * 9_999_000

@@ -1,4 +1,4 @@
-"""What an operation's one transaction holds, and what it leaves until before or after."""
+"""What an operation's one transaction contains, and what it leaves until before or after."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,7 +81,7 @@ def test_a_final_invoice_waits_for_an_event_in_flight(books):
         assert [invoice.total for invoice in ending.result().invoices] == ["5.00"]
 
 
-def test_a_change_that_waits_for_the_number_series_holds_up_no_rater(books):
+def test_a_change_that_waits_for_the_number_series_delays_no_rater(books):
     books.use(500, "2026-04-05")
     books.use(700, "2026-04-12")
     request = Cancellation(when="2026-04-10")
@@ -168,5 +168,5 @@ def test_an_operation_that_swallows_a_failed_statement_is_not_taken_for_committe
 def test_reading_the_watermark_in_a_transaction_leaves_no_lock(books):
     with books.engine.db.transaction() as connection:
         read_watermark(connection)
-        held = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
-        assert connection.execute(held).rowcount == 0
+        locks = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+        assert connection.execute(locks).rowcount == 0

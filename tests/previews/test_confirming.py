@@ -85,11 +85,11 @@ def test_others_ingest_reroute_and_bill_while_a_preview_is_open(books):
 
     def slow_cancellation(engine):
         outcome = cancelling(when="2026-04-10", credit_unused=True)(engine)
-        held = books.sql(
+        locks = books.sql(
             "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"
             " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
         )
-        assert held == []
+        assert locks == []
         assert books.use(1, "2026-04-02").accepted == 1
         books.subscribe("globex-team", "globex")
         assert books.sweep(unattended=True).invoices == 1
@@ -230,7 +230,7 @@ def test_a_preview_says_when_nothing_will_be_invoiced_yet(books):
 
     hold_subscription(books.engine, "acme-team", "Disputed")
     held = preview(books.engine, changing(seats=20, invoice_now=True)).result
-    assert held.waiting == "It is held until it is released: Disputed"
+    assert held.waiting == "It is on hold until it is released: Disputed"
     assert [(i.total, i.is_estimate) for i in held.invoices] == [("59.50", True)]
 
 

@@ -75,7 +75,7 @@ def test_a_second_price_waits_for_the_next_period(unpriced):
     assert summary(outcome) == [("acme-team", at("2026-08-01"), "69.00", "69.00")]
 
 
-def test_backdating_bills_a_level_that_the_subscription_holds_already(books):
+def test_backdating_bills_a_level_that_the_subscription_has_already(books):
     books.catalog(plan("old", None, mailboxes="1"), plan(seat_price=None, calls="1"))
     books.subscribe(plan="old")
     books.use(5, "2026-04-02", "mailboxes")

@@ -129,7 +129,7 @@ def test_on_stripe_a_discount_and_an_upgrade_reach_the_renewal(stripe_books):
     books.assert_sound()
 
 
-def test_a_dry_run_shows_the_held_usage_that_naming_a_stripe_price_bills(stripe_books):
+def test_a_dry_run_shows_the_blocked_usage_that_naming_a_stripe_price_bills(stripe_books):
     books = stripe_books
     books.catalog()
     stripe_id = books.subscribe_in_stripe()

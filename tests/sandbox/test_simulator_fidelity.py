@@ -125,7 +125,7 @@ def test_current_events_have_the_recorded_shapes(sim, samples, name):
 
 @cache
 def sdk_parameter_types():
-    """For each endpoint, the name of its TypedDict and the folder of the SDK that holds it."""
+    """For each endpoint, the name of its TypedDict and the folder of the SDK that defines it."""
     call = re.compile(
         r'    def \w+\(.*?params: (?:Optional\[\s*)?"(\w+)".*?'
         r'self\._request\(\s*"(\w+)",\s*"(/v1/[^"]+)"',

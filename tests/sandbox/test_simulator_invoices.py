@@ -117,7 +117,7 @@ def test_finalizing_does_not_charge_and_only_auto_advance_collects(sim, api, aut
     assert api.invoices.list({"status": "draft"}).data == []
 
 
-def test_auto_advance_holds_a_draft_and_counts_from_creation_when_restored(sim, api):
+def test_auto_advance_delays_a_draft_and_counts_from_creation_when_restored(sim, api):
     draft = renewal_draft(sim)["id"]
     api.invoices.update(draft, {"auto_advance": False})
     sim.advance(5 * DAY)

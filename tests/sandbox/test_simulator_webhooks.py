@@ -115,7 +115,9 @@ def test_manual_mode_reorders_duplicates_and_drops(make_sim, inbox):
 
 
 @pytest.mark.parametrize(("acknowledged", "status"), [(True, "paid"), (False, "draft")])
-def test_a_lost_webhook_holds_the_draft_only_if_stripe_knows(make_sim, inbox, acknowledged, status):
+def test_a_lost_webhook_delays_the_draft_only_if_stripe_knows(
+    make_sim, inbox, acknowledged, status
+):
     sim = make_sim(manual_webhooks=True)
     subscription = subscribe(sim)
     sim.add_endpoint(inbox, events=["invoice.created"])

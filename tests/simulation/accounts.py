@@ -53,7 +53,7 @@ class Account:
     def money(self, cents):
         return catalogs.money(cents, self.owes.currency)
 
-    def is_held_by(self, rater, now):
+    def is_billed_by(self, rater, now):
         """Running, with no move under way."""
         stretches = {self.owes.stretch_at(now).rater, self.owes.stretches[-1].rater}
         return stretches == {rater} and now < self.owes.ends_at and not self.move
@@ -112,7 +112,7 @@ def sign_up(
     account = Account(Subscription(name, customer, currency, zone, [], []))
     world.record.features[f"subscription in {currency}"] += 1
     detail = f"{name}: {seats} on {plan}, {zone}, {trial_days} days free"
-    world.did(f"subscription held by {rater}", detail)
+    world.did(f"subscription billed by {rater}", detail)
     if rater == "stripe":
         account.stripe_customer = world.sim.create_customer(address={"country": "DE"})
         subscribe_in_stripe(world, account, plan, seats, trial_days, is_metered, extras)

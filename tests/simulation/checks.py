@@ -1,4 +1,4 @@
-"""Once faults stop: let everything settle, and hold the books against the model."""
+"""Once faults stop: let everything settle, and check the books against the model."""
 
 from collections import Counter
 from contextlib import suppress
@@ -98,7 +98,7 @@ def check(world):
     report = audit(world.engine)
     faults = [*differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
     faults += wrong_taxes(world)
-    # Overlaps are open findings too, and are held against the model with those.
+    # Overlaps are open findings too, and are checked against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
     if not report.compared_with_stripe:
         faults.append(f"audit: Stripe was not compared: {report.stripe_error}")

@@ -175,9 +175,9 @@ def _take_a_step(world):
     drafted = {draft["customer"] for draft in world.stripe_invoices(status="draft")}
     accounts = list(world.accounts.values())
     account = random.choice(accounts + [a for a in accounts if a.stripe_customer in drafted])
-    if account.is_held_by("us", world.now):
+    if account.is_billed_by("us", world.now):
         steps = steps | _OURS
-    elif account.is_held_by("stripe", world.now):
+    elif account.is_billed_by("stripe", world.now):
         steps = steps | _STRIPES
     elif account.move in ("to stripe", "from stripe"):
         steps = steps | {our_steps.call_off: 4}

@@ -1,4 +1,4 @@
-"""What people do to the subscriptions that we hold, and the moves between raters."""
+"""What people do to the subscriptions that we bill, and the moves between raters."""
 
 from onerater.billing.sweep import sweep
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription

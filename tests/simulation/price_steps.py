@@ -10,7 +10,7 @@ from tests.simulation.model import NEVER, Agreement
 
 def agree_price(world, account):
     random, owes = world.random, account.owes
-    if not (account.is_held_by("us", world.now) or account.is_held_by("stripe", world.now)):
+    if not (account.is_billed_by("us", world.now) or account.is_billed_by("stripe", world.now)):
         return
     plan = owes.term_at(world.now).plan
     meter = random.choice(["envelopes", "envelopes", "mailboxes", "gigabytes", None])
@@ -26,10 +26,10 @@ def agree_price(world, account):
         named = {"meter": meter, "usage_price": {"model": "unit", "price": account.money(cents)}}
     if meter is None and not _seats_are_billed(world, account):
         return
-    if account.is_held_by("stripe", world.now):
+    if account.is_billed_by("stripe", world.now):
         # The person reads which period is running from the product, so it must have heard.
         world.reconcile_fully()
-        if not account.is_held_by("stripe", world.now):
+        if not account.is_billed_by("stripe", world.now):
             return
     request = PriceAgreement(plan=plan, **named)
     if world.insist(negotiate_price, account.customer, request, logged_as="price negotiated"):
@@ -45,7 +45,7 @@ def withdraw_agreement(world, account):
         agree_price(world, account)
         world.sim.advance(timedelta(seconds=1))
     standing = [n for n, agreement in account.agreements.items() if agreement.until == NEVER]
-    if not standing or not account.is_held_by("us", world.now):
+    if not standing or not account.is_billed_by("us", world.now):
         return
     number = world.random.choice(standing)
     agreement = account.agreements[number]
@@ -59,7 +59,7 @@ def withdraw_agreement(world, account):
 def _seats_are_billed(world, account):
     """The model does not know what is billed, so the sweep is first brought up to date."""
     taken_over = "SELECT 1 FROM subscriptions WHERE id = %s AND stripe_sub_id IS NULL"
-    is_ours = account.is_held_by("us", world.now) and world.books.sql(taken_over, [account.name])
+    is_ours = account.is_billed_by("us", world.now) and world.books.sql(taken_over, [account.name])
     return is_ours and world.insist(sweep)
 
 

@@ -142,7 +142,7 @@ def edit_draft(world, account):
         elif draft["billing_reason"] == "manual":
             return
         elif random.random() < 0.5:
-            # Stripe's payloads hold only the first ten lines.
+            # Stripe's payloads contain only the first ten lines.
             lines = [{"amount": 100, "description": "By hand"}] * random.choice([1, 10])
             _to_invoice(world, draft, "add_lines", lines=lines)
             world.did("lines added to a draft by hand", draft["id"])

@@ -131,7 +131,7 @@ def test_a_claim_that_is_not_released_is_noticed(without):
     assert "outlived its work" in without(stories.renewal, None, None, the_release)
 
 
-def test_a_claim_that_outlives_its_holder_acknowledges_work_never_done(without):
+def test_a_claim_that_outlives_its_owner_acknowledges_work_never_done(without):
     def claim_for_good(saboteur):
         claim = '_conclude(session, event, "done", 200, ""); handle_event(session, event)'
         saboteur.edit(webhooks._work, "handle_event(session, event)", claim)

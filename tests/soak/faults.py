@@ -202,7 +202,7 @@ def _comes_to_write(installation, command):
 
 @contextmanager
 def write_under_way(installation, table):
-    """Holds up the next write to the table, if one comes soon, until the block ends."""
+    """Delays the next write to the table, if one comes soon, until the block ends."""
     waiting = f"SELECT FROM pg_locks WHERE relation = 'onerater.{table}'::regclass AND NOT granted"
     with ExitStack() as stack:
         with suppress(psycopg.OperationalError):

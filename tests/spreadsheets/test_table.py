@@ -52,7 +52,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
         ('id,seats\na,1\n"b,2\nc,3\n', "Line 3: a quote"),
         ('id,seats\n"a,1\n"b,2\n', "Line 2: a quote"),
         ("id,seats\na,1\nseats,id\n2,b\n", "Line 3 is a second header"),
-        ("id,seats\na\0,1\n", "Line 2 holds a NUL"),
+        ("id,seats\na\0,1\n", "Line 2 contains a NUL"),
         ("id,seats\né,1\n".encode("cp1252"), "CSV UTF-8"),
         ("id,seats\n".encode("utf-16"), "CSV UTF-8"),
     ],

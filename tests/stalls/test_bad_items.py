@@ -184,7 +184,7 @@ def test_an_unreadable_subscription_in_stripe_is_named_and_the_rest_are_reconcil
     assert any(bad in cause for cause in findings(books, UNUSABLE))
 
 
-def test_a_move_that_fails_to_begin_holds_up_no_other(stripe_books):
+def test_a_move_that_fails_to_begin_delays_no_other(stripe_books):
     books = stripe_books
     books.catalog()
     for name in ("bad", "good"):

@@ -25,7 +25,7 @@ def webhook(number):
     return {"content": body, "headers": {"stripe-signature": f"t={now},v1={digest}"}}
 
 
-def test_sixty_webhooks_that_wait_for_stripe_hold_up_no_other_request(books, serve, api_key):
+def test_sixty_webhooks_that_wait_for_stripe_delay_no_other_request(books, serve, api_key):
     books.catalog()
     event = {"id": "e1", "customer": "acme", "meter": "calls", "time": "2026-01-01"}
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -54,7 +54,7 @@ def test_sixty_webhooks_that_wait_for_stripe_hold_up_no_other_request(books, ser
             assert {reply.result().status_code for reply in replies} == {503}
 
 
-def test_outside_services_may_hold_only_half_of_the_pool(engine, books):
+def test_outside_services_may_take_only_half_of_the_pool(engine, books):
     with ExitStack() as waiting:
         for _ in range(10):
             waiting.enter_context(engine.db.connection_for_calls_to("Stripe"))

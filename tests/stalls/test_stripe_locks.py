@@ -1,4 +1,4 @@
-"""A holder of a customer's lock that goes silent, as a suspended process does."""
+"""An owner of a customer's lock that goes silent, as a suspended process does."""
 
 import time
 
@@ -17,7 +17,7 @@ def engine_with_stripe(stripe_books, monkeypatch):
     return stripe_books.engine
 
 
-def test_a_silent_holder_loses_the_lock_and_then_writes_nothing(engine_with_stripe):
+def test_a_silent_owner_loses_the_lock_and_then_writes_nothing(engine_with_stripe):
     with open_session(engine_with_stripe) as other, open_session(engine_with_stripe) as silent:
         with silent.customer_lock("cus_1"):
             silent.post("/v1/customers", name="in time")

@@ -124,7 +124,7 @@ def test_another_programs_writer_is_waited_for_and_named_but_never_ended(books, 
         other.execute("SELECT")
 
 
-def test_a_slow_writer_is_waited_for_without_holding_up_later_ones(books, engine):
+def test_a_slow_writer_is_waited_for_without_delaying_later_ones(books, engine):
     def read():
         with engine.db.connection() as connection:
             return read_watermark(connection)

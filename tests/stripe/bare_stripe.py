@@ -80,8 +80,8 @@ class BareStripe:
         subscription["items"] = {"data": [item]}
         subscription["metadata"] = {"onerater_subscription": "acme-team"}
         subscription["metadata"]["onerater_customer"] = "acme"
-        holder = subscription if self.is_old else item
-        holder |= {"current_period_start": self.now, "current_period_end": month(self.month + 1)}
+        dated = subscription if self.is_old else item
+        dated |= {"current_period_start": self.now, "current_period_end": month(self.month + 1)}
         return subscription
 
     def _draft(self, reason, start):

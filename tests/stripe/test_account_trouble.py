@@ -23,7 +23,7 @@ def doctor(books, name):
     return [(check.status, check.detail) for check in checks if check.name == name]
 
 
-def test_a_read_only_key_is_a_finding_and_holds_no_draft(books):
+def test_a_read_only_key_is_a_finding_and_delays_no_draft(books):
     books.subscribe_in_stripe()
     books.use(700, "2026-04-01")
     use_key(books, books.sim.restricted_key(default="read"))
@@ -101,7 +101,7 @@ def test_an_organisations_events_count_only_if_they_are_of_our_account(books):
     assert books.totals() == ["10.00", "17.00"]
 
 
-def test_an_unknown_billing_reason_holds_usage_until_a_person_has_looked(books):
+def test_an_unknown_billing_reason_blocks_usage_until_a_person_has_looked(books):
     books.subscribe_in_stripe()
     books.use(700, "2026-04-01")
     strange = books.sim.events("invoice.paid")[0] | {"id": "evt_strange"}
@@ -115,7 +115,7 @@ def test_an_unknown_billing_reason_holds_usage_until_a_person_has_looked(books):
     assert books.usage_in_stripe() == ["7.00"]
 
 
-def test_an_unknown_status_holds_usage_and_frees_none(books):
+def test_an_unknown_status_blocks_usage_and_frees_none(books):
     books.subscribe_in_stripe()
     books.use(700, "2026-04-01")
     books.move_to("2026-05-01T00:10:00Z")

@@ -140,7 +140,7 @@ def test_with_no_webhook_and_no_events_listed_reconcile_does_it_all(books, strip
 
 
 @pytest.mark.parametrize("path", ["/v1/events", "/v1/credit_notes", "/v1/refunds"])
-def test_a_list_that_the_key_may_not_read_is_reported_and_holds_up_no_usage(books, stripe, path):
+def test_a_list_that_the_key_may_not_read_is_reported_and_delays_no_usage(books, stripe, path):
     stripe.subscribe()
     stripe.refusals[path] = 403
     reconcile(books.engine)

@@ -1,4 +1,4 @@
-"""Each topic of the contract holds on the simulator, and fails when that is made to misbehave.
+"""Each topic of the contract passes on the simulator, and fails when that is made to misbehave.
 
 With a sandbox's secret key in STRIPE_CONTRACT_KEY, each is also tried on Stripe itself.
 """
@@ -189,7 +189,7 @@ MISBEHAVIOUR = {
 
 
 @pytest.mark.parametrize("topic", SCENARIOS)
-def test_a_topic_holds_on_the_simulator_and_each_need_has_a_way_to_fail(topic):
+def test_a_topic_passes_on_the_simulator_and_each_need_has_a_way_to_fail(topic):
     report = run(topic)
     assert (report.error, questions(report, "broken"), report.passed) == (None, [], True)
     assert {seen.topic for seen in report.observations if seen.verdict == "not_tried"} == {"other"}
@@ -217,6 +217,6 @@ def test_stripe_tax_is_not_tried_where_it_would_prove_nothing(quirks):
 
 @pytest.mark.skipif(not REAL_KEY, reason="STRIPE_CONTRACT_KEY is not set")
 @pytest.mark.parametrize("topic", SCENARIOS)
-def test_a_topic_holds_on_stripe(topic):
+def test_a_topic_passes_on_stripe(topic):
     report = check_contract(Settings(stripe_api_key=REAL_KEY), datetime.now(UTC), topics=[topic])
     assert (report.error, questions(report, "broken"), report.left_behind) == (None, [], [])

@@ -20,7 +20,7 @@ def test_a_line_added_by_hand_does_not_put_off_our_billing(books):
     books.assert_sound()
 
 
-def test_any_draft_that_holds_up_a_move_from_stripe_is_a_finding(books):
+def test_any_draft_that_delays_a_move_from_stripe_is_a_finding(books):
     stripe_id = books.subscribe_in_stripe(seats=10)
     books.change_in_stripe(stripe_id, pause_collection={"behavior": "keep_as_draft"})
     books.move_to("2026-04-10")

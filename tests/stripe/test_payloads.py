@@ -31,14 +31,14 @@ def recorded(samples):
 def test_the_period_is_read_from_the_subscription_or_from_its_items(recorded):
     places = set()
     for payload in recorded(".subscription_"):
-        holder = payload if "current_period_end" in payload else payload["items"]["data"][0]
-        places.add(holder["object"])
+        dated = payload if "current_period_end" in payload else payload["items"]["data"][0]
+        places.add(dated["object"])
         remote = read_subscription(payload)
-        period = [holder["current_period_start"], holder["current_period_end"]]
+        period = [dated["current_period_start"], dated["current_period_end"]]
         assert list(map(to_seconds, remote.items[0].period)) == period
         assert (remote.ended_at is not None) == (payload["status"] == "canceled")
 
-        del holder["current_period_end"]
+        del dated["current_period_end"]
         with pytest.raises(InvalidInputError, match="current period"):
             read_subscription(payload)
     assert places == {"subscription", "subscription_item"}

@@ -139,7 +139,7 @@ def test_amounts_are_rounded_to_stripes_step_and_sent_in_its_units(stripe_books,
 
 @either_way
 @pytest.mark.parametrize("is_inclusive", [False, True])
-def test_usage_is_taxed_like_the_seats_and_held_if_that_is_inclusive(books, is_inclusive):
+def test_usage_is_taxed_like_the_seats_and_blocked_if_that_is_inclusive(books, is_inclusive):
     rate = books.sim.request(
         "POST", "/v1/tax_rates", display_name="VAT", percentage=20, inclusive=is_inclusive
     )
@@ -345,7 +345,7 @@ def test_an_anchor_reset_shortens_the_period_but_not_an_averages_divisor(stripe_
 
 
 @either_way
-def test_a_metered_price_holds_usage_until_the_catalog_names_its_meter(stripe_books):
+def test_a_metered_price_blocks_usage_until_the_catalog_names_its_meter(stripe_books):
     books, team = stripe_books, plan(envelopes="0.01", calls="1.00")
     books.catalog(team)
     metered = books.sim.create_price(1, metered=True, id="price_metered")
@@ -368,7 +368,7 @@ def test_a_metered_price_holds_usage_until_the_catalog_names_its_meter(stripe_bo
 
 
 @either_way
-def test_on_an_unnamed_price_it_advances_with_its_usage_held(books):
+def test_on_an_unnamed_price_it_advances_with_its_usage_blocked(books):
     stripe_id = books.subscribe_in_stripe()
     books.use(700, "2026-04-01")
     books.move_to("2026-04-10")

@@ -40,7 +40,7 @@ def restore_at(books, create_database):
 
 @either_way
 @pytest.mark.parametrize("time", ["2026-05-01T00:20:00Z", "2026-05-03"], ids=["draft", "paid"])
-def test_forgotten_lines_hold_usage_until_adopted_and_replayed(books, restore_at, time):
+def test_forgotten_lines_block_usage_until_adopted_and_replayed(books, restore_at, time):
     restore_at(time)
     books.reconcile()
     assert books.findings()["stripe_unknown_tag"].amount == 7

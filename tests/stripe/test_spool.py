@@ -3,7 +3,7 @@ import tracemalloc
 from onerater.stripe_sync.spool import open_spool
 
 
-def test_items_come_back_in_order_without_being_held_in_memory():
+def test_items_come_back_in_order_without_being_kept_in_memory():
     tracemalloc.start()
     try:
         with open_spool() as spool:

@@ -1,4 +1,4 @@
-"""Only what took effect in Stripe changes terms or ownership, and what is unknown is held."""
+"""Only what took effect in Stripe changes terms or ownership, and what is unknown is blocked."""
 
 import json
 from datetime import timedelta
@@ -336,7 +336,7 @@ def test_a_subscriber_in_a_second_currency_is_billed_once_the_plan_is_sold_in_it
         ("status", "trialing", "active"),
     ],
 )
-def test_what_is_unknown_holds_the_subscription_until_it_is_gone(books, field, unknown, known):
+def test_what_is_unknown_blocks_the_subscription_until_it_is_gone(books, field, unknown, known):
     stripe_id = books.subscribe_in_stripe()
     books.use(700, "2026-04-01")
     books.sim.override(stripe_id, **{field: unknown})

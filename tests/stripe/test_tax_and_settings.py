@@ -45,7 +45,7 @@ def test_stripe_tax_is_added_to_usage_under_the_seats_tax_code(books, is_archive
     books.assert_sound()
 
 
-def test_seats_that_include_stripe_tax_do_not_hold_the_usage(books):
+def test_seats_that_include_stripe_tax_do_not_block_the_usage(books):
     customer = books.sim.create_customer(address={"country": "DE"})
     books.subscribe_in_stripe(stripe_customer=customer, automatic_tax={"enabled": True})
     books.use(10000, "2026-04-01")

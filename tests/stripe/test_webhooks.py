@@ -93,7 +93,7 @@ def test_the_claim_is_released_when_the_work_fails(books, created):
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_work_in_progress_gets_409_and_its_claim_dies_with_its_holder(books, created, is_killed):
+def test_work_in_progress_gets_409_and_its_claim_dies_with_its_owner(books, created, is_killed):
     is_working, may_go_on = threading.Event(), threading.Event()
 
     def stall_once(method, path):

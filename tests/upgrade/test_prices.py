@@ -53,7 +53,7 @@ def test_a_plan_change_reprices_only_a_period_that_began_before_migrating(tree, 
         assert company.post("/audits")["violations"] == []
 
 
-def test_a_stored_ramp_holds_whichever_step_was_entered_first(tree, new_company):
+def test_a_stored_ramp_applies_whichever_step_was_entered_first(tree, new_company):
     company, settings = new_company()
     with running_release(tree, company.sim, **settings) as company.product:
         subscribe(company, "acme")

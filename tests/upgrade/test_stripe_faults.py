@@ -100,8 +100,10 @@ def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_comp
         }
         assert company.get("/subscriptions/invented")["status"] == "frozen"
         company.product.command("reconcile", "--full")
-        [held] = [f for f in company.get("/findings")["items"] if f["subscription"] == "invented"]
-        assert "its status is 'frozen'" in held["cause"]
+        [blocked] = [
+            f for f in company.get("/findings")["items"] if f["subscription"] == "invented"
+        ]
+        assert "its status is 'frozen'" in blocked["cause"]
         company.post("/subscriptions/abandoned/move-from-stripe", accept=["arrears"])
         for time in ("2026-06-12", "2026-07-01T00:10:00Z", "2026-07-02"):
             work(company, time)

@@ -1,4 +1,4 @@
-"""A level read while its meter had no price still holds when a priced period begins."""
+"""A level read while its meter had no price still stands when a priced period begins."""
 
 import pytest
 

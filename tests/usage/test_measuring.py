@@ -124,7 +124,7 @@ def test_a_void_needs_a_reason_and_events_that_exist(books):
     assert books.totals() == ["3.00"]
 
 
-def test_usage_so_far_holds_the_running_period_and_late_usage(books):
+def test_usage_so_far_covers_the_running_period_and_late_usage(books):
     start(books, envelopes="0.10")
     books.use(10, "2026-04-02")
     books.sweep("2026-05-02")
@@ -161,8 +161,8 @@ def quantity_of_the_whole(meter, readings, start, end):
     if meter != "gigabytes":
         return max(levels.values()) if meter == "mailboxes" else levels[max(levels)]
     day = timedelta(days=1)
-    held = sum(levels[a] * ((b - a) // day) for a, b in pairwise([*sorted(levels), end]))
-    return round(Fraction(held, (end - start) // day), 12)
+    weighted = sum(levels[a] * ((b - a) // day) for a, b in pairwise([*sorted(levels), end]))
+    return round(Fraction(weighted, (end - start) // day), 12)
 
 
 @settings(max_examples=30)

@@ -6,7 +6,7 @@ from onerater.audit.run import audit
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.explain.lines import explain_invoice
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
-from onerater.stripe.findings.refresh import holds_on
+from onerater.stripe.findings.refresh import blocked_usage_of
 from tests.books import plan
 
 TEAM = plan(seat_price=None, envelopes="1", calls="5")
@@ -45,7 +45,7 @@ def test_a_meter_that_two_plans_price_waits_until_one_is_chosen(books, remedy, b
     assert verified(books) == [("calls", "5.00")]
     with books.engine.db.connection() as connection:
         assert "plans team and extra each price envelopes" in str(
-            holds_on(connection, ["acme-team"])
+            blocked_usage_of(connection, ["acme-team"])
         )
     if remedy == "catalog":
         books.catalog(TEAM, plan("extra", None, senders="50"))
@@ -56,7 +56,7 @@ def test_a_meter_that_two_plans_price_waits_until_one_is_chosen(books, remedy, b
     assert verified(books) == [("calls", "5.00"), ("envelopes", billed)]
 
 
-def test_a_currency_added_later_prices_held_periods_and_has_its_own_agreements(books):
+def test_a_currency_added_later_prices_blocked_periods_and_has_its_own_agreements(books):
     books.catalog(plan(envelopes="1"))
     books.subscribe()
     negotiate_price(books.engine, "acme", PriceAgreement(plan="team", seat_price="1"))
@@ -64,7 +64,7 @@ def test_a_currency_added_later_prices_held_periods_and_has_its_own_agreements(b
     books.use(10, "2026-04-02")
     books.move_to("2026-04-20")
     with books.engine.db.connection() as connection:
-        assert "[plans.team.currencies.USD]" in str(holds_on(connection, ["acme-team"]))
+        assert "[plans.team.currencies.USD]" in str(blocked_usage_of(connection, ["acme-team"]))
     books.catalog(plan(envelopes="1"), IN_DOLLARS)
     allowance = PriceAgreement(plan="team", meter="envelopes", usage_price={"included": 4})
     assert negotiate_price(books.engine, "acme", allowance).agreement.currency == "USD"
@@ -72,7 +72,7 @@ def test_a_currency_added_later_prices_held_periods_and_has_its_own_agreements(b
     assert verified(books) == [(None, "12.00"), (None, "12.00"), ("envelopes", "12.00")]
 
 
-def test_we_can_hold_a_subscription_in_a_further_currency(books):
+def test_we_can_bill_a_subscription_in_a_further_currency(books):
     books.catalog(plan(envelopes="1"), IN_DOLLARS)
     with pytest.raises(RefusedError, match="not sold in GBP"):
         books.subscribe(currency="gbp")

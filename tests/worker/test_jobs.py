@@ -7,7 +7,7 @@ from onerater.worker.repeating import working
 from tests.frames import eventually
 
 
-def test_a_stuck_or_failing_job_holds_up_no_other(engine):
+def test_a_stuck_or_failing_job_delays_no_other(engine):
     release, slow_runs, quick_runs = threading.Event(), [], []
     jobs = [
         Job("slow", lambda engine: (slow_runs.append(1), release.wait()), 1, is_exclusive=False),

@@ -1,6 +1,6 @@
 """ETag and If-Match: a write is refused, with the difference, if its subject has changed.
 
-An ETag holds the values that were read, so that the refusal can name them.
+An ETag contains the values that were read, so that the refusal can name them.
 """
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode

@@ -33,7 +33,7 @@ class _Waiting(NamedTuple):
 class Intake:
     def __init__(self, engine: Engine, metrics: Metrics, admission: Admission) -> None:
         self._admission = admission
-        # Apart, so that one sender's backlog of large batches holds up nobody's single events.
+        # Apart, so that one sender's backlog of large batches delays nobody's single events.
         self._small = _Lane(engine, metrics, writers_max=1)
         self._large = _Lane(engine, metrics, _WRITERS)
 

@@ -183,7 +183,7 @@ def _completed(sheet: Sheet, saved: Saved) -> CsvMapping:
     guessed = guess_mapping(sheet, given).fields
     guards = {name: guessed[name] for name in names if name in guessed}
     status = guards.get("status_column")
-    if status is not None and not sheet[status].holds_only(*BOOKED_VALUES, *PENDING_VALUES):
+    if status is not None and not sheet[status].contains_only(*BOOKED_VALUES, *PENDING_VALUES):
         del guards["status_column"]
     return mapping.model_copy(update=guards)
 

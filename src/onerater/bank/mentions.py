@@ -73,7 +73,7 @@ class PayerText:
         self.runs = {run.lstrip("0") for run in _DIGITS.findall(self._text)}
 
     def digit_keys(self) -> set[str]:
-        """Returns the significant digits of every number that the text could hold."""
+        """Returns the significant digits of every number that the text could contain."""
         spellings = {self._text, _RF_HEAD.sub(" ", self._text)}
         return {key for text in spellings for key in _joined_digits(text)} - {""}
 
@@ -172,7 +172,7 @@ class PayerText:
     def _outweighs(self, long: Mention, short: Mention) -> bool:
         if long.start <= short.start and short.end <= long.end:
             is_longer = long.end - long.start > short.end - short.start
-            # "INV-100 1 May" holds INV-100 as much as INV-1001.
+            # "INV-100 1 May" contains INV-100 as much as INV-1001.
             may_end_early = short.end < long.end and short.strength == Strength.CERTAIN
             return is_longer and not may_end_early
         return False

@@ -1,1 +1,1 @@
-"""The sweep, which bills the subscriptions that we hold, and its forecasts."""
+"""The sweep, which invoices the subscriptions that we bill, and its forecasts."""

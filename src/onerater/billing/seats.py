@@ -102,7 +102,7 @@ def _line(
     subscription: Subscription, book: PriceBook, term: Term, span: Period, period: Period
 ) -> Line | None:
     """Returns the line for the term's seats over `span`, which starts in the whole `period`."""
-    assert term.plan is not None, "a subscription that we hold always has a plan"
+    assert term.plan is not None, "a subscription that we bill always has a plan"
     price, version, negotiated = _seat_price(subscription, book, term.plan, period.start)
     is_whole = span == period and term.anchor <= span.start
     cost = (

@@ -134,7 +134,7 @@ def sweep(
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
         run.bill_due(scope, skip_locked=True)
         if not unattended or only is not None:
-            # A person who asked expects everything billed, so wait for rows that others hold.
+            # A person who asked expects everything billed, so wait for rows that others lock.
             run.bill_due(scope, skip_locked=False)
         if unattended and only is None:
             with next_ended_in_turn(connection) as ids:

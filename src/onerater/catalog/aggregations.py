@@ -68,7 +68,7 @@ AGGREGATIONS: dict[Aggregation, Rule] = {
         SELECT sum(value * seconds) FROM (
             SELECT value, extract(epoch FROM lead(time, 1, w.until) OVER (ORDER BY time) - time)
                    AS seconds
-            FROM {levels}) held""",
+            FROM {levels}) spans""",
         "the average level over the whole period, weighted by time, from {readings}",
         _ADDED,
         is_level=True,

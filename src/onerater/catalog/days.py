@@ -47,7 +47,7 @@ def load_days(connection: Connection) -> Days:
 
 
 def today(engine: Engine) -> date:
-    """Returns the seller's date now. Whoever holds a connection uses `load_days` instead."""
+    """Returns the seller's date now. Whoever has a connection uses `load_days` instead."""
     with engine.db.connection() as connection:
         return load_days(connection).day_of(engine.now())
 

@@ -88,7 +88,7 @@ def _one_address(email: str) -> str:
 
 
 def _printable(text: str) -> str:
-    # Neither PostgreSQL nor an invoice's XML can hold these.
+    # Neither PostgreSQL nor an invoice's XML can contain these.
     if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", text):
         raise ValueError("remove the control characters")
     return text
@@ -175,7 +175,7 @@ class Plan(FrozenModel):
     currency: Currency
     interval: _Interval
     usage_interval: _Interval | None = None
-    # Used only when we hold the subscription. Without one, we raise no seat line.
+    # Used only when we bill the subscription. Without one, we raise no seat line.
     seat_price: Number | None = None
     trial_days: _Days = 0
     stripe_prices: tuple[_Id, ...] = ()
@@ -202,7 +202,7 @@ class Plan(FrozenModel):
         return _MONTHS[self.usage_interval or self.interval]
 
     @property
-    def can_be_held(self) -> bool:
+    def can_be_billed_by_us(self) -> bool:
         """Whether there is anything to bill when the subscription is ours, not Stripe's."""
         return self.seat_price is not None or bool(self.usage)
 
@@ -210,7 +210,7 @@ class Plan(FrozenModel):
     def _is_billable(self) -> Self:
         if self.usage_months > self.months:
             raise ValueError("usage_interval must not be longer than interval")
-        if not self.can_be_held and not self.stripe_prices:
+        if not self.can_be_billed_by_us and not self.stripe_prices:
             raise ValueError("nothing is priced; add seat_price, usage or stripe_prices")
         return self
 

@@ -115,7 +115,7 @@ def _bill_now(connection: Connection, engine: Engine, name: str) -> list[Draft]:
 def _refuse_unless_ours(subscription: Subscription) -> None:
     if subscription.stripe_sub_id:
         raise RefusedError(
-            f"Stripe holds {subscription.id!r}, and alone prices and changes its seats. Do this in "
+            f"Stripe bills {subscription.id!r}, and alone prices and changes its seats. Do this in "
             f"Stripe: https://dashboard.stripe.com/subscriptions/{subscription.stripe_sub_id}"
         )
     if subscription.status == "moving":

@@ -1,4 +1,4 @@
-"""Ending a subscription that we hold. The sweep raises its final invoice."""
+"""Ending a subscription that we bill. The sweep raises its final invoice."""
 
 from datetime import datetime
 

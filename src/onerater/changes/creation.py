@@ -1,4 +1,4 @@
-"""Starting a subscription that we hold. Its first invoice is the sweep's to raise."""
+"""Starting a subscription that we bill. Its first invoice is the sweep's to raise."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -68,9 +68,9 @@ def prepare(connection: Connection, engine: Engine, request: NewSubscription) ->
     return new_subscription(load_price_book(connection), request, zone, engine.effective_at())
 
 
-def plan_we_can_hold(book: PriceBook, name: str) -> Plan:
+def plan_we_can_bill(book: PriceBook, name: str) -> Plan:
     plan = book.plan_on_sale(name)
-    if not plan.can_be_held:
+    if not plan.can_be_billed_by_us:
         raise RefusedError(f"Plan {name!r} is priced only in Stripe; give it a seat_price first.")
     return plan
 
@@ -78,7 +78,7 @@ def plan_we_can_hold(book: PriceBook, name: str) -> Plan:
 def new_subscription(
     book: PriceBook, request: NewSubscription, zone: str, now: datetime
 ) -> Subscription:
-    plan = plan_we_can_hold(book, request.plan)
+    plan = plan_we_can_bill(book, request.plan)
     currency = request.currency or plan.currency
     if not plan.in_currency(currency):
         raise RefusedError(f"Plan {request.plan!r} is not sold in {currency}.")
@@ -105,7 +105,7 @@ def new_subscription(
         usage_from=start,
         usage_closed_through=start,
         usage_watermark=0,
-        rating_hold=None,
+        blocked_reason=None,
         set_aside=None,
         set_aside_reason=None,
         may_back_bill=False,

@@ -113,7 +113,7 @@ def _why_it_waits(
     connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
 ) -> str | None:
     if subscription.set_aside == "held":
-        return f"It is held until it is released: {subscription.set_aside_reason}"
+        return f"It is on hold until it is released: {subscription.set_aside_reason}"
     if subscription.set_aside == "failed":
         return subscription.set_aside_reason
     if is_far_behind(subscription, book, now):

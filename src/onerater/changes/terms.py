@@ -7,7 +7,7 @@ from pydantic import Field
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.applying import apply_change, recorded
-from onerater.changes.creation import Seats, plan_we_can_hold
+from onerater.changes.creation import Seats, plan_we_can_bill
 from onerater.changes.outcome import Outcome
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -77,7 +77,7 @@ def write_terms(
     current = subscription.term_at(start)
     plan = request.plan or _plan_of(current)
     seats = current.seats if request.seats is None else request.seats
-    if plan != current.plan and not plan_we_can_hold(book, plan).in_currency(subscription.currency):
+    if plan != current.plan and not plan_we_can_bill(book, plan).in_currency(subscription.currency):
         raise RefusedError(
             f"Plan {plan!r} is not in {subscription.currency}; to change currency, cancel this "
             "subscription and create another."
@@ -115,5 +115,5 @@ def _cadence(book: PriceBook, name: str) -> tuple[int, int]:
 
 
 def _plan_of(term: Term) -> str:
-    assert term.plan is not None, "a subscription that we hold always has a plan"
+    assert term.plan is not None, "a subscription that we bill always has a plan"
     return term.plan

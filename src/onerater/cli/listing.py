@@ -1,4 +1,4 @@
-"""Every top-level command or group, in the order of `--help`, and the file that holds it."""
+"""Every top-level command or group, in the order of `--help`, and the file that defines it."""
 
 from typing import NamedTuple
 

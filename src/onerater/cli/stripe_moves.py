@@ -116,8 +116,8 @@ def _say_move(move: Move) -> None:
         how = "accepted" if each.is_accepted else f"needs --accept {each.name}"
         say(f"Difference ({how}): {each.description}")
     if credit := move.credit_left_behind:
-        holder = "us" if move.to == "stripe" else "Stripe"
-        say(f"Their credit of {credit} {move.subscription.currency} stays with {holder}.")
+        keeper = "us" if move.to == "stripe" else "Stripe"
+        say(f"Their credit of {credit} {move.subscription.currency} stays with {keeper}.")
     for invoice in move.invoices:
         say(f"As it moves, we bill what is still ours: {invoice.total} {invoice.currency}.")
     if move.checkout_url:

@@ -44,7 +44,7 @@ def _print_import(result: StripeImport) -> None:
             "To bill their usage, add it to a plan's stripe_prices."
         )
     for price in result.metered_prices:
-        effect = "Their usage is held until a meter's stripe_prices name it."
+        effect = "Their usage is blocked until a meter's stripe_prices name it."
         if price.meter:
             effect = f"Stripe rates their {price.meter}, so we do not."
         say(f"{price.price} is metered ({counted(price.subscriptions, 'subscription')}). {effect}")

@@ -50,7 +50,7 @@ def create(
     confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a subscription that we hold. The next sweep raises its first invoice."""
+    """Start a subscription that we bill. The next sweep raises its first invoice."""
     fields = given(id=id, customer=customer, plan=plan, seats=seats, start=start)
     fields |= given(trial_days=trial_days, billed_through=billed_through, usage_from=usage_from)
     request = parse_input(NewSubscription, fields | given(po_number=po_number, currency=currency))

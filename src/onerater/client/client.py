@@ -22,7 +22,7 @@ class Client(Calls):
     on_failure: called, on the sending thread, with each event that was rejected or could not be
         delivered. Without it they are logged at once, and raised by `flush` and `close`.
     flush_seconds: how long an event waits for its batch to fill.
-    buffer_size: events held in memory. Beyond it `record` blocks, or raises `BufferFullError`
+    buffer_size: events kept in memory. Beyond it `record` blocks, or raises `BufferFullError`
         if `block_when_full` is false.
     retry_seconds: how long a request is retried while the server is away or busy. By default
         15 minutes for events, and one minute for the other calls.

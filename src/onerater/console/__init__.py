@@ -1,1 +1,1 @@
-"""The web console and the customer's own page. They hold no billing logic."""
+"""The web console and the customer's own page. They contain no billing logic."""

@@ -69,7 +69,7 @@ class Form:
 
 
 class _Opened(msgspec.Struct):
-    """What a form that edits something held when it was opened."""
+    """What a form that edits something showed when it was opened."""
 
     facts: dict[str, Facts] = {}
     values: dict[str, str] = {}

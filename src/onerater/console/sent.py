@@ -25,7 +25,7 @@ _Result = TypeVar("_Result")
 
 
 class Sent(NamedTuple):
-    """What came of a form. It is stored, so it must hold no secret."""
+    """What came of a form. It is stored, so it must contain no secret."""
 
     status: int
     message: str

@@ -1,4 +1,4 @@
-"""Working on many items at once, so that one which fails holds up no other."""
+"""Working on many items at once, so that one which fails delays no other."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

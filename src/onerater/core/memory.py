@@ -8,7 +8,7 @@ _LARGE_BYTES = 5_000_000
 
 def release_memory() -> None:
     """Takes some tens of milliseconds."""
-    # An error's traceback holds its job's data in a cycle, and Python decides when to look for
+    # An error's traceback keeps its job's data in a cycle, and Python decides when to look for
     # those by counting objects, not bytes.
     gc.collect()
     # Linux's usual allocator keeps what a thread has freed for that thread alone.

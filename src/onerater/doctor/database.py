@@ -104,7 +104,7 @@ def _check_restores_are_noticed(connection: Connection, *, is_embedded: bool) ->
 
 def _check_embedded_server(home: Path) -> Iterator[Check]:
     if (free := shutil.disk_usage(home / "postgres").free) < _FREE_BYTES_MIN:
-        yield problem("disk", f"The disk that holds {home} has {free >> 20} MB left.", FULL_DISK)
+        yield problem("disk", f"The disk that contains {home} has {free >> 20} MB left.", FULL_DISK)
     if (age := embedded.programs_age(home)) and age > _PROGRAMS_AGE_MAX:
         detail = f"Its programs were fetched {age.days} days ago, and lack the fixes made since."
         yield problem("embedded server", detail, "onerater db update", fails=False)
@@ -138,7 +138,7 @@ def _check_schema(connection: Connection, *, is_embedded: bool) -> Check:
 def _check_sharing(connection: Connection) -> Iterator[Check]:
     """What a database that was set up for an application may lack, and what we may keep from it."""
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
-        detail = f"The database is in {encoding}, which cannot hold every customer's name."
+        detail = f"The database is in {encoding}, which cannot store every customer's name."
         remedy = f"Use one made with {CREATE_DATABASE}, and restore any books there from a backup."
         yield problem("encoding", detail, remedy)
     may_use_temporary = "SELECT has_database_privilege(current_database(), 'TEMPORARY')"

@@ -41,7 +41,7 @@ def printable(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _drawn(grapheme: str) -> str:
-    # A letter and its marks are shaped together, so one font must hold them all.
+    # A letter and its marks are shaped together, so one font must have them all.
     if _in_one_font(grapheme):
         return grapheme
     base = grapheme[0] if _in_one_font(grapheme[0]) else ""

@@ -1,4 +1,4 @@
-"""Everything a document states. Amounts are in major units, signed as the books hold them."""
+"""Everything a document states. Amounts are in major units, signed as in the books."""
 
 from dataclasses import dataclass
 from datetime import date

@@ -29,7 +29,7 @@ def missing_details(
     """Returns the fields that a document lacks, as in `customer.street`. All is as at issue."""
     name = buyer.get("name", "")
     needs_vat_id = bool(tax) and vat_country(seller.country) in EU
-    # The example's VAT id is a valid one, which a seller with an account of their own may hold.
+    # The example's VAT id is a valid one, which a seller with an account of their own may have.
     is_unedited = (seller.iban, seller.vat_id) == (EXAMPLE_IBAN, EXAMPLE_VAT_ID)
     is_given = {
         "seller.street": seller.street,

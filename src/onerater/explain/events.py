@@ -45,7 +45,7 @@ def events_csv(engine: Engine, number: str, position: int | None = None) -> Iter
     }
     if not queries:
         which = invoice.number if position is None else f"Line {position} of {invoice.number}"
-        raise RefusedError(f"{which} has no usage whose events we hold.")
+        raise RefusedError(f"{which} has no usage whose events we have.")
     return _chunks(engine, queries)
 
 

@@ -65,7 +65,7 @@ def explain_stripes_line(setting: Setting, line: StoredLine) -> Working:
     rated_by = "Stripe priced this line. We only keep a copy of it."
     if ownership := _ownership_at(setting, line, "stripe"):
         rated_by = (
-            f"Stripe priced this line, as it holds the subscription "
+            f"Stripe priced this line, as it bills the subscription "
             f"{setting.during(ownership.starts_at, ownership.ends_at)}. "
             "Our own invoices cannot charge for seats in that time."
         )
@@ -134,16 +134,16 @@ def _as_audited(setting: Setting, line: StoredLine) -> SeatLine:
 def _why_ours(setting: Setting, line: StoredLine) -> str:
     if ownership := _ownership_at(setting, line, "onerater"):
         return (
-            "We priced these seats, as we hold the subscription "
+            "We priced these seats, as we bill the subscription "
             f"{setting.during(ownership.starts_at, ownership.ends_at)}. "
-            "Only one system can hold it at a time, so Stripe has no claim on them."
+            "Only one system can bill it at a time, so Stripe has no claim on them."
         )
     if _ownership_at(setting, line, "elsewhere"):
         return (
             "An earlier billing system charged for this time, and we priced the change made since. "
-            "Stripe did not hold the subscription."
+            "Stripe was not the subscription's rater."
         )
-    return "We priced these seats, although we did not hold the subscription at that time."
+    return "We priced these seats, although we were not the subscription's rater at that time."
 
 
 def _ownership_at(setting: Setting, line: StoredLine, rater: str) -> Ownership | None:

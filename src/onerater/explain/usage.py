@@ -190,7 +190,7 @@ def _price_again(
     rounded = (round_for_stripe if setting.invoice.issuer == "stripe" else round_money)(
         exact, currency
     )
-    # In a few currencies, the rounding depends on who held the subscription at each rating.
+    # In a few currencies, the rounding depends on who billed the subscription at each rating.
     on_stripe = setting.history.was_ever_stripes
     if agrees(before + measurement.amount, exact, currency, on_stripe=on_stripe):
         rounded = before + measurement.amount

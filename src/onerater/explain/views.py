@@ -38,7 +38,7 @@ class Usage(BaseModel):
     events: int
     new_events: int = Field(description="Those that no earlier part had seen.")
     withdrawn_events: int = Field(description="Seen by an earlier part, and voided since.")
-    carried_in: str | None = Field(description="The level that held when the period began.")
+    carried_in: str | None = Field(description="The level in effect when the period began.")
     daily: list[DayOfUsage]
 
 

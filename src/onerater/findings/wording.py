@@ -7,7 +7,7 @@ from onerater.rating.periods import format_time
 
 
 def command(name: str, /, *arguments: str, **options: object) -> str:
-    """Writes a command that can be pasted into a shell, whatever the ids in it hold."""
+    """Writes a command that can be pasted into a shell, whatever the ids in it contain."""
     flags = [
         word
         for key, value in options.items()

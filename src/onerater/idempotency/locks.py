@@ -1,4 +1,4 @@
-"""Marks a key as in use, with a lock that dies with its holder."""
+"""Marks a key as in use, with a lock that dies with its owner."""
 
 import threading
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class LocksApart:
         self._connection: Connection | None = None
         self._turn = threading.Lock()
         # A session may take its own lock twice, so this process keeps count for itself.
-        self._held: set[RequestKey] = set()
+        self._taken: set[RequestKey] = set()
 
     @contextmanager
     def locking(self, key: RequestKey) -> Iterator[bool]:
@@ -45,14 +45,14 @@ class LocksApart:
                 self.close()
                 self._connection = self._db.connect_apart()
             connection = self._connection
-            if is_ours := key not in self._held and _try_lock(connection, key):
-                self._held.add(key)
+            if is_ours := key not in self._taken and _try_lock(connection, key):
+                self._taken.add(key)
         try:
             yield is_ours
         finally:
             if is_ours:
                 with self._turn:
-                    self._held.remove(key)
+                    self._taken.remove(key)
                     _unlock(connection, key)
 
     def close(self) -> None:

@@ -56,14 +56,16 @@ class StripeImport(BaseModel):
     left_alone: int = Field(description="On no price that a plan names.")
     invoices: int = Field(default=0, description="Of Stripe's, recorded.")
     unmapped_prices: list[PriceInUse]
-    metered_prices: list[PriceInUse] = Field(description="Usage is held unless a meter is named.")
+    metered_prices: list[PriceInUse] = Field(
+        description="Usage is blocked unless a meter is named."
+    )
     in_both_sources: list[InBothSources] = Field(description="We bill them, and so does Stripe.")
     failures: dict[str, str]
 
     @property
     def needs_a_person(self) -> bool:
-        is_held = any(price.meter is None for price in self.metered_prices)
-        return is_held or bool(self.in_both_sources or self.failures)
+        is_blocked = any(price.meter is None for price in self.metered_prices)
+        return is_blocked or bool(self.in_both_sources or self.failures)
 
 
 _OURS = """
@@ -124,7 +126,7 @@ def import_from_stripe(
         note_connection(connection, as_of)
         attempts, result.new = Attempts(session), 0
         with progress("Taking them on", len(new)) as advance:
-            # Oldest first, so that of two with one tag the earlier holds it.
+            # Oldest first, so that of two with one tag the earlier gets it.
             for remote, customer, _ in new:
                 with attempts.on(remote.id), session.customer_lock(remote.customer):
                     # A webhook may have brought newer word since the list was read.

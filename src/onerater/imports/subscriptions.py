@@ -1,4 +1,4 @@
-"""Subscriptions that we are to hold, and their customers, from CSV. No invoice is raised."""
+"""Subscriptions that we are to bill, and their customers, from CSV. No invoice is raised."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -97,7 +97,7 @@ class _Reader:
         self._numbers = table.numbers(*_COUNTS, "tax_percent", decimal_mark=mark)
 
     def values(self, row: Row) -> dict[str, object]:
-        """Reads the cells that hold anything."""
+        """Reads the cells that contain anything."""
         values: dict[str, object] = {name: text for name, text in row.cells.items() if text}
         for name, moment in cells.read_moments(row, self._dates, _TIMES).items():
             values[name] = moment.isoformat()

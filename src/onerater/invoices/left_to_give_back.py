@@ -1,6 +1,6 @@
 """What is left to give back of each line that charged, with its tax. It rules every credit.
 
-Callers hold the subscription's row, or the number series, so that nobody else gives it back too.
+Callers lock the subscription's row, or the number series, so that nobody else gives it back too.
 """
 
 from collections import defaultdict

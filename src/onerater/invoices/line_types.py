@@ -1,6 +1,6 @@
 """The types of invoice line, and what the rest of the code needs to know of each.
 
-The CHECK on `invoice_lines.type` lists the same types, and a test holds the two together.
+The CHECK on `invoice_lines.type` lists the same types, and a test compares the two.
 """
 
 from typing import Literal, NamedTuple, assert_never, get_args

@@ -148,7 +148,7 @@ def _connect(settings: Settings, reply_seconds: float) -> smtplib.SMTP:
         if not host or url.scheme not in _PORTS or url.path.strip("/") or url.query or url.fragment:
             raise ValueError
     except (ValueError, KeyError):
-        # The URL holds a password, so no part of it is repeated.
+        # The URL contains a password, so no part of it is repeated.
         raise ServerError(
             "Write ONERATER_SMTP_URL as smtp://user:password@host:587 or smtps://..., with any"
             " / ? # or @ in the password percent-encoded."

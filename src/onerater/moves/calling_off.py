@@ -35,7 +35,7 @@ def call_off_move_to_stripe(session: Session, name: str) -> None:
     if (move := unfinished_move(connection, name)) is None:
         with connection.transaction():
             if not close_card_collections(connection, name):
-                raise RefusedError(f"We hold {name!r} already, and it is not moving.")
+                raise RefusedError(f"We bill {name!r} already, and it is not moving.")
             record_activity(connection, session.engine, "move called off", f"subscription:{name}")
             review(connection, session.now(), [name])
         return
@@ -62,7 +62,7 @@ def _leave_with_stripe(session: Session, move: StoredMove) -> None:
     is_ours = is_cancelled_by(session, move, payload)
     if is_ours and link.remote.ended_at:
         raise RefusedError(
-            f"Stripe has ended {move.subscription!r} for its move. Once we hold it, cancel it or "
+            f"Stripe has ended {move.subscription!r} for its move. Once we bill it, cancel it or "
             "move it back."
         )
     if is_ours and not session.engine.is_preview:

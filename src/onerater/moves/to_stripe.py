@@ -1,4 +1,4 @@
-"""Handing a subscription that we hold to Stripe."""
+"""Handing a subscription that we bill to Stripe."""
 
 from collections.abc import Mapping
 from datetime import datetime

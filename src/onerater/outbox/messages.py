@@ -69,7 +69,7 @@ class SubscriptionEnded(_AboutSubscription, frozen=True, tag="subscription.ended
 
 class MoveCompleted(_AboutSubscription, frozen=True, tag="move.completed"):
     move: UUID
-    # Who holds it now.
+    # Who bills it now.
     rater: Rater
 
 

@@ -11,7 +11,7 @@ from onerater.findings.kinds import RESTORED
 from onerater.findings.store.findings import Finding, replace_findings
 from onerater.pauses.store.known_place import accept_current_place, forget_place, is_place_known
 
-# Why a subscription's usage is held.
+# Why a subscription's usage is blocked.
 AWAITING_REPLAY = "the events lost in a restore have not been sent again"
 
 CAUSE = (

@@ -25,7 +25,7 @@ class Period(NamedTuple):
 
 
 def period_at(anchor: datetime, months: int, zone: str, instant: datetime) -> Period:
-    """The period of `months` months that holds `instant`, which may be before the anchor."""
+    """The period of `months` months that contains `instant`, which may be before the anchor."""
     # In UTC, since two local times that differ only in `fold` would be one key.
     return _period_at(anchor.astimezone(UTC), months, zone, instant.astimezone(UTC))
 

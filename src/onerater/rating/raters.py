@@ -1,4 +1,4 @@
-"""The two systems that can rate a line, issue a document or hold a customer's credit."""
+"""The two systems that can rate a line, issue a document or keep a customer's credit."""
 
 from typing import Literal
 

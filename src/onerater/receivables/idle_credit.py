@@ -16,11 +16,11 @@ from onerater.receivables.settling import credit_of
 # The remark on the ledger entry keeps a credit note from being applied twice.
 _IDLE = """
     SELECT i.id, remark, least(c.given, -note.total) AS amount
-    FROM customer_credits held JOIN invoices note USING (customer, currency),
+    FROM customer_credits kept JOIN invoices note USING (customer, currency),
     LATERAL (SELECT corrected_invoice, sum(amount + tax) AS given FROM line_corrections
              WHERE invoice = note.id AND is_inferred GROUP BY 1) c
     JOIN invoices i ON i.id = c.corrected_invoice, concat('given by ', note.number) AS remark
-    WHERE held.holder = 'onerater' AND held.balance > 0 AND c.given > 0
+    WHERE kept.holder = 'onerater' AND kept.balance > 0 AND c.given > 0
       AND (note.issuer, note.kind) = ('onerater', 'credit_note') AND note.credits IS NULL
       AND i.issuer = 'onerater' AND i.amount_due > 0
       AND NOT EXISTS (SELECT FROM ledger_entries e

@@ -46,7 +46,7 @@ def our_invoice(connection: Connection, number: str, in_stripe: str) -> Invoice:
 
 
 def credit_of(connection: Connection, customer: str, currency: str) -> Decimal:
-    """Locks the credit that we hold for the customer, and returns it."""
+    """Locks the credit that we keep for the customer, and returns it."""
     return credit_balances(connection, [customer], lock=True).get((customer, currency), ZERO)
 
 

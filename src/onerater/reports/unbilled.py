@@ -47,7 +47,7 @@ _SUBSCRIPTIONS_PER_AGE_MAX = 25_000
 class UnbilledRow(MoneyRow):
     customer: str | None = None
     subscription: str | None = None
-    issuer: Rater | None = Field(default=None, description="Who holds the subscription today.")
+    issuer: Rater | None = Field(default=None, description="Who bills the subscription today.")
     amount: str | None = None
     on_hold: str | None = Field(default=None, description="Why some usage has no price yet.")
 
@@ -112,7 +112,7 @@ def _largest_first(engine: Engine, batches: Iterator[list[Priced]]) -> Iterator[
 
 def _priced(s: Subscription, amount: Decimal) -> Priced:
     issuer: Rater = "stripe" if s.stripe_sub_id else "onerater"
-    return Priced(s.currency, s.customer, s.id, issuer, amount, s.rating_hold)
+    return Priced(s.currency, s.customer, s.id, issuer, amount, s.blocked_reason)
 
 
 def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
@@ -133,7 +133,9 @@ def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
         amounts: dict[str, Decimal] = defaultdict(Decimal)
         for measurement in measurements:
             amounts[measurement.subscription] += measurement.line_amount
-        yield [_priced(s, amounts[s.id]) for s in subscriptions if amounts[s.id] or s.rating_hold]
+        yield [
+            _priced(s, amounts[s.id]) for s in subscriptions if amounts[s.id] or s.blocked_reason
+        ]
         after = ids[-1]
 
 

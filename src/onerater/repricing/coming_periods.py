@@ -45,7 +45,7 @@ def usage_to_come(subscription: Subscription, book: PriceBook, now: datetime) ->
         if not is_in_trial(subscription, period.start):
             pricing = price_period(subscription, book, *period)
             prices = {meter: [s.price for s in each] for meter, each in pricing.prices.items()}
-            yield Priced(period.end, period, (prices, pricing.hold))
+            yield Priced(period.end, period, (prices, pricing.blocked_reason))
 
 
 def seats_to_come(subscription: Subscription, book: PriceBook, now: datetime) -> Iterator[Priced]:

@@ -22,9 +22,12 @@ from onerater.stripe.store import stripe_tags
 from onerater.stripe.store.hand_overs import presume_handed_over
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
-from onerater.subscriptions.store.subscriptions.dates import set_rating_hold
+from onerater.subscriptions.store.subscriptions.dates import set_blocked_reason
 from onerater.subscriptions.store.subscriptions.locks import lock_row
-from onerater.subscriptions.store.subscriptions.reads import ids_with_rating_hold, subscription_rows
+from onerater.subscriptions.store.subscriptions.reads import (
+    ids_with_blocked_usage,
+    subscription_rows,
+)
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
@@ -46,7 +49,7 @@ class Restored(BaseModel):
 
 
 def adopt_tags(engine: Engine, subscription_ids: Sequence[str] = ()) -> Restored:
-    """Adopts the lines of these subscriptions, or of all. Their usage stays held until released."""
+    """Adopts the lines of these subscriptions, or of all. Their usage is blocked until released."""
     result = Restored()
     with engine.db.connection() as connection:
         found = stripe_tags.subscriptions_with_unknown_tags(connection)
@@ -63,14 +66,14 @@ def adopt_tags(engine: Engine, subscription_ids: Sequence[str] = ()) -> Restored
 def release_usage(
     engine: Engine, subscription_ids: Sequence[str] = (), *, credit_missing: bool = False
 ) -> Restored:
-    """Lets held usage be rated again, unless its events fall short: that would be credited."""
+    """Lets blocked usage be rated again, unless its events fall short: that would be credited."""
     require_own_commits(engine, "Releasing usage")
     drain_inbox(engine)
     reroute_events(engine)
     result = Restored()
     with engine.db.connection() as connection:
         watermark = read_watermark(connection)
-        found = ids_with_rating_hold(connection)
+        found = ids_with_blocked_usage(connection)
         for name in _chosen(connection, subscription_ids, found):
             try:
                 with connection.transaction():
@@ -98,7 +101,7 @@ def _adopt(connection: Connection, engine: Engine, name: str) -> int:
         else:
             assert row.position is not None
             link_measurement(connection, row.invoice, row.position, measurement.id)
-    set_rating_hold(connection, [name], AWAITING_REPLAY)
+    set_blocked_reason(connection, [name], AWAITING_REPLAY)
     record_activity(connection, engine, "usage adopted", f"subscription:{name}", lines=len(rows))
     review(connection, now, [name])
     return len(rows)
@@ -140,10 +143,10 @@ def _release(
     subscription = lock_subscription(connection, name)
     if stripe_tags.unknown_tags(connection, name):
         raise RefusedError("Stripe has lines that are not adopted: adopt them first.")
-    subscription.rating_hold = None
+    subscription.blocked_reason = None
     if not credit_missing:
         _refuse_shortfall(connection, engine, subscription, watermark)
-    set_rating_hold(connection, [name], None)
+    set_blocked_reason(connection, [name], None)
     subject = f"subscription:{name}"
     record_activity(connection, engine, "usage released", subject, credit_missing=credit_missing)
     review(connection, engine.now(), [name])

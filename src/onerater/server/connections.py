@@ -26,7 +26,7 @@ class HeadLimits(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         deadline = self._deadline
         super().data_received(data)
-        # The piece in which a head begins is not counted, as it may hold the request before.
+        # The piece in which a head begins is not counted, as it may contain the request before.
         if deadline and deadline is self._deadline:
             self._head_bytes += len(data)
             if self._head_bytes > _HEAD_BYTES_MAX:

@@ -45,7 +45,7 @@ class RecordFile:
         }
 
     def records(self, separator: str, after_line: int = 0) -> Generator[Record, None, None]:
-        """Every row below `after_line` that holds anything."""
+        """Every row below `after_line` that contains anything."""
         line, length = after_line + 1, 0
 
         def measured(text: str) -> str:
@@ -83,7 +83,7 @@ class RecordFile:
                     )
                 if "\0" in line:
                     raise InvalidInputError(
-                        f'Line {number} holds a NUL character. Save the file as "CSV UTF-8".'
+                        f'Line {number} contains a NUL character. Save the file as "CSV UTF-8".'
                     )
                 if not line.isascii():
                     # Files joined end to end carry byte-order marks in the middle.

@@ -1,1 +1,1 @@
-"""Our side of the subscriptions that Stripe holds."""
+"""Our side of the subscriptions that Stripe bills."""

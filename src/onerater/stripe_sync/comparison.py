@@ -1,4 +1,4 @@
-"""Stripe's invoices and items held against ours, tag by tag. It changes nothing on either side."""
+"""Compares Stripe's invoices and items with ours, tag by tag, and changes neither side."""
 
 from array import array
 from collections import defaultdict

@@ -135,12 +135,12 @@ def _work(session: Session, event: Event) -> WebhookReply:
             return _conclude(session, event, "ignored", 200, "It is of another account.")
         handle_event(session, event)
     except KeyRefusedError as error:
-        # It has its finding. Refusing would only hold the customer's invoice for three days.
+        # It has its finding. Refusing would only delay the customer's invoice for three days.
         return _conclude(session, event, "unusable", 200, str(error))
     except UnavailableError as error:
         return _conclude(session, event, "failed", 503, str(error))
     except (InvalidInputError, StripeRefusedError) as error:
-        # Retrying cannot cure it, and refusing would hold the customer's invoice for three days.
+        # Retrying cannot cure it, and refusing would delay the customer's invoice for three days.
         _log.error("Could not use %s: %s", event.id, error)
         subject = f"webhook:{event.object_id or event.id}"
         report_unusable(session.connection, session.now(), subject, str(error))

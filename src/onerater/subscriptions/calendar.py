@@ -34,8 +34,8 @@ def usage_period_at(subscription: Subscription, book: PriceBook, instant: dateti
         return _our_period_at(subscription, book, instant, for_usage=True)
     if instant >= stripe_end:
         # A forecast, that Stripe keeps its billing day. Only its own word closes such a period.
-        unheld = replace(subscription, current_period_start=None, timezone="UTC")
-        expected = _our_period_at(unheld, book, instant, for_usage=True)
+        as_if_ours = replace(subscription, current_period_start=None, timezone="UTC")
+        expected = _our_period_at(as_if_ours, book, instant, for_usage=True)
         return Period(max(expected.start, stripe_end), expected.end)
     term = subscription.term_at(instant)
     plan = book.plan(term.plan) if term.plan else None
@@ -65,7 +65,7 @@ def _our_period_at(
     if subscription.trial_end is not None and instant < subscription.trial_end:
         return Period(subscription.started_at, subscription.trial_end)
     term = calendar_term(subscription, instant)
-    # Only a subscription that Stripe holds can be without a plan; a month is then a guess.
+    # Only a subscription that Stripe bills can be without a plan; a month is then a guess.
     months = 1
     if term.plan is not None:
         plan = book.plan(term.plan)

@@ -55,7 +55,7 @@ class Subscription:
     usage_from: datetime
     usage_closed_through: datetime
     usage_watermark: int
-    rating_hold: str | None
+    blocked_reason: str | None
     set_aside: Why | None
     set_aside_reason: str | None
     may_back_bill: bool

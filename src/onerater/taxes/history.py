@@ -1,6 +1,6 @@
-"""The seller's tax settings that held on a given day.
+"""The seller's tax settings that applied on a given day.
 
-Replacing settings under which nothing was invoiced mends them: they are taken never to have held.
+Replacing settings under which nothing was invoiced mends them: they count as never in force.
 """
 
 from datetime import date

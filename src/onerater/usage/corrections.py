@@ -85,7 +85,7 @@ def editable_content(latest: EventRevision) -> dict[str, object]:
 
 
 def _withdraw(connection: Connection, engine: Engine, events: Sequence[Event], reason: str) -> None:
-    """Voids the events. Without a reading the one before it holds, and that may be parked."""
+    """Voids the events. Without a reading the one before it stands, and that may be parked."""
     void_revisions(connection, events, reason, engine.actor, engine.now())
     meters = load_price_book(connection).meters
     readings = [event for event in events if event.subscription and meters[event.meter].is_level]

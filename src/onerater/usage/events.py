@@ -52,7 +52,7 @@ class Event:
             other.addressed_to,
         ):
             return False
-        # One of the two may have arrived before the catalog knew the meter, and be held as text.
+        # One of the two may have arrived before the catalog knew the meter, and be kept as text.
         if (self.label is None) != (other.label is None):
             return self._number() == other._number()
         return (self.value, self.label) == (other.value, other.label)

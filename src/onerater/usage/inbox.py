@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 def drain_inbox(engine: Engine) -> int:
     """Takes in what has committed. A rejected event stays, with its reason, for a person."""
     if engine.is_preview or is_in_transaction(engine):
-        # It was drained beforehand, and rows locked here would hold up their sender.
+        # It was drained beforehand, and rows locked here would delay their sender.
         return 0
     drained = 0
     with engine.db.connection() as connection:
@@ -59,7 +59,7 @@ def _take_in(connection: Connection, engine: Engine, rows: Sequence[Waiting]) ->
         except RecursionError:
             reasons[row.id] = "the event's JSON is nested too deeply"
         except (ValueError, ArithmeticError):
-            reasons[row.id] = "the event holds a number that is too long or too large to read"
+            reasons[row.id] = "the event has a number that is too long or too large to read"
     ids = list(events)
     with connection.transaction():
         [receipt] = record_batches_on(connection, [list(events.values())], engine.now())

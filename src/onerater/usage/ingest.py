@@ -18,7 +18,7 @@ from onerater.usage.events import FUTURE_MAX, Event, ZoneOf, read_event
 from onerater.usage.routing import route_events
 from onerater.usage.store.events.revisions import (
     first_revisions,
-    hold_watermark,
+    guard_watermark,
     store_events,
 )
 
@@ -56,7 +56,7 @@ def record_events(engine: Engine, events: Sequence[object]) -> Receipt:
 
 def check_batch_size(size: int) -> None:
     if size > BATCH_SIZE_MAX:
-        raise TooLargeError(f"A batch holds at most {BATCH_SIZE_MAX} events; this has {size}.")
+        raise TooLargeError(f"A batch has at most {BATCH_SIZE_MAX} events; this has {size}.")
 
 
 def record_batches(engine: Engine, batches: Sequence[Sequence[object]]) -> list[Receipt]:
@@ -93,7 +93,7 @@ def _record(
     *,
     expect_repeats: bool,
 ) -> list[Receipt]:
-    hold_watermark(connection)
+    guard_watermark(connection)
     book, latest, zone_of = load_price_book(connection), now + FUTURE_MAX, zone_reader(connection)
     rejections: list[list[Rejection]] = [[] for _ in batches]
     read: list[tuple[int, int, Event]] = []

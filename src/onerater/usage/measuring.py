@@ -37,7 +37,7 @@ class Rating:
     # Periods closed earlier that had to be looked at again.
     reopened: Sequence[UsagePeriod]
     measurements: list[Measurement] = field(default_factory=list)
-    # Subscriptions that may hold events for a meter that the period turned out not to price.
+    # Subscriptions that may have events for a meter that the period turned out not to price.
     to_reroute: set[str] = field(default_factory=set)
 
 
@@ -74,14 +74,14 @@ def measure(
     for period in (*rating.reopened, *closing):
         subscription = by_id[period.subscription]
         pricing = price_period(subscription, book, period.start, period.end)
-        period.is_rated = period.is_trial or pricing.hold is None
-        if period.is_trial or pricing.whole_hold:
+        period.is_rated = period.is_trial or pricing.blocked_reason is None
+        if period.is_trial or pricing.all_blocked:
             continue
         if len(pricing.prices) < len(meters_ever_priced(subscription, book)):
             rating.to_reroute.add(subscription.id)
         earlier = measured.get((period.subscription, period.start), {})
         ours = (pricing.prices.keys() | earlier.keys()) - pricing.rated_by_stripe
-        for meter in sorted(ours.difference(pricing.meter_holds)):
+        for meter in sorted(ours.difference(pricing.blocked_meters)):
             stretches = pricing.prices.get(meter, [])
             window = window_of(period, book, meter, subscription.usage_watermark)
             # Each stretch needs the running total at its end.

@@ -144,7 +144,7 @@ def _park_stranded(
 def _gaps_in_cover(
     connection: Connection, book: PriceBook, subscription: Subscription
 ) -> list[Gap]:
-    """Finds the times at which the subscription may hold events that it will never bill."""
+    """Finds the times at which the subscription may have events that it will never bill."""
     plans = [plan for term in subscription.terms for plan in term.plans]
     priced = meters_ever_priced(subscription, book)
     # Events may have been taken for a scheduled plan that was then called off.

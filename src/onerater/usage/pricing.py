@@ -34,21 +34,21 @@ class PeriodPricing:
     # Meters that a metered Stripe price stands for. We never rate these.
     rated_by_stripe: set[str] = field(default_factory=set)
     # Why no meter can be rated yet, if so.
-    whole_hold: str | None = None
+    all_blocked: str | None = None
     # Why a single meter cannot.
-    meter_holds: dict[str, str] = field(default_factory=dict)
+    blocked_meters: dict[str, str] = field(default_factory=dict)
 
     @property
-    def hold(self) -> str | None:
+    def blocked_reason(self) -> str | None:
         """Why some or all of the period's usage has to wait."""
-        return self.whole_hold or next(iter(self.meter_holds.values()), None)
+        return self.all_blocked or next(iter(self.blocked_meters.values()), None)
 
 
 def price_period(
     subscription: Subscription, book: PriceBook, start: datetime, end: datetime
 ) -> PeriodPricing:
     """Finds each meter's prices: those of the plan then in force, unless a later one reprices."""
-    pricing = PeriodPricing(whole_hold=subscription.rating_hold)
+    pricing = PeriodPricing(all_blocked=subscription.blocked_reason)
     terms: list[Term] = []
     for term in subscription.terms_during(start, end):
         _note_stripes_prices(pricing, book, term)
@@ -75,7 +75,7 @@ def price_period(
                 reprices=reprices or not rule.has_running_total,
             )
     for meter in pricing.rated_by_stripe:
-        pricing.meter_holds.pop(meter, None)
+        pricing.blocked_meters.pop(meter, None)
     return pricing
 
 
@@ -112,11 +112,11 @@ def _note_stripes_prices(pricing: PeriodPricing, book: PriceBook, term: Term) ->
         if meter := book.meter_of_stripe_price.get(price):
             pricing.rated_by_stripe.add(meter)
         else:
-            pricing.whole_hold = (
+            pricing.all_blocked = (
                 f"Stripe meters usage on {price}, which no meter's stripe_prices name"
             )
     if term.plan is None:
-        pricing.whole_hold = "Stripe has it on a price that no plan's stripe_prices name"
+        pricing.all_blocked = "Stripe has it on a price that no plan's stripe_prices name"
 
 
 def _price_term(
@@ -132,7 +132,7 @@ def _price_term(
     offers: dict[str, list[Stretch]] = {}
     for plan in term.plans:
         if not book.is_sold_in(plan, currency):
-            pricing.whole_hold = (
+            pricing.all_blocked = (
                 f"plan {plan} is in {book.plan(plan).currency}, but it is in {currency}; "
                 f"give its prices under [plans.{plan}.currencies.{currency}]"
             )
@@ -146,7 +146,7 @@ def _price_term(
     for meter, rivals in offers.items():
         chosen = rivals[0] if len(rivals) == 1 else _settle(book, meter, rivals, start)
         if chosen is None:
-            pricing.meter_holds[meter] = (
+            pricing.blocked_meters[meter] = (
                 f"plans {' and '.join(str(rival.plan) for rival in rivals)} each price {meter}; "
                 "leave it to one of them in the catalog, or agree a price for it on one of them "
                 f"with --effective-from {format_time(start)}"

@@ -84,8 +84,8 @@ def _carry_last_reading(
 
 def takes_meter(subscription: Subscription, book: PriceBook, period: Period, meter: str) -> bool:
     pricing = price_period(subscription, book, period.start, period.end)
-    # A held period keeps its events: they wait for its price to be known.
-    return meter in pricing.prices or meter in pricing.rated_by_stripe or bool(pricing.whole_hold)
+    # A blocked period keeps its events: they wait for its price to be known.
+    return meter in pricing.prices or meter in pricing.rated_by_stripe or bool(pricing.all_blocked)
 
 
 class _Coverage:

@@ -28,7 +28,7 @@ class UnbilledUsage(BaseModel):
     description: str
     period_start: datetime
     period_end: datetime
-    quantity: str = Field(description="An average assumes that the last reading holds to the end.")
+    quantity: str = Field(description="An average assumes that the last reading stands to the end.")
     amount: str
     state: Literal["running", "waiting", "handed_over"]
 

@@ -1,6 +1,6 @@
 """Keeping the memory of request bodies bounded, however many arrive at once.
 
-A body waits in a temporary file until all of it has come, so a stalled upload holds neither memory
+A body waits in a temporary file until all of it has come, so a stalled upload takes neither memory
 nor a place in any queue. It then takes its turn at a budget, and is only parsed within that.
 """
 
@@ -25,7 +25,7 @@ SMALL_BYTES_MAX = 10_000
 _IN_MEMORY_BYTES_MAX = 65_536
 # A body's weight is its bytes, and this for each value. Parsed, it takes about five times that.
 _VALUE_WEIGHT = 20
-# A budget each for ordinary routes, events and files, so that no kind holds up another. A route
+# A budget each for ordinary routes, events and files, so that no kind delays another. A route
 # uses the first whose key is at least its limit.
 _WEIGHTS_MAX = {BODY_BYTES_MAX: 8_000_000, EVENTS_BYTES_MAX: 24_000_000, math.inf: 8_000_000}
 _SPENT_WEIGHT_MAX = 16_000_000

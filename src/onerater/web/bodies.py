@@ -65,7 +65,7 @@ def header(scope: Scope, name: bytes) -> bytes | None:
 def decode_json(body: bytes) -> Any:
     """Numbers are integers or Decimals. NaN and Infinity are left for the caller to refuse."""
     if count_values(body) > _VALUES_MAX and _count_values_exactly(body) > _VALUES_MAX:
-        raise TooLargeError(f"A body holds at most {_VALUES_MAX:,} JSON values.")
+        raise TooLargeError(f"A body has at most {_VALUES_MAX:,} JSON values.")
     try:
         return _DECODER.decode(body.decode("utf-8-sig"))
     except RecursionError:
@@ -75,7 +75,7 @@ def decode_json(body: bytes) -> Any:
 
 
 def check_storable(document: object) -> None:
-    """Refuses what PostgreSQL cannot hold, and numbers that would take minutes to write out."""
+    """Refuses what PostgreSQL cannot store, and numbers that would take minutes to write out."""
     waiting = [document]
     while waiting:
         match value := waiting.pop():
@@ -84,7 +84,7 @@ def check_storable(document: object) -> None:
             case list():
                 waiting += value
             case str() if "\0" in value or value.encode(errors="ignore").decode() != value:
-                raise InvalidInputError("Text cannot hold NUL, or anything that is not Unicode.")
+                raise InvalidInputError("Text cannot contain NUL, or anything that is not Unicode.")
             case Decimal() if not value.is_finite() or abs(value.adjusted()) >= _DIGITS_MAX:
                 raise InvalidInputError(f"A number must be finite, within {_DIGITS_MAX} digits.")
 

@@ -1,4 +1,4 @@
-"""Replies that may be too long to hold in memory."""
+"""Replies that may be too long to keep in memory."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -18,7 +18,7 @@ def download(
     encoding: str = "utf-8",
 ) -> StreamingResponse:
     """Written to a temporary file first, so that a failure is an error and never a short file, and
-    a slow reader holds no database connection.
+    a slow reader takes no database connection.
     """
     with ExitStack() as on_failure:
         file = on_failure.enter_context(TemporaryFile())

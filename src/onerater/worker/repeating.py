@@ -1,4 +1,4 @@
-"""Runs each job at its interval, in a thread of its own, so that a slow one holds up no other.
+"""Runs each job at its interval, in a thread of its own, so that a slow one delays no other.
 
 Intervals are counted in real seconds, so setting a clock neither delays a job nor repeats it.
 """

@@ -38,8 +38,8 @@ def statement(*bookings, name="1", balances=(), account=ACCOUNT):
         f"<CdtDbtInd>{'DBIT' if amount < 0 else 'CRDT'}</CdtDbtInd></Bal>"
         for code, amount in zip(("OPBD", "CLBD"), balances, strict=False)
     )
-    holder = f"<Acct><Id><IBAN>{account}</IBAN></Id></Acct>"
-    return f"<Id>{name}</Id>{holder}{written}{''.join(bookings)}"
+    element = f"<Acct><Id><IBAN>{account}</IBAN></Id></Acct>"
+    return f"<Id>{name}</Id>{element}{written}{''.join(bookings)}"
 
 
 def booking(amount, *transactions, direction="CRDT", status="<Cd>BOOK</Cd>", reference="", more=""):

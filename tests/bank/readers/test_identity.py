@@ -70,7 +70,7 @@ def test_accounts_do_not_share_entries():
 
 
 @pytest.mark.parametrize("balances", [(), (0, 119), (5, 5)])
-def test_a_statement_that_a_file_holds_twice_is_read_once(balances):
+def test_a_statement_that_a_file_contains_twice_is_read_once(balances):
     assert len(read_statements(camt(*[statement(PAYMENT, balances=balances)] * 2))) == 1
 
 

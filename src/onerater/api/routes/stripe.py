@@ -21,7 +21,7 @@ router = new_router("stripe")
 
 
 class Adoption(Input):
-    subscriptions: list[Id] = Field(default=[], description="All that are held, if empty.")
+    subscriptions: list[Id] = Field(default=[], description="All that are blocked, if empty.")
 
 
 class Release(Adoption):

@@ -1,4 +1,4 @@
-"""Subscriptions. Those that Stripe holds are read here, and changed in Stripe."""
+"""Subscriptions. Those that Stripe bills are read here, and changed in Stripe."""
 
 from fastapi import Response
 
@@ -32,7 +32,7 @@ class Hold(Input):
 def create_subscription(
     run: Performing, request: creation.NewSubscription
 ) -> SubscriptionView | Response:
-    """Starts one that we hold. The next sweep raises its first invoice."""
+    """Starts one that we bill. The next sweep raises its first invoice."""
     outcome = run(lambda engine: start_subscription(engine, request))
     return Response(outcome.model_dump_json()) if run.preview else outcome.subscription
 

@@ -49,7 +49,7 @@ async def _use_cards(request: Request, engine: Engine) -> None:
 
 
 async def _in_its_turn(request: Request, work: Callable[[], Result]) -> Result:
-    """It waits here, where it holds neither a thread nor a connection that others need."""
+    """It waits here, where it takes neither a thread nor a connection that others need."""
     turns: asyncio.Semaphore = request.app.state.webhook_turns
     try:
         async with asyncio.timeout(_TURN_SECONDS_MAX):

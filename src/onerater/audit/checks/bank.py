@@ -11,7 +11,7 @@ _PAYMENTS = """
                FROM ledger_entries WHERE payment IS NOT NULL AND kind IN ('payment', 'refund')
                GROUP BY payment) e ON e.payment = p.id
 """
-# Older imports kept too little to be held to today's rules.
+# Older imports kept too little to be checked by today's rules.
 _CHECKED_ENTRIES = """
     SELECT b.*, f.files FROM bank_entries b JOIN (
         SELECT shown.entry, array_agg(f.id) AS files FROM bank_file_entries shown

@@ -1,4 +1,4 @@
-"""Events that no subscription holds are parked, and only an event's latest revision counts."""
+"""Events that no subscription takes are parked, and only an event's latest revision counts."""
 
 from typing import NamedTuple
 

@@ -59,7 +59,7 @@ class History:
     def agreed(
         self, plan: str, meter: str | None, period_start: datetime, decided_by: int | None = None
     ) -> list[Agreement]:
-        """Returns the agreements that held for a period, oldest first; by default, as of today."""
+        """Returns the agreements in force for a period, oldest first; by default, as of today."""
         agreements: list[Agreement] = []
         struck_out = set()
         for row in reversed(self.negotiated):

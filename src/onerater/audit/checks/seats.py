@@ -1,4 +1,4 @@
-"""At every instant, our lines add up to the seats that were held, once, at the right price."""
+"""At every instant, our lines add up to the seats subscribed to, once, at the right price."""
 
 from collections import defaultdict
 from collections.abc import Iterator

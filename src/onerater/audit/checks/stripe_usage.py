@@ -109,7 +109,7 @@ _DISPUTED_MONEY = Check(
     LATERAL (SELECT s.paid - least(s.paid, coalesce(d.amount, 0)) AS amount) kept
     WHERE kept.amount <> coalesce(e.amount, 0)
     """,
-    "After disputes, Stripe holds {kept} {currency} for {number}, but the ledger has {booked}.",
+    "After disputes, Stripe has {kept} {currency} for {number}, but the ledger has {booked}.",
 )
 
 STRIPE_CHECKS = (_STRANDED, _NEVER_COLLECTED, _DISPUTED_MONEY)

@@ -100,17 +100,17 @@ _RATE_OF_A_LATER_DAY = Check(
         WHERE l.tax_category = 'standard' AND l.period_end <= i.issued_at
           AND l.period_end < i.effective_from + interval '3 days' AND {_NEVER_HAD_OWN_TAX})
     SELECT DISTINCT subject, customer, subscription, currency, NULL::numeric AS amount, day,
-           tax_percent, held.seller ->> 'tax_percent' AS then_percent
+           tax_percent, then_set.seller ->> 'tax_percent' AS then_percent
     FROM late, LATERAL (
         SELECT version, seller FROM sellers
         WHERE (effective_from AT TIME ZONE zone)::date < day AND version <= catalog_version
-        ORDER BY version DESC LIMIT 1) held
-    WHERE held.seller ->> 'tax_category' = 'standard'
-      AND (held.seller ->> 'tax_percent')::numeric <> tax_percent
-      AND held.version IN (SELECT catalog_version FROM invoices WHERE series IS NOT NULL)
+        ORDER BY version DESC LIMIT 1) then_set
+    WHERE then_set.seller ->> 'tax_category' = 'standard'
+      AND (then_set.seller ->> 'tax_percent')::numeric <> tax_percent
+      AND then_set.version IN (SELECT catalog_version FROM invoices WHERE series IS NOT NULL)
       AND NOT EXISTS (
           SELECT FROM sellers c, jsonb_object_keys(c.seller -> 'tax_percent_from') dated
-          WHERE c.version >= held.version AND dated::date <= day)
+          WHERE c.version >= then_set.version AND dated::date <= day)
     """,
     "{subject} taxes the period to {day} at {tax_percent}%, but the rate was then {then_percent}%.",
     _reissue,

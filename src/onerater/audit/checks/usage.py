@@ -153,7 +153,7 @@ class UsageAudit:
 
     def _misrouted(self, meter: str, period_start: datetime | None, count: int) -> Finding:
         s = self.history.subscription
-        cause = f"{s.id} holds {counted(count, 'event')} of another customer's {meter}."
+        cause = f"{s.id} has {counted(count, 'event')} of another customer's {meter}."
         return self.history.finding("event_misrouted", f"{meter} {period_start}", cause, RESTORE)
 
     def _check_sum(

@@ -100,8 +100,8 @@ def _repricing_changes(
         return set(turns)
     return {
         at
-        for (_, held), (at, plans) in pairwise(turns.items())
-        for plan in set(plans).difference(held)
+        for (_, earlier), (at, plans) in pairwise(turns.items())
+        for plan in set(plans).difference(earlier)
         if book.plan_at(plan, at).plan.on_plan_change == "reprice"
     }
 

@@ -25,7 +25,7 @@ _DETAIL_AMOUNTS = ("Amt", "AmtDtls/TxAmt/Amt", "AmtDtls/CntrValAmt/Amt", "AmtDtl
 _RETURN_CODES = {"RRTN", "UPDD"}
 _TRANSACTION_IDS = ("AcctSvcrRef", "TxId", "UETR", "InstrId", "ClrSysRef", "PmtInfId", "MsgId")
 _CHUNK_BYTES = 1 << 16
-# XML takes some fifteen times its size while it is held.
+# XML takes some fifteen times its size while it is in memory.
 _ENTRY_BYTES_MAX = 10_000_000
 
 
@@ -84,7 +84,7 @@ def read_camt(data: bytes) -> list[Statement]:
                 not_booked += 1
     if not statements:
         raise InvalidInputError(
-            "The XML holds no statement. Download it as camt.052, camt.053 or camt.054."
+            "The XML contains no statement. Download it as camt.052, camt.053 or camt.054."
         )
     return statements
 
@@ -136,12 +136,12 @@ def _format(element: etree._Element) -> str:
 
 
 def _account_and_currency(statement: etree._Element) -> tuple[str, str]:
-    holder = next(map(_Fields, statement.iterfind("{*}Acct")), None)
-    account = _account(holder, "") if holder else ""
-    if holder is None or not account:
+    element = next(map(_Fields, statement.iterfind("{*}Acct")), None)
+    account = _account(element, "") if element else ""
+    if element is None or not account:
         raise _damaged(statement.sourceline, "the statement names no account")
     balances = map(_Fields, statement.iterfind("{*}Bal"))
-    return account, compact(holder.first("Ccy")).replace("XXX", "") or next(
+    return account, compact(element.first("Ccy")).replace("XXX", "") or next(
         (balance.first("Amt/@Ccy") for balance in balances), ""
     )
 

@@ -1,4 +1,4 @@
-"""Choose a reader by what a file holds, never by its name."""
+"""Choose a reader by what a file contains, never by its name."""
 
 import io
 import re
@@ -65,7 +65,7 @@ def unpack(data: bytes) -> dict[str, bytes]:
         raise InvalidInputError(f"The ZIP archive cannot be unpacked: {error}.") from error
     if not files or len(files) < len(members) or any(map(is_csv, files.values())):
         raise InvalidInputError(
-            "A ZIP archive must hold camt or MT940 files, each under its own name. Unpack it, and"
+            "A ZIP archive must have camt or MT940 files, each under its own name. Unpack it, and"
             " import its files one by one."
         )
     return files

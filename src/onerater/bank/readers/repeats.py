@@ -4,7 +4,7 @@ Two entries are alike if their fingerprints are equal, or differ only in that on
 the bank's reference or the payer. Of two that are alike:
 
 1. an identifier that differs makes them two, and one that is equal makes them one;
-2. if either file has the whole of that day, it would hold both, so they are one;
+2. if either file has the whole of that day, it would contain both, so they are one;
 3. otherwise the files only meet on that day, and the balances decide, unless it is listed again;
 4. without balances they are one if the files share other entries too, and else a person is asked.
 """

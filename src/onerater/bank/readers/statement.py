@@ -158,7 +158,7 @@ def check_count(count: int, what: str = "payments", limit: int | None = None) ->
 def joined(*texts: str) -> str:
     """Puts the texts on one line, with single spaces."""
     line = " ".join(" ".join(texts).split())
-    # Most need no change, and are then not held twice.
+    # Most need no change, and are then not kept twice.
     return texts[0] if texts and texts[0] == line else line
 
 

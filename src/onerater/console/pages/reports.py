@@ -68,7 +68,7 @@ _KINDS = {
         {
             "customer": "Customer",
             "subscription": "Subscription",
-            "issuer": "Held by",
+            "issuer": "Billed by",
             "on_hold": "",
         },
         {"amount": "Amount"},

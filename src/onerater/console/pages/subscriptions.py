@@ -214,5 +214,5 @@ def _plans(engine: Engine, currency: str | None = None) -> dict[str, str]:
         name: f"{plan.name or name}: {formats.money(plan.seat_price or '0', plan.currency)}"
         f" a seat each {plan.interval}"
         for name, listed in queries.plans_on_sale(engine).items()
-        if (plan := listed.in_currency(currency or listed.currency)) and plan.can_be_held
+        if (plan := listed.in_currency(currency or listed.currency)) and plan.can_be_billed_by_us
     }

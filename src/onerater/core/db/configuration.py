@@ -31,7 +31,7 @@ dynamic_shared_memory_type = sysv
 def server_configuration() -> str:
     """The cache may grow to a quarter of the memory, as PostgreSQL's manual advises."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    # Outside a container the file is absent, and without a limit it holds no number.
+    # Outside a container the file is absent, and without a limit it contains no number.
     with suppress(OSError, ValueError):
         memory = min(memory, int(_CONTAINER_LIMIT.read_text()))
     return _CONFIGURATION.format(cache=min(memory // 4 // 2**20, _CACHE_MEGABYTES_MAX))

@@ -1,6 +1,6 @@
 """Lets billing go on after a switchover or an upgrade, where it can be shown that nothing was lost.
 
-Two things must hold. The new server must have all that the old one wrote up to a clean stop. And
+Two things must be so. The new server must have all that the old one wrote up to a clean stop. And
 this machine, which was in touch with the old one lately, must not have seen it run again since.
 """
 
@@ -90,7 +90,7 @@ class _LastContact(BaseModel):
 
 
 def follow_server(connection: Connection, home: Path) -> None:
-    """Notes which server holds the books, and accepts a new one that provably has them all."""
+    """Notes which server has the books, and accepts a new one that provably has them all."""
     if connection.info.parameter_status("in_hot_standby") == "on":
         return
     # A session that may only read leaves this to one that may bill.

@@ -47,7 +47,7 @@ def start(home: Path) -> str:
                 _bring_up(home / "postgres", url)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise UnavailableError(f"The disk that holds {home} is full. {FULL_DISK}") from error
+            raise UnavailableError(f"The disk that contains {home} is full. {FULL_DISK}") from error
         raise UnavailableError(
             f"Cannot run the embedded PostgreSQL in {home} ({error}). "
             "Set ONERATER_HOME to a folder of your own, or ONERATER_DATABASE_URL to a server."

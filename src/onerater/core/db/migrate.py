@@ -19,7 +19,7 @@ POSTGRES_MAJOR_MIN = 15
 CREATE_DATABASE = "CREATE DATABASE billing ENCODING 'UTF8' TEMPLATE template0"
 
 _CONNECT_TIMEOUT_SECONDS = 5
-# Whoever waited for the lock must then see what its holder committed.
+# Whoever waited for the lock must then see what the one before committed.
 _SCHEMA_CHANGE = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL search_path = onerater;
@@ -88,10 +88,10 @@ def run_pending(connection: Connection) -> list[str]:
 
 
 def prepare_schema(connection: Connection) -> None:
-    """Makes the empty schema and the extensions, in a database that can hold any text."""
+    """Makes the empty schema and the extensions, in a database that can store any text."""
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         raise UnavailableError(
-            f"This database's encoding is {encoding}, which cannot hold every customer's name. "
+            f"This database's encoding is {encoding}, which cannot store every customer's name. "
             f"Use one made with: {CREATE_DATABASE}"
         )
     # IF NOT EXISTS would ask for CREATE on the database even when the schema was made for us.
@@ -163,6 +163,6 @@ def _lacks_privilege(connection: Connection, error: psycopg.Error) -> Unavailabl
     return UnavailableError(
         f"PostgreSQL refused the role {connection.info.user} ({error.diag.message_primary}). "
         "Connect as the owner of the schema onerater; to create it, the role needs "
-        f"GRANT CREATE ON DATABASE {connection.info.dbname}, and USAGE on the schemas that hold "
+        f"GRANT CREATE ON DATABASE {connection.info.dbname}, and USAGE on the schemas that have "
         "the extensions btree_gist and pg_trgm."
     )

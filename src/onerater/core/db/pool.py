@@ -99,7 +99,7 @@ class Database(ABC):
 
     @contextmanager
     def connection_for_calls_to(self, service: str) -> Iterator[Connection]:
-        """For work that waits on an outside service, which may hold only half of the pool."""
+        """For work that waits on an outside service, which may take only half of the pool."""
         turns = self._turns_outside
         if turns and not turns.acquire(timeout=_TURN_OUTSIDE_SECONDS_MAX):
             raise UnavailableError(f"Too much work is waiting for {service}; try again shortly.")

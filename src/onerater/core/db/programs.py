@@ -83,7 +83,7 @@ def run(
 
 @contextmanager
 def exclusive(lock: Path) -> Iterator[None]:
-    """Keeps other processes and threads out; the lock dies with its holder."""
+    """Keeps other processes and threads out; the lock dies with its owner."""
     with lock.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

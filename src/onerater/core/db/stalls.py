@@ -17,7 +17,7 @@ from onerater.core.db.rows import AnyConnection, fetch_all
 
 APPLICATION_NAME = "onerater"
 
-# A writer of events holds this shared lock from drawing their seqs until it commits.
+# A writer of events keeps this shared lock from drawing their seqs until it commits.
 WRITERS = f"""
     SELECT pid, virtualtransaction FROM pg_locks
     WHERE locktype = 'advisory'
@@ -77,7 +77,7 @@ def end_stalled_transactions(connection: AnyConnection, awaited: Sequence[int] =
         connection.execute("SELECT pg_stat_clear_snapshot()")
     for pid, seconds in fetch_all(connection, _Ended, _END_STALLED, parameters):
         _log.warning(
-            "Rolled back database session %d, which held up others and was silent for %d seconds",
+            "Rolled back database session %d, which delayed others and was silent for %d seconds",
             pid,
             seconds,
         )

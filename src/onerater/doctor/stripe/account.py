@@ -76,7 +76,7 @@ def _check_endpoint(session: Session) -> Iterator[Check]:
         yield problem("endpoint", f"{endpoint['id']} is disabled.", _SETUP)
     for other in endpoints:
         if other is not endpoint and other["status"] == "enabled":
-            detail = f"{other['id']} is enabled too. While it fails, Stripe holds every draft."
+            detail = f"{other['id']} is enabled too. While it fails, Stripe delays every draft."
             yield problem("endpoint", detail, "Delete it in Stripe if it is unused.", fails=False)
     if missing := missing_events(endpoint):
         yield problem("events", f"The endpoint is not sent {', '.join(missing)}.", _SETUP)

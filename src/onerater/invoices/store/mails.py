@@ -219,7 +219,7 @@ def cancel_needless(connection: Connection) -> None:
 def lock_mail(connection: Connection, mail_id: int) -> Iterator[bool]:
     """Tries the lock that a sender keeps from before its claim until the outcome is stored.
 
-    The lock dies with its holder, which is how a crash is told from a slow server.
+    The lock dies with its owner, which is how a crash is told from a slow server.
     """
     key = [LockFamily.MAIL.value, mail_id]
     if not fetch_value(connection, bool, "SELECT pg_try_advisory_lock(%s, %s::integer)", key):

@@ -19,7 +19,7 @@ class _Credit(NamedTuple):
 def credit_balances(
     connection: Connection, customers: Iterable[str], *, lock: bool, holder: Rater = "onerater"
 ) -> dict[tuple[str, str], Decimal]:
-    """Returns the credit that we hold, or that Stripe does, by customer and currency."""
+    """Returns the credit in our ledger, or in Stripe's, by customer and currency."""
     rows = fetch_all(
         connection,
         _Credit,

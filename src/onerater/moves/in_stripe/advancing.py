@@ -1,4 +1,4 @@
-"""Stripe's side of a change of rater, once it is committed. Callers hold the customer's lock."""
+"""Stripe's side of a change of rater, once it is committed. Callers have the customer's lock."""
 
 from onerater.moves.in_stripe.cancelling import advance_from_stripe
 from onerater.moves.in_stripe.creating import advance_to_stripe

@@ -11,7 +11,7 @@ from onerater.stripe.payloads.fields import to_seconds, to_time
 from onerater.stripe.subscriptions.sightings import SECOND
 from onerater.subscriptions.calendar import INSTANT
 
-# Long enough to hold a leap year.
+# Long enough to contain a leap year.
 _MONTHS_COMPARED = 48
 _SUMMER_TIME = timedelta(hours=1)
 _CLOCK_SKEW_MAX = timedelta(minutes=5)

@@ -76,7 +76,7 @@ def read_afresh(session: Session, name: str) -> tuple[Link, Json]:
     as_of = session.now()
     payload = session.get(_PATH, str(load_subscription(session.connection, name).stripe_sub_id))
     link = apply_subscription(session, read_subscription(payload), as_of)
-    assert link is not None, "a subscription that Stripe holds is always followed"
+    assert link is not None, "a subscription that Stripe bills is always followed"
     return link, payload
 
 
@@ -118,9 +118,9 @@ def _is_dated_by_a_change(stripe: Caller, payload: Json) -> bool:
 def what_sets_its_price(payload: Json) -> list[str]:
     """The ids of its prices, discounts and tax rates."""
     ids = {price_of(item)["id"] for item in payload["items"]["data"]}
-    for holder in (payload, *payload["items"]["data"]):
+    for part in (payload, *payload["items"]["data"]):
         for key in ("discounts", "default_tax_rates", "tax_rates"):
-            ids.update(map(id_of, holder.get(key) or ()))
+            ids.update(map(id_of, part.get(key) or ()))
     return sorted(ids)
 
 
@@ -165,7 +165,7 @@ def our_first_term(
     is_restored = remote.is_attempt and bool(earlier)
     last = earlier[-1] if is_restored else subscription.terms[-1]
     plan = last.plan and book.plan(last.plan).in_currency(subscription.currency)
-    if not (plan and plan.can_be_held):
+    if not (plan and plan.can_be_billed_by_us):
         return None
     anchor = last.anchor
     if not is_restored:

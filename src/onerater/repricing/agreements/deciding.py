@@ -1,4 +1,4 @@
-"""Prices agreed with one customer: usage on either rater, seats only where we hold them."""
+"""Prices agreed with one customer: usage on either rater, seats only where we bill them."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

@@ -19,7 +19,7 @@ _BILLED_SEATS = """
     SELECT period_start, period_end FROM invoice_lines
     WHERE subscription = %(id)s AND kind = 'subscription' AND rater = 'onerater'
 """
-# A period that is closed but held has cost nothing yet.
+# A period that is closed but blocked has cost nothing yet.
 _BILLED_USAGE = """
     SELECT period_start, period_end FROM usage_periods p
     WHERE subscription = %(id)s AND (is_rated OR EXISTS (

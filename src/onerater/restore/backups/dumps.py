@@ -36,7 +36,7 @@ class Dump:
         self.path, self._program = path.absolute(), programs.find_client("pg_restore", major)
         preamble, self.tables = self._section("pre-data")
         if b"CREATE TABLE onerater.migrations " not in self.tables:
-            raise InvalidInputError(f"{path} holds no books of onerater's.")
+            raise InvalidInputError(f"{path} contains no books of onerater's.")
         [encoding] = re.findall(rb"SET client_encoding = '(\w+)';", preamble)
         self.encoding: str = encoding.decode()
 

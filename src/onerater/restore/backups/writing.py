@@ -42,7 +42,7 @@ def write_backup(settings: Settings, target: Path, now: datetime) -> Backup:
     with connect_to_books(settings) as connection:
         major = connection.info.server_version // 10_000
     pg_dump = programs.find_client("pg_dump", major)
-    # Only its owner can read this file, which holds password hashes and the links' secret.
+    # Only its owner can read this file, which has password hashes and the links' secret.
     descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".", suffix=".unfinished")
     try:
         _dump(pg_dump, database_url(settings), descriptor)

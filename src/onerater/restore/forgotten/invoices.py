@@ -1,7 +1,7 @@
 """After a restore: entering the invoices and credit notes that we issued since the backup.
 
 Each is issued again by the code that issued it, at its own time, and must come out with its own
-number and total. Its usage counts as measured, and further usage is held until it is released.
+number and total. Its usage counts as measured, and further usage is blocked until it is released.
 """
 
 from collections.abc import Callable
@@ -47,7 +47,7 @@ from onerater.subscriptions.customer_details import Customer, as_on_invoice
 from onerater.subscriptions.loading import lock_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.customers import load_customer
-from onerater.subscriptions.store.subscriptions.dates import set_rating_hold
+from onerater.subscriptions.store.subscriptions.dates import set_blocked_reason
 from onerater.taxes.rules import Tax
 
 _BOUNDARIES_MAX = 1_000
@@ -172,14 +172,14 @@ class _Entry:
             ) from None
         if subscription.stripe_sub_id or subscription.status == "moving":
             raise RefusedError(
-                f"Stripe holds {name}. If it has left Stripe since the backup, run "
+                f"Stripe bills {name}. If it has left Stripe since the backup, run "
                 f"{command('subscriptions move-from-stripe', name)}; if it has gone there, "
                 "restore again and enter the file before anything hears from Stripe."
             )
         if subscription.customer != self.issued.customer:
             raise RefusedError(f"As restored, {name} belongs to {subscription.customer}.")
-        set_rating_hold(self.connection, [name], AWAITING_REPLAY)
-        subscription.rating_hold = AWAITING_REPLAY
+        set_blocked_reason(self.connection, [name], AWAITING_REPLAY)
+        subscription.blocked_reason = AWAITING_REPLAY
         return subscription
 
     def _sweep(self, subscription: Subscription, file: IssuedFile, billed: Billed) -> Draft:

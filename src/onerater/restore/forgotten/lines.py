@@ -28,7 +28,7 @@ def plain_line(issued: IssuedLine) -> Line:
 
 @dataclass
 class LineMaker:
-    """Edits `run`, a sweep up to this invoice that was drafted with the usage held, to match it."""
+    """Edits `run`, a sweep up to this invoice, drafted with the usage blocked, to match it."""
 
     connection: Connection
     book: PriceBook

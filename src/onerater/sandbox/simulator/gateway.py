@@ -60,7 +60,7 @@ def refusal_reply(refusal: Refusal, *headers: tuple[str, str]) -> Reply:
 
 SERVER_ERROR = refusal_reply(Refusal("An unknown error occurred", status=500, type="api_error"))
 LOCK_TIMEOUT = refusal_reply(
-    Refusal("Another request holds this object.", status=429, code="lock_timeout")
+    Refusal("Another request has locked this object.", status=429, code="lock_timeout")
 )
 RATE_LIMITED = refusal_reply(
     Refusal("Request rate limit exceeded.", status=429, code="rate_limit"),
@@ -81,7 +81,7 @@ def prepare(world: World, method: str, path: str, given: Json, version: str | No
 
 
 def execute(prepared: Prepared) -> object:
-    """Run the endpoint and render its result. The caller holds the world's lock."""
+    """Run the endpoint and render its result. The caller has the world's lock."""
     call = prepared.call
 
     def shown(value: Record | Json) -> Json:

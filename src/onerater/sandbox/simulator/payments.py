@@ -8,7 +8,7 @@ from .world import World
 Outcome = Literal["succeeded", "processing", "failed", "requires_action"]
 
 FAILING_LAST4 = ("0341", "3001")
-# Once set up, this card pays off session; on session it always asks its holder.
+# Once set up, this card pays off session; on session it always asks its owner.
 AUTHENTICATING_LAST4 = "3155"
 DISPUTED_LAST4 = "0259"
 TEST_METHODS = {

@@ -11,7 +11,7 @@ from .world import World
 _TAKEN_OVER = ("items", "anchor", "period_start", "period_end", "trial_start", "trial_end")
 
 
-def hold(
+def defer(
     world: World,
     subscription: Subscription,
     changed: Subscription,

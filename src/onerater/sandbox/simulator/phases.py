@@ -1,4 +1,4 @@
-"""A schedule's hold on its subscription: putting a phase's terms on it, and letting go."""
+"""A schedule's control of its subscription: putting a phase's terms on it, and letting go."""
 
 from copy import copy
 
@@ -9,7 +9,7 @@ from .world import World
 
 
 def due_phase(subscription: Subscription, at: int) -> Phase | None:
-    """The phase that holds at that time, if the subscription has yet to enter it."""
+    """The phase that applies at that time, if the subscription has yet to enter it."""
     schedule = subscription.schedule
     for phase in schedule.phases if schedule else ():
         if phase.start <= at < phase.end and schedule and phase is not schedule.current:

@@ -23,7 +23,7 @@ by_sequence = attrgetter("sequence")
 
 
 class World:
-    """Hold `lock` for every read and write."""
+    """Take `lock` for every read and write."""
 
     def __init__(self, start_microseconds: int, seed: int, quirks: Quirks, keep_events: bool):
         self.lock = threading.RLock()

@@ -28,7 +28,7 @@ from onerater.stripe.client.rate_limit import wait_for_turn
 
 _LOCK_WAIT = "10s"
 _PAGE_RETRY_SECONDS = (1, 3)
-# The server ends the session of a lock's holder that is silent for longer than any read can take.
+# The server ends the session of a lock's owner that is silent for longer than any read can take.
 _SILENCE_MAX = "5min"
 
 
@@ -40,7 +40,7 @@ class Session:
     """Paths are templates such as `/v1/invoices/{id}`, which also name the rate limit."""
 
     def __init__(self, engine: Engine, connection: Connection) -> None:
-        # Work that holds a lock must not wait for a second connection, or a full pool deadlocks.
+        # Work that has a lock must not wait for a second connection, or a full pool deadlocks.
         self.engine = replace(engine, db=OneConnection(engine.db.url, connection))
         self.connection = connection
         self.calls = 0

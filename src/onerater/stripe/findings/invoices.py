@@ -6,7 +6,7 @@ from onerater.stripe.store.hand_overs import THEIR_INVOICES, THEIR_LINES, THEIR_
 from onerater.stripe.store.stripe_tags import UNKNOWN_TAGS
 
 # Usage that cannot be priced yet; worked out from the catalog, not by a query.
-USAGE_HELD = "stripe_usage_held"
+USAGE_BLOCKED = "stripe_usage_held"
 # Something from Stripe that retrying cannot cure; a clean reconciliation clears it.
 UNUSABLE = "stripe_unusable"
 
@@ -169,7 +169,7 @@ _UNKNOWN_TAG = Kind(
     FROM {UNKNOWN_TAGS} AND {NAMED} GROUP BY 1
     """,
     "Stripe has usage lines for {subscription} that this database does not know ({detail}), as "
-    "after a restore. Its usage is held.",
+    "after a restore. Its usage is blocked.",
     "Count them as billed: onerater restore adopt {quoted}",
 )
 
@@ -178,10 +178,10 @@ _AWAITING_REPLAY = Kind(
     f"""
     SELECT id, id, NULL::numeric, NULL,
            (SELECT count(*) FROM usage_periods WHERE subscription = s.id AND NOT is_rated)::text
-    FROM subscriptions s WHERE id = {ANY_NAME} AND rating_hold IS NOT NULL
+    FROM subscriptions s WHERE id = {ANY_NAME} AND blocked_reason IS NOT NULL
       AND NOT EXISTS (SELECT FROM {UNKNOWN_TAGS} AND t.subscription = s.id)
     """,
-    "The usage of {subscription} is held until the events lost in the restore are sent again.",
+    "The usage of {subscription} is blocked until the events lost in the restore are sent again.",
     "Send them, then: onerater restore release {quoted}",
     counts="periods",
 )
@@ -250,7 +250,7 @@ UNKNOWN_INVOICE = Kind(
     FROM stripe_unknown_invoices WHERE {NAMED} GROUP BY 1, 2
     """,
     "Stripe's invoice {subject} has the {detail}, which this version does not handle. The usage of "
-    "{subscription} is held.",
+    "{subscription} is blocked.",
     "Upgrade onerater, or see what it bills and dismiss this to let the usage go on: "
     "https://dashboard.stripe.com/invoices/{subject}",
 )

@@ -16,13 +16,13 @@ from onerater.findings.store.findings import (
     replace_findings_of_subscriptions,
 )
 from onerater.stripe.findings import corrections, invoices, subscriptions
-from onerater.stripe.findings.invoices import UNUSABLE, USAGE_HELD
+from onerater.stripe.findings.invoices import UNUSABLE, USAGE_BLOCKED
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.usage.pricing import price_period
 from onerater.usage.store.usage_periods import count_unrated_periods, unrated_since
 
 KINDS = (*invoices.KINDS, *corrections.KINDS, *subscriptions.KINDS)
-REVIEWED_KINDS = [USAGE_HELD, *(kind.name for kind in KINDS)]
+REVIEWED_KINDS = [USAGE_BLOCKED, *(kind.name for kind in KINDS)]
 
 _BATCH_SIZE = 1_000
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
@@ -49,7 +49,7 @@ def review(connection: Connection, now: datetime, subscription_ids: Iterable[str
     names = sorted(set(subscription_ids))
     for first in range(0, len(names), _BATCH_SIZE):
         batch = names[first : first + _BATCH_SIZE]
-        found = [*_by_query(connection, batch), *_held(connection, batch)]
+        found = [*_by_query(connection, batch), *_blocked(connection, batch)]
         replace_findings_of_subscriptions(connection, now, batch, REVIEWED_KINDS, found)
 
 
@@ -58,16 +58,16 @@ def report_unusable(connection: Connection, now: datetime, subject: str, cause: 
     open_findings(connection, now, [Finding(UNUSABLE, subject, cause, remedy)])
 
 
-def holds_on(connection: Connection, names: Sequence[str]) -> dict[str, tuple[str, str]]:
+def blocked_usage_of(connection: Connection, names: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Returns the customer and the reason, for each whose usage the catalog cannot price."""
     unrated_from = unrated_since(connection, names)
-    book, holds = load_price_book(connection), {}
+    book, blocked = load_price_book(connection), {}
     for subscription in load_subscriptions(connection, names):
         start = unrated_from.get(subscription.id, subscription.usage_closed_through)
-        end, subscription.rating_hold = subscription.ends_at or _FOR_EVER, None
-        if start < end and (hold := price_period(subscription, book, start, end).hold):
-            holds[subscription.id] = (subscription.customer, hold)
-    return holds
+        end, subscription.blocked_reason = subscription.ends_at or _FOR_EVER, None
+        if start < end and (reason := price_period(subscription, book, start, end).blocked_reason):
+            blocked[subscription.id] = (subscription.customer, reason)
+    return blocked
 
 
 def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
@@ -87,9 +87,9 @@ def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]
         )
 
 
-def _held(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
+def _blocked(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
     remedy = "Say in the catalog what the price stands for, then: onerater catalog apply FILE"
-    for name, (customer, hold) in holds_on(connection, names).items():
-        cause = f"The usage of {name} is held: {hold}."
+    for name, (customer, reason) in blocked_usage_of(connection, names).items():
+        cause = f"The usage of {name} is blocked: {reason}."
         periods = count_unrated_periods(connection, name)
-        yield Finding(USAGE_HELD, name, cause, remedy, customer, name, size={"periods": periods})
+        yield Finding(USAGE_BLOCKED, name, cause, remedy, customer, name, size={"periods": periods})

@@ -4,11 +4,11 @@ from onerater.core.db.planner import looked_up
 from onerater.stripe.findings.kind import NAMED, Kind
 
 # Its subject names the period, so that one that was dismissed returns with each renewal.
-_HELD = Kind(
+_BLOCKED = Kind(
     "stripe_subscription_held",
     f"""
-    SELECT id || ' ' || period_start::date, subscription, NULL::numeric, NULL, hold
-    FROM stripe_subscriptions WHERE {NAMED} AND role = 'holder' AND hold IS NOT NULL
+    SELECT id || ' ' || period_start::date, subscription, NULL::numeric, NULL, blocked_reason
+    FROM stripe_subscriptions WHERE {NAMED} AND role = 'holder' AND blocked_reason IS NOT NULL
     """,
     "No further usage of {subscription} is billed, because onerater cannot follow it in "
     "Stripe: {detail}.",
@@ -120,7 +120,7 @@ _VAT_ID_UNUSED = Kind(
 KINDS = (
     _VAT_ID_UNUSED,
     _MOVE_FORGOTTEN,
-    _HELD,
+    _BLOCKED,
     _NOBODY_BILLS,
     _FIRST_INVOICE_VOIDED,
     _MOVE_TO_STRIPE,

@@ -1,7 +1,7 @@
 """Giving corrected usage back, by a credit note on each line that billed it.
 
 Stripe Tax takes no negative line, and only a credit note has the tax that was charged. One is
-committed first and sent at most once, like any hand-over. Callers hold the customer's lock.
+committed first and sent at most once, like any hand-over. Callers have the customer's lock.
 """
 
 from collections import defaultdict
@@ -89,7 +89,7 @@ def give_corrections(session: Session, stripe_sub_id: str) -> list[str]:
     for stripe_invoice in sorted(concerned):
         with if_offered():
             catch_up_credit_notes(session, invoice=stripe_invoice)
-    if load_subscription(connection, name).rating_hold:
+    if load_subscription(connection, name).blocked_reason:
         _note_progress(session, link, None, _LOOK_INTERVAL)
         return []
     obstacles = [*_commit(session, link), *_send_all(session, name)]

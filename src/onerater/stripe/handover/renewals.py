@@ -12,13 +12,13 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.errors import UnavailableError
 from onerater.stripe.client.session import Session
-from onerater.stripe.findings.refresh import holds_on
+from onerater.stripe.findings.refresh import blocked_usage_of
 from onerater.stripe.handover.correction_lines import corrections_taxed_like
 from onerater.stripe.handover.corrections import fit_for_lines, give_corrections
 from onerater.stripe.handover.sending import free_measurements, note_obstacle, send_ready
 from onerater.stripe.invoices.credits import find_forgotten_corrections
 from onerater.stripe.invoices.following import refresh_invoice, refresh_invoices_of, settle_invoice
-from onerater.stripe.invoices.unknown import is_held_by_an_invoice
+from onerater.stripe.invoices.unknown import is_blocked_by_an_invoice
 from onerater.stripe.store import hand_overs, stripe_invoices
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
@@ -39,7 +39,7 @@ _SETTLED_FOR = timedelta(minutes=5)
 def offer_usage(session: Session, stripe_invoice: str) -> None:
     """Rates the usage that a draft wants, and hands it over.
 
-    It is safe to repeat after any failure. The caller holds the customer's lock.
+    It is safe to repeat after any failure. The caller has the customer's lock.
     """
     connection = session.connection
     draft = stripe_invoices.find(connection, stripe_invoice)
@@ -95,7 +95,7 @@ def prepare_to_rate(session: Session, link: Link) -> int:
 def rate_usage(session: Session, subscription: Subscription, watermark: int) -> list[Measurement]:
     """Rates a locked subscription, and returns its measurements that are free to hand over."""
     connection = session.connection
-    if subscription.rating_hold:
+    if subscription.blocked_reason:
         return []
     use_indexes(connection)
     book = load_price_book(connection)
@@ -128,9 +128,9 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
         return False
     watermark = prepare_to_rate(session, link)
     with connection.transaction():
-        subscription, is_held = lock_subscription(connection, link.subscription), False
-        if is_held_by_an_invoice(session, subscription.id):
-            is_held = True
+        subscription, is_blocked = lock_subscription(connection, link.subscription), False
+        if is_blocked_by_an_invoice(session, subscription.id):
+            is_blocked = True
         elif subscription.stripe_sub_id == link.remote.id and _will_be_collected(draft, link):
             rated = rate_usage(session, subscription, watermark)
             waiting = fit_for_lines(rated, bool(draft.is_tax_automatic))
@@ -138,9 +138,9 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
                 note_obstacle(session, link.remote.id, obstacle)
             else:
                 _insert_hand_overs(session, draft, subscription.id, waiting)
-                is_held = _is_held(connection, subscription)
-        # While usage is held, its cause may yet go before the draft does.
-        stripe_invoices.set_wants_usage(connection, draft.id, is_held)
+                is_blocked = _is_blocked(connection, subscription)
+        # While usage is blocked, its cause may yet go before the draft does.
+        stripe_invoices.set_wants_usage(connection, draft.id, is_blocked)
     return len(waiting) < len(rated)
 
 
@@ -151,12 +151,12 @@ def _will_be_collected(draft: StoredInvoice, link: Link) -> bool:
     return draft.purpose == "usage_only" or not is_stopped
 
 
-def _is_held(connection: Connection, subscription: Subscription) -> bool:
+def _is_blocked(connection: Connection, subscription: Subscription) -> bool:
     return bool(
-        subscription.rating_hold
+        subscription.blocked_reason
         or (
             has_unrated_period(connection, subscription.id)
-            and holds_on(connection, [subscription.id])
+            and blocked_usage_of(connection, [subscription.id])
         )
     )
 

@@ -1,4 +1,4 @@
-"""Usage-only Stripe invoices, for when no renewal is near. Callers hold the customer's lock."""
+"""Usage-only Stripe invoices, for when no renewal is near. Callers have the customer's lock."""
 
 from datetime import timedelta
 from uuid import uuid4
@@ -7,7 +7,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.errors import RefusedError
 from onerater.stripe.client.gateway import Json, StripeRefusedError
 from onerater.stripe.client.session import Session
-from onerater.stripe.findings.refresh import holds_on
+from onerater.stripe.findings.refresh import blocked_usage_of
 from onerater.stripe.handover.corrections import fit_for_lines
 from onerater.stripe.handover.renewals import (
     obstacle_to,
@@ -30,7 +30,7 @@ from onerater.stripe.invoices.following import (
     refresh_invoice,
     refresh_invoices_of,
 )
-from onerater.stripe.invoices.unknown import IS_HELD_BY_AN_INVOICE
+from onerater.stripe.invoices.unknown import IS_BLOCKED_BY_AN_INVOICE
 from onerater.stripe.payloads.fields import is_tax_automatic
 from onerater.stripe.payloads.invoices import USAGE_INVOICE_KEY, StripeInvoice, read_invoice
 from onerater.stripe.payloads.subscriptions import SUBSCRIPTION_KEY, read_subscription
@@ -69,12 +69,12 @@ _HAS_NO_RENEWAL_NEAR = """
 _NEEDS_USAGE_INVOICE = """
     SELECT l.id, l.stripe_customer
     FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
-    WHERE l.role = 'holder' AND s.rating_hold IS NULL AND coalesce(l.retry_at <= %(now)s, true)
+    WHERE l.role = 'holder' AND s.blocked_reason IS NULL AND coalesce(l.retry_at <= %(now)s, true)
       AND CASE WHEN s.status IN ('canceled', 'incomplete_expired') THEN (
               {unrated_events}
               UNION ALL {unbilled} LIMIT 1)
           WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1) END
-      AND NOT {is_held_by_an_invoice}
+      AND NOT {is_blocked_by_an_invoice}
       AND NOT EXISTS (
           SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
              AND (i.wants_usage OR i.purpose = 'usage_only'))
@@ -84,7 +84,7 @@ _NEEDS_USAGE_INVOICE = """
     ORDER BY l.id
 """.format(
     unrated_events=UNRATED_EVENTS,
-    is_held_by_an_invoice=IS_HELD_BY_AN_INVOICE,
+    is_blocked_by_an_invoice=IS_BLOCKED_BY_AN_INVOICE,
     has_no_renewal_near=_HAS_NO_RENEWAL_NEAR,
     unbilled="""
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
@@ -119,9 +119,9 @@ def rate_late_usage(session: Session, stripe_sub_id: str) -> None:
 def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     connection, as_of = session.connection, session.now()
     link = load_link(connection, stripe_sub_id)
-    if link is None or holds_on(connection, [link.subscription]):
+    if link is None or blocked_usage_of(connection, [link.subscription]):
         return
-    # Stripe may have raised a final invoice, or hold a draft from an attempt that we lost.
+    # Stripe may have raised a final invoice, or have a draft from an attempt that we lost.
     payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
     link = apply_subscription(session, read_subscription(payload), as_of) or link
     refresh_invoices_of(session, link)

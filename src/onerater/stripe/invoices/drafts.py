@@ -42,7 +42,7 @@ def store_draft(
         link.subscription if link else None,
         tax_rates=tax_rates,
         is_tax_inclusive=is_tax_inclusive,
-        wants_usage=invoice.purpose == "renewal" and link is not None and link.is_holder,
+        wants_usage=invoice.purpose == "renewal" and link is not None and link.is_current,
         due_by=finalizes_at + _DRAFT_TIME,
         read_at=now if is_fresh else None,
         look_at=look_at,

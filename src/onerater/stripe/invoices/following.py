@@ -1,4 +1,4 @@
-"""Bringing our record of an invoice into line with Stripe. Callers hold the customer's lock."""
+"""Bringing our record of an invoice into line with Stripe. Callers have the customer's lock."""
 
 from datetime import timedelta
 
@@ -155,7 +155,7 @@ def _learn_of_subscription(
     session: Session, book: PriceBook, link: Link, invoice: StripeInvoice
 ) -> None:
     note_sightings(session, book, link.remote.id, invoice_sightings(book, invoice))
-    if invoice.purpose == "renewal" and link.is_holder:
+    if invoice.purpose == "renewal" and link.is_current:
         follow_renewal(session, book, link, invoice)
 
 

@@ -12,7 +12,7 @@ from onerater.invoices.store.invoices import load_invoices
 from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
 from onerater.stripe.invoices.line_rows import store_taxed_lines, usage_row
 from onerater.stripe.invoices.recording import (
-    hold_for_unknown_tags,
+    block_for_unknown_tags,
     insert_document,
     land,
     lock_measurements,
@@ -144,5 +144,5 @@ def _correction_row(
     about = (tag.measurement, tag.subscription, stripe_tags.as_stored(tag))
     stripe_tags.insert(connection, [TaggedLine(*where, *about)])
     if known is None:
-        hold_for_unknown_tags(connection, {tag.subscription})
+        block_for_unknown_tags(connection, {tag.subscription})
     return usage_row(note_id, 1, known or tag, line.id, description, -line.amount, is_linked)

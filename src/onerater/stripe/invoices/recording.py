@@ -23,7 +23,7 @@ from onerater.stripe.store import hand_overs, stripe_invoices, stripe_tags
 from onerater.stripe.store.stripe_tags import TaggedLine
 from onerater.subscriptions.customer_details import buyer_snapshot
 from onerater.subscriptions.store.customers import load_customer
-from onerater.subscriptions.store.subscriptions.dates import set_rating_hold
+from onerater.subscriptions.store.subscriptions.dates import set_blocked_reason
 from onerater.subscriptions.store.subscriptions.locks import lock_rows_of_measurements
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.measurements import (
@@ -96,7 +96,7 @@ def store_tags(
 ) -> set[str]:
     """Replaces the invoice's tags, and returns the subscriptions that they name or named.
 
-    A tag that we do not know may be usage billed already, so it holds all further rating.
+    A tag that we do not know may be usage billed already, so it blocks all further rating.
     """
     tags, unknown = [], set()
     for position, line in enumerate(invoice.lines, 1):
@@ -114,14 +114,14 @@ def store_tags(
         tags.append(TaggedLine(*where, line.measurement, name, stripe_tags.as_stored(line.tag)))
     earlier = stripe_tags.delete_of_invoice(connection, invoice.id)
     stripe_tags.insert(connection, tags)
-    hold_for_unknown_tags(connection, unknown)
+    block_for_unknown_tags(connection, unknown)
     return {*(tag.subscription for tag in tags), *earlier}
 
 
-def hold_for_unknown_tags(connection: Connection, subscriptions: set[str]) -> None:
+def block_for_unknown_tags(connection: Connection, subscriptions: set[str]) -> None:
     if subscriptions:
         reason = "Stripe has usage lines that were lost in a restore"
-        set_rating_hold(connection, subscriptions, reason)
+        set_blocked_reason(connection, subscriptions, reason)
 
 
 def insert_document(

@@ -1,4 +1,4 @@
-"""An invoice whose status or billing reason we do not handle holds its subscription's usage."""
+"""An invoice whose status or billing reason we do not handle blocks its subscription's usage."""
 
 from onerater.core.db.rows import fetch_value
 from onerater.stripe.client.session import Session
@@ -10,14 +10,14 @@ from onerater.stripe.store.stripe_subscriptions import load_link
 from onerater.stripe.store.stripe_unknown_invoices import UnknownField
 
 # Of a subscription `s`. Dismissing the finding says that the invoice may be left as it is.
-IS_HELD_BY_AN_INVOICE = f"""
+IS_BLOCKED_BY_AN_INVOICE = f"""
     EXISTS (SELECT FROM findings f WHERE f.subscription = s.id AND f.cleared_at IS NULL
                AND f.kind = '{UNKNOWN_INVOICE.name}' AND f.dismissed_at IS NULL OFFSET 0)
 """
 
 
-def is_held_by_an_invoice(session: Session, subscription: str) -> bool:
-    query = f"SELECT {IS_HELD_BY_AN_INVOICE} FROM (SELECT %s::text AS id) s"
+def is_blocked_by_an_invoice(session: Session, subscription: str) -> bool:
+    query = f"SELECT {IS_BLOCKED_BY_AN_INVOICE} FROM (SELECT %s::text AS id) s"
     return fetch_value(session.connection, bool, query, [subscription])
 
 

@@ -188,8 +188,8 @@ def read_metadata(payload: Json, key: str) -> str | None:
 
 def _read_item(subscription: Json, item: Json) -> Item:
     price = price_of(item)
-    holder = item if item.get("current_period_end") else subscription
-    if not holder.get("current_period_end"):
+    dated = item if item.get("current_period_end") else subscription
+    if not dated.get("current_period_end"):
         raise ValueError("neither it nor its items have a current period")
     own_rates = item.get("tax_rates") or ()
     rates = own_rates or subscription.get("default_tax_rates") or ()
@@ -198,9 +198,7 @@ def _read_item(subscription: Json, item: Json) -> Item:
         price=price["id"],
         quantity=item.get("quantity") or 0,
         is_metered=(price.get("recurring") or price).get("usage_type") == "metered",
-        period=Period(
-            to_time(holder["current_period_start"]), to_time(holder["current_period_end"])
-        ),
+        period=Period(to_time(dated["current_period_start"]), to_time(dated["current_period_end"])),
         months=interval_months(price),
         tax_rates=tuple(id_of(rate) for rate in own_rates),
         is_tax_inclusive=any(dig(rate, "inclusive") for rate in rates)

@@ -14,7 +14,8 @@ from onerater.rating.periods import Period
 from onerater.stripe.payloads.subscriptions import StripeSubscription
 from onerater.stripe.store.stripe_progress import NOTE_NAMED_PRICES
 
-# Only the holder moves periods and gets usage; the others' invoices are still recorded.
+# Only the current link, stored as "holder", moves periods and gets usage. The others' invoices
+# are still recorded.
 Role = Literal["holder", "duplicate", "retired"]
 
 
@@ -29,10 +30,10 @@ class Link:
     terms_from: datetime
     invoices_seen_through: datetime
     invoices_listed_at: datetime | None = None
-    hold: str | None = None
+    blocked_reason: str | None = None
 
     @property
-    def is_holder(self) -> bool:
+    def is_current(self) -> bool:
         return self.role == "holder"
 
 
@@ -44,7 +45,7 @@ class _LinkRow(NamedTuple):
     terms_from: datetime
     invoices_seen_through: datetime
     invoices_listed_at: datetime | None
-    hold: str | None
+    blocked_reason: str | None
 
 
 class Unlisted(NamedTuple):
@@ -66,7 +67,7 @@ _decode_snapshot = msgspec.json.Decoder(StripeSubscription).decode
 def load_link(connection: Connection, stripe_sub_id: str | None) -> Link | None:
     query = """
         SELECT snapshot::text, subscription, role, owned_from, terms_from, invoices_seen_through,
-               invoices_listed_at, hold FROM stripe_subscriptions WHERE id = %s
+               invoices_listed_at, blocked_reason FROM stripe_subscriptions WHERE id = %s
     """
     row = find_one(connection, _LinkRow, query, [stripe_sub_id])
     return Link(_decode_snapshot(row.snapshot), *row[1:]) if row else None
@@ -127,12 +128,13 @@ def save_link(
         """
         INSERT INTO stripe_subscriptions AS s (
             id, stripe_customer, subscription, role, snapshot, owned_from, terms_from,
-            invoices_seen_through, period_start, look_at, hold)
+            invoices_seen_through, period_start, look_at, blocked_reason)
         VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (id) DO UPDATE
         SET role = excluded.role, snapshot = excluded.snapshot, read_seq = excluded.read_seq,
             owned_from = excluded.owned_from, terms_from = excluded.terms_from,
-            period_start = excluded.period_start, look_at = excluded.look_at, hold = excluded.hold
+            period_start = excluded.period_start, look_at = excluded.look_at,
+            blocked_reason = excluded.blocked_reason
         """,
         [
             link.remote.id,
@@ -145,7 +147,7 @@ def save_link(
             link.invoices_seen_through,
             period_start,
             look_at,
-            link.hold,
+            link.blocked_reason,
         ],
     )
 

@@ -1,4 +1,4 @@
-"""Bringing a subscription into line with Stripe. Callers hold the Stripe customer's lock."""
+"""Bringing a subscription into line with Stripe. Callers have the Stripe customer's lock."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -20,7 +20,7 @@ from onerater.stripe.store.stripe_subscriptions import Link, load_link, retire
 from onerater.stripe.subscriptions.clocks import time_on
 from onerater.stripe.subscriptions.customers import customer_for
 from onerater.stripe.subscriptions.periods import is_unbroken, known_spans
-from onerater.stripe.subscriptions.progress import lock_if_holder, store_progress
+from onerater.stripe.subscriptions.progress import lock_if_current, store_progress
 from onerater.stripe.subscriptions.sightings import (
     SECOND,
     invoice_sightings,
@@ -74,7 +74,7 @@ def apply_subscription(
         as_of = _time_on_test_clock(session, book, remote)
     if link is None or link.role == "duplicate":
         return _begin_following(session, book, remote, as_of, link, customer)
-    if link.is_holder and remote.main_item(book).period != link.remote.main_item(book).period:
+    if link.is_current and remote.main_item(book).period != link.remote.main_item(book).period:
         closed_through = usage_closed_through(connection, link.subscription)
         known = find_missed_periods(session, book, remote, max(closed_through, link.owned_from))
     else:
@@ -127,7 +127,7 @@ def note_sightings(
         return
     with connection.transaction():
         is_new = store_sightings(connection, stripe_sub_id, sightings)
-        if is_new and link and lock_if_holder(connection, link):
+        if is_new and link and lock_if_current(connection, link):
             known = load_sightings(connection, book, stripe_sub_id)
             if update_terms(connection, book, link, known):
                 review(connection, session.now(), [link.subscription])
@@ -163,8 +163,8 @@ def _begin_following(
     if namesake := _namesake(connection, name):
         if namesake.stripe_sub_id and namesake.status not in ENDED_IN_STRIPE:
             # We may only have missed its cancellation.
-            holder = load_link(connection, namesake.stripe_sub_id)
-            with session.customer_lock(holder.remote.customer if holder else remote.customer):
+            current = load_link(connection, namesake.stripe_sub_id)
+            with session.customer_lock(current.remote.customer if current else remote.customer):
                 refresh_subscription(session, namesake.stripe_sub_id)
         find_missed_periods(session, book, remote, remote.created)
     else:

@@ -44,26 +44,32 @@ def store_progress(
 ) -> bool:
     """Stores its terms, ended periods and link. Returns whether events may belong elsewhere."""
     connection, spans = session.connection, known_spans(book, link.remote, sightings)
-    look_at, is_repriced, has_new_end, hold_before = None, False, False, link.hold
-    if lock_if_holder(connection, link):
+    look_at, is_repriced, has_new_end, blocked_before = None, False, False, link.blocked_reason
+    if lock_if_current(connection, link):
         is_repriced = update_terms(connection, book, link, sightings)
         subscription = load_subscription(connection, link.subscription)
-        link.hold = _reason_to_hold(book, link.remote)
-        if link.hold is None:
+        link.blocked_reason = _reason_to_block(book, link.remote)
+        if link.blocked_reason is None:
             store_periods(connection, close_ended_periods(subscription, book, link, spans, as_of))
-            link.hold = _missed_renewal(link.remote, spans[-1], sightings[-1].at, as_of)
+            link.blocked_reason = _missed_renewal(link.remote, spans[-1], sightings[-1].at, as_of)
         has_new_end = _save_progress(connection, subscription, link, spans)
         look_at = _next_look(subscription, book, link, spans, as_of)
         if look_at and link.remote.test_clock:
             look_at = session.now() + _TEST_CLOCK_LOOK_INTERVAL
     save_link(connection, link, spans[-1].start, look_at)
     # Only the first release followed an attempt, and it opened no finding for one.
-    if is_new or is_repriced or has_new_end or link.hold != hold_before or link.remote.is_attempt:
+    if (
+        is_new
+        or is_repriced
+        or has_new_end
+        or link.blocked_reason != blocked_before
+        or link.remote.is_attempt
+    ):
         review(connection, session.now(), [link.subscription])
     return is_repriced or has_new_end
 
 
-def _reason_to_hold(book: PriceBook, remote: StripeSubscription) -> str | None:
+def _reason_to_block(book: PriceBook, remote: StripeSubscription) -> str | None:
     """Returns what keeps us from trusting its periods, unless it has ended and has no more."""
     reasons, period = list(remote.unhandled), remote.main_item(book).period
     if any(item.period != period for item in remote.items if plan_of(book, [item.price])):
@@ -80,15 +86,15 @@ def _missed_renewal(
     return None
 
 
-def lock_if_holder(connection: Connection, link: Link) -> bool:
-    """Locks our subscription, and returns whether the link is still its holder.
+def lock_if_current(connection: Connection, link: Link) -> bool:
+    """Locks our subscription, and returns whether the link is still its current one.
 
     A successor under another Stripe customer's lock may have taken its place.
     """
-    if link.is_holder:
+    if link.is_current:
         row = lock_row(connection, link.subscription)
         link.role = "holder" if row and row.stripe_sub_id == link.remote.id else "retired"
-    return link.is_holder
+    return link.is_current
 
 
 def _save_progress(
@@ -123,7 +129,7 @@ def _next_look(
     if link.remote.ended_at:
         return None
     end = min(spans[-1].end, link.remote.cancel_at or spans[-1].end)
-    if link.hold:
+    if link.blocked_reason:
         return as_of + _LOOK_AGAIN_MAX
     if end <= as_of and not link.remote.is_paused:
         # Stripe is late.

@@ -1,6 +1,6 @@
 """A webhook can show that a subscription was ours earlier than when we took it on.
 
-Otherwise the order of arrival would decide whose a period's usage is. Callers hold the Stripe
+Otherwise the order of arrival would decide whose a period's usage is. Callers have the Stripe
 customer's lock.
 """
 
@@ -51,8 +51,8 @@ def reach_back(session: Session, stripe_sub_id: str | None, instant: datetime) -
 def _start_earlier(session: Session, link: Link) -> None:
     connection, book = session.connection, load_price_book(session.connection)
     sightings = load_sightings(connection, book, link.remote.id)
-    is_holder = lock_subscription(connection, link.subscription).stripe_sub_id == link.remote.id
-    if not is_holder or work_out_terms(book, link, sightings)[0].plan is None:
+    is_current = lock_subscription(connection, link.subscription).stripe_sub_id == link.remote.id
+    if not is_current or work_out_terms(book, link, sightings)[0].plan is None:
         return
     update_terms(connection, book, link, sightings)
     subscription = lock_subscription(connection, link.subscription)

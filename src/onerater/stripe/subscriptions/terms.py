@@ -23,7 +23,7 @@ from onerater.usage.store.usage_periods import rate_again_since
 
 def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -> list[StripeTerm]:
     remote = link.remote
-    # Until a sighting says otherwise, the earliest word on each fact holds.
+    # Until a sighting says otherwise, the earliest word on each fact stands.
     quantities = next(s.facts.quantities for s in sightings if s.facts.quantities)
     anchor = _first_anchor(sightings, remote.anchor)
     metered = next(

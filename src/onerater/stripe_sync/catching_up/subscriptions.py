@@ -43,7 +43,7 @@ def catch_up_subscriptions(lists: Lists) -> Listed:
         for page in session.pages("/v1/subscriptions", status="all", expand=["data.customer"]):
             for remote, customer in _changed_among(lists, page, listed):
                 changed.add((remote, customer), rank=to_seconds(remote.created))
-        # Oldest first, so that of two with one tag the same holds it as if we had been told.
+        # Oldest first, so that of two with one tag the same gets it as if we had been told.
         for remote, customer in changed:
             with lists.attempt(remote.id, remote.customer), session.customer_lock(remote.customer):
                 if stripe_subscriptions.is_read_since(connection, remote.id, list_seq):

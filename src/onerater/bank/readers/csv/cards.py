@@ -59,7 +59,7 @@ class CardSigns:
         if not positive or len(positive) < len(negative):
             return False
         categories = [each for each in self._sheet.meaning(Meaning.CATEGORY) if any(each.cells)]
-        has_categories = any(not each.holds_any(*CREDIT_VALUES) for each in categories)
+        has_categories = any(not each.contains_any(*CREDIT_VALUES) for each in categories)
         if has_categories and not (negative or is_borne_out):
             return True
         receipts = sum(bool(_RECEIPT.search(text)) for text in positive)

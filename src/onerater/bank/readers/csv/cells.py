@@ -11,7 +11,7 @@ from onerater.spreadsheets.numbers import looks_like_number
 from onerater.spreadsheets.records import Record, Shape, unclosed_quote
 
 _LINES_PER_ROW_MAX = 100
-# Every row is held at once.
+# Every row is in memory at once.
 _CELLS_MAX = 6_000_000
 _FILLED_CELLS_MAX = 1_500_000
 _WORDS = {Meaning.TEXT, Meaning.NAME, Meaning.PAYER}

@@ -59,7 +59,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> list[Decimal] | None:
-        """One for each row, with 0 for a blank; None unless the column holds only numbers."""
+        """One for each row, with 0 for a blank; None unless the column has only numbers."""
         reader = NumberReader(lambda: enumerate(self.cells), point_is_usual=True)
         try:
             return [read_money(reader, 0, cell) for cell in self.cells]
@@ -101,11 +101,11 @@ class Column:
         sample = self.values[:_VALUES_SAMPLED]
         return sum(map(fits, sample)) >= max(len(sample) * 2 // 3, 1)
 
-    def holds_only(self, *words: str) -> bool:
+    def contains_only(self, *words: str) -> bool:
         known = set(map(folded, words))
         return bool(self.values) and all(folded(text) in known for text in set(self.values))
 
-    def holds_any(self, *words: str) -> bool:
+    def contains_any(self, *words: str) -> bool:
         return not set(map(folded, words)).isdisjoint(map(folded, set(self.values)))
 
 

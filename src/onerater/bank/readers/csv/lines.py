@@ -1,4 +1,4 @@
-"""A CSV file's lines, held in about as many bytes as the file has."""
+"""A CSV file's lines, kept in about as many bytes as the file has."""
 
 from array import array
 from collections.abc import Iterable, Sequence

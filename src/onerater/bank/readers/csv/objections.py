@@ -144,12 +144,12 @@ class _Check:
     def rows(self) -> Iterator[Objection]:
         for column in self._unused(Meaning.STATUS, Meaning.REFUSAL, Meaning.UNKNOWN):
             is_named = column.meaning == Meaning.STATUS and "status_column" not in self._used
-            is_unclear = is_named and column.values and not column.holds_only(*BOOKED_VALUES)
+            is_unclear = is_named and column.values and not column.contains_only(*BOOKED_VALUES)
             is_refusal = column.meaning == Meaning.REFUSAL and column.values
             if (
                 is_unclear
-                or (is_refusal and not column.holds_only(*_NO))
-                or column.holds_any(*PENDING_VALUES)
+                or (is_refusal and not column.contains_only(*_NO))
+                or column.contains_any(*PENDING_VALUES)
             ):
                 yield _key("status", column), f"Some rows may not be booked, going by {column}."
         date = self._used["date_column"]
@@ -207,7 +207,7 @@ class _Check:
 
 
 def _says_money_out(column: Column) -> bool:
-    if column.meaning == Meaning.DIRECTION or column.holds_any(*DEBIT_VALUES):
+    if column.meaning == Meaning.DIRECTION or column.contains_any(*DEBIT_VALUES):
         return bool(column.values)
     is_a_kind = column.meaning in (Meaning.UNKNOWN, Meaning.CATEGORY)
     return is_a_kind and any(_SPENDING.fullmatch(folded(text)) for text in set(column.values))

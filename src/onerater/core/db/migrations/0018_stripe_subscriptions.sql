@@ -1,4 +1,4 @@
--- States of a Stripe subscription that hold it, and moves that say what they change.
+-- States of a Stripe subscription that block it, and moves that say what they change.
 
 -- While set, no usage period is closed; the text says what we cannot follow.
 ALTER TABLE stripe_subscriptions ADD COLUMN hold text;

@@ -18,7 +18,7 @@ INSERT INTO clock_watch DEFAULT VALUES;
 -- When a job counts as overdue. Only a run that succeeds puts it off.
 ALTER TABLE job_runs ADD COLUMN overdue_at timestamptz;
 
--- The worker keeps its own schedule. Earlier books hold a queue, which only ever woke jobs up.
+-- The worker keeps its own schedule. Earlier books have a queue, which only ever woke jobs up.
 DELETE FROM job_runs WHERE job = 'prune the queue';
 DO $$
 DECLARE

@@ -18,10 +18,10 @@ class Observation(BaseModel):
     is_documented: bool = Field(description="False where Stripe's documentation leaves it open.")
 
 
-def needed(question: str, holds: bool | Callable[[], bool]) -> Observation:
+def needed(question: str, is_true: bool | Callable[[], bool]) -> Observation:
     """We bill wrongly unless the answer is yes. A call that Stripe refuses is a no."""
     try:
-        answer = "yes" if (holds() if callable(holds) else holds) else "no"
+        answer = "yes" if (is_true() if callable(is_true) else is_true) else "no"
     except StripeRefusedError as refusal:
         answer = str(refusal)
     verdict: Verdict = "as_needed" if answer == "yes" else "broken"

@@ -28,7 +28,7 @@ SCENARIOS: dict[str, Callable[[Sandbox], Iterator[Observation]]] = {
 _BROWSER = "needs a person in a browser"
 # What we rely on, and an API key alone cannot bring about.
 OUT_OF_REACH = {
-    "Does a completed Checkout session hold its succeeded setup intent?": _BROWSER,
+    "Does a completed Checkout session contain its succeeded setup intent?": _BROWSER,
     "Does iDEAL or Bancontact in Checkout leave a SEPA debit that can be charged?": _BROWSER,
     "Is a card that needed authentication in Checkout then charged off session?": _BROWSER,
     "Does a cancellation in the customer portal show as the customer's?": _BROWSER,

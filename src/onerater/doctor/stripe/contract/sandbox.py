@@ -15,7 +15,7 @@ from onerater.stripe.payloads.fields import to_seconds
 NAME = "onerater contract check"
 SEAT_PRICE = 1000
 DECLINING_CARD = "pm_card_chargeCustomerFail"
-# Past the 72 hours for which a failing endpoint can hold a draft.
+# Past the 72 hours for which a failing endpoint can delay a draft.
 SETTLED_AFTER = timedelta(days=4)
 
 _CLOCKS = "/v1/test_helpers/test_clocks"
@@ -67,7 +67,7 @@ class Sandbox:
         return list(self.get(path, id, limit=100, **parameters)["data"])
 
     def each(self, path: str, id: str = "", /, **parameters: object) -> Iterator[Json]:
-        """Lists are newest first, so one page holds all that a scenario made."""
+        """Lists are newest first, so one page contains all that a scenario made."""
         return iter(self.first_hundred(path, id, **parameters))
 
     def wait_for(self, what: str, look: Callable[[], Found | None]) -> Found:

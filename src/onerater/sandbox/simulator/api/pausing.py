@@ -69,7 +69,7 @@ def resume_subscription(call: Call) -> Subscription:
     invoice: Invoice | None
     if change.invoiced and needs_payment(rehearse_change(world, changed, change)):
         outcomes = ("paid", "uncollectible", *(() if charges_now else ("failed",)))
-        invoice = pending.hold(world, subscription, changed, change, takes_effect_on=outcomes)
+        invoice = pending.defer(world, subscription, changed, change, takes_effect_on=outcomes)
     else:
         adopt(subscription, changed)
         invoice = bill_change(world, subscription, change)

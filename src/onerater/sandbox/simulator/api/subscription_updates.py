@@ -46,7 +46,7 @@ def update_subscription(call: Call) -> Subscription:
     )
     invoice: Invoice | None
     if change and fails and behavior == "pending_if_incomplete":
-        invoice = pending.hold(world, subscription, changed, change, takes_effect_on=("paid",))
+        invoice = pending.defer(world, subscription, changed, change, takes_effect_on=("paid",))
     else:
         invoice = _carry_out(world, subscription, changed, change)
     world.emit("customer.subscription.updated", subscription, before)

@@ -1,4 +1,4 @@
-"""Writes of when a subscription is due, ends and has its usage rated. The caller holds its lock."""
+"""Writes of when a subscription is due, ends and has its usage rated. The caller has its lock."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -59,7 +59,7 @@ def save_usage_progress(connection: Connection, subscriptions: Sequence[Subscrip
     )
 
 
-def set_rating_hold(connection: Connection, ids: Iterable[str], reason: str | None) -> None:
+def set_blocked_reason(connection: Connection, ids: Iterable[str], reason: str | None) -> None:
     """Stops their usage from being rated or, with no reason, lets it be rated again."""
-    query = "UPDATE subscriptions SET rating_hold = %s WHERE id = ANY(%s::text[])"
+    query = "UPDATE subscriptions SET blocked_reason = %s WHERE id = ANY(%s::text[])"
     connection.execute(query, [reason, text_array(ids)])

@@ -1,7 +1,7 @@
 """The queries that select the sweep's work.
 
 Each carries the guard, `stripe_sub_id IS NULL`. The sweep never sees a subscription that Stripe
-holds, so nothing afterwards has to remember to skip one.
+bills, so nothing afterwards has to remember to skip one.
 """
 
 from collections.abc import Generator, Sequence

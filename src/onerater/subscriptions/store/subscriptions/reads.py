@@ -46,8 +46,8 @@ def live_ids_of_customer(connection: Connection, customer: str) -> list[str]:
     return fetch_column(connection, str, query, [customer])
 
 
-def ids_with_rating_hold(connection: Connection) -> list[str]:
-    query = "SELECT id FROM subscriptions WHERE rating_hold IS NOT NULL ORDER BY 1"
+def ids_with_blocked_usage(connection: Connection) -> list[str]:
+    query = "SELECT id FROM subscriptions WHERE blocked_reason IS NOT NULL ORDER BY 1"
     return fetch_column(connection, str, query)
 
 

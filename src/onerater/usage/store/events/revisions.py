@@ -43,7 +43,7 @@ class Gap(NamedTuple):
 
 
 def store_events(connection: Connection, events: Sequence[Event], now: datetime) -> None:
-    """Inserts events that were routed in this transaction, after `hold_watermark`."""
+    """Inserts events that were routed in this transaction, after `guard_watermark`."""
     rows = [
         (
             e.customer,
@@ -75,7 +75,7 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
     park(connection, [event for event in events if event.subscription is None])
 
 
-def hold_watermark(connection: Connection) -> None:
+def guard_watermark(connection: Connection) -> None:
     """Keeps watermarks from being read until this transaction ends.
 
     It is taken before routing, so whoever reads a later one also sees where the events went.
@@ -88,7 +88,7 @@ def lock_revisions(connection: Connection) -> None:
     """Makes corrections and rerouting take turns, which is enough as they are rare."""
     if not is_rehearsal(connection):
         lock_until_commit(connection, Lock.EVENT_REVISIONS)
-    hold_watermark(connection)
+    guard_watermark(connection)
 
 
 def first_revisions(connection: Connection, events: Sequence[Event]) -> list[Event]:

@@ -1,4 +1,4 @@
-"""Guessing which column holds the booking date, and whether its day or month comes first."""
+"""Guessing which column contains the booking date, and whether its day or month comes first."""
 
 import re
 

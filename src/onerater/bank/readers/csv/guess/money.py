@@ -1,4 +1,4 @@
-"""Guessing which columns hold the amount, and which way their signs point."""
+"""Guessing which columns contain the amount, and which way their signs point."""
 
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -183,5 +183,5 @@ def _gives_direction(column: Column, amount: Column) -> bool:
         out = set(map(folded, DEBIT_VALUES))
         rows = zip(numbers, column.cells, strict=False)
         return is_unsigned or any(number > 0 and folded(word) in out for number, word in rows)
-    is_only_sides = all(column.cells) and column.holds_only(*CREDIT_VALUES, *DEBIT_VALUES)
-    return is_unsigned and is_only_sides and column.holds_any(*DEBIT_VALUES)
+    is_only_sides = all(column.cells) and column.contains_only(*CREDIT_VALUES, *DEBIT_VALUES)
+    return is_unsigned and is_only_sides and column.contains_any(*DEBIT_VALUES)

@@ -49,9 +49,9 @@ def status_columns(guess: Guess) -> list[Column]:
     named = [
         each
         for each in sheet.meaning(Meaning.STATUS)
-        if each.header.casefold() != "state" or each.holds_any(*words)
+        if each.header.casefold() != "state" or each.contains_any(*words)
     ]
-    return named + [each for each in sheet.meaning(Meaning.UNKNOWN) if each.holds_only(*words)]
+    return named + [each for each in sheet.meaning(Meaning.UNKNOWN) if each.contains_only(*words)]
 
 
 def is_in_another_language(money: list[Column]) -> bool:

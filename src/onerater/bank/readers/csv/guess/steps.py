@@ -78,7 +78,7 @@ def _settle_spelling(guess: Guess) -> None:
 
 
 def _is_text(column: Column) -> bool:
-    """Says whether it may hold an invoice number, as any may that has no other known use."""
+    """Says whether it may contain an invoice number, as any may that has no other known use."""
     if column.meaning in (
         Meaning.TEXT,
         Meaning.NAME,
