@@ -25,12 +25,19 @@ def stored_rows(url):
         }
 
 
+_RENAMED_COLUMNS = {("subscriptions", "rating_hold"): "blocked_reason"}
+
+
+def under_todays_names(table, row):
+    return {_RENAMED_COLUMNS.get((table, column), column): value for column, value in row.items()}
+
+
 def lost_rows(before, after):
     """A migration may add tables, columns and rows, but every stored value stays."""
     return [
         (table, row)
         for table, rows in before.items()
-        for row in rows
+        for row in (under_todays_names(table, row) for row in rows)
         if not any(row.items() <= kept.items() for kept in after.get(table, ()))
     ]
 
