@@ -9,7 +9,7 @@ from onerater.findings.listing import Dismissal, dismiss_finding
 from onerater.sandbox.simulator import Fault
 from onerater.stripe.client.permissions import PERMISSIONS
 from onerater.stripe_sync.webhooks import list_webhooks
-from tests.stripe.test_webhooks import send
+from tests.stripe_sync.test_webhooks import send
 
 
 def use_key(books, key):

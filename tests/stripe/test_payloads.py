@@ -9,6 +9,7 @@ from onerater.errors import InvalidInputError
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import read_credit_note, read_invoice, read_totals
 from onerater.stripe.payloads.subscriptions import read_subscription
+from onerater.stripe.payloads.tags import read_tag
 from onerater.stripe_sync.events import read_event
 
 
@@ -69,3 +70,19 @@ def test_a_credit_note_names_the_line_it_credits(recorded):
     [payload] = recorded("credit_note")
     [line] = read_credit_note(payload).lines
     assert (line.amount, line.credits_line[:3]) == (Decimal("10.99"), "il_")
+
+
+@pytest.mark.parametrize(
+    ("start", "is_read"), [("2026-04-01T00:00:00Z", True), ("2026-04-01T00:00:00", False)]
+)
+def test_a_tag_whose_period_has_lost_its_time_zone_counts_as_mangled(start, is_read):
+    tag = {
+        "measurement": "019b0000-0000-4000-8000-000000000000",
+        "subscription": "acme-team",
+        "meter": "envelopes",
+        "period_start": start,
+        "period_end": "2026-05-01T00:00:00Z",
+        **dict.fromkeys(("quantity", "amount", "already_credited", "part"), "1"),
+    }
+    metadata = {f"onerater_{name}": value for name, value in tag.items()}
+    assert (read_tag(metadata) is not None) == is_read

@@ -1,0 +1,1 @@
+from tests.stripe.conftest import books  # noqa: F401
