@@ -38,7 +38,7 @@ class Rating:
     # Periods closed earlier that had to be looked at again.
     reopened: Sequence[UsagePeriod]
     measurements: list[Measurement] = field(default_factory=list)
-    # Subscriptions that may hold events for a meter that the period turned out not to price.
+    # Subscriptions that may have events for a meter that the period turned out not to price.
     to_reroute: set[str] = field(default_factory=set)
 
 
@@ -75,8 +75,8 @@ def measure(
     for period in (*rating.reopened, *closing):
         subscription = by_id[period.subscription]
         pricing = price_period(subscription, book, period.start, period.end)
-        period.is_rated = period.is_trial or pricing.hold is None
-        if period.is_trial or pricing.whole_hold:
+        period.is_rated = period.is_trial or pricing.blocked_reason is None
+        if period.is_trial or pricing.all_blocked:
             continue
         if len(pricing.prices) < len(meters_ever_priced(subscription, book)):
             rating.to_reroute.add(subscription.id)
@@ -86,7 +86,7 @@ def measure(
             staged.append(stages := StagedPeriod(subscription, period, earlier))
         measured_meters = {strand.meter for strand in earlier if strand.stage == "usage"}
         ours = (pricing.prices.keys() | measured_meters) - pricing.rated_by_stripe
-        for meter in sorted(ours.difference(pricing.meter_holds)):
+        for meter in sorted(ours.difference(pricing.blocked_meters)):
             stretches = pricing.prices.get(meter, [])
             window = window_of(period, book, meter, subscription.usage_watermark)
             # Each stretch needs the running total at its end.
