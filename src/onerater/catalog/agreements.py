@@ -6,7 +6,12 @@ from datetime import datetime
 from decimal import Decimal
 
 from onerater.catalog.store.negotiated_prices import PriceRow
-from onerater.rating.prices import UsagePrice, parse_usage_price
+from onerater.rating.prices import (
+    KEYS_OF_ANY_MODEL,
+    UsagePrice,
+    keys_of_any_model,
+    parse_usage_price,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +47,10 @@ class NegotiatedPrice:
         if self.named_keys is None:
             return self.usage_price
         named = {key: getattr(self.usage_price, key) for key in self.named_keys}
-        if price.model == self.usage_price.model or named.keys() == {"included"}:
+        if price.model == self.usage_price.model or named.keys() <= KEYS_OF_ANY_MODEL:
             return price.model_copy(update=named)
-        # One model's keys mean nothing to another, so only the allowance can carry over.
-        return self.usage_price.model_copy(update={"included": price.included} | named)
+        # One model's keys mean nothing to another, so only those of any model carry over.
+        return self.usage_price.model_copy(update=keys_of_any_model(price) | named)
 
 
 def decided_for(

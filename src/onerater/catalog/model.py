@@ -28,6 +28,7 @@ from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.money import places
 from onerater.rating.periods import check_zone
 from onerater.rating.prices import UsagePrice
+from onerater.rating.rates import DIMENSIONS_MAX, Dimension
 
 TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
 Interval = Literal["month", "quarter", "year"]
@@ -178,10 +179,23 @@ class Meter(FrozenModel):
     unit: _Text | None = None
     # Stripe's metered prices that stand for this meter: where one is used, we do not rate it.
     stripe_prices: tuple[_Id, ...] = ()
+    # The keys of its events' properties that rates may name.
+    dimensions: tuple[Dimension, ...] = Field(default=(), max_length=DIMENSIONS_MAX)
 
     @property
     def is_level(self) -> bool:
         return AGGREGATIONS[self.aggregation].is_level
+
+    def fault_in_rates(self, price: UsagePrice) -> str | None:
+        """Says which of the price's rates names a key that is no dimension, if one does."""
+        for number, rate in enumerate(price.rates, 1):
+            for name in sorted(rate.where.keys() - self.dimensions):
+                known = ", ".join(self.dimensions) or "none"
+                return (
+                    f"rates[{number}].where.{name}: the meter has no such dimension (it has "
+                    f"{known}); correct the name or add it to the meter's dimensions"
+                )
+        return None
 
 
 class PlanPrices(FrozenModel):
@@ -330,6 +344,14 @@ class Catalog(FrozenModel):
         return self
 
     @model_validator(mode="after")
+    def _rates_name_known_dimensions(self) -> Self:
+        for key, prices in self._usage_prices():
+            for meter_id, price in prices.items():
+                if fault := self.meters[meter_id].fault_in_rates(price):
+                    raise ValueError(f"{key}.usage.{meter_id}.{fault}")
+        return self
+
+    @model_validator(mode="after")
     def _a_stripe_price_has_one_meaning(self) -> Self:
         first_named: dict[str, str] = {}
         for key, price in self._stripe_prices():
@@ -340,6 +362,12 @@ class Catalog(FrozenModel):
                 )
             first_named[price] = key
         return self
+
+    def _usage_prices(self) -> Iterator[tuple[str, dict[str, UsagePrice]]]:
+        for plan_id, plan in self.plans.items():
+            yield f"plans.{plan_id}", plan.usage
+            for currency, prices in plan.currencies.items():
+                yield f"plans.{plan_id}.currencies.{currency}", prices.usage
 
     def _stripe_prices(self) -> Iterator[tuple[str, str]]:
         for meter_id, meter in self.meters.items():

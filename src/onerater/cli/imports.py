@@ -55,7 +55,8 @@ def usage(
 ) -> None:
     """Record usage events from CSV or JSON Lines.
 
-    Fields: id, customer, meter, time. Optional: value, subscription.
+    Fields: id, customer, meter, time. Optional: value, subscription, properties.
+    In CSV, each property is a column such as properties.country.
     """
     with _bar() as on_progress:
         report = import_usage(

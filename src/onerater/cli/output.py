@@ -43,6 +43,8 @@ def plain(value: object) -> str:
             return stamp.removesuffix(f"T{time.min}Z")
         case list() | tuple():
             return ", ".join(map(plain, value))
+        case dict():
+            return plain([f"{name}={plain(each)}" for name, each in value.items()])
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 

@@ -10,9 +10,17 @@ from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import InvalidInputError
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
+from onerater.usage.properties import read_pairs
 
 _Reason = Annotated[str, typer.Option(help="It is kept with the original.")]
 _Time = Annotated[str | None, typer.Option(metavar="TIME")]
+_Where = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only events with this property.")
+]
+_Properties = Annotated[
+    list[str] | None,
+    typer.Option("--property", metavar="NAME=VALUE", help="Repeat it for all that the event has."),
+]
 
 
 @command("usage list")
@@ -22,15 +30,17 @@ def list_(
     meter: str | None = None,
     since: _Time = None,
     before: _Time = None,
+    where: _Where = None,
     as_json: AsJson = False,
 ) -> None:
     """List a customer's events by id, with every revision."""
     engine = open_engine()
-    which = given(event_id=event_id, meter=meter, since=since, before=before)
+    which = given(event_id=event_id, meter=meter, since=since, before=before, where=where)
     events = every_item(
         lambda after: list_events(engine, customer, **which, after=after, limit=PAGE_SIZE_MAX)
     )
     fields = ["id", "revision", "meter", "time", "value", "subscription", "state", "reason"]
+    fields.append("properties")
     print_list(events, fields, as_json, right=["revision", "value"], empty="No events.")
 
 
@@ -41,7 +51,7 @@ def parked(customer: str | None = None, as_json: AsJson = False) -> None:
     events = every_item(
         lambda after: list_parked(engine, customer=customer, after=after, limit=PAGE_SIZE_MAX)
     )
-    fields = ["customer", "id", "meter", "time", "value", "reason"]
+    fields = ["customer", "id", "meter", "time", "value", "reason", "properties"]
     print_list(events, fields, as_json, right=["value"], empty="Nothing is parked.")
 
 
@@ -60,10 +70,16 @@ def replace(
     time: _Time = None,
     meter: str | None = None,
     subscription: str | None = None,
+    properties: _Properties = None,
+    no_properties: Annotated[bool, typer.Option("--no-properties", help="Remove all.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Correct an event. The difference is credited or charged on the next invoice."""
     changes = given(value=value, time=time, meter=meter, subscription=subscription)
+    if properties and no_properties:
+        raise InvalidInputError("Give either --property or --no-properties.")
+    if properties or no_properties:
+        changes["properties"] = read_pairs(properties or ())
     is_changed = replace_event(open_engine(), customer, event_id, changes, reason)
     _report(int(is_changed), "replaced", as_json)
 

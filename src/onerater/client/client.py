@@ -6,7 +6,7 @@ from typing import Self
 
 from onerater.client.batching import Batcher, Batching, Failure
 from onerater.client.calls import Calls
-from onerater.client.events import Value, encode_event
+from onerater.client.events import Properties, Value, encode_event
 from onerater.client.transport import Transport
 from onerater.errors import InvalidInputError
 
@@ -74,13 +74,14 @@ class Client(Calls):
         time: datetime | str,
         value: Value = None,
         subscription: str | None = None,
+        properties: Properties | None = None,
     ) -> None:
         """Queues a usage event, which is only in memory until its batch has been sent.
 
         Take `id` and `time` from the thing being billed, so that a repeat is a duplicate.
         In a pool's worker, outside a `with` block of its own, it waits for the event to be sent.
         """
-        self._batcher.add(encode_event(id, customer, meter, time, value, subscription))
+        self._batcher.add(encode_event(id, customer, meter, time, value, subscription, properties))
 
     def flush(self) -> None:
         """Returns once every event so far is stored, or has gone to `on_failure`.

@@ -1,5 +1,6 @@
 """One event as JSON, checked as far as it can be without the catalog."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -8,15 +9,25 @@ import msgspec
 from onerater.errors import InvalidInputError
 
 Value = int | Decimal | float | str | None
+Properties = Mapping[str, str | int | float | Decimal | bool | None]
 
 _ID_LENGTH_MAX = 200
 _LABEL_LENGTH_MAX = 500
+_PROPERTIES_MAX = 32
+_PROPERTY_NAME_LENGTH_MAX = 64
+_PROPERTIES_LENGTH_MAX = 2_000
 _VALUE_LIMIT = 10**15
 _TIME_MIN = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def encode_event(
-    id: str, customer: str, meter: str, time: datetime | str, value: Value, subscription: str | None
+    id: str,
+    customer: str,
+    meter: str,
+    time: datetime | str,
+    value: Value,
+    subscription: str | None,
+    properties: Properties | None,
 ) -> bytes:
     event: dict[str, object] = {
         "id": _text(id, "id", _ID_LENGTH_MAX),
@@ -28,6 +39,8 @@ def encode_event(
         event["value"] = _value(value)
     if subscription is not None:
         event["subscription"] = _text(subscription, "subscription", _ID_LENGTH_MAX)
+    if properties is not None and (texts := _properties(properties)):
+        event["properties"] = texts
     try:
         return msgspec.json.encode(event)
     except UnicodeEncodeError:
@@ -38,6 +51,33 @@ def _text(text: object, name: str, length_max: int) -> str:
     if not isinstance(text, str) or not 0 < len(text) <= length_max or "\0" in text:
         raise InvalidInputError(f"{name} must be a str of 1 to {length_max} characters.")
     return text
+
+
+def _properties(properties: object) -> dict[str, str]:
+    if not isinstance(properties, Mapping):
+        raise InvalidInputError('properties must be a mapping, as in {"country": "DE"}.')
+    texts = {
+        _text(name, "A property's name", _PROPERTY_NAME_LENGTH_MAX): _property(name, value)
+        for name, value in properties.items()
+        if value not in (None, "")
+    }
+    length = sum(len(name) + len(text) for name, text in texts.items())
+    if len(texts) > _PROPERTIES_MAX or length > _PROPERTIES_LENGTH_MAX:
+        raise InvalidInputError(
+            f"An event has at most {_PROPERTIES_MAX} properties, of "
+            f"{_PROPERTIES_LENGTH_MAX:,} characters in all."
+        )
+    return texts
+
+
+def _property(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float | Decimal):
+        # As the server reads the same number in JSON.
+        number = Decimal(str(value) if isinstance(value, float) else value)
+        value = str(number) if number.is_finite() else None
+    return _text(value, f"Property {name!r}", _LABEL_LENGTH_MAX)
 
 
 def _time(time: object) -> datetime:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from onerater.client.events import Value, encode_event
+from onerater.client.events import Properties, Value, encode_event
 
 if TYPE_CHECKING:
     import psycopg
@@ -25,6 +25,7 @@ def record_usage(
     time: datetime | str,
     value: Value = None,
     subscription: str | None = None,
+    properties: Properties | None = None,
 ) -> None:
     """Adds the event to the connection's transaction, and neither commits nor rolls back.
 
@@ -35,7 +36,7 @@ def record_usage(
 
     if not isinstance(connection, psycopg.Connection):
         raise TypeError("Pass a psycopg 3 Connection; an AsyncConnection has record_usage_async.")
-    event = encode_event(id, customer, meter, time, value, subscription)
+    event = encode_event(id, customer, meter, time, value, subscription, properties)
     # Not connection.cursor(), whose class may want other placeholders.
     with psycopg.Cursor(connection) as cursor:
         cursor.execute(_INSERT, [event])
@@ -50,12 +51,13 @@ async def record_usage_async(
     time: datetime | str,
     value: Value = None,
     subscription: str | None = None,
+    properties: Properties | None = None,
 ) -> None:
     """`record_usage` for an asynchronous connection."""
     import psycopg
 
     if not isinstance(connection, psycopg.AsyncConnection):
         raise TypeError("Pass a psycopg 3 AsyncConnection; a Connection has record_usage.")
-    event = encode_event(id, customer, meter, time, value, subscription)
+    event = encode_event(id, customer, meter, time, value, subscription, properties)
     async with psycopg.AsyncCursor(connection) as cursor:
         await cursor.execute(_INSERT, [event])

@@ -19,6 +19,7 @@ from onerater.core.engine import Engine
 from onerater.core.transactions import require_own_commits
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.imports import cells
+from onerater.imports.property_columns import PROPERTY_COLUMN, PropertyColumns
 from onerater.imports.reports import Progress, Report, batched, length_of_row
 from onerater.rating.periods import format_time, parse_time
 from onerater.spreadsheets import DateOrder, DecimalMark, NumberReader, Row, Table, open_table
@@ -75,7 +76,7 @@ def import_usage(
             entries = (_json_entry(*numbered) for numbered in _json_lines(file))
             _store(connection, engine, entries, report, total, progress)
         else:
-            with open_table(file, REQUIRED, OPTIONAL) as table:
+            with open_table(file, REQUIRED, OPTIONAL, PROPERTY_COLUMN) as table:
                 report.unknown_columns = list(table.unknown_columns)
                 meters = load_price_book(connection).meters
                 reader = _CsvReader(table, meters, date_order, decimal_mark)
@@ -136,6 +137,7 @@ class _CsvReader:
     ) -> None:
         self._table, self._meters = table, meters
         self._dates = table.dates("time", order=order)
+        self._properties = PropertyColumns(table, meters)
         self._numbers = NumberReader(self._numeric_cells, mark, table.separator == ",")
 
     def entry(self, row: Row) -> _Entry:
@@ -155,6 +157,7 @@ class _CsvReader:
             "time": self._time(texts["time"], line),
             "value": self._value(meter, texts["value"], line),
             "subscription": texts["subscription"] or None,
+            "properties": self._properties.read(row, meter),
         }
 
     def _time(self, text: str, line: int) -> object:

@@ -3,11 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from decimal import Decimal, localcontext
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
+from operator import not_
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     TypeAdapter,
@@ -19,9 +21,13 @@ from pydantic import (
 from onerater.errors import InvalidInputError
 from onerater.rating.fields import FrozenModel, Number, invalid_input, lower_case
 from onerater.rating.money import EXACT, format_quantity
+from onerater.rating.rates import WhereField, rate_key, refuse_ties
 
 _ZERO = Decimal(0)
 _TIERS_MAX = 100
+_RATES_MAX = 1_000
+# The keys that mean the same in every model, and so outlast a change of model.
+KEYS_OF_ANY_MODEL = frozenset(("included", "included_per_seat", "rates"))
 
 
 class Step(NamedTuple):
@@ -159,8 +165,78 @@ def _with_model_in_lower_case(data: object) -> object:
     return data
 
 
+class MeteredPrice(_Price):
+    """A price for the quantity of a meter, or of one of its rates."""
+
+    included_per_seat: Number = Field(default=_ZERO, exclude_if=not_)
+
+    def for_seats(self, seats: int) -> Self:
+        """Returns the price with the seats' allowance added to `included`."""
+        if not self.included_per_seat:
+            return self
+        included = EXACT.fma(self.included_per_seat, seats, self.included)
+        return self.model_copy(update={"included": included, "included_per_seat": _ZERO})
+
+    def _steps(self, quantity: Decimal) -> list[Step]:
+        assert not self.included_per_seat, "for_seats must come first"
+        return super()._steps(quantity)
+
+
+class _Rate(MeteredPrice):
+    where: WhereField
+
+    @cached_property
+    def key(self) -> str:
+        return rate_key(self.where)
+
+
+class UnitRate(_Rate, UnitPrice): ...
+
+
+class GraduatedRate(_Rate, GraduatedPrice): ...
+
+
+class VolumeRate(_Rate, VolumePrice): ...
+
+
+class PackageRate(_Rate, PackagePrice): ...
+
+
+Rate = Annotated[
+    UnitRate | GraduatedRate | VolumeRate | PackageRate,
+    Field(discriminator="model"),
+    BeforeValidator(_with_model_in_lower_case),
+]
+
+
+def _without_ties(rates: tuple[Rate, ...]) -> tuple[Rate, ...]:
+    refuse_ties([rate.where for rate in rates])
+    return rates
+
+
+_Rates = Annotated[tuple[Rate, ...], Field(max_length=_RATES_MAX), AfterValidator(_without_ties)]
+
+
+class _Usage(MeteredPrice):
+    """Its own keys price the events that match none of its rates."""
+
+    rates: _Rates = Field(default=(), exclude_if=not_)
+
+
+class UnitUsage(_Usage, UnitPrice): ...
+
+
+class GraduatedUsage(_Usage, GraduatedPrice): ...
+
+
+class VolumeUsage(_Usage, VolumePrice): ...
+
+
+class PackageUsage(_Usage, PackagePrice): ...
+
+
 UsagePrice = Annotated[
-    UnitPrice | GraduatedPrice | VolumePrice | PackagePrice,
+    UnitUsage | GraduatedUsage | VolumeUsage | PackageUsage,
     Field(discriminator="model"),
     BeforeValidator(_with_model_in_lower_case),
 ]
@@ -174,9 +250,11 @@ class PriceKeys(FrozenModel):
         Literal["unit", "package", "graduated", "volume"] | None, BeforeValidator(lower_case)
     ] = None
     included: Number | None = None
+    included_per_seat: Number | None = None
     price: Number | None = None
     size: Number | None = None
     tiers: tuple[Tier, ...] | None = Field(default=None, max_length=_TIERS_MAX)
+    rates: _Rates | None = Field(default=None, description="They replace the whole list.")
 
     @model_validator(mode="after")
     def _names_a_key(self) -> Self:
@@ -188,16 +266,20 @@ class PriceKeys(FrozenModel):
         return {key: value for key, value in self if value is not None}
 
     def laid_over(self, price: UsagePrice) -> UsagePrice:
-        """The price with these keys changed. Another model keeps only the allowance."""
+        """The price with these keys changed. Another model keeps only allowances and rates."""
         named = self.named()
         if self.model not in (None, price.model):
-            return parse_usage_price({"included": price.included} | named)
+            return parse_usage_price(keys_of_any_model(price) | named)
         if foreign := sorted(named.keys() - type(price).model_fields.keys()):
             raise InvalidInputError(
                 f"The price is of the model {price.model}, which has no {foreign[0]}: "
                 "name the model that is meant."
             )
         return parse_usage_price(dict(price) | named)
+
+
+def keys_of_any_model(price: UsagePrice) -> dict[str, Any]:
+    return {key: getattr(price, key) for key in KEYS_OF_ANY_MODEL}
 
 
 def parse_usage_price(mapping: Mapping[str, Any]) -> UsagePrice:

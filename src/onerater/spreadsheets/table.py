@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -30,14 +31,15 @@ def open_table(
     source: Source,
     required: Sequence[str],
     optional: Sequence[str] = (),
+    also: re.Pattern[str] | None = None,
 ) -> Iterator["Table"]:
     """Open UTF-8 CSV, finding its separator and its header among the first 100 lines.
 
     Rows stream in constant memory, so a fault far down is raised when it is reached.
-    A file that is passed in is left open.
+    A file that is passed in is left open. Columns that match `also` are read under their own names.
     """
     with open_seekable(source) as file:
-        yield Table(RecordFile(file), required, optional)
+        yield Table(RecordFile(file), required, optional, also)
 
 
 @contextmanager
@@ -62,10 +64,17 @@ def open_seekable(source: Source) -> Iterator[BinaryIO]:
 class Table:
     """Iterate for the rows. Show `unknown_columns` to the user: their cells are not read."""
 
-    def __init__(self, file: RecordFile, required: Sequence[str], optional: Sequence[str]) -> None:
+    def __init__(
+        self,
+        file: RecordFile,
+        required: Sequence[str],
+        optional: Sequence[str],
+        also: re.Pattern[str] | None = None,
+    ) -> None:
         self._file = file
         names = {column_key(name): name for name in (*required, *optional)}
         self.separator, self.header_line, header = _find_header(file, names)
+        names |= {column_key(cell): cell for cell in header if also and also.fullmatch(cell)}
         self._header = header
         self._keys = [column_key(cell) for cell in header]
         self._blank = dict.fromkeys(names.values(), "")

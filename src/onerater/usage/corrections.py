@@ -10,6 +10,7 @@ from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.usage.events import FUTURE_MAX, Event, read_event
 from onerater.usage.ingest import check_batch_size, zone_reader
+from onerater.usage.properties import Properties
 from onerater.usage.routing import route_events
 from onerater.usage.store.event_voids import void_revisions
 from onerater.usage.store.events.revisions import (
@@ -39,7 +40,7 @@ def void_events(engine: Engine, customer: str, event_ids: Sequence[str], reason:
 def replace_event(
     engine: Engine, customer: str, event_id: str, changes: Mapping[str, object], reason: str
 ) -> bool:
-    """Changes an event's value, time, meter or subscription; returns False if nothing differs."""
+    """Changes the fields named, `properties` as a whole; returns False if nothing differs."""
     if changes.keys() & {"id", "customer"}:
         raise InvalidInputError("An event keeps its id and customer; void it and send a new one.")
     with engine.db.transaction() as connection:
@@ -52,6 +53,7 @@ def replace_event(
             "time": old.time,
             "value": old.value if old.label is None else old.label,
             "subscription": old.addressed_to,
+            "properties": old.properties,
             **changes,
         }
         new = read_event(fields, book.meters, now + FUTURE_MAX, zone_reader(connection))
@@ -81,7 +83,7 @@ def replace_event(
 def editable_content(latest: EventRevision) -> dict[str, object]:
     """Returns what a correction rests on, from the event's latest revision."""
     content = latest.model_dump(include={"meter", "time", "value"})
-    return content | {"voided": latest.state == "void"}
+    return content | {"voided": latest.state == "void"} | _each_property(latest.properties)
 
 
 def _withdraw(connection: Connection, engine: Engine, events: Sequence[Event], reason: str) -> None:
@@ -95,7 +97,12 @@ def _withdraw(connection: Connection, engine: Engine, events: Sequence[Event], r
 
 def _content(event: Event, is_void: bool) -> dict[str, object]:
     value = event.value if event.label is None else event.label
-    return {"meter": event.meter, "time": event.time, "value": value, "voided": is_void}
+    content = {"meter": event.meter, "time": event.time, "value": value, "voided": is_void}
+    return content | _each_property(event.properties or {})
+
+
+def _each_property(properties: Properties) -> dict[str, object]:
+    return {f"properties.{name}": value for name, value in sorted(properties.items())}
 
 
 def _lock_latest(

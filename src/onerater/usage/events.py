@@ -10,6 +10,7 @@ from onerater.catalog.model import Meter
 from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.errors import InvalidInputError
 from onerater.rating.periods import parse_time
+from onerater.usage.properties import Properties, is_storable, read_properties
 
 FUTURE_MAX = timedelta(days=90)
 TIME_MIN = datetime(2000, 1, 1, tzinfo=UTC)
@@ -17,7 +18,7 @@ VALUE_LIMIT = 10**15
 VALUE_PLACES_MAX = 40
 LABEL_LENGTH_MAX = 500
 
-FIELDS = frozenset(("id", "customer", "meter", "time", "value", "subscription"))
+FIELDS = frozenset(("id", "customer", "meter", "time", "value", "subscription", "properties"))
 
 # A customer's time zone, or None if there is no such customer yet.
 ZoneOf = Callable[[str], str | None]
@@ -34,6 +35,7 @@ class Event:
     addressed_to: str | None
     # The time had no offset and the customer no zone, so for now it is read as UTC.
     awaits_zone: bool = False
+    properties: Properties | None = None
     revision: int = 0
     subscription: str | None = None
     parked_because: str | None = None
@@ -46,10 +48,11 @@ class Event:
         return replace(self, time=parse_time(wall_time, zone), awaits_zone=False)
 
     def has_content_of(self, other: "Event") -> bool:
-        if (self.meter, self.time, self.addressed_to) != (
+        if (self.meter, self.time, self.addressed_to, self.properties) != (
             other.meter,
             other.time,
             other.addressed_to,
+            other.properties,
         ):
             return False
         # One of the two may have arrived before the catalog knew the meter, and be kept as text.
@@ -83,7 +86,12 @@ def read_event(
     if not TIME_MIN <= time <= latest:
         raise _time_out_of_range(time < TIME_MIN)
     value, label = read_value(fields.get("value"), meters.get(meter))
-    return Event(customer, event_id, meter, time, value, label, addressed_to, awaits_zone)
+    properties = fields.get("properties")
+    if properties is not None:
+        properties = read_properties(properties)
+    return Event(
+        customer, event_id, meter, time, value, label, addressed_to, awaits_zone, properties
+    )
 
 
 def read_value(value: object, meter: Meter | None) -> tuple[Decimal | int | None, str | None]:
@@ -99,7 +107,7 @@ def read_value(value: object, meter: Meter | None) -> tuple[Decimal | int | None
     if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
         raise InvalidInputError(f"value {value} is not a finite number")
     label = str(value)
-    if not 0 < len(label) <= LABEL_LENGTH_MAX or not _is_storable(label):
+    if not 0 < len(label) <= LABEL_LENGTH_MAX or not is_storable(label):
         raise InvalidInputError(f"value must be 1 to {LABEL_LENGTH_MAX} characters of text")
     return None, label
 
@@ -130,14 +138,9 @@ def _read_id(value: object, name: str) -> str:
     if value is None or value == "":
         raise InvalidInputError(f"{name} is missing")
     text = str(value) if type(value) is int else value
-    if isinstance(text, str) and len(text) <= ID_LENGTH_MAX and _is_storable(text):
+    if isinstance(text, str) and len(text) <= ID_LENGTH_MAX and is_storable(text):
         return text
     raise InvalidInputError(f"{name} must be text of at most {ID_LENGTH_MAX} characters")
-
-
-def _is_storable(text: str) -> bool:
-    """Whether it is free of NUL and halves of surrogate pairs, which PostgreSQL refuses."""
-    return text.isprintable() or not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)
 
 
 def _read_time(value: object, customer: str, zone_of: ZoneOf) -> tuple[datetime, bool]:

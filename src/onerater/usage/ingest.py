@@ -49,7 +49,7 @@ class Receipt(BaseModel):
 
 
 def record_events(engine: Engine, events: Sequence[object]) -> Receipt:
-    """Stores events: dicts with id, customer, meter, time, value and perhaps subscription."""
+    """Stores events: dicts of the fields in `FIELDS`."""
     check_batch_size(len(events))
     return record_batches(engine, [events])[0]
 

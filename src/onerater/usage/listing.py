@@ -12,6 +12,7 @@ from onerater.core.paging import Page
 from onerater.errors import InvalidInputError, NotFoundError
 from onerater.rating.periods import parse_time
 from onerater.usage.ingest import zone_reader
+from onerater.usage.properties import read_pairs
 from onerater.usage.store.event_inbox import delete_rejected, rejected_page
 from onerater.usage.store.events.revisions import revisions_page
 from onerater.usage.store.parked_events import parked_page
@@ -40,10 +41,14 @@ def list_events(
     meter: str | None = None,
     since: str | None = None,
     before: str | None = None,
+    where: Sequence[str] = (),
     after: str | None = None,
     limit: int = 100,
 ) -> Page[EventRevision]:
-    """Lists every revision, by event id. A bare date is midnight in the customer's zone."""
+    """Lists every revision, by event id. A bare date is midnight in the customer's zone.
+
+    Each of `where` is a property that the events must have, as in `country=DE`.
+    """
     last = _read_cursor(after, tuple[_Text, int]) if after else ("", 0)
     with engine.db.connection() as connection:
         zone = zone_reader(connection)(customer) or "UTC"
@@ -56,6 +61,7 @@ def list_events(
             meter=meter,
             since=parse_time(since, zone) if since else None,
             before=parse_time(before, zone) if before else None,
+            properties=read_pairs(where),
         )
     items = rows[:limit]
     following = _cursor(items[-1].id, items[-1].revision) if len(rows) > limit else None

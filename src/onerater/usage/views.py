@@ -14,6 +14,7 @@ class ParkedEvent(BaseModel):
     meter: str
     time: datetime
     value: str | None
+    properties: dict[str, str]
     reason: str
 
     @property
@@ -27,6 +28,7 @@ class EventRevision(BaseModel):
     meter: str
     time: datetime
     value: str | None
+    properties: dict[str, str]
     subscription: str | None
     state: Literal["live", "parked", "void"]
     reason: str | None = Field(description="Why it is parked or void.")

@@ -7,6 +7,7 @@ from onerater.api.frame import Upload, accepts, commits, new_router
 from onerater.core.inputs import ID_LENGTH_MAX
 from onerater.core.transactions import Kind
 from onerater.usage.ingest import BATCH_SIZE_MAX, Receipt
+from onerater.usage.properties import PROPERTIES_MAX
 from onerater.web.bodies import EVENTS_BYTES_MAX
 
 router = new_router("usage")
@@ -30,6 +31,12 @@ _EVENT = {
         | {
             "type": ["string", "integer", "null"],
             "description": "Needed only where two of the customer's subscriptions price the meter.",
+        },
+        "properties": {
+            "type": ["object", "null"],
+            "maxProperties": PROPERTIES_MAX,
+            "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+            "description": "Kept as text. Those that are the meter's dimensions choose its rate.",
         },
     },
 }

@@ -3,8 +3,8 @@
 from decimal import Decimal
 from typing import Annotated
 
-from fastapi import Response
-from pydantic import BaseModel, Field, StrictInt, StringConstraints
+from fastapi import Query, Response
+from pydantic import BaseModel, Field, StrictBool, StrictInt, StringConstraints
 
 from onerater.api.editing import edits, set_etag
 from onerater.api.frame import Acting, After, Limit, new_router
@@ -17,6 +17,7 @@ router = new_router("usage")
 
 # An event's id and label are exactly as they were sent, spaces included.
 _AsSent = Annotated[str, StringConstraints(strip_whitespace=False)]
+_Where = Annotated[tuple[str, ...], Query(description="Properties, each as in `country=DE`.")]
 
 
 class Voiding(Input):
@@ -32,6 +33,9 @@ class Replacement(Input):
     time: Text | None = None
     meter: Id | None = None
     subscription: Id | None = None
+    properties: dict[_AsSent, _AsSent | StrictBool | StrictInt | Decimal | None] | None = Field(
+        default=None, description="They replace all of the event's."
+    )
 
 
 class Discarding(Input):
@@ -51,6 +55,7 @@ def list_events(
     meter: str | None = None,
     since: str | None = None,
     before: str | None = None,
+    where: _Where = (),
     after: After = None,
     limit: Limit = 100,
 ) -> Page[EventRevision]:
@@ -62,10 +67,11 @@ def list_events(
         meter=meter,
         since=since,
         before=before,
+        where=where,
         after=after,
         limit=limit,
     )
-    if event_id and page.items and not (meter or since or before or page.next):
+    if event_id and page.items and not (meter or since or before or where or page.next):
         set_etag(response, corrections.editable_content(page.items[-1]))
     return page
 

@@ -11,8 +11,10 @@ from onerater.core.inputs import Input, Text
 from onerater.errors import NotFoundError
 from onerater.findings.wording import counted
 from onerater.rating.periods import format_time
+from onerater.rating.rates import where_of
 from onerater.usage.corrections import editable_content, replace_event, void_events
 from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
+from onerater.usage.properties import as_pairs, read_pairs
 from onerater.usage.views import EventRevision
 
 _REASON = Field("reason", "Reason", hint="For your colleagues only.", is_required=True)
@@ -48,6 +50,7 @@ def events(visit: Visit) -> Response:
         meter=visit.option("meter"),
         since=visit.option("since"),
         before=visit.option("before"),
+        where=as_pairs(where_of(visit.option("where") or "")),
         after=visit.option("after"),
         limit=PAGE_SIZE,
     )
@@ -86,21 +89,25 @@ def replace(visit: Visit) -> Form:
     event = _latest_revision(visit, customer, event_id)
 
     def act(typed: Typed) -> Done:
-        changes = {
+        changes: dict[str, object] = {
             each.name: typed[each.name]
             for each in fields
             if each is not _REASON and typed.get(each.name, each.value) != each.value
         }
+        if "properties" in changes:
+            changes["properties"] = read_pairs(filter(str.strip, typed["properties"].split("\n")))
         reason = typed.read(_Correction).reason
         if replace_event(visit.engine, customer, event_id, changes, reason):
             return Done(f"Corrected {event_id}. {_EFFECT}")
         return Done("Nothing differed, so nothing changed.")
 
+    hint = "One to a line, as in country=DE. Left empty, they stay as they are."
     fields = [
         Field("value", "Value", value=event.value, width=3),
         Field("meter", "Meter", value=event.meter, width=3),
         Field("time", "Time", value=format_time(event.time), width=3),
         Field("subscription", "Subscription id", hint="Only if two could take it.", width=3),
+        Field("properties", "Properties", "lines", "\n".join(as_pairs(event.properties)), hint),
         _REASON,
     ]
     back = address("/usage", customer=customer, event=event_id)

@@ -15,7 +15,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.unchanged import refuse_if_changed
-from onerater.errors import NotFoundError, RefusedError
+from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.rating.fields import Number
 from onerater.rating.periods import parse_time
 from onerater.rating.prices import PriceKeys, UsagePrice
@@ -104,6 +104,8 @@ def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement)
         row = Decision(plan, meter, currency, start, starts, agreement.seat_price)
         if keys := agreement.usage_price:
             price = keys.laid_over(_usage_price(connection, book, customer_id, row, now))
+            if keys.rates and (fault := book.meters[str(meter)].fault_in_rates(price)):
+                raise InvalidInputError(f"usage_price.{fault}.")
             row = row._replace(usage_price=price, named_keys=sorted(keys.named()))
         return _decide(connection, engine, customer_id, affected, row)
 

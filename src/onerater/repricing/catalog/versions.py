@@ -14,6 +14,7 @@ from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
+from onerater.rating.rates import rate_key
 from onerater.usage.store.routing_changes import note_routing_change_where_parked
 from onerater.usage.store.usage_periods import rate_again_for_first_prices
 
@@ -133,6 +134,10 @@ def settings_of(catalog: Catalog) -> Iterator[tuple[str, str]]:
         for key, value in table.items():
             if isinstance(value, Mapping):
                 yield from flatten(f"{prefix}{key}.", value)
+            elif key == "rates" and isinstance(value, list):
+                # By name, so that a change to one of 200 is one difference.
+                for rate in value:
+                    yield from flatten(f"{prefix}rates[{rate_key(rate.pop('where'))}].", rate)
             elif value != []:
                 text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
                 yield prefix + key, text

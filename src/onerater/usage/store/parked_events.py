@@ -58,6 +58,7 @@ def parked_page(
 ) -> list[ParkedEvent]:
     query = f"""
         SELECT p.customer, p.id, p.meter, p.time, coalesce(e.label, e.value::text) AS value,
+               coalesce(e.properties, '{{}}') AS properties,
                p.reason
         FROM (SELECT * FROM parked_events
               WHERE (customer, id) > (%s, %s) AND customer {"=" if customer else ">"} %s

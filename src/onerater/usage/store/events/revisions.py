@@ -1,10 +1,12 @@
 """Storing events, and finding their revisions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from operator import itemgetter
 from typing import NamedTuple
+
+from psycopg.types.json import Jsonb
 
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.locks import Lock, lock_until_commit
@@ -21,7 +23,7 @@ from onerater.usage.views import EventRevision
 # In the order of Event's fields.
 _COLUMNS = (
     "e.customer, e.id, e.meter, e.time, e.value, e.label, e.addressed_to, e.awaits_zone,"
-    " e.revision, e.subscription"
+    " e.properties, e.revision, e.subscription"
 )
 
 
@@ -56,6 +58,7 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
             e.addressed_to,
             e.subscription,
             e.awaits_zone,
+            e.properties,
             now,
         )
         for e in events
@@ -68,9 +71,9 @@ def store_events(connection: Connection, events: Sequence[Event], now: datetime)
         connection,
         "events",
         "customer, id, revision, meter, time, value, label, addressed_to, subscription,"
-        " awaits_zone, received_at",
+        " awaits_zone, properties, received_at",
         rows,
-        "text text int4 text timestamptz numeric text text text bool timestamptz",
+        "text text int4 text timestamptz numeric text text text bool jsonb timestamptz",
     )
     park(connection, [event for event in events if event.subscription is None])
 
@@ -166,16 +169,19 @@ def revisions_page(
     meter: str | None,
     since: datetime | None,
     before: datetime | None,
+    properties: Mapping[str, str],
 ) -> list[EventRevision]:
     filters = {
         "e.id = %s": event_id,
         "e.meter = %s": meter,
         "e.time >= %s": since,
         "e.time < %s": before,
+        "e.properties @> %s": Jsonb(properties) if properties else None,
     }
     chosen = {condition: value for condition, value in filters.items() if value}
     query = f"""
         SELECT e.id, e.revision, e.meter, e.time, coalesce(e.label, e.value::text) AS value,
+               coalesce(e.properties, '{{}}') AS properties,
                e.subscription, e.received_at, v.voided_at, v.actor AS voided_by,
                coalesce(v.reason, p.reason) AS reason,
                CASE WHEN v.event IS NOT NULL THEN 'void'
