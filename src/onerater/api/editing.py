@@ -20,13 +20,16 @@ _IfMatch = Annotated[
 
 
 def set_etag(response: Response, values: Mapping[str, object]) -> None:
-    """`values` are those that the operations pass to `refuse_if_changed`."""
+    """Sets the ETag to `values`, which the operations pass to `refuse_if_changed`."""
     packed = urlsafe_b64encode(msgspec.json.encode(as_facts(values)))
     response.headers["ETag"] = f'"{packed.decode()}"'
 
 
 def edits(subject: str) -> list[Any]:
-    """The `dependencies` of a route that takes If-Match. `subject` reads `customer:{id}`."""
+    """Returns the `dependencies` of a route that takes If-Match.
+
+    `subject` reads `customer:{id}`.
+    """
 
     async def expect(request: Request, if_match: _IfMatch = None) -> None:
         if if_match is not None and if_match != "*":

@@ -34,7 +34,7 @@ _Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 def new_router(topic: str) -> APIRouter:
-    """Its paths are under /v1, and so behind a key."""
+    """Makes a router whose paths are under /v1, and so behind a key."""
     return APIRouter(prefix="/v1", tags=[topic], route_class=_Route)
 
 
@@ -61,13 +61,13 @@ def _marking(name: str, value: object) -> Callable[[Endpoint], Endpoint]:
 
 
 def file_body(media_type: str = "application/octet-stream") -> dict[str, Any]:
-    """The `openapi_extra` of a route that takes an `Upload`."""
+    """Builds the `openapi_extra` of a route that takes an `Upload`."""
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     return {"requestBody": {"required": True, "content": content}}
 
 
 def rewound(file: IO[bytes]) -> BinaryIO:
-    """Confirming reads an `Upload` twice."""
+    """Returns the file at its start, since confirming reads an `Upload` twice."""
     file.seek(0)
     return cast(BinaryIO, file)
 

@@ -104,7 +104,7 @@ class Gate:
 
 
 def _routing_path(raw_path: bytes) -> str:
-    """Decoded, except for the slashes and percent signs inside an id, which its route decodes."""
+    """Decodes the path, but for slashes and percent signs in an id, which its route decodes."""
     return "/".join(
         unquote(segment, errors="surrogateescape").replace("%", "%25").replace("/", "%2F")
         for segment in raw_path.decode(errors="surrogateescape").split("/")

@@ -47,7 +47,7 @@ class Intake:
         await send({"type": "http.response.body", "body": body})
 
     async def answer(self, body: bytes) -> tuple[int, bytes]:
-        """The reply's status and body, once the events have committed."""
+        """Returns the reply's status and body, once the events have committed."""
         lane = self._small if len(body) <= SMALL_BYTES_MAX else self._large
         if lane.events_waiting > _EVENTS_WAITING_MAX:
             raise UnavailableError("Too many events are waiting to be stored; send these again.")
@@ -63,7 +63,10 @@ class Intake:
 
 
 class _Lane:
-    """Whatever arrives during one commit goes into the next. Nobody waits on a timer."""
+    """Commits batches in groups: whatever arrives during one commit goes into the next.
+
+    Nobody waits on a timer.
+    """
 
     def __init__(self, engine: Engine, metrics: Metrics, writers_max: int) -> None:
         self._engine, self._metrics, self._writers_max = engine, metrics, writers_max
@@ -110,7 +113,7 @@ class _Lane:
         return group
 
     def _record(self, batches: Sequence[Sequence[object]]) -> Sequence[Receipt | Exception]:
-        """A group that fails is halved until the sender at fault is alone."""
+        """Records the batches. A group that fails is halved until the sender at fault is alone."""
         try:
             receipts = record_batches(self._engine, batches)
         except Exception as error:

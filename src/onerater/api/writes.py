@@ -37,7 +37,10 @@ class Write:
         return _as_response(run_once(engine, self.request.app.state.key_locks, attempt, work))
 
     def _digest(self) -> bytes:
-        """Must stay as it is, or the keys that an earlier release stored would not match."""
+        """Hashes the request.
+
+        If this changed, keys that an earlier release stored would not match.
+        """
         scope = self.request.scope
         address = repr((self.request.method, scope["path"], scope["query_string"]))
         digest = hashlib.sha256(address.encode())

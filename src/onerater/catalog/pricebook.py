@@ -127,7 +127,7 @@ class PriceBook:
         return self._last_forms[name][self.plan_versions[name][-1].currency]
 
     def is_sold_in(self, name: str, currency: str) -> bool:
-        """Whether any version has priced the plan in the currency."""
+        """Says whether any version has priced the plan in the currency."""
         return (name, currency) in self.priced_versions
 
     def plan_at(self, name: str, period_start: datetime, currency: str = "") -> PlanVersion:

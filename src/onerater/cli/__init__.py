@@ -28,7 +28,7 @@ def main(
     settings: "Settings | None" = None,
     clock: "Clock | None" = None,
 ) -> None:
-    """Always exits: 0 for success, 1 for findings or refusals, 2 for wrong use or bad input."""
+    """Runs a command and exits: 0 for success, 1 for findings or refusals, 2 for wrong input."""
     root = typer.Typer(cls=_Root, no_args_is_help=True, **_PLAIN)
     root.callback()(_onerater)
     typer.main.get_command(root).main(

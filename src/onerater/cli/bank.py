@@ -227,7 +227,10 @@ def mapping_(
 
 
 def _mapping_field(text: str) -> tuple[str, Any]:
-    """Lists are separated by commas, a column may be a position, and no value clears a field."""
+    """Reads FIELD=VALUE.
+
+    Lists are separated by commas, a column may be a position, and no value clears a field.
+    """
     name, has_value, value = text.partition("=")
     if not has_value:
         raise InvalidInputError(f"Write --set FIELD=VALUE, not {text!r}.")

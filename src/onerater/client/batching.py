@@ -68,7 +68,10 @@ class Batching:
 
 
 class Batcher:
-    """Its thread lives only while there are events. It is no daemon, so exit waits for it."""
+    """Buffers events, and sends them in batches from a thread.
+
+    The thread lives only while there are events. It is no daemon, so exit waits for it.
+    """
 
     def __init__(self, transport: Transport, options: Batching) -> None:
         self._transport, self._options = transport, options
@@ -121,7 +124,10 @@ class Batcher:
             raise EventsNotRecordedError(failures)
 
     def _may_end_unwarned(self) -> bool:
-        """A pool kills its workers once it has their results, and they run no exit code."""
+        """Says whether this process may end without flushing.
+
+        A pool kills its workers once it has their results, and they run no exit code.
+        """
         return multiprocessing.current_process().daemon and not self.will_be_closed
 
     def _wait_until_settled(self) -> None:
@@ -172,7 +178,10 @@ class Batcher:
         return self._awaited > self._settled or is_exiting()
 
     def _give_up_awaited(self) -> list[bytes]:
-        """Whoever waits should sit out one outage, not one for each batch."""
+        """Empties the queue if someone waits for it, and returns its events.
+
+        Whoever waits should sit out one outage, not one for each batch.
+        """
         with self._changed:
             if not self._is_awaited():
                 return []

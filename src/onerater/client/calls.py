@@ -54,7 +54,10 @@ class ChangeOptions(TypedDict, total=False):
 
 
 class Calls:
-    """Give `idempotency_key` where your own code may repeat a call, as a retried job does."""
+    """The API's calls other than sending usage.
+
+    Give `idempotency_key` where your own code may repeat a call, as a retried job does.
+    """
 
     _transport: Transport
 
@@ -78,7 +81,7 @@ class Calls:
         return self._read(Customer, _path("customers", id))
 
     def get_customer_for_update(self, id: str) -> tuple[Customer, str]:
-        """With its ETag, for `if_match`."""
+        """Returns the customer with its ETag, for `if_match`."""
         return self._read_with_etag(Customer, _path("customers", id))
 
     def list_customers(self, *, search: str | None = None) -> Iterator[Customer]:
@@ -103,7 +106,7 @@ class Calls:
     def preview_subscription(
         self, id: str, *, customer: str, plan: str, **fields: Unpack[SubscriptionFields]
     ) -> Outcome:
-        """What `create_subscription` would do."""
+        """Shows what `create_subscription` would do."""
         body = {"id": id, "customer": customer, "plan": plan, **fields}
         return self._preview("/subscriptions", body)
 
@@ -111,7 +114,7 @@ class Calls:
         return self._read(Subscription, _path("subscriptions", id))
 
     def get_subscription_for_update(self, id: str) -> tuple[Subscription, str]:
-        """With its ETag, for `if_match`."""
+        """Returns the subscription with its ETag, for `if_match`."""
         return self._read_with_etag(Subscription, _path("subscriptions", id))
 
     def list_subscriptions(self, *, customer: str | None = None) -> Iterator[Subscription]:
@@ -159,7 +162,10 @@ class Calls:
         return self._change(subscription, "charge", body, options)
 
     def usage_so_far(self, subscription: str) -> replies.UsageSoFar:
-        """Events still in this client's buffer are not in it; `flush()` first."""
+        """Returns the usage that is on no invoice yet, priced.
+
+        Events still in this client's buffer are not in it; `flush()` first.
+        """
         return self._read(replies.UsageSoFar, _path("subscriptions", subscription) + "/usage")
 
     def next_invoice(self, subscription: str) -> replies.NextInvoice | None:
@@ -179,7 +185,7 @@ class Calls:
         subscription: str | None = None,
         status: replies.InvoiceStatus | None = None,
     ) -> Iterator[Invoice]:
-        """Oldest first, fetched a page at a time."""
+        """Yields invoices oldest first, fetching a page at a time."""
         which = {"customer": customer, "subscription": subscription, "status": status}
         return self._every(replies.Page[Invoice], "/invoices", **which)
 
@@ -197,7 +203,7 @@ class Calls:
         return self._write(Outcome, "POST", path, body, key, query=query, if_match=if_match)
 
     def _preview(self, path: str, body: object, if_match: str | None = None) -> Outcome:
-        """It changes nothing, and must not use up the key of the real change."""
+        """Previews a change, without using up the key of the real one."""
         content = self._call(
             "POST",
             path,

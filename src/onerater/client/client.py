@@ -17,7 +17,7 @@ _EVENT_RETRY_SECONDS = 900.0
 
 
 class Client(Calls):
-    """Make one and share it between threads. It survives a fork.
+    """Talks to a onerater server. Make one and share it between threads. It survives a fork.
 
     on_failure: called, on the sending thread, with each event that was rejected or could not be
         delivered. Without it they are logged at once, and raised by `flush` and `close`.

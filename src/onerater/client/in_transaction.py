@@ -51,7 +51,7 @@ async def record_usage_async(
     value: Value = None,
     subscription: str | None = None,
 ) -> None:
-    """`record_usage` for an asynchronous connection."""
+    """Does what `record_usage` does, on an asynchronous connection."""
     import psycopg
 
     if not isinstance(connection, psycopg.AsyncConnection):

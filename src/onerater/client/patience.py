@@ -15,7 +15,10 @@ _log = logging.getLogger("onerater.client")
 
 
 class Patience:
-    """For one thread at a time. Whoever waits sits out one outage, not one for each event."""
+    """Decides how long to go on retrying, for one thread at a time.
+
+    Whoever waits sits out one outage, not one for each event.
+    """
 
     def __init__(self, retry_seconds: float, exit_seconds: float) -> None:
         self._retry_seconds, self._exit_seconds = retry_seconds, exit_seconds

@@ -58,7 +58,7 @@ class Transport:
         if_match: str | None = None,
         patience: Callable[[float, str], float] | None = None,
     ) -> httpx.Response:
-        """The first answer that trying again would not change.
+        """Returns the first answer that trying again would not change.
 
         `patience` takes the place of `retry_seconds`. It is given the seconds spent so far and the
         cause of the last failure, and returns the seconds that are left.

@@ -70,7 +70,10 @@ def period(start: datetime | None, end: datetime | None, zone: str | None = None
 
 
 def linked(message: str) -> Markup:
-    """Refusals say where in Stripe to go instead. No other address becomes a link."""
+    """Turns addresses in Stripe into links.
+
+    Refusals say where in Stripe to go instead. No other address becomes a link.
+    """
     return Markup().join(
         Markup('<a href="{0}">{0}</a>').format(part) if index % 2 else part
         for index, part in enumerate(IN_STRIPE.split(message))
@@ -78,7 +81,10 @@ def linked(message: str) -> Markup:
 
 
 def with_plain_times(text: str) -> str:
-    """Findings are worded for a terminal, with times in RFC 3339."""
+    """Rewrites the times in a text for the console.
+
+    Findings are worded for a terminal, with times in RFC 3339.
+    """
 
     def plain(found: re.Match[str]) -> str:
         try:

@@ -161,7 +161,10 @@ def _act(visit: Visit, build: Build, shown: Form, typed: Typed, sending: Sending
 
 
 def _rehearsal(visit: Visit, build: Build, typed: Typed) -> confirming.Operation[Panel]:
-    """A form keeps the engine that it was built with, so it is built again for each run."""
+    """Returns the form's preview as an operation.
+
+    A form keeps the engine that it was built with, so it is built again for each run.
+    """
 
     def operation(engine: Engine) -> Panel:
         preview = build(replace(visit, engine=engine)).preview
@@ -193,7 +196,7 @@ def _show_preview(
 
 
 def _show_afresh(visit: Visit, build: Build, typed: Typed, error: ChangedError) -> Response:
-    """The form with today's values, except in the fields that this person changed."""
+    """Shows the form with today's values, except in the fields that this person changed."""
     shown, opened = build(visit), _opened(visit).values
     merged = _defaults(shown)
     for name in opened | typed:

@@ -89,14 +89,14 @@ class Visit:
         return int(text)
 
     def choice(self, name: str, choices: Mapping[str, _Choice]) -> _Choice:
-        """The first is the default."""
+        """Returns the choice that the query names, or else the first."""
         chosen = self.option(name) or next(iter(choices))
         if chosen not in choices:
             raise InvalidInputError(f"The {name} in this address is not one that the page has.")
         return choices[chosen]
 
     def here(self, **changes: object) -> str:
-        """This page's address, with some of its query changed."""
+        """Returns this page's address, with some of its query changed."""
         path = self.request.scope["path"].removeprefix(ROOT)
         return address(path, **{**self.request.query_params, **changes})
 
@@ -122,7 +122,7 @@ class Visit:
 
 
 def page(path: str, section: str, who: Who = "user") -> Callable[[Handler], Handler]:
-    """A page that only reads. To change anything, make a `form`."""
+    """Registers a page that only reads. To change anything, make a `form`."""
     return route(f"{ROOT}{path}", section, who)
 
 
@@ -196,7 +196,10 @@ async def _handle(handler: Handler, visit: Visit) -> Response:
 
 
 def _in_sellers_zone(handler: Handler, visit: Visit) -> Response:
-    """Each call on the thread pool has a context of its own, so the zone ends with it."""
+    """Calls the handler with the seller's time zone set.
+
+    Each call on the thread pool has a context of its own, so the zone ends with it.
+    """
     with visit.engine.db.connection() as connection:
         SELLER_ZONE.set(load_days(connection).zone)
         if visit.session:

@@ -16,7 +16,7 @@ STATIC = Path(__file__).parent / "static"
 
 
 def address(path: str, /, **query: object) -> str:
-    """Ids travel in the query, where a slash or `..` is only text."""
+    """Builds a console address. Ids travel in the query, where a slash or `..` is only text."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{ROOT}{path}?{urlencode(given)}" if given else f"{ROOT}{path}"
 

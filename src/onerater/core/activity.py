@@ -28,7 +28,7 @@ class Activity(BaseModel):
     changes: dict[str, Change] = Field(description="Each field that was set, replaced or emptied.")
 
     def summary(self) -> list[str]:
-        """What changed and any further detail, a phrase for each."""
+        """Returns what changed and any further detail, a phrase for each."""
         phrases = {
             name: f"{as_phrase(change.old)} → {as_phrase(change.new)}"
             for name, change in self.changes.items()
@@ -58,7 +58,7 @@ def record_change(
     /,
     **detail: object,
 ) -> None:
-    """As `record_activity`, with the old and the new value of each field that differs."""
+    """Records an activity, with the old and the new value of each field that differs."""
     changes = {
         name: {"old": before.get(name), "new": after.get(name)}
         for name in {**before, **after}
@@ -80,7 +80,7 @@ def list_activity(
 
 
 def as_phrase(value: object) -> str:
-    """A JSON value without its brackets."""
+    """Words a JSON value without its brackets."""
     match value:
         case None | []:
             return "empty"

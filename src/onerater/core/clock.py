@@ -77,7 +77,7 @@ class DatabaseClock:
 
 
 class SystemClock:
-    """This host's own, for what never reaches the books."""
+    """This host's own clock, for what never reaches the books."""
 
     def now(self) -> datetime:
         return datetime.now(UTC)

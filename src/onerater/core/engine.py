@@ -56,7 +56,7 @@ class Engine:
         return self.clock.now()
 
     def effective_at(self) -> datetime:
-        """When a change takes effect: now, or at the instant of the preview that it confirms."""
+        """Returns when a change takes effect: now, or when it was previewed, if it was."""
         return (self.seen and self.seen.previewed_at) or self.now()
 
     def having_seen(self, facts: dict[str, dict[str, str]]) -> "Engine":

@@ -14,7 +14,7 @@ _CHATTY = ("uvicorn", "stripe", "httpx", "fontTools", "factur-x")
 
 
 def configure_logging(settings: Settings) -> None:
-    """A record's `extra={"fields": {...}}` become keys of its line."""
+    """Logs JSON lines to stderr. A record's `extra={"fields": {...}}` become keys of its line."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(settings))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)

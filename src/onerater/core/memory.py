@@ -17,6 +17,6 @@ def release_memory() -> None:
 
 
 def release_memory_after(input_bytes: int) -> None:
-    """Between the steps of a job, if its input is large enough for that to matter."""
+    """Releases memory between the steps of a job, if its input is large enough to matter."""
     if input_bytes > _LARGE_BYTES:
         release_memory()

@@ -27,5 +27,5 @@ def id_after(after: str | None) -> int | None:
 
 
 def contains_pattern(text: str) -> str:
-    """A LIKE pattern in which the user's own % and _ mean themselves."""
+    """Returns a LIKE pattern in which the user's own % and _ mean themselves."""
     return "%" + text.replace("\\", "\\\\").replace("%", r"\%").replace("_", r"\_") + "%"

@@ -50,7 +50,7 @@ def atomic(engine: Engine) -> Iterator[Engine]:
 
 
 def transaction_for(kind: Kind, engine: Engine) -> AbstractContextManager[Engine]:
-    """As `atomic`, except for the kinds of operation that commit by themselves."""
+    """Opens `atomic`, except for the kinds of operation that commit by themselves."""
     return atomic(engine) if kind is Kind.ATOMIC else nullcontext(engine)
 
 

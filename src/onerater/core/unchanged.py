@@ -15,7 +15,9 @@ _DIFFERENCES_SHOWN_MAX = 8
 
 
 def refuse_if_changed(engine: Engine, subject: str, values: Mapping[str, object]) -> None:
-    """Call it under the lock of what is about to change, with the values that it has.
+    """Refuses the change if the values are not those that the person saw.
+
+    Call it under the lock of what is about to change, with the values that it has.
 
     They are compared with those on the form or behind the preview, if there was one. A subject
     reads `customer:acme`.

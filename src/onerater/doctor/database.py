@@ -136,7 +136,7 @@ def _check_schema(connection: Connection, *, is_embedded: bool) -> Check:
 
 
 def _check_sharing(connection: Connection) -> Iterator[Check]:
-    """What a database that was set up for an application may lack, and what we may keep from it."""
+    """Checks what an application's own database may lack, and what we may keep from it."""
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         detail = f"The database is in {encoding}, which cannot store every customer's name."
         remedy = f"Use one made with {CREATE_DATABASE}, and restore any books there from a backup."

@@ -23,7 +23,7 @@ OLDEST_WAITING_DRAFT = """
 
 
 class Waiting(NamedTuple):
-    """One of `total` subscriptions."""
+    """A subscription that is waiting, and the `total` number that are."""
 
     id: str
     current_period_end: datetime

@@ -57,7 +57,7 @@ def _check_mail(settings: Settings) -> Iterator[Check]:
 
 
 def _guarded(name: str, checks: Iterable[Check]) -> Iterator[Check]:
-    """An expected error already names its remedy."""
+    """Yields the checks, and an expected error as a problem. That already names its remedy."""
     try:
         yield from checks
     except OneraterError as error:

@@ -148,7 +148,10 @@ def _readable_quantity(line: DocumentLine, currency: str) -> Decimal:
 
 
 def _unit_price(line: DocumentLine, currency: str) -> str:
-    """Tiers, allowances and prorations have no one price, so they get their average."""
+    """Formats the price of one unit.
+
+    Tiers, allowances and prorations have no one price, so they get their average.
+    """
     if line.unit_price is not None or not line.amount:
         return _figure(line.unit_price or Decimal(0), currency)
     if line.quantity * line.amount <= 0:

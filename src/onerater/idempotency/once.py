@@ -99,7 +99,10 @@ class _FailedError(Exception):
 
 
 def _run_atomically(engine: Engine, attempt: Attempt, work: Work) -> Reply:
-    """The lock is the transaction's own session's, so it lasts while that could still commit."""
+    """Does the work and stores its reply in one transaction.
+
+    The lock is the transaction's own session's, so it lasts while that could still commit.
+    """
     with engine.db.connection() as connection, locking(connection, attempt.key) as is_ours:
         if earlier := _earlier_reply(connection, attempt, is_ours):
             return earlier

@@ -175,7 +175,10 @@ class _CsvReader:
         return ("," in text or "." in text) and looks_like_number(text)
 
     def _numeric_cells(self) -> Iterator[tuple[int, str]]:
-        """Labels are left out, so that one like 1,5 settles nothing about the numbers."""
+        """Yields the values that should be numbers, with their lines.
+
+        Labels are left out, so that one like 1,5 settles nothing about the numbers.
+        """
         for line, texts in self._table:
             if self._is_numeric(cells.catalog_name(texts["meter"], self._meters), texts["value"]):
                 yield line, texts["value"]

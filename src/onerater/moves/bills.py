@@ -78,14 +78,17 @@ def stripes_bill(ours: Ours, stripes: Stripes) -> Bill:
 def credit_left_with(
     connection: Connection, rater: Rater, subscription: Subscription
 ) -> str | None:
-    """The customer's credit with one rater, which the other's invoices do not use."""
+    """Returns the customer's credit with one rater, which the other's invoices do not use."""
     credits = credit_balances(connection, [subscription.customer], lock=False, holder=rater)
     credit = credits.get((subscription.customer, subscription.currency))
     return format_money(credit, subscription.currency) if credit else None
 
 
 def differences_between(ours: Ours, stripes: Stripes) -> list[Difference]:
-    """Each is worded for both directions, and alike for any number of seats."""
+    """Lists how the two raters' bills differ.
+
+    Each is worded for both directions, and alike for any number of seats.
+    """
     comparisons = (_add_ons, _coupon, _price, _tax, _calendar)
     return [difference for compare in comparisons for difference in compare(ours, stripes)]
 
@@ -158,7 +161,10 @@ def _price(ours: Ours, stripes: Stripes) -> Iterator[Difference]:
 
 
 def _tax(ours: Ours, stripes: Stripes) -> Iterator[Difference]:
-    """Usage is taxed alike, so the rate matters even where the seats are free."""
+    """Yields any difference in tax.
+
+    Usage is taxed alike, so the rate matters even where the seats are free.
+    """
     currency, percent = ours.subscription.currency, stripes.tax_percent
     net = sum((line.amount - line.discount for line in stripes.lines), _ZERO)
     tax = sum((line.tax for line in stripes.lines), _ZERO)

@@ -80,7 +80,7 @@ def _move(session: Session, name: str, request: MoveFromStripe) -> Move:
 
 
 def _forgotten_move(connection: Connection, remote: StripeSubscription) -> UUID | None:
-    """The move that its cancellation names, if a restore has lost that."""
+    """Returns the move that its cancellation names, if a restore has lost that."""
     return remote.move if remote.move and not is_known_move(connection, remote.move) else None
 
 

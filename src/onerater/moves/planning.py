@@ -70,7 +70,10 @@ class Planned:
 
 
 def plan_move_to_stripe(session: Session, name: str, request: StripeTerms) -> Planned:
-    """Whatever Stripe would refuse later is refused here, where it can be."""
+    """Works out a move to Stripe.
+
+    Whatever Stripe would refuse later is refused here, where it can be.
+    """
     connection, raised = session.connection, _bill_what_is_due(session, name)
     subscription, book = load_subscription(connection, name), load_price_book(connection)
     customer = load_customer(connection, subscription.customer)
@@ -124,7 +127,7 @@ def refuse_if_it_cannot_move(subscription: Subscription) -> None:
 
 
 def _bill_what_is_due(session: Session, name: str) -> list[InvoicePreview]:
-    """As the sweep is about to, since that decides when the move takes effect."""
+    """Bills what is due ahead of the sweep, since that decides when the move takes effect."""
     subscription = load_subscription(session.connection, name)
     refuse_if_it_cannot_move(subscription)
     raised: list[Draft] = []

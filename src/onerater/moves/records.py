@@ -69,7 +69,7 @@ def try_to_advance(session: Session, name: str, to: Rater, move_id: UUID) -> Mov
 
 
 def has_settled(session: Session, move: StoredMove) -> bool:
-    """Whether no call of the move can still take effect unseen."""
+    """Says whether no call of the move can still take effect unseen."""
     return move.sent_at is None or move.sent_at + SETTLING_TIME <= session.now()
 
 
@@ -96,6 +96,6 @@ def view_move(session: Session, name: str, to: Rater) -> Move:
 
 
 def with_plan(move: Move, planned: Move) -> Move:
-    """How the move now stands, with what was worked out before it began."""
+    """Returns how the move now stands, with what was worked out before it began."""
     shown = ("before", "after", "differences", "credit_left_behind", "offer", "invoices")
     return move.model_copy(update={name: getattr(planned, name) for name in shown})

@@ -83,7 +83,7 @@ class Difference(BaseModel):
     is_accepted: bool = False
 
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
-        """It is accepted after it has been previewed."""
+        """Returns what confirming compares. Accepting follows the preview, so is left out."""
         return {self.name: self.description}
 
 

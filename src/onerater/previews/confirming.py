@@ -91,7 +91,10 @@ def confirm(engine: Engine, confirmation: str, operation: Operation[object]) -> 
 
 
 def _with_events_routed(engine: Engine, rehearse: Callable[[], Result]) -> Result:
-    """Only the operation knows whose events it needs, and nobody else's many may delay it."""
+    """Rehearses, and first routes the events that the rehearsal turns out to need.
+
+    Only the operation knows whose events it needs, and nobody else's many may delay it.
+    """
     take_in_unless_many(engine)
     for _ in range(_REROUTINGS_MAX):
         try:

@@ -17,7 +17,7 @@ _AMOUNT = re.compile(r"\b(total|amount)$")
 
 
 def figures_of(result: object, previewed_at: datetime, now: datetime) -> Facts:
-    """Everything in it but what differs from run to run: drawn ids, numbers and the present time.
+    """Returns all of a result but what differs each time: drawn ids, numbers and the present.
 
     A model that shows usage still arriving defines `firm_figures(previewed_at)`, which returns
     the part of it that confirming must reproduce.
@@ -31,7 +31,10 @@ def figures_of(result: object, previewed_at: datetime, now: datetime) -> Facts:
 
 
 def refuse_other_figures(previewed: Facts, present: Facts) -> None:
-    """Where totals or amounts differ it names only those, as the rest follows from them."""
+    """Refuses a result that differs from its preview.
+
+    Where totals or amounts differ it names only those, as the rest follows from them.
+    """
     refuse_differences("The result", _amounts(previewed), _amounts(present), since="the preview")
     refuse_differences("The result", previewed, present, since="the preview")
 

@@ -20,19 +20,25 @@ _DAYS_COMPARED = [datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=n) for n in 
 
 
 def vat_country(country: str) -> str:
-    """The country whose VAT applies to services in `country`."""
+    """Returns the country whose VAT applies to services in `country`."""
     return _COUNTS_AS.get(country, country)
 
 
 def country_of_vat_id(vat_id: str | None) -> str | None:
-    """The country that issued a VAT id, if its prefix names one. Check digits pass on entry."""
+    """Returns the country that issued a VAT id, if its prefix names one.
+
+    Check digits pass on entry.
+    """
     prefix = (vat_id or "")[:2].upper()
     return vat_country(prefix) if prefix.isalpha() and prefix != _ONE_STOP_SHOP_PREFIX else None
 
 
 @cache
 def zones_of(country: str) -> tuple[str, ...]:
-    """The country's time zones. Of those that keep the same time, only the first is listed."""
+    """Returns the country's time zones.
+
+    Of those that keep the same time, only the first is listed.
+    """
     table = files("tzdata").joinpath("zoneinfo/zone.tab").read_text(encoding="utf-8")
     by_offsets: dict[tuple[timedelta | None, ...], str] = {}
     for line in table.splitlines():

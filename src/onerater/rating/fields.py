@@ -57,7 +57,10 @@ class FrozenModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _keys_are_known(cls, data: Any) -> Any:
-        """A misspelt key would silently change a price, so name the one that was meant."""
+        """Refuses unknown keys.
+
+        A misspelt key would silently change a price, so name the one that was meant.
+        """
         for key in data if isinstance(data, Mapping) else ():
             if key not in cls.model_fields:
                 near = get_close_matches(str(key).lower(), cls.model_fields, n=1)
@@ -71,7 +74,7 @@ def lower_case(value: object) -> object:
 
 
 def invalid_input(subject: str, error: ValidationError) -> InvalidInputError:
-    """One line for each problem, led by its key."""
+    """Makes an error with one line for each problem, led by its key."""
     problems = [_describe(problem) for problem in error.errors()[:_PROBLEMS_SHOWN_MAX]]
     if error.error_count() > len(problems):
         problems.append(f"and {error.error_count() - len(problems)} more")

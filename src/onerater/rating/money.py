@@ -24,7 +24,7 @@ _STRIPE_PLACES_USUAL = 2
 
 @lru_cache(maxsize=512)
 def places(currency: str) -> int:
-    """The currency's decimal places under ISO 4217."""
+    """Returns the currency's decimal places under ISO 4217."""
     from iso4217 import Currency  # Parses its XML table on import.
 
     try:
@@ -44,7 +44,7 @@ def round_money(amount: Decimal | Fraction, currency: str) -> Decimal:
 
 
 def prorate(amount: Decimal | Fraction, part: timedelta, whole: timedelta) -> Fraction:
-    """Exact, so that the caller rounds once."""
+    """Returns the part's share of the amount exactly, so that the caller rounds once."""
     return Fraction(amount) * Fraction(part // part.resolution, whole // whole.resolution)
 
 
@@ -82,14 +82,17 @@ def round_for_stripe(amount: Decimal | Fraction, currency: str) -> Decimal:
 
 
 def to_stripe(amount: Decimal, currency: str) -> int:
-    """Never rounds: Stripe must charge exactly what our books say."""
+    """Converts to Stripe's minor units.
+
+    Never rounds: Stripe must charge exactly what our books say.
+    """
     if round_for_stripe(amount, currency) != amount:
         raise RefusedError(f"Stripe cannot charge {amount:f} {currency}: its step is coarser.")
     return int(EXACT.scaleb(amount, _stripe_places(currency)))
 
 
 def from_stripe(minor_units: int, currency: str) -> Decimal:
-    """Never rounds: what Stripe charged is a fact."""
+    """Converts from Stripe's minor units. Never rounds: what Stripe charged is a fact."""
     amount = EXACT.scaleb(minor_units, -_stripe_places(currency))
     padded = round_money(amount, currency)
     return padded if padded == amount else amount

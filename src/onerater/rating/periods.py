@@ -18,14 +18,14 @@ _TIME = re.compile(
 
 
 class Period(NamedTuple):
-    """[start, end), in UTC."""
+    """A span of time, [start, end), in UTC."""
 
     start: datetime
     end: datetime
 
 
 def period_at(anchor: datetime, months: int, zone: str, instant: datetime) -> Period:
-    """The period of `months` months that contains `instant`, which may be before the anchor."""
+    """Returns the period of `months` months that contains `instant`, even before the anchor."""
     # In UTC, since two local times that differ only in `fold` would be one key.
     return _period_at(anchor.astimezone(UTC), months, zone, instant.astimezone(UTC))
 
@@ -48,7 +48,7 @@ def _period_at(anchor: datetime, months: int, zone: str, instant: datetime) -> P
 
 
 def add_days(instant: datetime, days: int, zone: str) -> datetime:
-    """The same wall time, that many calendar days later."""
+    """Returns the same wall time, that many calendar days later."""
     if days == 0:
         return instant.astimezone(UTC)
     try:
@@ -84,7 +84,10 @@ def check_zone(name: str) -> str:
 
 
 def _add_months(wall: datetime, months: int) -> datetime:
-    """A wall time that occurs twice means the first; one that is skipped moves past the gap."""
+    """Adds months to a wall time, and returns the instant in UTC.
+
+    A wall time that occurs twice means the first; one that is skipped moves past the gap.
+    """
     if months == 0:
         return wall.astimezone(UTC)
     year, month_index = divmod(wall.year * 12 + wall.month - 1 + months, 12)

@@ -25,7 +25,10 @@ _TIERS_MAX = 100
 
 
 class Step(NamedTuple):
-    """amount = quantity x unit_price + flat. A package step counts packages, not units."""
+    """One step of a price's arithmetic: amount = quantity x unit_price + flat.
+
+    A package step counts packages, not units.
+    """
 
     label: str
     quantity: Decimal
@@ -42,7 +45,7 @@ class _Price(FrozenModel):
     included: Number = _ZERO
 
     def amount(self, quantity: Decimal) -> Decimal:
-        """Unrounded: the caller rounds once, for the whole period."""
+        """Prices the quantity, unrounded: the caller rounds once, for the whole period."""
         with localcontext(EXACT):
             return sum([step.amount for step in self._steps(quantity)], _ZERO)
 
@@ -51,7 +54,10 @@ class _Price(FrozenModel):
             return self._steps(quantity)
 
     def _steps(self, quantity: Decimal) -> list[Step]:
-        """The allowance comes off first. With nothing left, not even a flat fee is due."""
+        """Breaks the price of a quantity into steps.
+
+        The allowance comes off first. With nothing left, not even a flat fee is due.
+        """
         steps = []
         if quantity > 0 and self.included:
             steps.append(_step("Included", min(quantity, self.included), _ZERO))
@@ -114,7 +120,7 @@ class _TieredPrice(_Price):
         return tiers
 
     def _tiers_reached(self, quantity: Decimal) -> Iterator[tuple[str, Decimal, Tier]]:
-        """Each tier that the quantity enters, with its label and the units that fall in it."""
+        """Yields each tier that the quantity enters, with its label and the units in it."""
         floor = _ZERO
         for tier in self.tiers:
             label = _tier_label(floor, tier.up_to)
@@ -188,7 +194,7 @@ class PriceKeys(FrozenModel):
         return {key: value for key, value in self if value is not None}
 
     def laid_over(self, price: UsagePrice) -> UsagePrice:
-        """The price with these keys changed. Another model keeps only the allowance."""
+        """Returns the price with these keys changed. Another model keeps only the allowance."""
         named = self.named()
         if self.model not in (None, price.model):
             return parse_usage_price({"included": price.included} | named)

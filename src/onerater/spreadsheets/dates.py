@@ -41,11 +41,11 @@ class DateReader:
         )
 
     def order(self) -> DateOrder | None:
-        """The order that was given, or else the one the column shows."""
+        """Returns the order that was given, or else the one the column shows."""
         return self._order or self._evidence.style()
 
     def read(self, text: str, line: int) -> date | datetime:
-        """A `date` if no time is written, else a `datetime`, naive if no offset is written."""
+        """Reads a `date` if no time is written, else a `datetime`, naive without an offset."""
         if text[4:8:3] == "--":
             try:
                 if len(text) == 10:
@@ -65,7 +65,7 @@ class DateReader:
         )
 
     def read_day(self, text: str, line: int) -> date:
-        """The day as written, whatever time follows it."""
+        """Reads the day as written, whatever time follows it."""
         moment = self.read(text, line)
         return moment.date() if isinstance(moment, datetime) else moment
 

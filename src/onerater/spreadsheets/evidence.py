@@ -25,7 +25,7 @@ class Evidence(Generic[Style]):
         self._fix = fix
 
     def style(self) -> Style | None:
-        """The column's style, or None if no value shows it. Two styles are an error."""
+        """Returns the column's style, or None if no value shows it. Two styles are an error."""
         style, problem = self._outcome
         if problem:
             raise AmbiguousError(problem)

@@ -39,11 +39,11 @@ class NumberReader:
         self._evidence = Evidence(column, _mark_shown_by, "Use one decimal mark throughout.")
 
     def decimal_mark(self) -> DecimalMark | None:
-        """The mark that was given, or else the one the column shows."""
+        """Returns the mark that was given, or else the one the column shows."""
         return self._decimal_mark or self._evidence.style()
 
     def read(self, text: str, line: int) -> Decimal:
-        """A finite number, exactly as written."""
+        """Reads a finite number, exactly as written."""
         if self._decimal_mark != "," and _PLAIN.fullmatch(text):
             return Decimal(text)
         readings = _readings(text)
@@ -78,7 +78,7 @@ def _mark_shown_by(text: str) -> DecimalMark | None:
 
 
 def _readings(text: str) -> dict[DecimalMark, Decimal]:
-    """The value under each decimal mark with which the text is well formed."""
+    """Returns the value under each decimal mark with which the text is well formed."""
     if len(text) > _CHARACTERS_MAX:
         return {}
     if not text.isascii():

@@ -29,7 +29,7 @@ class RecordFile:
         self._start = file.tell()
 
     def head(self) -> dict[str, list[Record]]:
-        """The first lines, each split on its own, under every separator the file might use."""
+        """Splits each of the first lines on its own, by every separator the file might use."""
         with closing(self.lines()) as lines:
             head = list(islice(lines, HEAD_LINES_MAX))
         if not any(line.strip() for line in head):
@@ -45,11 +45,14 @@ class RecordFile:
         }
 
     def records(self, separator: str, after_line: int = 0) -> Generator[Record, None, None]:
-        """Every row below `after_line` that contains anything."""
+        """Yields every row below `after_line` that contains anything."""
         line, length = after_line + 1, 0
 
         def measured(text: str) -> str:
-            """Quotes let one row run over any number of lines."""
+            """Refuses a row that grows too long.
+
+            Quotes let one row run over any number of lines.
+            """
             nonlocal length
             if (length := length + len(text)) > _ROW_CHARACTERS_MAX:
                 raise unclosed_quote(line)
@@ -117,7 +120,7 @@ def unclosed_quote(line: int) -> InvalidInputError:
 
 
 def column_key(name: str) -> str:
-    """What is left of a column's name without letter case, spaces and punctuation."""
+    """Returns what is left of a column's name without letter case, spaces and punctuation."""
     return "".join(filter(str.isalnum, name.casefold()))
 
 

@@ -42,7 +42,10 @@ def open_table(
 
 @contextmanager
 def open_seekable(source: Source) -> Iterator[BinaryIO]:
-    """A pipe is copied to a temporary file, so that it can be read more than once."""
+    """Opens the source so that it can be rewound.
+
+    A pipe is copied to a temporary file, so that it can be read more than once.
+    """
     with ExitStack() as stack:
         file: BinaryIO
         if isinstance(source, str | os.PathLike):
@@ -60,7 +63,7 @@ def open_seekable(source: Source) -> Iterator[BinaryIO]:
 
 
 class Table:
-    """Iterate for the rows. Show `unknown_columns` to the user: their cells are not read."""
+    """A CSV file's rows, to iterate. Show `unknown_columns` to the user: they are not read."""
 
     def __init__(self, file: RecordFile, required: Sequence[str], optional: Sequence[str]) -> None:
         self._file = file
@@ -92,11 +95,11 @@ class Table:
                 yield Row(line, named)
 
     def dates(self, *columns: str, order: DateOrder | None = None) -> DateReader:
-        """A reader for these columns, which settle the order of day and month together."""
+        """Returns a reader for these columns, which settle the order of day and month together."""
         return DateReader(lambda: self._values(columns), order)
 
     def numbers(self, *columns: str, decimal_mark: DecimalMark | None = None) -> NumberReader:
-        """A reader for these columns, which settle the decimal mark together.
+        """Returns a reader for these columns, which settle the decimal mark together.
 
         Between commas, 1.234 is a fraction unless the column shows otherwise: that is plain CSV.
         """
@@ -140,7 +143,7 @@ class Table:
 
 
 def _find_header(file: RecordFile, names: dict[str, str]) -> tuple[str, int, list[str]]:
-    """The earliest line that names the most known columns."""
+    """Returns the earliest line that names the most known columns."""
     candidates = [
         (len(names.keys() & map(column_key, cells)), -line, len(cells), separator, cells)
         for separator, records in file.head().items()

@@ -54,7 +54,7 @@ def read_event(payload: Json) -> Event:
 
 
 def is_of_our_account(session: Session, event: Event) -> bool:
-    """Whether an organisation's event is of the account whose objects our key finds."""
+    """Says whether an organisation's event is of the account whose objects our key finds."""
     connection, context = session.connection, event.payload.get("context")
     if not context or stripe_progress.load(connection).own_context == str(context):
         return True

@@ -141,7 +141,7 @@ class _Coverage:
         return heirs[0] if len(heirs) == 1 else None
 
     def was_priced_later(self, candidate: _Candidate, event: Event) -> bool:
-        """Whether the plan of the event's time has since been given a price for its meter."""
+        """Says whether the plan of the event's time has since been given a price for its meter."""
         _, name, started_at, ends_at, _, _ = candidate
         if name not in self._histories or not started_at <= event.time < (ends_at or _FOR_EVER):
             return False

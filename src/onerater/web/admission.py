@@ -43,7 +43,7 @@ class Admission:
 
     @asynccontextmanager
     async def body(self, limit: int, scope: Scope, receive: Receive) -> AsyncIterator[IO[bytes]]:
-        """The whole body as a file. What is made from it should not outlive the block."""
+        """Yields the whole body as a file. What is made from it should not outlive the block."""
         budget = next(each for largest, each in self._budgets.items() if limit <= largest)
         with SpooledTemporaryFile(_IN_MEMORY_BYTES_MAX) as file:
             weight = 0
@@ -83,7 +83,7 @@ class ReceivedRequest(Request):
 
 
 class _Budget:
-    """First come, first served. What is heavier than the whole budget runs alone."""
+    """Admits work by weight, first come, first served. What outweighs it all runs alone."""
 
     def __init__(self, size: int) -> None:
         self.size = self._left = size

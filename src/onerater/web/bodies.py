@@ -51,7 +51,7 @@ async def _receive_within(seconds: float, receive: Receive) -> Message:
 
 
 def count_values(text: bytes) -> int:
-    """Of JSON or CSV, roughly: punctuation inside strings counts too."""
+    """Counts the values in JSON or CSV, roughly: punctuation inside strings counts too."""
     return len(text) - len(text.translate(None, b",[{"))
 
 
@@ -63,7 +63,10 @@ def header(scope: Scope, name: bytes) -> bytes | None:
 
 
 def decode_json(body: bytes) -> Any:
-    """Numbers are integers or Decimals. NaN and Infinity are left for the caller to refuse."""
+    """Decodes a JSON body.
+
+    Numbers are integers or Decimals. NaN and Infinity are left for the caller to refuse.
+    """
     if count_values(body) > _VALUES_MAX and _count_values_exactly(body) > _VALUES_MAX:
         raise TooLargeError(f"A body has at most {_VALUES_MAX:,} JSON values.")
     try:

@@ -17,8 +17,10 @@ def download(
     headers: Mapping[str, str] | None = None,
     encoding: str = "utf-8",
 ) -> StreamingResponse:
-    """Written to a temporary file first, so that a failure is an error and never a short file, and
-    a slow reader takes no database connection.
+    """Returns a download of what `write` writes.
+
+    It goes to a temporary file first, so that a failure is an error and never a short file, and a
+    slow reader takes no database connection.
     """
     with ExitStack() as on_failure:
         file = on_failure.enter_context(TemporaryFile())

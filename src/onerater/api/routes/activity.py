@@ -11,5 +11,5 @@ router = new_router("activity")
 def list_activity(
     engine: Acting, subject: str | None = None, after: After = None, limit: Limit = 100
 ) -> Page[activity.Activity]:
-    """Newest first. A subject reads `customer:acme` or `subscription:acme-team`."""
+    """Lists activity, newest first. A subject reads `customer:acme` or `subscription:acme-team`."""
     return activity.list_activity(engine, subject=subject, after=after, limit=limit)

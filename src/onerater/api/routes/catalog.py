@@ -19,7 +19,7 @@ def get_catalog(engine: Acting) -> Catalog:
 @router.put("/catalog", openapi_extra=file_body())
 @accepts(CATALOG_BYTES_MAX)
 def apply_catalog(run: Performing, file: Upload) -> CatalogOutcome:
-    """The body is the TOML file. A changed price applies to periods that start from now on."""
+    """Applies the TOML file in the body. A changed price is for periods that start from now on."""
     catalog = read_catalog(file.read())
     return run(lambda engine: repricing.change_catalog(engine, catalog))
 

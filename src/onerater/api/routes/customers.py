@@ -23,7 +23,7 @@ def create_customer(engine: Acting, customer: Customer) -> Customer:
 def list_customers(
     engine: Acting, search: str | None = None, after: After = None, limit: Limit = 100
 ) -> Page[Customer]:
-    """`search` looks in the id, name and email."""
+    """Lists customers. `search` looks in the id, name and email."""
     return customers.list_customers(engine, search=search, after=after, limit=limit)
 
 
@@ -56,5 +56,8 @@ def negotiate_price(
 
 @router.post("/customers/{id}/prices/{price}/withdraw")
 def withdraw_price(run: Performing, id: str, price: int) -> PriceDecision:
-    """Periods that are not billed yet are priced as if it had never been agreed."""
+    """Withdraws an agreed price.
+
+    Periods that are not billed yet are priced as if it had never been agreed.
+    """
     return run(lambda engine: deciding.withdraw_price(engine, id, price))

@@ -47,7 +47,7 @@ def import_usage(
     date_order: DateOrder | None = None,
     decimal_mark: DecimalMark | None = None,
 ) -> UsageReport:
-    """CSV or JSON Lines."""
+    """Imports events from CSV or JSON Lines."""
     return usage.import_usage(
         engine, rewound(file), date_order=date_order, decimal_mark=decimal_mark
     )

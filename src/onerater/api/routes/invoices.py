@@ -46,7 +46,7 @@ def list_invoices(engine: Acting, query: Annotated[InvoiceQuery, Query()]) -> Pa
 
 @router.get("/invoices/{number}")
 def get_invoice(engine: Acting, number: str) -> InvoiceView:
-    """By number, or by Stripe's id."""
+    """Finds an invoice by number, or by Stripe's id."""
     return views.get_invoice(engine, number)
 
 

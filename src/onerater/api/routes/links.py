@@ -9,7 +9,7 @@ router = new_router("customers")
 
 @router.post("/customers/{id}/links", status_code=201)
 def create_link(engine: Acting, id: str, request: LinkRequest | None = None) -> CustomerLink:
-    """A signed link to the customer's invoices and usage, for use without a login."""
+    """Makes a signed link to the customer's invoices and usage, for use without a login."""
     return links.create_link(engine, id, request or LinkRequest())
 
 

@@ -38,7 +38,7 @@ class LedgerQuery(LedgerFilter):
 def issue_credit_note(
     run: Performing, number: str, request: NewCreditNote
 ) -> IssuedCreditNote | Response:
-    """An empty object credits all that is left of the invoice."""
+    """Issues a credit note. An empty object credits all that is left of the invoice."""
     note = run(lambda engine: credit_notes.issue_credit_note(engine, number, request))
     return _previewed(credit_notes.as_preview(note)) if run.preview else note
 

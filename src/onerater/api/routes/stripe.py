@@ -32,7 +32,7 @@ class Release(Adoption):
 def list_webhooks(
     engine: Acting, state: WebhookState | None = None, after: After = None, limit: Limit = 100
 ) -> Page[WebhookView]:
-    """Newest first; they are kept for 90 days."""
+    """Lists Stripe's webhooks, newest first. They are kept for 90 days."""
     return webhooks.list_webhooks(engine, state=state, after=after, limit=limit)
 
 
@@ -62,7 +62,7 @@ def collect_card(run: Performing, id: str, request: CardCollection | None = None
 @router.post("/subscriptions/{id}/move-to-stripe")
 @commits(Kind.STRIPE)
 def move_to_stripe(run: Performing, id: str, request: MoveToStripe | None = None) -> Move:
-    """For a customer whose card Stripe has already; or retries a move that is stuck."""
+    """Moves it to Stripe, which has the customer's card already; or retries a stuck move."""
     return run(lambda engine: to_stripe.move_to_stripe(engine, id, request))
 
 
@@ -76,7 +76,7 @@ def move_from_stripe(run: Performing, id: str, request: MoveFromStripe | None = 
 @router.post("/subscriptions/{id}/call-off-move")
 @commits(Kind.STRIPE)
 def call_off_move(run: Performing, id: str) -> Move:
-    """Whoever bills it now goes on."""
+    """Calls the move off. Whoever bills it now goes on."""
     return run(lambda engine: calling_off.call_off_move(engine, id))
 
 

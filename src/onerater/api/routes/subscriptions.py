@@ -75,7 +75,7 @@ def get_usage_so_far(engine: Acting, id: str) -> UsageSoFar:
 
 @router.get("/subscriptions/{id}/next-invoice")
 def get_next_invoice(engine: Acting, id: str) -> NextInvoice | None:
-    """With the usage known so far. Null if the next boundary has nothing to bill."""
+    """Forecasts the next invoice on the usage so far. Null if there is nothing to bill then."""
     return preview_next_invoice(engine, id)
 
 
@@ -88,7 +88,7 @@ def change_subscription(run: Performing, id: str, request: terms.TermsChange) ->
 def cancel_subscription(
     run: Performing, id: str, request: cancellation.Cancellation | None = None
 ) -> Outcome:
-    """At the period's end, unless the body says otherwise."""
+    """Cancels it at the period's end, unless the body says otherwise."""
     request = request or cancellation.Cancellation()
     return run(lambda engine: cancellation.cancel_subscription(engine, id, request))
 
@@ -112,5 +112,5 @@ def hold_subscription(run: Performing, id: str, hold: Hold) -> SubscriptionView:
 
 @router.post("/subscriptions/{id}/release", dependencies=_EDITS)
 def release_subscription(run: Performing, id: str) -> SubscriptionView:
-    """Also lets the worker bill it, however far behind it is."""
+    """Ends a hold, and lets the worker bill it however far behind it is."""
     return run(lambda engine: holds.release_subscription(engine, id))

@@ -72,7 +72,10 @@ def list_events(
 
 @router.post("/customers/{id}/events/void")
 def void_events(engine: Acting, id: str, voiding: Voiding) -> Changed:
-    """The originals stay. What was billed for them is credited on the next invoice."""
+    """Voids events.
+
+    The originals stay. What was billed for them is credited on the next invoice.
+    """
     return Changed(changed=corrections.void_events(engine, id, voiding.ids, voiding.reason))
 
 
@@ -80,7 +83,10 @@ def void_events(engine: Acting, id: str, voiding: Voiding) -> Changed:
     "/customers/{id}/events/{event_id}/replace", dependencies=edits("event:{id}/{event_id}")
 )
 def replace_event(engine: Acting, id: str, event_id: str, replacement: Replacement) -> Changed:
-    """The original stays. The difference is credited or charged on the next invoice."""
+    """Replaces an event.
+
+    The original stays. The difference is credited or charged on the next invoice.
+    """
     changes = replacement.model_dump(exclude_unset=True, exclude={"reason"})
     is_changed = corrections.replace_event(engine, id, event_id, changes, replacement.reason)
     return Changed(changed=int(is_changed))

@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 @router.post("/webhooks/stripe", include_in_schema=False)
 async def receive_webhook(request: Request, afterwards: BackgroundTasks) -> Response:
-    """Open, since Stripe's signature is its key."""
+    """Handles an event from Stripe. It needs no API key, since Stripe signs it."""
     engine, signature = request.app.state.engine, request.headers.get("stripe-signature")
     engine, admission = engine.acting_as("stripe"), request.app.state.webhook_admission
     async with admission.body(BODY_BYTES_MAX, request.scope, request.receive) as file:
@@ -49,7 +49,7 @@ async def _use_cards(request: Request, engine: Engine) -> None:
 
 
 async def _in_its_turn(request: Request, work: Callable[[], Result]) -> Result:
-    """It waits here, where it takes neither a thread nor a connection that others need."""
+    """Does the work in its turn, and takes no thread or connection while it waits."""
     turns: asyncio.Semaphore = request.app.state.webhook_turns
     try:
         async with asyncio.timeout(_TURN_SECONDS_MAX):

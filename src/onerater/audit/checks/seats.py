@@ -120,7 +120,7 @@ def _check_billed_once(
 
 
 def _was_given_back(connection: Connection, lines: list[SeatLine], at: datetime) -> bool:
-    """Whether the seats at that time were credited in full, so that no proration follows."""
+    """Says whether the seats at that time were credited in full, so that no proration follows."""
     return any(
         fetch_value(connection, bool, _WAS_GIVEN_BACK, line._asdict())
         for line in lines

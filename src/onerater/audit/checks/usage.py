@@ -37,7 +37,10 @@ MEASUREMENTS = """
 
 
 def agrees(measured: Decimal, price: Decimal, currency: str, *, on_stripe: bool) -> bool:
-    """Whether that is the price, rounded. Parts from both raters may be half Stripe's step off."""
+    """Says whether that is the price, rounded.
+
+    Parts from both raters may be half Stripe's step off.
+    """
     if measured == round_money(price, currency):
         return True
     return on_stripe and 2 * abs(measured - round_for_stripe(price, currency)) <= _step(currency)

@@ -42,7 +42,10 @@ def identify(statements: Iterable[Statement]) -> list[Statement]:
 
 
 def _count_to_continue(statement: Statement, counts: dict[Hashable, Counter[str]]) -> Counter[str]:
-    """Statements whose balances join are pages of one run; any others may overlap."""
+    """Returns the counts that the statement goes on from.
+
+    Statements whose balances join are pages of one run; any others may overlap.
+    """
     account = (statement.account, statement.currency)
     if statement.opening is None or statement.closing is None:
         return counts.setdefault((account, statement.format), Counter())

@@ -148,7 +148,10 @@ def check_size(data: bytes) -> None:
 
 
 def check_count(count: int, what: str = "payments", limit: int | None = None) -> None:
-    """Readers call it as they go, since 50 MB of short rows would not fit in memory."""
+    """Refuses a file with too many entries.
+
+    Readers call it as they go, since 50 MB of short rows would not fit in memory.
+    """
     if count > (limit := limit or PAYMENTS_MAX):
         raise TooLargeError(
             f"The file is over the limit of {limit:,} {what}. Export a shorter period."

@@ -17,7 +17,10 @@ def copy_rows(
     rows: Sequence[Sequence[object]],
     types: str = "",
 ) -> None:
-    """Given the columns' exact types, the rows go in binary, which is quicker at both ends."""
+    """Inserts the rows with COPY.
+
+    Given the columns' exact types, the rows go in binary, which is quicker at both ends.
+    """
     if not rows:
         return
     command = f"COPY {table} ({columns}) FROM STDIN {'(FORMAT binary)' if types else ''}"
@@ -44,11 +47,14 @@ def temporary_grant(connection: Connection) -> str:
 
 
 def as_json(values: Iterable[object]) -> str:
-    """One parameter for json_to_recordset() and its kin; far quicker to send than arrays."""
+    """Encodes one parameter for json_to_recordset(), which is far quicker to send than arrays."""
     return msgspec.json.encode(list(values)).decode()
 
 
 def text_array(values: Iterable[str]) -> str:
-    """A `text[]` literal. The driver's own list adapter is ten times slower on long lists."""
+    """Writes a `text[]` literal.
+
+    The driver's own list adapter is ten times slower on long lists.
+    """
     quoted = '","'.join([value.replace("\\", "\\\\").replace('"', '\\"') for value in values])
     return f'{{"{quoted}"}}' if quoted else "{}"

@@ -29,7 +29,10 @@ dynamic_shared_memory_type = sysv
 
 
 def server_configuration() -> str:
-    """The cache may grow to a quarter of the memory, as PostgreSQL's manual advises."""
+    """Returns the embedded server's settings.
+
+    The cache may grow to a quarter of the memory, as PostgreSQL's manual advises.
+    """
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     # Outside a container the file is absent, and without a limit it contains no number.
     with suppress(OSError, ValueError):

@@ -9,12 +9,12 @@ from onerater.errors import NotFoundError, UnavailableError
 
 
 def database_url(settings: Settings) -> str:
-    """The configured URL, or else that of the embedded server, which is started if need be."""
+    """Returns the configured URL, or else the embedded server's, and starts that if need be."""
     return settings.database_url or embedded.start(settings.home)
 
 
 def connect_to_books(settings: Settings) -> Connection:
-    """A direct connection to books that exist already, of any version. It creates nothing."""
+    """Opens a direct connection to books that exist already, of any version. It creates nothing."""
     if settings.database_url or embedded.exists(settings.home):
         connection = connect_directly(database_url(settings))
         if not is_empty(connection):
@@ -49,7 +49,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def _reconnect(settings: Settings) -> Connection:
-    """A running process meets another server here after a failover."""
+    """Opens a further connection. A running process meets another server here after a failover."""
     if not (settings.database_url or embedded.exists(settings.home)):
         # Starting it would make an empty server where the folder is about to be put back.
         raise UnavailableError(f"The embedded server's folder has gone from {settings.home}.")

@@ -107,7 +107,7 @@ def follow_server(connection: Connection, home: Path) -> None:
 
 
 def wal_reader(connection: Connection) -> Identifier | None:
-    """The function that reads a record of the log, if it is installed and the role may call it."""
+    """Returns the function that reads a log record, if it is installed and the role may call it."""
     row = find_one(
         connection,
         _Function,
@@ -141,7 +141,10 @@ def _accept_move(connection: Connection, home: Path, state: _State, known: str) 
 
 
 def _was_promoted_after_clean_stop(connection: Connection, timeline: int) -> bool:
-    """A server's last record is its shutdown checkpoint, so whoever replayed that has them all."""
+    """Says whether this server took over from one that had stopped cleanly.
+
+    A server's last record is its shutdown checkpoint, so whoever replayed that has them all.
+    """
     # Whatever keeps us from reading the log, such as its having been recycled, leaves no proof.
     with suppress(psycopg.DatabaseError), connection.transaction(force_rollback=True):
         if connection.info.parameter_status("is_superuser") == "on":

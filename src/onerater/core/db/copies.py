@@ -11,7 +11,9 @@ _ONE_WRITE_SECONDS_MAX = 0.1
 
 
 def copy_name(data: Path) -> str:
-    """Empty for the original folder, and new whenever it has been copied. Call it before a start.
+    """Returns a name for this copy of the data folder.
+
+    Empty for the original folder, and new whenever it has been copied. Call it before a start.
 
     The name is part of the books' place, so a new one pauses billing.
     """

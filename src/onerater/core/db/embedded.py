@@ -64,7 +64,10 @@ def major_version(home: Path) -> int:
 
 
 def programs_age(home: Path) -> timedelta | None:
-    """How long ago its programs were fetched. None if the system provides and updates them."""
+    """Returns how long ago its programs were fetched.
+
+    None if the system provides and updates them.
+    """
     return programs.fetched_age(major_version(home), _account(home / "postgres"))
 
 
@@ -150,7 +153,10 @@ def _launch(data: Path, folder: Path, account: Account) -> None:
 
 
 def _account(data: Path) -> Account:
-    """PostgreSQL will not run as root, so root borrows an unprivileged account."""
+    """Returns the account to run the server as, or None for our own.
+
+    PostgreSQL will not run as root, so root borrows an unprivileged account.
+    """
     if os.geteuid() != 0:
         return None
     if data.exists() and (owner := data.stat().st_uid) != 0:
@@ -164,7 +170,7 @@ def _account(data: Path) -> Account:
 
 @contextmanager
 def _handed_to(account: Account, folder: Path) -> Iterator[tuple[str, list[int]]]:
-    """The path by which `account` reaches the folder, and the descriptors it must inherit.
+    """Yields the path by which `account` reaches the folder, and the descriptors it must inherit.
 
     A parent such as /root is closed to the account. An open descriptor lets it into this one
     folder with no change to the parents' permissions.
@@ -220,7 +226,10 @@ def _server_process_id(data: Path) -> int | None:
 
 
 def _is_server_of(data: Path, process: Path) -> bool:
-    """The id may have passed to another PostgreSQL, but only ours works in the data folder."""
+    """Says whether the process is the server of that data folder.
+
+    The id may have passed to another PostgreSQL, but only ours works in the data folder.
+    """
     if b"postgres" not in (process / "cmdline").read_bytes():
         return False
     try:

@@ -47,7 +47,7 @@ _TOO_HEAVY = (
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether any other piece of work would have failed too, as on a full disk."""
+    """Says whether any other piece of work would have failed too, as on a full disk."""
     is_the_servers = isinstance(error, (*SERVER_FAILURES, psycopg.InterfaceError, UnavailableError))
     is_its_own = isinstance(error, (*_TOO_HEAVY, errors.UntranslatableCharacter))
     return is_the_servers and not is_its_own
@@ -58,7 +58,7 @@ def first_line(error: BaseException) -> str:
 
 
 def diagnosis(error: BaseException) -> str | None:
-    """The cause and the remedy, if the error is of a kind that has one."""
+    """Returns the cause and the remedy, if the error is of a kind that has one."""
     if not isinstance(error, psycopg.Error) or type(error) not in _DIAGNOSES:
         return None
     cause, remedy = _DIAGNOSES[type(error)]

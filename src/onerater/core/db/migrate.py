@@ -37,7 +37,7 @@ def migrate(url: str) -> list[str]:
 
 
 def pending(connection: Connection) -> list[str]:
-    """The migrations still to apply. Refuses a schema that is newer than this code."""
+    """Returns the migrations still to apply. Refuses a schema that is newer than this code."""
     known = sorted(path.stem for path in MIGRATIONS.glob("[0-9]*.sql"))
     applied = _applied(connection)
     if unknown := sorted(applied.difference(known)):
@@ -53,14 +53,14 @@ def is_empty(connection: Connection) -> bool:
 
 
 def apply_pending(connection: Connection) -> list[str]:
-    """All migrations share one transaction, so a failure leaves the schema as it was."""
+    """Applies the pending migrations in one transaction, so a failure changes nothing."""
     with changing_schema(connection):
         return run_pending(connection)
 
 
 @contextmanager
 def changing_schema(connection: Connection) -> Iterator[None]:
-    """A transaction during which nobody else creates, migrates or restores the books."""
+    """Opens a transaction during which nobody else creates, migrates or restores the books."""
     try:
         with connection.transaction():
             connection.execute(_SCHEMA_CHANGE)
@@ -71,7 +71,7 @@ def changing_schema(connection: Connection) -> Iterator[None]:
 
 
 def run_pending(connection: Connection) -> list[str]:
-    """Call it within `changing_schema`."""
+    """Runs the pending migrations. Call it within `changing_schema`."""
     names = pending(connection)
     if is_empty(connection):
         prepare_schema(connection)
@@ -101,7 +101,10 @@ def prepare_schema(connection: Connection) -> None:
 
 
 def connect_directly(url: str) -> Connection:
-    """One autocommit connection outside the pool. No error repeats the URL or its password."""
+    """Opens one autocommit connection outside the pool.
+
+    No error repeats the URL or its password.
+    """
     connection = _connect(url)
     # Once for each process, as it takes a second connection from a pool that may be small.
     if url not in _urls_with_own_sessions:
@@ -143,7 +146,10 @@ def _connect(url: str) -> Connection:
 
 
 def _password_spilled(parameters: Mapping[str, object]) -> bool:
-    """A bare @ or / moves part of a password into fields that connection errors quote."""
+    """Says whether the URL's password was misread.
+
+    A bare @ or / moves part of a password into fields that connection errors quote.
+    """
     host, database = str(parameters.get("host", "")), str(parameters.get("dbname", ""))
     return ("@" in host and not host.startswith("/")) or "@" in database
 

@@ -59,12 +59,15 @@ def _configure(connection: Connection) -> None:
 
 
 def is_rehearsal(connection: Connection) -> bool:
-    """All that it writes will be rolled back, so it must take no lock that everyone needs."""
+    """Says whether its writes will be rolled back, so that it must take no lock that all need."""
     return connection in _rehearsing
 
 
 def has_hung_up(connection: Connection) -> bool:
-    """A server says nothing to an idle connection but goodbye, so this needs no round trip."""
+    """Says whether the server has closed the connection.
+
+    A server says nothing to an idle connection but goodbye, so this needs no round trip.
+    """
     if connection.closed:
         return True
     poll = select.poll()
@@ -91,7 +94,7 @@ class Database(ABC):
 
     @abstractmethod
     def connection(self) -> AbstractContextManager[Connection]:
-        """An autocommit connection; group writes with `connection.transaction()`."""
+        """Lends an autocommit connection; group writes with `connection.transaction()`."""
 
     @abstractmethod
     def close(self) -> None:
@@ -99,7 +102,7 @@ class Database(ABC):
 
     @contextmanager
     def connection_for_calls_to(self, service: str) -> Iterator[Connection]:
-        """For work that waits on an outside service, which may take only half of the pool."""
+        """Lends a connection to work that waits on an outside service: half of the pool at most."""
         turns = self._turns_outside
         if turns and not turns.acquire(timeout=_TURN_OUTSIDE_SECONDS_MAX):
             raise UnavailableError(f"Too much work is waiting for {service}; try again shortly.")
@@ -117,7 +120,7 @@ class Database(ABC):
 
     @contextmanager
     def rehearsal(self) -> Iterator["Database"]:
-        """A database whose transactions are savepoints of one that is then rolled back."""
+        """Yields a database whose transactions are savepoints of one that is then rolled back."""
         with self.connection() as connection, connection.transaction(force_rollback=True):
             is_outermost = not is_rehearsal(connection)
             connection.execute("SET LOCAL onerater.rehearsal = on")
@@ -131,13 +134,13 @@ class Database(ABC):
             connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def connect_apart(self) -> Connection:
-        """A connection outside the pool, for locks that must last. The caller closes it."""
+        """Opens a connection outside the pool, for locks that must last. The caller closes it."""
         connection = self._connect()
         _configure(connection)
         return connection
 
     def time_if_at_hand(self) -> datetime | None:
-        """The server's time, if a connection is free to ask for it."""
+        """Returns the server's time, if a connection is free to ask for it."""
         return None
 
 
@@ -179,7 +182,10 @@ class PooledDatabase(Database):
             self._pool.putconn(connection)
 
     def time_if_at_hand(self) -> datetime | None:
-        """The server's time. It waits for no busy pool, since the caller may have filled it."""
+        """Returns the server's time.
+
+        It waits for no busy pool, since the caller may have filled it.
+        """
         with suppress(psycopg.OperationalError), self._pool.connection(_AT_HAND_SECONDS) as lent:
             return fetch_value(lent, datetime, "SELECT clock_timestamp()")
         return None
@@ -188,7 +194,10 @@ class PooledDatabase(Database):
         self._pool.close()
 
     def _watch_for_stalls(self) -> None:
-        """Whoever waits frees itself, so this works though the worker is the one that stalled."""
+        """Ends stalled sessions that this process waits for.
+
+        Whoever waits frees itself, so this works though the worker is the one that stalled.
+        """
         while not self._pool.closed:
             time.sleep(_WATCH_SECONDS)
             if not self._may_be_waiting():

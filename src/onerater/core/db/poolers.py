@@ -37,7 +37,10 @@ class _Backend(NamedTuple):
 
 
 def _keeps_backend(connection: Connection, ours: int, other: Connection) -> bool:
-    """Such a pooler gives the other client our idle backend, or else may give us another."""
+    """Says whether our backend stays ours between transactions.
+
+    A pooler that shares backends gives the other client our idle one, or may give us another.
+    """
     with other.transaction():
         return _backend(other) != ours and _backend(connection) == ours
 

@@ -32,12 +32,12 @@ _USUAL_FOLDERS = (
 
 
 def find(major: int | None, account: Account) -> Path:
-    """A folder of programs that `account` can run: of that major version, or of any we support."""
+    """Finds programs that `account` can run: of that major version, or of any we support."""
     return _installed(major, account) or _fetched_folder(major or _MAJOR_FETCHED, account)
 
 
 def find_client(name: str, major_min: int) -> Path:
-    """A program such as pg_dump, which refuses what is newer than itself.
+    """Finds a program such as pg_dump, which refuses what is newer than itself.
 
     The oldest that will do is chosen, so that as many versions as possible can read its output.
     """
@@ -49,14 +49,17 @@ def find_client(name: str, major_min: int) -> Path:
 
 
 def fetched_age(major: int, account: Account) -> timedelta | None:
-    """How long ago the server's programs were fetched. None if the system provides them."""
+    """Returns how long ago the server's programs were fetched. None if the system provides them."""
     if _installed(major, account) or not (copies := _fetched_copies(major)):
         return None
     return timedelta(seconds=time.time() - (copies[-1] / "complete").stat().st_mtime)
 
 
 def fetch_newest(major: int) -> None:
-    """Earlier copies stay, since other servers may be running from them."""
+    """Fetches the newest programs of that major version.
+
+    Earlier copies stay, since other servers may be running from them.
+    """
     with _locked_cache():
         _fetch(major, _cache() / f"postgresql-{major}-{time.strftime('%Y%m%d%H%M%S')}")
 
@@ -105,7 +108,10 @@ def _installed_folders(program: str) -> Iterator[Path]:
 
 
 def _major_version(folder: Path, account: Account, program: str = "postgres") -> int:
-    """0 where it is absent (client packages leave the server out) or out of the account's reach."""
+    """Returns the program's major version.
+
+    0 where it is absent (client packages leave the server out) or out of the account's reach.
+    """
     try:
         output = run([folder / program, "--version"], account).stdout
     except OSError:
@@ -129,7 +135,7 @@ def _locked_cache() -> Iterator[None]:
 
 
 def _fetched_copies(major: int | None = None) -> list[Path]:
-    """The newest is last."""
+    """Lists the fetched copies, the newest last."""
     marks = _cache().glob(f"postgresql-{major or ''}*/complete")
     return [mark.parent for mark in sorted(marks, key=lambda mark: mark.stat().st_mtime)]
 

@@ -23,7 +23,7 @@ class Cycle(NamedTuple):
     zone: str = "UTC"
 
     def dates_from(self, start: datetime) -> list[datetime]:
-        """`start`, and the renewals of the four years after it."""
+        """Returns `start`, and the renewals of the four years after it."""
         dates = [start]
         for _ in range(_MONTHS_COMPARED // self.months + 1):
             dates.append(period_at(*self, dates[-1] + _SUMMER_TIME).end)
@@ -31,13 +31,13 @@ class Cycle(NamedTuple):
 
 
 def first_drift(before: Cycle, after: Cycle, start: datetime) -> tuple[datetime, datetime] | None:
-    """The first renewal on which the two disagree, by more than summer time explains."""
+    """Returns the first renewal on which the two disagree, by more than summer time explains."""
     pairs = zip(before.dates_from(start), after.dates_from(start), strict=False)
     return next(((old, new) for old, new in pairs if abs(old - new) > _SUMMER_TIME), None)
 
 
 def cycle_in_stripe(ours: Cycle, billed_through: datetime, now: datetime) -> Cycle:
-    """The one that keeps our billing day, if Stripe can be given it now; or else the nearest.
+    """Returns the cycle that keeps our billing day, if Stripe can take it now; else the nearest.
 
     Midnight on 1 March in Berlin is 28 February in UTC, and is kept as the month's last day.
     """
@@ -50,7 +50,7 @@ def cycle_in_stripe(ours: Cycle, billed_through: datetime, now: datetime) -> Cyc
 
 
 def our_cycle(stripes: Cycle, months: int, zone: str, start: datetime) -> Cycle:
-    """The one that begins at `start` and keeps Stripe's billing day, or else the nearest."""
+    """Returns the cycle from `start` that keeps Stripe's billing day, or else the nearest."""
     earlier = [start]
     for _ in range(_MONTHS_COMPARED // stripes.months):
         earlier.append(period_at(*stripes, earlier[-1] - INSTANT).start)
@@ -62,7 +62,7 @@ def our_cycle(stripes: Cycle, months: int, zone: str, start: datetime) -> Cycle:
 
 
 def first_charge(cycle: Cycle, billed_through: datetime, now: datetime) -> Json | None:
-    """The parameters that make Stripe charge from the end of what we billed, and not before.
+    """Returns the parameters that make Stripe charge from the end of what we billed, not before.
 
     None if no parameters would also give it the cycle's day.
     """
@@ -94,7 +94,10 @@ def _whole_second(instant: datetime) -> datetime:
 
 
 def _anchors_that_renew_at(start: datetime, months: int) -> Iterator[datetime]:
-    """A month's last day is also where a later day falls, anchored in a longer month."""
+    """Yields the anchors whose cycles renew at `start`.
+
+    A month's last day is also where a later day falls, anchored in a longer month.
+    """
     yield start
     if start.day == monthrange(start.year, start.month)[1]:
         for back in range(months, _MONTHS_COMPARED + 1, months):

@@ -87,7 +87,7 @@ def is_ending(book: PriceBook, remote: StripeSubscription) -> bool:
 
 
 def is_cancelled_by(stripe: Caller, move: StoredMove, payload: Json) -> bool:
-    """Whether the cancellation in force is the move's own, and not the customer's leaving."""
+    """Says whether the cancellation in force is the move's own, and not the customer's leaving."""
     remote = read_subscription(payload)
     if remote.cancel_at is None or (remote.ended_at or remote.cancel_at) < remote.cancel_at:
         return False
@@ -103,7 +103,7 @@ def is_cancelled_by(stripe: Caller, move: StoredMove, payload: Json) -> bool:
 
 
 def _is_dated_by_a_change(stripe: Caller, payload: Json) -> bool:
-    """Whether the update that gave its cancellation the new date was about something else."""
+    """Says whether the update that gave its cancellation the new date was about something else."""
     dated, changed = payload["canceled_at"], set()
     around = {"gte": dated - _EVENT_DELAY_SECONDS, "lte": dated + _EVENT_DELAY_SECONDS}
     with if_offered():
@@ -116,7 +116,7 @@ def _is_dated_by_a_change(stripe: Caller, payload: Json) -> bool:
 
 
 def what_sets_its_price(payload: Json) -> list[str]:
-    """The ids of its prices, discounts and tax rates."""
+    """Returns the ids of its prices, discounts and tax rates."""
     ids = {price_of(item)["id"] for item in payload["items"]["data"]}
     for part in (payload, *payload["items"]["data"]):
         for key in ("discounts", "default_tax_rates", "tax_rates"):
@@ -159,7 +159,10 @@ def end_of_stripes_billing(connection: Connection, link: Link) -> datetime:
 def our_first_term(
     book: PriceBook, subscription: Subscription, remote: StripeSubscription, start: datetime
 ) -> Term | None:
-    """What we would bill from `start`. None if its plan has no price of ours in its currency."""
+    """Returns what we would bill from `start`.
+
+    None if its plan has no price of ours in its currency.
+    """
     earlier = [term for term in subscription.terms if term.starts_at < start]
     # An attempt that was never paid changed nothing.
     is_restored = remote.is_attempt and bool(earlier)
@@ -223,7 +226,7 @@ def _end_with_its_subscription(session: Session, move: StoredMove) -> None:
 
 
 def _has_grown(move: StoredMove, payload: Json) -> bool:
-    """Whether it has a price, discount or tax rate that the move's preview did not."""
+    """Says whether it has a price, discount or tax rate that the move's preview did not."""
     return bool(
         move.parameters and set(what_sets_its_price(payload)) - set(move.parameters["seen"])
     )

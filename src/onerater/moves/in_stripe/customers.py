@@ -23,7 +23,7 @@ def has_card(stripe_customer: Json | None) -> bool:
 
 
 def as_it_will_be(customer: Customer, stripe_customer: Json | None) -> Json:
-    """The parameters that preview an invoice for it, before it is created or given its VAT id."""
+    """Returns the parameters to preview its invoice, before it is created or given its VAT id."""
     tax_ids = missing_tax_ids(customer.vat_id, stripe_customer)
     if stripe_customer is None:
         return {"customer_details": {"address": _address(customer), "tax_ids": tax_ids or None}}

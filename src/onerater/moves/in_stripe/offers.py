@@ -26,7 +26,7 @@ def choose_offer(
     seats: int,
     seat_price: str | None,
 ) -> Offer:
-    """The first of the prices that is `seat_price`, or else the first that can be used."""
+    """Returns the first of the prices that is `seat_price`, or else the first that can be used."""
     usable, refusals = [], []
     for price_id in price_ids:
         try:

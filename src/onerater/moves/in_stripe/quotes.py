@@ -20,7 +20,7 @@ class QuoteLine(NamedTuple):
 
 
 def quote(session: Caller, metered_prices: Container[str] = (), **about: object) -> list[QuoteLine]:
-    """The recurring lines of the next invoice: no prorations, added items or metered usage."""
+    """Returns the next invoice's recurring lines: no prorations, added items or metered usage."""
     invoice = session.post("/v1/invoices/create_preview", **about)
     payloads, currency = invoice["lines"]["data"], invoice["currency"].upper()
     if invoice["lines"]["has_more"]:

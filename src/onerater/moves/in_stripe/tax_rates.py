@@ -21,7 +21,7 @@ def usable_tax_rate(session: Session, rate_id: str) -> Json:
 
 
 def find_tax_rate(session: Session, percent: Decimal, country: str | None) -> Json | None:
-    """The oldest that fits, so that every move takes the same one."""
+    """Finds the oldest tax rate that fits, so that every move takes the same one."""
     fitting = [
         rate
         for rate in session.each("/v1/tax_rates", active=True, inclusive=False)
@@ -31,7 +31,10 @@ def find_tax_rate(session: Session, percent: Decimal, country: str | None) -> Js
 
 
 def create_tax_rate(session: Session, name: str, percent: Decimal, country: str | None) -> Json:
-    """A lost answer leaves only a rate that the next attempt finds."""
+    """Creates a tax rate in Stripe.
+
+    A lost answer leaves only a rate that the next attempt finds.
+    """
     return session.post(
         "/v1/tax_rates",
         display_name=name,

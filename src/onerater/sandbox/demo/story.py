@@ -89,7 +89,10 @@ class Story:
         ]
 
     def play(self, time: datetime, scene: Callable[[], object]) -> None:
-        """Webhooks that fall due at `time` wait for the scene, which may tamper with them."""
+        """Plays a scene at `time`.
+
+        Webhooks that fall due at `time` wait for the scene, which may tamper with them.
+        """
         simulator, due = self.simulator, list[Reading]()
         simulator.advance_to(time - timedelta(seconds=1))
         while self._to_send and self._to_send[0].time < time:

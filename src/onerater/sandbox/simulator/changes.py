@@ -66,7 +66,7 @@ def bill_change(world: World, subscription: Subscription, change: Change) -> Inv
 
 
 def rehearse_change(world: World, subscription: Subscription, change: Change) -> Invoice:
-    """The next invoice after the change: its own, or else the renewal."""
+    """Return the next invoice after the change: its own, or else the renewal."""
     if change.invoiced:
         lines = change.prorations + change.lines
         return renewals.rehearse_invoice(world, subscription, lines, subscription.timeline.now)

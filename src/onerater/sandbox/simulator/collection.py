@@ -107,7 +107,10 @@ def _drop_automatic_tax(world: World, invoice: Invoice, subscription: Subscripti
 
 
 def _apply_balance(world: World, invoice: Invoice) -> None:
-    """A credit, or a sum too small to charge, is carried in the customer's balance."""
+    """Apply the customer's balance to the invoice.
+
+    A credit, or a sum too small to charge, is carried in the customer's balance.
+    """
     customer = invoice.customer
     invoice.starting_balance = balance_of(customer, invoice.currency)
     owed = invoice_total(invoice) + invoice.starting_balance
@@ -119,7 +122,7 @@ def _apply_balance(world: World, invoice: Invoice) -> None:
 
 
 def chargeable(invoice: Invoice) -> int:
-    """What a draft would ask for if it were finalised now."""
+    """Return what a draft would ask for if it were finalised now."""
     owed = invoice_total(invoice) + balance_of(invoice.customer, invoice.currency)
     return _if_chargeable(owed, invoice.currency)
 
@@ -140,7 +143,7 @@ def _collect_if_due(world: World, invoice: Invoice, at: int) -> None:
 
 
 def collect(world: World, invoice: Invoice, on_session: bool = False) -> None:
-    """Stripe's own attempt to be paid, with its retries."""
+    """Make stripe's own attempt to be paid, with its retries."""
     subscription = invoice.subscription
     invoice.next_payment_attempt = None
     if invoice.status != "open" or not invoice.charges_card or invoice.processing:

@@ -36,7 +36,7 @@ def plain_shape(record: Record) -> Json:
 
 
 def plan_shape(price: Plain) -> Json | None:
-    """The older name for a recurring price, which Stripe still sends beside it."""
+    """Return the older name for a recurring price, which Stripe still sends beside it."""
     if price["recurring"] is None:
         return None
     shared = ("active", "billing_scheme", "currency", "metadata", "nickname", "product")

@@ -84,7 +84,10 @@ class Dashboard:
                 self.request("POST", f"/v1/customers/{customer}", invoice_settings=settings)
 
     def discount_customer(self, customer: str, coupon: str) -> None:
-        """Stripe's API can no longer do this, but older accounts have such customers."""
+        """Put a coupon on a customer.
+
+        Stripe's API can no longer do this, but older accounts have such customers.
+        """
         with self._world.lock:
             record = self._world.get(Customer, customer)
             entries = [{"coupon": coupon}]
@@ -132,11 +135,14 @@ class Dashboard:
             disputes.close(self._world, self._world.plain("dispute", dispute), won)
 
     def fail_late(self, invoice: str) -> None:
-        """The bank returns a debit that had succeeded. Stripe reports that as a lost dispute."""
+        """Have the bank return a debit that had succeeded.
+
+        Stripe reports that as a lost dispute.
+        """
         self.close_dispute(self.dispute(invoice, reason="insufficient_funds"), won=False)
 
     def fail_refund(self, refund: str) -> None:
-        """The refund comes back, as it does from a closed account."""
+        """Make the refund come back, as it does from a closed account."""
         with self._world.lock:
             record = self._world.plain("refund", refund)
             if record["status"] != "succeeded":
@@ -201,5 +207,5 @@ class Dashboard:
 
 
 def _detached(shape: object) -> Json:
-    """A copy that shares nothing with the simulator's state, exactly as it would be sent."""
+    """Return a copy that shares nothing with the simulator's state, exactly as it would be sent."""
     return msgspec.json.decode(encode(shape), type=Json)

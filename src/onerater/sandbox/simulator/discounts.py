@@ -13,7 +13,7 @@ PARAMETER = "discounts[coupon discount]"
 def redeem(
     world: World, customer: Customer, currency: str | None, entries: list[Json] | None, **on: str
 ) -> tuple[Discount, ...]:
-    """The discounts that a `discounts` parameter asks for; `on` names what they belong to."""
+    """Make the discounts that a `discounts` parameter asks for; `on` names what they belong to."""
     return tuple(_discount(world, customer, currency, entry, on) for entry in entries or ())
 
 
@@ -45,7 +45,7 @@ def running(discounts: Iterable[Discount | None], at: int) -> tuple[Discount, ..
 
 
 def lasting(discounts: Iterable[Discount | None], at: int) -> tuple[Discount, ...]:
-    """Those that are left once an invoice has used them."""
+    """Return those that are left once an invoice has used them."""
     return tuple(d for d in running(discounts, at) if d.coupon["duration"] != "once")
 
 

@@ -17,7 +17,7 @@ def open_dispute(
     reason: str = "fraudulent",
     inquiry: bool = False,
 ) -> Plain:
-    """An inquiry takes no money unless it is escalated."""
+    """Dispute a charge. An inquiry takes no money unless it is escalated."""
     amount = charge["amount_captured"] if amount is None else amount
     if charge["status"] != "succeeded" or not 0 < amount <= charge["amount_captured"]:
         raise Refusal("Only what a successful charge took can be disputed.")

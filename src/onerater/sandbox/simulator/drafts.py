@@ -19,7 +19,7 @@ def new_draft(
     reason: str,
     subscription: Subscription | None = None,
 ) -> Invoice:
-    """An empty draft, not yet stored."""
+    """Make an empty draft, not yet stored."""
     now, shown = customer.timeline.now, customer["invoice_settings"] or {}
     return Invoice(
         id=world.new_id("in"),
@@ -74,7 +74,7 @@ def append_line(invoice: Invoice, line: Line) -> None:
 def create_item(
     world: World, customer: Customer, currency: str, line: Line, invoice: Invoice | None = None
 ) -> InvoiceItem:
-    """An item on `invoice`, or else pending."""
+    """Add an item on `invoice`, or else pending."""
     line.item_id = world.new_id("ii")
     item = InvoiceItem(
         id=line.item_id,
@@ -107,7 +107,7 @@ def attach_pending_items(world: World, invoice: Invoice) -> None:
 def pending_items(
     world: World, customer: Customer, currency: str, subscription: Subscription | None
 ) -> list[InvoiceItem]:
-    """What the next invoice would take: an item kept for a live subscription waits for it."""
+    """List what the next invoice would take: an item kept for a live subscription waits for it."""
 
     def is_free(item: InvoiceItem) -> bool:
         if item.line.subscription_id is None or subscription is None:
@@ -136,7 +136,7 @@ def delete_item(world: World, item: InvoiceItem) -> None:
 
 
 def own_item(world: World, invoice: Invoice, line: Line) -> InvoiceItem | None:
-    """The item behind a line, unless a revision only borrows it from the original."""
+    """Return the item behind a line, unless a revision only borrows it from the original."""
     item = world.records.get(line.item_id or "")
     return item if isinstance(item, InvoiceItem) and item.invoice_id == invoice.id else None
 

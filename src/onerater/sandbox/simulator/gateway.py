@@ -109,7 +109,7 @@ class Gateway:
         self._request_numbers = itertools.count(1)
 
     def answer(self, request: Request, key: Key, fault: Fault | None) -> Reply | None:
-        """The reply, or None if the connection is to be dropped."""
+        """Return the reply, or None if the connection is to be dropped."""
         with self._world.lock:
             request_id = f"req_{next(self._request_numbers):014}"
             self._world.request = {"id": request_id, "idempotency_key": request.idempotency_key}

@@ -110,7 +110,10 @@ def decode_form(text: str) -> Json:
 
 
 def check(schema: Schema, given: object, path: str = "") -> Json:
-    """The parameters with their types. An empty value, which unsets a field, becomes None."""
+    """Return the parameters with their types.
+
+    An empty value, which unsets a field, becomes None.
+    """
     if not isinstance(given, dict):
         raise Refusal("Invalid object", param=path)
     checked = {}

@@ -50,7 +50,7 @@ def last4(method: Plain) -> str:
 
 
 def outcome_of(payer: Collectable, method: Plain | None, on_session: bool) -> Outcome:
-    """What an attempt to charge this method would show at once."""
+    """Return what an attempt to charge this method would show at once."""
     allowed = (payer["payment_settings"] or {}).get("payment_method_types")
     if method is None or (allowed and method["type"] not in allowed):
         return "failed"
@@ -62,7 +62,7 @@ def outcome_of(payer: Collectable, method: Plain | None, on_session: bool) -> Ou
 
 
 def request_payment(world: World, invoice: Invoice) -> Plain:
-    """The payment that an invoice expects from the moment it opens."""
+    """Return the payment that an invoice expects from the moment it opens."""
     common = {"created": invoice.timeline.now, "currency": invoice.currency}
     intent_fields = common | {
         "amount": invoice.amount_due,

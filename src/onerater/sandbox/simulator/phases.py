@@ -9,7 +9,7 @@ from .world import World
 
 
 def due_phase(subscription: Subscription, at: int) -> Phase | None:
-    """The phase that applies at that time, if the subscription has yet to enter it."""
+    """Return the phase that applies at that time, if the subscription has yet to enter it."""
     schedule = subscription.schedule
     for phase in schedule.phases if schedule else ():
         if phase.start <= at < phase.end and schedule and phase is not schedule.current:
@@ -33,7 +33,10 @@ def enter(subscription: Subscription, phase: Phase) -> None:
 
 
 def follow_end(schedule: Schedule, subscription: Subscription) -> None:
-    """A schedule that ends by cancelling shows on the subscription only in its last phase."""
+    """Set the subscription's end from its schedule.
+
+    A schedule that ends by cancelling shows on the subscription only in its last phase.
+    """
     last = schedule.phases[-1]
     ending = schedule.end_behavior == "cancel" and schedule.current is last
     subscription.cancel_at = last.end if ending else None

@@ -7,7 +7,7 @@ from .records import Json, Plain
 
 
 def option_of(price: Plain, currency: str) -> Json:
-    """The price's amounts and tax behaviour in `currency`."""
+    """Return the price's amounts and tax behaviour in `currency`."""
     assert price.on_request is not None, "bug: every price lists its currencies"
     option: Json | None = price.on_request["currency_options"].get(currency)
     if option is None:
@@ -16,7 +16,7 @@ def option_of(price: Plain, currency: str) -> Json:
 
 
 def unit_amount(price: Plain, currency: str) -> Decimal | None:
-    """None for a price in tiers."""
+    """Return the price of one unit, or None for a price in tiers."""
     text = option_of(price, currency)["unit_amount_decimal"]
     return None if text is None else Decimal(text)
 

@@ -268,13 +268,16 @@ class Event(Record, kw_only=True, eq=False):
 
 
 def rehearsal_of(subscription: Subscription) -> Subscription:
-    """A copy that can be changed and billed without touching the original."""
+    """Return a copy that can be changed and billed without touching the original."""
     rehearsal = copy(subscription)
     rehearsal.items = tuple(copy(item) for item in subscription.items)
     return rehearsal
 
 
 def adopt(record: Record, changed_copy: Record) -> None:
-    """Changes are tried on a copy, so that a refusal half way leaves the record as it was."""
+    """Give the record the fields of its changed copy.
+
+    Changes are tried on a copy, so that a refusal half way leaves the record as it was.
+    """
     for name in record.__struct_fields__:
         setattr(record, name, getattr(changed_copy, name))

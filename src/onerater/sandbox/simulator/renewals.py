@@ -136,7 +136,7 @@ def raise_invoice(
 def rehearse_invoice(
     world: World, subscription: Subscription, lines: list[Line], at: int
 ) -> Invoice:
-    """The invoice that `lines` and the pending items would make at that time; nothing is stored."""
+    """Return the invoice that `lines` and the pending items would make then, and store nothing."""
     invoice = _draft_for(world, subscription, "upcoming", (subscription.period_start, at), at)
     items = drafts.pending_items(world, invoice.customer, invoice.currency, subscription)
     invoice.lines = (*(item.line for item in items), *lines)

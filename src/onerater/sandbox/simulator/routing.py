@@ -94,7 +94,7 @@ def deletable(path: str, kind: str) -> None:
 
 
 def listable(path: str, kind: str, *, indexed: str = "", others: str = "") -> None:
-    """A list whose filters compare a field; records are filed under the `indexed` ones."""
+    """Register a list whose filters compare a field; records are filed under the `indexed` ones."""
 
     @route(f"GET {path}", f"{PAGING} {indexed} {others}")
     def list_records(call: Call) -> Page:
@@ -109,7 +109,7 @@ def listable(path: str, kind: str, *, indexed: str = "", others: str = "") -> No
 
 
 def pick(params: Json, names: Iterable[str]) -> Json:
-    """Those of the named parameters that have a value."""
+    """Return those of the named parameters that have a value."""
     return {name: params[name] for name in names if params.get(name) is not None}
 
 
@@ -136,7 +136,7 @@ def within(value: int, bounds: Json | None) -> bool:
 
 
 def page(call: Call, records: Sequence[Any], keep: Callable[[Any], bool]) -> Page:
-    """One page, newest first, of `records`, which are oldest first."""
+    """Return one page, newest first, of `records`, which are oldest first."""
     limit, created = _limit(call), call.params.get("created")
     low, high = 0, len(records)
     if created and not call.world.test_clocks:
@@ -155,7 +155,7 @@ def page(call: Call, records: Sequence[Any], keep: Callable[[Any], bool]) -> Pag
 
 
 def page_of_lines(call: Call, lines: list[Json]) -> Page:
-    """One page of a document's lines, in the document's order."""
+    """Return one page of a document's lines, in the document's order."""
     limit, ids = _limit(call), [line["id"] for line in lines]
     after, before = call.params.get("starting_after"), call.params.get("ending_before")
     if (cursor := after or before) and cursor not in ids:

@@ -111,7 +111,7 @@ def event_shape(world: World, event: Event, version: str | None) -> Json:
 
 
 def expand(world: World, value: object, path: Sequence[str], version: str) -> object:
-    """A copy of `value` with the ids along `path` replaced by their objects."""
+    """Return a copy of `value` with the ids along `path` replaced by their objects."""
     if isinstance(value, list):
         return [expand(world, element, path, version) for element in value]
     if isinstance(value, str) and value in world.records:

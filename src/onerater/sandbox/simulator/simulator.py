@@ -207,7 +207,10 @@ class Simulator(Dashboard):
         return reply
 
     def _advance_test_clocks(self) -> None:
-        """Done after the reply is fixed, so the caller sees `advancing` and must look again."""
+        """Advance the test clocks that were asked to.
+
+        Done after the reply is fixed, so the caller sees `advancing` and must look again.
+        """
         for clock in list(self._world.filed("test_helpers.test_clock")):
             with self._world.lock:
                 target = clock["status_details"].get("advancing")

@@ -13,7 +13,7 @@ from .world import World
 
 
 def charge_lines(world: World, subscription: Subscription, start: int, end: int) -> list[Line]:
-    """Licensed items, in advance. Each item remembers its line, for later credits."""
+    """Bill licensed items, in advance. Each item remembers its line, for later credits."""
     lines = []
     for item in subscription.items:
         longer = item.interval != subscription.interval
@@ -24,7 +24,7 @@ def charge_lines(world: World, subscription: Subscription, start: int, end: int)
 
 
 def item_period(subscription: Subscription, item: SubscriptionItem) -> tuple[int, int]:
-    """The subscription's period, unless the item has a longer interval of its own."""
+    """Return the subscription's period, unless the item has a longer interval of its own."""
     if item.interval == subscription.interval or subscription.status == "trialing":
         return subscription.period_start, subscription.period_end
     start, end = cycle_containing(subscription.anchor, item.interval, subscription.period_start)
@@ -45,7 +45,7 @@ def charge_line(
 
 
 def credit_line(world: World, item: SubscriptionItem, start: int) -> Line | None:
-    """The unused part of what was really billed for an item."""
+    """Return the unused part of what was really billed for an item."""
     billed = item.billed
     if billed is None or not billed.amount or start >= billed.end:
         return None
@@ -61,7 +61,7 @@ def credit_line(world: World, item: SubscriptionItem, start: int) -> Line | None
 
 
 def metered_lines(world: World, subscription: Subscription, end: int) -> list[Line]:
-    """Metered items, in arrears, for the period that is ending."""
+    """Bill metered items, in arrears, for the period that is ending."""
     usage = 0 if subscription.status == "trialing" else subscription.metered_usage
     subscription.metered_usage = 0
     metered = [item for item in subscription.items if item.metered]

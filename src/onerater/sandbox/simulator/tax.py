@@ -55,7 +55,10 @@ def _reason(customer: Customer) -> str:
 
 
 def _rate(world: World, country: str, inclusive: bool) -> Plain:
-    """Stripe makes its own rates, which can be read but not applied."""
+    """Return automatic tax's rate for the country.
+
+    Stripe makes its own rates, which can be read but not applied.
+    """
     identifier = f"txr_automatic_{country}_{'inclusive' if inclusive else 'exclusive'}"
     if identifier not in world.records:
         percent = Decimal(world.quirks.automatic_tax_percent if country in EU else 0)
@@ -109,7 +112,7 @@ def refuse_incompatible(world: World, record: Collectable, line: Line) -> None:
 
 
 def customer_status(customer: Customer) -> Json:
-    """A customer's `tax`, which says whether automatic tax would work."""
+    """Return a customer's `tax`, which says whether automatic tax would work."""
     country = country_of(customer)
     status = "supported" if country in EU else "not_collecting"
     return {

@@ -78,7 +78,7 @@ def cycle_containing(anchor: int, interval: Interval, time: int) -> tuple[int, i
 def anchor_on_day(
     earliest: int, interval: Interval, day_of_month: int, month: int | None, **clock: int | None
 ) -> int | None:
-    """The first time from `earliest` that is on that very day, skipping months that lack it."""
+    """Find the first time from `earliest` on that very day, skipping months that lack it."""
     start = datetime.fromtimestamp(earliest, UTC)
     unit, count = interval
     step = count * (12 if unit == "year" else 1)

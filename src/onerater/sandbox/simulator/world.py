@@ -93,7 +93,7 @@ class World:
         return self.get(Plain, identifier, kind)
 
     def time_for(self, record: Record) -> int:
-        """The time on the clock of the customer to whom a record belongs."""
+        """Return the time on the clock of the customer to whom a record belongs."""
         owner = getattr(record, "customer", None) or self.records.get(record["customer"] or "")
         owner = owner or record
         return (owner.timeline if isinstance(owner, Customer) else self.timeline).now

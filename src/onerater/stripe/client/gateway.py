@@ -55,7 +55,7 @@ class StripeRefusedError(RefusedError):
 
 
 def is_not_offered(refusal: NotPermittedError | StripeRefusedError) -> bool:
-    """Whether the key may not make the call, or Stripe has no such thing."""
+    """Says whether the key may not make the call, or Stripe has no such thing."""
     return isinstance(refusal, NotPermittedError) or refusal.status == 404
 
 
@@ -84,12 +84,12 @@ def is_live(settings: Settings) -> bool:
 
 
 def stripe_client(settings: Settings) -> stripe.StripeClient:
-    """It never retries, and keeps its connections alive."""
+    """Returns the SDK's client, which never retries and keeps its connections alive."""
     return _client(require_key(settings), settings.stripe_api_base)
 
 
 def call(settings: Settings, method: str, path: str, parameters: Mapping[str, object]) -> Json:
-    """Plain JSON, since the SDK's objects cost more to build than the call does to make."""
+    """Calls Stripe and returns plain JSON: the SDK's objects cost more to build than the call."""
     try:
         reply = stripe_client(settings).raw_request(method, path, **parameters)
     except stripe.StripeError as error:

@@ -37,7 +37,10 @@ class BusyError(UnavailableError):
 
 
 class Session:
-    """Paths are templates such as `/v1/invoices/{id}`, which also name the rate limit."""
+    """Makes one piece of work's calls to Stripe, and keeps its connection and locks.
+
+    Paths are templates such as `/v1/invoices/{id}`, which also name the rate limit.
+    """
 
     def __init__(self, engine: Engine, connection: Connection) -> None:
         # Work that has a lock must not wait for a second connection, or a full pool deadlocks.
@@ -172,7 +175,7 @@ class Session:
 
 
 def _limit_silence(span: str | None) -> str:
-    """A column that sets the limit, or puts the server's own back."""
+    """Returns a column that sets the limit, or puts the server's own back."""
     value = f"'{span}'" if span else "NULL"
     return f"set_config('idle_session_timeout', {value}, false) AS idle_session_timeout"
 

@@ -145,7 +145,7 @@ def _commit_hand_overs(session: Session, stripe_invoice: str) -> bool:
 
 
 def _will_be_collected(draft: StoredInvoice, link: Link) -> bool:
-    """Whether Stripe will go on to issue it. A cancellation stops the drafts that it finds."""
+    """Says whether Stripe will go on to issue it. A cancellation stops the drafts that it finds."""
     ended_at = link.remote.ended_at
     is_stopped = ended_at is not None and (draft.period_end < ended_at or not draft.auto_advance)
     return draft.purpose == "usage_only" or not is_stopped

@@ -146,7 +146,7 @@ def _may_be_ours(book: PriceBook, invoice: StripeInvoice) -> bool:
 
 
 def _concerns_us(invoice: StripeInvoice) -> bool:
-    """Whether to record one that is our customer's, but of no subscription that we follow."""
+    """Says whether to record one that is our customer's, but of no subscription that we follow."""
     is_one_off = invoice.subscription is None and invoice.status != "draft"
     return is_one_off or any(line.measurement for line in invoice.lines)
 
@@ -211,7 +211,7 @@ def _follow_status(session: Session, invoice: StripeInvoice, stored: StoredInvoi
 
 
 def is_news(stored: Standing | None, payload: Json) -> bool:
-    """Whether the payload may show more than we have. It needs no lock and no query."""
+    """Says whether the payload may show more than we have. It needs no lock and no query."""
     if stored is None or stored.status == "draft":
         return True
     invoice = read_invoice(payload)

@@ -38,7 +38,7 @@ def id_of(value: Any) -> Any:
 
 
 def is_tax_automatic(payload: Json) -> bool:
-    """Whether Stripe Tax taxes this invoice or subscription."""
+    """Says whether Stripe Tax taxes this invoice or subscription."""
     return bool(dig(payload, "automatic_tax", "enabled"))
 
 

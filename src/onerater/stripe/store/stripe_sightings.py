@@ -30,6 +30,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Sighting(NamedTuple):
+    """What an event, an invoice or a read showed a Stripe subscription to be on, and when."""
+
     at: datetime
     weight: int
     facts: Facts

@@ -21,7 +21,7 @@ Role = Literal["holder", "duplicate", "retired"]
 
 @dataclass(slots=True)
 class Link:
-    """The schema explains each column."""
+    """Our record of a Stripe subscription, tied to one of ours. The schema explains each column."""
 
     remote: StripeSubscription
     subscription: str

@@ -134,7 +134,7 @@ def note_sightings(
 
 
 def is_of_interest(connection: Connection, book: PriceBook, remote: StripeSubscription) -> bool:
-    """Whether to look closer at a subscription that we do not follow yet."""
+    """Says whether to look closer at a subscription that we do not follow yet."""
     if remote.is_attempt:
         return False
     return remote.is_on_a_plan(book) or _namesake(connection, remote.name) is not None

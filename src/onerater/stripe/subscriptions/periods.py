@@ -61,7 +61,7 @@ def _was_trial(
     invoiced: Facts,
     sightings: Sequence[Sighting],
 ) -> bool:
-    """Whether a period that is known only from its invoice was a trial.
+    """Says whether a period that is known only from its invoice was a trial.
 
     The subscription alone cannot say: a later trial replaces the first one's dates or, in classic
     billing mode, stretches them over the paid periods in between.
@@ -94,7 +94,7 @@ def span_at(spans: Sequence[Span], instant: datetime) -> Span | None:
 
 
 def is_unbroken(spans: Sequence[Span], since: datetime) -> bool:
-    """Whether each period since then began as the one before ran out, so that none is missing."""
+    """Says whether each period since then began as the one before ran out, leaving none out."""
     first = span_at(spans, since)
     return first is not None and all(
         earlier.end == later.start for earlier, later in pairwise(spans[spans.index(first) :])
@@ -133,7 +133,7 @@ def our_usage_period(subscription: Subscription, book: PriceBook, instant: datet
 
 
 def _is_resumption(subscription: Subscription, last: Span, span: Span) -> bool:
-    """Whether the span only ends a pause on an unchanged cycle, so the usage period goes on."""
+    """Says whether the span only ends a pause on the same cycle, so the usage period goes on."""
     if not span.months or span.months != last.months or last.is_trial or span.is_postponement:
         return False
     anchor = subscription.term_at(span.start).anchor

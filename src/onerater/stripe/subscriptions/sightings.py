@@ -91,7 +91,7 @@ def is_on_cycle(anchor: datetime, instant: datetime) -> bool:
 
 
 def _is_doubtful(invoice: StripeInvoice, read_at: datetime | None) -> bool:
-    """Whether it may be for an update that waited for payment, which an invoice does not say."""
+    """Says whether it may be for an update that waited for payment, which no invoice says."""
     is_charged = invoice.payload.get("collection_method") != "send_invoice"
     if invoice.reason != "subscription_update" or not is_charged:
         return False
@@ -158,7 +158,7 @@ def without_replays(sightings: Sequence[Sighting]) -> list[Sighting]:
 
 
 def _is_replay(sightings: Sequence[Sighting], index: int, following: Sighting) -> bool:
-    """Whether it repeats an earlier one, while the prices before it go on with no change back."""
+    """Says whether it repeats an earlier one, while the prices before it go on unchanged."""
     suspect = sightings[index]
     if suspect.weight == _READ or following.weight == _CHANGE or following.prices == suspect.prices:
         return False

@@ -67,7 +67,7 @@ def try_unpaid_changes(stripe: Sandbox) -> Iterator[Observation]:
 
 
 def _upgrade(stripe: Sandbox, customer: str, price: str, card: str) -> Json:
-    """A paid subscription whose second seat waits for a payment that failed."""
+    """Makes a paid subscription whose second seat waits for a payment that failed."""
     subscription = stripe.change(
         stripe.subscribe(customer, price)["id"], default_payment_method=card
     )

@@ -92,7 +92,7 @@ def _gross(lines: list[QuoteLine]) -> Decimal:
 
 
 def try_billing_days(stripe: Sandbox) -> Iterator[Observation]:
-    """From 10 April, each way in which Stripe is told where our billing ended."""
+    """Tries, from 10 April, each way in which Stripe is told where our billing ended."""
     year, prices = stripe.now.year, {months: stripe.create_price(months) for months in (1, 3)}
 
     def day(month: int, day: int, zone: str = "UTC") -> datetime:

@@ -19,7 +19,7 @@ class Observation(BaseModel):
 
 
 def needed(question: str, is_true: bool | Callable[[], bool]) -> Observation:
-    """We bill wrongly unless the answer is yes. A call that Stripe refuses is a no."""
+    """Observes something that must be true, or we bill wrongly. A refused call is a no."""
     try:
         answer = "yes" if (is_true() if callable(is_true) else is_true) else "no"
     except StripeRefusedError as refusal:
@@ -29,7 +29,10 @@ def needed(question: str, is_true: bool | Callable[[], bool]) -> Observation:
 
 
 def either_way(question: str, ask: Callable[[], bool]) -> Observation:
-    """The product is tested with both answers, or never depends on one."""
+    """Observes something that may be true or not.
+
+    The product is tested with both answers, or never depends on one.
+    """
     verdict: Verdict = "either_way"
     try:
         answer = "yes" if ask() else "no"

@@ -34,7 +34,9 @@ Found = TypeVar("Found")
 
 @dataclass
 class Sandbox:
-    """No plan names its prices, so a running onerater leaves its subscriptions alone.
+    """Makes objects in Stripe for the scenarios.
+
+    No plan names its prices, so a running onerater leaves its subscriptions alone.
 
     A clock takes three customers, and each of them three subscriptions.
     """
@@ -67,7 +69,7 @@ class Sandbox:
         return list(self.get(path, id, limit=100, **parameters)["data"])
 
     def each(self, path: str, id: str = "", /, **parameters: object) -> Iterator[Json]:
-        """Lists are newest first, so one page contains all that a scenario made."""
+        """Yields a list's first page, which is the newest and contains all that a scenario made."""
         return iter(self.first_hundred(path, id, **parameters))
 
     def wait_for(self, what: str, look: Callable[[], Found | None]) -> Found:
@@ -97,12 +99,12 @@ class Sandbox:
         return str(self.post("/v1/prices", product=product, **terms, **more)["id"])
 
     def create_tax_rate(self) -> str:
-        """Twenty per cent, added on top."""
+        """Creates a tax rate of twenty per cent, added on top."""
         rate = self.post("/v1/tax_rates", display_name=NAME, percentage="20", inclusive=False)
         return str(rate["id"])
 
     def create_coupon(self) -> str:
-        """Half off, for ever."""
+        """Creates a coupon for half off, for ever."""
         return str(self.post("/v1/coupons", name=NAME, percent_off="50", duration="forever")["id"])
 
     def create_customer(self, card: str | None = "pm_card_visa", **more: object) -> str:
@@ -124,7 +126,7 @@ class Sandbox:
         return self.get("/v1/invoices/{id}", id)
 
     def invoices_of(self, subscription: str) -> list[Json]:
-        """Newest first."""
+        """Lists the subscription's invoices, newest first."""
         return self.first_hundred("/v1/invoices", subscription=subscription)
 
     def draft(self, customer: str, *lines: Json, **settings: object) -> str:
@@ -145,7 +147,10 @@ class Sandbox:
 def borrowed_sandbox(
     settings: Settings, start: datetime, left_behind: list[str]
 ) -> Iterator[Sandbox]:
-    """Whatever cannot be cleared away is added to `left_behind`."""
+    """Yields a sandbox on a test clock, and clears it away afterwards.
+
+    Whatever cannot be cleared away is added to `left_behind`.
+    """
     sandbox = Sandbox(settings, start)
     try:
         sandbox.clock = sandbox.post(_CLOCKS, frozen_time=to_seconds(start), name=NAME)["id"]

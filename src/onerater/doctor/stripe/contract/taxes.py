@@ -140,7 +140,7 @@ def _is_reverse_charged(stripe: Sandbox, price: str, country: str) -> bool:
 
 
 def _try_credit_notes(stripe: Sandbox, invoice_id: str) -> Iterator[Observation]:
-    """Half of the line is given back before the invoice is paid, and the rest after."""
+    """Credits half of the line before the invoice is paid, and the rest after."""
     invoice = stripe.invoice(invoice_id)
     line = max(read_invoice(invoice).lines, key=lambda line: line.amount)
 

@@ -34,7 +34,10 @@ def retrieve_account(call: Call) -> Json:
 
 @route("GET /v1/balance")
 def retrieve_balance(call: Call) -> Json:
-    """Payouts are not simulated; callers read this to learn a key's mode."""
+    """Return an empty balance.
+
+    Payouts are not simulated; callers read this to learn a key's mode.
+    """
     return {"object": "balance", "available": [], "pending": [], "livemode": False}
 
 

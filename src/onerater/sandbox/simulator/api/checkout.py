@@ -117,7 +117,10 @@ def _open_session(world: World, session_id: str) -> Plain:
 
 
 def complete_session(world: World, session_id: str, token: str, address: Json | None) -> None:
-    """The method is attached, but as in Stripe it does not become the customer's default."""
+    """Complete a Checkout session.
+
+    The method is attached, but as in Stripe it does not become the customer's default.
+    """
     session, params = _open_session(world, session_id), world.checkout_requests[session_id]
     kind = token if token in REDIRECT_METHODS else payments.TEST_METHODS[token][0]
     if kind not in session["payment_method_types"]:
@@ -140,7 +143,10 @@ def complete_session(world: World, session_id: str, token: str, address: Json | 
 
 
 def _finish_setup(world: World, intent: Plain, kind: str, reusable: Plain) -> None:
-    """A redirect method is used up; what can be charged is the debit that it generated."""
+    """Make the setup intent succeed.
+
+    A redirect method is used up; what can be charged is the debit that it generated.
+    """
     used, details = reusable, {}
     if kind in REDIRECT_METHODS:
         fields: Json = {"type": kind, kind: {}, "customer": None, "metadata": {}}

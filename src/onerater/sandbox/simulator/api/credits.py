@@ -57,7 +57,7 @@ def _checked_credits(world: World, params: Json) -> tuple[Invoice, list[PricedLi
 
 
 def _split(invoice: Invoice, credits: list[PricedLine]) -> tuple[int, int]:
-    """How much of the credit cuts what is owed, and how much has been paid already."""
+    """Return how much of the credit cuts what is owed, and how much has been paid already."""
     total = sum(credit.total for credit in credits)
     before_payment = 0 if invoice.status == "paid" else min(total, invoice.amount_due)
     return before_payment, total - before_payment
@@ -98,7 +98,10 @@ def create_credit_note(call: Call) -> Plain:
 
 
 def _credits(world: World, invoice: Invoice, params: Json) -> list[PricedLine]:
-    """What is credited. A credit for an invoice's line has that line's id; others have none."""
+    """Return what is credited.
+
+    A credit for an invoice's line has that line's id; others have none.
+    """
     if bool(params.get("lines")) == (params.get("amount") is not None):
         raise Refusal("Pass either amount or lines.")
     if params.get("amount") is not None:

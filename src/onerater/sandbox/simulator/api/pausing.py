@@ -49,7 +49,10 @@ def pause_subscription(call: Call) -> Subscription:
     "billing_cycle_anchor{type!} payment_behavior proration_behavior",
 )
 def resume_subscription(call: Call) -> Subscription:
-    """With something to pay, it stays paused; by default the caller has to pay the invoice."""
+    """Resume a paused subscription.
+
+    With something to pay, it stays paused; by default the caller has to pay the invoice.
+    """
     world, params = call.world, call.params
     subscription = world.get(Subscription, call.id)
     if subscription.status != "paused":

@@ -52,7 +52,7 @@ def preview_invoice(call: Call) -> Invoice:
 
 
 def _customer(world: World, params: Json, known: Customer | None = None) -> Customer:
-    """A copy of the customer with `customer_details` applied, or a stand-in made of them."""
+    """Return a copy of the customer with `customer_details` applied, or a stand-in made of them."""
     if known is None and params.get("customer"):
         known = world.get(Customer, params["customer"])
     now = world.timeline.now
@@ -111,7 +111,7 @@ def _one_off(world: World, params: Json) -> Invoice:
 
 
 def _recurring(world: World, first: Invoice) -> Invoice:
-    """A whole period in the long run: no prorations, invoice items or discounts that end."""
+    """Return a whole period in the long run: no prorations, invoice items or discounts that end."""
     subscription = first.subscription
     if subscription is None or subscription.status == "trialing" or subscription.cancel_at:
         raise Refusal("A recurring estimate needs a subscription with no trial or cancellation.")

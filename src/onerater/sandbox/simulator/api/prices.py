@@ -79,7 +79,10 @@ def add_price(world: World, params: Json) -> Plain:
 
 
 def inline_price(world: World, price_data: Json) -> Plain:
-    """Stripe archives such a price at once, so nothing else can be sold at it."""
+    """Add the price that `price_data` describes.
+
+    Stripe archives such a price at once, so nothing else can be sold at it.
+    """
     return add_price(world, price_data | {"active": False})
 
 
@@ -100,7 +103,7 @@ def _recurring(params: Json) -> Json:
 
 
 def _option(params: Json, tiered: bool) -> Json:
-    """A price's amounts in one currency."""
+    """Return a price's amounts in one currency."""
     option = {
         **dict.fromkeys(("custom_unit_amount", "unit_amount", "unit_amount_decimal")),
         "tax_behavior": params.get("tax_behavior") or "unspecified",

@@ -66,7 +66,7 @@ def check_display(world: World, params: Json) -> None:
 def tax_rates(
     world: World, identifiers: list[str] | None, applied: tuple[Plain, ...] = ()
 ) -> tuple[Plain, ...]:
-    """An archived rate may stay where it is `applied`, but goes nowhere new."""
+    """Look up tax rates. An archived rate may stay where it is `applied`, but goes nowhere new."""
     rates = tuple(world.plain("tax_rate", identifier) for identifier in identifiers or ())
     for rate in rates:
         if not (rate["active"] or rate in applied or world.quirks.archived_rates_stay_usable):

@@ -78,7 +78,7 @@ def _carry_out(
 def rehearse_update(
     world: World, before: Subscription, params: Json
 ) -> tuple[Subscription, Change | None]:
-    """A copy as the parameters leave it, and what they bill if they bear on billing."""
+    """Return a copy as the parameters leave it, and what they bill if they bear on billing."""
     changes_billing = not _BILLING_PARAMETERS.isdisjoint(params)
     if before.ended and set(params) - {"metadata", "cancellation_details"}:
         raise Refusal("A canceled subscription can only update cancellation_details and metadata.")

@@ -79,7 +79,7 @@ def store(world: World, subscription: Subscription, lines: list[Line]) -> Invoic
 def new_subscription(
     world: World, customer: Customer, items: tuple[SubscriptionItem, ...], params: Json
 ) -> Subscription:
-    """One that has no settings or period yet."""
+    """Make a subscription that has no settings or period yet."""
     now = customer.timeline.now
     start = params.get("backdate_start_date") or now
     if start > now:
@@ -146,7 +146,10 @@ def _configured_anchor(subscription: Subscription, config: Json) -> int:
 
 
 def first_lines(world: World, subscription: Subscription, prorate: bool) -> list[Line]:
-    """Lines for each period up to the present one. Without `prorate`, only a whole period's."""
+    """Return lines for each period up to the present one.
+
+    Without `prorate`, only a whole period's.
+    """
     now, lines = subscription.created, []
     while subscription.period_end <= now:
         renewals.begin_period(subscription, subscription.period_end)
@@ -164,7 +167,7 @@ def first_lines(world: World, subscription: Subscription, prorate: bool) -> list
 
 
 def _prebilled_lines(world: World, subscription: Subscription, schedules: list[Json]) -> list[Line]:
-    """Lines for the later periods that `billing_schedules` asks to bill now."""
+    """Return lines for the later periods that `billing_schedules` asks to bill now."""
     if not schedules:
         return []
     bill_until = schedules[0]["bill_until"]
@@ -189,7 +192,10 @@ def needs_payment(rehearsed: Invoice) -> bool:
 
 
 def fails_at_once(world: World, subscription: Subscription, params: Json) -> bool:
-    """Whether a charge within this request would fail. `error_if_incomplete` then refuses it."""
+    """Say whether a charge within this request would fail.
+
+    `error_if_incomplete` then refuses it.
+    """
     method = payments.method_for(world, subscription)
     outcome = payments.outcome_of(subscription, method, not params.get("off_session"))
     fails = outcome in ("failed", "requires_action")
