@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from onerater.bank.automatic import repeat_note
 from onerater.bank.readers import Entry, Identity, Statement, find_repeats
-from onerater.bank.readers.repeats import CANDIDATES_MAX, Repeats, Sighting, sighting_of
+from onerater.bank.readers.repeats import CANDIDATES_MAX, Appearance, Repeats, appearance_of
 from onerater.bank.readers.statement import joined
 from onerater.bank.store.bank_files import (
     BankFile,
     StoredFile,
+    attach_entries,
     entries_with_bookings,
     first_with_digest,
-    link_entries,
 )
 from onerater.core.db.pool import Connection
 from onerater.errors import InvalidInputError, RefusedError
@@ -42,8 +42,8 @@ class _StoredEntry(NamedTuple):
     is_of_unknown_file: bool
 
 
-_Incoming = dict[Sighting, tuple[Statement, Entry]]
-_Stored = dict[Sighting, _StoredEntry]
+_Incoming = dict[Appearance, tuple[Statement, Entry]]
+_Stored = dict[Appearance, _StoredEntry]
 
 
 def describe_file(data: bytes, statements: Sequence[Statement]) -> BankFile | None:
@@ -87,7 +87,7 @@ def store_entries(
     stored = _same_bookings(connection, incoming)
     repeats = find_repeats(list(incoming), list(stored))
     paired = {*repeats.known.values(), *repeats.unsure.values()}
-    twins: dict[str, dict[Sighting, None]] = defaultdict(dict)
+    twins: dict[str, dict[Appearance, None]] = defaultdict(dict)
     occurrences: Counter[str] = Counter()
     for old in stored:
         fingerprint, occurrence = old.identity
@@ -119,18 +119,18 @@ def store_entries(
     del incoming, stored, repeats, paired, twins  # Room for the statements below.
     delete_entries(connection, superseded)
     add_entries(connection, rows)
-    link_entries(connection, file_id, last_id, shown)
+    attach_entries(connection, file_id, last_id, shown)
     return known
 
 
 def _distinct(file: BankFile, statements: Sequence[Statement]) -> _Incoming:
     """Drops what overlapping statements of the file repeat, unless identifiers tell them apart."""
     every = {
-        sighting_of(entry, statement.format, file.first_day, file.last_day): (statement, entry)
+        appearance_of(entry, statement.format, file.first_day, file.last_day): (statement, entry)
         for statement in statements
         for entry in statement.entries
     }
-    alike: dict[str, list[Sighting]] = defaultdict(list)
+    alike: dict[str, list[Appearance]] = defaultdict(list)
     for each in every:
         alike[each.identity.fingerprint].append(each)
     for group in (group for group in alike.values() if len(group) > 1):
@@ -148,7 +148,7 @@ def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
     # Rows repeat a few days and formats, of which one copy each is enough.
     shared: Callable[[Any], Any] = cache(lambda value: value)
     return {
-        Sighting(
+        Appearance(
             Identity(row.fingerprint, row.occurrence),
             shared(row.date),
             row.identifiers or {},
@@ -168,14 +168,14 @@ def _recognise_unknown_file(
     connection: Connection,
     incoming: _Incoming,
     stored: _Stored,
-    twins: dict[str, dict[Sighting, None]],
+    twins: dict[str, dict[Appearance, None]],
     repeats: Repeats,
 ) -> None:
     """Takes all of a file's entries as known if each matches an entry of an older import.
 
     Those kept no digest, identifiers or balances, and read fewer columns as text.
     """
-    found: dict[Sighting, Sighting] = {}
+    found: dict[Appearance, Appearance] = {}
     free = {booking: dict(each) for booking, each in twins.items()}
     ids = [stored[twin].id for each in twins.values() for twin in each]
     texts = {row.id: row for row in load_entries(connection, ids)}
@@ -199,7 +199,7 @@ def _words(entry: Entry | BankEntry) -> set[str]:
     return set(re.findall(r"\w+", f"{entry.counterparty} {entry.text}".casefold()))
 
 
-def _suspect(new: Sighting, twins: dict[Sighting, None]) -> Sighting | None:
+def _suspect(new: Appearance, twins: dict[Appearance, None]) -> Appearance | None:
     """Finds a stored entry that may be the same booking in other words.
 
     A standard format words a booking the same way each time; CSV depends on its mapping.
@@ -214,7 +214,7 @@ def _suspect(new: Sighting, twins: dict[Sighting, None]) -> Sighting | None:
 
 def _rows(
     identity: Identity,
-    sighting: Sighting,
+    appearance: Appearance,
     statement: Statement,
     entry: Entry,
     now: datetime,
@@ -243,7 +243,7 @@ def _rows(
             payment.amount,
             payment.currency,
             *(text.replace("\0", "") for text in texts),
-            json.dumps(sighting.identifiers) if sighting.identifiers and part <= 1 else None,
+            json.dumps(appearance.identifiers) if appearance.identifiers and part <= 1 else None,
             entry.balance,
             entry.day_opening,
             any(each.is_reversal or each.is_return for each in (entry, payment)),

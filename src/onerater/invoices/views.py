@@ -33,7 +33,7 @@ from onerater.rating.raters import Rater
 
 _LINES_PER_PAGE_MAX = 20_000
 
-_WITH_LINKS = f"""
+_WITH_TIES = f"""
     SELECT {INVOICE}, (SELECT number FROM invoices c WHERE c.id = i.credits) AS credits,
            (SELECT number FROM invoices r WHERE r.id = i.replaces) AS replaces,
            (SELECT number FROM invoices r WHERE r.replaces = i.id) AS replaced_by
@@ -41,7 +41,7 @@ _WITH_LINKS = f"""
 """
 
 
-class _Links(NamedTuple):
+class _Ties(NamedTuple):
     """The numbers of the documents that one is tied to."""
 
     credits: str | None
@@ -163,18 +163,18 @@ def _pages(engine: Engine, which: InvoiceFilter) -> Iterator[list[Listed]]:
 
 def view_invoices(connection: Connection, ids: Sequence[int]) -> list[InvoiceView]:
     """Returns the views of these documents, in the order of `ids`."""
-    rows = fetch_pairs(connection, Invoice, _Links, _WITH_LINKS, [text_array(map(str, ids))])
+    rows = fetch_pairs(connection, Invoice, _Ties, _WITH_TIES, [text_array(map(str, ids))])
     lines = StoredLines(connection, ids)
-    views = {row.id: _invoice_view(row, links, lines) for row, links in rows}
+    views = {row.id: _invoice_view(row, ties, lines) for row, ties in rows}
     return [views[invoice_id] for invoice_id in ids]
 
 
-def _invoice_view(row: Invoice, links: _Links, lines: StoredLines) -> InvoiceView:
+def _invoice_view(row: Invoice, ties: _Ties, lines: StoredLines) -> InvoiceView:
     fields = row._asdict()
     for name in ("subtotal", "discount", "tax", "total", "amount_due"):
         fields[name] = format_money(fields[name], row.currency)
     fields["tax_percent"] = None if row.tax_percent is None else format_quantity(row.tax_percent)
     fields["customer_name"] = row.buyer.get("name", row.customer)
-    fields["credits"], fields["replaces"], fields["replaced_by"] = links
+    fields["credits"], fields["replaces"], fields["replaced_by"] = ties
     fields["lines"], fields["taxes"] = lines.views(row), lines.taxes(row)
     return InvoiceView(**fields, given_back=lines.given_back(row))

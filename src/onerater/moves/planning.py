@@ -30,7 +30,7 @@ from onerater.moves.in_stripe.tax_rates import (
     usable_tax_rate,
 )
 from onerater.moves.records import view_move
-from onerater.moves.requests import Move, StripeTerms
+from onerater.moves.requests import Move, StripeChoices
 from onerater.rating.countries import EU
 from onerater.rating.money import format_money, percent_of
 from onerater.stripe.client.gateway import Json
@@ -69,7 +69,7 @@ class Planned:
         return [rate["id"] for rate in self.tax_rates]
 
 
-def plan_move_to_stripe(session: Session, name: str, request: StripeTerms) -> Planned:
+def plan_move_to_stripe(session: Session, name: str, request: StripeChoices) -> Planned:
     """Works out a move to Stripe.
 
     Whatever Stripe would refuse later is refused here, where it can be.
@@ -151,7 +151,7 @@ def _offer(session: Session, ours: Ours, book: PriceBook, chosen: str | None) ->
 
 
 def _tax_rates(
-    session: Session, ours: Ours, book: PriceBook, customer: Customer, request: StripeTerms
+    session: Session, ours: Ours, book: PriceBook, customer: Customer, request: StripeChoices
 ) -> tuple[list[Json], NewTaxRate | None]:
     if not (request.keeps_our_tax and ours.tax.percent):
         return [usable_tax_rate(session, rate) for rate in request.tax_rates], None

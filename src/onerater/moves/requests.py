@@ -24,7 +24,7 @@ class MoveFromStripe(Input):
     )
 
 
-class StripeTerms(MoveFromStripe):
+class StripeChoices(MoveFromStripe):
     price: Id | None = Field(
         default=None,
         description="By default the one of the plan's stripe_prices that equals what the customer "
@@ -47,13 +47,13 @@ class StripeTerms(MoveFromStripe):
         return self
 
 
-class CardCollection(StripeTerms):
+class CardCollection(StripeChoices):
     return_url: Annotated[str, Field(pattern=r"^https?://\S+$", max_length=2000)] | None = Field(
         default=None, description="Where Checkout sends the customer afterwards."
     )
 
 
-class MoveToStripe(StripeTerms):
+class MoveToStripe(StripeChoices):
     payment_method: Id | None = Field(default=None, description="The Stripe customer's default.")
 
 

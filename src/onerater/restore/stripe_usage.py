@@ -12,7 +12,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.transactions import require_own_commits
 from onerater.errors import RefusedError
-from onerater.invoices.store.invoice_lines import link_measurement
+from onerater.invoices.store.invoice_lines import attach_measurement
 from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import format_time
@@ -100,7 +100,7 @@ def _adopt(connection: Connection, engine: Engine, name: str) -> int:
             presume_handed_over(connection, row.stripe_invoice, name, measurement.id, now)
         else:
             assert row.position is not None
-            link_measurement(connection, row.invoice, row.position, measurement.id)
+            attach_measurement(connection, row.invoice, row.position, measurement.id)
     set_blocked_reason(connection, [name], AWAITING_REPLAY)
     record_activity(connection, engine, "usage adopted", f"subscription:{name}", lines=len(rows))
     review(connection, now, [name])

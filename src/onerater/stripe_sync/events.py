@@ -24,7 +24,7 @@ from onerater.stripe.subscriptions.following import (
     note_sightings,
     refresh_subscription,
 )
-from onerater.stripe.subscriptions.reaching_back import claim_ended_period, reach_back
+from onerater.stripe.subscriptions.reaching_back import own_ended_period, reach_back
 from onerater.stripe.subscriptions.sightings import SECOND, event_sightings
 
 
@@ -127,7 +127,7 @@ def _on_invoice(session: Session, event: Event, payload: Json) -> None:
         else:
             apply_invoice(session, invoice, is_fresh=False)
         if invoice.status == "draft" and invoice.purpose == "renewal":
-            claim_ended_period(session, invoice)
+            own_ended_period(session, invoice)
             offer_usage(session, invoice.id)
 
 

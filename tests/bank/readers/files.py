@@ -1,7 +1,7 @@
 """Small bank files for tests."""
 
 from onerater.bank.readers import read_statements
-from onerater.bank.readers.repeats import sighting_of
+from onerater.bank.readers.repeats import appearance_of
 
 ACCOUNT = "DE02120300000000202051"
 
@@ -10,10 +10,10 @@ def entries(data, mapping=None):
     return [entry for statement in read_statements(data, mapping) for entry in statement.entries]
 
 
-def sightings(data):
+def appearances(data):
     days = [entry.booking_date for entry in entries(data)]
     return {
-        sighting_of(entry, statement.format, min(days), max(days)): entry
+        appearance_of(entry, statement.format, min(days), max(days)): entry
         for statement in read_statements(data)
         for entry in statement.entries
     }

@@ -2,11 +2,11 @@ import pytest
 
 from onerater.bank.readers import find_repeats, read_statements
 from tests.bank.readers.files import (
+    appearances,
     booking,
     camt,
     entries,
     mt940,
-    sightings,
     statement,
     transaction,
 )
@@ -18,7 +18,7 @@ def imported(*files):
     """The total in the books after importing the files in turn, with what a person is asked."""
     books = {}
     for data in files:
-        incoming = sightings(data)
+        incoming = appearances(data)
         known = find_repeats(list(incoming), list(books)).known
         books |= {each: entry.amount for each, entry in incoming.items() if each not in known}
     return sum(books.values())

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from onerater.bank.readers import CsvMapping, find_repeats, preview_csv, read_statements
-from tests.bank.readers.files import sightings
+from tests.bank.readers.files import appearances
 
 
 @pytest.fixture
@@ -77,5 +77,5 @@ def test_a_real_notification_adds_nothing_to_its_statement(folder):
         for kind in "34"
     )
     assert {entry.identity for entry in notification} < {entry.identity for entry in statement}
-    both = (sightings((folder / f"camt05{k}_04_postfinance.xml").read_bytes()) for k in "34")
+    both = (appearances((folder / f"camt05{k}_04_postfinance.xml").read_bytes()) for k in "34")
     assert len(find_repeats(*map(list, both)).known) == 4

@@ -23,7 +23,7 @@ CANDIDATES_MAX = 50
 
 
 @dataclass(eq=False, slots=True)
-class Sighting:
+class Appearance:
     """An entry as one file shows it, or as all the files that have brought it do."""
 
     identity: Identity
@@ -42,16 +42,16 @@ class Sighting:
         weak = {"balance": self.balance, "opening": self.day_opening, "reference": reference}
         return [*self.identifiers.items(), *(mark for mark in weak.items() if mark[1] is not None)]
 
-    def differences(self, other: "Sighting") -> list[str]:
+    def differences(self, other: "Appearance") -> list[str]:
         theirs = other.identifiers
         return [kind for kind, mine in self.identifiers.items() if theirs.get(kind, mine) != mine]
 
-    def has_another_balance(self, other: "Sighting") -> bool:
+    def has_another_balance(self, other: "Appearance") -> bool:
         if self.balance is None or other.balance is None:
             return False
         return self.balance != other.balance and self.day_opening != other.day_opening
 
-    def only_meets(self, stored: "Sighting") -> bool:
+    def only_meets(self, stored: "Appearance") -> bool:
         """Says whether one file ends on the day on which the other begins."""
         follows = stored.last_day == self.day == self.first_day
         precedes = self.first_day < self.last_day == self.day == stored.first_day < stored.last_day
@@ -62,18 +62,18 @@ class Sighting:
 class Repeats:
     """Each maps an incoming entry to a stored one. An entry that is in neither is new."""
 
-    known: dict[Sighting, Sighting] = field(default_factory=dict)
-    unsure: dict[Sighting, Sighting] = field(default_factory=dict)
+    known: dict[Appearance, Appearance] = field(default_factory=dict)
+    unsure: dict[Appearance, Appearance] = field(default_factory=dict)
 
 
-def sighting_of(entry: Entry, file_format: str, first_day: date, last_day: date) -> Sighting:
+def appearance_of(entry: Entry, file_format: str, first_day: date, last_day: date) -> Appearance:
     identifiers = {kind: value for kind, value in entry.identifiers if not is_position(value)}
     balances = (entry.balance, entry.day_opening)
     day = entry.booking_date
-    return Sighting(entry.identity, day, identifiers, *balances, first_day, last_day, file_format)
+    return Appearance(entry.identity, day, identifiers, *balances, first_day, last_day, file_format)
 
 
-def find_repeats(incoming: Sequence[Sighting], stored: Sequence[Sighting]) -> Repeats:
+def find_repeats(incoming: Sequence[Appearance], stored: Sequence[Appearance]) -> Repeats:
     """Pairs incoming entries with the stored ones that they repeat.
 
     `stored` needs only the entries of the same bookings. None of them is used twice.
@@ -102,10 +102,10 @@ def find_repeats(incoming: Sequence[Sighting], stored: Sequence[Sighting]) -> Re
 
 
 def _pair_equals(
-    incoming: Sequence[Sighting], stored: Sequence[Sighting]
-) -> dict[Sighting, Sighting]:
+    incoming: Sequence[Appearance], stored: Sequence[Appearance]
+) -> dict[Appearance, Appearance]:
     """Pairs the entries that are told in the very same words, as nearly all of an overlap is."""
-    equals: dict[Hashable, list[Sighting]] = defaultdict(list)
+    equals: dict[Hashable, list[Appearance]] = defaultdict(list)
     for old in reversed(stored):
         equals[old.identity.fingerprint, *old.marks()].append(old)
     pairs = {}
@@ -117,7 +117,9 @@ def _pair_equals(
     return pairs
 
 
-def _pair(new: Sighting, pool: "_Pool", repeats: Repeats, *, is_exact: bool, by_mark: bool) -> None:
+def _pair(
+    new: Appearance, pool: "_Pool", repeats: Repeats, *, is_exact: bool, by_mark: bool
+) -> None:
     for old in pool.alike(new, is_exact=is_exact, by_mark=by_mark):
         if differences := new.differences(old):
             # With a reference or a balance to the contrary, a new number alone is not enough.
@@ -136,14 +138,14 @@ def _pair(new: Sighting, pool: "_Pool", repeats: Repeats, *, is_exact: bool, by_
 class _Pool:
     """The stored entries that are not paired yet."""
 
-    def __init__(self, stored: Sequence[Sighting]) -> None:
-        self._by_key: dict[Hashable, dict[Sighting, None]] = defaultdict(dict)
+    def __init__(self, stored: Sequence[Appearance]) -> None:
+        self._by_key: dict[Hashable, dict[Appearance, None]] = defaultdict(dict)
         self._bookings = {each.identity.booking for each in stored}
         for each in stored:
             for key in self._keys(each):
                 self._by_key[key][each] = None
 
-    def alike(self, new: Sighting, *, is_exact: bool, by_mark: bool) -> Iterator[Sighting]:
+    def alike(self, new: Appearance, *, is_exact: bool, by_mark: bool) -> Iterator[Appearance]:
         if new.identity.booking not in self._bookings:
             return
         likenesses: list[Hashable] = [new.identity.fingerprint]
@@ -153,11 +155,11 @@ class _Pool:
             for likeness in likenesses:
                 yield from list(islice(self._by_key.get((likeness, mark), ()), CANDIDATES_MAX))
 
-    def remove(self, old: Sighting) -> None:
+    def remove(self, old: Appearance) -> None:
         for key in self._keys(old):
             del self._by_key[key][old]
 
-    def _keys(self, old: Sighting) -> list[Hashable]:
+    def _keys(self, old: Appearance) -> list[Hashable]:
         likenesses = (old.identity.fingerprint, *_parts(old.identity))
         return [(likeness, mark) for likeness in likenesses for mark in (*old.marks(), None)]
 

@@ -117,7 +117,7 @@ def copy_file(connection: Connection, import_id: int, earlier: StoredFile) -> No
     )
 
 
-def link_entries(
+def attach_entries(
     connection: Connection, file_id: int, last_id: int, shown: Iterable[tuple[int, Identity]]
 ) -> None:
     """Links the file to the entries after `last_id`, and each file in `shown` to its entry."""

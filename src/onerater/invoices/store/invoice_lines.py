@@ -75,7 +75,7 @@ def store_lines(connection: Connection, lines: Sequence[StoredLine]) -> None:
     copy_rows(connection, "invoice_lines", _COLUMNS, lines, _TYPES)
 
 
-def link_measurement(
+def attach_measurement(
     connection: Connection, invoice_id: int, position: int, measurement: UUID
 ) -> None:
     """Ties a line of Stripe's to the measurement that was made from it after a restore."""

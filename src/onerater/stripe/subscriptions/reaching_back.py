@@ -32,7 +32,7 @@ _IS_EARLIER = """
 """
 
 
-def claim_ended_period(session: Session, draft: StripeInvoice) -> None:
+def own_ended_period(session: Session, draft: StripeInvoice) -> None:
     """Makes ours the period that a renewal draft ends, unless someone has added to the draft."""
     if not any(line.is_added and line.measurement is None for line in draft.lines):
         reach_back(session, draft.subscription, draft.period.end - SECOND)
