@@ -194,7 +194,7 @@ class PriceKeys(FrozenModel):
         return {key: value for key, value in self if value is not None}
 
     def laid_over(self, price: UsagePrice) -> UsagePrice:
-        """Returns the price with these keys changed. Another model keeps only the allowance."""
+        """The price with these keys changed. Another model keeps only the allowance."""
         named = self.named()
         if self.model not in (None, price.model):
             return parse_usage_price({"included": price.included} | named)

@@ -136,7 +136,7 @@ def _read_id(value: object, name: str) -> str:
 
 
 def _is_storable(text: str) -> bool:
-    """Says whether it is free of NUL and halves of surrogate pairs, which PostgreSQL refuses."""
+    """Whether it is free of NUL and halves of surrogate pairs, which PostgreSQL refuses."""
     return text.isprintable() or not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)
 
 
