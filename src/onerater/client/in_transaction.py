@@ -53,7 +53,7 @@ async def record_usage_async(
     subscription: str | None = None,
     properties: Properties | None = None,
 ) -> None:
-    """`record_usage` for an asynchronous connection."""
+    """Does what `record_usage` does, on an asynchronous connection."""
     import psycopg
 
     if not isinstance(connection, psycopg.AsyncConnection):

@@ -30,7 +30,7 @@ from onerater.moves.in_stripe.tax_rates import (
     usable_tax_rate,
 )
 from onerater.moves.records import view_move
-from onerater.moves.requests import Move, StripeTerms
+from onerater.moves.requests import Move, StripeChoices
 from onerater.rating.countries import EU
 from onerater.rating.money import format_money, percent_of
 from onerater.stripe.client.gateway import Json
@@ -69,8 +69,11 @@ class Planned:
         return [rate["id"] for rate in self.tax_rates]
 
 
-def plan_move_to_stripe(session: Session, name: str, request: StripeTerms) -> Planned:
-    """Whatever Stripe would refuse later is refused here, where it can be."""
+def plan_move_to_stripe(session: Session, name: str, request: StripeChoices) -> Planned:
+    """Works out a move to Stripe.
+
+    Whatever Stripe would refuse later is refused here, where it can be.
+    """
     connection, raised = session.connection, _bill_what_is_due(session, name)
     subscription, book = load_subscription(connection, name), load_price_book(connection)
     customer = load_customer(connection, subscription.customer)
@@ -124,7 +127,7 @@ def refuse_if_it_cannot_move(subscription: Subscription) -> None:
 
 
 def _bill_what_is_due(session: Session, name: str) -> list[InvoicePreview]:
-    """As the sweep is about to, since that decides when the move takes effect."""
+    """Bills what is due ahead of the sweep, since that decides when the move takes effect."""
     subscription = load_subscription(session.connection, name)
     refuse_if_it_cannot_move(subscription)
     raised: list[Draft] = []
@@ -148,7 +151,7 @@ def _offer(session: Session, ours: Ours, book: PriceBook, chosen: str | None) ->
 
 
 def _tax_rates(
-    session: Session, ours: Ours, book: PriceBook, customer: Customer, request: StripeTerms
+    session: Session, ours: Ours, book: PriceBook, customer: Customer, request: StripeChoices
 ) -> tuple[list[Json], NewTaxRate | None]:
     if not (request.keeps_our_tax and ours.tax.percent):
         return [usable_tax_rate(session, rate) for rate in request.tax_rates], None

@@ -24,7 +24,7 @@ from onerater.stripe.subscriptions.following import (
     note_sightings,
     refresh_subscription,
 )
-from onerater.stripe.subscriptions.reaching_back import claim_ended_period, reach_back
+from onerater.stripe.subscriptions.reaching_back import own_ended_period, reach_back
 from onerater.stripe.subscriptions.sightings import SECOND, event_sightings
 
 
@@ -54,7 +54,7 @@ def read_event(payload: Json) -> Event:
 
 
 def is_of_our_account(session: Session, event: Event) -> bool:
-    """Whether an organisation's event is of the account whose objects our key finds."""
+    """Says whether an organisation's event is of the account whose objects our key finds."""
     connection, context = session.connection, event.payload.get("context")
     if not context or stripe_progress.load(connection).own_context == str(context):
         return True
@@ -127,7 +127,7 @@ def _on_invoice(session: Session, event: Event, payload: Json) -> None:
         else:
             apply_invoice(session, invoice, is_fresh=False)
         if invoice.status == "draft" and invoice.purpose == "renewal":
-            claim_ended_period(session, invoice)
+            own_ended_period(session, invoice)
             offer_usage(session, invoice.id)
 
 
