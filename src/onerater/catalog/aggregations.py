@@ -26,6 +26,9 @@ class Rule(NamedTuple):
     #   {levels}        the `time` and `value` of the level carried in, and of each change to it
     #   {last_reading}  itself a query, for the last value before `w.until`
     total: str
+    # The same for each group `grp` of the events, as rows of group and total. Each group has its
+    # own levels, and {last_readings} is a query for each group's last value.
+    of_groups: str
     # How `explain` says it. It may name the number of {events} or {readings}.
     wording: str
     # Without one, the whole window is always read, and no tally of it is kept.
@@ -43,12 +46,22 @@ class Rule(NamedTuple):
 
 
 AGGREGATIONS: dict[Aggregation, Rule] = {
-    "sum": Rule("SELECT sum(e.value) FROM {events}", "the total of {events}", _ADDED),
+    "sum": Rule(
+        "SELECT sum(e.value) FROM {events}",
+        "SELECT e.grp, sum(e.value) FROM {events} GROUP BY 1",
+        "the total of {events}",
+        _ADDED,
+    ),
     "count": Rule(
-        "SELECT count(*) FROM {events}", "the number of events", _ADDED, value="optional number"
+        "SELECT count(*) FROM {events}",
+        "SELECT e.grp, count(*) FROM {events} GROUP BY 1",
+        "the number of events",
+        _ADDED,
+        value="optional number",
     ),
     "unique": Rule(
         "SELECT count(DISTINCT e.label) FROM {events}",
+        "SELECT e.grp, count(DISTINCT e.label) FROM {events} GROUP BY 1",
         "the number of different values in {events}",
         _ADDED,
         value="label",
@@ -56,12 +69,17 @@ AGGREGATIONS: dict[Aggregation, Rule] = {
     ),
     "peak": Rule(
         "SELECT max(value) FROM {levels}",
+        "SELECT grp, max(value) FROM {levels} GROUP BY 1",
         "the highest level, from {readings}",
         _HIGHEST,
         is_level=True,
     ),
     "latest": Rule(
-        "{last_reading}", "the last level, from {readings}", is_level=True, has_running_total=False
+        "{last_reading}",
+        "{last_readings}",
+        "the last level, from {readings}",
+        is_level=True,
+        has_running_total=False,
     ),
     "average": Rule(
         """
@@ -69,6 +87,11 @@ AGGREGATIONS: dict[Aggregation, Rule] = {
             SELECT value, extract(epoch FROM lead(time, 1, w.until) OVER (ORDER BY time) - time)
                    AS seconds
             FROM {levels}) spans""",
+        """
+        SELECT grp, sum(value * seconds) FROM (
+            SELECT grp, value, extract(epoch FROM
+                lead(time, 1, w.until) OVER (PARTITION BY grp ORDER BY time) - time) AS seconds
+            FROM {levels}) spans GROUP BY 1""",
         "the average level over the whole period, weighted by time, from {readings}",
         _ADDED,
         is_level=True,

@@ -364,10 +364,10 @@ class Catalog(FrozenModel):
         return self
 
     def _usage_prices(self) -> Iterator[tuple[str, dict[str, UsagePrice]]]:
-        for plan_id, plan in self.plans.items():
-            yield f"plans.{plan_id}", plan.usage
+        for key, plan in self.sold():
+            yield key, plan.usage
             for currency, prices in plan.currencies.items():
-                yield f"plans.{plan_id}.currencies.{currency}", prices.usage
+                yield f"{key}.currencies.{currency}", prices.usage
 
     def _stripe_prices(self) -> Iterator[tuple[str, str]]:
         for meter_id, meter in self.meters.items():

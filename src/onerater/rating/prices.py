@@ -6,7 +6,7 @@ from decimal import Decimal, localcontext
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import not_
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -21,7 +21,7 @@ from pydantic import (
 from onerater.errors import InvalidInputError
 from onerater.rating.fields import FrozenModel, Number, invalid_input, lower_case
 from onerater.rating.money import EXACT, format_quantity
-from onerater.rating.rates import WhereField, rate_key, refuse_ties
+from onerater.rating.rates import NO_RATE, WhereField, rate_key, refuse_ties
 
 _ZERO = Decimal(0)
 _TIERS_MAX = 100
@@ -195,6 +195,10 @@ class _Rate(MeteredPrice):
     def key(self) -> str:
         return rate_key(self.where)
 
+    @cached_property
+    def as_price(self) -> "UsagePrice":
+        return parse_usage_price(self.model_dump(exclude={"where"}))
+
 
 class UnitRate(_Rate, UnitPrice): ...
 
@@ -227,6 +231,10 @@ class _Usage(MeteredPrice):
     """Its own keys price the events that match none of its rates."""
 
     rates: _Rates = Field(default=(), exclude_if=not_)
+
+    def by_rate(self) -> dict[str, "UsagePrice"]:
+        """Returns the price of each rate by its key, and its own by the empty key."""
+        return {NO_RATE: cast("UsagePrice", self), **{r.key: r.as_price for r in self.rates}}
 
 
 class UnitUsage(_Usage, UnitPrice): ...

@@ -4,10 +4,11 @@ import os
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
+from onerater.rating.rates import in_words, where_of
 
 # In the order in which they apply.
 Stage = Literal["usage", "discount", "shortfall", "prepaid"]
@@ -39,6 +40,9 @@ class Share(TypedDict):
     plan: str | None
     catalog_version: int | None
     negotiated_price: int | None
+    # See `Stretch`. An allowance per seat has a share even where the plan did not change.
+    passed: NotRequired[str]
+    seats: NotRequired[int]
 
 
 class Measured(NamedTuple):
@@ -98,6 +102,8 @@ class Measurement:
             return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
         meter = book.meters.get(self.meter)
         name = meter.name if meter and meter.name else self.meter
+        if self.rate:
+            name += f" ({in_words(where_of(self.rate))})"
         return name + _SUFFIXES[self.line_type]
 
 

@@ -3,7 +3,7 @@
 `measure` only reads, so a preview and the real thing share it; `store_rating` writes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -13,11 +13,13 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
+from onerater.rating.rates import NO_RATE
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
 from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
-from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period
+from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period, quantity_of
+from onerater.usage.rates import RatedMeter, count_by_rate, has_rates, with_seats
 from onerater.usage.stages import StagedPeriod, has_stages, run_stages
 from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
 from onerater.usage.store.measurements import measured_in, store_measurements
@@ -43,12 +45,15 @@ class Rating:
 
 
 class _Counted(NamedTuple):
-    """One strand of usage in one period, whose quantities are being read."""
+    """One strand of usage in one period, whose quantities are being read.
+
+    Without a rate, it stands for all of a meter's rates until they are counted.
+    """
 
     window: Window
-    rate: str
+    rate: str | None
     stretches: list[Stretch]
-    before: Measured
+    earlier: Mapping[Strand, Measured]
     staged: StagedPeriod | None
 
 
@@ -85,23 +90,27 @@ def measure(
         if period.is_rated and has_stages(subscription):
             staged.append(stages := StagedPeriod(subscription, period, earlier))
         measured_meters = {strand.meter for strand in earlier if strand.stage == "usage"}
+        had_rates = {strand.meter for strand in earlier if strand.rate}
         ours = (pricing.prices.keys() | measured_meters) - pricing.rated_by_stripe
         for meter in sorted(ours.difference(pricing.blocked_meters)):
             stretches = pricing.prices.get(meter, [])
             window = window_of(period, book, meter, subscription.usage_watermark)
+            if has_rates(stretches) or meter in had_rates:
+                counted.append(_Counted(window, None, stretches, earlier, stages))
+                continue
             # Each stretch needs the running total at its end.
             for stretch in stretches[:-1]:
                 windows.append(window._replace(end=stretch.until, is_cut=True))
             if stretches:
                 windows.append(window)
-            before = earlier.get(Strand("usage", meter), _NOTHING_MEASURED)
-            counted.append(_Counted(window, "", stretches, before, stages))
+            counted.append(_Counted(window, NO_RATE, stretches, earlier, stages))
     quantities = iter(read_quantities(connection, windows, counting))
-    for each in counted:
-        totals = [next(quantities) for _ in each.stretches]
+    for each, totals in _with_totals(connection, counted, quantities):
+        subscription = by_id[each.window.subscription]
+        stretches = with_seats(each.stretches, subscription, each.window)
         if each.staged:
-            each.staged.priced.append((each.stretches, totals))
-        if measurement := _difference(by_id[each.window.subscription], each, totals, now):
+            each.staged.priced.append((stretches, totals))
+        if measurement := _difference(subscription, each, stretches, totals, now):
             (each.staged or rating).measurements.append(measurement)
     if staged:
         staged.sort(key=lambda each: each.period.start)
@@ -176,15 +185,39 @@ def _measured_before(
     return measured
 
 
+def _with_totals(
+    connection: Connection, counted: Sequence[_Counted], quantities: Iterator[Decimal]
+) -> Iterator[tuple[_Counted, list[Decimal]]]:
+    """Yields each strand with its running totals. Those of rates are counted here, from events."""
+    rated = [
+        RatedMeter(window, stretches, [s.rate for s in earlier if s.meter == window.meter])
+        for window, rate, stretches, earlier, _ in counted
+        if rate is None
+    ]
+    divided = count_by_rate(connection, rated)
+    for each in counted:
+        if each.rate is None:
+            for rate, stretches, totals in next(divided):
+                yield each._replace(rate=rate, stretches=stretches), totals
+        else:
+            yield each, [next(quantities) for _ in each.stretches]
+
+
 def _difference(
-    subscription: Subscription, counted: _Counted, totals: list[Decimal], now: datetime
+    subscription: Subscription,
+    counted: _Counted,
+    stretches: list[Stretch],
+    totals: list[Decimal],
+    now: datetime,
 ) -> Measurement | None:
-    window, rate, stretches, before, _ = counted
+    window, rate = counted.window, counted.rate or NO_RATE
+    before = counted.earlier.get(Strand("usage", window.meter, rate), _NOTHING_MEASURED)
     source: tuple[str | None, int | None, int | None] = (None, None, None)
     for stretch in stretches:
-        source = stretch[2:] if stretch.price else source
-    quantity = totals[-1] if totals else _ZERO
-    shares = list(map(_share, stretches, totals)) if len(stretches) > 1 else None
+        source = stretch[2:5] if stretch.price else source
+    quantity = quantity_of(stretches, totals)
+    has_shares = len(stretches) > 1 or (stretches and stretches[0].seats is not None)
+    shares = list(map(_share, stretches, totals)) if has_shares else None
     # What was adopted after a restore names no price, and may have had one that is now lost.
     if quantity == before.quantity and (
         not any(before.price) or (source, shares) == (before.price, before.shares)
@@ -231,10 +264,15 @@ def _plain_rate(
 
 
 def _share(stretch: Stretch, total: Decimal) -> Share:
-    return {
+    share: Share = {
         "until": stretch.until.astimezone(UTC).isoformat(),
         "total": f"{total:f}",
         "plan": stretch.plan,
         "catalog_version": stretch.catalog_version,
         "negotiated_price": stretch.negotiated_price,
     }
+    if stretch.passed:
+        share["passed"] = f"{stretch.passed:f}"
+    if stretch.seats is not None:
+        share["seats"] = stretch.seats
+    return share

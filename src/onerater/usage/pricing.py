@@ -26,6 +26,10 @@ class Stretch(NamedTuple):
     plan: str | None = None
     catalog_version: int | None = None
     negotiated_price: int | None = None
+    # A rate's running total as the stretch began. The one before may have had other rates.
+    passed: Decimal | None = None
+    # The seats whose allowance the price includes, if it has one per seat.
+    seats: int | None = None
 
 
 @dataclass(slots=True)
@@ -84,7 +88,7 @@ def stretch_costs(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> li
     """Returns what each stretch adds, unrounded. `totals` run from the period's start."""
     costs, before = [], _ZERO
     for stretch, total in zip(stretches, totals, strict=True):
-        added = _ZERO
+        added, before = _ZERO, before if stretch.passed is None else stretch.passed
         if price := stretch.price:
             added = price.amount(total)
             if before:
@@ -92,6 +96,16 @@ def stretch_costs(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> li
         costs.append(added)
         before = total
     return costs
+
+
+def quantity_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:
+    """Returns the period's quantity. A rate's is what it gained in each stretch."""
+    if not stretches or stretches[0].passed is None:
+        return totals[-1] if totals else _ZERO
+    gains = (
+        EXACT.subtract(total, s.passed or _ZERO) for s, total in zip(stretches, totals, strict=True)
+    )
+    return reduce(EXACT.add, gains)
 
 
 def cost_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:

@@ -49,8 +49,11 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
     for candidate in fetch_all(connection, _Candidate, _CANDIDATES, [customers], binary=True):
         candidates[candidate.customer].append(candidate)
     coverage = _Coverage(connection, book)
-    # By subscription, meter and the start of the period into which they might carry a level.
-    readings: dict[tuple[str, str, datetime], list[Event]] = defaultdict(list)
+    # By subscription, meter, the start of the period into which they might carry a level, and the
+    # values of the meter's dimensions, as each rate carries in a level of its own.
+    readings: dict[tuple[str, str, datetime, tuple[str | None, ...]], list[Event]] = defaultdict(
+        list
+    )
     for event in events:
         own, takers = candidates[event.customer], []
         for candidate in own:
@@ -64,16 +67,25 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
             reason = _reason(event, book, names, takers, is_before_first_price=is_early)
             event.subscription, event.parked_because = None, reason
             if not takers and (heir := coverage.heir_of_reading(own, event)):
-                readings[heir[0], event.meter, heir[1]].append(event)
-    for (name, meter, start), earlier in readings.items():
-        _carry_last_reading(connection, name, meter, start, earlier)
+                sent, dimensions = event.properties or {}, book.meters[event.meter].dimensions
+                readings[heir[0], event.meter, heir[1], tuple(map(sent.get, dimensions))].append(
+                    event
+                )
+    for (name, meter, start, values), earlier in readings.items():
+        series = dict(zip(book.meters[meter].dimensions, values, strict=True))
+        _carry_last_reading(connection, name, meter, start, series, earlier)
 
 
 def _carry_last_reading(
-    connection: Connection, name: str, meter: str, start: datetime, readings: list[Event]
+    connection: Connection,
+    name: str,
+    meter: str,
+    start: datetime,
+    series: dict[str, str | None],
+    readings: list[Event],
 ) -> None:
     """Gives the subscription the last reading before a priced period, whose level carries in."""
-    stored = time_of_last_reading(connection, name, meter, start)
+    stored = time_of_last_reading(connection, name, meter, start, series)
     last = max(reading.time for reading in readings)
     if stored and stored > last:
         return

@@ -15,6 +15,7 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.measuring import periods_to_reopen, window_of
 from onerater.usage.periods import UsagePeriod, close_running_periods
 from onerater.usage.pricing import meters_ever_priced, price_period
+from onerater.usage.rates import has_rates
 from onerater.usage.store.events.busy import busy_subscriptions
 from onerater.usage.store.events.quantities import Window
 from onerater.usage.store.usage_tallies import (
@@ -78,6 +79,8 @@ def _windows(
     """Yields each meter over the whole period, and up to each change of plan in it."""
     prices = price_period(subscription, book, period.start, period.end).prices
     for meter in meters_ever_priced(subscription, book):
+        if has_rates(prices.get(meter, [])):
+            continue  # Rates are always counted from the events.
         whole = window_of(period, book, meter, watermark)
         for stretch in prices.get(meter, [])[:-1]:
             yield whole._replace(end=stretch.until, is_cut=True)

@@ -1,8 +1,9 @@
 """A Stripe subscription's dated plans, worked out from its sightings."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
-from itertools import zip_longest
+from itertools import groupby, zip_longest
+from operator import attrgetter
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
@@ -18,7 +19,7 @@ from onerater.subscriptions.store.terms import (
     stripe_terms_from,
 )
 from onerater.usage.store.routing_changes import name_plans_of_terms, note_routing_change
-from onerater.usage.store.usage_periods import rate_again_since
+from onerater.usage.store.usage_periods import rate_again_for_seats, rate_again_since
 
 
 def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -> list[StripeTerm]:
@@ -110,13 +111,12 @@ def update_terms(
         return False
     delete_terms_from(connection, link.subscription, link.owned_from)
     insert_stripe_terms(connection, link.subscription, after)
-    for old, new in zip_longest(_pricing_changes(before), _pricing_changes(after)):
-        if old != new:
-            since = min(change[0] for change in (old, new) if change)
-            rate_again_since(connection, link.subscription, since)
-            note_routing_change(connection, [link.subscription])
-            return True
-    return False
+    if before and (since := _first_difference(before, after, attrgetter("seats"))):
+        rate_again_for_seats(connection, link.subscription, since)
+    if since := _first_difference(before, after, _pricing):
+        rate_again_since(connection, link.subscription, since)
+        note_routing_change(connection, [link.subscription])
+    return since is not None
 
 
 def name_plans(connection: Connection, book: PriceBook) -> None:
@@ -131,10 +131,19 @@ def _look_again_at_extra_plans(connection: Connection, named: list[str]) -> None
         stripe_subscriptions.look_again_at_prices(connection, new, named)
 
 
-def _pricing_changes(terms: Sequence[StripeTerm]) -> list[tuple[datetime, object]]:
-    changes: list[tuple[datetime, object]] = []
-    for term in terms:
-        pricing = ({term.plan, *term.extra_plans}, term.metered_prices)
-        if not changes or changes[-1][1] != pricing:
-            changes.append((term.starts_at, pricing))
-    return changes
+def _pricing(term: StripeTerm) -> object:
+    return {term.plan, *term.extra_plans}, term.metered_prices
+
+
+def _first_difference(
+    before: Sequence[StripeTerm], after: Sequence[StripeTerm], fact: Callable[[StripeTerm], object]
+) -> datetime | None:
+    """Returns the instant from which two histories disagree on a fact, if they do."""
+    changes = (
+        [(next(run).starts_at, value) for value, run in groupby(terms, fact)]
+        for terms in (before, after)
+    )
+    for old, new in zip_longest(*changes):
+        if old != new:
+            return min(change[0] for change in (old, new) if change)
+    return None

@@ -93,6 +93,20 @@ def rate_again_since(connection: Connection, subscription: str, since: datetime)
     )
 
 
+def rate_again_for_seats(connection: Connection, subscription: str, since: datetime) -> None:
+    """Marks those of them as unrated that were measured with an allowance per seat."""
+    connection.execute(
+        """
+        UPDATE usage_periods p SET is_rated = false
+        WHERE subscription = %s AND period_end > %s AND is_rated AND EXISTS (
+            SELECT FROM measurements m
+            WHERE (m.subscription, m.period_start) = (p.subscription, p.period_start)
+              AND m.shares @? '$[*].seats' OFFSET 0)
+        """,
+        [subscription, since],
+    )
+
+
 def rate_again_for_first_prices(connection: Connection, prices: Iterable[FirstPrice]) -> None:
     """Marks as unrated the periods that these prices reach back to.
 

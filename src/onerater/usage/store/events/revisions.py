@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -150,13 +151,21 @@ def parked_revisions(
 
 
 def time_of_last_reading(
-    connection: Connection, subscription: str, meter: str, until: datetime
+    connection: Connection,
+    subscription: str,
+    meter: str,
+    until: datetime,
+    series: Mapping[str, str | None],
 ) -> datetime | None:
+    """Finds it among the readings with these properties. None is for one that they lack."""
+    alike = " AND properties ->> %s::text IS NOT DISTINCT FROM %s" * len(series)
     query = f"""
-        SELECT time FROM events_seen(%s, %s, {_NO_WATERMARK}) WHERE time <= %s
+        SELECT time FROM events_seen(%s, %s, {_NO_WATERMARK}) WHERE time <= %s {alike}
         ORDER BY time DESC LIMIT 1
     """
-    return find_value(connection, datetime, query, [subscription, meter, until])
+    return find_value(
+        connection, datetime, query, [subscription, meter, until, *chain(*series.items())]
+    )
 
 
 def revisions_page(
