@@ -68,7 +68,8 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
             event.subscription, event.parked_because = None, reason
             if not takers and (heir := coverage.heir_of_reading(own, event)):
                 sent, dimensions = event.properties or {}, book.meters[event.meter].dimensions
-                readings[heir[0], event.meter, heir[1], tuple(map(sent.get, dimensions))].append(
+                values = tuple(map(sent.get, dimensions))
+                readings[heir[0], event.meter, heir[1], values].append(
                     event
                 )
     for (name, meter, start, values), earlier in readings.items():
