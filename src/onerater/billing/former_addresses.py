@@ -24,7 +24,8 @@ _BILLED_TO = """
             SELECT id, buyer FROM invoices WHERE issuer = 'onerater' AND id = coalesce(
                 (SELECT max(invoiced_on) FROM measurements
                  WHERE (subscription, period_start) = (p.subscription, p.start)
-                   AND quantity > 0 AND (amount > 0 OR part = 1)),
+                   AND (quantity > 0 AND (amount > 0 OR part = 1)
+                        OR (stage, part) = ('shortfall', 1))),
                 (SELECT max(invoice) FROM invoice_lines
                  WHERE (subscription, period_start) = (p.subscription, p.until)
                    AND kind = 'subscription'))

@@ -11,9 +11,19 @@ from datetime import datetime
 from decimal import Decimal
 from itertools import groupby
 
+from onerater.invoices import pools
 from onerater.invoices.drafts import Draft, place, rate_of, total_up
-from onerater.invoices.left_to_give_back import Billed, Charged
-from onerater.invoices.lines import ZERO, Address, Correction, DocumentKey, Line, LineKey
+from onerater.invoices.left_to_give_back import Billed, Charged, MeterPeriod
+from onerater.invoices.lines import (
+    ZERO,
+    Address,
+    Correction,
+    DocumentKey,
+    FeePeriod,
+    Line,
+    LineKey,
+    net_of,
+)
 from onerater.subscriptions.customer_details import Customer, as_on_invoice, has_moved_since
 from onerater.subscriptions.model import Subscription
 from onerater.taxes.rules import Tax
@@ -25,14 +35,20 @@ class Corrector:
 
     def __init__(self, billed: Billed, lines: Iterable[Line]) -> None:
         self._billed = billed
-        correcting = [x for x in lines if x.traits.follows_earlier_lines or x.amount < 0]
-        seats = {line.adjusts for line in correcting if line.adjusts}
+        correcting = [x for x in lines if _may_follow_others(x)]
+        seats = {line.adjusts for line in correcting if line.adjusts and not line.fee_pool}
+        fees = {
+            line.fee_pool
+            for line in correcting
+            if line.fee_pool and line.adjusts and line.adjusts.document
+        }
         usage = [line.measurement for line in correcting if line.measurement]
         # For each thing that is corrected, the lines that charged for it, the newest first.
         self._charged: dict[Hashable, list[Charged]] = defaultdict(list)
         self._charged.update(billed.seat_lines(key for key in seats if key.document).items())
+        self._charged.update(billed.fee_lines(fees).items())
         self._charged.update(billed.usage_lines(usage).items())
-        self._corrected = {_thing_billed(line) for line in correcting} - {None}
+        self._corrected = {self._thing_billed(line) for line in correcting} - {None}
         self._tax_of: dict[LineKey, Tax] = {}
 
     def documents(
@@ -41,14 +57,14 @@ class Corrector:
         """Drafts the documents of one bill, credit notes first. Lines come with today's tax."""
         groups: dict[tuple[DocumentKey | None, Address, bool], list[Line]] = defaultdict(list)
         lines = self.tie(lines)
-        apart = _credited_apart(customer, lines) if self._corrected else {}
+        apart = _credited_apart(customer, self._by_thing(lines).values()) if self._corrected else {}
         for line in lines:
             assert line.tax is not None
             # EN 16931 lets no other tax share a document with supplies that are out of scope.
             is_out_of_scope = line.tax.category == "out_of_scope"
             groups[apart.get(line), line.former_address, is_out_of_scope].append(line)
         drafts = []
-        in_order = sorted(groups.items(), key=lambda item: (_net(item[1]) >= 0, not item[0][1]))
+        in_order = sorted(groups.items(), key=lambda item: (net_of(item[1]) >= 0, not item[0][1]))
         for (invoice, address, _), group in in_order:
             if not _only_says_nothing_is_left(group):
                 # The tax that is given back depends on the buyer as they were.
@@ -66,26 +82,46 @@ class Corrector:
         """
         if not self._corrected:
             return lines
-        things: dict[Hashable, list[Line]] = defaultdict(list)
-        for line in lines:
-            if (thing := _thing_billed(line)) in self._corrected:
-                things[thing].append(line)
         pieces: dict[Line, list[Line]] = {}
-        for thing, own in things.items():
-            earlier = self._charged[thing]
+        for thing, own in self._by_thing(lines).items():
+            earlier, is_pool = self._charged[thing], _is_pool(thing)
             if not is_inferred:
-                _limit_unused_time(own, earlier)
                 _follow_a_reissue(own, earlier)
+                if isinstance(thing, FeePeriod):
+                    pools.limit_to_what_is_left(own, earlier)
+                else:
+                    _limit_unused_time(own, earlier)
+                if is_pool:
+                    pools.share_one_tax(own, earlier)
             fresh = [Charged(x.key, x.tax, x.amount) for x in own if x.amount > 0 and x.tax]
             self._charged[thing] = [*reversed(fresh), *earlier]
             self._tax_of.update((each.key, each.tax) for each in self._charged[thing])
-            sources = _in_order_of_taking(fresh, earlier)
+            spread = pools.spread_discounts(own, fresh) if is_pool else {}
+            sources = [] if is_pool else _in_order_of_taking(fresh, earlier)
             for line in own:
                 if line.amount < 0 or (line.amount == 0 and line.traits.follows_earlier_lines):
-                    taken = _take(-line.amount, sources, is_inferred)
+                    if is_pool:
+                        sources = pools.sources_for(line, fresh, earlier)
+                    taken = _take(-line.amount, sources, is_inferred, spread.get(line, ()))
                     line.corrects = tuple(taken)
                     pieces[line] = [line] if is_inferred else self._by_tax(line)
         return [piece for line in lines for piece in pieces.get(line, [line])]
+
+    def _by_thing(self, lines: list[Line]) -> dict[Hashable, list[Line]]:
+        """Groups the lines whose things this run corrects."""
+        things: dict[Hashable, list[Line]] = defaultdict(list)
+        for line in lines:
+            if (thing := self._thing_billed(line)) in self._corrected:
+                things[thing].append(line)
+        return things
+
+    def _thing_billed(self, line: Line) -> Hashable:
+        """Names what the line bills: usage, a period of fees, or None for a charge."""
+        if measurement := line.measurement:
+            return self._billed.pool_of(measurement)
+        if line.traits.stands_alone:
+            return None
+        return line.fee_pool or line.adjusts or line.seat_period or line.key
 
     def _draft(
         self, customer: Customer, subscription: Subscription, due_at: datetime, lines: list[Line]
@@ -133,11 +169,16 @@ class Corrector:
         return pieces
 
 
-def _thing_billed(line: Line) -> Hashable:
-    """Names what the line bills: a meter's period, a period of seats, or None for a charge."""
-    if measurement := line.measurement:
-        return measurement.subscription, measurement.period_start, measurement.meter
-    return None if line.traits.stands_alone else line.adjusts or line.seat_period or line.key
+def _may_follow_others(line: Line) -> bool:
+    return line.traits.follows_earlier_lines or line.amount < 0 or _is_stage(line)
+
+
+def _is_stage(line: Line) -> bool:
+    return line.measurement is not None and line.measurement.stage != "usage"
+
+
+def _is_pool(thing: Hashable) -> bool:
+    return isinstance(thing, FeePeriod) or (isinstance(thing, MeterPeriod) and not thing.meter)
 
 
 def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
@@ -164,8 +205,12 @@ def _in_order_of_taking(fresh: list[Charged], earlier: list[Charged]) -> list[Ch
     return [*beside, *earlier, *(each for each in fresh if each not in beside)]
 
 
-def _take(amount: Decimal, sources: list[Charged], is_inferred: bool) -> list[Correction]:
-    taken = []
+def _take(
+    amount: Decimal, sources: list[Charged], is_inferred: bool, begun: Sequence[Correction]
+) -> list[Correction]:
+    """Takes what is still wanted, after the corrections `begun`, from the sources in turn."""
+    taken = list(begun)
+    amount -= sum((each.amount for each in taken), ZERO)
     for source in sources:
         if share := min(amount, source.left):
             taken.append(source.take(share))
@@ -175,18 +220,15 @@ def _take(amount: Decimal, sources: list[Charged], is_inferred: bool) -> list[Co
     if issued and not any(each.of.document for each in taken):
         rates = {rate_of(s.tax) for s in sources if any(each.of is s.key for each in taken)}
         taken += [s.take(ZERO) for s in issued if rates <= {rate_of(s.tax)}][:1]
-    return [each._replace(is_inferred=is_inferred) for each in taken]
+    return [each._replace(is_inferred=True) for each in taken] if is_inferred else taken
 
 
-def _credited_apart(customer: Customer, lines: Sequence[Line]) -> dict[Line, DocumentKey]:
+def _credited_apart(customer: Customer, things: Iterable[list[Line]]) -> dict[Line, DocumentKey]:
     """Returns the lines that need a credit note of their own, each with the invoice it is for."""
-    things: dict[Hashable, list[Line]] = defaultdict(list)
-    for line in lines:
-        if line.type != "seats" and (thing := _thing_billed(line)):
-            things[thing].append(line)
     apart: dict[Line, DocumentKey] = {}
-    for own in things.values():
-        for line in own if _net(own) < 0 else ():
+    for lines in things:
+        own = [line for line in lines if line.kind != "subscription" or line.fee_pool]
+        for line in own if net_of(own) < 0 else ():
             assert line.tax is not None
             lacks_vat_id = line.tax.category == "reverse_charge" and not customer.vat_id
             for each in line.corrects:
@@ -201,12 +243,10 @@ def _credited_apart(customer: Customer, lines: Sequence[Line]) -> dict[Line, Doc
     return apart
 
 
-def _net(lines: list[Line]) -> Decimal:
-    return sum((line.amount for line in lines), ZERO)
-
-
 def _only_says_nothing_is_left(lines: list[Line]) -> bool:
-    return all(not line.amount and line.traits.only_gives_back for line in lines)
+    return all(
+        not line.amount and (line.traits.only_gives_back or _is_stage(line)) for line in lines
+    )
 
 
 def _sole_invoice_credited(draft: Draft) -> DocumentKey | None:

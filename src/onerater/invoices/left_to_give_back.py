@@ -15,8 +15,9 @@ from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_pairs
 from onerater.documents.model import DocumentKind
+from onerater.invoices import charged_lines
 from onerater.invoices.drafts import Draft, Rate, rate_of
-from onerater.invoices.lines import ZERO, Correction, DocumentKey, LineKey
+from onerater.invoices.lines import ZERO, Correction, DocumentKey, FeePeriod, LineKey
 from onerater.invoices.store.invoice_lines import LINE, StoredLine
 from onerater.invoices.store.invoice_taxes import load_taxes
 from onerater.ledger.store.ledger_entries import WRITTEN_OFF
@@ -24,9 +25,6 @@ from onerater.rating.money import percent_of
 from onerater.rating.raters import Rater
 from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement
-
-# A meter's period: subscription, period start, meter.
-UsageKey = tuple[str, datetime, str]
 
 _DOCUMENTS = f"""
     SELECT id, number, issuer, kind, buyer, po_number, currency, tax, total,
@@ -48,53 +46,15 @@ _LINES = f"""
     WHERE l.invoice = ANY(%s::bigint[]) AND l.amount > 0 AND l.type <> 'credit'
     ORDER BY l.invoice, l.position
 """
-# A seat line, its prorations, and their copies on invoices that replace others.
-_SEAT_LINES = """
-    SELECT seat.invoice AS seat_invoice, seat.position AS seat_position, l.*
-    FROM json_to_recordset(%s) AS seat (invoice bigint, position integer), LATERAL (
-        SELECT seat.invoice, seat.position
-        UNION ALL
-        SELECT invoice, position FROM invoice_lines
-        WHERE (adjusts_invoice, adjusts_position) = (seat.invoice, seat.position)
-          AND type = 'remaining_time') first, LATERAL ({copies}) l
-"""
-_USAGE_LINES = """
-    SELECT p.subscription, p.start AS period_start, p.meter, l.*
-    FROM json_to_recordset(%s) AS p (subscription text, start timestamptz, meter text), LATERAL (
-        SELECT l.invoice, l.position FROM measurements m
-        JOIN invoice_lines l ON l.measurement = m.id
-        WHERE (m.subscription, m.period_start, m.meter) = (p.subscription, p.start, p.meter)
-          AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id) OFFSET 0
-    ) first, LATERAL ({copies}) l
-"""
-_COPIES = """
-    SELECT first.invoice, first.position
-    UNION ALL
-    SELECT invoice, position FROM invoice_lines
-    WHERE (adjusts_invoice, adjusts_position) = (first.invoice, first.position)
-      AND type = 'reissued'
-"""
-# Corrections that name no line: those that Stripe collected, and those that wait for an invoice.
-_UNNAMED = """
-    SELECT p.subscription, p.start AS period_start, p.meter,
-           -sum(m.amount + m.already_credited) AS amount
-    FROM json_to_recordset(%(periods)s) AS p (subscription text, start timestamptz, meter text),
-    LATERAL (
-        SELECT * FROM measurements m
-        WHERE (m.subscription, m.period_start, m.meter) = (p.subscription, p.start, p.meter)
-          AND m.amount < 0 AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
-          AND CASE WHEN m.invoiced_on IS NULL THEN %(waiting)s ELSE m.stripe_item_id IS NOT NULL
-              AND NOT EXISTS (SELECT FROM invoice_lines l
-                              JOIN line_corrections USING (invoice, position)
-                              WHERE l.measurement = m.id) END OFFSET 0) m
-    GROUP BY 1, 2, 3
-"""
 
 
 class MeterPeriod(NamedTuple):
+    """Names usage that is corrected together: a meter at one rate or, with no meter, a pool."""
+
     subscription: str
     period_start: datetime
-    meter: str
+    meter: str = ""
+    rate: str = ""
 
 
 class _Seats(NamedTuple):
@@ -130,7 +90,7 @@ class _Given(NamedTuple):
     left: Decimal
 
 
-_Group = TypeVar("_Group", _Seats, MeterPeriod)
+_Group = TypeVar("_Group", _Seats, MeterPeriod, FeePeriod)
 
 
 @dataclass(slots=True, eq=False)
@@ -189,6 +149,7 @@ class Billed:
         self._keys: dict[tuple[int, int], LineKey] = {}
         self._charged: dict[int, dict[int, Charged]] = {}
         self._accounts: dict[tuple[DocumentKey | None, Rate], TaxAccount] = {}
+        self._pooled: set[MeterPeriod] = set()
 
     def document(self, invoice: int) -> DocumentKey:
         return self._documents.setdefault(invoice, DocumentKey(invoice))
@@ -207,29 +168,41 @@ class Billed:
     def seat_lines(self, seats: Iterable[LineKey]) -> dict[LineKey, list[Charged]]:
         """Returns, for each stored seat line, all that charged for its period, the newest first."""
         wanted = [{"invoice": key.stored[0], "position": key.position} for key in seats]
-        found = self._grouped(_Seats, _SEAT_LINES, wanted)
+        found = self._grouped(_Seats, charged_lines.OF_SEATS, wanted)
         return {self.key(*seat): lines for seat, lines in found.items()}
+
+    def fee_lines(self, periods: Iterable[FeePeriod]) -> dict[FeePeriod, list[Charged]]:
+        """Returns all that charged for each period's fees, the newest first."""
+        return self._grouped(FeePeriod, charged_lines.OF_FEES, [p._asdict() for p in periods])
 
     def usage_lines(
         self, usage: Iterable[Measurement | MeterPeriod], *, less_waiting: bool = False
-    ) -> dict[UsageKey, list[Charged]]:
-        """Returns all that charged for the meters' periods, the newest first. Ask once for each.
+    ) -> dict[MeterPeriod, list[Charged]]:
+        """Returns all that charged for this usage, by `pool_of`, the newest first. Ask only once.
 
         With `less_waiting`, what is left leaves room for corrections that are rated and not yet
         invoiced.
         """
-        keys = {(each.subscription, each.period_start, each.meter) for each in usage}
-        wanted = [{"subscription": s, "start": start, "meter": meter} for s, start, meter in keys]
-        found: dict[UsageKey, list[Charged]] = defaultdict(list)
-        found.update(self._grouped(MeterPeriod, _USAGE_LINES, wanted).items())
+        keys = {self.pool_of(each) for each in usage}
+        self._pooled.update(key for key in keys if not key.meter)
+        wanted = [key._asdict() for key in set(map(self.pool_of, keys))]
+        found = self._grouped(MeterPeriod, charged_lines.OF_USAGE, wanted)
         if not found:
             return found
-        parameters = {"periods": as_json(wanted), "waiting": less_waiting}
-        unnamed = fetch_pairs(self._connection, MeterPeriod, _Unnamed, _UNNAMED, parameters)
-        for period, (amount,) in unnamed:
+        self._pooled.update(key for key in found if not key.meter)
+        parameters = {"periods": as_json(key._asdict() for key in found), "waiting": less_waiting}
+        query = charged_lines.UNNAMED_CORRECTIONS
+        for period, (amount,) in fetch_pairs(
+            self._connection, MeterPeriod, _Unnamed, query, parameters
+        ):
             for line in found[period]:
                 amount -= line.take(min(amount, line.left)).amount
         return found
+
+    def pool_of(self, usage: Measurement | MeterPeriod) -> MeterPeriod:
+        """Names what the usage is corrected with. It is known once `usage_lines` was asked."""
+        pool = MeterPeriod(usage.subscription, usage.period_start)
+        return pool if pool in self._pooled else MeterPeriod(*pool[:2], usage.meter, usage.rate)
 
     def add(self, draft: Draft) -> None:
         """Lets later drafts of the same run give back the tax of this one."""
@@ -277,12 +250,13 @@ class Billed:
         """Loads the lines that the query gives for each group, the newest first."""
         found: dict[_Group, list[Charged]] = defaultdict(list)
         if wanted:
-            query = query.format(copies=_COPIES)
+            query = query.format(copies=charged_lines.COPIES)
             rows = fetch_pairs(self._connection, group, _Place, query, [as_json(wanted)])
             self.load(place.invoice for _, place in rows)
             for key, (invoice, position) in sorted(rows, key=itemgetter(1), reverse=True):
+                lines = found[key]
                 if line := self._charged[invoice].get(position):
-                    found[key].append(line)
+                    lines.append(line)
         return found
 
 

@@ -41,6 +41,8 @@ class Traits(NamedTuple):
     stands_alone: bool = False
     # A person makes it from a line that is issued already. No sweep raises it.
     is_made_from_a_line: bool = False
+    # It comes off each of the charges beside it in proportion.
+    is_discount: bool = False
 
     @property
     def is_proration(self) -> bool:
@@ -53,7 +55,7 @@ def _traits(line_type: LineType) -> Traits:
         case "seats" | "base_fee" | "addon":
             return Traits("subscription", is_for_seats=True)
         case "fee_discount":
-            return Traits("adjustment", follows_earlier_lines=True)
+            return Traits("adjustment", follows_earlier_lines=True, is_discount=True)
         case "remaining_time":
             return Traits("adjustment", is_for_seats=True, follows_earlier_lines=True)
         case "unused_time":
@@ -66,7 +68,9 @@ def _traits(line_type: LineType) -> Traits:
             return Traits("usage", follows_earlier_lines=True)
         case "usage_correction":
             return Traits("usage", follows_earlier_lines=True, only_gives_back=True)
-        case "usage_discount" | "shortfall" | "prepaid_draw":
+        case "usage_discount":
+            return Traits("usage", is_discount=True)
+        case "shortfall" | "prepaid_draw":
             return Traits("usage")
         case "charge" | "prepaid_purchase":
             return Traits("adjustment", stands_alone=True)

@@ -1,5 +1,6 @@
 """A line of an invoice of ours before it is stored, and the keys by which lines name others."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -46,6 +47,13 @@ class LineKey:
         return self.document.id, self.position
 
 
+class FeePeriod(NamedTuple):
+    """Names the fees of one period, with their prorations."""
+
+    subscription: str
+    period_end: datetime
+
+
 class Correction(NamedTuple):
     """What a line gives back of a line that charged. The schema explains each column."""
 
@@ -75,6 +83,8 @@ class Line:
     seat_price: Decimal | None = None
     # The subscription and the end of the period, on a proration of seats that we did not bill.
     seat_period: tuple[str, datetime] | None = None
+    # On every fee line of a period that has a discount, since they are corrected together.
+    fee_pool: FeePeriod | None = None
     tax: Tax | None = None
     # On late usage from before the customer moved country, which has an invoice of its own.
     former_address: Address = ()
@@ -102,6 +112,10 @@ class Line:
     def corrections_of_others(self) -> list[Correction]:
         """Returns its corrections of lines on other documents."""
         return [each for each in self.corrects if each.of.document is not self.key.document]
+
+
+def net_of(lines: Iterable[Line]) -> Decimal:
+    return sum((line.amount for line in lines), ZERO)
 
 
 def charge_line(

@@ -36,7 +36,7 @@ _TAKEN_BY = """
 """
 # The meters' periods that it bills, itself or in place of another invoice.
 _USAGE = """
-    SELECT DISTINCT m.subscription, m.period_start, m.meter FROM invoice_lines l
+    SELECT DISTINCT m.subscription, m.period_start, m.meter, m.rate FROM invoice_lines l
     JOIN invoice_lines first ON (first.invoice, first.position) = (
         coalesce(l.adjusts_invoice, l.invoice), coalesce(l.adjusts_position, l.position))
     JOIN measurements m ON m.id = first.measurement WHERE l.invoice = %s

@@ -28,9 +28,10 @@ _IS_OVERTAKEN = """
     SELECT true FROM invoice_lines l
     JOIN invoice_lines first
       ON (first.invoice, first.position) = (l.adjusts_invoice, l.adjusts_position)
-    WHERE l.invoice = %(id)s AND CASE WHEN l.meter IS NOT NULL THEN EXISTS (
+    WHERE l.invoice = %(id)s AND CASE WHEN first.kind = 'usage' THEN EXISTS (
         SELECT FROM measurements m
-        WHERE (m.subscription, m.period_start, m.meter) = (l.subscription, l.period_start, l.meter)
+        WHERE (m.subscription, m.period_start) = (l.subscription, l.period_start)
+          AND (m.meter = l.meter OR is_pooled(m.subscription, m.period_start))
           AND m.already_credited > 0 AND m.rated_at >= %(issued_at)s)
     ELSE EXISTS (
         SELECT FROM terms t WHERE t.subscription = l.subscription AND t.is_settled

@@ -54,9 +54,9 @@ class Ties:
     def _for_the_same(self, line: Charged) -> list[Charged]:
         row = line.stored
         if row.measurement:
-            assert row.subscription and row.period_start and row.meter
-            period = MeterPeriod(row.subscription, row.period_start, row.meter)
-            return self.billed.usage_lines([period])[period]
+            assert row.subscription and row.period_start
+            period = MeterPeriod(row.subscription, row.period_start, row.meter or "")
+            return self.billed.usage_lines([period])[self.billed.pool_of(period)]
         seats = self.billed.key(*row.adjusts) if row.adjusts else line.key
         return self.billed.seat_lines([seats]).get(seats, [])
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onerater.core.db.pool import Connection
-from onerater.invoices.left_to_give_back import Billed, UsageKey
+from onerater.invoices.left_to_give_back import Billed, MeterPeriod
 from onerater.stripe.store import stripe_tags
 from onerater.stripe.store.hand_overs import Piece
 from onerater.usage.measurements import Measurement
@@ -24,10 +24,11 @@ class Plan:
 def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> Plan:
     """Spreads each correction over the lines that billed it, newest first, as far as is left."""
     plan, negative = Plan(), [m for m in waiting if m.line_amount < 0]
-    charged = Billed(connection).usage_lines(negative)
-    begun: set[UsageKey] = set()
+    billed = Billed(connection)
+    charged = billed.usage_lines(negative)
+    begun: set[MeterPeriod] = set()
     for m in negative:
-        key, wanted = (m.subscription, m.period_start, m.meter), -m.line_amount
+        key, wanted = billed.pool_of(m), -m.line_amount
         lines = [
             (line, stripe_tags.find_creditable(connection, line.stored.measurement))
             for line in charged[key]
@@ -35,7 +36,7 @@ def plan_corrections(connection: Connection, waiting: Sequence[Measurement]) -> 
         ]
         creditable = [(line, place) for line, place in lines if place]
         if sum(line.left for line, _ in creditable) < wanted:
-            if has_uninvoiced_charge(connection, *key):
+            if has_uninvoiced_charge(connection, *key[:3]):
                 continue
             if any(line.issuer == "stripe" and not place for line, place in lines):
                 plan.obstacles.append("The invoice that billed it is void, or was not paid for.")

@@ -18,3 +18,7 @@ ALTER TABLE invoice_lines DROP CONSTRAINT invoice_lines_type_check,
         'seats', 'base_fee', 'addon', 'fee_discount', 'unused_time', 'remaining_time',
         'usage', 'late_usage', 'usage_correction', 'usage_discount', 'shortfall', 'prepaid_draw',
         'prepaid_purchase', 'charge', 'credit', 'reissued', 'imported', 'proration', 'other'));
+
+-- Whether a period has a later stage. If so, all its usage lines are corrected as one pool.
+CREATE FUNCTION is_pooled(text, timestamptz) RETURNS boolean LANGUAGE sql STABLE
+    RETURN EXISTS (SELECT FROM measurements WHERE (subscription, period_start, meter) = ($1, $2, ''));
