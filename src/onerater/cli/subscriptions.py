@@ -101,6 +101,8 @@ def usage(id: str, as_json: AsJson = False) -> None:
         print_json(so_far)
         return
     fields = ["meter", "period_start", "period_end", "state", "quantity", "amount"]
+    if any(line.rate for line in so_far.lines):
+        fields.insert(1, "rate")
     print_list(so_far.lines, fields, False, right=fields[-2:], empty="No usage to bill.")
     say(f"\nSo far: {so_far.amount} {so_far.currency}, before tax.")
 

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from onerater.cli.frame import AsJson, command, given, open_engine
-from onerater.cli.output import every_item, print_json, print_list, say
+from onerater.cli.output import every_item, plain, print_json, print_list, print_table, say
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import InvalidInputError
+from onerater.usage.breakdown import break_usage_down
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
 from onerater.usage.properties import read_pairs
@@ -42,6 +43,32 @@ def list_(
     fields = ["id", "revision", "meter", "time", "value", "subscription", "state", "reason"]
     fields.append("properties")
     print_list(events, fields, as_json, right=["revision", "value"], empty="No events.")
+
+
+@command("usage breakdown")
+def breakdown(
+    subscription: str,
+    meter: str | None = None,
+    by: Annotated[
+        list[str] | None, typer.Option(help="A property; by default the meter's dimensions.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="In the period meant; by default the latest.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Break a subscription's usage down by its events' properties."""
+    found = break_usage_down(open_engine(), subscription, meter=meter, by=by or (), at=at)
+    if as_json:
+        print_json(found)
+        return
+    say(f"From {plain(found.period_start)} until {plain(found.period_end)}.")
+    if not found.meters:
+        say("None of its meters has dimensions; name a property with --by.")
+    for each in found.meters:
+        say(f"\n{each.meter}" + (", only the greatest:" if each.has_more else ":"))
+        rows = ([*group.properties.values(), group.quantity] for group in each.groups)
+        print_table([*each.by, "Quantity"], rows, right=["Quantity"], empty="No usage.")
 
 
 @command("usage parked")

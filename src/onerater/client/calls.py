@@ -1,7 +1,7 @@
 """The main REST calls. A write carries an Idempotency-Key, so that it can be retried."""
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
@@ -12,7 +12,7 @@ import msgspec
 
 from onerater.client import replies
 from onerater.client.replies import Customer, Invoice, Outcome, Subscription
-from onerater.client.transport import ApiError, Transport
+from onerater.client.transport import ApiError, Query, Transport
 from onerater.errors import InvalidInputError
 
 Reply = TypeVar("Reply")
@@ -168,6 +168,20 @@ class Calls:
         """
         return self._read(replies.UsageSoFar, _path("subscriptions", subscription) + "/usage")
 
+    def usage_breakdown(
+        self,
+        subscription: str,
+        *,
+        meter: str | None = None,
+        by: Sequence[str] = (),
+        at: datetime | date | str | None = None,
+    ) -> replies.UsageBreakdown:
+        """Returns a period's quantities by properties; by default the latest's, by dimensions."""
+        query = {"meter": meter, "by": [by] if isinstance(by, str) else list(by)}
+        query["at"] = at.isoformat() if isinstance(at, date) else at
+        path = _path("subscriptions", subscription) + "/usage/breakdown"
+        return self._read(replies.UsageBreakdown, path, {k: v for k, v in query.items() if v})
+
     def next_invoice(self, subscription: str) -> replies.NextInvoice | None:
         content = self._call("GET", _path("subscriptions", subscription) + "/next-invoice")
         preview: replies.NextInvoice | None = msgspec.json.decode(
@@ -213,7 +227,7 @@ class Calls:
         )
         return msgspec.json.decode(content, type=Outcome)
 
-    def _read(self, reply: type[Reply], path: str, query: Mapping[str, str] | None = None) -> Reply:
+    def _read(self, reply: type[Reply], path: str, query: Query | None = None) -> Reply:
         return msgspec.json.decode(self._call("GET", path, query=query), type=reply)
 
     def _read_with_etag(self, reply: type[Reply], path: str) -> tuple[Reply, str]:

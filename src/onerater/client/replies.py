@@ -79,6 +79,7 @@ class Line(Struct, frozen=True):
     tax_category: str | None
     tax_percent: Decimal | None
     corrects: list[CorrectedLine]
+    rate: str | None = None
 
 
 class _Amounts(Struct, frozen=True):
@@ -148,6 +149,26 @@ class UsageLine(Struct, frozen=True):
     period_end: datetime
     quantity: Decimal
     amount: Decimal
+    rate: str | None = None
+
+
+class UsageGroup(Struct, frozen=True):
+    properties: dict[str, str | None]
+    quantity: Decimal
+
+
+class MeterBreakdown(Struct, frozen=True):
+    meter: str
+    by: list[str]
+    groups: list[UsageGroup]
+    has_more: bool
+
+
+class UsageBreakdown(Struct, frozen=True):
+    subscription: str
+    period_start: datetime
+    period_end: datetime
+    meters: list[MeterBreakdown]
 
 
 class UsageSoFar(Struct, frozen=True):

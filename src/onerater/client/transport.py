@@ -3,7 +3,7 @@
 import os
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import httpx
@@ -14,6 +14,8 @@ _PAUSE_SECONDS_FIRST = 0.1
 _PAUSE_SECONDS_MAX = 10.0
 _ASKED_PAUSE_SECONDS_MAX = 60
 _TRANSIENT = frozenset((408, 429, 500, 502, 503, 504))
+
+Query = Mapping[str, str | Sequence[str]]
 
 
 class ApiError(OneraterError):
@@ -53,7 +55,7 @@ class Transport:
         path: str,
         *,
         body: bytes | None = None,
-        query: Mapping[str, str] | None = None,
+        query: Query | None = None,
         idempotency_key: str | None = None,
         if_match: str | None = None,
         patience: Callable[[float, str], float] | None = None,

@@ -126,6 +126,7 @@ def _line_row(draft: Draft, line: Line) -> StoredLine:
         line.unit_price,
         draft.subscription,
         line.meter,
+        line.rate,
         line.period_start,
         line.period_end,
         line.plan,

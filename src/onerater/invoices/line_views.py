@@ -73,6 +73,7 @@ class LineView(BaseModel):
     type: LineType
     rater: Rater
     meter: str | None
+    rate: str | None = Field(description="Of the meter's rates, as in `country=DE,route=premium`.")
     description: str
     quantity: str
     unit_price: str | None
@@ -210,6 +211,7 @@ def _line_view(
         kind=line.kind,
         type=line.type,
         meter=line.meter,
+        rate=line.rate,
         description=line.description,
         quantity=format_quantity(Decimal(line.quantity)),
         unit_price=None if line.unit_price is None else f"{line.unit_price:f}",

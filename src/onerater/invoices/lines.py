@@ -12,7 +12,7 @@ from onerater.invoices.tax import Taxes
 from onerater.rating.money import EXACT, round_money
 from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.rules import Tax
-from onerater.usage.measurements import Measurement, line_quantity
+from onerater.usage.measurements import Measurement, line_quantity, line_rate
 
 ZERO = Decimal(0)
 
@@ -77,6 +77,7 @@ class Line:
     catalog_version: int | None = None
     negotiated_price: int | None = None
     measurement: Measurement | None = None
+    rate: str | None = field(default=None, kw_only=True)
     charge: int | None = None
     term: int | None = None
     seats: int | None = None
@@ -143,6 +144,7 @@ def usage_line(measurement: Measurement, book: PriceBook) -> Line:
         measurement.catalog_version,
         measurement.negotiated_price,
         measurement,
+        rate=line_rate(measurement.strand),
     )
 
 

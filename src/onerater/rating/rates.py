@@ -46,6 +46,11 @@ def in_words(where: Where) -> str:
     return ", ".join(f"{name}: {value}" for name, value in sorted(where.items()))
 
 
+def usage_name(meter: str, key: str) -> str:
+    """Names a meter's usage at one rate, as in `SMS (country: DE)`."""
+    return f"{meter} ({in_words(where_of(key))})" if key else meter
+
+
 def refuse_ties(wheres: Sequence[Where]) -> None:
     """Raises ValueError if some event would match two rates, and none with more keys."""
     numbers: dict[frozenset[tuple[str, str]], int] = {}

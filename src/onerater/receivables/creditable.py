@@ -143,6 +143,7 @@ class Creditable:
             row.period_start,
             row.period_end,
             row.meter,
+            rate=row.rate,
             adjusts=self._first_billed(row),
         )
 

@@ -16,6 +16,7 @@ from onerater.invoices.store.invoice_lines import attach_measurement
 from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import format_time
+from onerater.rating.rates import usage_name
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.tags import Tag
 from onerater.stripe.store import stripe_tags
@@ -157,12 +158,14 @@ def _release(
 def _refuse_shortfall(
     connection: Connection, engine: Engine, subscription: Subscription, watermark: int
 ) -> None:
-    adopted = {(m.meter, m.period_start) for m in adopted_measurements(connection, subscription.id)}
+    adopted = {
+        (m.strand, m.period_start) for m in adopted_measurements(connection, subscription.id)
+    }
     book = load_price_book(connection)
     for m in measure(connection, book, [subscription], [], watermark, engine.now()).measurements:
-        if m.quantity < 0 and (m.meter, m.period_start) in adopted:
+        if m.quantity < 0 and (m.strand, m.period_start) in adopted:
             raise RefusedError(
-                f"Its {m.meter} from {format_time(m.period_start)} fall "
+                f"Its {usage_name(m.meter, m.rate)} from {format_time(m.period_start)} fall "
                 f"{format_quantity(-m.quantity)} short of what was billed. Send the lost events "
                 "again, or credit what is lost (on the command line: --credit-missing)."
             )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.rating.rates import in_words, where_of
+from onerater.rating.rates import usage_name
 
 # In the order in which they apply.
 Stage = Literal["usage", "discount", "shortfall", "prepaid"]
@@ -102,9 +102,7 @@ class Measurement:
             return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
         meter = book.meters.get(self.meter)
         name = meter.name if meter and meter.name else self.meter
-        if self.rate:
-            name += f" ({in_words(where_of(self.rate))})"
-        return name + _SUFFIXES[self.line_type]
+        return usage_name(name, self.rate) + _SUFFIXES[self.line_type]
 
 
 def usage_line_type(
@@ -120,6 +118,11 @@ def usage_line_type(
 def line_quantity(stage: Stage, quantity: Decimal, amount: Decimal) -> Decimal:
     """Returns the quantity that a line shows. A later stage counts no units, so it shows one."""
     return quantity if stage == "usage" else Decimal(-1 if amount < 0 else 1)
+
+
+def line_rate(strand: Strand) -> str | None:
+    """Returns the rate that a line names. Only a meter's usage has one."""
+    return strand.rate if strand.meter and strand.rate else None
 
 
 def new_measurement_id(now: datetime) -> UUID:

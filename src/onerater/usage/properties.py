@@ -23,11 +23,8 @@ def read_properties(sent: object) -> Properties | None:
         text = value if type(value) is str else _as_text(name, value)
         if not text:
             continue
-        if not (type(name) is str and 0 < len(name) <= PROPERTY_NAME_LENGTH_MAX):
-            raise InvalidInputError(
-                f"a property's name must be 1 to {PROPERTY_NAME_LENGTH_MAX} characters of text"
-            )
-        if len(text) > PROPERTY_LENGTH_MAX or not is_storable(name + text):
+        check_name(name)
+        if len(text) > PROPERTY_LENGTH_MAX or not is_storable(text):
             raise InvalidInputError(
                 f"property {name!r} must be text of at most {PROPERTY_LENGTH_MAX} characters"
             )
@@ -39,6 +36,14 @@ def read_properties(sent: object) -> Properties | None:
             f"{PROPERTIES_LENGTH_MAX:,} characters in all"
         )
     return properties or None
+
+
+def check_name(name: object) -> str:
+    if type(name) is str and 0 < len(name) <= PROPERTY_NAME_LENGTH_MAX and is_storable(name):
+        return name
+    raise InvalidInputError(
+        f"a property's name must be 1 to {PROPERTY_NAME_LENGTH_MAX} characters of text"
+    )
 
 
 def read_pairs(pairs: Iterable[str]) -> Properties:

@@ -69,9 +69,7 @@ def route_events(connection: Connection, book: PriceBook, events: Sequence[Event
             if not takers and (heir := coverage.heir_of_reading(own, event)):
                 sent, dimensions = event.properties or {}, book.meters[event.meter].dimensions
                 values = tuple(map(sent.get, dimensions))
-                readings[heir[0], event.meter, heir[1], values].append(
-                    event
-                )
+                readings[heir[0], event.meter, heir[1], values].append(event)
     for (name, meter, start, values), earlier in readings.items():
         series = dict(zip(book.meters[meter].dimensions, values, strict=True))
         _carry_last_reading(connection, name, meter, start, series, earlier)

@@ -15,7 +15,7 @@ from onerater.core.engine import Engine
 from onerater.rating.money import format_money, format_quantity
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement
+from onerater.usage.measurements import Measurement, line_rate
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods
 from onerater.usage.store.measurements import uninvoiced_measurements
@@ -25,6 +25,7 @@ from onerater.usage.watermark import latest_seq
 
 class UnbilledUsage(BaseModel):
     meter: str
+    rate: str | None = Field(description="Of the meter's rates, as in `country=DE,route=premium`.")
     description: str
     period_start: datetime
     period_end: datetime
@@ -57,6 +58,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
         lines=[
             UnbilledUsage(
                 meter=m.meter,
+                rate=line_rate(m.strand),
                 description=m.description(book),
                 period_start=m.period_start,
                 period_end=m.period_end,

@@ -11,12 +11,14 @@ from onerater.api.frame import Acting, After, Limit, new_router
 from onerater.core.inputs import Id, Input, Text
 from onerater.core.paging import Page
 from onerater.usage import corrections, listing
+from onerater.usage.breakdown import UsageBreakdown, break_usage_down
 from onerater.usage.views import EventRevision, ParkedEvent, RejectedEvent
 
 router = new_router("usage")
 
 # An event's id and label are exactly as they were sent, spaces included.
 _AsSent = Annotated[str, StringConstraints(strip_whitespace=False)]
+_By = Annotated[tuple[str, ...], Query(description="By default each meter's dimensions.")]
 _Where = Annotated[tuple[str, ...], Query(description="Properties, each as in `country=DE`.")]
 
 
@@ -96,6 +98,14 @@ def replace_event(engine: Acting, id: str, event_id: str, replacement: Replaceme
     changes = replacement.model_dump(exclude_unset=True, exclude={"reason"})
     is_changed = corrections.replace_event(engine, id, event_id, changes, replacement.reason)
     return Changed(changed=int(is_changed))
+
+
+@router.get("/subscriptions/{id}/usage/breakdown")
+def get_usage_breakdown(
+    engine: Acting, id: str, meter: str | None = None, by: _By = (), at: str | None = None
+) -> UsageBreakdown:
+    """Quantities by the events' properties, in the period that was running `at`, or the latest."""
+    return break_usage_down(engine, id, meter=meter, by=by, at=at)
 
 
 @router.get("/usage/parked")

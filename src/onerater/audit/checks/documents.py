@@ -156,8 +156,8 @@ _UNMEASURED_LINES = Check(
 _CREDIT_DEDUCTED = Check(
     "credit_withheld",
     """
-    SELECT concat_ws(' ', m.subscription, m.meter, m.period_start) AS subject, s.customer,
-           m.subscription, s.currency, m.meter, m.period_start::date AS start,
+    SELECT concat_ws(' ', m.subscription, m.meter, nullif(m.rate, ''), m.period_start) AS subject,
+           s.customer, m.subscription, s.currency, m.meter, m.period_start::date AS start,
            sum(m.already_credited) - coalesce(sum(c.credited), 0) AS amount
     FROM measurements m JOIN subscriptions s ON s.id = m.subscription
     LEFT JOIN (SELECT l.measurement, -sum(c.amount) AS credited FROM invoice_lines c
@@ -167,7 +167,7 @@ _CREDIT_DEDUCTED = Check(
                GROUP BY 1) c ON c.measurement = m.id
     WHERE NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
       AND m.subscription IN (SELECT subscription FROM measurements WHERE already_credited > 0)
-    GROUP BY m.subscription, m.meter, m.period_start, s.customer, s.currency
+    GROUP BY m.subscription, m.meter, m.rate, m.period_start, s.customer, s.currency
     HAVING sum(m.already_credited) > greatest(sum(c.credited), 0)
     """,
     "A correction to the {meter} of {subscription} from {start} kept back {amount} {currency} "

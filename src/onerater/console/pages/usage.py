@@ -12,6 +12,8 @@ from onerater.errors import NotFoundError
 from onerater.findings.wording import counted
 from onerater.rating.periods import format_time
 from onerater.rating.rates import where_of
+from onerater.subscriptions.views import get_subscription
+from onerater.usage.breakdown import break_usage_down
 from onerater.usage.corrections import editable_content, replace_event, void_events
 from onerater.usage.listing import discard_rejected, list_events, list_parked, list_rejected
 from onerater.usage.properties import as_pairs, read_pairs
@@ -56,6 +58,19 @@ def events(visit: Visit) -> Response:
     )
     name = queries.customer_names(visit.engine, [customer]).get(customer, customer)
     return visit.show("usage", found=found, customer=customer, name=name)
+
+
+@page("/usage/breakdown", "subscriptions")
+def breakdown(visit: Visit) -> Response:
+    name, by = visit.argument("id"), (visit.option("by") or "").split(",")
+    found = break_usage_down(
+        visit.engine,
+        name,
+        meter=visit.option("meter"),
+        by=[each.strip() for each in by if each.strip()],
+        at=visit.option("at"),
+    )
+    return visit.show("breakdown", found=found, subscription=get_subscription(visit.engine, name))
 
 
 @form("/usage/void", "customers")

@@ -28,6 +28,7 @@ class StoredLine(NamedTuple):
     unit_price: Decimal | None = None
     subscription: str | None = None
     meter: str | None = None
+    rate: str | None = None
     period_start: datetime | None = None
     period_end: datetime | None = None
     plan: str | None = None
@@ -66,7 +67,7 @@ LINE = ", ".join(f"l.{name}" for name in StoredLine._fields)
 
 _COLUMNS = ", ".join(StoredLine._fields)
 _TYPES = """
-    int8 int4 text text text text numeric numeric numeric text text timestamptz timestamptz
+    int8 int4 text text text text numeric numeric numeric text text text timestamptz timestamptz
     text int4 int8 uuid int8 int4 numeric int8 int4 int8 int4 text numeric text text
 """
 

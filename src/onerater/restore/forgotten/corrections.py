@@ -101,5 +101,5 @@ def keep_stated_tax(draft: Draft, total: Decimal) -> None:
 
 
 def _is_named(line: Charged, credit: IssuedLine) -> bool:
-    fields = ("description", "period_start", "meter")
+    fields = ("description", "period_start", "meter", "rate")
     return all(getattr(line.stored, name) == getattr(credit, name) for name in fields)

@@ -15,6 +15,7 @@ from onerater.catalog.model import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.invoices.line_types import TRAITS, LineKind, LineType
+from onerater.usage.measurements import Strand
 
 FILE_BYTES_MAX = 150_000_000
 
@@ -36,6 +37,7 @@ class IssuedLine(BaseModel):
     type: LineType = "other"
     kind: LineKind
     meter: Id | None = None
+    rate: Id | None = None
     description: _Description
     quantity: _Number
     unit_price: _Number | None = None
@@ -60,6 +62,10 @@ class IssuedLine(BaseModel):
         if self.kind == "usage" and self.meter is None:
             raise ValueError("a usage line needs its meter")
         return self
+
+    @property
+    def strand(self) -> Strand:
+        return Strand("usage", self.meter or "", self.rate or "")
 
     @property
     def is_for_seats(self) -> bool:

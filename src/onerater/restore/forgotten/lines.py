@@ -12,13 +12,13 @@ from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line
 from onerater.restore.forgotten.invoice_list import IssuedLine
 from onerater.subscriptions.store.charges import uninvoiced_charges
-from onerater.usage.measurements import Measurement, Strand, new_measurement_id
+from onerater.usage.measurements import Measurement, new_measurement_id
 from onerater.usage.store.measurements import last_part
 from onerater.usage.store.usage_periods import rate_period_again
 
 _PLAIN_FIELDS = {
     *("type", "description", "quantity", "unit_price", "amount", "period_start", "period_end"),
-    *("meter", "plan", "seats", "seat_price"),
+    *("meter", "rate", "plan", "seats", "seat_price"),
 }
 
 
@@ -107,9 +107,9 @@ class LineMaker:
 
     def _measurement(self, line: IssuedLine) -> Measurement:
         assert line.meter and line.period_start and line.period_end
-        billed = (line.meter, line.period_start, line.quantity, line.amount)
+        billed = (line.strand, line.period_start, line.quantity, line.amount)
         for m in self._uninvoiced:
-            if (m.meter, m.period_start, m.quantity, m.line_amount) == billed:
+            if (m.strand, m.period_start, m.quantity, m.line_amount) == billed:
                 self._uninvoiced.remove(m)
                 self.run.carried_over.append(m)
                 return m
@@ -137,6 +137,7 @@ class LineMaker:
             negotiated_price=None,
             watermark=None,
             rated_at=self.issued_at,
+            rate=line.strand.rate,
         )
         adopted.append(measurement)
         return measurement
@@ -151,9 +152,9 @@ class LineMaker:
                 f"It bills {_named(plain_line(line))}, which is no usage period of {name} as "
                 "restored. Check that it was created with its original start, plan and trial."
             )
-        stored = last_part(self.connection, name, line.period_start, Strand("usage", line.meter))
-        adopted = [(m.meter, m.period_start) for m in self.run.rating.measurements]
-        return stored + adopted.count((line.meter, line.period_start))
+        stored = last_part(self.connection, name, line.period_start, line.strand)
+        adopted = [(m.strand, m.period_start) for m in self.run.rating.measurements]
+        return stored + adopted.count((line.strand, line.period_start))
 
 
 def _key(line: Line) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from onerater.invoices.store.invoice_lines import StoredLine, store_lines
 from onerater.invoices.store.line_corrections import StoredCorrection
 from onerater.stripe.invoices.taxes import Taxed
 from onerater.stripe.payloads.tags import Tag
-from onerater.usage.measurements import Measurement, line_quantity, usage_line_type
+from onerater.usage.measurements import Measurement, line_quantity, line_rate, usage_line_type
 
 
 def usage_row(
@@ -28,6 +28,7 @@ def usage_row(
         *(invoice_id, position, "usage", line_type, "onerater", description, quantity, amount),
         subscription=ours.subscription,
         meter=ours.meter or None,
+        rate=line_rate(ours.strand),
         period_start=ours.period_start,
         period_end=ours.period_end,
         plan=measured.plan if measured else None,

@@ -25,7 +25,7 @@ from onerater.usage.measurements import Measurement
 
 # A revision's copy of a usage line is unlinked, so its credit is put down to the original.
 _CREDITED_LINES = """
-    SELECT l.stripe_line_id, l.subscription, l.meter, l.period_start, l.period_end,
+    SELECT l.stripe_line_id, l.subscription, l.meter, l.rate, l.period_start, l.period_end,
            coalesce(original.invoice, l.invoice) AS invoice,
            coalesce(original.position, l.position) AS position
     FROM invoice_lines l LEFT JOIN LATERAL (
@@ -40,6 +40,7 @@ class _Credited(NamedTuple):
     stripe_line_id: str | None
     subscription: str | None
     meter: str | None
+    rate: str | None
     period_start: datetime | None
     period_end: datetime | None
     invoice: int
@@ -109,6 +110,7 @@ def _with_usage_of(row: StoredLine, credited: _Credited) -> StoredLine:
     return row._replace(
         subscription=credited.subscription,
         meter=credited.meter,
+        rate=credited.rate,
         period_start=credited.period_start,
         period_end=credited.period_end,
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 from onerater.catalog.pricebook import FirstPrice
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_value, find_value
+from onerater.core.db.rows import fetch_all, fetch_value, find_one, find_value
 from onerater.rating.periods import Period
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.store.events.arrivals import has_events_of
@@ -145,6 +145,19 @@ def periods_cut_at(
         " FROM usage_periods WHERE subscription = ANY(%(ids)s::text[])"
         " AND period_start < %(end)s AND period_end > %(end)s",
         {"ids": text_array(subscriptions), "end": end},
+    )
+
+
+def last_period_begun_by(
+    connection: Connection, subscription: str, instant: datetime
+) -> UsagePeriod | None:
+    return find_one(
+        connection,
+        UsagePeriod,
+        "SELECT subscription, period_start AS start, period_end AS end, full_seconds, is_trial"
+        " FROM usage_periods WHERE subscription = %s AND period_start <= %s"
+        " ORDER BY period_start DESC LIMIT 1",
+        [subscription, instant],
     )
 
 
