@@ -1,6 +1,9 @@
-"""The proof can fail: take a defence out, and the same story ends with the checks complaining."""
+"""The proof can fail: take a defence out, and the same story ends with the checks complaining.
 
-import inspect
+Each defence has a name in the product, under which it is replaced or dropped whole.
+"""
+
+import sys
 from datetime import timedelta
 
 import psycopg
@@ -8,44 +11,36 @@ import pytest
 
 from onerater.billing import drafting
 from onerater.sandbox.simulator import Fault
-from onerater.stripe.client import session
-from onerater.stripe.handover import renewals as handover
-from onerater.stripe.handover import sending
-from onerater.stripe.invoices import closing
-from onerater.stripe.invoices import following as invoices
+from onerater.stripe.client.session import Session
+from onerater.stripe.handover import renewals
+from onerater.stripe.invoices import closing, following
+from onerater.stripe.payloads.invoices import read_invoice
+from onerater.stripe.store import hand_overs
 from onerater.stripe_sync import webhooks
+from onerater.subscriptions import states
 from onerater.subscriptions.store.subscriptions import due
 from tests.simulation import stories, stripe_steps
 from tests.simulation.faults import CRASH, PAUSE, STALL, Once
 from tests.simulation.world import BrokenPromiseError, Record
 
 
-def replaced(text, old, new):
-    assert text.count(old) == 1, f"the code under this patch has changed: {old!r}"
-    return text.replace(old, new)
-
-
 class Saboteur:
     def __init__(self, url, monkeypatch):
-        self.url, self.monkeypatch = url, monkeypatch
+        self.url, self.set = url, monkeypatch.setattr
 
-    def edit(self, function, old, new):
-        """Swaps the code itself, which reaches every module that has imported the function."""
-        function = inspect.unwrap(function)
-        source = replaced(inspect.getsource(function), old, new)
-        scope = dict(function.__globals__)
-        exec(f"if True:\n{source}" if source.startswith(" ") else source, scope)
-        edited = inspect.unwrap(scope[function.__name__])
-        self.monkeypatch.setattr(function, "__code__", edited.__code__)
+    def replace(self, function, stand_in):
+        """Replaces the function in its own module, and in every one that has imported it."""
+        for name, module in list(sys.modules.items()):
+            if name.startswith("onerater.") and vars(module).get(function.__name__) is function:
+                self.set(module, function.__name__, stand_in)
 
     def sql(self, statement):
-        with psycopg.connect(self.url, autocommit=True) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchone()[0] if cursor.description else None
+        with psycopg.connect(self.url, options="-c search_path=onerater") as connection:
+            connection.execute(statement)
 
-    def edit_sql(self, function, old, new):
-        source = self.sql(f"SELECT pg_get_functiondef('onerater.{function}'::regproc)")
-        self.sql(replaced(source, old, new))
+
+def nothing(*arguments):
+    return None
 
 
 @pytest.fixture
@@ -74,26 +69,34 @@ def both_raters_due(world):
 
 
 def the_sweeps_guard(saboteur):
-    saboteur.monkeypatch.setattr(due, "DUE", replaced(due.DUE, "stripe_sub_id IS NULL AND ", ""))
+    saboteur.set(due, "GUARD", "true")
 
 
 def the_assertion(saboteur):
-    saboteur.edit(drafting._walk, "assert subscription.stripe_sub_id is None", "assert True")
+    saboteur.replace(drafting._assert_ours, nothing)
 
 
-def the_ownership_constraint(saboteur):
-    saboteur.edit_sql("check_invoice_lines", "FOR SHARE) IS NULL", "FOR SHARE) IS NULL AND false")
+def the_state_machine(saboteur):
+    saboteur.replace(states.check_transition, nothing)
+
+
+def the_ownership_trigger(saboteur):
+    saboteur.sql("DROP TRIGGER seats_are_in_our_ownership ON invoice_lines")
+
+
+SWEEPS_DEFENCES = [the_sweeps_guard, the_assertion, the_state_machine, the_ownership_trigger]
 
 
 @pytest.mark.parametrize(
     ("removals", "complaint"),
     [
-        ([the_sweeps_guard], "the sweep's query never selects Stripe's"),
-        ([the_sweeps_guard, the_assertion], "outside our ownership"),
-        ([the_sweeps_guard, the_assertion, the_ownership_constraint], "overbilled: bolt seats"),
+        (SWEEPS_DEFENCES[:1], "the sweep's query never selects Stripe's"),
+        (SWEEPS_DEFENCES[:2], "ImpossibleTransitionError"),
+        (SWEEPS_DEFENCES[:3], "outside our ownership"),
+        (SWEEPS_DEFENCES, "overbilled: bolt seats"),
     ],
 )
-def test_seats_are_billed_twice_only_with_all_three_of_the_sweeps_defences_out(
+def test_seats_are_billed_twice_only_with_all_four_of_the_sweeps_defences_out(
     without, removals, complaint
 ):
     # With no defence left, the sweep would never finish with Stripe's subscription.
@@ -109,8 +112,8 @@ def cancelled_while_the_draft_has_its_usage(world):
 
 def test_without_the_flag_for_handed_over_usage_is_billed_twice(without):
     def only_the_invoiced_flag(saboteur):
-        saboteur.edit(sending.free_measurements, " if m.id not in handed_over", "")
-        saboteur.sql("DROP INDEX onerater.measurements_are_handed_over_once")
+        saboteur.replace(hand_overs.open_measurements, lambda connection, subscription: set())
+        saboteur.sql("DROP INDEX measurements_are_handed_over_once")
 
     story = cancelled_while_the_draft_has_its_usage
     assert "overbilled: acme envelopes" in without(story, None, None, only_the_invoiced_flag)
@@ -118,7 +121,7 @@ def test_without_the_flag_for_handed_over_usage_is_billed_twice(without):
 
 def test_without_the_flag_for_invoiced_usage_is_lost(without):
     def sent_counts_as_billed(saboteur):
-        saboteur.edit(closing.find_freeable, "if row.id not in seen", "if False")
+        saboteur.replace(closing.find_freeable, lambda *arguments: [])
 
     complaint = without(stories.renewal, CRASH, "after commit hand_overs$", sent_counts_as_billed)
     assert "underbilled: acme envelopes" in complaint
@@ -126,28 +129,32 @@ def test_without_the_flag_for_invoiced_usage_is_lost(without):
 
 def test_a_claim_that_is_not_released_is_noticed(without):
     def the_release(saboteur):
-        saboteur.edit(session.Session.lock, "pg_advisory_unlock(%s, hashtext(%s))", "%s, %s::text")
+        saboteur.set(Session, "_unlock", nothing)
 
     assert "outlived its work" in without(stories.renewal, None, None, the_release)
 
 
 def test_a_claim_that_outlives_its_owner_acknowledges_work_never_done(without):
+    handle_event = webhooks.handle_event
+
+    def mark_done_then_handle(session, event):
+        webhooks._conclude(session, event, "done", 200, "")
+        handle_event(session, event)
+
     def claim_for_good(saboteur):
-        claim = '_conclude(session, event, "done", 200, ""); handle_event(session, event)'
-        saboteur.edit(webhooks._work, "handle_event(session, event)", claim)
+        saboteur.replace(handle_event, mark_done_then_handle)
 
     complaint = without(stories.renewal, CRASH, "before commit stripe_progress", claim_for_good)
     assert "invoice.created was acknowledged and not stored" in complaint
 
 
 def test_sending_again_on_the_strength_of_an_idempotency_key_bills_twice(without):
+    def make_ready_again(session, draft):
+        for sent in hand_overs.on_invoice(session.connection, draft.id, "sent"):
+            hand_overs.mark_unsent(session.connection, sent.id)
+
     def send_at_most_once(saboteur):
-        resend = (
-            'for sent in hand_overs_on(connection, stripe_invoice, "sent"):'
-            ' move_hand_over(session, sent.id, "sent", "ready")'
-        )
-        saboteur.monkeypatch.setattr(handover, "move_hand_over", sending.move_hand_over, False)
-        saboteur.edit(handover.offer_usage, "refresh_invoice(session, stripe_invoice)", resend)
+        saboteur.replace(renewals._read_if_in_doubt, make_ready_again)
 
     complaint = without(stories.renewal, CRASH, "after call .*add_lines", send_at_most_once)
     assert "overbilled: acme envelopes" in complaint
@@ -162,17 +169,25 @@ def lines_land_late(world):
 
 
 def the_order_of_reads(saboteur):
-    saboteur.edit(
-        invoices.refresh_invoice,
-        '    payload = session.find("/v1/invoices/{id}", stripe_id)\n',
-        '    lines = session.get("/v1/invoices/{id}/lines", stripe_id)\n'
-        '    payload = session.get("/v1/invoices/{id}", stripe_id) | {"lines": lines}\n',
-    )
-    saboteur.edit(invoices.apply_invoice, "if is_closing or", "if is_closing and not is_fresh or")
+    fetch_lines, read_early = closing.fetch_lines, []
+
+    def read_lines_then_status(session, stripe_id):
+        lines = session.get("/v1/invoices/{id}/lines", stripe_id)
+        invoice = read_invoice(session.get("/v1/invoices/{id}", stripe_id) | {"lines": lines})
+        read_early.append(invoice)
+        following.apply_invoice(session, invoice, is_fresh=True)
+        return invoice
+
+    def keep_early_lines(session, invoice):
+        if not any(invoice is each for each in read_early):
+            fetch_lines(session, invoice)
+
+    saboteur.replace(following.refresh_invoice, read_lines_then_status)
+    saboteur.replace(fetch_lines, keep_early_lines)
 
 
 def the_search_for_items(saboteur):
-    saboteur.edit(closing.find_freeable, "existing.discard(None)", "existing.clear()")
+    saboteur.replace(closing._search_items, lambda *arguments: set())
 
 
 @pytest.mark.parametrize(
@@ -188,7 +203,7 @@ def test_lines_read_before_the_status_miss_what_lands_in_between(without, remova
 
 def test_without_the_watermarks_lock_an_event_in_flight_is_lost(without):
     def the_lock(saboteur):
-        saboteur.edit_sql("read_watermark", "PERFORM pg_advisory_xact_lock(1869505906, 1);", "")
+        saboteur.sql("CREATE OR REPLACE FUNCTION hold_watermark() RETURNS void LANGUAGE sql AS ''")
 
     complaint = without(stories.sweep, PAUSE, "before commit events", the_lock)
     assert "underbilled: acme envelopes" in complaint

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from onerater.stripe.findings import invoices
 from onerater.stripe.findings import refresh as findings
 from tests.simulation import our_steps, stories, stripe_steps
 from tests.simulation.accounts import sign_up
@@ -33,17 +34,18 @@ def test_each_of_our_months_in_a_quarter_without_credit_is_reported(
     assert overlaps_reported(database_url, prorations) == expected
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "prorations", "complaint"),
-    [
-        ("WHERE amount > 0", "WHERE false", "none", "not reported"),
-        ("SELECT p.amount < 0", "SELECT false", "create_prorations", "open: stripe_seats_overlap"),
-    ],
-)
-def test_a_missed_overlap_and_a_false_one_are_both_noticed(
-    database_url, monkeypatch, old, new, prorations, complaint
-):
-    assert findings._CAUSES.count(old) == 1
-    monkeypatch.setattr(findings, "_CAUSES", findings._CAUSES.replace(old, new))
-    with pytest.raises(BrokenPromiseError, match=complaint):
-        overlaps_reported(database_url, prorations)
+def other_kinds():
+    return tuple(kind for kind in findings.KINDS if kind.name != "stripe_seats_overlap")
+
+
+def test_a_missed_overlap_is_noticed(database_url, monkeypatch):
+    monkeypatch.setattr(findings, "KINDS", other_kinds())
+    with pytest.raises(BrokenPromiseError, match="not reported"):
+        overlaps_reported(database_url, "none")
+
+
+def test_an_overlap_that_stripe_gave_back_is_noticed_if_it_is_reported(database_url, monkeypatch):
+    monkeypatch.setattr(invoices, "_TIME_GIVEN_BACK", "false")
+    monkeypatch.setattr(findings, "KINDS", (*other_kinds(), invoices._seats_overlap()))
+    with pytest.raises(BrokenPromiseError, match="open: stripe_seats_overlap"):
+        overlaps_reported(database_url, "create_prorations")

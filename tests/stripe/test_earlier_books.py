@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 
 from onerater.audit.run import audit
@@ -16,19 +17,26 @@ from tests.books import at
 from tests.stripe.test_moves import NAME, run_to
 from tests.stripe.test_subscription_states import ask_to_upgrade, terms, two_plans  # noqa: F401
 
+# The columns that it adds, but for one that has been renamed since.
+_WITHOUT_ITS_COLUMNS = """
+    ALTER TABLE stripe_progress DROP named_prices;
+    ALTER TABLE rater_moves DROP anchor, DROP canceled_at;
+    ALTER TABLE card_collections DROP accepted
+"""
+
 
 @contextmanager
 def as_first_released(books):
-    """Runs the block with that release's faults, and then the migration's data statements."""
+    """Runs the block with that release's faults, and then the migration that mends them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(StripeSubscription, "is_attempt", False)
         patch.setattr(sightings, "_is_doubtful", lambda invoice, read_at: False)
         patch.setattr(periods, "_with_postponements", lambda remote, spans: spans)
         patch.setattr(move_from, "is_cancelled_by", lambda stripe, move, payload: True)
         yield
-    for statement in (MIGRATIONS / "0018_stripe_subscriptions.sql").read_text().split(";\n"):
-        if statement.strip() and "ALTER TABLE" not in statement:
-            books.sql(statement.replace("%", "%%"), [])
+    with psycopg.connect(books.engine.db.url, options="-c search_path=onerater") as connection:
+        connection.execute(_WITHOUT_ITS_COLUMNS)
+        connection.execute((MIGRATIONS / "0018_stripe_subscriptions.sql").read_bytes())
     books.work()
 
 

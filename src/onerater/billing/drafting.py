@@ -159,6 +159,10 @@ def work_out_bills(
     return Run(subscriptions, [], rating, carried_over, settled), bills
 
 
+def _assert_ours(subscription: Subscription) -> None:
+    assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
+
+
 def _walk(
     subscription: Subscription,
     book: PriceBook,
@@ -168,7 +172,7 @@ def _walk(
     charges: list[ChargeRow],
 ) -> list[Bill]:
     """Advances the subscription in memory, and returns a bill for each boundary that it passes."""
-    assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
+    _assert_ours(subscription)
     bills: list[Bill] = []
     while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
         prorations, billed = settle_changes(subscription, book, boundary, billed)

@@ -81,12 +81,15 @@ class Session:
             self._is_by_key, self._has_lock = was_by_key, had_lock
             try:
                 if is_ours:
-                    connection.execute(f"SELECT pg_advisory_unlock(%s, hashtext(%s)){after}", key)
+                    self._unlock(key, after)
                 elif after:
                     connection.execute(f"SELECT NULL{after}")
             except psycopg.Error:
                 # The lock must not go back into the pool with the connection.
                 connection.close()
+
+    def _unlock(self, key: Sequence[object], settings: str) -> None:
+        self.connection.execute(f"SELECT pg_advisory_unlock(%s, hashtext(%s)){settings}", key)
 
     def _wait_for_lock(self, key: Sequence[object]) -> bool:
         try:

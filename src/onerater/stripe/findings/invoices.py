@@ -186,37 +186,44 @@ _AWAITING_REPLAY = Kind(
     counts="periods",
 )
 
-_SEATS_OVERLAP = Kind(
-    "stripe_seats_overlap",
-    f"""
-    SELECT * FROM (
-        SELECT theirs.number || ' ' || ours.number, l.subscription,
-               round(extract(epoch FROM least(l.period_end, o.period_end)
-                                        - greatest(l.period_start, o.period_start))
-                     * least(l.amount / extract(epoch FROM l.period_end - l.period_start),
-                             o.amount / extract(epoch FROM o.period_end - o.period_start)),
-                     scale(o.amount))
-               + (SELECT coalesce(sum(subtotal), 0) FROM invoices
-                  WHERE credits IN (ours.id, theirs.id) AND status <> 'void') AS amount,
-               ours.currency, format('our %%s and on Stripe''s %%s', ours.number, theirs.number)
-        FROM {looked_up("invoice_lines", f"{NAMED} AND {_SEATS}")} o,
-             {looked_up("invoice_lines", f"subscription = o.subscription AND {_SEATS}")} l,
-             {looked_up("invoices", "id = o.invoice")} ours,
-             {looked_up("invoices", "id = l.invoice")} theirs
-        WHERE o.rater = 'onerater' AND l.rater = 'stripe' AND theirs.status <> 'void'
-          AND tstzrange(l.period_start, l.period_end) && tstzrange(o.period_start, o.period_end)
-          -- Unless Stripe's last proration gave that time back and charged none of it again.
-          AND (SELECT p.amount < 0 FROM invoices i JOIN invoice_lines p ON p.invoice = i.id
-               WHERE i.customer = theirs.customer AND i.kind = 'invoice' AND i.status <> 'void'
-                 AND p.subscription = l.subscription AND p.rater = 'stripe'
-                 AND p.kind = 'adjustment' AND p.period_end = l.period_end
-                 AND p.period_start BETWEEN l.period_start AND o.period_start
-               ORDER BY p.period_start DESC, p.amount DESC LIMIT 1) IS NOT TRUE) overlap
-    WHERE amount > 0
-    """,
-    "The same time of {subscription} is on {detail}.",
-    "Credit the overlap in Stripe, or on our invoice with: onerater invoices credit",
-)
+# Stripe's last proration gave back the time of our line `o`, and charged none of it again.
+_TIME_GIVEN_BACK = """
+    (SELECT p.amount < 0 FROM invoices i JOIN invoice_lines p ON p.invoice = i.id
+     WHERE i.customer = theirs.customer AND i.kind = 'invoice' AND i.status <> 'void'
+       AND p.subscription = l.subscription AND p.rater = 'stripe'
+       AND p.kind = 'adjustment' AND p.period_end = l.period_end
+       AND p.period_start BETWEEN l.period_start AND o.period_start
+     ORDER BY p.period_start DESC, p.amount DESC LIMIT 1)
+"""
+
+
+def _seats_overlap() -> Kind:
+    return Kind(
+        "stripe_seats_overlap",
+        f"""
+        SELECT * FROM (
+            SELECT theirs.number || ' ' || ours.number, l.subscription,
+                   round(extract(epoch FROM least(l.period_end, o.period_end)
+                                            - greatest(l.period_start, o.period_start))
+                         * least(l.amount / extract(epoch FROM l.period_end - l.period_start),
+                                 o.amount / extract(epoch FROM o.period_end - o.period_start)),
+                         scale(o.amount))
+                   + (SELECT coalesce(sum(subtotal), 0) FROM invoices
+                      WHERE credits IN (ours.id, theirs.id) AND status <> 'void') AS amount,
+                   ours.currency, format('our %%s and on Stripe''s %%s', ours.number, theirs.number)
+            FROM {looked_up("invoice_lines", f"{NAMED} AND {_SEATS}")} o,
+                 {looked_up("invoice_lines", f"subscription = o.subscription AND {_SEATS}")} l,
+                 {looked_up("invoices", "id = o.invoice")} ours,
+                 {looked_up("invoices", "id = l.invoice")} theirs
+            WHERE o.rater = 'onerater' AND l.rater = 'stripe' AND theirs.status <> 'void'
+              AND tstzrange(l.period_start, l.period_end) && tstzrange(o.period_start, o.period_end)
+              AND {_TIME_GIVEN_BACK} IS NOT TRUE) overlap
+        WHERE amount > 0
+        """,
+        "The same time of {subscription} is on {detail}.",
+        "Credit the overlap in Stripe, or on our invoice with: onerater invoices credit",
+    )
+
 
 _SECOND_SUBSCRIPTION = Kind(
     "stripe_second_subscription",
@@ -267,7 +274,7 @@ KINDS = (
     _ITEM_STRAYED,
     _UNKNOWN_TAG,
     _AWAITING_REPLAY,
-    _SEATS_OVERLAP,
+    _seats_overlap(),
     _SECOND_SUBSCRIPTION,
     _CHARGES_STRANDED,
 )

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cache
 from typing import NamedTuple
 
 from onerater.catalog.pricebook import load_price_book
@@ -17,6 +18,7 @@ from onerater.findings.store.findings import (
 )
 from onerater.stripe.findings import corrections, invoices, subscriptions
 from onerater.stripe.findings.invoices import UNUSABLE, USAGE_BLOCKED
+from onerater.stripe.findings.kind import Kind
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.usage.pricing import price_period
 from onerater.usage.store.usage_periods import count_unrated_periods, unrated_since
@@ -27,11 +29,6 @@ REVIEWED_KINDS = [USAGE_BLOCKED, *(kind.name for kind in KINDS)]
 _BATCH_SIZE = 1_000
 _FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _BY_NAME = {kind.name: kind for kind in KINDS}
-_CAUSES = f"""
-    SELECT *, (SELECT customer FROM subscriptions WHERE id = f.subscription) FROM (
-        {" UNION ALL ".join(f"SELECT '{kind.name}', * FROM ({kind.query}) k" for kind in KINDS)}
-    ) f (kind, subject, subscription, amount, currency, detail)
-"""
 
 
 class _Cause(NamedTuple):
@@ -70,9 +67,20 @@ def blocked_usage_of(connection: Connection, names: Sequence[str]) -> dict[str, 
     return blocked
 
 
+@cache
+def _causes(kinds: tuple[Kind, ...]) -> str:
+    """Returns one query for the causes of all these kinds."""
+    each = " UNION ALL ".join(f"SELECT '{kind.name}', * FROM ({kind.query}) k" for kind in kinds)
+    return f"""
+        SELECT *, (SELECT customer FROM subscriptions WHERE id = f.subscription)
+        FROM ({each}) f (kind, subject, subscription, amount, currency, detail)
+    """
+
+
 def _by_query(connection: Connection, names: Sequence[str]) -> Iterator[Finding]:
     # Planning this costs far more than running it, and it runs for every invoice.
-    for row in fetch_all(connection, _Cause, _CAUSES, {"names": text_array(names)}, prepare=True):
+    query = _causes(KINDS)
+    for row in fetch_all(connection, _Cause, query, {"names": text_array(names)}, prepare=True):
         kind, words = _BY_NAME[row.kind], row._asdict() | {"quoted": shlex.quote(row.subscription)}
         yield Finding(
             kind.name,

@@ -45,9 +45,7 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
     draft = stripe_invoices.find(connection, stripe_invoice)
     if draft is None or draft.status != "draft":
         return
-    if hand_overs.on_invoice(connection, stripe_invoice, "sent") or draft.is_tax_automatic is None:
-        # After an unknown outcome, only read and adopt.
-        refresh_invoice(session, stripe_invoice)
+    _read_if_in_doubt(session, draft)
     has_corrections = False
     link = load_link(connection, draft.stripe_sub_id) if draft.wants_usage else None
     if link:
@@ -63,6 +61,13 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
         with suppress(UnavailableError):
             if give_corrections(session, link.remote.id):
                 _offer_corrections(session, stripe_invoice, link.subscription)
+
+
+def _read_if_in_doubt(session: Session, draft: StoredInvoice) -> None:
+    """Reads the draft if its tax or a call's outcome is unknown. The call is never made again."""
+    sent = hand_overs.on_invoice(session.connection, draft.id, "sent")
+    if sent or draft.is_tax_automatic is None:
+        refresh_invoice(session, draft.id)
 
 
 def _offer_corrections(session: Session, stripe_invoice: str, subscription: str) -> None:

@@ -1,7 +1,7 @@
 """Closing hand-overs: what landed on the invoice is known, and the rest may be freed."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from onerater.core.db.pool import Connection
@@ -43,13 +43,18 @@ def find_freeable(
     lines = hand_overs.open_lines(session.connection, stripe_invoice)
     if not (missing := [line for line in lines if line.measurement not in seen]):
         return []
+    existing = _search_items(session, stripe_customer, missing[0].invoice_created_at)
+    return [id for id, item, _ in missing if existing.isdisjoint((id, item))]
+
+
+def _search_items(session: Session, stripe_customer: str, drafted_at: datetime) -> set[object]:
+    """Returns the ids of the customer's items since a draft, and the measurements they name."""
     # By Stripe's own clock: an item that the list misses would be billed again.
-    since = to_seconds(missing[0].invoice_created_at - _ITEM_AGE_MARGIN)
+    since = to_seconds(drafted_at - _ITEM_AGE_MARGIN)
     existing: set[object] = set()
     for item in session.each("/v1/invoiceitems", customer=stripe_customer, created={"gte": since}):
         existing |= {item["id"], measurement_named_in(item.get("metadata"))}
-    existing.discard(None)
-    return [id for id, item, _ in missing if existing.isdisjoint((id, item))]
+    return existing - {None}
 
 
 def close_hand_overs(session: Session, stripe_invoice: str, freeable: Sequence[UUID]) -> None:

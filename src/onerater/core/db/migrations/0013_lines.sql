@@ -234,7 +234,30 @@ BEGIN
 END $$;
 DROP FUNCTION seats_net_billed;
 
--- As before, but a measurement may be spread over a line and its rest.
+-- The rule's own check on invoice lines, apart from those of their soundness below.
+CREATE FUNCTION check_seats_are_ours() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
+DECLARE
+    fault text;
+BEGIN
+    -- The lock keeps the ownership from being shortened before this line commits.
+    SELECT format('the seats of %s from %s are outside our ownership', l.subscription, l.period_start)
+    INTO fault
+    FROM added l
+    WHERE l.kind = 'subscription' AND l.rater = 'onerater' AND (
+        SELECT true FROM ownerships o
+        WHERE o.subscription = l.subscription AND o.rater = 'onerater' AND o.starts_at <= l.period_start
+          AND l.period_end <= coalesce(o.ends_at, 'infinity') FOR SHARE) IS NULL
+    LIMIT 1;
+
+    IF fault IS NOT NULL THEN
+        RAISE integrity_constraint_violation USING MESSAGE = fault;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER seats_are_in_our_ownership AFTER INSERT ON invoice_lines REFERENCING NEW TABLE AS added
+    EXECUTE FUNCTION check_seats_are_ours();
+
+-- The other checks as before, but a measurement may be spread over a line and its rest.
 CREATE OR REPLACE FUNCTION check_invoice_lines() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
 DECLARE
     fault text;
@@ -251,16 +274,6 @@ BEGIN
                                     ELSE l.amount = i.subtotal AND NOT l.only_for_stripe END
            FROM invoices i WHERE i.id = l.invoice) IS NOT TRUE
     LIMIT 1;
-
-    -- The lock keeps the ownership from being shortened before this line commits.
-    fault := coalesce(fault, (
-        SELECT format('the seats of %s from %s are outside our ownership', l.subscription, l.period_start)
-        FROM added l
-        WHERE l.kind = 'subscription' AND l.rater = 'onerater' AND (
-            SELECT true FROM ownerships o
-            WHERE o.subscription = l.subscription AND o.rater = 'onerater' AND o.starts_at <= l.period_start
-              AND l.period_end <= coalesce(o.ends_at, 'infinity') FOR SHARE) IS NULL
-        LIMIT 1));
 
     -- Stripe's amount is a fact even if someone edited it, so only our own is compared.
     fault := coalesce(fault, (

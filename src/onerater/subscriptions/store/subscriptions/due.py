@@ -12,7 +12,8 @@ from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column, stream_pages
 
-_OURS = "stripe_sub_id IS NULL AND set_aside IS NULL"
+GUARD = "stripe_sub_id IS NULL"
+_OURS = "{guard} AND set_aside IS NULL"
 CHOSEN = "(%(only)s::text[] IS NULL OR id = ANY(%(only)s::text[]))"
 
 # With ">", the planner would expect none of the many that share a boundary, and might sort them.
@@ -41,7 +42,7 @@ _ENDED_WITH_USAGE_TO_BILL = f"""
 # An explicit sweep takes these up again before it selects its work.
 _RETRIED = """
     SELECT id, current_period_end FROM subscriptions WHERE set_aside IN ('behind', 'failed')
-      AND status <> 'moving' AND current_period_end <= %(until)s AND stripe_sub_id IS NULL
+      AND status <> 'moving' AND current_period_end <= %(until)s AND {guard}
 """
 
 
@@ -67,14 +68,14 @@ class Due(NamedTuple):
 
 def lock_due(connection: Connection, scope: Scope, limit: int, skip_locked: bool) -> list[Due]:
     """Locks those that have a boundary to bill, the earliest first."""
-    return _lock(connection, DUE, scope, limit, skip_locked)
+    return _lock(connection, DUE.format(guard=GUARD), scope, limit, skip_locked)
 
 
 def lock_ended_with_usage(
     connection: Connection, scope: Scope, limit: int, skip_locked: bool, unrated_events: str
 ) -> list[Due]:
     """Locks those that have ended and may have usage to bill, in order of id."""
-    query = _ENDED_WITH_USAGE_TO_BILL.format(unrated_events=unrated_events)
+    query = _ENDED_WITH_USAGE_TO_BILL.format(guard=GUARD, unrated_events=unrated_events)
     return _lock(connection, query, scope, limit, skip_locked)
 
 
@@ -83,7 +84,8 @@ def stream_work(
 ) -> Generator[list[str], None, None]:
     """Yields pages of the ids that an explicit sweep would bill. It locks nothing."""
     parameters = Scope(until).parameters()
-    for query in (_RETRIED, DUE, _ENDED_WITH_USAGE_TO_BILL.format(unrated_events=unrated_events)):
+    for template in (_RETRIED, DUE, _ENDED_WITH_USAGE_TO_BILL):
+        query = template.format(guard=GUARD, unrated_events=unrated_events)
         pages = stream_pages(
             connection, Due, query, parameters, size=size, outlives_transaction=True
         )
