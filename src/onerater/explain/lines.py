@@ -12,6 +12,7 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.explain.events import line_of
+from onerater.explain.measured import find_measured
 from onerater.explain.seats import (
     explain_one_off,
     explain_our_seats,
@@ -168,6 +169,7 @@ def _work_out(setting: Setting, line: StoredLine) -> Working:
     pieces = fetch_all(setting.connection, _Piece, _PIECES, first._asdict())
     whole = first._replace(amount=sum((piece.amount for piece in pieces), Decimal(0)))
     working = _work_out_whole(setting, whole)
+    _add_set_off(setting, whole, working)
     for piece in pieces:
         is_other = (piece.number, piece.position) != (setting.invoice.number, line.position)
         if is_other and working.recomputed is not None:
@@ -175,6 +177,16 @@ def _work_out(setting: Setting, line: StoredLine) -> Working:
             working.steps.append(setting.step(label, -piece.amount))
             working.recomputed -= piece.amount
     return working
+
+
+def _add_set_off(setting: Setting, line: StoredLine, working: Working) -> None:
+    measured = find_measured(setting.connection, line.measurement) if line.measurement else None
+    if measured and measured.set_off and working.recomputed is not None:
+        label = "Its share of the period's discounts and credits"
+        if measured.set_off > 0:
+            label = "Taken off the period's charges instead"
+        working.steps.append(setting.step(label, measured.set_off))
+        working.recomputed += measured.set_off
 
 
 def _work_out_whole(setting: Setting, line: StoredLine) -> Working:

@@ -18,6 +18,7 @@ _MEASUREMENT = """
         UNION ALL SELECT m.part, m.replaces FROM measurements m JOIN origin o ON m.id = o.replaces)
     SELECT m.id, m.subscription, m.meter, m.period_start, m.period_end, m.quantity, m.amount,
            m.already_credited, m.currency, m.plan, m.catalog_version, m.negotiated_price, m.shares,
+           m.set_off,
            m.watermark, m.rated_at, m.replaces, p.full_seconds, o.part AS original_part, (
         SELECT max(b.watermark) FROM measurements b
         WHERE (b.subscription, b.period_start, b.meter) = (m.subscription, m.period_start, m.meter)
@@ -42,6 +43,7 @@ class Measured(NamedTuple):
     catalog_version: int | None
     negotiated_price: int | None
     shares: list[Share] | None
+    set_off: Decimal
     # None if it was read back from an invoice after a restore.
     watermark: int | None
     rated_at: datetime

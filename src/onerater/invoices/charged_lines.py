@@ -55,7 +55,7 @@ UNNAMED_CORRECTIONS = f"""
     SELECT p.*, coalesce(-sum(m.net) FILTER (WHERE NOT m.waits), 0)
                 + greatest(-sum(m.net) FILTER (WHERE m.waits), 0) AS amount
     FROM json_to_recordset(%(periods)s) AS {_PERIODS}, LATERAL (
-        SELECT m.amount + m.already_credited AS net, m.invoiced_on IS NULL AS waits
+        SELECT m.amount + m.already_credited + m.set_off AS net, m.invoiced_on IS NULL AS waits
         FROM measurements m WHERE {_IS_OF_THE_PERIOD}
           AND CASE WHEN m.invoiced_on IS NULL THEN %(waiting)s AND (m.amount < 0 OR p.meter = '')
               ELSE m.amount < 0 AND m.stripe_item_id IS NOT NULL

@@ -133,10 +133,10 @@ def charge_line(
 def usage_line(measurement: Measurement, book: PriceBook) -> Line:
     return Line(
         measurement.line_type,
-        measurement.description(book),
+        measurement.description(book) + measurement.set_off_note,
         line_quantity(measurement.stage, measurement.quantity, measurement.amount),
         measurement.line_amount,
-        None if measurement.already_credited else measurement.unit_price,
+        None if measurement.already_credited or measurement.set_off else measurement.unit_price,
         measurement.period_start,
         measurement.period_end,
         measurement.meter or None,

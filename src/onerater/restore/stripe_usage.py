@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from decimal import Decimal
 
 import msgspec
 from pydantic import BaseModel, Field
@@ -137,6 +138,7 @@ def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measur
         replaces=tag.replaces if is_replacing else None,
         stage=tag.stage,
         rate=tag.rate,
+        set_off=tag.set_off or Decimal(0),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
+from onerater.rating.money import format_money
 from onerater.rating.rates import usage_name
 
 # In the order in which they apply.
@@ -55,6 +56,7 @@ class Measured(NamedTuple):
     credit_left: Decimal = Decimal(0)
     price: tuple[object, ...] = ()
     shares: list[Share] | None = None
+    set_off: Decimal = Decimal(0)
 
 
 @dataclass(slots=True)
@@ -83,6 +85,7 @@ class Measurement:
     unit_price: Decimal | None = None
     stage: Stage = "usage"
     rate: str = ""
+    set_off: Decimal = Decimal(0)
 
     @property
     def strand(self) -> Strand:
@@ -90,7 +93,18 @@ class Measurement:
 
     @property
     def line_amount(self) -> Decimal:
-        return self.amount + self.already_credited
+        return self.amount + self.already_credited + self.set_off
+
+    @property
+    def set_off_note(self) -> str:
+        """Says, for the end of its description, why its line carries less than was measured."""
+        if not self.set_off:
+            return ""
+        whole = format_money(self.line_amount - self.set_off, self.currency)
+        part = format_money(abs(self.set_off), self.currency)
+        if self.set_off < 0:
+            return f" ({whole}, less {part} of this period's discounts and credits)"
+        return f" ({whole}, of which {part} is taken off this period's charges)"
 
     @property
     def line_type(self) -> UsageLineType:

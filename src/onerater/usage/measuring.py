@@ -39,6 +39,8 @@ class Rating:
     closing: Sequence[UsagePeriod]
     # Periods closed earlier that had to be looked at again.
     reopened: Sequence[UsagePeriod]
+    # What those had before, by subscription and start.
+    measured: Mapping[tuple[str, datetime], Mapping[Strand, Measured]] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     # Subscriptions that may have events for a meter that the period turned out not to price.
     to_reroute: set[str] = field(default_factory=set)
@@ -73,7 +75,7 @@ def measure(
     by_id = {subscription.id: subscription for subscription in subscriptions}
     reopened = periods_to_reopen(connection, subscriptions, closing, watermark, counting)
     rating = Rating(closing, reopened)
-    measured = _measured_before(connection, rating.reopened)
+    rating.measured = measured = _measured_before(connection, rating.reopened)
     windows: list[Window] = []
     counted: list[_Counted] = []
     staged: list[StagedPeriod] = []
@@ -180,7 +182,13 @@ def _measured_before(
         price = (row.plan, row.catalog_version, row.negotiated_price)
         strand = Strand(row.stage, row.meter, row.rate)
         measured.setdefault((row.subscription, row.period_start), {})[strand] = Measured(
-            row.parts, row.quantity, row.amount, max(row.credit_left, _ZERO), price, row.shares
+            row.parts,
+            row.quantity,
+            row.amount,
+            max(row.credit_left, _ZERO),
+            price,
+            row.shares,
+            row.set_off,
         )
     return measured
 

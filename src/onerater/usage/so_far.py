@@ -59,7 +59,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
             UnbilledUsage(
                 meter=m.meter,
                 rate=line_rate(m.strand),
-                description=m.description(book),
+                description=m.description(book) + m.set_off_note,
                 period_start=m.period_start,
                 period_end=m.period_end,
                 quantity=format_quantity(m.quantity),

@@ -122,9 +122,10 @@ _MEASUREMENT_LINES = Check(
     "measurement_lines",
     f"""
     SELECT m.id::text AS subject, s.customer, m.subscription, m.currency, m.meter,
-           m.period_start::date AS start, m.amount + m.already_credited AS rated,
+           m.period_start::date AS start, m.amount + m.already_credited + m.set_off AS rated,
            abs(coalesce(l.sum, 0) - CASE WHEN m.invoiced_on IS NULL THEN 0
-                                         ELSE m.amount + m.already_credited END) AS amount,
+                                         ELSE m.amount + m.already_credited + m.set_off END)
+               AS amount,
            coalesce(i.number, 'no invoice') AS number, coalesce(l.count, 0) AS lines,
            coalesce(l.sum, 0) AS sum
     FROM measurements m JOIN subscriptions s ON s.id = m.subscription
@@ -133,7 +134,7 @@ _MEASUREMENT_LINES = Check(
                FROM {WHOLE_LINES} l WHERE measurement IS NOT NULL GROUP BY 1) l
            ON l.measurement = m.id
     WHERE l.invoice IS DISTINCT FROM m.invoiced_on OR l.count > 1
-       OR (i.issuer = 'onerater' AND (l.sum <> m.amount + m.already_credited
+       OR (i.issuer = 'onerater' AND (l.sum <> m.amount + m.already_credited + m.set_off
                                       OR m.stripe_item_id IS NOT NULL))
     """,
     "The {meter} of {subscription} from {start} were rated at {rated} {currency} and are marked as "

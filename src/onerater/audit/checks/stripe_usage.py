@@ -52,8 +52,9 @@ _STRANDED = Check(
         FROM subscriptions s
         LEFT JOIN (
             SELECT subscription, min(period_start) AS since,
-                   sum(amount + already_credited) AS amount
-            FROM measurements WHERE invoiced_on IS NULL AND amount + already_credited <> 0
+                   sum(amount + already_credited + set_off) AS amount
+            FROM measurements
+            WHERE invoiced_on IS NULL AND amount + already_credited + set_off <> 0
                AND rated_at < {_OVERDUE} GROUP BY 1) waiting ON waiting.subscription = s.id
         LEFT JOIN (
             SELECT subscription, min(period_start) AS since, max(period_end) AS until
@@ -76,7 +77,7 @@ _NEVER_COLLECTED = Check(
     "usage_not_collected",
     f"""
     SELECT i.number AS subject, i.customer, m.subscription, i.currency, i.number, s.status,
-           sum(m.amount + m.already_credited) AS amount
+           sum(m.amount + m.already_credited + m.set_off) AS amount
     FROM stripe_invoices s JOIN invoices i ON i.id = s.invoice
     JOIN measurements m ON m.invoiced_on = i.id
     WHERE i.issued_at < {_OVERDUE} AND (s.status = 'void' OR s.status = 'uncollectible' AND EXISTS (
@@ -88,7 +89,8 @@ _NEVER_COLLECTED = Check(
                       WHERE t.measurement = m.id AND other.id <> i.id AND other.status <> 'void')
       AND NOT EXISTS (SELECT FROM findings f WHERE f.subject = i.number AND f.cleared_at IS NULL
                          AND f.kind IN ('stripe_usage_voided', 'stripe_usage_uncollected'))
-    GROUP BY i.id, m.subscription, s.status HAVING sum(m.amount + m.already_credited) > 0
+    GROUP BY i.id, m.subscription, s.status
+    HAVING sum(m.amount + m.already_credited + m.set_off) > 0
     """,
     "{number} is {status} with usage of {subscription} on it that was never collected, and no "
     "finding says so.",
@@ -112,4 +114,20 @@ _DISPUTED_MONEY = Check(
     "After disputes, Stripe has {kept} {currency} for {number}, but the ledger has {booked}.",
 )
 
-STRIPE_CHECKS = (_STRANDED, _NEVER_COLLECTED, _DISPUTED_MONEY)
+# A period that waits to be rated again may have only some of its lines back after a restore.
+_SET_OFF = Check(
+    "set_off_differs",
+    """
+    SELECT m.subscription || ' ' || m.period_start AS subject, s.customer, m.subscription,
+           s.currency, m.period_start::date AS start, abs(m.sum) AS amount,
+           CASE WHEN m.sum < 0 THEN 'less' ELSE 'more' END AS direction
+    FROM (SELECT subscription, period_start, sum(set_off) FROM measurements
+          WHERE set_off <> 0 AND replaces IS NULL GROUP BY 1, 2 HAVING sum(set_off) <> 0) m
+    JOIN usage_periods p USING (subscription, period_start)
+    JOIN subscriptions s ON s.id = m.subscription WHERE p.is_rated
+    """,
+    "The lines of {subscription} for the period from {start} come to {amount} {currency} "
+    "{direction} than its usage, discounts and credits.",
+)
+
+STRIPE_CHECKS = (_STRANDED, _NEVER_COLLECTED, _DISPUTED_MONEY, _SET_OFF)

@@ -3,16 +3,17 @@
 from onerater.core.db.planner import looked_up
 from onerater.stripe.findings.kind import NAMED, Kind
 from onerater.stripe.store.hand_overs import THEIR_INVOICES
+from onerater.usage.store.measurements import LINE_AMOUNT
 
 _CORRECTION_WAITING = Kind(
     "stripe_correction_waiting",
     f"""
-    SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency,
+    SELECT s.subscription, s.subscription, sum({LINE_AMOUNT}), m.currency,
            correction_obstacle
     FROM {looked_up("stripe_subscriptions", NAMED)} s,
          {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
     WHERE correction_obstacle IS NOT NULL AND s.role = 'holder'
-      AND m.amount + m.already_credited < 0 AND m.stripe_item_id IS NULL
+      AND {LINE_AMOUNT} < 0 AND m.stripe_item_id IS NULL
     GROUP BY 1, 4, 5
     """,
     "A correction to the usage of {subscription} has not been given back: {detail}",
@@ -37,7 +38,7 @@ _CORRECTION_SHORT = Kind(
     "stripe_correction_short",
     f"""
     SELECT * FROM (
-        SELECT m.id::text, m.subscription, m.amount + m.already_credited - l.amount - (
+        SELECT m.id::text, m.subscription, {LINE_AMOUNT} - l.amount - (
                    SELECT coalesce(sum(r.amount), 0)
                    FROM invoice_lines r, {looked_up("invoices", "id = r.invoice")} n
                    WHERE (r.rest_of_invoice, r.rest_of_position) = (l.invoice, l.position)

@@ -4,6 +4,7 @@ from onerater.core.db.planner import looked_up
 from onerater.stripe.findings.kind import ANY_NAME, NAMED, Kind
 from onerater.stripe.store.hand_overs import THEIR_INVOICES, THEIR_LINES, THEIR_MEASUREMENTS
 from onerater.stripe.store.stripe_tags import UNKNOWN_TAGS
+from onerater.usage.store.measurements import LINE_AMOUNT
 
 # Usage that cannot be priced yet; worked out from the catalog, not by a query.
 USAGE_BLOCKED = "stripe_usage_held"
@@ -46,10 +47,10 @@ VOIDED_USAGE = f"""
 _USAGE_NOT_SENT = Kind(
     "stripe_usage_not_sent",
     f"""
-    SELECT s.subscription, s.subscription, sum(m.amount + m.already_credited), m.currency, obstacle
+    SELECT s.subscription, s.subscription, sum({LINE_AMOUNT}), m.currency, obstacle
     FROM {looked_up("stripe_subscriptions", NAMED)} s,
          {looked_up("measurements", "subscription = s.subscription AND invoiced_on IS NULL")} m
-    WHERE obstacle IS NOT NULL AND m.stripe_item_id IS NULL AND m.amount + m.already_credited >= 0
+    WHERE obstacle IS NOT NULL AND m.stripe_item_id IS NULL AND {LINE_AMOUNT} >= 0
     GROUP BY 1, 4, 5
     """,
     "The usage of {subscription} is on no invoice: {detail}",
@@ -105,12 +106,12 @@ BILLED_TWICE = Kind(
 LINE_EDITED = Kind(
     "stripe_line_edited",
     f"""
-    SELECT m.id::text, m.subscription, l.amount - m.amount - m.already_credited, i.currency,
+    SELECT m.id::text, m.subscription, l.amount - {LINE_AMOUNT}, i.currency,
            i.number
     FROM {looked_up("stripe_tags", NAMED)} t, {looked_up("measurements", "id = t.measurement")} m,
          {_TAGGED_LINE} l, {looked_up("invoices", "id = l.invoice")} i
     WHERE i.status <> 'void' AND i.kind = 'invoice'
-      AND m.amount + m.already_credited NOT IN (l.amount, l.amount - {_CREDITED})
+      AND {LINE_AMOUNT} NOT IN (l.amount, l.amount - {_CREDITED})
     """,
     "A usage line of {subscription} on {detail} was changed in Stripe from the amount we rated.",
     "If that was meant, dismiss this. Otherwise credit or charge the difference in Stripe.",
@@ -119,9 +120,9 @@ LINE_EDITED = Kind(
 _USAGE_VOIDED = Kind(
     "stripe_usage_voided",
     f"""
-    SELECT i.number, m.subscription, sum(m.amount + m.already_credited), i.currency, i.stripe_id
+    SELECT i.number, m.subscription, sum({LINE_AMOUNT}), i.currency, i.stripe_id
     FROM {VOIDED_USAGE}
-    GROUP BY 1, 2, 4, 5 HAVING bool_or(m.amount + m.already_credited <> 0)
+    GROUP BY 1, 2, 4, 5 HAVING bool_or({LINE_AMOUNT} <> 0)
     """,
     "Stripe's {subject} was voided with usage of {subscription} on it.",
     "If it is forgiven, dismiss this. To bill it again: onerater stripe reoffer {detail}",
@@ -152,7 +153,7 @@ _USAGE_UNCOLLECTED = Kind(
 _ITEM_STRAYED = Kind(
     "stripe_item_strayed",
     f"""
-    SELECT m.id::text, h.subscription, m.amount + m.already_credited, m.currency, h.stripe_invoice
+    SELECT m.id::text, h.subscription, {LINE_AMOUNT}, m.currency, h.stripe_invoice
     FROM {looked_up("hand_overs", f"{NAMED} AND state <> 'closed'")} h,
          {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
     WHERE i.status <> 'draft' AND l.outcome = 'open' AND h.correction IS NULL
@@ -164,7 +165,8 @@ _ITEM_STRAYED = Kind(
 _UNKNOWN_TAG = Kind(
     "stripe_unknown_tag",
     f"""
-    SELECT subscription, subscription, sum((tag ->> 'onerater_amount')::numeric),
+    SELECT subscription, subscription, sum((tag ->> 'onerater_amount')::numeric
+               + coalesce(tag ->> 'onerater_set_off', '0')::numeric),
            (SELECT currency FROM stripe_invoices WHERE id = min(stripe_invoice)), count(*)::text
     FROM {UNKNOWN_TAGS} AND {NAMED} GROUP BY 1
     """,

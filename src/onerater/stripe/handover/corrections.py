@@ -13,7 +13,7 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.errors import RefusedError
 from onerater.invoices.usage_credits import credit_usage_billed_here
 from onerater.pauses.current import current_pauses
-from onerater.rating.money import format_quantity, to_stripe
+from onerater.rating.money import to_stripe
 from onerater.stripe.client.gateway import (
     Caller,
     Json,
@@ -27,6 +27,7 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.handover.correction_plans import plan_corrections
 from onerater.stripe.handover.sending import free_measurements, post_once
+from onerater.stripe.handover.usage_lines import describe
 from onerater.stripe.invoices.credits import apply_credit_note, catch_up_credit_notes
 from onerater.stripe.payloads.fields import is_tax_automatic
 from onerater.stripe.payloads.invoices import read_lines
@@ -52,7 +53,7 @@ CORRECTIONS_OWED = Owed(
     SELECT id, stripe_customer FROM {rows} l
     WHERE role = 'holder' AND subscription IN (
           SELECT subscription FROM measurements
-          WHERE invoiced_on IS NULL AND amount + already_credited < 0
+          WHERE invoiced_on IS NULL AND amount + already_credited + set_off < 0
           UNION ALL
           SELECT subscription FROM hand_overs WHERE correction IS NOT NULL AND state <> 'closed')
       AND (coalesce(correction_retry_at <= %(now)s, true) OR %(grace)s = interval '0')
@@ -67,9 +68,9 @@ def fit_for_lines(waiting: Sequence[Measurement], is_tax_automatic: bool) -> lis
     fitting: list[Measurement] = []
     beside: dict[object, Decimal] = defaultdict(Decimal)
     for m in waiting:
-        rest = beside[m.meter, m.period_start] + m.line_amount
+        rest = beside[m.strand, m.period_start] + m.line_amount
         if m.line_amount >= 0 or (rest >= 0 and not is_tax_automatic):
-            beside[m.meter, m.period_start] = rest
+            beside[m.strand, m.period_start] = rest
             fitting.append(m)
     return fitting
 
@@ -159,13 +160,8 @@ def _commit(session: Session, link: Link) -> list[str]:
         subscription = lock_subscription(connection, link.subscription)
         if subscription.stripe_sub_id != link.remote.id:
             return []
-        # What is left of a line is known only once its earlier credit notes are.
-        unsettled = {
-            (h.meter, h.period_start) for h in open_corrections(connection, subscription.id)
-        }
-        free = free_measurements(connection, subscription.id)
-        waiting = [m for m in free if (m.meter, m.period_start) not in unsettled]
-        plan = plan_corrections(connection, waiting)
+        waiting = free_measurements(connection, subscription.id)
+        plan = plan_corrections(connection, waiting, open_corrections(connection, subscription.id))
         if plan.ours:
             credit_usage_billed_here(connection, session.engine, subscription, plan.ours)
         for piece in plan.pieces:
@@ -206,7 +202,7 @@ def _send(session: Session, hand_over: Correction) -> Json | None:
     amount = to_stripe(hand_over.amount, m.currency)
     note = credit_for_line(session, hand_over.stripe_invoice, hand_over.stripe_line, amount)
     parameters = note | {
-        "memo": f"{m.description(load_price_book(connection))}: {format_quantity(m.quantity)}",
+        "memo": describe(load_price_book(connection), m),
         "metadata": write_tag(m) if hand_over.is_first else write_rest_tag(m),
     }
     try:

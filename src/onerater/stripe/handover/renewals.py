@@ -16,10 +16,11 @@ from onerater.stripe.findings.refresh import blocked_usage_of
 from onerater.stripe.handover.correction_lines import corrections_taxed_like
 from onerater.stripe.handover.corrections import fit_for_lines, give_corrections
 from onerater.stripe.handover.sending import free_measurements, note_obstacle, send_ready
+from onerater.stripe.handover.setting_off import set_off_within_periods
 from onerater.stripe.invoices.credits import find_forgotten_corrections
 from onerater.stripe.invoices.following import refresh_invoice, refresh_invoices_of, settle_invoice
 from onerater.stripe.invoices.unknown import is_blocked_by_an_invoice
-from onerater.stripe.store import hand_overs, stripe_invoices
+from onerater.stripe.store import hand_overs, stripe_invoices, stripe_subscriptions
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import lock_subscription
@@ -105,6 +106,7 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
     use_indexes(connection)
     book = load_price_book(connection)
     rating = measure(connection, book, [subscription], [], watermark, session.now())
+    set_off_within_periods(rating)
     store_rating(connection, [subscription], rating)
     return free_measurements(connection, subscription.id)
 
@@ -175,7 +177,12 @@ def _insert_hand_overs(
     if not waiting:
         return
     ours = hand_overs.count_lines(connection, draft.id)
-    waiting = waiting[: max(ITEMS_PER_INVOICE_MAX - draft.foreign_items - ours, 0)]
+    room = max(ITEMS_PER_INVOICE_MAX - draft.foreign_items - ours, 0)
+    # Rates can fill every renewal, so what is left of them must not wait for one.
+    has_overflow = len(waiting) > room and any(m.rate for m in waiting if m.meter)
+    if has_overflow or draft.purpose == "usage_only":
+        stripe_subscriptions.set_overflow(connection, draft.stripe_sub_id, has_overflow)
+    waiting = waiting[:room]
     for first in range(0, len(waiting), LINES_PER_HAND_OVER_MAX):
         batch = [m.id for m in waiting[first : first + LINES_PER_HAND_OVER_MAX]]
         hand_overs.insert_for_draft(connection, subscription, draft.id, batch, session.now())

@@ -22,7 +22,7 @@ from onerater.stripe.handover.usage_invoice_settings import (
     settings_like_renewals,
     shares_like_renewals,
 )
-from onerater.stripe.handover.usage_lines import is_discountable
+from onerater.stripe.handover.usage_lines import open_to_coupons
 from onerater.stripe.invoices.credits import find_forgotten_corrections
 from onerater.stripe.invoices.following import (
     apply_invoice,
@@ -41,6 +41,7 @@ from onerater.stripe.subscriptions.following import apply_subscription
 from onerater.subscriptions.loading import lock_subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.events.arrivals import UNRATED_EVENTS
+from onerater.usage.store.measurements import LINE_AMOUNT
 
 _RETRY_INTERVAL = timedelta(hours=6)
 
@@ -66,6 +67,12 @@ _HAS_NO_RENEWAL_NEAR = """
                SELECT FROM stripe_invoices WHERE subscription = s.id AND status = 'draft')))
 """
 
+_FREE_CHARGES = f"""
+    SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
+       AND {LINE_AMOUNT} >= 0
+       AND NOT EXISTS (SELECT FROM hand_over_lines WHERE measurement = m.id AND outcome = 'open')
+"""
+
 _NEEDS_USAGE_INVOICE = """
     SELECT l.id, l.stripe_customer
     FROM {{rows}} l JOIN subscriptions s ON s.id = l.subscription
@@ -73,7 +80,8 @@ _NEEDS_USAGE_INVOICE = """
       AND CASE WHEN s.status IN ('canceled', 'incomplete_expired') THEN (
               {unrated_events}
               UNION ALL {unbilled} LIMIT 1)
-          WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1) END
+          WHEN {has_no_renewal_near} THEN ({unbilled} LIMIT 1)
+          WHEN l.has_overflow THEN ({free} LIMIT 1) END
       AND NOT {is_blocked_by_an_invoice}
       AND NOT EXISTS (
           SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
@@ -86,13 +94,10 @@ _NEEDS_USAGE_INVOICE = """
     unrated_events=UNRATED_EVENTS,
     is_blocked_by_an_invoice=IS_BLOCKED_BY_AN_INVOICE,
     has_no_renewal_near=_HAS_NO_RENEWAL_NEAR,
-    unbilled="""
+    free=_FREE_CHARGES,
+    unbilled=f"""
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
-        UNION ALL
-        SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
-           AND m.amount + m.already_credited >= 0
-           AND NOT EXISTS (SELECT FROM hand_over_lines
-                           WHERE measurement = m.id AND outcome = 'open')
+        UNION ALL {_FREE_CHARGES}
     """,
 )
 NEEDS_USAGE_INVOICE = Owed(_NEEDS_USAGE_INVOICE, "stripe_subscriptions")
@@ -196,7 +201,7 @@ def _create(session: Session, link: Link, subscription: Json, waiting: list[Meas
     remote, book = link.remote, load_price_book(session.connection)
     try:
         settings = settings_like_renewals(session, subscription)
-        if ends := [m.period_end for m in waiting if is_discountable(book, m)]:
+        if ends := [m.period_end for m in open_to_coupons(session.connection, book, waiting)]:
             settings["discounts"] = discounts_like_renewals(session, subscription, max(ends)) or ""
         reply = session.post(
             "/v1/invoices",

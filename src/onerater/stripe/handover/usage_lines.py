@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.core.db.pool import Connection
 from onerater.rating.money import format_quantity, to_stripe
 from onerater.stripe.client.gateway import Caller, Json, if_offered
 from onerater.stripe.client.session import Session
@@ -12,6 +13,7 @@ from onerater.stripe.payloads.subscriptions import plan_of, price_of
 from onerater.stripe.payloads.tags import write_tag
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link
+from onerater.subscriptions.loading import load_subscription
 from onerater.usage.measurements import Measurement
 
 # What makes two tax rates the same, to a customer and in a tax return.
@@ -31,12 +33,13 @@ def write_lines(
     main = link.remote.main_item(book)
     product_of = cache(lambda price: product_like(session, _price_on(session, link, price)))
     rates_like = cache(lambda rates: usable_tax_rates(session, rates))
+    discountable = {m.id for m in open_to_coupons(session.connection, book, measurements)}
     for measurement in measurements:
         seats = next(
             (i for i in (main, *link.remote.items) if plan_of(book, [i.price]) == measurement.plan),
             main,
         )
-        line = _untaxed_line(book, measurement)
+        line = _untaxed_line(book, measurement) | {"discountable": measurement.id in discountable}
         if draft.is_tax_automatic:
             # Only a price can state a line's tax behaviour and code.
             line["price_data"] = product_of(seats.price) | {
@@ -89,9 +92,30 @@ def _price_on(session: Session, link: Link, price: str) -> Json:
     return next(shown, None) or session.get("/v1/prices/{id}", price)
 
 
-def is_discountable(book: PriceBook, measurement: Measurement) -> bool:
-    plan = measurement.plan and book.plan_at(measurement.plan, measurement.period_start).plan
-    return bool(plan and plan.discountable and measurement.line_amount >= 0)
+def open_to_coupons(
+    connection: Connection, book: PriceBook, measurements: Sequence[Measurement]
+) -> list[Measurement]:
+    """Returns those that Stripe may discount: none that a contract discounts or floors."""
+    allowed = [
+        m
+        for m in measurements
+        if m.plan and m.line_amount >= 0 and book.plan_at(m.plan, m.period_start).plan.discountable
+    ]
+    if not allowed:
+        return []
+    during = load_subscription(connection, allowed[0].subscription).phases_during
+    return [
+        m
+        for m in allowed
+        if not any(
+            phase.discounts or phase.minimum for phase in during(m.period_start, m.period_end)
+        )
+    ]
+
+
+def describe(book: PriceBook, measurement: Measurement) -> str:
+    quantity = f": {format_quantity(measurement.quantity)}" if measurement.meter else ""
+    return measurement.description(book) + quantity + measurement.set_off_note
 
 
 def _untaxed_line(book: PriceBook, measurement: Measurement) -> Json:
@@ -99,8 +123,7 @@ def _untaxed_line(book: PriceBook, measurement: Measurement) -> Json:
     start, end = to_seconds(measurement.period_start), to_seconds(measurement.period_end)
     return {
         "amount": amount,
-        "description": f"{measurement.description(book)}: {format_quantity(measurement.quantity)}",
+        "description": describe(book, measurement),
         "period": {"start": start, "end": end},
-        "discountable": is_discountable(book, measurement),
         "metadata": write_tag(measurement),
     }

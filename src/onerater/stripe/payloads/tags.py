@@ -29,6 +29,7 @@ class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f
     meter: str = ""
     stage: Stage = "usage"
     rate: str = ""
+    set_off: Decimal | None = None
 
     def __post_init__(self) -> None:
         if (self.stage == "usage") != bool(self.meter):
@@ -53,6 +54,7 @@ def write_tag(measurement: Measurement) -> dict[str, str]:
         measurement.meter,
         measurement.stage,
         measurement.rate,
+        measurement.set_off or None,
     )
     metadata: dict[str, str] = msgspec.to_builtins(tag)
     return metadata

@@ -88,6 +88,7 @@ class Correction(NamedTuple):
     state: State
     sent_at: datetime | None
     meter: str
+    rate: str
     period_start: datetime
     measurement: UUID
     stripe_invoice: str
@@ -344,7 +345,7 @@ def invoices_to_settle(
 def open_corrections(connection: Connection, subscription: str) -> list[Correction]:
     """Returns them in the order of sending: oldest first, and each one's first piece first."""
     query = f"""
-        SELECT h.id, h.subscription, h.state, h.sent_at, m.meter, m.period_start,
+        SELECT h.id, h.subscription, h.state, h.sent_at, m.meter, m.rate, m.period_start,
                h.correction AS measurement, h.stripe_invoice, h.credited_line AS stripe_line,
                h.credited_amount AS amount,
                EXISTS (SELECT FROM hand_over_lines WHERE hand_over = h.id) AS is_first

@@ -224,6 +224,12 @@ def set_obstacle(connection: Connection, id: str, obstacle: str | None) -> list[
     return fetch_column(connection, str, query, {"id": id, "obstacle": obstacle})
 
 
+def set_overflow(connection: Connection, id: str | None, has_overflow: bool) -> None:
+    connection.execute(
+        "UPDATE stripe_subscriptions SET has_overflow = %s WHERE id = %s", [has_overflow, id]
+    )
+
+
 def put_off_usage_invoice(connection: Connection, id: str | None, retry_at: datetime) -> None:
     """Raises no usage-only invoice before `retry_at`, if it has an obstacle."""
     connection.execute(

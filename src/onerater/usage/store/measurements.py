@@ -16,9 +16,11 @@ from onerater.usage.periods import UsagePeriod
 
 _NAMES = [column.name for column in fields(Measurement)]
 MEASUREMENT_COLUMNS = ", ".join(_NAMES)
+# What the line of a measurement `m` carries.
+LINE_AMOUNT = "(m.amount + m.already_credited + m.set_off)"
 _TYPES = """
     uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
-    timestamptz uuid text int8 jsonb numeric text text
+    timestamptz uuid text int8 jsonb numeric text text numeric
 """
 _as_row = attrgetter(*_NAMES)
 
@@ -28,6 +30,7 @@ _MEASURED = """
            sum(m.amount) FILTER (WHERE counts) AS amount,
            coalesce(sum(credited) FILTER (WHERE counts), 0)
                - sum(m.already_credited) FILTER (WHERE counts) AS credit_left,
+           sum(m.set_off) FILTER (WHERE counts) AS set_off,
            (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
            (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
            (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price,
@@ -57,6 +60,7 @@ class MeasuredSoFar(NamedTuple):
     amount: Decimal
     # Given by credit notes, and not yet set against a correction.
     credit_left: Decimal
+    set_off: Decimal
     plan: str | None
     catalog_version: int | None
     negotiated_price: int | None
@@ -167,13 +171,14 @@ def last_part(
 
 
 def has_uninvoiced_charge(
-    connection: Connection, subscription: str, period_start: datetime, meter: str
+    connection: Connection, subscription: str, period_start: datetime, meter: str, rate: str
 ) -> bool:
+    """Whether a charge waits for an invoice. With no meter, it may be any of the period's."""
     return fetch_value(
         connection,
         bool,
-        "SELECT EXISTS (SELECT FROM measurements"
-        " WHERE (subscription, period_start, meter) = (%s, %s, %s)"
-        " AND invoiced_on IS NULL AND amount > 0)",
-        [subscription, period_start, meter],
+        "SELECT EXISTS (SELECT FROM measurements WHERE (subscription, period_start) = (%s, %s)"
+        " AND (%s = '' OR (meter, rate) = (%s, %s))"
+        " AND invoiced_on IS NULL AND amount + set_off > 0)",
+        [subscription, period_start, meter, meter, rate],
     )

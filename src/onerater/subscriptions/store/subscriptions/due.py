@@ -32,7 +32,7 @@ _ENDED_WITH_USAGE_TO_BILL = f"""
         {{unrated_events}}
         UNION ALL
         SELECT true FROM measurements m WHERE m.subscription = s.id AND m.invoiced_on IS NULL
-          AND (m.quantity > 0 OR m.amount + m.already_credited <> 0)
+          AND (m.quantity > 0 OR m.amount + m.already_credited + m.set_off <> 0)
         UNION ALL
         SELECT true FROM usage_periods p WHERE p.subscription = s.id AND NOT p.is_rated
         LIMIT 1)
