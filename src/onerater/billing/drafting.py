@@ -26,6 +26,7 @@ from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
+from onerater.usage.stages.fees import Fee, reads_fees
 from onerater.usage.store.measurements import uninvoiced_measurements
 
 # Unused time that adjusts no line shows that the period was billed before the import.
@@ -146,7 +147,15 @@ def work_out_bills(
 
     closing = [period for bill in bills for period in bill.periods]
     carried_over = uninvoiced_measurements(connection, ids)
-    rating = measure(connection, book, subscriptions, closing, watermark, now)
+    rating = measure(
+        connection,
+        book,
+        subscriptions,
+        closing,
+        watermark,
+        now,
+        drafted_fees=_fees_read_by_stages(bills),
+    )
     first_bill = {bill.subscription.id: bill for bill in reversed(bills)}
     closed_by = {(p.subscription, p.start): bill for bill in bills for p in bill.periods}
     for measurement in (*carried_over, *rating.measurements):
@@ -161,6 +170,18 @@ def work_out_bills(
 
 def _assert_ours(subscription: Subscription) -> None:
     assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
+
+
+def _fees_read_by_stages(bills: Sequence[Bill]) -> list[Fee]:
+    return [
+        Fee(s.id, line.period_start, line.period_end, line.amount, line.traits.is_discount)
+        for bill in bills
+        if (s := bill.subscription).phases and reads_fees(s)
+        for line in bill.lines
+        if line.period_start
+        and line.period_end
+        and (line.traits.is_for_seats or line.traits.is_discount)
+    ]
 
 
 def _walk(

@@ -84,6 +84,8 @@ class Corrector:
             return lines
         pieces: dict[Line, list[Line]] = {}
         for thing, own in self._by_thing(lines).items():
+            if thing not in self._corrected:
+                continue
             earlier, is_pool = self._charged[thing], _is_pool(thing)
             if not is_inferred:
                 _follow_a_reissue(own, earlier)
@@ -108,10 +110,10 @@ class Corrector:
         return [piece for line in lines for piece in pieces.get(line, [line])]
 
     def _by_thing(self, lines: list[Line]) -> dict[Hashable, list[Line]]:
-        """Groups the lines whose things this run corrects."""
+        """Groups the lines by what they bill, leaving out charges."""
         things: dict[Hashable, list[Line]] = defaultdict(list)
         for line in lines:
-            if (thing := self._thing_billed(line)) in self._corrected:
+            if thing := self._thing_billed(line):
                 things[thing].append(line)
         return things
 

@@ -9,15 +9,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from onerater.rating.discounts import Discount
 from onerater.rating.prices import PriceKeys
-
-
-class Discount(Struct, frozen=True, omit_defaults=True):
-    """It has either a percentage or an amount for each period."""
-
-    on: Literal["fees", "usage", "all"]
-    percent: Decimal | None = None
-    amount: Decimal | None = None
 
 
 class Minimum(Struct, frozen=True, omit_defaults=True):

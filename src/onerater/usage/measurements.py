@@ -86,6 +86,8 @@ class Measurement:
     stage: Stage = "usage"
     rate: str = ""
     set_off: Decimal = Decimal(0)
+    contract: int | None = None
+    basis: object = None
 
     @property
     def strand(self) -> Strand:

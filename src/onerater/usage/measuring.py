@@ -11,16 +11,27 @@ from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
+from onerater.rating.minimums import Commitment
 from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
 from onerater.rating.rates import NO_RATE
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
+from onerater.usage.credit_notes import offset_credit_notes
 from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
-from onerater.usage.pricing import Stretch, cost_of, meters_ever_priced, price_period, quantity_of
+from onerater.usage.pricing import (
+    Stretch,
+    cost_of,
+    joined,
+    meters_ever_priced,
+    price_period,
+    quantity_of,
+)
 from onerater.usage.rates import RatedMeter, count_by_rate, has_rates, with_seats
-from onerater.usage.stages import StagedPeriod, has_stages, run_stages
+from onerater.usage.stages.batch import Stages
+from onerater.usage.stages.fees import Fee
+from onerater.usage.stages.period import StagedPeriod
 from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
 from onerater.usage.store.measurements import measured_in, store_measurements
 from onerater.usage.store.routing_changes import note_routing_change
@@ -44,6 +55,8 @@ class Rating:
     measurements: list[Measurement] = field(default_factory=list)
     # Subscriptions that may have events for a meter that the period turned out not to price.
     to_reroute: set[str] = field(default_factory=set)
+    # The minimums of each period, by subscription and period start.
+    commitments: Mapping[tuple[str, datetime], list[Commitment]] = field(default_factory=dict)
 
 
 class _Counted(NamedTuple):
@@ -70,15 +83,21 @@ def measure(
     watermark: int,
     now: datetime,
     counting: Counting = FROM_EVENTS,
+    *,
+    drafted_fees: Sequence[Fee] = (),
+    for_progress: bool = False,
 ) -> Rating:
-    """Rates the periods in `closing`, and any closed before that are unrated or have late usage."""
+    """Rates the periods in `closing`, and any closed before that are unrated or have late usage.
+
+    `drafted_fees` are about to be issued, for subscriptions whose stages read their fees.
+    """
     by_id = {subscription.id: subscription for subscription in subscriptions}
     reopened = periods_to_reopen(connection, subscriptions, closing, watermark, counting)
-    rating = Rating(closing, reopened)
+    stages = Stages(connection, subscriptions, drafted_fees, for_progress=for_progress)
+    rating = Rating(closing, stages.with_dependents(reopened, closing))
     rating.measured = measured = _measured_before(connection, rating.reopened)
     windows: list[Window] = []
     counted: list[_Counted] = []
-    staged: list[StagedPeriod] = []
     for period in (*rating.reopened, *closing):
         subscription = by_id[period.subscription]
         pricing = price_period(subscription, book, period.start, period.end)
@@ -88,9 +107,12 @@ def measure(
         if len(pricing.prices) < len(meters_ever_priced(subscription, book)):
             rating.to_reroute.add(subscription.id)
         earlier = measured.get((period.subscription, period.start), {})
-        stages = None
-        if period.is_rated and has_stages(subscription):
-            staged.append(stages := StagedPeriod(subscription, period, earlier))
+        staged = None
+        if stages.apply_to(subscription, earlier):
+            # Without all its usage there is no discount, so none of it is billed yet.
+            if not period.is_rated:
+                continue
+            staged = stages.begin(subscription, period, earlier)
         measured_meters = {strand.meter for strand in earlier if strand.stage == "usage"}
         had_rates = {strand.meter for strand in earlier if strand.rate}
         ours = (pricing.prices.keys() | measured_meters) - pricing.rated_by_stripe
@@ -98,26 +120,25 @@ def measure(
             stretches = pricing.prices.get(meter, [])
             window = window_of(period, book, meter, subscription.usage_watermark)
             if has_rates(stretches) or meter in had_rates:
-                counted.append(_Counted(window, None, stretches, earlier, stages))
+                counted.append(_Counted(window, None, stretches, earlier, staged))
                 continue
             # Each stretch needs the running total at its end.
             for stretch in stretches[:-1]:
                 windows.append(window._replace(end=stretch.until, is_cut=True))
             if stretches:
                 windows.append(window)
-            counted.append(_Counted(window, NO_RATE, stretches, earlier, stages))
+            counted.append(_Counted(window, NO_RATE, stretches, earlier, staged))
     quantities = iter(read_quantities(connection, windows, counting))
     for each, totals in _with_totals(connection, counted, quantities):
         subscription = by_id[each.window.subscription]
         stretches = with_seats(each.stretches, subscription, each.window)
         if each.staged:
             each.staged.priced.append((stretches, totals))
-        if measurement := _difference(subscription, each, stretches, totals, now):
+        if measurement := _difference(subscription, each, *joined(stretches, totals), now=now):
             (each.staged or rating).measurements.append(measurement)
-    if staged:
-        staged.sort(key=lambda each: each.period.start)
-        run_stages(connection, staged, now)
-        rating.measurements += [m for each in staged for m in each.measurements]
+    rating.measurements += stages.run(now)
+    rating.commitments = stages.commitments
+    offset_credit_notes(rating.measurements, measured)
     return rating
 
 
@@ -179,13 +200,13 @@ def _measured_before(
 ) -> dict[tuple[str, datetime], dict[Strand, Measured]]:
     measured: dict[tuple[str, datetime], dict[Strand, Measured]] = {}
     for row in measured_in(connection, periods) if periods else ():
-        price = (row.plan, row.catalog_version, row.negotiated_price)
+        price = (row.plan, row.catalog_version, row.negotiated_price, row.contract)
         strand = Strand(row.stage, row.meter, row.rate)
         measured.setdefault((row.subscription, row.period_start), {})[strand] = Measured(
             row.parts,
             row.quantity,
             row.amount,
-            max(row.credit_left, _ZERO),
+            row.credit_left,
             price,
             row.shares,
             row.set_off,
@@ -228,7 +249,8 @@ def _difference(
     shares = list(map(_share, stretches, totals)) if has_shares else None
     # What was adopted after a restore names no price, and may have had one that is now lost.
     if quantity == before.quantity and (
-        not any(before.price) or (source, shares) == (before.price, before.shares)
+        not any(before.price)
+        or ((*source, subscription.contract), shares) == (before.price, before.shares)
     ):
         return None
     rounded = round_for_stripe if subscription.stripe_sub_id else round_money
@@ -250,7 +272,7 @@ def _difference(
         before.parts + 1,
         quantity - before.quantity,
         amount,
-        min(-amount, before.credit_left) if amount < 0 else _ZERO,
+        _ZERO,
         subscription.currency,
         *source,
         window.watermark,
@@ -258,6 +280,7 @@ def _difference(
         shares=shares,
         unit_price=unit_price,
         rate=rate,
+        contract=subscription.contract,
     )
 
 

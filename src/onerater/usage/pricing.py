@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.catalog.agreements import agreed_usage_price, decided_for
 from onerater.catalog.pricebook import PriceBook
+from onerater.errors import InvalidInputError
 from onerater.rating.money import EXACT
 from onerater.rating.periods import format_time
-from onerater.rating.prices import UsagePrice
+from onerater.rating.prices import PriceKeys, UsagePrice
+from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.model import Subscription, Term
 
 _ZERO = Decimal(0)
@@ -30,6 +32,8 @@ class Stretch(NamedTuple):
     passed: Decimal | None = None
     # The seats whose allowance the price includes, if it has one per seat.
     seats: int | None = None
+    # A phase ends here but the price goes on, so only a discount or a minimum needs the total.
+    goes_on: bool = False
 
 
 @dataclass(slots=True)
@@ -61,6 +65,8 @@ def price_period(
         if not terms or terms[-1].plans != term.plans:
             terms.append(term)
     is_old = subscription.reprices_through is not None and start <= subscription.reprices_through
+    # For each meter whose last plan reprices it, when that plan began.
+    repriced: dict[str, datetime] = {}
     for index, term in enumerate(terms):
         until = terms[index + 1].starts_at if index + 1 < len(terms) else end
         priced = _price_term(pricing, subscription, book, term, (start, end), until)
@@ -79,6 +85,12 @@ def price_period(
                 priced.get(meter) or Stretch(until),
                 reprices=reprices or not rule.has_running_total,
             )
+            if len(stretches := pricing.prices[meter]) == 1 and stretches[0] is priced.get(meter):
+                repriced[meter] = term.starts_at
+    for meter in pricing.prices if subscription.phases else ():
+        is_cut = AGGREGATIONS[book.meters[meter].aggregation].has_running_total
+        since = repriced.get(meter, start) if is_cut else end - INSTANT
+        _lay_phases_over(pricing, subscription, meter, start if is_cut else end, since)
     for meter in pricing.rated_by_stripe:
         pricing.blocked_meters.pop(meter, None)
     return pricing
@@ -96,6 +108,18 @@ def stretch_costs(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> li
         costs.append(added)
         before = total
     return costs
+
+
+def joined(stretches: list[Stretch], totals: list[Decimal]) -> tuple[list[Stretch], list[Decimal]]:
+    """Joins the stretches that a phase cut without changing the price."""
+    if len(stretches) < 2:
+        return stretches, totals
+    kept, first = [], 0
+    for index, stretch in enumerate(stretches):
+        if not stretch.goes_on or index + 1 == len(stretches):
+            kept.append((stretch._replace(passed=stretches[first].passed), totals[index]))
+            first = index + 1
+    return [stretch for stretch, _ in kept], [total for _, total in kept]
 
 
 def quantity_of(stretches: Sequence[Stretch], totals: Sequence[Decimal]) -> Decimal:
@@ -125,6 +149,37 @@ def _followed_by(stretches: list[Stretch], new: Stretch, *, reprices: bool) -> l
     if reprices or new.plan == last.plan:
         return [*earlier, last._replace(until=new.until)]
     return [*stretches, new]
+
+
+def _lay_phases_over(
+    pricing: PeriodPricing, subscription: Subscription, meter: str, start: datetime, since: datetime
+) -> None:
+    """Cuts the meter's stretches where a phase begins after `start`, and gives each its keys.
+
+    Time before `since` takes the keys in force then, as it takes the plan that reprices it.
+    """
+    pieces: list[Stretch] = []
+    for stretch in pricing.prices[meter]:
+        cuts = [phase.start for phase in subscription.phases if start < phase.start < stretch.until]
+        for until in (*cuts, stretch.until):
+            phase, price = subscription.phase_at(max(until - INSTANT, since)), stretch.price
+            if price and phase and (keys := phase.usage.get(meter)):
+                try:
+                    price = _laid_over(keys, price)
+                except InvalidInputError as error:
+                    pricing.blocked_meters[meter] = (
+                        f"its contract's price for {meter} does not fit plan {stretch.plan}; "
+                        f"amend the contract. {error}"
+                    )
+            if cuts and until != cuts[0] and price == pieces[-1].price:
+                pieces[-1] = pieces[-1]._replace(goes_on=True)
+            pieces.append(stretch._replace(until=until, price=price))
+        start = stretch.until
+    pricing.prices[meter] = pieces
+
+
+# Validating is slow, and many contracts agree the same prices.
+_laid_over = lru_cache(maxsize=4096)(PriceKeys.laid_over)
 
 
 def _note_stripes_prices(pricing: PeriodPricing, book: PriceBook, term: Term) -> None:

@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from onerater.errors import InvalidInputError
+from onerater.rating.discounts import Discount
 from onerater.rating.periods import parse_time
 from onerater.rating.prices import PriceKeys
 from onerater.subscriptions.contract import Contract, PhaseTerms
-from onerater.subscriptions.phases import Discount, Minimum, Phase, Prepaid
+from onerater.subscriptions.phases import Minimum, Phase, Prepaid
 
 _PLAIN_KEYS = ("plan", "seats", "seat_price", "base_price", "addons", "addon_prices")
 _CLEARABLE = (*_PLAIN_KEYS[2:], "discounts", "minimum", "prepaid", "usage")

@@ -20,7 +20,7 @@ MEASUREMENT_COLUMNS = ", ".join(_NAMES)
 LINE_AMOUNT = "(m.amount + m.already_credited + m.set_off)"
 _TYPES = """
     uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
-    timestamptz uuid text int8 jsonb numeric text text numeric
+    timestamptz uuid text int8 jsonb numeric text text numeric int8 jsonb
 """
 _as_row = attrgetter(*_NAMES)
 
@@ -34,6 +34,7 @@ _MEASURED = """
            (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
            (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
            (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price,
+           (array_agg(m.contract ORDER BY m.part DESC))[1] AS contract,
            (array_agg(m.shares ORDER BY m.part DESC))[1] AS shares
     FROM json_to_recordset(%s) AS p (subscription text, start timestamptz)
     JOIN measurements m ON m.subscription = p.subscription AND m.period_start = p.start,
@@ -64,6 +65,7 @@ class MeasuredSoFar(NamedTuple):
     plan: str | None
     catalog_version: int | None
     negotiated_price: int | None
+    contract: int | None
     shares: list[Share] | None
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple, TypedDict
 
 from onerater.catalog.pricebook import FirstPrice
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_value, find_one, find_value
+from onerater.core.db.rows import fetch_all, fetch_pairs, fetch_value, find_one, find_value
 from onerater.rating.periods import Period
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.store.events.arrivals import has_events_of
@@ -42,6 +43,12 @@ class Seen(TypedDict):
     seen: int
     watermark: int
     closed_through: datetime
+
+
+class Spending(NamedTuple):
+    """What a period's usage came to after discounts."""
+
+    spent: Decimal
 
 
 class _Unrated(NamedTuple):
@@ -132,6 +139,21 @@ def periods_to_rate_again(
     query = _TO_REOPEN.format(earliest_arrival=counting.earliest_arrival)
     parameters = {"marks": as_json(marks), "ids": text_array(subscriptions)}
     return fetch_all(connection, UsagePeriod, query, parameters)
+
+
+def periods_with_spending(
+    connection: Connection, subscriptions: Iterable[str]
+) -> list[tuple[UsagePeriod, Spending]]:
+    """Returns all the subscriptions' closed periods."""
+    query = """
+        SELECT p.subscription, p.period_start AS start, p.period_end AS end, p.full_seconds,
+               p.is_trial, p.is_rated, (
+            SELECT coalesce(sum(m.amount), 0) FROM measurements m
+            WHERE (m.subscription, m.period_start) = (p.subscription, p.period_start)
+              AND m.stage IN ('usage', 'discount') AND m.replaces IS NULL) AS spent
+        FROM usage_periods p WHERE p.subscription = ANY(%s::text[])
+    """
+    return fetch_pairs(connection, UsagePeriod, Spending, query, [text_array(subscriptions)])
 
 
 def periods_cut_at(

@@ -1,0 +1,1 @@
+"""The stages that follow a period's prices: the discount, then the minimum."""

@@ -1,0 +1,60 @@
+"""The discount stage: it gathers what `rating/discounts.py` needs to know of a period."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Decimal
+from fractions import Fraction
+from itertools import pairwise
+
+from msgspec import Struct
+
+from onerater.rating.discounts import (
+    Portion,
+    costs_after_discounts,
+    taken_by_other_discounts,
+    usage_discount,
+)
+from onerater.usage.stages.fees import Fee, falling_in
+from onerater.usage.stages.period import StagedPeriod
+
+_NONE = Fraction(0)
+
+
+class DiscountBasis(Struct, frozen=True):
+    """What a period's discount was worked out from. Fractions are kept exactly, as text."""
+
+    usage: Decimal
+    # For each phase in the period: when it ended, its share of the time, and its usage's cost.
+    portions: list[tuple[datetime, str, str]]
+    taken_by_fees: str
+
+
+def measure_discount(staged: StagedPeriod, fees: Sequence[Fee], now: datetime) -> None:
+    usage = staged.total("usage")
+    portions = [
+        Portion(staged.share_of(span.start, span.end), cost, span.phase.discounts)
+        for span, cost in zip(staged.spans, staged.costs(), strict=True)
+    ]
+    taken = _taken_by_fees(staged, fees) if fees else _NONE
+    staged.discounted = costs_after_discounts(portions, taken)
+    off = min(staged.rounded(usage_discount(Fraction(usage), staged.discounted)), usage)
+    kept = [(s.end, str(p.share), str(p.cost)) for s, p in zip(staged.spans, portions, strict=True)]
+    staged.measure("discount", -off, DiscountBasis(usage, kept, str(taken)), now)
+
+
+def _taken_by_fees(staged: StagedPeriod, fees: Sequence[Fee]) -> Fraction:
+    """Returns how much of the fees' discount came from amounts on all."""
+    spans, period = staged.spans, staged.period
+    if not any(each.is_shared_with_fees for span in spans for each in span.phase.discounts):
+        return _NONE
+    charged = [fee for fee in fees if not fee.is_discount]
+    changes = {instant for fee in charged for instant in (fee.start, fee.end)}
+    by_others = _NONE
+    for span in spans:
+        cuts = [span.start, *sorted(t for t in changes if span.start < t < span.end), span.end]
+        for start, end in pairwise(cuts):
+            by_others += taken_by_other_discounts(
+                falling_in(charged, start, end), staged.share_of(start, end), span.phase.discounts
+            )
+    in_all = -falling_in([fee for fee in fees if fee.is_discount], period.start, period.end)
+    return in_all - Fraction(staged.rounded(by_others))

@@ -1,0 +1,118 @@
+"""A period as it passes from stage to stage.
+
+Each stage is cumulative, as rating is: what is owed on all now known, less what was measured.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from fractions import Fraction
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+
+from onerater.rating.money import round_for_stripe, round_money
+from onerater.subscriptions.calendar import INSTANT
+from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.phases import Phase
+from onerater.usage.measurements import Measured, Measurement, Stage, Strand, new_measurement_id
+from onerater.usage.periods import UsagePeriod
+from onerater.usage.pricing import Stretch, cost_of, joined
+
+_ZERO = Decimal(0)
+_WHOLE = Fraction(1)
+
+
+class Span(NamedTuple):
+    """The time in a period that one phase covers, or that comes before the first."""
+
+    start: datetime
+    end: datetime
+    phase: Phase
+
+
+@dataclass(slots=True)
+class StagedPeriod:
+    """A period whose usage is all priced."""
+
+    subscription: Subscription
+    period: UsagePeriod
+    # What was stored before this rating.
+    before: Mapping[Strand, Measured]
+    # For each meter and rate, its stretches and the running total at the end of each.
+    priced: list[tuple[list[Stretch], list[Decimal]]] = field(default_factory=list)
+    # What this rating adds, in the order of the invoice.
+    measurements: list[Measurement] = field(default_factory=list)
+    spans: list[Span] = field(init=False)
+    # For each span, what its usage costs after discounts. The discount stage sets it.
+    discounted: Sequence[Fraction] = ()
+
+    def __post_init__(self) -> None:
+        start, end = self.period.start, self.period.end
+        phases = self.subscription.phases_during(start, end)
+        if not phases or phases[0].start > start:
+            phases.insert(0, Phase(start))
+        cuts = [start, *(phase.start for phase in phases[1:]), end]
+        self.spans = list(map(Span, cuts, cuts[1:], phases))
+
+    def total(self, *stages: Stage) -> Decimal:
+        """Sums what these stages come to for the whole period, this rating included."""
+        amounts = [each.amount for strand, each in self.before.items() if strand.stage in stages]
+        amounts += [each.amount for each in self.measurements if each.stage in stages]
+        return sum(amounts, _ZERO)
+
+    def share_of(self, start: datetime, end: datetime) -> Fraction:
+        """Returns how much of a whole period's length this time is."""
+        length, whole = (end - start) // INSTANT, int(self.period.full_seconds.scaleb(6))
+        return _WHOLE if length == whole else Fraction(length, whole)
+
+    def costs(self) -> list[Fraction]:
+        """Divides what the usage is billed at among the spans, as its cost accrued."""
+        billed = Fraction(self.total("usage"))
+        if len(self.spans) == 1:
+            return [billed]
+        accrued = [Fraction(0), *(self._accrued_by(span.end) for span in self.spans)]
+        if not accrued[-1]:
+            return [*accrued[1:-1], billed]
+        scale = billed / accrued[-1]
+        return [(after - before) * scale for before, after in pairwise(accrued)]
+
+    def rounded(self, amount: Decimal | Fraction) -> Decimal:
+        s = self.subscription
+        return (round_for_stripe if s.stripe_sub_id else round_money)(amount, s.currency)
+
+    def measure(self, stage: Stage, owed: Decimal, basis: object, now: datetime) -> None:
+        """Measures how `owed` differs from the stage so far. `basis` is kept, to explain it."""
+        s, earlier = self.subscription, self.before.get(Strand(stage, ""))
+        # Parts rated before a move to Stripe may be finer than Stripe's step.
+        if amount := self.rounded(owed - earlier.amount) if earlier else owed:
+            measurement = Measurement(
+                id=new_measurement_id(now),
+                subscription=s.id,
+                meter="",
+                period_start=self.period.start,
+                period_end=self.period.end,
+                part=earlier.parts + 1 if earlier else 1,
+                quantity=_ZERO,
+                amount=amount,
+                already_credited=_ZERO,
+                currency=s.currency,
+                plan=None,
+                catalog_version=None,
+                negotiated_price=None,
+                watermark=s.usage_watermark,
+                rated_at=now,
+                stage=stage,
+                contract=s.contract,
+                basis=msgspec.to_builtins(basis),
+            )
+            self.measurements.append(measurement)
+
+    def _accrued_by(self, instant: datetime) -> Fraction:
+        accrued = Fraction(0)
+        for stretches, totals in self.priced:
+            ended = sum(stretch.until <= instant for stretch in stretches)
+            accrued += Fraction(cost_of(*joined(stretches[:ended], totals[:ended])))
+        return accrued
