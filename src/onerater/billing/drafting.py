@@ -27,6 +27,7 @@ from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
 from onerater.usage.stages.fees import Fee, reads_fees
+from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.usage.store.measurements import uninvoiced_measurements
 
 # Unused time that adjusts no line shows that the period was billed before the import.
@@ -91,6 +92,7 @@ def draft_run(
     watermark: int,
     now: datetime,
     boundaries_max: int,
+    drawing: Drawing = FORECAST,
 ) -> Run:
     """Drafts the documents for each boundary up to `until`, and for late usage after an end."""
     issued = Billed(connection)
@@ -103,6 +105,7 @@ def draft_run(
         watermark=watermark,
         now=now,
         boundaries_max=boundaries_max,
+        drawing=drawing,
     )
     customers = load_customers(connection, {s.customer for s in subscriptions})
     taxes = Taxes(connection, book, customers)
@@ -131,6 +134,7 @@ def work_out_bills(
     watermark: int,
     now: datetime,
     boundaries_max: int,
+    drawing: Drawing = FORECAST,
 ) -> tuple[Run, list[Bill]]:
     """Returns a run without its drafts, and the bills that have lines, the earliest first."""
     ids = [subscription.id for subscription in subscriptions]
@@ -155,6 +159,7 @@ def work_out_bills(
         watermark,
         now,
         drafted_fees=_fees_read_by_stages(bills),
+        drawing=drawing,
     )
     first_bill = {bill.subscription.id: bill for bill in reversed(bills)}
     closed_by = {(p.subscription, p.start): bill for bill in bills for p in bill.periods}

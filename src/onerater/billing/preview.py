@@ -27,6 +27,7 @@ from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.subscriptions.states import RUNNING
 from onerater.subscriptions.store.subscriptions import due
 from onerater.subscriptions.store.subscriptions.set_aside import SetAside, list_set_aside
+from onerater.usage.prepaid.drawing import FORECAST, Drawing, foresee
 from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
@@ -81,12 +82,14 @@ def draft_dry_run(
     if until > engine.now() + LOOK_AHEAD_MAX:
         raise InvalidInputError("A dry run looks at most five years ahead.")
     take_in_waiting_events(engine)
-    tally, failed = Tally(), list[SetAside]()
+    tally, failed, foreseen = Tally(), list[SetAside](), dict[str, Decimal]()
     with engine.db.connection() as connection:
         with closing(due.stream_work(connection, until, _BATCH_SIZE, UNRATED_EVENTS)) as pages:
             for page in pages:
                 for ids in batches_that_fit(connection, page, until, _BOUNDARIES_MAX):
-                    drafts = _draft_around_failures(connection, engine, ids, until, failed)
+                    drafts = _draft_around_failures(
+                        connection, engine, ids, until, failed, foreseen
+                    )
                     tally.add(drafts)
                     on_drafted(connection, drafts)
         held = [s for s in list_set_aside(connection, due.Scope(until)) if s.why == "held"]
@@ -171,13 +174,16 @@ def _draft_around_failures(
     ids: Sequence[str],
     until: datetime,
     failed: list[SetAside],
+    foreseen: dict[str, Decimal],
 ) -> list[Draft]:
     drafts: list[Draft] = []
 
     def draft(some: Sequence[str]) -> None:
         with connection.transaction():
             use_indexes(connection)
-            drafts.extend(_draft(connection, engine, some, until))
+            new = _draft(connection, engine, some, until, Drawing(foreseen=foreseen))
+        foresee(foreseen, (line.measurement for draft in new for line in draft.lines))
+        drafts.extend(new)
 
     def name_failure(name: str, error: Exception) -> None:
         failed.append(SetAside(subscription=name, why="failed", reason=first_line(error)))
@@ -187,7 +193,11 @@ def _draft_around_failures(
 
 
 def _draft(
-    connection: Connection, engine: Engine, ids: Sequence[str], until: datetime
+    connection: Connection,
+    engine: Engine,
+    ids: Sequence[str],
+    until: datetime,
+    drawing: Drawing = FORECAST,
 ) -> list[Draft]:
     # Nothing is locked, so a row may have been billed or handed to Stripe since it was selected.
     subscriptions = [
@@ -203,4 +213,5 @@ def _draft(
         watermark=latest_seq(connection),
         now=engine.now(),
         boundaries_max=_BOUNDARIES_MAX,
+        drawing=drawing,
     ).drafts

@@ -42,6 +42,8 @@ from onerater.taxes.rules import TaxUnknownError
 from onerater.taxes.waiting import waiting_for_tax
 from onerater.usage.inbox import drain_inbox
 from onerater.usage.parking import reroute_events
+from onerater.usage.prepaid.drawing import FOR_GOOD
+from onerater.usage.prepaid.expiry import expire_grants
 from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 from onerater.usage.store.events.busy import busy_subscriptions
 from onerater.usage.watermark import read_watermark
@@ -141,6 +143,8 @@ def sweep(
                 run.bill_ended(scope._replace(only=ids))
         else:
             run.bill_ended(scope)
+        if only is None:
+            expire_grants(connection, until, engine.now())
         return tally.result(until, list_set_aside(connection, scope))
 
 
@@ -224,6 +228,7 @@ class _Sweep:
             watermark=watermark,
             now=now,
             boundaries_max=_BOUNDARIES_PER_BATCH,
+            drawing=FOR_GOOD,
         )
         store_run(connection, self.engine, book, run)
         return run.drafts

@@ -198,12 +198,20 @@ class Meter(FrozenModel):
         return None
 
 
+class PrepaidTerms(FrozenModel):
+    amount: Annotated[Number, Field(gt=0, lt=10**12)] = Field(
+        description="Granted each usage period."
+    )
+    roll_over: StrictBool = Field(default=False, description="What is left outlives its period.")
+
+
 class PlanPrices(FrozenModel):
     """What a plan costs in a further currency."""
 
     base_price: Number | None = None
     seat_price: Number | None = None
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+    prepaid: PrepaidTerms | None = None
 
 
 class Plan(FrozenModel):
@@ -220,6 +228,7 @@ class Plan(FrozenModel):
     stripe_prices: tuple[_Id, ...] = ()
     discountable: bool = False
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
+    prepaid: PrepaidTerms | None = None
     # On a change to this plan: whether it prices only later usage, or the whole running period.
     on_plan_change: Annotated[Literal["split", "reprice"], BeforeValidator(lower_case)] = "split"
     currencies: dict[Currency, PlanPrices] = Field(default_factory=dict)
@@ -255,7 +264,7 @@ class Plan(FrozenModel):
 
     @model_validator(mode="after")
     def _prices_the_same_things_in_each_currency(self) -> Self:
-        _check_currencies(self, "plan", "seat_price", "base_price")
+        _check_currencies(self, "plan", "seat_price", "base_price", "prepaid")
         return self
 
 

@@ -76,6 +76,8 @@ class PriceBook:
         self.priced_versions: dict[tuple[str, str], list[PlanVersion]] = {}
         # By plan, each with the instant at which it was decided.
         self.first_prices: dict[str, list[tuple[datetime, FirstPrice]]] = {}
+        # Those that grant credit each period, or ever did.
+        self.plans_with_prepaid: set[str] = set()
         # By plan, then by currency.
         self._last_forms: dict[str, dict[str, Plan]] = {}
         self._meter_sets: dict[frozenset[str], frozenset[str]] = {}
@@ -188,6 +190,8 @@ class PriceBook:
             self.plan_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, name))
         else:
             self.addon_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, addon))
+        if plan.prepaid:
+            self.plans_with_prepaid.add(name)
         meters = frozenset(plan.usage)
         meters = self._meter_sets.setdefault(meters, meters)
         last_forms = self._last_forms.setdefault(name, {})

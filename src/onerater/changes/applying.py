@@ -27,6 +27,7 @@ from onerater.subscriptions.store.subscriptions.dates import set_next_due
 from onerater.subscriptions.views import agreed_terms, view_subscriptions
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.events.arrivals import has_only_gained_events
+from onerater.usage.store.prepaid_grants import lock_grants_behind
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 
@@ -99,6 +100,7 @@ def _bill_now(connection: Connection, engine: Engine, name: str) -> list[Draft]:
 
     Events that arrived after the preview are left to the next sweep, as late usage.
     """
+    lock_grants_behind(connection, name)
     # Before any event is moved, or every rater would wait with us for the series.
     lock_series(connection)
     reroute_events(engine, [name], is_billed_at_once=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.invoices.line_types import TRAITS, LineKind, LineType, Traits
 from onerater.invoices.tax import Taxes
-from onerater.rating.money import EXACT, round_money
+from onerater.rating.money import EXACT, format_money, round_money
 from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement, line_quantity, line_rate
@@ -128,6 +128,10 @@ def charge_line(
 ) -> Line:
     amount = round_money(EXACT.multiply(quantity, unit_price), currency)
     return Line("charge", description, quantity, amount, unit_price, charge=charge)
+
+
+def purchase_description(amount: Decimal, currency: str) -> str:
+    return f"Prepaid credit of {format_money(amount, currency)} {currency}"
 
 
 def usage_line(measurement: Measurement, book: PriceBook) -> Line:

@@ -77,8 +77,14 @@ def parse_money(text: str, currency: str) -> Decimal:
 
 def round_for_stripe(amount: Decimal | Fraction, currency: str) -> Decimal:
     """Rounds to the smallest step that Stripe can charge: 0.010 KWD, 1 MGA, 1 ISK."""
-    step_places = min(places(currency), _stripe_places(currency), _STRIPE_PLACES_USUAL)
-    return round_money(_round(amount, step_places), currency)
+    return round_money(_round(amount, _stripe_step_places(currency)), currency)
+
+
+@lru_cache(maxsize=512)
+def smallest_step(currency: str, *, in_stripe: bool) -> Decimal:
+    """Returns the least amount that an invoice can carry."""
+    step_places = _stripe_step_places(currency) if in_stripe else places(currency)
+    return round_money(Decimal(1).scaleb(-step_places), currency)
 
 
 def to_stripe(amount: Decimal, currency: str) -> int:
@@ -96,6 +102,10 @@ def from_stripe(minor_units: int, currency: str) -> Decimal:
     amount = EXACT.scaleb(minor_units, -_stripe_places(currency))
     padded = round_money(amount, currency)
     return padded if padded == amount else amount
+
+
+def _stripe_step_places(currency: str) -> int:
+    return min(places(currency), _stripe_places(currency), _STRIPE_PLACES_USUAL)
 
 
 def _stripe_places(currency: str) -> int:

@@ -21,8 +21,10 @@ from onerater.ledger.open_items import open_item
 from onerater.pauses.current import refuse_while_paused
 from onerater.rating.money import format_money, places
 from onerater.receivables.creditable import Creditable
+from onerater.receivables.purchases import refuse_refunding_drawn_credit
 from onerater.receivables.settling import Amount, at_most, in_currency, money_text, our_invoice
 from onerater.subscriptions.store.subscriptions.locks import lock_row
+from onerater.usage.store.prepaid_grants import lock_grant_billed_on
 
 _IN_STRIPE = "issue the credit note"
 
@@ -114,6 +116,7 @@ def _credit(
     invoice, before = creditable.invoice, open_item(connection, creditable.invoice.id)
     draft = creditable.draft(_lines(creditable, request), engine.now(), request.reason)
     issue(connection, engine, load_price_book(connection), [draft])
+    refuse_refunding_drawn_credit(connection, invoice)
     subject, after = f"invoice:{invoice.number}", open_item(connection, invoice.id)
     record_activity(
         connection, engine, "invoice credited", subject, number=draft.number, total=draft.total
@@ -133,6 +136,7 @@ def lock_for_credit(
     invoice = our_invoice(connection, number, in_stripe)
     # No rater may give the same usage or seats back while we do.
     lock_row(connection, invoice.subscription)
+    lock_grant_billed_on(connection, invoice.id)
     lock_series(connection)
     creditable = Creditable(connection, invoice)
     if not creditable.left and (new := replacement_of(connection, invoice.id)):

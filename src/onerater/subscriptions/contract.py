@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from onerater.catalog.model import Currency
+from onerater.catalog.model import Currency, PrepaidTerms
 from onerater.core.inputs import Id, Text, checked_by
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.periods import parse_time
@@ -51,11 +51,6 @@ class MinimumTerms(FrozenModel):
     amount: _Amount
     per: Annotated[Literal["period", "phase"], BeforeValidator(lower_case)] = "period"
     counts: Annotated[Literal["usage", "all"], BeforeValidator(lower_case)] = "usage"
-
-
-class PrepaidTerms(FrozenModel):
-    amount: _Amount = Field(description="Granted each usage period.")
-    roll_over: _Flag = Field(default=False, description="What is left outlives its period.")
 
 
 class PhaseTerms(FrozenModel):

@@ -68,6 +68,8 @@ class Subscription:
     reprices_through: datetime | None = None
     contract: int | None = None
     fees_in_arrears: bool = False
+    # No column: whether its customer has ever had a grant in its currency.
+    has_prepaid: bool = False
     terms: list[Term] = field(default_factory=list)
     negotiated: list[NegotiatedPrice] = field(default_factory=list)
     # Its contract's, oldest first and without gaps. The first may start after the subscription.

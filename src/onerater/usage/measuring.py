@@ -32,8 +32,10 @@ from onerater.usage.rates import RatedMeter, count_by_rate, has_rates, with_seat
 from onerater.usage.stages.batch import Stages
 from onerater.usage.stages.fees import Fee
 from onerater.usage.stages.period import StagedPeriod
+from onerater.usage.prepaid.drawing import FORECAST, Drawing, draw_credit
 from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
 from onerater.usage.store.measurements import measured_in, store_measurements
+from onerater.usage.store.prepaid_grants import NewGrantRow, insert_grants
 from onerater.usage.store.routing_changes import note_routing_change
 from onerater.usage.store.usage_periods import (
     Seen,
@@ -57,6 +59,9 @@ class Rating:
     to_reroute: set[str] = field(default_factory=set)
     # The minimums of each period, by subscription and period start.
     commitments: Mapping[tuple[str, datetime], list[Commitment]] = field(default_factory=dict)
+    new_grants: Sequence[NewGrantRow] = ()
+    # It draws on grants that it has not locked, so it must not be stored.
+    is_forecast: bool = False
 
 
 class _Counted(NamedTuple):
@@ -86,6 +91,7 @@ def measure(
     *,
     drafted_fees: Sequence[Fee] = (),
     for_progress: bool = False,
+    drawing: Drawing = FORECAST,
 ) -> Rating:
     """Rates the periods in `closing`, and any closed before that are unrated or have late usage.
 
@@ -138,6 +144,12 @@ def measure(
             (each.staged or rating).measurements.append(measurement)
     rating.measurements += stages.run(now)
     rating.commitments = stages.commitments
+    periods = (*rating.reopened, *closing)
+    draws, rating.new_grants = draw_credit(
+        connection, book, subscriptions, periods, measured, rating.measurements, now, drawing
+    )
+    rating.measurements += draws
+    rating.is_forecast = bool(draws) and not drawing.is_for_good
     offset_credit_notes(rating.measurements, measured)
     return rating
 
@@ -160,6 +172,8 @@ def store_rating(
 
 def store_rated_periods(connection: Connection, rating: Rating) -> None:
     """Saves a rating's periods. The caller saves its measurements and progress with them."""
+    assert not rating.is_forecast, "a rating that is stored is measured with drawing=FOR_GOOD"
+    insert_grants(connection, rating.new_grants)
     store_periods(connection, rating.closing)
     if rating.reopened:
         save_whether_rated(connection, rating.reopened)

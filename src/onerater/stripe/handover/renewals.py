@@ -27,6 +27,7 @@ from onerater.subscriptions.loading import lock_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
+from onerater.usage.prepaid.drawing import FOR_GOOD
 from onerater.usage.store.usage_periods import has_unrated_period
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import read_watermark
@@ -105,7 +106,9 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
         return []
     use_indexes(connection)
     book = load_price_book(connection)
-    rating = measure(connection, book, [subscription], [], watermark, session.now())
+    rating = measure(
+        connection, book, [subscription], [], watermark, session.now(), drawing=FOR_GOOD
+    )
     set_off_within_periods(rating)
     store_rating(connection, [subscription], rating)
     return free_measurements(connection, subscription.id)

@@ -14,6 +14,7 @@ from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.invoices.store.invoice_taxes import store_taxes
 from onerater.invoices.store.invoices import StripeDocument, store_stripe_document
 from onerater.invoices.store.line_corrections import store_corrections
+from onerater.invoices.store.prepaid_invoices import link_stripe_invoice
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.invoices.line_rows import corrections_within, store_taxed_lines, usage_row
 from onerater.stripe.invoices.taxes import Taxed, only_rate, taxes_by_rate
@@ -85,6 +86,8 @@ def record_invoice(
     store_taxed_lines(connection, rows, taxed)
     store_corrections(connection, corrections_within(rows))
     stripe_invoices.link_to_copy(connection, invoice.id, invoice_id)
+    if invoice.grant or invoice.revises:
+        link_stripe_invoice(connection, invoice_id, invoice.grant, invoice.revises)
     return store_tags(connection, invoice, invoice_id, measurements)
 
 
@@ -182,6 +185,8 @@ def _stripes_row(
 ) -> StoredLine:
     kind: LineKind = "adjustment"
     line_type: LineType = "proration" if line.is_of_subscription_item else "other"
+    if invoice.grant and line.is_added:
+        line_type = "prepaid_purchase"
     if line.is_recurring:
         # What a renewal bills in arrears is a metered price.
         is_metered = (

@@ -25,6 +25,8 @@ Purpose = Literal["renewal", "usage_only", "other"]
 
 # On a usage-only invoice: the Stripe subscription whose usage it carries.
 USAGE_INVOICE_KEY = "onerater_usage_of"
+# On the invoice for prepaid credit: the grant that it bills.
+GRANT_KEY = "onerater_grant"
 
 # An invoice only ever moves to a later stage.
 STAGES = {"draft": 0, "open": 1, "uncollectible": 2, "paid": 3, "void": 3, "deleted": 3}
@@ -103,6 +105,10 @@ class StripeInvoice:
     @property
     def is_tax_automatic(self) -> bool:
         return is_tax_automatic(self.payload)
+
+    @property
+    def grant(self) -> str | None:
+        return read_metadata(self.payload, GRANT_KEY)
 
     @property
     def paid(self) -> Decimal:

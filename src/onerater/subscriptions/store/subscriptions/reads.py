@@ -11,8 +11,15 @@ from onerater.core.paging import contains_pattern
 from onerater.subscriptions.model import Subscription
 
 # The fields that come from other tables start out as empty lists.
-COLUMNS = tuple(each.name for each in fields(Subscription) if each.default_factory is not list)
-_ROWS = f"SELECT {', '.join(COLUMNS)} FROM subscriptions WHERE id = ANY(%s::text[]) ORDER BY id"
+_READ = [each.name for each in fields(Subscription) if each.default_factory is not list]
+COLUMNS = tuple(name for name in _READ if name != "has_prepaid")
+# Read with the row, so that a customer without grants costs a rating no further statement.
+_ROWS = f"""
+    SELECT {", ".join(_READ)} FROM subscriptions s, LATERAL (SELECT (
+        SELECT true FROM prepaid_grants g WHERE (g.customer, g.currency) = (s.customer, s.currency)
+        LIMIT 1) IS NOT NULL AS has_prepaid) grants
+    WHERE id = ANY(%s::text[]) ORDER BY id
+"""
 
 
 def subscription_rows(connection: Connection, ids: Iterable[str]) -> list[Subscription]:

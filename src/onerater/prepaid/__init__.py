@@ -1,0 +1,1 @@
+"""Granting prepaid credit, withdrawing it, and showing its balance and history."""

@@ -1,0 +1,1 @@
+"""Prepaid credit as rating sees it: granted each period, drawn, returned and expired."""
