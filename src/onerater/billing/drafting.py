@@ -26,8 +26,8 @@ from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import Rating, measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
-from onerater.usage.stages.fees import Fee, reads_fees
 from onerater.usage.prepaid.drawing import FORECAST, Drawing
+from onerater.usage.stages.fees import Fee, reads_fees
 from onerater.usage.store.measurements import uninvoiced_measurements
 
 # Unused time that adjusts no line shows that the period was billed before the import.

@@ -16,6 +16,7 @@ COMMANDS = [
     Listed("catalog", "catalog", "Apply and show meters, plans and prices."),
     Listed("customers", "customers", "Create and change customers, and agree prices."),
     Listed("subscriptions", "subscriptions", "Create, change, preview and end subscriptions."),
+    Listed("prepaid", "prepaid", "Give, sell, list and withdraw prepaid credit."),
     Listed("usage", "usage", "Look at usage events, and correct them."),
     Listed("sweep", "sweep", "Raise every invoice of ours that is due."),
     Listed("invoices", "invoices", "List, show and act on invoices."),

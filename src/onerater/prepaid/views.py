@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -32,7 +32,8 @@ _HISTORY = """
         WITH RECURSIVE sent AS (
             SELECT m.id, m.part, m.invoiced_on
             UNION ALL
-            SELECT r.id, r.part, r.invoiced_on FROM sent JOIN measurements r ON r.replaces = sent.id)
+            SELECT r.id, r.part, r.invoiced_on
+            FROM sent JOIN measurements r ON r.replaces = sent.id)
         SELECT (SELECT number FROM invoices WHERE id = invoiced_on) FROM sent
         ORDER BY part DESC LIMIT 1) AS invoice
     FROM prepaid_entries e LEFT JOIN measurements m ON m.id = e.measurement
@@ -117,16 +118,7 @@ def get_grant(engine: Engine, grant_id: str) -> GrantHistory:
         grant = load_grant(connection, grant_id)
         [view] = view_grants(connection, [grant], now)
         entries = fetch_all(connection, _Entry, _HISTORY, [grant_id])
-    history = [
-        EntryView(
-            **entry._asdict()
-            | {
-                "amount": format_money(entry.amount, grant.currency),
-                "balance": format_money(entry.balance, grant.currency),
-            }
-        )
-        for entry in entries
-    ]
+    history = [EntryView(**_with_money_as_text(entry, grant.currency)) for entry in entries]
     return GrantHistory(**dict(view), history=history)
 
 
@@ -143,19 +135,21 @@ def view_grants(connection: Connection, grants: Sequence[Grant], now: datetime) 
 
 
 def _view(grant: Grant, invoice: PurchaseInvoice | None, now: datetime) -> GrantView:
-    amounts = {
-        name: format_money(value, grant.currency)
-        for name, value in grant._asdict().items()
-        if isinstance(value, Decimal)
-    }
     return GrantView(
-        **grant._asdict() | amounts,
+        **_with_money_as_text(grant, grant.currency),
         status=_status(grant, now),
         # An invoice of ours is issued with the grant, so only Stripe's can be awaited.
         billed_by=invoice.issuer if invoice else "stripe" if grant.price else None,
         invoice=invoice.number if invoice else None,
         invoice_total=format_money(invoice.total, grant.currency) if invoice else None,
     )
+
+
+def _with_money_as_text(row: Grant | _Entry, currency: str) -> dict[str, Any]:
+    return {
+        name: format_money(value, currency) if isinstance(value, Decimal) else value
+        for name, value in row._asdict().items()
+    }
 
 
 def _status(grant: Grant, now: datetime) -> Status:

@@ -12,6 +12,7 @@ _FILES = [
     "links",
     "subscriptions",
     "usage",
+    "prepaid",
     "invoices",
     "stripe",
     "webhooks",

@@ -12,6 +12,7 @@ from onerater.console.search import search_customers, search_invoices, search_su
 from onerater.core.paging import Page
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import list_invoices
+from onerater.prepaid.views import list_grants
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
 from onerater.repricing.agreements.deciding import list_negotiated_prices
 from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details
@@ -79,6 +80,7 @@ def customer(visit: Visit) -> Response:
         ),
         payments=list_payments(engine, LedgerFilter(customer=name), limit=_RECENT),
         prices=list_negotiated_prices(engine, name),
+        grants=list_grants(engine, name),
     )
 
 

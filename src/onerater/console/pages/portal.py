@@ -12,6 +12,7 @@ from onerater.console.pages.documents import events_response, line_context, pdf_
 from onerater.errors import NotFoundError
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import InvoiceView, get_invoice, list_invoices
+from onerater.prepaid.views import list_grants
 from onerater.receivables.views import customer_balances
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.customers import get_customer
@@ -49,6 +50,7 @@ def overview(visit: Visit, customer: Customer) -> Response:
         "portal",
         balances=customer_balances(engine, customer.id),
         invoices=list_invoices(engine, which, after=after, limit=PAGE_SIZE),
+        prepaid=list_grants(engine, customer.id).balances,
         subscriptions=subscriptions,
         usage={each.id: usage_so_far(engine, each.id) for each in subscriptions.items},
     )

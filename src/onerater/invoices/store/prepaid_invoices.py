@@ -56,7 +56,8 @@ def latest_invoices(connection: Connection, grants: Iterable[str]) -> dict[str, 
 
 def is_purchase_without_grant(connection: Connection, invoice_id: int) -> bool:
     query = """
-        SELECT EXISTS (SELECT FROM invoice_lines WHERE invoice = %(id)s AND type = 'prepaid_purchase')
+        SELECT EXISTS (SELECT FROM invoice_lines
+                       WHERE invoice = %(id)s AND type = 'prepaid_purchase')
            AND NOT EXISTS (SELECT FROM prepaid_invoices WHERE invoice = %(id)s)
     """
     return fetch_value(connection, bool, query, {"id": invoice_id})

@@ -36,7 +36,7 @@ _HEAD_START = timedelta(minutes=1)
 _CLOCK_SKEW_MAX = timedelta(days=1)
 
 PURCHASES_OWED = Owed(
-    "SELECT grant_id AS id, stripe_customer FROM {rows} p WHERE look_at <= %(now)s ORDER BY look_at",
+    "SELECT grant_id AS id, stripe_customer FROM {rows} p WHERE look_at <= %(now)s",
     "stripe_purchases",
     "grant_id",
 )

@@ -136,8 +136,5 @@ def _drawn_before(staged: StagedPeriod) -> dict[str, Decimal]:
     }
 
 
-def _as_credit(grant: NewGrantRow) -> Credit:
-    return Credit(
-        *(grant.id, grant.customer, grant.currency),
-        *(grant.starts_at, grant.expires_at, grant.subscription, grant.amount),
-    )
+def _as_credit(g: NewGrantRow) -> Credit:
+    return Credit(g.id, g.customer, g.currency, g.starts_at, g.expires_at, g.subscription, g.amount)
