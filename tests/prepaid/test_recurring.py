@@ -67,8 +67,6 @@ def test_a_phase_grants_in_place_of_its_plan(books):
 
 
 def test_a_plan_grants_in_each_of_its_currencies_or_in_none(books):
-    dollars = (
-        'currencies.USD = { seat_price = "9", usage.envelopes = { model = "unit", price = "1" } }'
-    )
+    dollars = 'currencies.USD.usage.envelopes = { model = "unit", price = "1" }'
     with pytest.raises(InvalidInputError, match="price prepaid in both EUR and"):
         open_books(books, seat_price=None, more=f'prepaid = {{ amount = "100" }}\n{dollars}')

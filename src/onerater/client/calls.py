@@ -17,6 +17,8 @@ from onerater.errors import InvalidInputError
 
 Reply = TypeVar("Reply")
 
+_PREVIEW = {"preview": "true"}
+
 
 class CustomerFields(TypedDict, total=False):
     name: str
@@ -42,6 +44,16 @@ class SubscriptionFields(TypedDict, total=False):
     usage_from: datetime | date | str
     po_number: str
     currency: str
+
+
+class GrantFields(TypedDict, total=False):
+    # Net of tax, and invoiced at once. Without one it is a gift.
+    price: Decimal | str
+    starts_at: datetime | date | str
+    expires_at: datetime | date | str
+    id: str
+    note: str
+    po_number: str
 
 
 class ChangeOptions(TypedDict, total=False):
@@ -188,6 +200,44 @@ class Calls:
             content, type=replies.NextInvoice | None
         )
         return preview
+
+    def grant_prepaid(
+        self,
+        customer: str,
+        *,
+        amount: Decimal | str,
+        currency: str,
+        preview: bool = False,
+        confirm: str | None = None,
+        idempotency_key: str | None = None,
+        **fields: Unpack[GrantFields],
+    ) -> replies.Grant:
+        body = {"customer": customer, "amount": amount, "currency": currency, **fields}
+        key, query = (None, _PREVIEW) if preview else (idempotency_key, _confirming(confirm))
+        return self._write(replies.Grant, "POST", "/prepaid", body, key, query=query)
+
+    def list_prepaid(self, customer: str) -> replies.Grants:
+        """Returns the customer's grants, oldest first, and the balance in each currency."""
+        return self._read(replies.Grants, _path("customers", customer) + "/prepaid")
+
+    def get_prepaid(self, id: str) -> replies.Grant:
+        """Returns the grant with its history."""
+        return self._read(replies.Grant, _path("prepaid", id))
+
+    def withdraw_prepaid(
+        self,
+        id: str,
+        *,
+        reason: str | None = None,
+        keep_invoice: bool = False,
+        preview: bool = False,
+        confirm: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> replies.Grant:
+        """Takes back what is left, and credits the same share of its price."""
+        path, body = _path("prepaid", id), {"reason": reason, "keep_invoice": keep_invoice}
+        key, query = (None, _PREVIEW) if preview else (idempotency_key, _confirming(confirm))
+        return self._write(replies.Grant, "POST", f"{path}/withdraw", body, key, query=query)
 
     def get_invoice(self, number: str) -> Invoice:
         return self._read(Invoice, _path("invoices", number))

@@ -1,6 +1,5 @@
 """Giving or selling prepaid credit. Whoever bills the customer invoices its price at once."""
 
-import secrets
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -28,6 +27,7 @@ from onerater.invoices.tax import Taxes
 from onerater.pauses.current import refuse_while_paused
 from onerater.prepaid.views import GrantView, load_grant, view_grants
 from onerater.rating.periods import format_time, parse_time
+from onerater.rating.prepaid import grant_id_for
 from onerater.receivables.settling import in_currency, money_text
 from onerater.stripe.handover.purchases import invoice_purchase_now, owe_purchase
 from onerater.subscriptions.contract import Moment
@@ -87,19 +87,20 @@ def grant_credit(engine: Engine, request: NewGrant) -> GrantView:
 def grants_seen(engine: Engine, customer_id: str) -> dict[str, dict[str, object]]:
     """Returns the `edits` of a form that grants credit, so that two colleagues do not both."""
     with engine.db.connection() as connection:
-        return _latest_grant(connection, customer_id)
+        return _edits(customer_id, _count_grants(connection, customer_id))
 
 
 def _store(connection: Connection, engine: Engine, request: NewGrant) -> str:
     # So that of two colleagues the second sees the first one's grant.
     lock_series(connection)
     customer = load_customer(connection, request.customer)
-    grant = _new_row(request, customer, engine.effective_at())
+    now, count = engine.effective_at(), _count_grants(connection, customer.id)
+    grant = _new_row(request, request.id or grant_id_for(customer.id, now, count), customer, now)
     if stored := find_grant(connection, grant.id):
         _refuse_unless_repeated(stored, grant, request)
         return grant.id
-    for subject, latest in _latest_grant(connection, customer.id).items():
-        refuse_if_changed(engine, subject, latest)
+    for subject, facts in _edits(customer.id, count).items():
+        refuse_if_changed(engine, subject, facts)
     subscriptions = subscription_rows(connection, ids_of_customer(connection, customer.id))
     _refuse_unusable_currency(grant, subscriptions)
     insert_grants(connection, [grant])
@@ -125,7 +126,7 @@ def _store(connection: Connection, engine: Engine, request: NewGrant) -> str:
     return grant.id
 
 
-def _new_row(request: NewGrant, customer: Customer, now: datetime) -> NewGrantRow:
+def _new_row(request: NewGrant, grant_id: str, customer: Customer, now: datetime) -> NewGrantRow:
     currency, zone = request.currency, customer.timezone
     starts_at = parse_time(request.starts_at, zone) if request.starts_at else now
     expires_at = parse_time(request.expires_at, zone) if request.expires_at else None
@@ -135,7 +136,7 @@ def _new_row(request: NewGrant, customer: Customer, now: datetime) -> NewGrantRo
             "or an earlier start."
         )
     return NewGrantRow(
-        id=request.id or f"pc_{secrets.token_hex(6)}",
+        id=grant_id,
         customer=customer.id,
         currency=currency,
         kind="bought" if request.price else "given",
@@ -211,6 +212,9 @@ def _invoice_that_bills(connection: Connection, grant: NewGrantRow, number: str)
     return invoice.id
 
 
-def _latest_grant(connection: Connection, customer_id: str) -> dict[str, dict[str, object]]:
-    by_hand = [grant for grant in grants_of(connection, customer_id) if grant.kind != "recurring"]
-    return {f"the prepaid credit of customer:{customer_id}": {"number of grants": len(by_hand)}}
+def _count_grants(connection: Connection, customer_id: str) -> int:
+    return sum(grant.kind != "recurring" for grant in grants_of(connection, customer_id))
+
+
+def _edits(customer_id: str, count: int) -> dict[str, dict[str, object]]:
+    return {f"the prepaid credit of customer:{customer_id}": {"number of grants": count}}

@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field
 
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
-from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import NotFoundError
@@ -113,8 +112,7 @@ def list_grants(engine: Engine, customer_id: str) -> Grants:
 
 def get_grant(engine: Engine, grant_id: str) -> GrantHistory:
     now = engine.now()
-    with engine.db.transaction() as connection:
-        read_one_snapshot(connection)
+    with engine.db.connection() as connection:
         grant = load_grant(connection, grant_id)
         [view] = view_grants(connection, [grant], now)
         entries = fetch_all(connection, _Entry, _HISTORY, [grant_id])

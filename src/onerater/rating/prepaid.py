@@ -1,5 +1,6 @@
 """Prepaid credit, the last stage before tax: which grants pay, and which are paid back."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -29,6 +30,12 @@ class Credit:
             # Even if its own period was cut short, it does not roll over into the next.
             return start == self.starts_at
         return self.starts_at < end and start < self.expires_at
+
+
+def grant_id_for(owner: str, instant: datetime, number: int | None = None) -> str:
+    """Returns the same id whenever it is asked, so that a preview names the real grant."""
+    digest = hashlib.sha256(f"{instant.astimezone(UTC).isoformat()} {number} {owner}".encode())
+    return f"pc_{digest.hexdigest()[:16]}"
 
 
 def drawing_order(credit: Credit) -> tuple[datetime, datetime, str]:

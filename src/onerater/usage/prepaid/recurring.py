@@ -1,12 +1,12 @@
 """The credit that a plan or a phase grants for each usage period."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.rating.money import round_money
-from onerater.rating.periods import Period, format_time
+from onerater.rating.periods import Period
+from onerater.rating.prepaid import grant_id_for
 from onerater.subscriptions.calendar import is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.states import ENDED_IN_STRIPE
@@ -46,10 +46,8 @@ def grant_for_period(
     terms = phase.prepaid if phase and phase.prepaid else by_plan
     if terms is None or not (amount := round_money(terms.amount, s.currency)):
         return None
-    # The same whenever it is worked out, so that a preview and a restore name the real grant.
-    digest = hashlib.sha256(f"{format_time(start)} {s.id}".encode()).hexdigest()
     return NewGrantRow(
-        *(f"pc_{digest[:20]}", s.customer, s.currency, "recurring", amount, None),
+        *(grant_id_for(s.id, start), s.customer, s.currency, "recurring", amount, None),
         *(start, None if terms.roll_over else end, s.id, None, now),
     )
 
