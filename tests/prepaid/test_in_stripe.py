@@ -54,7 +54,7 @@ def test_it_is_invoiced_once_however_a_call_fails(books, path, fault):
         books.work(books.engine.now() + timedelta(minutes=minutes))
     issued = [each["total"] for each in purchases(books) if each["status"] != "draft"]
     assert (issued, history(books, "g")) == ([90_000], [("bought", "1000.00")])
-    assert books.sql("SELECT FROM stripe_purchases") == []
+    assert books.sql("SELECT * FROM stripe_purchases") == []
 
 
 def test_with_inclusive_tax_nothing_is_invoiced_or_granted(books):

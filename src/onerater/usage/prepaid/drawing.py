@@ -15,10 +15,9 @@ from onerater.core.db.pool import Connection
 from onerater.rating.money import smallest_step
 from onerater.rating.prepaid import Credit, drawing_order, draws, returns
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measured, Measurement, Strand
+from onerater.usage.measurements import Measured, Measurement, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.recurring import recurring_grants
-from onerater.usage.stages import StagedPeriod
 from onerater.usage.store.prepaid_grants import NewGrantRow, credits_of
 
 _ZERO = Decimal(0)
@@ -44,6 +43,27 @@ class Drawn(NamedTuple):
     grants: Sequence[NewGrantRow] = ()
 
 
+class _Changed(NamedTuple):
+    """A period whose cost, after discounts and minimums, this rating changes by `rise`."""
+
+    subscription: Subscription
+    period: UsagePeriod
+    before: Mapping[Strand, Measured]
+    rise: Decimal
+
+    def owed(self) -> Decimal:
+        earlier = (each.amount for strand, each in self.before.items() if strand.stage != "prepaid")
+        return sum(earlier, self.rise)
+
+    def drawn(self) -> dict[str, Decimal]:
+        """Returns what it has drawn so far, by grant."""
+        return {
+            strand.rate: -each.amount
+            for strand, each in self.before.items()
+            if strand.stage == "prepaid" and each.amount
+        }
+
+
 def draw_credit(
     connection: Connection,
     book: PriceBook,
@@ -65,7 +85,7 @@ def draw_credit(
     if not (changed or recurring):
         return Drawn()
     named = [grant.id for grant in recurring]
-    named += [grant for each in changed for grant in _drawn_before(each)]
+    named += [grant for each in changed if each.rise < 0 for grant in each.drawn()]
     since = min((each.period.start for each in changed), default=now)
     found = credits_of(connection, customers, since, named, lock=drawing.is_for_good)
     credits = {credit.id: credit for credit in found}
@@ -88,52 +108,67 @@ def _changed_periods(
     periods: Sequence[UsagePeriod],
     before: Mapping[_PeriodKey, Mapping[Strand, Measured]],
     added: Sequence[Measurement],
-) -> list[StagedPeriod]:
-    """Returns the periods that have new measurements, in the order in which they ended."""
-    fresh: dict[_PeriodKey, list[Measurement]] = defaultdict(list)
+) -> list[_Changed]:
+    """Returns the periods whose cost changes, in the order in which they ended."""
+    rises: dict[_PeriodKey, Decimal] = defaultdict(Decimal)
     for m in added:
         if m.subscription in paying:
-            fresh[m.subscription, m.period_start].append(m)
+            rises[m.subscription, m.period_start] += m.amount
     changed = [
-        StagedPeriod(paying[p.subscription], p, before.get(key, {}), measurements=fresh[key])
+        _Changed(paying[p.subscription], p, before.get(key, {}), rise)
         for p in periods
-        if (key := (p.subscription, p.start)) in fresh
+        if (rise := rises.get(key := (p.subscription, p.start)))
     ]
     return sorted(changed, key=lambda each: (each.period.end, each.period.subscription))
 
 
 def _settle(
-    changed: Sequence[StagedPeriod], credits: Mapping[str, Credit], now: datetime
+    changed: Sequence[_Changed], credits: Mapping[str, Credit], now: datetime
 ) -> list[Measurement]:
     """Makes all returns first, so that the same rating can draw on what they give back."""
     accounts: dict[tuple[str, str], list[Credit]] = defaultdict(list)
     for credit in sorted(credits.values(), key=drawing_order):
         accounts[credit.customer, credit.currency].append(credit)
-    rises = [sum((m.amount for m in each.measurements), _ZERO) for each in changed]
-    for each, rise in zip(changed, rises, strict=True):
-        if rise < 0:
-            drawn = [(credits[grant], amount) for grant, amount in _drawn_before(each).items()]
-            for credit, amount in returns(each.owed, drawn):
+    measurements = []
+    for each in changed:
+        if each.rise < 0:
+            drawn = [(credits[grant], amount) for grant, amount in each.drawn().items()]
+            for credit, amount in returns(each.owed(), drawn):
                 credit.available += amount
-                each.add("prepaid", amount, now, credit.id)
-    for each, rise in zip(changed, rises, strict=True):
-        if rise > 0:
+                measurements.append(_measurement(each, credit, amount, now))
+    for each in changed:
+        if each.rise > 0:
             s, period = each.subscription, each.period
             account = accounts.get((s.customer, s.currency), ())
             covering = (c for c in account if c.covers(s.id, period.start, period.end))
             step = smallest_step(s.currency, in_stripe=s.stripe_sub_id is not None)
-            for credit, amount in draws(rise, covering, step):
+            for credit, amount in draws(each.rise, covering, step):
                 credit.available -= amount
-                each.add("prepaid", -amount, now, credit.id)
-    return [m for each in changed for m in each.measurements if m.stage == "prepaid"]
+                measurements.append(_measurement(each, credit, -amount, now))
+    return measurements
 
 
-def _drawn_before(staged: StagedPeriod) -> dict[str, Decimal]:
-    return {
-        strand.rate: -measured.amount
-        for strand, measured in staged.before.items()
-        if strand.stage == "prepaid" and measured.amount
-    }
+def _measurement(changed: _Changed, credit: Credit, amount: Decimal, now: datetime) -> Measurement:
+    s, earlier = changed.subscription, changed.before.get(Strand("prepaid", "", credit.id))
+    return Measurement(
+        id=new_measurement_id(now),
+        subscription=s.id,
+        meter="",
+        period_start=changed.period.start,
+        period_end=changed.period.end,
+        part=earlier.parts + 1 if earlier else 1,
+        quantity=_ZERO,
+        amount=amount,
+        already_credited=_ZERO,
+        currency=s.currency,
+        plan=None,
+        catalog_version=None,
+        negotiated_price=None,
+        watermark=s.usage_watermark,
+        rated_at=now,
+        stage="prepaid",
+        rate=credit.id,
+    )
 
 
 def _as_credit(g: NewGrantRow) -> Credit:
