@@ -20,6 +20,7 @@ from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
 from onerater.usage.credit_notes import offset_credit_notes
 from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
+from onerater.usage.prepaid.drawing import FORECAST, Drawing, draw_credit
 from onerater.usage.pricing import (
     Stretch,
     cost_of,
@@ -32,7 +33,6 @@ from onerater.usage.rates import RatedMeter, count_by_rate, has_rates, with_seat
 from onerater.usage.stages.batch import Stages
 from onerater.usage.stages.fees import Fee
 from onerater.usage.stages.period import StagedPeriod
-from onerater.usage.prepaid.drawing import FORECAST, Drawing, draw_credit
 from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
 from onerater.usage.store.measurements import measured_in, store_measurements
 from onerater.usage.store.prepaid_grants import NewGrantRow, insert_grants
