@@ -34,7 +34,7 @@ TIERS = (
 def test_a_period_that_ends_at_midnight_is_named_by_its_last_day(start, end, words):
     zone = ZoneInfo("Europe/Berlin")
     bounds = (datetime.fromisoformat(t).replace(tzinfo=zone).astimezone(UTC) for t in (start, end))
-    assert Setting(None, None, None, None, zone.key).during(*bounds) == words
+    assert Setting(None, None, None, None, zone.key, None).during(*bounds) == words
 
 
 def steps(explanation):

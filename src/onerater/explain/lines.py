@@ -13,6 +13,7 @@ from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.explain.events import line_of
 from onerater.explain.measured import find_measured
+from onerater.explain.rates import RateCounts
 from onerater.explain.seats import (
     explain_one_off,
     explain_our_seats,
@@ -113,7 +114,9 @@ def _setting(engine: Engine, number: str) -> Iterator[Setting]:
             else customer_zone(connection, invoice.customer)
         )
         assert zone, "an invoice has a customer"
-        yield Setting(connection, load_price_book(connection), invoice, history, zone)
+        yield Setting(
+            connection, load_price_book(connection), invoice, history, zone, RateCounts(connection)
+        )
 
 
 def _explain(

@@ -16,9 +16,9 @@ _MEASUREMENT = """
     WITH RECURSIVE origin AS (
         SELECT part, replaces FROM measurements WHERE id = %(id)s
         UNION ALL SELECT m.part, m.replaces FROM measurements m JOIN origin o ON m.id = o.replaces)
-    SELECT m.id, m.subscription, m.meter, m.period_start, m.period_end, m.quantity, m.amount,
-           m.already_credited, m.currency, m.plan, m.catalog_version, m.negotiated_price, m.shares,
-           m.set_off,
+    SELECT m.id, m.subscription, m.meter, m.rate, m.period_start, m.period_end, m.quantity,
+           m.amount, m.already_credited, m.currency, m.plan, m.catalog_version,
+           m.negotiated_price, m.shares, m.set_off,
            m.watermark, m.rated_at, m.replaces, p.full_seconds, o.part AS original_part, (
         SELECT max(b.watermark) FROM measurements b
         WHERE (b.subscription, b.period_start, b.meter) = (m.subscription, m.period_start, m.meter)
@@ -33,6 +33,7 @@ class Measured(NamedTuple):
     id: UUID
     subscription: str
     meter: str
+    rate: str
     period_start: datetime
     period_end: datetime
     quantity: Decimal

@@ -24,7 +24,7 @@ _RATED = """
     SELECT sum(amount) AS now, sum(amount) FILTER (WHERE part <= %(original_part)s) AS then
     FROM measurements
     WHERE (subscription, period_start, meter) = (%(subscription)s, %(period_start)s, %(meter)s)
-      AND replaces IS NULL
+      AND rate = %(rate)s AND replaces IS NULL
 """
 
 
@@ -83,11 +83,12 @@ class Standings:
             each
             for each in self._rate_again(measurement.subscription)
             if (each.period_start, each.meter) == (measurement.period_start, measurement.meter)
+            and each.rate == measurement.rate
         ]
         amount = rated + sum(each.amount for each in unrated)
         if amount == then:
             return None, _ZERO
-        _, counted = count_again(setting, measurement._replace(watermark=latest_seq(connection)))
+        counted = count_again(setting, measurement._replace(watermark=latest_seq(connection))).usage
         currency = setting.invoice.currency
         usage = UsageNow(
             amount=format_money(amount, currency),

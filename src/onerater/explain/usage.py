@@ -6,16 +6,18 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from onerater.audit.checks.usage import agrees
-from onerater.audit.checks.usage_prices import Leg, owed_for, recorded_legs
+from onerater.audit.checks.usage_prices import Leg, owed_for, spans_of
 from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.core.db.rows import fetch_all
-from onerater.explain.counting import count_again, count_until
+from onerater.explain.counting import count_again
 from onerater.explain.measured import Measured, find_measured
+from onerater.explain.rates import legs_of, turns_of
 from onerater.explain.views import Moment, Step, Usage
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
 from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.rating.money import EXACT, round_for_stripe, round_money
+from onerater.rating.rates import usage_name
 
 _ZERO = Decimal(0)
 
@@ -26,7 +28,8 @@ _EARLIER = """
     LEFT JOIN measurements r ON r.replaces = m.id
     LEFT JOIN invoices again ON again.id = r.invoiced_on
     WHERE m.subscription = %(subscription)s AND m.period_start = %(period_start)s
-      AND m.meter = %(meter)s AND m.part < %(original_part)s AND m.replaces IS NULL
+      AND m.meter = %(meter)s AND m.rate = %(rate)s
+      AND m.part < %(original_part)s AND m.replaces IS NULL
     ORDER BY m.part
 """
 _HAND_OVERS = """
@@ -61,12 +64,8 @@ def explain_usage(setting: Setting, line: StoredLine) -> Working:
             "are no longer known."
         )
         return working
-    quantity, working.usage = count_again(setting, measurement)
+    quantity, working.usage, legs, totals = count_again(setting, measurement)
     earlier = fetch_all(setting.connection, _Earlier, _EARLIER, measurement._asdict())
-    meter, start = measurement.meter, measurement.period_start
-    own = [measurement._asdict()]
-    legs = recorded_legs(setting.book, setting.history, meter, start, measurement.shares or own)
-    totals = [*count_until(setting, measurement, [leg.starts_at for leg in legs[1:]]), quantity]
     working.summary = _summary(setting, measurement, working.usage, earlier, legs)
     if len(legs) > 1:
         working.summary[1:1] = _changes_of_plan(setting, measurement, legs, totals)
@@ -108,12 +107,13 @@ def _summary(
     setting: Setting, measurement: Measured, usage: Usage, earlier: list[_Earlier], legs: list[Leg]
 ) -> list[str]:
     meter = setting.book.meters[usage.meter]
-    name = meter.name or usage.meter
+    name = usage_name(meter.name or usage.meter, measurement.rate)
     how = AGGREGATIONS[meter.aggregation].wording.format(
         events=counted(usage.events, "event"), readings=counted(usage.events, "reading")
     )
     during = setting.during(measurement.period_start, measurement.period_end)
     sentences = [f"Usage of {name} {during} came to {grouped(usage.quantity)}: {how}."]
+    sentences += _rate_and_allowance(setting, measurement)
     if usage.carried_in is not None:
         sentences.append(f"The level was {grouped(usage.carried_in)} as the period began.")
     if not legs:
@@ -129,6 +129,22 @@ def _summary(
     if measurement.replaces:
         sentences.append("It takes the place of the same usage on an invoice that was voided.")
     return sentences
+
+
+def _rate_and_allowance(setting: Setting, measurement: Measured) -> Iterator[str]:
+    legs = legs_of(setting.book, setting.history, measurement)
+    if measurement.rate:
+        yield "Each event takes the one rate that matches the most of its properties."
+    elif turns_of(measurement, legs):
+        yield "This line is for the events that match none of the rates."
+    for leg in legs:
+        price = leg.price.by_rate().get(measurement.rate) if leg.price else None
+        if price and price.included_per_seat:
+            besides = f"{grouped(price.included)}, and " if price.included else ""
+            yield (
+                f"{_plan_name(setting, leg)} includes {besides}{grouped(price.included_per_seat)} "
+                f"for each seat. The most held in the period was {counted(leg.seats, 'seat')}."
+            )
 
 
 def _changes_of_plan(
@@ -182,7 +198,7 @@ def _price_again(
 ) -> tuple[Decimal, list[Step]]:
     assert setting.history is not None
     currency, steps = measurement.currency, list[Step]()
-    for leg, passed, reached in zip(legs, (_ZERO, *totals), totals, strict=False):
+    for leg, passed, reached in spans_of(legs, totals):
         prefix = f"{_plan_name(setting, leg)}: " if len(legs) > 1 and leg.price else ""
         steps += _steps_of_leg(setting, leg, passed, reached, prefix)
     exact = owed_for(legs, totals)

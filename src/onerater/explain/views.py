@@ -30,6 +30,7 @@ class DayOfUsage(BaseModel):
 
 class Usage(BaseModel):
     meter: str
+    rate: str | None = Field(description="Everything here counts only the events that took it.")
     aggregation: str
     unit: str | None
     timezone: str

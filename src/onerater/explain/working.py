@@ -10,6 +10,7 @@ from onerater.audit.checks.history import History
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.explain.measured import Measured
+from onerater.explain.rates import RateCounts
 from onerater.explain.views import Moment, PriceSource, Step, Usage
 from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.invoices.store.invoices import Invoice
@@ -48,6 +49,7 @@ class Setting(NamedTuple):
     invoice: Invoice
     history: History | None
     timezone: str
+    rate_counts: RateCounts
 
     def during(self, start: datetime, end: datetime | None) -> str:
         """Words a span of time, naming whole days by the first and the last as an invoice does."""

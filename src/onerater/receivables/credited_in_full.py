@@ -31,7 +31,8 @@ _IS_OVERTAKEN = """
     WHERE l.invoice = %(id)s AND CASE WHEN first.kind = 'usage' THEN EXISTS (
         SELECT FROM measurements m
         WHERE (m.subscription, m.period_start) = (l.subscription, l.period_start)
-          AND (m.meter = l.meter OR is_pooled(m.subscription, m.period_start))
+          AND ((m.meter, m.rate) = (l.meter, coalesce(l.rate, ''))
+               OR is_pooled(m.subscription, m.period_start))
           AND m.already_credited > 0 AND m.rated_at >= %(issued_at)s)
     ELSE EXISTS (
         SELECT FROM terms t WHERE t.subscription = l.subscription AND t.is_settled

@@ -42,6 +42,7 @@ _SUBSCRIPTIONS = """
 """
 _EVENTS = f"""
     SELECT e.meter, e.time, e.id, e.value, e.label, e.revision > 0 AS is_revision, s.bounds,
+           e.properties,
            coalesce(s.rank, 0) AS rank, coalesce(width_bucket(e.time, s.bounds), 0) AS slot,
            m.number AS meter_number, m.is_average, v.seq IS NULL AS is_live,
            e.seq <= s.watermark AND coalesce(v.seq > s.watermark, true) AS is_seen,
@@ -59,7 +60,7 @@ _EVENTS = f"""
 # Without OFFSET the original columns would be sorted too.
 _SORTABLE = f"""
     SELECT (rank * %(slots)s + slot) * %(radix)s + coalesce(meter_number, 0) AS key,
-           CASE WHEN meter_number IS NULL THEN meter END AS unknown_meter,
+           {{apart}} AS apart,
            CASE WHEN is_reading AND is_seen THEN time END AS time,
            CASE WHEN is_reading AND is_seen THEN id END AS id,
            CASE WHEN is_average THEN bounds[slot + 1] END AS averaged_until,
@@ -67,10 +68,12 @@ _SORTABLE = f"""
            is_seen, is_live, is_early, is_after_end, is_foreign, is_revision
     FROM ({_EVENTS}) e OFFSET 0
 """
+# What is summarised apart within a key, and under which name.
+_UNKNOWN_METER = "CASE WHEN meter_number IS NULL THEN meter END"
 # `figure` is a period's quantity, but for what a level carries into it. An average's is its area.
 _SUMMARIES = f"""
     SELECT key / %(radix)s / %(slots)s AS rank, key / %(radix)s %% %(slots)s AS slot,
-           coalesce(unknown_meter, (%(meters)s::text[])[key %% %(radix)s]) AS meter,
+           coalesce(apart, (%(meters)s::text[])[key %% %(radix)s]) AS meter,
            CASE coalesce((%(aggregations)s::text[])[key %% %(radix)s], 'sum')
                WHEN 'sum' THEN sum(value) FILTER (WHERE time IS NULL)
                WHEN 'count' THEN count(*) FILTER (WHERE is_seen)
@@ -89,9 +92,9 @@ _SUMMARIES = f"""
            count(*) FILTER (WHERE is_after_end AND is_live) AS after_end,
            count(*) FILTER (WHERE is_foreign AND is_live) AS misrouted,
            count(*) FILTER (WHERE is_revision) AS revisions
-    FROM (SELECT *, lead(time) OVER (PARTITION BY key, unknown_meter ORDER BY time, id) AS until
+    FROM (SELECT *, lead(time) OVER (PARTITION BY key, apart ORDER BY time, id) AS until
           FROM ({_SORTABLE}) e) e
-    GROUP BY key, unknown_meter ORDER BY key
+    GROUP BY key, apart ORDER BY key
 """
 
 
@@ -110,6 +113,13 @@ class Summary(NamedTuple):
     after_end: int
     misrouted: int
     revisions: int
+
+
+class Apart(NamedTuple):
+    """An expression that divides a meter's events into parts, and its parameters."""
+
+    name: str
+    parameters: dict[str, object]
 
 
 class Recount:
@@ -184,7 +194,7 @@ def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[
         streams = []
         for connection, half in zip(connections, HALVES, strict=True):
             plan_for_all_events(connection)
-            query = _SUMMARIES.format(chosen=half, narrowed="")
+            query = _SUMMARIES.format(chosen=half, narrowed="", apart=_UNKNOWN_METER)
             rows = stream_ahead(connection, Summary, query, _parameters(book), size=_ROWS_PER_CHUNK)
             streams.append(stack.enter_context(closing(rows)))
         with ThreadPoolExecutor(len(streams)) as pool:
@@ -194,7 +204,7 @@ def recount_all(connections: Sequence[Connection], book: PriceBook) -> Iterator[
 def recount_at(
     connection: Connection, book: PriceBook, subscription: str, watermark: int
 ) -> Recount:
-    query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed="")
+    query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed="", apart=_UNKNOWN_METER)
     parameters = _parameters(book, subscription, watermark)
     return Recount(fetch_all(connection, Summary, query, parameters, prepare=False))
 
@@ -208,16 +218,31 @@ def recount_until(
     watermark: int,
 ) -> Decimal:
     """Counts a meter's running total, from the start of a period up to an instant inside it."""
-    known = book.meters[meter]
-    # A level may be carried in from any earlier time.
-    narrowed = "AND meter = %(meter)s AND time < %(end)s"
-    narrowed += "" if known.is_level else " AND time >= %(start)s"
-    query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed=narrowed)
-    parameters = _parameters(book, period.subscription, watermark)
-    start = period.period_start
-    parameters |= {"meter": meter, "start": start, "end": end, "bounds": [start, end]}
-    recount = Recount(fetch_all(connection, Summary, query, parameters, prepare=False))
-    return recount.quantities(meter, known.aggregation, [period._replace(period_end=end)])[0]
+    cut, whole = period._replace(period_end=end), Apart(_UNKNOWN_METER, {})
+    rows = recount_apart(connection, book, period.subscription, meter, whole, watermark, cut)
+    return Recount(rows).quantities(meter, book.meters[meter].aggregation, [cut])[0]
+
+
+def recount_apart(
+    connection: Connection,
+    book: PriceBook,
+    subscription: str,
+    meter: str,
+    apart: Apart,
+    watermark: int,
+    cut: ClosedPeriod | None,
+) -> list[Summary]:
+    """Summarises one meter's parts, each as if it were a meter, in all periods or a cut one."""
+    parameters = _parameters(book, subscription, watermark) | apart.parameters | {"meter": meter}
+    narrowed = "AND meter = %(meter)s"
+    if cut:
+        start, end = cut.period_start, cut.period_end
+        parameters |= {"start": start, "end": end, "bounds": [start, end]}
+        narrowed += " AND time < %(end)s"
+        # A level may be carried in from any earlier time.
+        narrowed += "" if book.meters[meter].is_level else " AND time >= %(start)s"
+    query = _SUMMARIES.format(chosen="subscription = %(only)s", narrowed=narrowed, apart=apart.name)
+    return fetch_all(connection, Summary, query, parameters, prepare=False)
 
 
 def _parameters(

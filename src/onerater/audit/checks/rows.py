@@ -95,6 +95,7 @@ class Part(NamedTuple):
 
     subscription: str
     meter: str
+    rate: str
     period_start: datetime
     quantity: Decimal
     amount: Decimal

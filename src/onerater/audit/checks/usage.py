@@ -8,16 +8,26 @@ from decimal import Decimal
 from functools import cache
 
 from onerater.audit.checks.history import History
+from onerater.audit.checks.rates import Counted, RateRecounts
 from onerater.audit.checks.recount import Recount, Summary, recount_at, recount_until
 from onerater.audit.checks.remedies import RESTORE, settle_difference
 from onerater.audit.checks.rows import ClosedPeriod, Part
-from onerater.audit.checks.usage_prices import Leg, PeriodPrices, owed_for, prices_in, recorded_legs
+from onerater.audit.checks.usage_prices import (
+    Leg,
+    PeriodPrices,
+    at_rate,
+    owed_for,
+    prices_in,
+    quantity_in,
+    recorded_legs,
+)
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command, counted, span
 from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
 from onerater.rating.periods import format_time
+from onerater.rating.rates import usage_name
 
 _ZERO = Decimal(0)
 
@@ -26,9 +36,9 @@ PERIODS = """
     FROM usage_periods ORDER BY subscription, period_start
 """
 MEASUREMENTS = """
-    SELECT m.subscription, m.meter, m.period_start, m.quantity, m.amount, m.plan, m.catalog_version,
-           m.negotiated_price, m.shares, m.watermark, m.replaces IS NOT NULL AS is_reoffer,
-           i.number, r.replaces IS NOT NULL AS is_replaced
+    SELECT m.subscription, m.meter, m.rate, m.period_start, m.quantity, m.amount, m.plan,
+           m.catalog_version, m.negotiated_price, m.shares, m.watermark,
+           m.replaces IS NOT NULL AS is_reoffer, i.number, r.replaces IS NOT NULL AS is_replaced
     FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
     LEFT JOIN (SELECT DISTINCT replaces FROM measurements WHERE replaces IS NOT NULL) r
            ON r.replaces = m.id
@@ -63,6 +73,7 @@ class UsageAudit:
     recount: Recount
     events: Counter[str]
     _earlier: dict[int, Recount] = field(default_factory=dict)
+    _rates: RateRecounts | None = None
 
     def check(self, measurements: list[Part]) -> Iterator[Finding]:
         yield from self._check_tiling()
@@ -78,8 +89,23 @@ class UsageAudit:
                 own = parts.get((meter, self.periods[index].period_start), [])
                 if row := rows.get(index):
                     yield from self._place_closed(row, index, prices, own)
-                if finding := self._check_sum(meter, index, prices[index], own, quantity):
-                    yield finding
+                yield from self._check_rates(meter, index, prices[index], own, quantity)
+
+    def by_rate(
+        self, meter: str, index: int, legs: list[Leg], quantity: Decimal, watermark: int
+    ) -> dict[str, Counted]:
+        """Counts a period's legs for each rate that has usage. `quantity` is the whole meter's."""
+        if any(leg.price and leg.price.rates for leg in legs):
+            self._rates = self._rates or RateRecounts(self.connection, self.book, self.periods)
+            return self._rates.divide(meter, index, legs, watermark)
+        if not (legs and quantity):
+            return {}
+        period = self.periods[index]
+        totals = [
+            recount_until(self.connection, self.book, period, meter, leg.starts_at, watermark)
+            for leg in legs[1:]
+        ]
+        return {"": ([at_rate(leg, "") for leg in legs], [*totals, quantity])}
 
     def _check_tiling(self) -> Iterator[Finding]:
         s = self.history.subscription
@@ -159,8 +185,28 @@ class UsageAudit:
         cause = f"{s.id} has {counted(count, 'event')} of another customer's {meter}."
         return self.history.finding("event_misrouted", f"{meter} {period_start}", cause, RESTORE)
 
-    def _check_sum(
+    def _check_rates(
         self, meter: str, index: int, prices: PeriodPrices, parts: list[Part], quantity: Decimal
+    ) -> Iterator[Finding]:
+        period, watermark = self.periods[index], self.history.subscription.usage_watermark
+        is_free = period.is_trial or meter in prices.rated_by_stripe
+        legs = [] if is_free else prices.ours.get(meter, [])
+        counted = self.by_rate(meter, index, legs, quantity, watermark) if period.is_rated else {}
+        parts_by_rate: dict[str, list[Part]] = {rate: [] for rate in counted}
+        for part in parts:
+            parts_by_rate.setdefault(part.rate, []).append(part)
+        for rate, own in sorted(parts_by_rate.items()):
+            if finding := self._check_sum(meter, rate, index, legs, own, counted.get(rate)):
+                yield finding
+
+    def _check_sum(
+        self,
+        meter: str,
+        rate: str,
+        index: int,
+        legs: list[Leg],
+        parts: list[Part],
+        counted: Counted | None,
     ) -> Finding | None:
         period, s = self.periods[index], self.history.subscription
         last = None
@@ -170,19 +216,18 @@ class UsageAudit:
         # What a measurement adopted after a restore saw is no longer known.
         if (last and last.watermark is None) or not (last or period.is_rated):
             return None
-        is_free = period.is_trial or meter in prices.rated_by_stripe
-        legs = [] if is_free else prices.ours.get(meter, [])
         if last and not period.is_rated:
             # It waits to be rated again, perhaps on another plan; so far the old price stands.
             shares = last.shares or [last._asdict()]
             legs = recorded_legs(self.book, self.history, meter, period.period_start, shares)
-        owed = self._owed(meter, period, legs, quantity, s.usage_watermark)
+        quantity, owed = _priced(legs, counted)
         if period.is_rated and self._adds_up(parts, owed, quantity):
             return None
         kind = "usage_not_measured"
         if last and last.watermark is not None:
-            then = self._quantities(self._recount_at(last.watermark), meter)[index]
-            owed_then = self._owed(meter, period, legs, then, last.watermark)
+            whole = self._quantities(self._recount_at(last.watermark), meter)[index]
+            counted = self.by_rate(meter, index, legs, whole, last.watermark).get(rate)
+            then, owed_then = _priced(legs, counted)
             if not self._adds_up(parts, owed_then, then):
                 kind, quantity, owed = "usage_price", then, owed_then
             elif not period.is_rated:
@@ -190,7 +235,8 @@ class UsageAudit:
         right = round_money(owed or _ZERO, s.currency)
         measured, amount = _sums(parts)
         cause = (
-            f"The {meter} of {s.id} {span(period.period_start, period.period_end)} were measured "
+            f"The {usage_name(meter, rate)} of {s.id} "
+            f"{span(period.period_start, period.period_end)} were measured "
             f"as {format_quantity(measured)} for {round_money(amount, s.currency):f} {s.currency}"
         ) + (
             f", but the events come to {format_quantity(quantity)}, which costs {right:f}."
@@ -201,20 +247,8 @@ class UsageAudit:
         if s.stripe_sub_id and amount != right:
             verb = "Credit" if amount > right else "Charge"
             remedy = f"{verb} the difference in Stripe's dashboard, then dismiss this finding."
-        detail = f"{meter} {period.period_start}"
+        detail = f"{usage_name(meter, rate)} {period.period_start}"
         return self.history.finding(kind, detail, cause, remedy, abs(amount - right))
-
-    def _owed(
-        self, meter: str, period: ClosedPeriod, legs: list[Leg], quantity: Decimal, watermark: int
-    ) -> Decimal | None:
-        """Returns the price, unrounded, or None if the meter is not ours to charge for."""
-        if not (legs and quantity):
-            return _ZERO if legs else None
-        totals = [
-            recount_until(self.connection, self.book, period, meter, leg.starts_at, watermark)
-            for leg in legs[1:]
-        ]
-        return owed_for(legs, [*totals, quantity])
 
     def _adds_up(self, parts: list[Part], owed: Decimal | None, quantity: Decimal) -> bool:
         measured, amount = _sums(parts)
@@ -232,6 +266,13 @@ class UsageAudit:
             name = self.history.subscription.id
             self._earlier[watermark] = recount_at(self.connection, self.book, name, watermark)
         return self._earlier[watermark]
+
+
+def _priced(legs: list[Leg], counted: Counted | None) -> tuple[Decimal, Decimal | None]:
+    """Returns the quantity, and its unrounded price unless the meter is not ours to charge for."""
+    if counted is None:
+        return _ZERO, _ZERO if legs else None
+    return quantity_in(*counted), owed_for(*counted)
 
 
 def _sums(parts: list[Part]) -> tuple[Decimal, Decimal]:

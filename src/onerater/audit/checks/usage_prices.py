@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal, localcontext
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.rating.money import EXACT
 from onerater.rating.prices import UsagePrice, parse_usage_price
 
+_ZERO = Decimal(0)
+_OF_ANY_MODEL = {"included", "included_per_seat", "rates"}
+
 
 class Leg(NamedTuple):
     """A plan's turn at pricing a meter. Both are None while no plan prices it."""
@@ -19,6 +23,10 @@ class Leg(NamedTuple):
     starts_at: datetime
     plan: str | None
     price: UsagePrice | None
+    # The most seats held in the period, for an allowance per seat.
+    seats: int = 0
+    # A rate's running total as the leg began. The leg before may have had other rates.
+    passed: Decimal | None = None
 
 
 class PeriodPrices(NamedTuple):
@@ -41,6 +49,7 @@ def prices_in(history: History, book: PriceBook, period: ClosedPeriod) -> Period
     asked = {at: _asked(history, book, plans, period) for at, plans in turns.items()}
     repricing = _repricing_changes(history, book, turns)
     ours: dict[str, list[Leg]] = {}
+    seats = max(term.seats for term in terms.values())
     for meter in {meter for prices in asked.values() for meter in prices}:
         legs = ours[meter] = []
         for at, prices in asked.items():
@@ -48,9 +57,9 @@ def prices_in(history: History, book: PriceBook, period: ClosedPeriod) -> Period
             if legs and legs[-1].plan == plan:
                 continue
             if not legs or not (at in repricing or book.meters[meter].aggregation == "latest"):
-                legs.append(Leg(at, plan, price))
+                legs.append(Leg(at, plan, price, seats))
             elif price:
-                legs[:] = [Leg(start, plan, price)]
+                legs[:] = [Leg(start, plan, price, seats)]
     metered = {price for term in terms.values() for price in term.metered_prices}
     is_unknown = any(term.plan is None for term in terms.values())
     named = book.meter_of_stripe_price
@@ -75,21 +84,51 @@ def recorded_legs(
         if price and (last := share["negotiated_price"]):
             agreed = history.agreed(share["plan"], meter, period_start, decided_by=last)
             price = _with_agreed_keys(price, agreed)
-        legs.append(Leg(start, share["plan"], price))
+        legs.append(Leg(start, share["plan"], price, share.get("seats", 0)))
         if "until" in share:
             start = datetime.fromisoformat(share["until"])
     return legs if any(leg.price for leg in legs) else []
 
 
-def owed_for(legs: Sequence[Leg], totals: Sequence[Decimal]) -> Decimal:
-    """Prices the legs, unrounded. `totals` has the period's running total at the end of each."""
-    with localcontext(EXACT):
-        rises = (
-            leg.price.amount(reached) - leg.price.amount(passed)
-            for leg, passed, reached in zip(legs, (Decimal(0), *totals), totals, strict=False)
-            if leg.price
+def at_rate(leg: Leg, rate: str) -> Leg:
+    """Returns the leg with one rate's price, or with none if it lacks the rate."""
+    if rate and leg.price:
+        price = next((each.as_price for each in leg.price.rates if each.key == rate), None)
+        leg = leg._replace(price=price)
+    if leg.price and leg.price.included_per_seat:
+        included = EXACT.add(
+            leg.price.included, EXACT.multiply(leg.price.included_per_seat, leg.seats)
         )
-        return sum((rise for rise in rises if rise > 0), Decimal(0))
+        keys = {"included": included, "included_per_seat": _ZERO}
+        leg = leg._replace(price=leg.price.model_copy(update=keys))
+    return leg
+
+
+def spans_of(legs: Sequence[Leg], totals: Sequence[Decimal]) -> list[tuple[Leg, Decimal, Decimal]]:
+    """Pairs each leg with the running totals at its start and, from `totals`, at its end."""
+    return [
+        (leg, before if leg.passed is None else leg.passed, reached)
+        for leg, before, reached in zip(legs, (_ZERO, *totals), totals, strict=False)
+    ]
+
+
+def quantity_in(legs: Sequence[Leg], totals: Sequence[Decimal]) -> Decimal:
+    with localcontext(EXACT):
+        return sum((reached - passed for _, passed, reached in spans_of(legs, totals)), _ZERO)
+
+
+def rises(legs: Sequence[Leg], totals: Sequence[Decimal]) -> list[Decimal]:
+    """Prices each leg, unrounded."""
+    return [
+        max(EXACT.subtract(leg.price.amount(reached), leg.price.amount(passed)), _ZERO)
+        if leg.price
+        else _ZERO
+        for leg, passed, reached in spans_of(legs, totals)
+    ]
+
+
+def owed_for(legs: Sequence[Leg], totals: Sequence[Decimal]) -> Decimal:
+    return reduce(EXACT.add, rises(legs, totals), _ZERO)
 
 
 def _repricing_changes(
@@ -135,10 +174,10 @@ def _asked(
 
 def _with_agreed_keys(price: UsagePrice, agreements: Iterable[Agreement]) -> UsagePrice:
     for row in agreements:
-        keys, stored = price.model_dump(), row.usage_price
-        assert stored, "an agreement on a meter has a usage price"
-        named = {key: stored[key] for key in row.named_keys or stored}
-        if stored["model"] != price.model and list(named) != ["included"]:
-            keys = stored | {"included": price.included}
+        assert row.usage_price, "an agreement on a meter has a usage price"
+        agreed, keys = dict(parse_usage_price(row.usage_price)), dict(price)
+        named = {key: agreed[key] for key in row.named_keys or agreed}
+        if agreed["model"] != price.model and not named.keys() <= _OF_ANY_MODEL:
+            keys = agreed | {key: keys[key] for key in _OF_ANY_MODEL}
         price = parse_usage_price(keys | named)
     return price

@@ -55,7 +55,9 @@ class Ties:
         row = line.stored
         if row.measurement:
             assert row.subscription and row.period_start
-            period = MeterPeriod(row.subscription, row.period_start, row.meter or "")
+            period = MeterPeriod(
+                row.subscription, row.period_start, row.meter or "", row.rate or ""
+            )
             return self.billed.usage_lines([period])[self.billed.pool_of(period)]
         seats = self.billed.key(*row.adjusts) if row.adjusts else line.key
         return self.billed.seat_lines([seats]).get(seats, [])
