@@ -4,20 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
 
+from onerater.billing.billed_fees import BilledFees, load_billed_fees
+from onerater.billing.fee_periods import FeeBiller
 from onerater.billing.former_addresses import FormerAddresses
-from onerater.billing.seats import BilledSeats, bill_next_period, credit_after_end, settle_changes
 from onerater.catalog.pricebook import PriceBook
-from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all
 from onerater.invoices.correcting import Corrector
 from onerater.invoices.drafts import Draft
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoices.tax import Taxes
-from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import is_in_trial, next_due
 from onerater.subscriptions.model import Subscription, Term
 from onerater.subscriptions.store.charges import ChargeRow, uninvoiced_charges
@@ -29,30 +26,6 @@ from onerater.usage.periods import UsagePeriod, close_periods_through
 from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.usage.stages.fees import Fee, reads_fees
 from onerater.usage.store.measurements import uninvoiced_measurements
-
-# Unused time that adjusts no line shows that the period was billed before the import.
-_LATEST_SEAT_LINES = """
-    SELECT l.subscription, l.invoice, l.position, l.period_start, l.period_end
-    FROM unnest(%s::text[]) AS s (id), LATERAL (
-        SELECT * FROM (
-            (SELECT * FROM invoice_lines
-             WHERE subscription = s.id AND kind = 'subscription' AND rater = 'onerater'
-             ORDER BY period_start DESC LIMIT 1)
-            UNION ALL
-            SELECT * FROM invoice_lines
-            WHERE subscription = s.id AND adjusts_invoice IS NULL
-              AND type IN ('unused_time', 'remaining_time')) candidates
-        ORDER BY period_start DESC, type = 'unused_time' DESC LIMIT 1) l
-    WHERE l.type <> 'unused_time'
-"""
-
-
-class _SeatLine(NamedTuple):
-    subscription: str
-    invoice: int
-    position: int
-    period_start: datetime
-    period_end: datetime
 
 
 @dataclass
@@ -139,15 +112,14 @@ def work_out_bills(
     """Returns a run without its drafts, and the bills that have lines, the earliest first."""
     ids = [subscription.id for subscription in subscriptions]
     unsettled = [term for s in subscriptions for term in s.terms if not term.is_settled]
-    adjustable = {t.subscription for t in unsettled} | {s.id for s in subscriptions if s.ends_at}
-    seats = _latest_seat_lines(connection, issued, adjustable)
+    fees = load_billed_fees(connection, issued, subscriptions)
     charges = _waiting_charges(connection, ids)
     bills: list[Bill] = []
     for s in subscriptions:
         if s.status == "canceled":
             bills.append(Bill(s, now))
         else:
-            bills += _walk(s, book, until, boundaries_max, seats.get(s.id), charges[s.id])
+            bills += _walk(s, book, until, boundaries_max, fees[s.id], charges[s.id])
 
     closing = [period for bill in bills for period in bill.periods]
     carried_over = uninvoiced_measurements(connection, ids)
@@ -194,25 +166,18 @@ def _walk(
     book: PriceBook,
     until: datetime,
     boundaries_max: int,
-    billed: BilledSeats | None,
+    billed: BilledFees,
     charges: list[ChargeRow],
 ) -> list[Bill]:
     """Advances the subscription in memory, and returns a bill for each boundary that it passes."""
     _assert_ours(subscription)
     bills: list[Bill] = []
+    biller = FeeBiller(subscription, book, billed)
     while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
-        prorations, billed = settle_changes(subscription, book, boundary, billed)
-        bill = Bill(subscription, boundary, prorations)
+        is_last = subscription.ends_at is not None and boundary >= subscription.ends_at
+        bill = Bill(subscription, boundary, biller.lines_at(boundary, is_last=is_last))
         bills.append(bill)
         bill.periods = close_periods_through(subscription, book, boundary)
-        is_last = subscription.ends_at is not None and boundary >= subscription.ends_at
-        if is_last:
-            bill.lines += credit_after_end(subscription, book, boundary, billed)
-        elif subscription.billed_through <= boundary:
-            start = subscription.billed_through
-            if line := bill_next_period(subscription, book):
-                bill.lines.insert(0, line)
-                billed = BilledSeats(line.key, Period(start, subscription.billed_through))
         while charges and (is_last or charges[0].created_at <= boundary):
             charge = charges.pop(0)
             bill.lines.append(
@@ -234,20 +199,6 @@ def _walk(
         subscription.current_period_end = next_due(subscription, book)
         assert subscription.current_period_end > boundary, "each boundary moves time on"
     return bills
-
-
-def _latest_seat_lines(
-    connection: Connection, issued: Billed, ids: set[str]
-) -> dict[str, BilledSeats]:
-    if not ids:
-        return {}
-    rows = fetch_all(connection, _SeatLine, _LATEST_SEAT_LINES, [text_array(ids)])
-    return {
-        row.subscription: BilledSeats(
-            issued.key(row.invoice, row.position), Period(row.period_start, row.period_end)
-        )
-        for row in rows
-    }
 
 
 def _waiting_charges(connection: Connection, ids: Sequence[str]) -> dict[str, list[ChargeRow]]:

@@ -21,9 +21,11 @@ from pydantic import (
 from stdnum.exceptions import ValidationError as IdentifierError
 
 from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
+from onerater.catalog.items import addon_item, addon_of
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
 from onerater.rating.countries import zones_of
+from onerater.rating.fees import FeePrice
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.money import places
 from onerater.rating.periods import check_zone
@@ -113,18 +115,6 @@ Email = Annotated[_Text, AfterValidator(_one_address)]
 TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
 Feature = StrictBool | StrictInt | _Text
 
-_ADDON_PREFIX = "addon:"
-
-
-def addon_item(addon: str) -> str:
-    """Returns an add-on's name on invoice lines, and among the price book's plans."""
-    return _ADDON_PREFIX + addon
-
-
-def addon_of(item: str) -> str | None:
-    """Returns the add-on that `addon_item` gave this name, if it is such a name."""
-    return item.removeprefix(_ADDON_PREFIX) if item.startswith(_ADDON_PREFIX) else None
-
 
 class Seller(FrozenModel):
     """The address and bank account are optional, as Stripe's invoices carry neither."""
@@ -209,7 +199,7 @@ class PlanPrices(FrozenModel):
     """What a plan costs in a further currency."""
 
     base_price: Number | None = None
-    seat_price: Number | None = None
+    seat_price: FeePrice | None = None
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
     prepaid: PrepaidTerms | None = None
 
@@ -220,7 +210,7 @@ class Plan(FrozenModel):
     interval: _Interval
     usage_interval: _Interval | None = None
     # Used only when we bill the subscription. Without one, we raise no seat line.
-    seat_price: Number | None = None
+    seat_price: FeePrice | None = None
     # For each period, whatever the seats.
     base_price: Number | None = None
     features: dict[_Id, Feature] = Field(default_factory=dict)
@@ -271,7 +261,7 @@ class Plan(FrozenModel):
 class AddonPrices(FrozenModel):
     """What an add-on costs in a further currency."""
 
-    price: Number | None = None
+    price: FeePrice | None = None
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
 
 
@@ -281,7 +271,7 @@ class Addon(FrozenModel):
     name: _Text | None = None
     currency: Currency
     interval: _Interval
-    price: Number | None = None
+    price: FeePrice | None = None
     usage: dict[_Id, UsagePrice] = Field(default_factory=dict)
     stripe_prices: tuple[_Id, ...] = ()
     features: dict[_Id, Feature] = Field(default_factory=dict)

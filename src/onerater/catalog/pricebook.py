@@ -9,7 +9,8 @@ from uuid import UUID
 
 import msgspec
 
-from onerater.catalog.model import Addon, Catalog, Meter, Plan, Seller, addon_item, addon_of
+from onerater.catalog.items import BASE, SEATS, addon_item, addon_of
+from onerater.catalog.model import Addon, Catalog, Meter, Plan, Seller
 from onerater.catalog.store.catalogs import CatalogRow, latest_version, stream_versions
 from onerater.catalog.stored import (
     Parts,
@@ -70,6 +71,7 @@ class PriceBook:
         self.meters: dict[str, Meter] = {}
         self.plan_versions: dict[str, list[PlanVersion]] = {}
         self.plan_of_stripe_price: dict[str, str] = {}
+        self.plans_with_base_fee: set[str] = set()
         self.addon_of_stripe_price: dict[str, str] = {}
         self.meter_of_stripe_price: dict[str, str] = {}
         # By plan and currency, with the prices in that currency.
@@ -150,6 +152,11 @@ class PriceBook:
         """Returns a plan's latest form. Its currency and intervals never change."""
         return self._last_forms[name][self.plan_versions[name][-1].currency]
 
+    def describe_item(self, item: str, plan: str) -> str:
+        """Returns what an invoice calls an item. An add-on is its own plan."""
+        name = self.plan(plan).name or addon_of(plan) or plan
+        return {SEATS: f"{name} seats", BASE: f"{name} base fee"}.get(item, name)
+
     def is_sold_in(self, name: str, currency: str) -> bool:
         """Says whether any version has priced the plan in the currency."""
         return (name, currency) in self.priced_versions
@@ -192,6 +199,8 @@ class PriceBook:
             self.addon_of_stripe_price.update(dict.fromkeys(plan.stripe_prices, addon))
         if plan.prepaid:
             self.plans_with_prepaid.add(name)
+        if plan.base_price is not None:
+            self.plans_with_base_fee.add(name)
         meters = frozenset(plan.usage)
         meters = self._meter_sets.setdefault(meters, meters)
         last_forms = self._last_forms.setdefault(name, {})

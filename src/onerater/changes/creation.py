@@ -9,12 +9,14 @@ from pydantic import Field
 
 from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.addons import check_addons
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Id, Input, Text
 from onerater.errors import InvalidInputError, RefusedError
-from onerater.rating.periods import add_days, format_time, parse_time
+from onerater.rating.periods import add_days, format_time, parse_time, start_of_month
+from onerater.subscriptions.agreed_fees import NOTHING_AGREED, AgreedFees
 from onerater.subscriptions.calendar import INSTANT, next_due, seat_period_at, usage_period_at
 from onerater.subscriptions.contract import SEATS_MAX
 from onerater.subscriptions.model import Subscription, Term
@@ -29,6 +31,7 @@ from onerater.usage.store.routing_changes import note_routing_change
 _YEARS = range(2000, 2100)
 
 Seats = Annotated[int, Field(ge=0, le=SEATS_MAX)]
+Addons = Annotated[dict[Id, Seats], Field(max_length=100)]
 
 
 class NewSubscription(Input):
@@ -38,6 +41,7 @@ class NewSubscription(Input):
     customer: Id
     plan: Id
     seats: Seats = 1
+    addons: Addons = Field(default={}, description="How many of each add-on.")
     start: Text | None = Field(default=None, description="Now, if left out.")
     trial_days: Annotated[int, Field(ge=0, le=3650)] | None = Field(
         default=None, description="The plan's, if left out; none with billed_through."
@@ -48,6 +52,10 @@ class NewSubscription(Input):
     usage_from: Text | None = Field(default=None, description="Earlier events are never billed.")
     po_number: Text | None = None
     currency: Currency | None = Field(default=None, description="The plan's first, if left out.")
+    bill_on_first_of_month: bool = Field(
+        default=False, description="Periods begin on the first, and the first is prorated."
+    )
+    fees_in_arrears: bool = Field(default=False, description="Bill fees when their period ends.")
 
 
 def create_subscription(engine: Engine, request: NewSubscription) -> SubscriptionView:
@@ -55,12 +63,17 @@ def create_subscription(engine: Engine, request: NewSubscription) -> Subscriptio
         with engine.db.transaction() as connection:
             insert_subscriptions(connection, [prepare(connection, engine, request)], engine.now())
             subject = f"subscription:{request.id}"
-            detail = request.model_dump(exclude_none=True)
+            detail = request.model_dump(exclude_none=True, exclude=_unused(request))
             record_activity(connection, engine, "subscription created", subject, **detail)
     except psycopg.errors.UniqueViolation:
         raise RefusedError(f"Subscription {request.id!r} exists already.") from None
     reroute_events(engine, [request.id])
     return get_subscription(engine, request.id)
+
+
+def _unused(request: NewSubscription) -> set[str]:
+    options = ("addons", "bill_on_first_of_month", "fees_in_arrears")
+    return {name for name in options if not getattr(request, name)}
 
 
 def prepare(connection: Connection, engine: Engine, request: NewSubscription) -> Subscription:
@@ -76,7 +89,11 @@ def plan_we_can_bill(book: PriceBook, name: str) -> Plan:
 
 
 def new_subscription(
-    book: PriceBook, request: NewSubscription, zone: str, now: datetime
+    book: PriceBook,
+    request: NewSubscription,
+    zone: str,
+    now: datetime,
+    agreed: AgreedFees = NOTHING_AGREED,
 ) -> Subscription:
     plan = plan_we_can_bill(book, request.plan)
     currency = request.currency or plan.currency
@@ -86,7 +103,11 @@ def new_subscription(
     trial_days = request.trial_days
     if trial_days is None:
         trial_days = 0 if request.billed_through else plan.trial_days
-    anchor = add_days(start, trial_days, zone)
+    fees_from = add_days(start, trial_days, zone)
+    anchor = start_of_month(fees_from, zone) if request.bill_on_first_of_month else fees_from
+    term = Term(request.id, start, request.plan, request.seats, anchor, True, agreed=agreed)
+    if request.addons:
+        term.addons = check_addons(book, request.plan, request.addons, currency)
     subscription = Subscription(
         id=request.id,
         customer=request.customer,
@@ -95,12 +116,12 @@ def new_subscription(
         status="trialing" if trial_days else "active",
         stripe_sub_id=None,
         started_at=start,
-        trial_end=anchor if trial_days else None,
+        trial_end=fees_from if trial_days else None,
         ends_at=None,
         credit_unused_seats=False,
         current_period_start=None,
-        current_period_end=anchor,
-        billed_through=anchor,
+        current_period_end=fees_from,
+        billed_through=fees_from,
         invoice_at=None,
         usage_from=start,
         usage_closed_through=start,
@@ -110,7 +131,9 @@ def new_subscription(
         set_aside_reason=None,
         may_back_bill=False,
         po_number=request.po_number,
-        terms=[Term(request.id, start, request.plan, request.seats, anchor, is_settled=True)],
+        fees_in_arrears=request.fees_in_arrears,
+        prorated_start=fees_from if request.bill_on_first_of_month else None,
+        terms=[term],
     )
     if request.billed_through:
         _skip_time_billed_elsewhere(subscription, book, request.billed_through, now)
@@ -129,7 +152,7 @@ def insert_subscriptions(
     insert_terms(connection, (term for s in subscriptions for term in s.terms))
     ownerships: list[Ownership] = []
     for s in subscriptions:
-        if s.billed_through > s.terms[0].anchor:
+        if s.billed_through > s.fees_from:
             ownerships.append(Ownership(s.id, "elsewhere", s.started_at, s.billed_through))
             ownerships.append(Ownership(s.id, "onerater", s.billed_through))
         else:

@@ -12,6 +12,7 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.explain.events import line_of
+from onerater.explain.fee_discounts import explain_fee_discount
 from onerater.explain.measured import find_measured
 from onerater.explain.rates import RateCounts
 from onerater.explain.seats import (
@@ -198,14 +199,14 @@ def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
     if setting.invoice.issuer == "stripe":
         return explain_stripes_line(setting, line)
     match line.type:
-        case "seats" | "unused_time" | "remaining_time":
+        case "seats" | "base_fee" | "addon" | "unused_time" | "remaining_time":
             return (explain_our_seats if setting.history else explain_one_off)(setting, line)
         case "reissued":
             return explain_reissued(setting, line)
         case "charge" | "credit" | "imported" | "proration" | "other":
             return explain_one_off(setting, line)
-        case "base_fee" | "addon" | "fee_discount":
-            return explain_one_off(setting, line)
+        case "fee_discount":
+            return (explain_fee_discount if setting.history else explain_one_off)(setting, line)
         case "prepaid_purchase":
             return explain_one_off(setting, line)
         # With no measurement of its own.

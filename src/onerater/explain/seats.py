@@ -1,12 +1,14 @@
-"""Lines for seats, whoever priced them, and one-off charges and credits."""
+"""Lines for fees, whoever priced them, and one-off charges and credits."""
 
 from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
 from onerater.audit.checks.rows import Ownership, SeatLine
-from onerater.audit.checks.seat_cost import Share, amount_owed, cost_of_line, total_cost
+from onerater.audit.checks.seat_cost import Share, amount_owed, cost_of_line, own_price, total_cost
+from onerater.catalog.items import BASE, SEATS, addon_of
 from onerater.core.db.rows import fetch_all
+from onerater.explain.views import PriceSource
 from onerater.explain.working import Setting, Working, grouped
 from onerater.findings.wording import counted
 from onerater.invoices.store.invoice_lines import StoredLine
@@ -31,20 +33,21 @@ class _Cancelled(NamedTuple):
 def explain_our_seats(setting: Setting, line: StoredLine) -> Working:
     history, currency = setting.history, setting.invoice.currency
     assert history is not None, "a line for seats names its subscription"
-    audited = _as_audited(setting, line)
+    audited = as_audited(setting, line)
     cost, shares = cost_of_line(history, setting.book, audited)
-    owed = amount_owed(setting.connection, audited, cost)
+    owed = amount_owed(setting.connection, history, audited, cost)
     working = Working(
-        _why_ours(setting, line),
+        why_ours(setting, line),
         owed,
         "the plan's price and the dates",
-        setting.price_source(line),
+        _price_source(setting, line),
     )
-    assert line.seats is not None
-    seats = counted(line.seats, "seat")
+    noun = {SEATS: "seat", BASE: "base fee"}.get(audited.item) or f"{addon_of(audited.item)} add-on"
+    seats = counted(abs(int(line.quantity)), noun)
     during = setting.during(audited.period_start, audited.period_end)
-    if line.type == "seats":
-        working.summary.append(f"{seats}, charged in advance {during}.")
+    if line.kind == "subscription":
+        when = "in arrears" if history.subscription.fees_in_arrears else "in advance"
+        working.summary.append(f"{seats}, charged {when} {during}.")
     elif line.type == "unused_time":
         working.summary.append(f"{seats} were given back {during}, as that time was not used.")
     else:
@@ -54,7 +57,7 @@ def explain_our_seats(setting: Setting, line: StoredLine) -> Working:
     for index, share in enumerate(shares):
         amount = total_cost(shares[: index + 1], line.quantity, currency)
         amount -= total_cost(shares[:index], line.quantity, currency)
-        label = f"Seats {setting.during(*share.used)}"
+        label = f"{'Seats' if audited.item == SEATS else 'Fee'} {setting.during(*share.used)}"
         working.steps.append(setting.step(label, amount, _calculation(setting, line, share)))
     if owed != cost:
         working.steps.append(setting.step("Already refunded by a credit note", owed - cost))
@@ -109,7 +112,14 @@ def explain_reissued(setting: Setting, line: StoredLine) -> Working:
     return Working(rated_by, amount, "the cancelled invoice", summary=summary, steps=steps)
 
 
-def _as_audited(setting: Setting, line: StoredLine) -> SeatLine:
+def _price_source(setting: Setting, line: StoredLine) -> PriceSource | None:
+    source, terms = setting.price_source(line), setting.history.terms if setting.history else []
+    if source and any(t.id == line.term and own_price(t, line.item or SEATS) for t in terms):
+        source.is_negotiated, source.text = True, "The price in this subscription's contract."
+    return source
+
+
+def as_audited(setting: Setting, line: StoredLine) -> SeatLine:
     assert line.subscription and line.period_start and line.period_end
     return SeatLine(
         line.subscription,
@@ -117,6 +127,7 @@ def _as_audited(setting: Setting, line: StoredLine) -> SeatLine:
         line.position,
         line.type,
         line.kind,
+        line.item or SEATS,
         line.plan,
         line.term,
         line.quantity,
@@ -131,7 +142,7 @@ def _as_audited(setting: Setting, line: StoredLine) -> SeatLine:
     )
 
 
-def _why_ours(setting: Setting, line: StoredLine) -> str:
+def why_ours(setting: Setting, line: StoredLine) -> str:
     if ownership := _ownership_at(setting, line, "onerater"):
         return (
             "We priced these seats, as we bill the subscription "
@@ -167,7 +178,15 @@ def _adjusted_number(setting: Setting, line: StoredLine) -> list[str]:
 
 
 def _calculation(setting: Setting, line: StoredLine, share: Share) -> str:
-    text = f"{grouped(line.quantity)} × {setting.exact(share.price or Decimal(0))}"
+    if share.price is None or isinstance(share.price, Decimal):
+        text = f"{grouped(line.quantity)} × {setting.exact(share.price or Decimal(0))}"
+    else:
+        tiers = " + ".join(
+            f"{grouped(step.quantity)} × {setting.exact(step.unit_price)}"
+            + (f" + {setting.exact(step.flat)}" if step.flat else "")
+            for step in share.price.steps(abs(line.quantity))
+        )
+        text = f"{'-' if line.quantity < 0 else ''}({tiers})"
     if share.used == share.whole:
         return text
     used, whole = (_duration(period.end - period.start) for period in (share.used, share.whole))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from onerater.audit.checks.history import History
+from onerater.catalog.items import addon_of
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.explain.measured import Measured
@@ -79,10 +80,12 @@ class Setting(NamedTuple):
     def price_source(self, priced: StoredLine | Measured) -> PriceSource | None:
         if priced.plan is None or priced.plan not in self.book.plan_versions:
             return None
-        name = self.book.plan(priced.plan).name or priced.plan
-        text = f"The list price of the {name} plan, in catalog version {priced.catalog_version}."
+        addon = addon_of(priced.plan)
+        name = self.book.plan(priced.plan).name or addon or priced.plan
+        name += " add-on" if addon else " plan"
+        text = f"The list price of the {name}, in catalog version {priced.catalog_version}."
         if priced.negotiated_price is not None:
-            text = f"The price agreed with this customer for the {name} plan."
+            text = f"The price agreed with this customer for the {name}."
         return PriceSource(
             plan=priced.plan,
             catalog_version=priced.catalog_version,

@@ -205,7 +205,7 @@ def _customer(customer_id: str, details: dict[str, object], known: Customer | No
 
 def _beginning(subscription: Subscription) -> _Beginning:
     term = subscription.terms[0]
-    was_billed = subscription.billed_through > term.anchor
+    was_billed = subscription.billed_through > subscription.fees_from
     return {
         "rater": "onerater",
         "customer": subscription.customer,

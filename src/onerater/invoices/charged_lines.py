@@ -1,5 +1,7 @@
 """The queries that find the issued lines which a correction can take from."""
 
+from onerater.invoices.store.invoice_lines import FEE_LINES
+
 # A seat line, its prorations, and their copies on invoices that replace others.
 OF_SEATS = """
     SELECT seat.invoice AS seat_invoice, seat.position AS seat_position, l.*
@@ -11,18 +13,10 @@ OF_SEATS = """
           AND type = 'remaining_time') first, LATERAL ({copies}) l
 """
 # The same for all the fees of a period, and for discounts that were taken back.
-OF_FEES = """
+OF_FEES = f"""
     SELECT p.subscription, p.period_end, l.*
-    FROM json_to_recordset(%s) AS p (subscription text, period_end timestamptz), LATERAL (
-        SELECT invoice, position FROM invoice_lines
-        WHERE (subscription, period_end, kind, rater)
-              = (p.subscription, p.period_end, 'subscription', 'onerater') OFFSET 0
-    ) fee, LATERAL (
-        SELECT fee.invoice, fee.position
-        UNION ALL
-        SELECT invoice, position FROM invoice_lines
-        WHERE (adjusts_invoice, adjusts_position) = (fee.invoice, fee.position)
-          AND type IN ('remaining_time', 'fee_discount')) first, LATERAL ({copies}) l
+    FROM json_to_recordset(%s) AS p (subscription text, period_end timestamptz),
+         LATERAL ({FEE_LINES}) first, LATERAL ({{copies}}) l
 """
 _PERIODS = "p (subscription text, period_start timestamptz, meter text, rate text)"
 _IS_OF_THE_PERIOD = """

@@ -134,6 +134,7 @@ def _line_row(draft: Draft, line: Line) -> StoredLine:
         line.negotiated_price,
         line.measurement.id if line.measurement else None,
         line.term,
+        line.item,
         line.seats,
         line.seat_price,
         *_named(line.adjusts),

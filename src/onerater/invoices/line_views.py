@@ -81,6 +81,7 @@ class LineView(BaseModel):
     period_start: datetime | None
     period_end: datetime | None
     plan: str | None
+    item: str | None = Field(description="Of our fees: base, seats, addon:<id> or discount.")
     seats: int | None
     seat_price: str | None = Field(description="Of one seat for a whole period.")
     tax_category: str | None
@@ -219,6 +220,7 @@ def _line_view(
         period_start=line.period_start,
         period_end=line.period_end,
         plan=line.plan,
+        item=line.item,
         seats=line.seats,
         seat_price=None if line.seat_price is None else f"{line.seat_price:f}",
         tax_category=category,

@@ -80,6 +80,8 @@ class Line:
     rate: str | None = field(default=None, kw_only=True)
     charge: int | None = None
     term: int | None = None
+    # On a fee, its proration or its discount.
+    item: str | None = None
     seats: int | None = None
     seat_price: Decimal | None = None
     # The subscription and the end of the period, on a proration of seats that we did not bill.

@@ -6,8 +6,9 @@ from datetime import datetime
 from decimal import Decimal
 from statistics import mode
 
-from onerater.billing.seats import bill_next_period
+from onerater.billing.fee_periods import bill_next_period
 from onerater.catalog.days import Days
+from onerater.catalog.items import SEATS
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
@@ -33,10 +34,15 @@ class Ours:
     """Our billing of a subscription from its `billed_through`."""
 
     subscription: Subscription
-    # For each period in turn; None where the plan has no seat price.
-    seat_lines: list[Line | None]
+    # For each period in turn.
+    fee_lines: list[list[Line]]
     tax: Tax
     cycle: Cycle
+
+    @property
+    def seat_lines(self) -> list[Line | None]:
+        """None where the plan has no seat price."""
+        return [next((x for x in lines if x.item == SEATS), None) for lines in self.fee_lines]
 
     @property
     def start(self) -> datetime:
@@ -65,9 +71,9 @@ def our_billing(subscription: Subscription, book: PriceBook, customer: Customer)
 
 def our_bill(ours: Ours) -> Bill:
     lines = []
-    if line := ours.seat_lines[0]:
+    for line in ours.fee_lines[0]:
         tax = percent_of(line.amount, ours.tax.percent, ours.subscription.currency)
-        lines = [QuoteLine(None, line.description, int(line.quantity), line.amount, _ZERO, tax)]
+        lines += [QuoteLine(None, line.description, int(line.quantity), line.amount, _ZERO, tax)]
     return _bill("onerater", lines, ours.cycle, ours)
 
 
@@ -89,7 +95,7 @@ def differences_between(ours: Ours, stripes: Stripes) -> list[Difference]:
 
     Each is worded for both directions, and alike for any number of seats.
     """
-    comparisons = (_add_ons, _coupon, _price, _tax, _calendar)
+    comparisons = (_add_ons, _our_items, _coupon, _price, _tax, _calendar)
     return [difference for compare in comparisons for difference in compare(ours, stripes)]
 
 
@@ -135,6 +141,12 @@ def _add_ons(ours: Ours, stripes: Stripes) -> Iterator[Difference]:
     if extra := stripes.lines[1:]:
         listed = "; ".join(f"{line.description} ({_money(line.amount, ours)})" for line in extra)
         yield Difference(name="add_on", description=f"Only Stripe charges for {listed}.")
+
+
+def _our_items(ours: Ours, stripes: Stripes) -> Iterator[Difference]:
+    if extra := {x.item: x for lines in ours.fee_lines for x in lines if x.item != SEATS}:
+        listed = "; ".join(f"{x.description} ({_money(x.amount, ours)})" for x in extra.values())
+        yield Difference(name="add_on", description=f"Only our bill has {listed}.")
 
 
 def _coupon(ours: Ours, stripes: Stripes) -> Iterator[Difference]:

@@ -122,6 +122,8 @@ def refuse_if_it_cannot_move(subscription: Subscription) -> None:
         raise RefusedError(f"{name!r} has ended or is set to; resume it first.")
     if subscription.set_aside:
         raise RefusedError(f"{name!r} is set aside; release it first.")
+    if subscription.fees_in_arrears:
+        raise RefusedError(f"The fees of {name!r} are billed in arrears, which Stripe cannot do.")
     if subscription.terms[-1].starts_at > subscription.billed_through:
         raise RefusedError(f"{name!r} has a change that is not billed yet. {AFTER_THE_SWEEP}")
 

@@ -5,10 +5,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, TypeAdapter, model_validator
 
 from onerater.rating.fields import FrozenModel, Number
-from onerater.rating.money import EXACT
+from onerater.rating.money import EXACT, format_money, format_quantity
 from onerater.rating.prices import GraduatedPrice, PackagePrice, UnitPrice, VolumePrice
 
 _Table = Annotated[
@@ -25,6 +25,7 @@ FeePrice = Annotated[
     Annotated[Number, Tag("each")] | Annotated[_Table, Tag("table")],
     Discriminator(_form_of),
 ]
+_FEE_PRICE: TypeAdapter[FeePrice] = TypeAdapter(FeePrice)
 
 
 class FeeDiscount(FrozenModel):
@@ -40,17 +41,36 @@ class FeeDiscount(FrozenModel):
         return self
 
 
-def fee_for(price: FeePrice, count: int) -> Decimal:
+def parse_fee_price(stored: object) -> FeePrice:
+    return Decimal(stored) if isinstance(stored, str) else _FEE_PRICE.validate_python(stored)
+
+
+def fee_for(price: FeePrice | None, count: Decimal | int) -> Decimal:
     """Returns the unrounded cost of so many for a whole period."""
-    if isinstance(price, Decimal):
-        return EXACT.multiply(price, count)
+    if price is None or isinstance(price, Decimal):
+        return EXACT.multiply(price or 0, count)
     return price.amount(Decimal(count))
 
 
-def discount_on(fees: Fraction, discounts: Iterable[FeeDiscount]) -> Fraction:
-    """Returns what comes off a whole period's fees. Each discount applies to what is left."""
+def discount_on(
+    fees: Fraction, discounts: Iterable[FeeDiscount], periods: Fraction | int = 1
+) -> Fraction:
+    """Returns what comes off the fees of so many periods. Each discount applies to what is left."""
     left = fees
     for each in discounts:
-        off = Fraction(each.amount or 0) + left * Fraction(each.percent or 0) / 100
+        off = (
+            Fraction(each.amount) * periods
+            if each.amount
+            else left * Fraction(each.percent or 0) / 100
+        )
         left -= min(off, left)
     return fees - left
+
+
+def describe_discounts(discounts: Iterable[FeeDiscount], currency: str) -> str:
+    return ", then ".join(
+        f"{format_quantity(each.percent)}%"
+        if each.percent is not None
+        else f"{format_money(each.amount or Decimal(0), currency)} {currency} a period"
+        for each in discounts
+    )

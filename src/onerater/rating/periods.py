@@ -57,6 +57,12 @@ def add_days(instant: datetime, days: int, zone: str) -> datetime:
         raise _outside_calendar(instant) from None
 
 
+def start_of_month(instant: datetime, zone: str) -> datetime:
+    """Returns midnight on the first of the instant's month, in that zone."""
+    wall = instant.astimezone(_zone(zone))
+    return datetime(wall.year, wall.month, 1, tzinfo=wall.tzinfo).astimezone(UTC)
+
+
 def format_time(instant: datetime) -> str:
     return instant.astimezone(UTC).isoformat().removesuffix("+00:00") + "Z"
 

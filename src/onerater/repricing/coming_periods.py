@@ -5,11 +5,12 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from onerater.billing.fee_periods import bill_next_period
 from onerater.billing.preview import LOOK_AHEAD_MAX
-from onerater.billing.seats import bill_next_period
 from onerater.catalog.pricebook import PriceBook
+from onerater.invoices.lines import net_of
 from onerater.rating.periods import Period
-from onerater.subscriptions.calendar import is_in_trial, usage_period_at
+from onerater.subscriptions.calendar import fees_due_at, is_in_trial, usage_period_at
 from onerater.subscriptions.model import Subscription
 from onerater.usage.pricing import price_period
 
@@ -54,5 +55,5 @@ def seats_to_come(subscription: Subscription, book: PriceBook, now: datetime) ->
         return
     ahead, horizon = replace(subscription), subscription.ends_at or now + LOOK_AHEAD_MAX
     while (start := ahead.billed_through) < horizon:
-        line = bill_next_period(ahead, book)
-        yield Priced(start, Period(start, ahead.billed_through), line.amount if line else 0)
+        due_at, cost = fees_due_at(ahead, book), net_of(bill_next_period(ahead, book))
+        yield Priced(due_at, Period(start, ahead.billed_through), cost)

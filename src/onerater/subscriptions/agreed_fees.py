@@ -18,9 +18,17 @@ class AgreedFees(FrozenModel):
     # No fee is due. Usage still is.
     is_paused: bool = False
 
+    @property
+    def discounts_in_force(self) -> tuple[FeeDiscount, ...]:
+        return () if self.is_paused else self.discounts
+
     def stored(self) -> str | None:
         """Returns it as JSON, or None if nothing is agreed."""
-        return None if self == NOTHING_AGREED else self.model_dump_json(exclude_none=True)
+        return (
+            None
+            if self is NOTHING_AGREED or self == NOTHING_AGREED
+            else self.model_dump_json(exclude_none=True)
+        )
 
 
 NOTHING_AGREED = AgreedFees()

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.rating.periods import Period, period_at
+from onerater.rating.periods import Period, period_at, start_of_month
 from onerater.subscriptions.model import Subscription, Term
 
 INSTANT = timedelta(microseconds=1)
@@ -24,7 +24,21 @@ def is_in_trial(subscription: Subscription, instant: datetime) -> bool:
 
 def seat_period_at(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:
     """Returns the whole period on our own clock, not cut short by a cancellation."""
-    return _our_period_at(subscription, book, instant, for_usage=False)
+    period = _our_period_at(subscription, book, instant, for_usage=False)
+    if (start := subscription.prorated_start) and period.start < start <= instant:
+        return Period(start, period.end)
+    return period
+
+
+def fees_due_at(subscription: Subscription, book: PriceBook) -> datetime:
+    """Returns when the first period that is not billed falls due."""
+    start = subscription.billed_through
+    return seat_period_at(subscription, book, start).end if subscription.fees_in_arrears else start
+
+
+def anchor_from(subscription: Subscription, start: datetime) -> datetime:
+    """Returns the anchor of periods that are counted afresh from `start`."""
+    return start_of_month(start, subscription.timezone) if subscription.prorated_start else start
 
 
 def usage_period_at(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:
@@ -55,7 +69,12 @@ def next_seat_boundary(subscription: Subscription, book: PriceBook, now: datetim
 def next_due(subscription: Subscription, book: PriceBook) -> datetime:
     """Returns the next instant at which the sweep has anything to do."""
     usage_end = usage_period_at(subscription, book, subscription.usage_closed_through).end
-    dates = (subscription.billed_through, usage_end, subscription.ends_at, subscription.invoice_at)
+    dates = (
+        fees_due_at(subscription, book),
+        usage_end,
+        subscription.ends_at,
+        subscription.invoice_at,
+    )
     return min(date for date in dates if date is not None)
 
 

@@ -68,6 +68,7 @@ class Subscription:
     reprices_through: datetime | None = None
     contract: int | None = None
     fees_in_arrears: bool = False
+    prorated_start: datetime | None = None
     # No column: whether its customer has ever had a grant in its currency.
     has_prepaid: bool = False
     terms: list[Term] = field(default_factory=list)
@@ -83,6 +84,11 @@ class Subscription:
     def is_stripes(self) -> bool:
         """Whether Stripe prices its seats, or is about to."""
         return self.stripe_sub_id is not None or self.status == "moving"
+
+    @property
+    def fees_from(self) -> datetime:
+        """When the first period of fees begins, whoever billed it."""
+        return self.prorated_start or self.terms[0].anchor
 
     def change_state(self, event: Event, status: str, stripe_sub_id: str | None = None) -> None:
         """Makes a transition in memory. Without `stripe_sub_id`, we are the rater after it."""

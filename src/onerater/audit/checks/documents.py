@@ -10,7 +10,7 @@ _INVOICE = (
 
 # Each line with the amounts of those that continue it at other taxes.
 WHOLE_LINES = """
-    (SELECT l.subscription, l.invoice, l.position, l.type, l.kind, l.rater, l.plan, l.term,
+    (SELECT l.subscription, l.invoice, l.position, l.type, l.kind, l.rater, l.item, l.plan, l.term,
             l.quantity, l.amount + coalesce(rest.amount, 0) AS amount, l.period_start, l.period_end,
             l.negotiated_price, l.measurement, l.adjusts_invoice, l.adjusts_position
      FROM invoice_lines l LEFT JOIN (

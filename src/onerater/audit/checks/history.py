@@ -50,6 +50,10 @@ class History:
     def __post_init__(self) -> None:
         self.was_ever_stripes = any(ownership.rater == "stripe" for ownership in self.ownerships)
 
+    @property
+    def has_fee_discounts(self) -> bool:
+        return any(term.agreed.get("discounts") for term in self.terms)
+
     def term_at(self, instant: datetime) -> Term:
         for term in reversed(self.terms):
             if term.starts_at <= instant:
@@ -88,14 +92,15 @@ _SUBSCRIPTIONS = """
     SELECT id, customer, currency, timezone, status, stripe_sub_id, started_at, trial_end, ends_at,
            credit_unused_seats, current_period_end, billed_through, usage_from,
            usage_closed_through, usage_watermark, reprices_through,
-           r.subscription IS NOT NULL AS awaits_rerouting
+           fees_in_arrears, prorated_start, r.subscription IS NOT NULL AS awaits_rerouting
     FROM subscriptions
     LEFT JOIN (SELECT DISTINCT subscription FROM routing_changes) r ON r.subscription = id
     WHERE %(only)s::text IS NULL OR id = %(only)s ORDER BY id
 """
 _TERMS = """
     SELECT subscription, id, starts_at, plan, seats, anchor, is_settled, metered_prices,
-           array_remove(plan || extra_plans, NULL) AS plans
+           array_remove(plan || extra_plans, NULL) AS plans,
+           coalesce(addons, '{}') AS addons, coalesce(agreed, '{}') AS agreed
     FROM terms
     WHERE %(only)s::text IS NULL OR subscription = %(only)s ORDER BY subscription, starts_at, id
 """

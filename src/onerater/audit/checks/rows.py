@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 
 class Subscription(NamedTuple):
@@ -22,7 +22,17 @@ class Subscription(NamedTuple):
     usage_closed_through: datetime
     usage_watermark: int
     reprices_through: datetime | None
+    fees_in_arrears: bool
+    prorated_start: datetime | None
     awaits_rerouting: bool
+
+
+class AgreedFees(TypedDict, total=False):
+    seat_price: object
+    base_price: str
+    addon_prices: dict[str, object]
+    discounts: list[dict[str, str]]
+    is_paused: bool
 
 
 class Term(NamedTuple):
@@ -35,6 +45,8 @@ class Term(NamedTuple):
     is_settled: bool
     metered_prices: list[str]
     plans: list[str]
+    addons: dict[str, int]
+    agreed: AgreedFees
 
 
 class Ownership(NamedTuple):
@@ -62,6 +74,7 @@ class SeatLine(NamedTuple):
     position: int
     type: str
     kind: str
+    item: str
     plan: str | None
     term: int | None
     quantity: Decimal

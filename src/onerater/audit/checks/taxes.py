@@ -24,7 +24,8 @@ _ABOUT = "i.number AS subject, i.customer, i.subscription, i.currency"
 # A correction takes the tax of what it corrects, so only new charges are judged.
 _CHARGES = """
     documents i JOIN invoice_lines l
-        ON l.invoice = i.id AND l.type IN ('seats', 'usage', 'late_usage', 'charge')
+        ON l.invoice = i.id
+    AND l.type IN ('seats', 'base_fee', 'addon', 'usage', 'late_usage', 'charge')
     AND NOT EXISTS (SELECT FROM line_corrections c
                     WHERE (c.invoice, c.position) = (l.invoice, l.position))
 """

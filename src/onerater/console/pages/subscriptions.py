@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from starlette.responses import Response
 
 from onerater.billing.preview import preview_next_invoice
+from onerater.catalog.model import Plan
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge, one_offs_seen
@@ -209,10 +211,18 @@ def _previewed(
     return Form(f"{verb} {shown.id}", submit, back, act, fields, preview, edits=edits)
 
 
+def _fees(plan: Plan, unit: str = "a seat") -> str:
+    fees = [formats.money(plan.base_price, plan.currency)] if plan.base_price else []
+    if plan.seat_price is not None and not isinstance(plan.seat_price, Decimal):
+        fees.append("tiered prices")
+    elif plan.seat_price or not fees:
+        fees.append(f"{formats.money(plan.seat_price or '0', plan.currency)} {unit}")
+    return " and ".join(fees)
+
+
 def _plans(engine: Engine, currency: str | None = None) -> dict[str, str]:
     return {
-        name: f"{plan.name or name}: {formats.money(plan.seat_price or '0', plan.currency)}"
-        f" a seat each {plan.interval}"
+        name: f"{plan.name or name}: {_fees(plan)} each {plan.interval}"
         for name, listed in queries.plans_on_sale(engine).items()
         if (plan := listed.in_currency(currency or listed.currency)) and plan.can_be_billed_by_us
     }

@@ -36,6 +36,7 @@ class StoredLine(NamedTuple):
     negotiated_price: int | None = None
     measurement: UUID | None = None
     term: int | None = None
+    item: str | None = None
     seats: int | None = None
     seat_price: Decimal | None = None
     adjusts_invoice: int | None = None
@@ -65,10 +66,22 @@ class StoredLine(NamedTuple):
 # The columns of `StoredLine`, from `invoice_lines l`.
 LINE = ", ".join(f"l.{name}" for name in StoredLine._fields)
 
+# Our fees of `p.subscription` for the period that ends at `p.period_end`, with their prorations
+# and discounts. No period is over a year long.
+FEE_LINES = """
+    SELECT * FROM invoice_lines
+    WHERE (subscription, period_end) = (p.subscription, p.period_end) AND rater = 'onerater'
+      AND kind = 'subscription' AND period_start > p.period_end - interval '13 months'
+    UNION ALL
+    SELECT * FROM invoice_lines
+    WHERE (subscription, period_end) = (p.subscription, p.period_end) AND rater = 'onerater'
+      AND type IN ('unused_time', 'remaining_time', 'fee_discount')
+"""
+
 _COLUMNS = ", ".join(StoredLine._fields)
 _TYPES = """
     int8 int4 text text text text numeric numeric numeric text text text timestamptz timestamptz
-    text int4 int8 uuid int8 int4 numeric int8 int4 int8 int4 text numeric text text
+    text int4 int8 uuid int8 text int4 numeric int8 int4 int8 int4 text numeric text text
 """
 
 

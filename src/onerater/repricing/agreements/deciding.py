@@ -219,7 +219,8 @@ def _price_as_keys(
         return price.model_dump(mode="json", exclude_none=True)
     plan, decisions = _in_first_period(connection, book, customer_id, row, now)
     agreed = standing(decisions)
-    return {"seat_price": agreed[-1].seat_price if agreed else plan.seat_price}
+    listed = plan.model_dump(mode="json", include={"seat_price"}, exclude_none=True)
+    return {"seat_price": agreed[-1].seat_price if agreed else listed.get("seat_price")}
 
 
 def _decide(

@@ -26,7 +26,7 @@ from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many
 COMPARED_MAX = 200
 _COMPARING_SECONDS_MAX = 3
 
-_PRICED_KEYS = {"seat_price", "usage", "currencies"}
+_PRICED_KEYS = {"base_price", "seat_price", "usage", "currencies"}
 _TAX_KEYS = {"country", "tax_category", "tax_percent", "tax_percent_from"}
 
 # Those with parked events come first, as only their very next invoice can gain whole lines.
@@ -108,7 +108,7 @@ def _scope_of(book: PriceBook, catalog: Catalog) -> _Scope:
         return _Scope([], [])
     plans = [
         name
-        for name, plan in catalog.plans.items()
+        for name, plan in catalog.as_plans().items()
         if name in book.plan_versions and _differ(book.plan(name), plan, _PRICED_KEYS)
     ]
     named = {price for plan in catalog.plans.values() for price in plan.stripe_prices}

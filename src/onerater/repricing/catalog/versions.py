@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 from pydantic import BaseModel
 
+from onerater.catalog.items import addon_item
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
 from onerater.catalog.store.catalogs import insert_version, lock_catalogs
@@ -97,7 +98,7 @@ def store_version(
 def _first_prices(book: PriceBook, catalog: Catalog, now: datetime) -> list[FirstPrice]:
     return [
         FirstPrice(name, meter, now)
-        for name, plan in catalog.plans.items()
+        for name, plan in catalog.as_plans().items()
         for meter in plan.usage
         if name in book.plan_versions and meter not in book.plan(name).usage
     ]
@@ -116,6 +117,14 @@ def _refuse_redefinitions(book: PriceBook, catalog: Catalog) -> None:
                 f"meters.{name}: the aggregation cannot change from {old.aggregation} to "
                 f"{meter.aggregation}; add a meter with another name."
             )
+    for name, addon in catalog.addons.items():
+        if addon_item(name) in book.plan_versions:
+            was = book.plan(addon_item(name))
+            if (was.currency, was.interval) != (addon.currency, addon.interval):
+                raise RefusedError(
+                    f"addons.{name}: currency and interval cannot change; "
+                    "add an add-on with another name and move subscriptions to it."
+                )
     for name in catalog.plans.keys() & book.plan_versions.keys():
         was, plan = book.plan(name), catalog.plans[name]
         if (was.currency, was.months, was.usage_months) != (

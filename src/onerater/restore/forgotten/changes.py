@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from onerater.billing.seats import bill_next_period
+from onerater.billing.fee_periods import bill_next_period
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.terms import TermsChange, invoice_at_once, write_terms
 from onerater.core.db.pool import Connection

@@ -22,6 +22,7 @@ from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import all_invoices
 from onerater.moves.cards import start_card_collection, use_collected_cards
 from onerater.moves.requests import CardCollection
+from onerater.rating.fees import fee_for
 from onerater.repricing.catalog.versions import apply_catalog
 from onerater.sandbox.demo.company import ACCOUNTS, BY_ID, Account, Reading, daily_readings
 from onerater.sandbox.demo.crash import Process, crash_in_hand_over
@@ -113,7 +114,7 @@ class Story:
         engine, simulator = self.engine, self.simulator
         apply_catalog(engine, self._catalog)
         for plan in self._catalog.plans.values():
-            cents, product = int((plan.seat_price or 0) * 100), {"name": plan.name}
+            cents, product = int(fee_for(plan.seat_price, 1) * 100), {"name": plan.name}
             simulator.create_price(cents, id=plan.stripe_prices[0], product_data=product)
         for account in ACCOUNTS:
             create_customer(engine, account.customer)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from onerater.catalog.model import addon_item
+from onerater.catalog.items import addon_item
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
