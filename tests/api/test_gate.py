@@ -133,3 +133,9 @@ def test_a_draft_waits_for_usage_until_stripe_has_answered(api, books):
     ]:
         books.sql(change)
         assert scrape(api)["onerater_oldest_waiting_draft_seconds",] == seconds
+
+
+def test_no_schema_is_named_after_the_module_that_defines_it(api):
+    # Two models of one name get their modules' paths, so moving a file would rename a user's types.
+    schemas = api.get("/openapi.json").json()["components"]["schemas"]
+    assert [name for name in schemas if name.startswith("onerater_")] == []

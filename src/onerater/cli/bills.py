@@ -5,7 +5,7 @@ from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 from onerater.cli.output import print_table, say
-from onerater.repricing.bill_changes import Bill, BillChange
+from onerater.repricing.bill_changes import BillChange, NextBill
 
 _HEADINGS = [
     "Customer",
@@ -30,7 +30,7 @@ def _row(change: BillChange) -> list[object]:
     def day(instant: datetime) -> date:
         return instant.astimezone(ZoneInfo(change.timezone)).date()
 
-    def amount(bill: Bill | None) -> str | None:
+    def amount(bill: NextBill | None) -> str | None:
         return (bill.total or bill.subtotal) if bill else None
 
     is_whole = change.after and change.after.total

@@ -16,7 +16,8 @@ from onerater.invoices.tax import tax_for
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.moves.in_stripe.billing_days import Cycle, first_drift
 from onerater.moves.in_stripe.quotes import QuoteLine
-from onerater.moves.requests import Bill, BillLine, Difference
+from onerater.moves.requests import Bill, BillLine
+from onerater.moves.requests import MoveDifference as Difference
 from onerater.rating.money import format_money, format_quantity, percent_of, places
 from onerater.rating.raters import Rater
 from onerater.subscriptions.customer_details import Customer

@@ -30,7 +30,8 @@ from onerater.moves.in_stripe.cancelling import (
 from onerater.moves.in_stripe.quotes import quote
 from onerater.moves.in_stripe.tax_rates import percent_in
 from onerater.moves.records import record_move, try_to_advance, view_move, with_plan
-from onerater.moves.requests import Difference, Move, MoveFromStripe
+from onerater.moves.requests import Move, MoveFromStripe
+from onerater.moves.requests import MoveDifference as Difference
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session, open_session
 from onerater.stripe.payloads.fields import dig

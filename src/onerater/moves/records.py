@@ -12,7 +12,7 @@ from onerater.moves.in_stripe.advancing import advance_move
 from onerater.moves.in_stripe.cancelling import end_of_stripes_billing
 from onerater.moves.in_stripe.creating import MOVE_KEY
 from onerater.moves.in_stripe.endings import MOVE_FAILED, SETTLING_TIME
-from onerater.moves.requests import Difference, Move
+from onerater.moves.requests import Move, MoveDifference
 from onerater.rating.raters import Rater
 from onerater.stripe.client.session import Session
 from onerater.stripe.store.rater_moves import StoredMove, insert_move, load_move, unfinished_move
@@ -49,7 +49,7 @@ def record_move(
     return move_id
 
 
-def words_of(differences: Sequence[Difference]) -> dict[str, str]:
+def words_of(differences: Sequence[MoveDifference]) -> dict[str, str]:
     return {difference.name: difference.description for difference in differences}
 
 

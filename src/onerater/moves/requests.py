@@ -77,7 +77,7 @@ class Bill(BaseModel):
     billing_dates: list[date] = Field(description="The next three.")
 
 
-class Difference(BaseModel):
+class MoveDifference(BaseModel):
     name: DifferenceName
     description: str
     is_accepted: bool = False
@@ -95,7 +95,9 @@ class Move(BaseModel):
     subscription: SubscriptionView
     before: Bill | None = Field(default=None, description="The next bill, if it did not move.")
     after: Bill | None = None
-    differences: list[Difference] = Field(default=[], description="What cannot be carried over.")
+    differences: list[MoveDifference] = Field(
+        default=[], description="What cannot be carried over."
+    )
     credit_left_behind: str | None = Field(
         default=None, description="Credit with the old rater, which the new one will not use."
     )

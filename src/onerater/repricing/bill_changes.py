@@ -26,7 +26,7 @@ from onerater.usage.so_far import unbilled_measurements
 _ZERO = Decimal(0)
 
 
-class Bill(BaseModel):
+class NextBill(BaseModel):
     usage: str = Field(description="The usage so far, net of tax.")
     subtotal: str = Field(description="Net of tax. On Stripe's invoice, only our part: the usage.")
     total: str | None = Field(description="With tax; null on Stripe, and once it has ended.")
@@ -40,8 +40,8 @@ class BillChange(BaseModel):
     timezone: str
     first_invoice_at: datetime = Field(description="When the first invoice affected is raised.")
     next_invoice_at: datetime = Field(description="The invoice that `before` and `after` show.")
-    before: Bill | None = Field(description="Null if it could not be worked out.")
-    after: Bill | None
+    before: NextBill | None = Field(description="Null if it could not be worked out.")
+    after: NextBill | None
     problem: str | None = Field(description="Why it could not.")
 
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
@@ -135,13 +135,13 @@ def _first_price_changes(before: Standing, after: Standing, now: datetime) -> li
     return dates
 
 
-def _bill(standing: Standing, at: datetime) -> Bill | None:
+def _bill(standing: Standing, at: datetime) -> NextBill | None:
     if standing.problem:
         return None
     currency = standing.subscription.currency
     usage, subtotal, total = (format_money(x, currency) for x in standing.bills.get(at, _Sums()))
     is_taxed_by_us = not (standing.subscription.is_stripes or _has_ended(standing))
-    return Bill(usage=usage, subtotal=subtotal, total=total if is_taxed_by_us else None)
+    return NextBill(usage=usage, subtotal=subtotal, total=total if is_taxed_by_us else None)
 
 
 def _has_ended(standing: Standing) -> bool:
