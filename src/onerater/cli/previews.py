@@ -22,7 +22,6 @@ def run(
 ) -> Result:
     """Runs, previews or confirms the operation.
 
-    Previews, confirms or simply runs the operation.
     A preview's code goes into the command's JSON, and last of all to standard error.
     """
     with transaction_for(kind, open_engine()) as engine:

@@ -12,7 +12,7 @@ _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Write to a text file opened with `newline=""`.
+    """Writes the rows to a text file opened with `newline=""`.
 
     Text that a spreadsheet would run as a formula gets an apostrophe in front.
     """

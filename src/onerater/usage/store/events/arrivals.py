@@ -64,7 +64,7 @@ def usage_parked_since(connection: Connection, customer: str, seq: int) -> list[
 
 
 def has_only_gained_events(connection: Connection, subscription: str, seq: int) -> bool:
-    """Whether, since `seq`, its usage was neither corrected nor taken up from the parked list."""
+    """Says whether none of its usage was corrected, or taken off the parked list, since `seq`."""
     return not find_value(
         connection,
         bool,
