@@ -23,8 +23,9 @@ _UNREACHED = """
             JOIN invoices note ON note.id = c.invoice AND note.issuer = 'onerater'
             JOIN invoices credited ON credited.id = note.credits
             JOIN invoices i ON (i.customer, i.currency) = (note.customer, note.currency)
-            WHERE (first.subscription, first.period_start, first.meter, first.rate)
-                  = (m.subscription, m.period_start, m.meter, m.rate)
+            WHERE (first.subscription, first.period_start) = (m.subscription, m.period_start)
+              AND ((first.meter, first.rate) = (m.meter, m.rate)
+                   OR is_pooled(m.subscription, m.period_start))
               AND i.subscription IS NULL AND i.kind = 'invoice' AND i.series IS NOT NULL
               AND i.id > note.id AND i.issued_at <= m.rated_at
               AND NOT EXISTS (SELECT FROM invoices WHERE replaces IN (i.id, credited.id))

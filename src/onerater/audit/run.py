@@ -18,8 +18,9 @@ from onerater.audit.checks.ledger import LEDGER_CHECKS
 from onerater.audit.checks.ownership import check_ownership
 from onerater.audit.checks.recount import HALVES, Recounts, recount_all
 from onerater.audit.checks.remedies import RESTORE
-from onerater.audit.checks.rows import ClosedPeriod, FreePeriod, Part, SeatLine
+from onerater.audit.checks.rows import ClosedPeriod, FeeLine, FreePeriod, Part, SeatLine
 from onerater.audit.checks.seats import FREE_PERIODS, SEAT_LINES, check_seats
+from onerater.audit.checks.stages import FEE_LINES, StageAudit
 from onerater.audit.checks.stripe_usage import STRIPE_CHECKS
 from onerater.audit.checks.taxes import TAX_CHECKS, seller_zones
 from onerater.audit.checks.usage import MEASUREMENTS, PERIODS, UsageAudit
@@ -196,6 +197,7 @@ def _check_usage(
 ) -> Iterator[Finding]:
     periods = BySubscription(stream(connection, ClosedPeriod, PERIODS))
     measurements = BySubscription(stream(connection, Part, MEASUREMENTS))
+    fees = BySubscription(stream(connection, FeeLine, FEE_LINES))
     histories = read_histories(connection)
     # The queries over whole tables are planned by now, and what follows looks up a few rows.
     allow_look_ups(connection)
@@ -204,7 +206,9 @@ def _check_usage(
         name, recount = history.subscription.id, recounts.take(rank)
         if _has_terms(history, book):
             usage = UsageAudit(connection, book, history, periods.take(name), recount, events)
-            yield from usage.check(measurements.take(name))
+            parts = measurements.take(name)
+            yield from usage.check(parts)
+            yield from StageAudit(usage, fees.take(name)).check(parts)
 
 
 def _has_terms(history: History, book: PriceBook) -> bool:

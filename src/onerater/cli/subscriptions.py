@@ -103,8 +103,15 @@ def usage(id: str, as_json: AsJson = False) -> None:
     fields = ["meter", "period_start", "period_end", "state", "quantity", "amount"]
     if any(line.rate for line in so_far.lines):
         fields.insert(1, "rate")
+    if not all(line.meter for line in so_far.lines):
+        fields.insert(0, "stage")
     print_list(so_far.lines, fields, False, right=fields[-2:], empty="No usage to bill.")
     say(f"\nSo far: {so_far.amount} {so_far.currency}, before tax.")
+    for each in so_far.minimums:
+        say(
+            f"The {each.per}'s minimum is {each.amount}: {each.spent} is spent, "
+            f"and {each.remaining} remains."
+        )
 
 
 @command("subscriptions next-invoice")

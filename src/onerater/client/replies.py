@@ -217,8 +217,19 @@ class UsageBreakdown(Struct, frozen=True):
     meters: list[MeterBreakdown]
 
 
+class MinimumProgress(Struct, frozen=True):
+    per: str
+    counts: str
+    start: datetime
+    end: datetime
+    amount: Decimal
+    spent: Decimal
+    remaining: Decimal
+
+
 class UsageSoFar(Struct, frozen=True):
     subscription: str
     currency: str
     amount: Decimal
     lines: list[UsageLine]
+    minimums: list[MinimumProgress] = []

@@ -21,6 +21,7 @@ from onerater.explain.seats import (
     explain_reissued,
     explain_stripes_line,
 )
+from onerater.explain.stages import explain_stage
 from onerater.explain.standing import Standings
 from onerater.explain.usage import explain_usage
 from onerater.explain.views import InvoiceExplanation, LineExplanation, Moment, Standing
@@ -45,7 +46,14 @@ _GIVEN_BACK = """
     JOIN invoice_lines l USING (invoice, position) JOIN invoices own ON own.id = c.invoice
     WHERE own.issuer = 'onerater' OR own.status <> 'void' ORDER BY own.issued_at, own.id
 """
-_HOW_GIVEN = {"credit": "credited", "unused_time": "given back as unused time"}
+_HOW_GIVEN = {
+    "credit": "credited",
+    "unused_time": "given back as unused time",
+    "usage_discount": "taken off as a discount",
+    "fee_discount": "taken off as a discount",
+    "shortfall": "set against the shortfall",
+    "prepaid_draw": "paid from prepaid credit",
+}
 _PIECES = """
     SELECT i.number, l.position, l.amount FROM invoice_lines l JOIN invoices i ON i.id = l.invoice
     WHERE (l.invoice, l.position) = (%(invoice)s, %(position)s)
@@ -194,6 +202,8 @@ def _add_set_off(setting: Setting, line: StoredLine, working: Working) -> None:
 
 
 def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
+    if line.measurement is not None and line.type in ("usage_discount", "shortfall"):
+        return explain_stage(setting, line)
     if line.measurement is not None:
         return explain_usage(setting, line)
     if setting.invoice.issuer == "stripe":

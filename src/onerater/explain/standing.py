@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.core.db.rows import fetch_one
+from onerater.core.db.rows import fetch_one, fetch_value
 from onerater.explain.counting import count_again
 from onerater.explain.measured import find_measured
 from onerater.explain.views import Standing, UsageNow
@@ -26,6 +26,14 @@ _RATED = """
     WHERE (subscription, period_start, meter) = (%(subscription)s, %(period_start)s, %(meter)s)
       AND rate = %(rate)s AND replaces IS NULL
 """
+_TAKEN_OFF = """
+    SELECT coalesce(sum(c.amount), 0) FROM line_corrections c
+    JOIN invoice_lines l USING (invoice, position)
+    WHERE (c.corrected_invoice, c.corrected_position) = (%(invoice)s, %(position)s)
+      AND c.invoice = c.corrected_invoice
+      AND l.type IN ('usage_discount', 'fee_discount', 'shortfall', 'prepaid_draw', 'reissued')
+"""
+_IS_POOLED = "SELECT is_pooled(%(subscription)s, %(period_start)s)"
 
 
 class _Rated(NamedTuple):
@@ -50,12 +58,18 @@ class Standings:
             return None
         currency = self._setting.invoice.currency
         left = self._creditable.left_on(line.position) if self._creditable else charged.left
-        given = line.amount - charged.left
+        taken_off = fetch_value(self._setting.connection, Decimal, _TAKEN_OFF, line._asdict())
+        given = line.amount - charged.left - taken_off
         usage, to_come = (
             self._usage_now(first_billed) if first_billed.measurement else (None, _ZERO)
         )
         has_fallen = usage is not None and Decimal(usage.difference) > 0
         sentences = [usage.text] if usage else []
+        if taken_off:
+            sentences.append(
+                f"{self._money(taken_off)} of this line is covered by discounts and credits on "
+                "the same invoice."
+            )
         if given:
             sentences.append(f"{self._money(given)} of this line has been given back.")
         if to_come:
@@ -76,7 +90,7 @@ class Standings:
         """Returns the usage if it has changed, and what an unrated correction will give back."""
         setting, connection = self._setting, self._setting.connection
         measurement = find_measured(connection, line.measurement)
-        if measurement is None or measurement.watermark is None:
+        if measurement is None or measurement.watermark is None or not measurement.meter:
             return None, _ZERO
         rated, then = fetch_one(connection, _Rated, _RATED, measurement._asdict())
         unrated = [
@@ -100,6 +114,15 @@ class Standings:
                 f"difference {self._money(abs(then - amount))}."
             ),
         )
+        in_period = [
+            each
+            for each in self._rate_again(measurement.subscription)
+            if each.period_start == measurement.period_start
+        ]
+        is_pooled = fetch_value(connection, bool, _IS_POOLED, measurement._asdict())
+        # Less usage also changes the discount and the shortfall, and only the net comes back.
+        if is_pooled or any(each.stage != "usage" for each in in_period):
+            unrated = in_period
         return usage, max(-sum((each.line_amount for each in unrated), _ZERO), _ZERO)
 
     def _rate_again(self, name: str) -> list[Measurement]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from itertools import pairwise
 from typing import NamedTuple
 
 from onerater.audit.checks.usage import agrees
@@ -56,8 +57,8 @@ def explain_usage(setting: Setting, line: StoredLine) -> Working:
     if measurement is None or setting.history is None:
         fault = "No measurement stands behind this line."
         return Working("We priced this usage.", _ZERO, "the events", fault=fault)
-    working = Working(_why_ours(setting), None, "the events", setting.price_source(measurement))
-    working.timeline = _timeline(setting, measurement)
+    working = Working(why_ours(setting), None, "the events", setting.price_source(measurement))
+    working.timeline = timeline_of(setting, measurement)
     if measurement.watermark is None:
         working.basis = (
             "This line was read back from Stripe after a restore, so the events that it counted "
@@ -67,6 +68,9 @@ def explain_usage(setting: Setting, line: StoredLine) -> Working:
     quantity, working.usage, legs, totals = count_again(setting, measurement)
     earlier = fetch_all(setting.connection, _Earlier, _EARLIER, measurement._asdict())
     working.summary = _summary(setting, measurement, working.usage, earlier, legs)
+    if working.price and any("keys" in share for share in measurement.shares or ()):
+        working.price.is_negotiated = True
+        working.price.text = "The price in this subscription's contract."
     if len(legs) > 1:
         working.summary[1:1] = _changes_of_plan(setting, measurement, legs, totals)
         if working.price:
@@ -80,7 +84,7 @@ def explain_usage(setting: Setting, line: StoredLine) -> Working:
     return working
 
 
-def _why_ours(setting: Setting) -> str:
+def why_ours(setting: Setting) -> str:
     if setting.invoice.issuer == "stripe":
         return (
             "We measured and priced this usage, and gave Stripe the finished amount to collect. "
@@ -92,7 +96,7 @@ def _why_ours(setting: Setting) -> str:
     )
 
 
-def _timeline(setting: Setting, measurement: Measured) -> list[Moment]:
+def timeline_of(setting: Setting, measurement: Measured) -> list[Moment]:
     timeline = [Moment(at=measurement.rated_at, text="Rated")]
     for hand_over in fetch_all(setting.connection, _HandOver, _HAND_OVERS, [measurement.id]):
         if hand_over.sent_at:
@@ -150,13 +154,15 @@ def _rate_and_allowance(setting: Setting, measurement: Measured) -> Iterator[str
 def _changes_of_plan(
     setting: Setting, measurement: Measured, legs: list[Leg], totals: list[Decimal]
 ) -> list[str]:
+    what = "plan" if all(a.plan != b.plan for a, b in pairwise(legs)) else "price"
     sentences = [
-        "The plan changed in this period. Each unit is priced by the plan in force when it was "
-        "used, at its place in the period's running total."
+        f"The {what} changed in this period. Each unit is priced by the {what} in force when it "
+        "was used, at its place in the period's running total."
     ]
     ends = [*(leg.starts_at for leg in legs[1:]), measurement.period_end]
     for leg, end, total, share in zip(legs, ends, totals, measurement.shares or (), strict=True):
         terms = "at the agreed price" if share["negotiated_price"] else "at its list price"
+        terms = "at the contract's price" if "keys" in share else terms
         who = (
             f"On {_plan_name(setting, leg)}, {terms},"
             if leg.price

@@ -1,13 +1,13 @@
 """What a contract's discounts take off a period's usage."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-_NONE = Fraction(0)
+_NONE, _ALL = Fraction(0), Fraction(1)
 
 
 class Discount(Struct, frozen=True, omit_defaults=True):
@@ -39,18 +39,28 @@ def costs_after_discounts(portions: Sequence[Portion], taken_by_fees: Fraction) 
     An amount can exceed its own portion's cost, and then comes off the rest of the period.
     `taken_by_fees` is what the period's fees have used of the amounts on all.
     """
-    spared = _share_spared(portions, taken_by_fees) if taken_by_fees > 0 else 1
+    spared = share_spared(portions, taken_by_fees) if taken_by_fees > 0 else _ALL
     costs = []
-    for share, left, discounts in portions:
-        for each in discounts:
-            if each.on == "fees":
-                continue
-            if each.amount is not None:
-                left -= Fraction(each.amount) * share * (spared if each.on == "all" else 1)
-            elif each.percent is not None and left > 0:
-                left *= Fraction(100 - each.percent) / 100
+    for portion in portions:
+        left = portion.cost
+        for _, off in amounts_off(portion, spared):
+            left -= off
         costs.append(left)
     return costs
+
+
+def amounts_off(portion: Portion, spared: Fraction) -> Iterator[tuple[Discount, Fraction]]:
+    """Yields what each discount takes off. Of an amount on all, the fees have `spared` a share."""
+    left = portion.cost
+    for each in portion.discounts:
+        if each.on == "fees":
+            continue
+        if each.amount is None:
+            off = max(left, _NONE) * Fraction(each.percent or 0) / 100
+        else:
+            off = Fraction(each.amount) * portion.share * (spared if each.on == "all" else 1)
+        yield each, off
+        left -= off
 
 
 def usage_discount(cost: Fraction, discounted: Sequence[Fraction]) -> Fraction:
@@ -72,7 +82,8 @@ def taken_by_other_discounts(
     return taken
 
 
-def _share_spared(portions: Sequence[Portion], taken_by_fees: Fraction) -> Fraction:
+def share_spared(portions: Sequence[Portion], taken_by_fees: Fraction) -> Fraction:
+    """Returns what share of the amounts on all the fees have left for usage."""
     allowed = sum(
         Fraction(each.amount or 0) * share
         for share, _, discounts in portions

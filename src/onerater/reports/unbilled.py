@@ -26,7 +26,7 @@ from onerater.rating.raters import Rater
 from onerater.reports.report import AsOf, MoneyRow, Report, StreamedReport
 from onerater.reports.store.priced import Priced, create_priced, largest_first, store_priced
 from onerater.reports.store.unbilled_totals import StoredTotals, find_totals, store_totals
-from onerater.subscriptions.calendar import usage_period_at
+from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.reads import search_ids
@@ -125,7 +125,9 @@ def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
             if not (ids := search_ids(connection, limit=_BATCH_SIZE, after=after)):
                 return
             subscriptions = load_subscriptions(connection, ids)
-            measurements = unbilled_measurements(connection, subscriptions, now)
+            measurements = unbilled_measurements(
+                connection, subscriptions, now, shortfalls_through=now
+            )
             if (end := load_days(connection).end_of(day)) <= now:
                 measurements = [each for each in measurements if each.period_end <= end]
                 measurements += _invoiced_since(connection, subscriptions, day, end)
@@ -167,16 +169,23 @@ def _running_at(
                 if period.start < end < period.end:
                     periods.append(replace(period, end=end))
     cut = {(period.subscription, period.start) for period in periods}
-    rated = measure(connection, book, subscriptions, periods, watermark, end).measurements
+    # A shortfall is owed only once its period has ended.
+    rated = measure(
+        connection, book, subscriptions, periods, watermark, end, shortfalls_through=end - INSTANT
+    ).measurements
     # East of the seller, the next day's period has begun. A level carried into it costs its whole
     # price from the first instant, though nothing has been used.
     zones = {subscription.id: Days(subscription.timezone) for subscription in subscriptions}
+    early = [m for m in rated if m.meter and zones[m.subscription].day_of(m.period_start) > day]
+    levels = {
+        (m.subscription, m.period_start, m.meter) for m in early if book.meters[m.meter].is_level
+    }
+    # So would the discount on it, and the credit that pays for it.
+    levels |= {(name, start, "") for name, start, _ in levels}
     return [
         m
         for m in rated
         if (m.subscription, m.period_start) in cut
         and m.period_end == end
-        and (
-            zones[m.subscription].day_of(m.period_start) <= day or not book.meters[m.meter].is_level
-        )
+        and (m.subscription, m.period_start, m.meter) not in levels
     ]

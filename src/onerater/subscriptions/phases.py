@@ -51,7 +51,7 @@ class Phase(Struct, frozen=True, omit_defaults=True):
     prepaid: Prepaid | None = None
 
 
-def _price_keys_as_json(keys: PriceKeys) -> object:
+def price_keys_as_json(keys: PriceKeys) -> object:
     return keys.model_dump(mode="json", exclude_none=True, exclude_unset=True)
 
 
@@ -61,7 +61,7 @@ def _parse_price_keys(text: bytes) -> PriceKeys:
     return PriceKeys.model_validate_json(text)
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=_price_keys_as_json)
+_ENCODER = msgspec.json.Encoder(enc_hook=price_keys_as_json)
 _DECODER = msgspec.json.Decoder(
     list[Phase], dec_hook=lambda _, keys: _parse_price_keys(_ENCODER.encode(keys))
 )

@@ -44,6 +44,8 @@ class Share(TypedDict):
     # See `Stretch`. An allowance per seat has a share even where the plan did not change.
     passed: NotRequired[str]
     seats: NotRequired[int]
+    # What the contract changed of the price.
+    keys: NotRequired[object]
 
 
 class Measured(NamedTuple):
@@ -129,6 +131,11 @@ def usage_line_type(
     if part == 1 or replaces:
         return "usage"
     return "usage_correction" if quantity <= 0 else "late_usage"
+
+
+def stage_of(line_type: str) -> Stage:
+    """Returns the stage that a usage line of this type bills."""
+    return next((stage for stage, (own, _) in _STAGE_LINES.items() if own == line_type), "usage")
 
 
 def line_quantity(stage: Stage, quantity: Decimal, amount: Decimal) -> Decimal:

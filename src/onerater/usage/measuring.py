@@ -16,6 +16,7 @@ from onerater.rating.money import EXACT, round_for_stripe, round_money
 from onerater.rating.prices import UsagePrice
 from onerater.rating.rates import NO_RATE
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.phases import price_keys_as_json
 from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
 from onerater.usage.credit_notes import offset_credit_notes
 from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
@@ -57,8 +58,8 @@ class Rating:
     measurements: list[Measurement] = field(default_factory=list)
     # Subscriptions that may have events for a meter that the period turned out not to price.
     to_reroute: set[str] = field(default_factory=set)
-    # The minimums of each period, by subscription and period start.
-    commitments: Mapping[tuple[str, datetime], list[Commitment]] = field(default_factory=dict)
+    # The minimums of its periods, and of the phases that end in them.
+    commitments: list[Commitment] = field(default_factory=list)
     new_grants: Sequence[NewGrantRow] = ()
     # It draws on grants that it has not locked, so it must not be stored.
     is_forecast: bool = False
@@ -91,11 +92,13 @@ def measure(
     *,
     drafted_fees: Sequence[Fee] = (),
     for_progress: bool = False,
+    shortfalls_through: datetime | None = None,
     drawing: Drawing = FORECAST,
 ) -> Rating:
     """Rates the periods in `closing`, and any closed before that are unrated or have late usage.
 
     `drafted_fees` are about to be issued, for subscriptions whose stages read their fees.
+    Periods that end after `shortfalls_through` are left without a minimum, since it is not due.
     """
     by_id = {subscription.id: subscription for subscription in subscriptions}
     reopened = periods_to_reopen(connection, subscriptions, closing, watermark, counting)
@@ -142,7 +145,7 @@ def measure(
             each.staged.priced.append((stretches, totals))
         if measurement := _difference(subscription, each, *joined(stretches, totals), now=now):
             (each.staged or rating).measurements.append(measurement)
-    rating.measurements += stages.run(now)
+    rating.measurements += stages.run(now, shortfalls_through)
     rating.commitments = stages.commitments
     periods = (*rating.reopened, *closing)
     draws, rating.new_grants = draw_credit(
@@ -259,7 +262,7 @@ def _difference(
     for stretch in stretches:
         source = stretch[2:5] if stretch.price else source
     quantity = quantity_of(stretches, totals)
-    has_shares = len(stretches) > 1 or (stretches and stretches[0].seats is not None)
+    has_shares = len(stretches) > 1 or any(s.seats is not None or s.keys for s in stretches)
     shares = list(map(_share, stretches, totals)) if has_shares else None
     # What was adopted after a restore names no price, and may have had one that is now lost.
     if quantity == before.quantity and (
@@ -320,4 +323,6 @@ def _share(stretch: Stretch, total: Decimal) -> Share:
         share["passed"] = f"{stretch.passed:f}"
     if stretch.seats is not None:
         share["seats"] = stretch.seats
+    if stretch.keys:
+        share["keys"] = price_keys_as_json(stretch.keys)
     return share

@@ -34,6 +34,8 @@ class Stretch(NamedTuple):
     seats: int | None = None
     # A phase ends here but the price goes on, so only a discount or a minimum needs the total.
     goes_on: bool = False
+    # What the contract changed of the price.
+    keys: PriceKeys | None = None
 
 
 @dataclass(slots=True)
@@ -163,7 +165,8 @@ def _lay_phases_over(
         cuts = [phase.start for phase in subscription.phases if start < phase.start < stretch.until]
         for until in (*cuts, stretch.until):
             phase, price = subscription.phase_at(max(until - INSTANT, since)), stretch.price
-            if price and phase and (keys := phase.usage.get(meter)):
+            keys = phase.usage.get(meter) if price and phase else None
+            if price and keys:
                 try:
                     price = _laid_over(keys, price)
                 except InvalidInputError as error:
@@ -173,7 +176,7 @@ def _lay_phases_over(
                     )
             if cuts and until != cuts[0] and price == pieces[-1].price:
                 pieces[-1] = pieces[-1]._replace(goes_on=True)
-            pieces.append(stretch._replace(until=until, price=price))
+            pieces.append(stretch._replace(until=until, price=price, keys=keys))
         start = stretch.until
     pricing.prices[meter] = pieces
 

@@ -12,19 +12,22 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
+from onerater.rating.minimums import Commitment
 from onerater.rating.money import format_money, format_quantity
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measurement, line_rate
+from onerater.usage.measurements import Measurement, Stage, line_rate
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods
+from onerater.usage.stages.progress import MinimumProgress, progress_towards
 from onerater.usage.store.measurements import uninvoiced_measurements
 from onerater.usage.store.usage_tallies import FROM_TALLIES
 from onerater.usage.watermark import latest_seq
 
 
 class UnbilledUsage(BaseModel):
-    meter: str
+    stage: Stage
+    meter: str = Field(description="Empty for a discount, a shortfall or prepaid credit.")
     rate: str | None = Field(description="Of the meter's rates, as in `country=DE,route=premium`.")
     description: str
     period_start: datetime
@@ -39,6 +42,7 @@ class UsageSoFar(BaseModel):
     currency: str
     amount: str = Field(description="Net of tax.")
     lines: list[UnbilledUsage]
+    minimums: list[MinimumProgress] = Field(default=[], description="Those that are running.")
 
 
 def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
@@ -48,7 +52,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
         read_one_snapshot(connection)
         use_indexes(connection)
         subscription = load_subscription(connection, subscription_id)
-        measurements = unbilled_measurements(connection, [subscription], now)
+        measurements, commitments = _look_ahead(connection, [subscription], now, for_progress=True)
         book = load_price_book(connection)
     currency = subscription.currency
     return UsageSoFar(
@@ -57,6 +61,7 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
         amount=format_money(sum((m.line_amount for m in measurements), Decimal(0)), currency),
         lines=[
             UnbilledUsage(
+                stage=m.stage,
                 meter=m.meter,
                 rate=line_rate(m.strand),
                 description=m.description(book) + m.set_off_note,
@@ -74,15 +79,41 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
             )
             for m in measurements
         ],
+        minimums=[progress_towards(each, currency) for each in commitments if each.end > now],
     )
 
 
 def unbilled_measurements(
-    connection: Connection, subscriptions: Sequence[Subscription], now: datetime
+    connection: Connection,
+    subscriptions: Sequence[Subscription],
+    now: datetime,
+    *,
+    shortfalls_through: datetime | None = None,
 ) -> list[Measurement]:
     """Returns those stored, and those that closing the running periods would add. It only reads."""
+    return _look_ahead(connection, subscriptions, now, shortfalls_through=shortfalls_through)[0]
+
+
+def _look_ahead(
+    connection: Connection,
+    subscriptions: Sequence[Subscription],
+    now: datetime,
+    *,
+    for_progress: bool = False,
+    shortfalls_through: datetime | None = None,
+) -> tuple[list[Measurement], list[Commitment]]:
     book, seq = load_price_book(connection), latest_seq(connection)
     closing = [period for s in subscriptions for period in close_running_periods(s, book, now)]
     stored = uninvoiced_measurements(connection, [s.id for s in subscriptions])
-    rating = measure(connection, book, subscriptions, closing, seq, now, FROM_TALLIES)
-    return [*stored, *rating.measurements]
+    rating = measure(
+        connection,
+        book,
+        subscriptions,
+        closing,
+        seq,
+        now,
+        FROM_TALLIES,
+        for_progress=for_progress,
+        shortfalls_through=shortfalls_through,
+    )
+    return [*stored, *rating.measurements], rating.commitments

@@ -157,8 +157,9 @@ _UNMEASURED_LINES = Check(
 _CREDIT_DEDUCTED = Check(
     "credit_withheld",
     """
-    SELECT concat_ws(' ', m.subscription, m.meter, nullif(m.rate, ''), m.period_start) AS subject,
-           s.customer, m.subscription, s.currency, m.meter, m.period_start::date AS start,
+    SELECT concat_ws(' ', m.subscription, pool.meter, pool.rate, m.period_start) AS subject,
+           s.customer, m.subscription, s.currency, coalesce(pool.meter, 'usage') AS meter,
+           m.period_start::date AS start,
            sum(m.already_credited) - coalesce(sum(c.credited), 0) AS amount
     FROM measurements m JOIN subscriptions s ON s.id = m.subscription
     LEFT JOIN (SELECT l.measurement, -sum(c.amount) AS credited FROM invoice_lines c
@@ -166,9 +167,11 @@ _CREDIT_DEDUCTED = Check(
                  ON (l.invoice, l.position) = (c.adjusts_invoice, c.adjusts_position)
                WHERE c.adjusts_invoice IS NOT NULL AND c.amount < 0
                GROUP BY 1) c ON c.measurement = m.id
+    LEFT JOIN LATERAL (SELECT m.meter, nullif(m.rate, '') AS rate
+                       WHERE NOT is_pooled(m.subscription, m.period_start)) pool ON true
     WHERE NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
       AND m.subscription IN (SELECT subscription FROM measurements WHERE already_credited > 0)
-    GROUP BY m.subscription, m.meter, m.rate, m.period_start, s.customer, s.currency
+    GROUP BY m.subscription, pool.meter, pool.rate, m.period_start, s.customer, s.currency
     HAVING sum(m.already_credited) > greatest(sum(c.credited), 0)
     """,
     "A correction to the {meter} of {subscription} from {start} kept back {amount} {currency} "

@@ -7,7 +7,7 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
-from onerater.audit.checks.rows import Agreement, Ownership, Subscription, Term
+from onerater.audit.checks.rows import Agreement, Contract, Ownership, Phase, Subscription, Term
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import stream
 from onerater.findings.store.findings import Finding
@@ -45,6 +45,7 @@ class History:
     terms: list[Term]
     ownerships: list[Ownership]
     negotiated: list[Agreement]
+    phases: list[Phase]
     was_ever_stripes: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -59,6 +60,10 @@ class History:
             if term.starts_at <= instant:
                 return term
         return self.terms[0]
+
+    def phase_at(self, instant: datetime) -> dict[str, Any]:
+        """Returns the contract's terms then, as they are stored."""
+        return next((p.terms for p in reversed(self.phases) if p.start <= instant), {})
 
     def agreed(
         self, plan: str, meter: str | None, period_start: datetime, decided_by: int | None = None
@@ -120,6 +125,10 @@ _NEGOTIATED = """
     ORDER BY s.id, CASE WHEN n.decided_at IS NOT NULL THEN n.id END NULLS FIRST,
              n.effective_from, n.id
 """
+_CONTRACTS = """
+    SELECT s.id AS subscription, c.phases FROM subscriptions s JOIN contracts c ON c.id = s.contract
+    WHERE %(only)s::text IS NULL OR s.id = %(only)s ORDER BY s.id
+"""
 
 
 def read_histories(connection: Connection, only: str | None = None) -> Iterator[History]:
@@ -127,7 +136,18 @@ def read_histories(connection: Connection, only: str | None = None) -> Iterator[
     terms = BySubscription(stream(connection, Term, _TERMS, chosen))
     ownerships = BySubscription(stream(connection, Ownership, _OWNERSHIPS, chosen))
     negotiated = BySubscription(stream(connection, Agreement, _NEGOTIATED, chosen))
+    contracts = BySubscription(stream(connection, Contract, _CONTRACTS, chosen))
     return (
-        History(s, terms.take(s.id), ownerships.take(s.id), negotiated.take(s.id))
+        History(
+            s,
+            terms.take(s.id),
+            ownerships.take(s.id),
+            negotiated.take(s.id),
+            _phases(contracts.take(s.id)),
+        )
         for s in started(stream(connection, Subscription, _SUBSCRIPTIONS, chosen))
     )
+
+
+def _phases(contracts: list[Contract]) -> list[Phase]:
+    return [Phase(datetime.fromisoformat(p["start"]), p) for c in contracts for p in c.phases]

@@ -68,6 +68,24 @@ class Agreement(NamedTuple):
     starts_at: datetime
 
 
+class Contract(NamedTuple):
+    subscription: str
+    phases: list[dict[str, Any]]
+
+
+class Phase(NamedTuple):
+    start: datetime
+    terms: dict[str, Any]
+
+
+class FeeLine(NamedTuple):
+    subscription: str
+    period_start: datetime
+    period_end: datetime
+    amount: Decimal
+    is_discount: bool
+
+
 class SeatLine(NamedTuple):
     subscription: str
     invoice: int
@@ -107,6 +125,7 @@ class Part(NamedTuple):
     """A measurement, with the number of its invoice."""
 
     subscription: str
+    stage: str
     meter: str
     rate: str
     period_start: datetime

@@ -25,7 +25,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command, counted, span
-from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
+from onerater.rating.money import EXACT, format_quantity, places, round_for_stripe, round_money
 from onerater.rating.periods import format_time
 from onerater.rating.rates import usage_name
 
@@ -36,7 +36,7 @@ PERIODS = """
     FROM usage_periods ORDER BY subscription, period_start
 """
 MEASUREMENTS = """
-    SELECT m.subscription, m.meter, m.rate, m.period_start, m.quantity, m.amount, m.plan,
+    SELECT m.subscription, m.stage, m.meter, m.rate, m.period_start, m.quantity, m.amount, m.plan,
            m.catalog_version, m.negotiated_price, m.shares, m.watermark,
            m.replaces IS NOT NULL AS is_reoffer, i.number, r.replaces IS NOT NULL AS is_replaced
     FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
@@ -79,7 +79,8 @@ class UsageAudit:
         yield from self._check_tiling()
         parts: dict[tuple[str, datetime], list[Part]] = defaultdict(list)
         for measurement in measurements:
-            parts[measurement.meter, measurement.period_start].append(measurement)
+            if measurement.stage == "usage":
+                parts[measurement.meter, measurement.period_start].append(measurement)
         prices = [prices_in(self.history, self.book, period) for period in self.periods]
         recount = self.recount
         for meter in sorted({meter for meter, _ in parts}.union(recount.closed, recount.unclosed)):
@@ -106,6 +107,23 @@ class UsageAudit:
             for leg in legs[1:]
         ]
         return {"": ([at_rate(leg, "") for leg in legs], [*totals, quantity])}
+
+    def cost_until(self, index: int, instant: datetime) -> Decimal:
+        """Prices a period's events as far as an instant in it, unrounded."""
+        period, cost = self.periods[index], _ZERO
+        prices = prices_in(self.history, self.book, period)
+        for meter in prices.ours.keys() - prices.rated_by_stripe:
+            legs = [leg for leg in prices.ours[meter] if leg.starts_at < instant]
+            if instant < period.period_end:
+                # Only the last reading has a price.
+                if self.book.meters[meter].aggregation == "latest":
+                    continue
+                legs.append(Leg(instant, None, None))
+            quantity = self._quantities(self.recount, meter)[index]
+            watermark = self.history.subscription.usage_watermark
+            for at_one_rate in self.by_rate(meter, index, legs, quantity, watermark).values():
+                cost = EXACT.add(cost, owed_for(*at_one_rate))
+        return cost
 
     def _check_tiling(self) -> Iterator[Finding]:
         s = self.history.subscription

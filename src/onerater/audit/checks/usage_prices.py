@@ -1,7 +1,7 @@
 """Which prices a period's usage should have had, and which ones a measurement says it had."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal, localcontext
 from functools import reduce
 from itertools import pairwise
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from onerater.audit.checks.history import History
 from onerater.audit.checks.rows import Agreement, ClosedPeriod
 from onerater.catalog.pricebook import PriceBook
+from onerater.errors import InvalidInputError
 from onerater.rating.money import EXACT
 from onerater.rating.prices import UsagePrice, parse_usage_price
 
@@ -52,6 +53,7 @@ def prices_in(history: History, book: PriceBook, period: ClosedPeriod) -> Period
     seats = max(term.seats for term in terms.values())
     for meter in {meter for prices in asked.values() for meter in prices}:
         legs = ours[meter] = []
+        repriced_at = start
         for at, prices in asked.items():
             plan, price = prices.get(meter, (None, None))
             if legs and legs[-1].plan == plan:
@@ -59,7 +61,11 @@ def prices_in(history: History, book: PriceBook, period: ClosedPeriod) -> Period
             if not legs or not (at in repricing or book.meters[meter].aggregation == "latest"):
                 legs.append(Leg(at, plan, price, seats))
             elif price:
-                legs[:] = [Leg(start, plan, price, seats)]
+                legs[:], repriced_at = [Leg(start, plan, price, seats)], at
+        if history.phases:
+            is_latest = book.meters[meter].aggregation == "latest"
+            since = end - timedelta.resolution if is_latest else repriced_at
+            ours[meter] = _under_contract(history, meter, legs, since, end)
     metered = {price for term in terms.values() for price in term.metered_prices}
     is_unknown = any(term.plan is None for term in terms.values())
     named = book.meter_of_stripe_price
@@ -84,6 +90,7 @@ def recorded_legs(
         if price and (last := share["negotiated_price"]):
             agreed = history.agreed(share["plan"], meter, period_start, decided_by=last)
             price = _with_agreed_keys(price, agreed)
+        price = _with_contracts_keys(price, share.get("keys"))
         legs.append(Leg(start, share["plan"], price, share.get("seats", 0)))
         if "until" in share:
             start = datetime.fromisoformat(share["until"])
@@ -129,6 +136,37 @@ def rises(legs: Sequence[Leg], totals: Sequence[Decimal]) -> list[Decimal]:
 
 def owed_for(legs: Sequence[Leg], totals: Sequence[Decimal]) -> Decimal:
     return reduce(EXACT.add, rises(legs, totals), _ZERO)
+
+
+def _under_contract(
+    history: History, meter: str, legs: list[Leg], since: datetime, end: datetime
+) -> list[Leg]:
+    """Begins a leg wherever a phase changes the price. The keys at `since` reach back."""
+    cut: list[Leg] = []
+    for leg, until in zip(legs, [*(each.starts_at for each in legs[1:]), end], strict=True):
+        first = max(leg.starts_at, since)
+        for at in (first, *(p.start for p in history.phases if first < p.start < until)):
+            keys = history.phase_at(at).get("usage", {}).get(meter)
+            price = _with_contracts_keys(leg.price, keys)
+            if at == first or price != cut[-1].price:
+                cut.append(
+                    leg._replace(starts_at=leg.starts_at if at == first else at, price=price)
+                )
+    return cut
+
+
+def _with_contracts_keys(
+    price: UsagePrice | None, named: Mapping[str, Any] | None
+) -> UsagePrice | None:
+    """Returns None where the keys do not fit the price, so that it cannot be billed."""
+    if not (price and named):
+        return price
+    is_same_model = named.get("model", price.model) == price.model
+    keys = price.model_dump(include=None if is_same_model else _OF_ANY_MODEL)
+    try:
+        return parse_usage_price(keys | dict(named))
+    except InvalidInputError:
+        return None
 
 
 def _repricing_changes(

@@ -15,7 +15,7 @@ from onerater.catalog.model import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.invoices.line_types import TRAITS, LineKind, LineType
-from onerater.usage.measurements import Strand
+from onerater.usage.measurements import Strand, stage_of
 
 FILE_BYTES_MAX = 150_000_000
 
@@ -59,13 +59,13 @@ class IssuedLine(BaseModel):
         is_dated = self.kind != "adjustment" or self.period_start or self.period_end
         if is_dated and not (self.period_start and self.period_end):
             raise ValueError("it needs period_start and period_end")
-        if self.kind == "usage" and self.meter is None:
-            raise ValueError("a usage line needs its meter")
+        if self.kind == "usage" and (self.meter is None) == (self.strand.stage == "usage"):
+            raise ValueError("a line of usage needs its meter, and one of a later stage has none")
         return self
 
     @property
     def strand(self) -> Strand:
-        return Strand("usage", self.meter or "", self.rate or "")
+        return Strand(stage_of(self.type), self.meter or "", self.rate or "")
 
     @property
     def is_for_seats(self) -> bool:

@@ -106,17 +106,18 @@ class LineMaker:
         return None
 
     def _measurement(self, line: IssuedLine) -> Measurement:
-        assert line.meter and line.period_start and line.period_end
-        billed = (line.strand, line.period_start, line.quantity, line.amount)
+        assert line.period_start and line.period_end
+        quantity = line.quantity if line.meter else Decimal(0)
+        billed = (line.strand, line.period_start, quantity, line.amount)
         for m in self._uninvoiced:
             if (m.strand, m.period_start, m.quantity, m.line_amount) == billed:
                 self._uninvoiced.remove(m)
                 self.run.carried_over.append(m)
                 return m
         s, adopted = self._subscription, self.run.rating.measurements
-        if line.meter not in self.book.meters:
+        if line.meter and line.meter not in self.book.meters:
             raise RefusedError(f"The catalog has no meter {line.meter!r}: apply the latest one.")
-        if line.quantity < 0:
+        if quantity < 0:
             self.notes.append(
                 f"{s.id}: its {line.meter} from {line.period_start:%Y-%m-%d} were corrected. "
                 "Void or replace those events again before the release, or they are billed again."
@@ -124,11 +125,11 @@ class LineMaker:
         measurement = Measurement(
             id=new_measurement_id(self.issued_at),
             subscription=s.id,
-            meter=line.meter,
+            meter=line.strand.meter,
             period_start=line.period_start,
             period_end=line.period_end,
             part=self._parts_before(line) + 1,
-            quantity=line.quantity,
+            quantity=quantity,
             amount=line.amount,
             already_credited=Decimal(0),
             currency=s.currency,
@@ -137,6 +138,7 @@ class LineMaker:
             negotiated_price=None,
             watermark=None,
             rated_at=self.issued_at,
+            stage=line.strand.stage,
             rate=line.strand.rate,
         )
         adopted.append(measurement)
@@ -144,7 +146,7 @@ class LineMaker:
 
     def _parts_before(self, line: IssuedLine) -> int:
         """Counts the period's measurements, and has it rated again when its usage is released."""
-        assert line.meter and line.period_start
+        assert line.period_start
         name, period = self._subscription.id, (line.period_start, line.period_end)
         is_stored = rate_period_again(self.connection, name, *period)
         if not (is_stored or period in [(p.start, p.end) for p in self.run.rating.closing]):

@@ -49,8 +49,7 @@ class Stages:
         self._periods: dict[str, list[UsagePeriod]] = defaultdict(list)
         self._closed: dict[str, list[ClosedPeriod]] = defaultdict(list)
         self._staged: dict[str, dict[datetime, StagedPeriod]] = defaultdict(dict)
-        # By subscription and period start.
-        self.commitments: dict[tuple[str, datetime], list[Commitment]] = {}
+        self.commitments: list[Commitment] = []
 
     def with_dependents(
         self, reopened: list[UsagePeriod], closing: Sequence[UsagePeriod]
@@ -80,7 +79,7 @@ class Stages:
         self._staged[subscription.id][period.start] = staged
         return staged
 
-    def run(self, now: datetime) -> list[Measurement]:
+    def run(self, now: datetime, shortfalls_through: datetime | None) -> list[Measurement]:
         """Measures the stages of the periods begun, and returns them after each period's usage."""
         since = {
             name: min([*periods, *(minimum.start for minimum in self._minimums_over(name))])
@@ -94,7 +93,8 @@ class Stages:
             for staged in periods.values():
                 measure_discount(staged, own_fees, now)
             for staged in periods.values():
-                self._measure_shortfall(staged, own_fees, now)
+                if shortfalls_through is None or staged.period.end <= shortfalls_through:
+                    self._measure_shortfall(staged, own_fees, now)
                 measurements += staged.measurements
         return measurements
 
@@ -111,7 +111,7 @@ class Stages:
                 commitments.append(
                     phase_commitment(minimum, staged, self._staged[name], closed, fees)
                 )
-        self.commitments[name, period.start] = commitments
+        self.commitments += commitments
         due = [each for each in commitments if each.end <= period.end]
         staged.measure("shortfall", sum((each.shortfall for each in due), _ZERO), due, now)
 

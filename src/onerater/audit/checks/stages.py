@@ -1,0 +1,216 @@
+"""Discounts on usage and shortfalls are what the contract makes of the usage and fees billed.
+
+The usage that they start from is checked against the events in `usage.py`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from itertools import pairwise
+from typing import Any
+
+from onerater.audit.checks.remedies import settle_difference
+from onerater.audit.checks.rows import FeeLine, Part
+from onerater.audit.checks.usage import UsageAudit, agrees
+from onerater.findings.store.findings import Finding
+from onerater.findings.wording import span
+from onerater.rating.money import round_money
+
+_NONE = Fraction(0)
+_TICK = timedelta(microseconds=1)
+_NAMES = {"discount": "discount on usage", "shortfall": "shortfall"}
+
+# Only for contracts that read their fees.
+FEE_LINES = """
+    SELECT l.subscription, l.period_start, l.period_end, l.amount,
+           l.type = 'fee_discount' AS is_discount
+    FROM subscriptions s JOIN contracts c ON c.id = s.contract
+    JOIN invoices i ON i.customer = s.customer AND (i.issuer = 'onerater' OR i.status <> 'void')
+    JOIN invoice_lines l ON l.invoice = i.id AND l.subscription = s.id
+    WHERE (c.phases @? '$[*].minimum ? (@.counts == "all")'
+           OR c.phases @? '$[*].discounts[*] ? (@.on == "all" && exists(@.amount))')
+      AND l.type IN ('seats', 'base_fee', 'addon', 'unused_time', 'remaining_time', 'proration',
+                     'fee_discount')
+      AND l.period_start < l.period_end
+    ORDER BY l.subscription
+"""
+
+
+@dataclass(slots=True)
+class _Piece:
+    """A period's time under one phase."""
+
+    start: datetime
+    end: datetime
+    terms: dict[str, Any]
+    # Of the whole period's length.
+    share: Fraction
+    # What its usage costs: at first before discounts, and then after them.
+    cost: Fraction = _NONE
+
+
+@dataclass(slots=True)
+class StageAudit:
+    """One subscription's discounts and shortfalls."""
+
+    usage: UsageAudit
+    fees: list[FeeLine]
+    _billed: dict[tuple[int, str], Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    _pieces: dict[int, list[_Piece]] = field(default_factory=dict)
+
+    def check(self, parts: list[Part]) -> Iterator[Finding]:
+        periods, phases = self.usage.periods, self.usage.history.phases
+        has_terms = any("discounts" in p.terms or "minimum" in p.terms for p in phases)
+        if not (has_terms or any(part.stage in _NAMES for part in parts)):
+            return
+        index_of = {period.period_start: index for index, period in enumerate(periods)}
+        numbers = {}
+        for part in parts:
+            if not part.is_replaced and (index := index_of.get(part.period_start)) is not None:
+                self._billed[index, part.stage] += part.amount
+                numbers[index] = part.number
+        owed: dict[tuple[int, str], Fraction | None] = {}
+        for index, period in enumerate(periods):
+            if period.is_rated:
+                owed[index, "discount"] = _NONE if period.is_trial else -self._discount(index)
+        for index, _ in list(owed):
+            owed[index, "shortfall"] = _NONE if periods[index].is_trial else self._shortfall(index)
+        for (index, stage), amount in owed.items():
+            if amount is not None and not self._agrees(self._billed[index, stage], amount):
+                yield self._finding(index, stage, amount, numbers.get(index))
+
+    def _discount(self, index: int) -> Fraction:
+        pieces = self._pieces[index] = self._divide(index)
+        total = sum((piece.cost for piece in pieces), _NONE)
+        spared = self._spared_by_fees(pieces)
+        for piece in pieces:
+            for each in piece.terms.get("discounts", ()):
+                if each["on"] != "fees" and "amount" in each:
+                    weight = spared if each["on"] == "all" else 1
+                    piece.cost -= Fraction(each["amount"]) * piece.share * weight
+                elif each["on"] != "fees" and piece.cost > 0:
+                    piece.cost *= 1 - Fraction(each["percent"]) / 100
+        return total - min(max(sum((piece.cost for piece in pieces), _NONE), _NONE), total)
+
+    def _divide(self, index: int) -> list[_Piece]:
+        period, history = self.usage.periods[index], self.usage.history
+        start, end = period.period_start, period.period_end
+        cuts = [p.start for p in history.phases if start < p.start < end]
+        billed, accrued = Fraction(self._billed[index, "usage"]), [_NONE]
+        if cuts and billed:
+            accrued += [Fraction(self.usage.cost_until(index, at)) for at in (*cuts, end)]
+        if not accrued[-1]:
+            accrued = [_NONE] * (len(cuts) + 1) + [Fraction(1)]
+        whole = Fraction(period.full_seconds) * 1_000_000
+        return [
+            _Piece(
+                a, b, history.phase_at(a), (b - a) // _TICK / whole, billed * (y - x) / accrued[-1]
+            )
+            for (a, b), (x, y) in zip(pairwise([start, *cuts, end]), pairwise(accrued), strict=True)
+        ]
+
+    def _spared_by_fees(self, pieces: list[_Piece]) -> Fraction:
+        """Returns the share of the amounts on all that did not come off the fees."""
+        allowed = by_others = _NONE
+        edges = {at for fee in self.fees for at in (fee.period_start, fee.period_end)}
+        for piece in pieces:
+            cuts = sorted(at for at in edges if piece.start < at < piece.end)
+            for start, end in pairwise([piece.start, *cuts, piece.end]):
+                share = piece.share * _ratio(end - start, piece.end - piece.start)
+                left = max(self._fees(start, end, are_discounts=False), _NONE)
+                for each in piece.terms.get("discounts", ()):
+                    if each["on"] == "usage":
+                        continue
+                    whole = Fraction(each.get("amount", 0)) * share
+                    off = min(left, whole or left * Fraction(each["percent"]) / 100)
+                    left -= off
+                    if whole and each["on"] == "all":
+                        allowed += whole
+                    else:
+                        by_others += off
+        off_fees = -self._fees(pieces[0].start, pieces[-1].end, are_discounts=True)
+        taken = max(off_fees - self._round(by_others), _NONE)
+        return max(allowed - taken, _NONE) / allowed if allowed else _NONE
+
+    def _shortfall(self, index: int) -> Fraction | None:
+        """Returns None while a period that counts towards it is not rated."""
+        pieces, short = self._pieces[index], _NONE
+        start, end = pieces[0].start, pieces[-1].end
+        own = [(p, m) for p in pieces if (m := p.terms.get("minimum")) and m["per"] == "period"]
+        if own:
+            spent = self._net(index)
+            if any(m["counts"] == "all" for _, m in own):
+                apart = (self._net_fees(p.start, p.end) for p, m in own if m["counts"] != "all")
+                spent += self._round(self._net_fees(start, end) - sum(apart))
+            minimum = sum((Fraction(m["amount"]) * p.share for p, m in own), _NONE)
+            short += max(self._round(minimum) - spent, _NONE)
+        s, agreed = self.usage.history.subscription, {}
+        for phase in self.usage.history.phases:
+            if (m := phase.terms.get("minimum")) and m["per"] == "phase":
+                agreed[datetime.fromisoformat(m["start"]), datetime.fromisoformat(m["end"])] = m
+        for (first, last), m in agreed.items():
+            since = max(filter(None, (first, s.usage_from, s.trial_end)))
+            until = min(filter(None, (last, s.ends_at)))
+            if since < until and start < until <= end:
+                if (in_phase := self._spent(since, until)) is None:
+                    return None
+                if m["counts"] == "all":
+                    in_phase += self._round(self._net_fees(since, until))
+                minimum = Fraction(m["amount"]) * _ratio(until - since, last - first)
+                short += max(self._round(minimum) - in_phase, _NONE)
+        return short
+
+    def _spent(self, since: datetime, until: datetime) -> Fraction | None:
+        spent = _NONE
+        for index, period in enumerate(self.usage.periods):
+            if period.period_start < until and since < period.period_end:
+                if not period.is_rated:
+                    return None
+                costs = [(max(p.cost, _NONE), p) for p in self._pieces.get(index, ())]
+                if inside := sum(cost for cost, p in costs if p.start < until and since < p.end):
+                    spent += self._net(index) * inside / sum(cost for cost, _ in costs)
+        return self._round(spent)
+
+    def _net(self, index: int) -> Fraction:
+        return Fraction(self._billed[index, "usage"] + self._billed[index, "discount"])
+
+    def _net_fees(self, start: datetime, end: datetime) -> Fraction:
+        charged = self._fees(start, end, are_discounts=False)
+        return charged + self._fees(start, end, are_discounts=True)
+
+    def _fees(self, start: datetime, end: datetime, *, are_discounts: bool) -> Fraction:
+        total = _NONE
+        for _, first, last, amount, is_discount in self.fees:
+            if is_discount == are_discounts and first < end and start < last:
+                total += Fraction(amount) * _ratio(min(last, end) - max(first, start), last - first)
+        return total
+
+    def _round(self, amount: Fraction) -> Fraction:
+        return Fraction(round_money(amount, self.usage.history.subscription.currency))
+
+    def _agrees(self, billed: Decimal, owed: Fraction) -> bool:
+        history = self.usage.history
+        right = round_money(owed, currency := history.subscription.currency)
+        return agrees(billed, right, currency, on_stripe=history.was_ever_stripes)
+
+    def _finding(self, index: int, stage: str, owed: Fraction, number: str | None) -> Finding:
+        history, period = self.usage.history, self.usage.periods[index]
+        s = history.subscription
+        billed, right = (round_money(x, s.currency) for x in (self._billed[index, stage], owed))
+        cause = (
+            f"The {_NAMES[stage]} of {s.id} {span(period.period_start, period.period_end)} was "
+            f"measured as {billed:f} {s.currency}, but by its contract it is {right:f}."
+        )
+        remedy = settle_difference(s.id, billed - right, number)
+        if s.stripe_sub_id:
+            verb = "Credit" if billed > right else "Charge"
+            remedy = f"{verb} the difference in Stripe's dashboard, then dismiss this finding."
+        kind = "usage_discount" if stage == "discount" else stage
+        return history.finding(kind, str(period.period_start), cause, remedy, abs(billed - right))
+
+
+def _ratio(part: timedelta, whole: timedelta) -> Fraction:
+    return Fraction(part // _TICK, whole // _TICK)
