@@ -31,7 +31,8 @@ SMS = unit(
 
 
 def sell(books, *plans, **options):
-    books.catalog(*plans or [plan(seat_price=None, envelopes=SMS)], meters=BY_COUNTRY, **options)
+    plans = plans or [plan(seat_price=None, envelopes=SMS)]
+    return books.catalog(*plans, meters=BY_COUNTRY, **options)
 
 
 def use(books, value, time, where="", meter="envelopes"):

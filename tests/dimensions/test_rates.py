@@ -221,3 +221,40 @@ def test_the_audit_catches_an_allowance_for_the_wrong_seats(worked):
     assert [(v.kind, v.amount) for v in audit(worked.engine).violations] == [
         ("audit_usage_price", "0.90")
     ]
+
+
+def test_a_phase_brings_its_own_rates_from_its_start(books):
+    sell(books, plan(envelopes=unit(1, rates(DE=TIERS, FR=unit(3)))))
+    books.contract(f"""
+        [[phases]]
+        start = 2026-04-01
+        plan = "team"
+        seats = 2
+        usage.envelopes = {{ included_per_seat = 5 }}
+        [[phases]]
+        start = 2026-04-16
+        usage.envelopes = {{ {rates(DE=unit("0.25"))} }}
+    """)
+    for day in ("2026-04-02", "2026-04-20"):
+        for country in ("DE", "FR"):
+            use(books, 120, day, country)
+    books.sweep(MAY)
+    # DE: 110, then 120 x 0.25. FR: 120 x 3, and then it has no rate, and has used the allowance up.
+    assert billed(books) == [(DE, "240", "140.00"), (FR, "120", "360.00"), ("", "120", "120.00")]
+
+
+def test_a_phase_that_changes_one_price_does_not_cut_the_others(books):
+    volume = TIERS.replace("graduated", "volume")
+    sell(books, plan(envelopes=unit(1, rates(DE=volume))))
+    books.contract("""
+        [[phases]]
+        start = 2026-04-01
+        plan = "team"
+        [[phases]]
+        start = 2026-04-16
+        usage.envelopes = { price = "2" }
+    """)
+    use(books, 100, "2026-04-02", "DE")
+    use(books, 10, "2026-04-20", "DE")
+    books.sweep(MAY)
+    assert billed(books) == [(DE, "110", "55.00")]

@@ -21,6 +21,7 @@ from onerater.sandbox.demo.story import complete_checkouts
 from onerater.usage.ingest import record_events
 from onerater.worker.schedule import JOBS
 from tests.books import Books, plan
+from tests.dimensions.shorthand import SMS, billed, sell
 from tests.docs.pages import DOCS
 from tests.frames import run_command
 from tests.mail.parties import ADDRESS, apply_seller
@@ -52,9 +53,9 @@ class Site:
         engine = self.books.engine
         return run_command(engine.settings, engine.clock, *shlex.split(line), **options)
 
-    def use(self, value, time, customer="acme", meter="envelopes"):
+    def use(self, value, time, customer="acme", meter="envelopes", **more):
         event = {"id": f"u{len(self.events)}", "customer": customer, "meter": meter}
-        self.events.append(event | {"time": time, "value": value})
+        self.events.append(event | {"time": time, "value": value, **more})
         self.replay()
 
     def replay(self):
@@ -275,6 +276,24 @@ def test_usage_billed_at_a_price_that_the_backup_lacks_is_not_credited(site):
     site.run("restore confirm")
     books.sweep("2026-07-02")
     assert books.amounts("usage") == ["7.00", "5.00"]
+
+
+def test_lines_are_entered_again_at_their_rates(site):
+    books = site.books
+    sell(books, plan(envelopes=SMS), tax="19")
+    site.back_up()
+    for value, country in [(1000, "DE"), (400, "FR")]:
+        books.move_to("2026-05-10")
+        site.use(value, "2026-05-05", properties={"country": country})
+    books.sweep("2026-06-02")
+    before = site.restore()
+    site.enter()
+    assert site.listed() == before
+    site.replay()
+    site.run("restore release")
+    site.run("restore confirm")
+    books.sweep("2026-07-02")
+    assert billed(books)[1:] == [("country=DE", "1000", "70.00"), ("", "400", "18.00")]
 
 
 def test_a_subscription_made_since_the_backup_stops_the_run_until_it_is_made_again(site):

@@ -44,7 +44,7 @@ def plain(value: object) -> str:
         case list() | tuple():
             return ", ".join(map(plain, value))
         case dict():
-            return plain([f"{name}={plain(each)}" for name, each in value.items()])
+            return plain([f"{name}={plain(each)}" for name, each in sorted(value.items())])
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value))
 
 

@@ -191,6 +191,10 @@ class MeteredPrice(_Price):
 class _Rate(MeteredPrice):
     where: WhereField
 
+    def __hash__(self) -> int:
+        # Pydantic would hash every field, and `where` is a dict.
+        return hash(self.as_price) ^ hash(self.key)
+
     @cached_property
     def key(self) -> str:
         return rate_key(self.where)
