@@ -238,7 +238,8 @@ class _Usage(MeteredPrice):
 
     def by_rate(self) -> dict[str, "UsagePrice"]:
         """Returns the price of each rate by its key, and its own by the empty key."""
-        return {NO_RATE: cast("UsagePrice", self), **{r.key: r.as_price for r in self.rates}}
+        own = cast("UsagePrice", self.model_copy(update={"rates": ()}))
+        return {NO_RATE: own, **{r.key: r.as_price for r in self.rates}}
 
 
 class UnitUsage(_Usage, UnitPrice): ...

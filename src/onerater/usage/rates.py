@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import NamedTuple
 
 from onerater.catalog.aggregations import Aggregation
@@ -84,24 +85,33 @@ def _spans(meter: RatedMeter) -> Iterator[tuple[_Keys, Window | None, Window]]:
 
 
 def _divide(meter: RatedMeter, counts: _Counts) -> list[AtRate]:
-    counted = [
-        (
-            stretch.price.by_rate() if stretch.price else {},
-            counts[keys, passed] if passed else {},
-            counts[keys, reached],
-        )
-        for stretch, (keys, passed, reached) in zip(meter.stretches, _spans(meter), strict=True)
-    ]
-    rates = set(meter.measured_rates).union(*(reached for *_, reached in counted))
+    prices = [stretch.price.by_rate() if stretch.price else {} for stretch in meter.stretches]
+    spans = list(_spans(meter))
+    passed = [counts[keys, window] if window else {} for keys, window, _ in spans]
+    reached = [counts[keys, window] for keys, _, window in spans]
+    # For each stretch, the prices of the next if that has the same plan and sorts events alike.
+    following = [
+        later if stretch.plan == next_one.plan and own.keys() == later.keys() else {}
+        for (stretch, own), (next_one, later) in pairwise(zip(meter.stretches, prices, strict=True))
+    ] + [{}]
     return [
         AtRate(
             rate,
             [
-                stretch._replace(price=prices.get(rate), passed=passed.get(rate, _ZERO))
-                for stretch, (prices, passed, _) in zip(meter.stretches, counted, strict=True)
+                stretch._replace(
+                    price=own.get(rate),
+                    passed=before.get(rate, _ZERO),
+                    # A phase that changes another rate's price must not cut this one's.
+                    goes_on=stretch.goes_on or (rate in later and later[rate] == own[rate]),
+                )
+                for stretch, own, later, before in zip(
+                    meter.stretches, prices, following, passed, strict=True
+                )
             ],
-            [reached.get(rate, _ZERO) for *_, reached in counted],
+            [totals.get(rate, _ZERO) for totals in reached],
         )
         # What matches no rate comes last, as on a price list.
-        for rate in sorted(rates, key=lambda rate: (rate == NO_RATE, rate))
+        for rate in sorted(
+            set(meter.measured_rates).union(*reached), key=lambda rate: (rate == NO_RATE, rate)
+        )
     ]

@@ -50,14 +50,7 @@ class RateRecounts:
             passed.append(self._totals(meter, rates, index, leg.starts_at, watermark))
             reached.append(self._totals(meter, rates, index, end, watermark))
         return {
-            rate: (
-                [
-                    at_rate(leg, rate)._replace(passed=before.get(rate, _ZERO))
-                    for leg, before in zip(legs, passed, strict=True)
-                ],
-                [totals.get(rate, _ZERO) for totals in reached],
-            )
-            for rate in set[str]().union(*reached)
+            rate: _at_one_rate(rate, legs, passed, reached) for rate in set[str]().union(*reached)
         }
 
     def _totals(
@@ -78,6 +71,26 @@ class RateRecounts:
             }
         position = 0 if cut else index
         return {rate: q[position] for rate, q in self._counted[key].items() if q[position]}
+
+
+def _at_one_rate(
+    rate: str, legs: list[Leg], passed: list[dict[str, Decimal]], reached: list[dict[str, Decimal]]
+) -> Counted:
+    """Returns the rate's legs. One goes on where only the prices of other rates changed."""
+    own, totals, last_terms = list[Leg](), list[Decimal](), None
+    for leg, before, after in zip(legs, passed, reached, strict=True):
+        one = at_rate(leg, rate)._replace(passed=before.get(rate, _ZERO))
+        terms = None
+        if leg.price and one.price and len(legs) > 1:
+            keys = {each.key for each in leg.price.rates}
+            terms = (leg.plan, keys, one.price.model_dump(exclude={"rates"}))
+        if terms and terms == last_terms:
+            totals.pop()
+        else:
+            own.append(one)
+        totals.append(after.get(rate, _ZERO))
+        last_terms = terms
+    return own, totals
 
 
 def _apart(rates: Sequence[Rate]) -> Apart:
