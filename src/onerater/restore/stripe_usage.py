@@ -164,10 +164,22 @@ def _refuse_shortfall(
         (m.strand, m.period_start) for m in adopted_measurements(connection, subscription.id)
     }
     book = load_price_book(connection)
-    for m in measure(connection, book, [subscription], [], watermark, engine.now()).measurements:
+    fresh = measure(connection, book, [subscription], [], watermark, engine.now()).measurements
+    for m in fresh:
         if m.quantity < 0 and (m.strand, m.period_start) in adopted:
             raise RefusedError(
                 f"Its {usage_name(m.meter, m.rate)} from {format_time(m.period_start)} fall "
                 f"{format_quantity(-m.quantity)} short of what was billed. Send the lost events "
                 "again, or credit what is lost (on the command line: --credit-missing)."
             )
+    with_new_usage = {m.period_start for m in fresh if m.stage == "usage"}
+    for m in fresh:
+        if m.stage in ("discount", "shortfall") and (m.strand, m.period_start) in adopted:
+            phases = subscription.phases_during(m.period_start, m.period_end)
+            is_agreed = any(p.discounts if m.stage == "discount" else p.minimum for p in phases)
+            if not (is_agreed and m.period_start in with_new_usage):
+                raise RefusedError(
+                    f"Its {m.stage} from {format_time(m.period_start)} is not what was billed. "
+                    "Apply its latest contract again, or bill the difference (on the command "
+                    "line: --credit-missing)."
+                )

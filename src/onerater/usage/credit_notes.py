@@ -24,7 +24,8 @@ def offset_credit_notes(
             by_period[key].append(each)
     for key, fresh in by_period.items():
         before = measured[key]
-        if any(strand.stage != "usage" for strand in (*before, *(each.strand for each in fresh))):
+        strands = (*before, *(each.strand for each in fresh))
+        if any(s.stage != "usage" for s in strands) or any(m.set_off for m in before.values()):
             _offset_in_a_pool(fresh, before)
         else:
             for each in fresh:

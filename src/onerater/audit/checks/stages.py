@@ -25,11 +25,13 @@ _NAMES = {"discount": "discount on usage", "shortfall": "shortfall"}
 
 # Only for contracts that read their fees.
 FEE_LINES = """
-    SELECT l.subscription, l.period_start, l.period_end, l.amount,
-           l.type = 'fee_discount' AS is_discount
+    SELECT l.subscription, l.period_start, l.period_end, part.amount, part.is_discount
     FROM subscriptions s JOIN contracts c ON c.id = s.contract
     JOIN invoices i ON i.customer = s.customer AND (i.issuer = 'onerater' OR i.status <> 'void')
     JOIN invoice_lines l ON l.invoice = i.id AND l.subscription = s.id
+    LEFT JOIN stripe_line_reductions r ON (r.invoice, r.position) = (l.invoice, l.position)
+    JOIN LATERAL (VALUES (l.amount - coalesce(r.tax, 0), l.type = 'fee_discount'),
+                         (-r.discount, true)) part (amount, is_discount) ON part.amount IS NOT NULL
     WHERE (c.phases @? '$[*].minimum ? (@.counts == "all")'
            OR c.phases @? '$[*].discounts[*] ? (@.on == "all" && exists(@.amount))')
       AND l.type IN ('seats', 'base_fee', 'addon', 'unused_time', 'remaining_time', 'proration',

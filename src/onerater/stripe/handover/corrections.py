@@ -149,7 +149,7 @@ def _net_share(stripe: Caller, invoice: Json, stripe_line: str) -> Decimal:
     payloads = stripe.each("/v1/invoices/{id}/lines", invoice["id"])
     for line in read_lines(payloads, invoice["currency"]):
         if line.id == stripe_line and line.is_tax_inclusive and line.net:
-            return line.net / (line.net + sum(tax.amount for tax in line.taxes if tax.is_inclusive))
+            return line.net / (line.net + line.included_tax)
     return Decimal(1)
 
 

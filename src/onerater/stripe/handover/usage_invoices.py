@@ -85,7 +85,8 @@ _NEEDS_USAGE_INVOICE = """
       AND NOT {is_blocked_by_an_invoice}
       AND NOT EXISTS (
           SELECT FROM stripe_invoices i WHERE i.subscription = s.id AND i.status = 'draft'
-             AND (i.wants_usage OR i.purpose = 'usage_only'))
+             AND (i.wants_usage OR i.purpose = 'usage_only' OR s.contract IS NOT NULL
+                  AND i.auto_advance AND i.fees_from < s.usage_closed_through))
       AND NOT EXISTS (
           SELECT FROM rater_moves WHERE subscription = s.id AND state IN ('ready', 'sent')
              AND s.status IN ('canceled', 'incomplete_expired'))

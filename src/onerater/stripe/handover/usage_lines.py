@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+from onerater.catalog.items import addon_item
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.rating.money import format_quantity, to_stripe
 from onerater.stripe.client.gateway import Caller, Json, if_offered
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import id_of, to_seconds
-from onerater.stripe.payloads.subscriptions import plan_of, price_of
+from onerater.stripe.payloads.prices import addon_for, plan_of
+from onerater.stripe.payloads.subscriptions import price_of
 from onerater.stripe.payloads.tags import write_tag
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link
@@ -36,7 +38,7 @@ def write_lines(
     discountable = {m.id for m in open_to_coupons(session.connection, book, measurements)}
     for measurement in measurements:
         seats = next(
-            (i for i in (main, *link.remote.items) if plan_of(book, [i.price]) == measurement.plan),
+            (i for i in (main, *link.remote.items) if _is_priced_by(book, measurement, i.price)),
             main,
         )
         line = _untaxed_line(book, measurement) | {"discountable": measurement.id in discountable}
@@ -51,6 +53,13 @@ def write_lines(
             line["tax_rates"] = rates_like(rates)
         lines.append(line)
     return lines
+
+
+def _is_priced_by(book: PriceBook, measurement: Measurement, price: str) -> bool:
+    """Tells whether the price is that of the plan or add-on which priced the measurement."""
+    addon = addon_for(book, price)
+    name = addon_item(addon) if addon else plan_of(book, [price])
+    return name is not None and name == measurement.plan
 
 
 def usable_tax_rates(session: Caller, ids: Iterable[str]) -> list[str]:

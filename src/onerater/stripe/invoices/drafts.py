@@ -8,7 +8,7 @@ from onerater.core.db.pool import Connection
 from onerater.stripe.invoices.recording import identify_lines, store_tags
 from onerater.stripe.payloads.fields import dig, id_of, optional_time
 from onerater.stripe.payloads.invoices import StripeInvoice
-from onerater.stripe.payloads.subscriptions import plan_of
+from onerater.stripe.payloads.prices import plan_of
 from onerater.stripe.store import hand_overs, stripe_invoices
 from onerater.stripe.store.stripe_subscriptions import Link
 

@@ -16,13 +16,14 @@ from onerater.stripe.invoices.closing import (
     find_freeable,
 )
 from onerater.stripe.invoices.drafts import adopt_draft_lines, store_draft
+from onerater.stripe.invoices.fees import follow_fees
 from onerater.stripe.invoices.ledger import mirror_invoice
 from onerater.stripe.invoices.recording import record_invoice
 from onerater.stripe.invoices.taxes import fetch_taxes
 from onerater.stripe.invoices.unknown import forget_unknown_status, note_unknown
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import BILLING_REASONS, STAGES, StripeInvoice, read_invoice
-from onerater.stripe.payloads.subscriptions import plan_of
+from onerater.stripe.payloads.prices import plan_of
 from onerater.stripe.store import hand_overs, stripe_invoices, stripe_subscriptions, stripe_tags
 from onerater.stripe.store.stripe_invoices import Standing, StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
@@ -191,6 +192,8 @@ def _record(session: Session, invoice: StripeInvoice, link: Link | None, is_clos
         stripe_invoices.save_issued(connection, invoice, name)
         names = record_invoice(connection, invoice, taxed, str(customer), name)
         close_hand_overs(session, invoice.id, freeable)
+        if name and owner and owner.contract:
+            follow_fees(connection, name, invoice)
         _mirror(session, invoice)
         _note_renewal_seen(connection, invoice)
         review(connection, session.now(), names | {name} if name else names)
@@ -203,6 +206,9 @@ def _follow_status(session: Session, invoice: StripeInvoice, stored: StoredInvoi
         return
     connection = session.connection
     with connection.transaction():
+        if stored.subscription and invoice.status == "void":
+            lock_row(connection, stored.subscription)
+            follow_fees(connection, stored.subscription, invoice)
         stripe_invoices.save_issued(connection, invoice, stored.subscription)
         _mirror(session, invoice)
         if stored.invoice and invoice.status in ("void", "uncollectible"):

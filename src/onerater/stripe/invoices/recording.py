@@ -20,7 +20,7 @@ from onerater.stripe.invoices.line_rows import corrections_within, store_taxed_l
 from onerater.stripe.invoices.taxes import Taxed, only_rate, taxes_by_rate
 from onerater.stripe.payloads.fields import dig, optional_time
 from onerater.stripe.payloads.invoices import StripeInvoice, StripeLine, read_totals
-from onerater.stripe.store import hand_overs, stripe_invoices, stripe_tags
+from onerater.stripe.store import hand_overs, stripe_invoices, stripe_line_reductions, stripe_tags
 from onerater.stripe.store.stripe_tags import TaggedLine
 from onerater.subscriptions.customer_details import buyer_snapshot
 from onerater.subscriptions.store.customers import load_customer
@@ -84,6 +84,7 @@ def record_invoice(
         else:
             rows.append(_stripes_row(invoice_id, position, invoice, line, subscription))
     store_taxed_lines(connection, rows, taxed)
+    stripe_line_reductions.insert(connection, invoice_id, invoice.lines)
     store_corrections(connection, corrections_within(rows))
     stripe_invoices.link_to_copy(connection, invoice.id, invoice_id)
     if invoice.grant or invoice.revises:

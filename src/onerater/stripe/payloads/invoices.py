@@ -70,6 +70,10 @@ class StripeLine:
         return any(tax.is_inclusive for tax in self.taxes)
 
     @property
+    def included_tax(self) -> Decimal:
+        return sum((tax.amount for tax in self.taxes if tax.is_inclusive), Decimal(0))
+
+    @property
     def is_recurring(self) -> bool:
         """Stripe's charge for a period, as against a proration or an added item."""
         return self.is_of_subscription_item and self.item is None
@@ -109,6 +113,11 @@ class StripeInvoice:
     @property
     def grant(self) -> str | None:
         return read_metadata(self.payload, GRANT_KEY)
+
+    @property
+    def fees_from(self) -> datetime | None:
+        """Where the earliest of its fees and prorations begins."""
+        return min((x.period.start for x in self.lines if x.is_of_subscription_item), default=None)
 
     @property
     def paid(self) -> Decimal:

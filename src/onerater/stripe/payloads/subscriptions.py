@@ -11,6 +11,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.rating.periods import Period
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.fields import dig, id_of, optional_time, reader, to_time
+from onerater.stripe.payloads.prices import plan_of
 from onerater.subscriptions.states import ENDED_IN_STRIPE
 
 SUBSCRIPTION_KEY = "onerater_subscription"
@@ -97,13 +98,6 @@ class StripeSubscription(Struct, frozen=True, omit_defaults=True):
 
     def is_trial_at(self, instant: datetime) -> bool:
         return self.trial is not None and self.trial.start <= instant < self.trial.end
-
-
-def plan_of(book: PriceBook, prices: Iterable[str | None]) -> str | None:
-    for price in prices:
-        if plan := book.plan_of_stripe_price.get(price or ""):
-            return plan
-    return None
 
 
 def main_price(book: PriceBook, prices: Iterable[str]) -> str | None:

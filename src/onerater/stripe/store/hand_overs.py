@@ -282,7 +282,8 @@ def on_invoice(connection: Connection, stripe_invoice: str, state: State) -> lis
         SELECT h.id, h.is_second_try, array_agg(m.id) AS measurements
         FROM hand_overs h, {THEIR_LINES}, {THEIR_MEASUREMENTS}
         WHERE h.stripe_invoice = %s AND h.state = %s
-        GROUP BY h.id ORDER BY min(m.period_start), min(m.meter), min(m.part)
+        GROUP BY h.id
+        ORDER BY min(m.period_start), min(nullif(m.meter, '')), min(m.rate), min(m.part)
     """
     return fetch_all(connection, HandOver, query, [stripe_invoice, state])
 
@@ -298,7 +299,7 @@ def open_lines(connection: Connection, stripe_invoice: str) -> list[OpenLine]:
         SELECT m.id AS measurement, m.stripe_item_id, i.created_at AS invoice_created_at
         FROM hand_overs h, {THEIR_INVOICES}, {THEIR_LINES}, {THEIR_MEASUREMENTS}
         WHERE h.stripe_invoice = %s AND h.correction IS NULL AND l.outcome = 'open'
-        ORDER BY m.period_start, m.meter, m.part
+        ORDER BY m.period_start, nullif(m.meter, ''), m.rate, m.part
     """
     return fetch_all(connection, OpenLine, query, [stripe_invoice])
 

@@ -101,14 +101,15 @@ def save_draft(
         INSERT INTO stripe_invoices AS i (
             id, stripe_customer, stripe_sub_id, subscription, purpose, status, created_at,
             period_end, currency, tax_rates, is_tax_inclusive, foreign_items, auto_advance,
-            wants_usage, due_by, read_at, look_at, finalization_error, is_tax_automatic)
-        VALUES (%s, %s, %s, %s, %s, 'draft', %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+            wants_usage, due_by, read_at, look_at, finalization_error, is_tax_automatic, fees_from)
+        VALUES (%s, %s, %s, %s, %s, 'draft', %s,
+                %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
         ON CONFLICT (id) DO UPDATE
         SET tax_rates = excluded.tax_rates, is_tax_inclusive = excluded.is_tax_inclusive,
             foreign_items = excluded.foreign_items, auto_advance = excluded.auto_advance,
             due_by = excluded.due_by, read_at = excluded.read_at, look_at = excluded.look_at,
             finalization_error = excluded.finalization_error,
-            is_tax_automatic = excluded.is_tax_automatic
+            is_tax_automatic = excluded.is_tax_automatic, fees_from = excluded.fees_from
         WHERE i.status = 'draft' AND excluded.read_at IS NOT NULL
         """,
         [
@@ -119,7 +120,7 @@ def save_draft(
             bool(invoice.payload.get("auto_advance")),
             *(wants_usage, due_by, read_at, look_at),
             dig(invoice.payload, "last_finalization_error", "message"),
-            invoice.is_tax_automatic,
+            *(invoice.is_tax_automatic, invoice.fees_from),
         ],
     )
 

@@ -11,7 +11,7 @@ from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.rating.periods import Period
-from onerater.stripe.payloads.subscriptions import plan_of
+from onerater.stripe.payloads.prices import plan_of
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -7,7 +7,8 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.stripe.client.session import Session
 from onerater.stripe.findings.refresh import review
-from onerater.stripe.payloads.subscriptions import StripeSubscription, plan_of
+from onerater.stripe.payloads.prices import plan_of
+from onerater.stripe.payloads.subscriptions import StripeSubscription
 from onerater.stripe.store.stripe_sightings import Sighting
 from onerater.stripe.store.stripe_subscriptions import Link, save_link
 from onerater.stripe.subscriptions.periods import (

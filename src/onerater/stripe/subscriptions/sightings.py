@@ -14,7 +14,8 @@ from onerater.rating.periods import period_at
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.fields import dig, id_of
 from onerater.stripe.payloads.invoices import StripeInvoice
-from onerater.stripe.payloads.subscriptions import StripeSubscription, plan_of
+from onerater.stripe.payloads.prices import addon_for, plan_of
+from onerater.stripe.payloads.subscriptions import StripeSubscription
 from onerater.stripe.store.stripe_sightings import Facts, Sighting, all_sightings
 from onerater.subscriptions.calendar import INSTANT
 
@@ -67,7 +68,8 @@ def invoice_sightings(
         for line in invoice.lines
         if line.is_of_subscription_item and line.item and line.amount > 0
         # An invoice can sweep up what the customer's ended subscriptions left behind.
-        if line.subscription == invoice.subscription and plan_of(book, [line.price])
+        if line.subscription == invoice.subscription
+        if plan_of(book, [line.price]) or addon_for(book, line.price)
     ]
     if invoice.purpose == "renewal" and (
         metered := sorted(str(line.price) for line in recurring if line.period.end <= boundary)

@@ -41,7 +41,7 @@ def followed_since(
 ) -> datetime:
     """Returns when we would have taken on a subscription on these prices, had we heard of it."""
     connected_at = stripe_progress.load(connection).connected_at
-    prices = {item.price for item in remote.items}
+    prices = {item.price for item in remote.items} - book.addon_of_stripe_price.keys()
     named_at = [
         version.effective_from if version.number > 1 else remote.created
         for history in book.plan_versions.values()

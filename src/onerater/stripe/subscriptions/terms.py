@@ -5,9 +5,10 @@ from datetime import datetime
 from itertools import groupby, zip_longest
 from operator import attrgetter
 
+from onerater.catalog.items import addon_item
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
-from onerater.stripe.payloads.subscriptions import plan_of
+from onerater.stripe.payloads.prices import addon_for, addons_among, plan_of
 from onerater.stripe.store import stripe_progress, stripe_subscriptions
 from onerater.stripe.store.stripe_sightings import Sighting
 from onerater.stripe.store.stripe_subscriptions import Link
@@ -38,14 +39,21 @@ def work_out_terms(book: PriceBook, link: Link, sightings: Sequence[Sighting]) -
             later = _next_prices(link, sightings, at)
             quantities = _kept(book, quantities, facts.quantities, later)
         elif facts.quantities:
-            quantities = {}
+            quantities = (
+                {} if facts.is_trial is not None else _renewed_apart(book, link, quantities)
+            )
         quantities, anchor = quantities | (facts.quantities or {}), facts.anchor or anchor
         metered = metered if facts.metered_prices is None else facts.metered_prices
         prices = _on_a_plan(book, link, quantities) or sorted(quantities)
         start = at if terms and at > link.terms_from else link.owned_from
-        plan, seats = plan_of(book, prices), quantities[prices[0]]
+        plan, addons = plan_of(book, prices), addons_among(book, quantities)
+        seats = quantities[prices[0]]
+        if plan and book.plan(plan).base_price is not None:
+            # One of its items may be the base fee, of which there is one.
+            seats = max(quantities[price] for price in prices if plan_of(book, [price]) == plan)
         extra = {str(plan_of(book, [price])) for price in prices if plan}
-        term = StripeTerm(start, plan, seats, anchor, prices, metered, sorted(extra - {str(plan)}))
+        extra_plans = sorted(extra.union(map(addon_item, addons)) - {str(plan)})
+        term = StripeTerm(start, plan, seats, anchor, prices, metered, extra_plans, addons or None)
         if terms and terms[-1].starts_at == start:
             terms.pop()
         if not terms or terms[-1][1:] != term[1:]:
@@ -58,6 +66,13 @@ def _on_a_plan(book: PriceBook, link: Link, prices: Iterable[str]) -> list[str]:
     places = {item.price: place for place, item in enumerate(link.remote.items)}
     named = [price for price in prices if plan_of(book, [price])]
     return sorted(named, key=lambda price: places.get(price, -1))
+
+
+def _renewed_apart(book: PriceBook, link: Link, quantities: dict[str, int]) -> dict[str, int]:
+    """Returns the add-ons that the plan's invoice would not show: they have another interval."""
+    months = link.remote.main_item(book).months
+    apart = {i.price for i in link.remote.items if i.months != months and addon_for(book, i.price)}
+    return {price: quantity for price, quantity in quantities.items() if price in apart}
 
 
 def _next_prices(link: Link, sightings: Sequence[Sighting], at: datetime) -> Collection[str]:
@@ -77,7 +92,7 @@ def _kept(
     def meters(prices: Iterable[str]) -> frozenset[str]:
         return book.meters_ever_priced.get(plan_of(book, prices) or "", frozenset())
 
-    if set(prorated) <= before.keys():
+    if set(prorated) <= before.keys() or all(addon_for(book, price) for price in prorated):
         return before
     return {
         price: quantity
@@ -122,11 +137,13 @@ def update_terms(
 def name_plans(connection: Connection, book: PriceBook) -> None:
     """Gives terms the plan that a later catalog has named for their price."""
     name_plans_of_terms(connection, book.plan_of_stripe_price)
-    _look_again_at_extra_plans(connection, sorted(book.plan_of_stripe_price))
+    _look_again_at_extra_plans(
+        connection, sorted({*book.plan_of_stripe_price, *book.addon_of_stripe_price})
+    )
 
 
 def _look_again_at_extra_plans(connection: Connection, named: list[str]) -> None:
-    """Has subscriptions read again on which a newly named price may be a second plan."""
+    """Has subscriptions read again on which a newly named price may be a second plan or add-on."""
     if new := sorted(set(named) - set(stripe_progress.load(connection).named_prices)):
         stripe_subscriptions.look_again_at_prices(connection, new, named)
 

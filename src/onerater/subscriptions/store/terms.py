@@ -29,6 +29,7 @@ class StripeTerm(NamedTuple):
     stripe_prices: list[str]
     metered_prices: list[str]
     extra_plans: list[str]
+    addons: dict[str, int] | None
 
 
 class _TermRow(NamedTuple):
@@ -86,7 +87,7 @@ def insert_terms(connection: Connection, terms: Iterable[Term]) -> None:
         (
             *(t.subscription, t.starts_at, t.plan, t.seats, t.anchor, t.is_settled),
             text_array(map(addon_item, sorted(t.addons))),
-            msgspec.json.encode(t.addons).decode() if t.addons else None,
+            _counts(t.addons),
             t.agreed.stored(),
         )
         for t in terms
@@ -101,8 +102,12 @@ def insert_stripe_terms(
     connection: Connection, subscription: str, terms: Iterable[StripeTerm]
 ) -> None:
     """Stores them as settled, since Stripe does the charging."""
-    rows = [(subscription, True, *term) for term in terms]
+    rows = [(subscription, True, *term[:-1], _counts(term.addons)) for term in terms]
     copy_rows(connection, "terms", f"subscription, is_settled, {_STRIPE_COLUMNS}", rows)
+
+
+def _counts(addons: Mapping[str, int] | None) -> str | None:
+    return msgspec.json.encode(addons).decode() if addons else None
 
 
 def mark_settled(connection: Connection, terms: Sequence[Term]) -> None:

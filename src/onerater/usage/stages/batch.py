@@ -11,7 +11,7 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measured, Measurement, Strand
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.stages.discount import measure_discount
-from onerater.usage.stages.fees import Fee, fees_since, reads_fees
+from onerater.usage.stages.fees import Fee, awaited_fees, fees_since, reads_fees
 from onerater.usage.stages.minimum import (
     ClosedPeriod,
     PhaseMinimum,
@@ -49,6 +49,7 @@ class Stages:
         self._periods: dict[str, list[UsagePeriod]] = defaultdict(list)
         self._closed: dict[str, list[ClosedPeriod]] = defaultdict(list)
         self._staged: dict[str, dict[datetime, StagedPeriod]] = defaultdict(dict)
+        self._awaited: Mapping[str, datetime] = {}
         self.commitments: list[Commitment] = []
 
     def with_dependents(
@@ -87,6 +88,7 @@ class Stages:
             if name in self._with_terms and reads_fees(self._with_terms[name])
         }
         fees = fees_since(self._connection, since, self._drafted_fees)
+        self._awaited = awaited_fees(self._connection, (self._with_terms[name] for name in since))
         measurements = []
         for name, periods in self._staged.items():
             own_fees = fees.get(name, [])
@@ -113,7 +115,13 @@ class Stages:
                 )
         self.commitments += commitments
         due = [each for each in commitments if each.end <= period.end]
-        staged.measure("shortfall", sum((each.shortfall for each in due), _ZERO), due, now)
+        shortfall = sum((each.shortfall for each in due), _ZERO)
+        is_awaiting_fees = self._awaited.get(name, period.end) < period.end
+        if is_awaiting_fees and shortfall > staged.total("shortfall"):
+            # Those fees may yet meet the minimum, so only the usage is billed for now.
+            period.is_rated = False
+            return
+        staged.measure("shortfall", shortfall, due, now)
 
     def _minimums_over(self, name: str) -> list[PhaseMinimum]:
         """Returns those that this rating touches. An end can cut one short in a closed period."""

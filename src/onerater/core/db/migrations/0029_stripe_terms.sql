@@ -15,6 +15,30 @@ CREATE INDEX measurements_to_give_back ON measurements (subscription)
 -- Its last invoice had no room for all its rates, so the rest get a usage-only invoice.
 ALTER TABLE stripe_subscriptions ADD COLUMN has_overflow boolean NOT NULL DEFAULT false;
 
+-- Of a draft, where the earliest of its fees begins.
+ALTER TABLE stripe_invoices ADD COLUMN fees_from timestamptz;
+
+-- A fee of Stripe's, after its coupons and without tax, is its line's amount less these two.
+CREATE TABLE stripe_line_reductions (
+    invoice  bigint  NOT NULL,
+    position integer NOT NULL,
+    discount numeric NOT NULL,
+    tax      numeric NOT NULL,
+    PRIMARY KEY (invoice, position)
+);
+CREATE TRIGGER stripe_line_reductions_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON stripe_line_reductions
+    EXECUTE FUNCTION refuse_change('an issued invoice is final; raise a credit note');
+
+-- Earlier copies have only totals, which are shared out among their periods' fees.
+INSERT INTO stripe_line_reductions
+SELECT l.invoice, l.position, round(i.discount * l.amount / fees, scale(l.amount)),
+       round((whole - i.subtotal) * l.amount / fees, scale(l.amount))
+FROM invoices i
+JOIN (SELECT invoice, sum(amount) AS whole, sum(amount) FILTER (WHERE kind = 'subscription') AS fees
+      FROM invoice_lines WHERE stripe_line_id IS NOT NULL GROUP BY 1) sums ON sums.invoice = i.id
+JOIN invoice_lines l ON l.invoice = i.id AND l.kind = 'subscription'
+WHERE i.kind = 'invoice' AND fees > 0 AND (i.discount <> 0 OR whole <> i.subtotal);
+
 -- A restore can bring back only some of a rating's lines. The next rating makes up the rest.
 CREATE FUNCTION check_set_offs() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
 BEGIN
@@ -51,16 +75,6 @@ BEGIN
                                     ELSE l.amount = i.subtotal AND NOT l.only_for_stripe END
            FROM invoices i WHERE i.id = l.invoice) IS NOT TRUE
     LIMIT 1;
-
-    -- The lock keeps the ownership from being shortened before this line commits.
-    fault := coalesce(fault, (
-        SELECT format('the seats of %s from %s are outside our ownership', l.subscription, l.period_start)
-        FROM added l
-        WHERE l.kind = 'subscription' AND l.rater = 'onerater' AND (
-            SELECT true FROM ownerships o
-            WHERE o.subscription = l.subscription AND o.rater = 'onerater' AND o.starts_at <= l.period_start
-              AND l.period_end <= coalesce(o.ends_at, 'infinity') FOR SHARE) IS NULL
-        LIMIT 1));
 
     -- Stripe's amount is a fact even if someone edited it, so only our own is compared.
     fault := coalesce(fault, (

@@ -13,7 +13,7 @@ from onerater.stripe.payloads.invoices import StripeLine, read_invoice, read_lin
 from onerater.stripe.payloads.subscriptions import read_subscription
 
 # More than an invoice embeds, and a credit among them.
-_AMOUNTS = [*range(101, 112), -50]
+_AMOUNTS = [*range(101, 112), 0, -50]
 # The worker may be the first to notice a draft, some minutes after the renewal.
 _DRAFT_NEEDED_FOR = timedelta(minutes=10)
 

@@ -11,11 +11,15 @@ from onerater.core.db.rows import fetch_column, find_one
 class LockedRow(NamedTuple):
     customer: str
     stripe_sub_id: str | None
+    contract: int | None
 
 
 def lock_row(connection: Connection, subscription_id: str | None) -> LockedRow | None:
     """Locks the subscription if there is one. `lock_subscription` also loads it."""
-    query = "SELECT customer, stripe_sub_id FROM subscriptions WHERE id = %s FOR NO KEY UPDATE"
+    query = (
+        "SELECT customer, stripe_sub_id, contract FROM subscriptions WHERE id = %s"
+        " FOR NO KEY UPDATE"
+    )
     return find_one(connection, LockedRow, query, [subscription_id])
 
 
