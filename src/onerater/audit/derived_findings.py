@@ -6,6 +6,11 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from onerater.audit.billed_again import billed_again_findings
+from onerater.audit.prepaid_findings import (
+    purchases_not_invoiced,
+    purchases_without_grant,
+    unpaid_credit,
+)
 from onerater.catalog.days import zone_findings
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.core.db.locks import Lock, lock_until_commit
@@ -189,6 +194,9 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "routing_failed": _routing_failures,
     "both_raters": _both_raters,
     "billed_again_by_hand": billed_again_findings,
+    "prepaid_unpaid": unpaid_credit,
+    "prepaid_not_invoiced": purchases_not_invoiced,
+    "prepaid_without_grant": purchases_without_grant,
     "seller_timezone": zone_findings,
     "mail_withheld": withheld_findings,
 }

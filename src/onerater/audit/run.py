@@ -16,6 +16,7 @@ from onerater.audit.checks.events import EVENT_CHECKS, count_unattached
 from onerater.audit.checks.history import BySubscription, History, read_histories, started
 from onerater.audit.checks.ledger import LEDGER_CHECKS
 from onerater.audit.checks.ownership import check_ownership
+from onerater.audit.checks.prepaid import PREPAID_CHECKS
 from onerater.audit.checks.recount import HALVES, Recounts, recount_all
 from onerater.audit.checks.remedies import RESTORE
 from onerater.audit.checks.rows import ClosedPeriod, FeeLine, FreePeriod, Part, SeatLine
@@ -172,6 +173,7 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
             *DOCUMENT_CHECKS,
             *CORRECTION_CHECKS,
             *LEDGER_CHECKS,
+            *PREPAID_CHECKS,
             *BANK_CHECKS,
             *TAX_CHECKS,
         )

@@ -1,5 +1,6 @@
 """What the sweep would issue, worked out by the sweep's own code and then not stored."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
@@ -27,7 +28,7 @@ from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.subscriptions.states import RUNNING
 from onerater.subscriptions.store.subscriptions import due
 from onerater.subscriptions.store.subscriptions.set_aside import SetAside, list_set_aside
-from onerater.usage.prepaid.drawing import FORECAST, Drawing, foresee
+from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
@@ -179,11 +180,12 @@ def _draft_around_failures(
     drafts: list[Draft] = []
 
     def draft(some: Sequence[str]) -> None:
+        # A batch that fails must draw nothing.
+        attempt = ChainMap({}, foreseen)
         with connection.transaction():
             use_indexes(connection)
-            new = _draft(connection, engine, some, until, Drawing(foreseen=foreseen))
-        foresee(foreseen, (line.measurement for draft in new for line in draft.lines))
-        drafts.extend(new)
+            drafts.extend(_draft(connection, engine, some, until, Drawing(foreseen=attempt)))
+        foreseen.update(attempt.maps[0])
 
     def name_failure(name: str, error: Exception) -> None:
         failed.append(SetAside(subscription=name, why="failed", reason=first_line(error)))

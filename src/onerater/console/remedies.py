@@ -27,6 +27,8 @@ _PAGES = {
     "invoices send": ("Send again", "/invoice/send", "id"),
     "invoices show": ("Open invoice", "/invoice", "id"),
     "mail send-backlog": ("Send unsent invoices", "/invoices/send-backlog", None),
+    "prepaid show": ("Open grant", "/grant", "id"),
+    "prepaid withdraw": ("Withdraw", "/grant/withdraw", "id"),
     "reconcile": ("Catch up with Stripe", "/reconcile", None),
     "restore adopt": ("Adopt lines", "/restore/adopt", "id"),
     "restore confirm": ("Resume billing", "/restore/confirm", None),

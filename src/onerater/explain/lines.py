@@ -15,6 +15,7 @@ from onerater.explain.events import line_of
 from onerater.explain.fee_discounts import explain_fee_discount
 from onerater.explain.measured import find_measured
 from onerater.explain.rates import RateCounts
+from onerater.explain.prepaid import explain_draw
 from onerater.explain.seats import (
     explain_one_off,
     explain_our_seats,
@@ -204,6 +205,8 @@ def _add_set_off(setting: Setting, line: StoredLine, working: Working) -> None:
 def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
     if line.measurement is not None and line.type in ("usage_discount", "shortfall"):
         return explain_stage(setting, line)
+    if line.measurement is not None and line.type == "prepaid_draw":
+        return explain_draw(setting, line)
     if line.measurement is not None:
         return explain_usage(setting, line)
     if setting.invoice.issuer == "stripe":

@@ -73,7 +73,9 @@ class LineView(BaseModel):
     type: LineType
     rater: Rater
     meter: str | None
-    rate: str | None = Field(description="Of the meter's rates, as in `country=DE,route=premium`.")
+    rate: str | None = Field(
+        description="Of the meter's rates, as in `country=DE,route=premium`; or the grant drawn on."
+    )
     description: str
     quantity: str
     unit_price: str | None

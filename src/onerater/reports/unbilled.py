@@ -32,9 +32,10 @@ from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.reads import search_ids
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
-from onerater.usage.periods import close_periods_through
+from onerater.usage.periods import UsagePeriod, close_periods_through
+from onerater.usage.prepaid.drawing import Drawing
 from onerater.usage.so_far import unbilled_measurements
-from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
+from onerater.usage.store.measurements import MEASUREMENT_COLUMNS, measured_in
 from onerater.usage.store.usage_periods import periods_cut_at
 from onerater.usage.watermark import latest_seq
 
@@ -116,7 +117,7 @@ def _priced(s: Subscription, amount: Decimal) -> Priced:
 
 
 def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
-    now, after = engine.now(), ""
+    now, after, drawing = engine.now(), "", Drawing(foreseen={})
     while True:
         with engine.db.transaction() as connection:
             # One snapshot, so that a sweep committing meanwhile is seen whole or not at all.
@@ -126,7 +127,7 @@ def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
                 return
             subscriptions = load_subscriptions(connection, ids)
             measurements = unbilled_measurements(
-                connection, subscriptions, now, shortfalls_through=now
+                connection, subscriptions, now, shortfalls_through=now, drawing=drawing
             )
             if (end := load_days(connection).end_of(day)) <= now:
                 measurements = [each for each in measurements if each.period_end <= end]
@@ -160,6 +161,7 @@ def _running_at(
     """Prices the periods that were running then, as if they had been cut short there."""
     book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
     periods = periods_cut_at(connection, ids, end)
+    drawn = _drawn_since(connection, subscriptions, periods)
     watermark = latest_seq(connection)
     for subscription in subscriptions:
         subscription.usage_watermark = watermark
@@ -182,10 +184,35 @@ def _running_at(
     }
     # So would the discount on it, and the credit that pays for it.
     levels |= {(name, start, "") for name, start, _ in levels}
-    return [
+    rated = [
         m
         for m in rated
         if (m.subscription, m.period_start) in cut
         and m.period_end == end
         and (m.subscription, m.period_start, m.meter) not in levels
+    ]
+    return _with_draws_made(rated, drawn)
+
+
+def _drawn_since(
+    connection: Connection, subscriptions: Sequence[Subscription], periods: Sequence[UsagePeriod]
+) -> dict[str, Decimal]:
+    """Returns, by subscription, the prepaid credit that the periods drew, if they are rated."""
+    with_grants = {s.id for s in subscriptions if s.has_prepaid}
+    periods = [period for period in periods if period.subscription in with_grants]
+    drawn: dict[str, Decimal] = defaultdict(Decimal)
+    for row in measured_in(connection, periods) if periods else ():
+        drawn[row.subscription] -= row.amount if row.stage == "prepaid" else 0
+    return drawn
+
+
+def _with_draws_made(rated: list[Measurement], drawn: dict[str, Decimal]) -> list[Measurement]:
+    """Puts what was in fact drawn, up to the cost so far, in place of draws on today's balance."""
+    kept = [m for m in rated if m.stage != "prepaid" or m.subscription not in drawn]
+    costs: dict[str, Decimal] = defaultdict(Decimal)
+    for m in kept:
+        costs[m.subscription] += m.amount
+    return kept + [
+        replace(m, stage="prepaid", amount=-min(costs[name], drawn[name]))
+        for name, m in {m.subscription: m for m in kept if m.subscription in drawn}.items()
     ]

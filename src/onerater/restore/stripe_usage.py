@@ -18,6 +18,7 @@ from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.rating.money import format_quantity
 from onerater.rating.periods import format_time
 from onerater.rating.rates import usage_name
+from onerater.restore.grants import recover_grant
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.payloads.tags import Tag
 from onerater.stripe.store import stripe_tags
@@ -97,6 +98,8 @@ def _adopt(connection: Connection, engine: Engine, name: str) -> int:
     for row in rows:
         measurement = _measurement_from(connection, msgspec.convert(row.tag, Tag), now)
         measurement.stripe_item_id, measurement.invoiced_on = row.stripe_item_id, row.invoice
+        if measurement.stage == "prepaid":
+            recover_grant(connection, load_subscription(connection, name).customer, measurement)
         store_measurements(connection, [measurement])
         if row.invoice is None:
             presume_handed_over(connection, row.stripe_invoice, name, measurement.id, now)

@@ -115,6 +115,8 @@ class Measurement:
         return usage_line_type(self.stage, self.part, self.quantity, self.replaces)
 
     def description(self, book: PriceBook) -> str:
+        if self.stage == "prepaid":
+            return f"Prepaid credit {'used' if self.amount < 0 else 'given back'} ({self.rate})"
         if self.stage != "usage":
             is_first = self.part == 1 or self.replaces
             return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
@@ -144,8 +146,12 @@ def line_quantity(stage: Stage, quantity: Decimal, amount: Decimal) -> Decimal:
 
 
 def line_rate(strand: Strand) -> str | None:
-    """Returns the rate that a line names. Only a meter's usage has one."""
-    return strand.rate if strand.meter and strand.rate else None
+    """Returns what a line names: a meter's rate, or the grant that it draws on."""
+    return strand.rate or None
+
+
+def stage_of(line_type: str) -> Stage:
+    return next((stage for stage, (name, _) in _STAGE_LINES.items() if name == line_type), "usage")
 
 
 def new_measurement_id(now: datetime) -> UUID:

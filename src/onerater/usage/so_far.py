@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
@@ -89,9 +90,10 @@ def unbilled_measurements(
     now: datetime,
     *,
     shortfalls_through: datetime | None = None,
+    drawing: Drawing = FORECAST,
 ) -> list[Measurement]:
     """Returns those stored, and those that closing the running periods would add. It only reads."""
-    return _look_ahead(connection, subscriptions, now, shortfalls_through=shortfalls_through)[0]
+    return _look_ahead(connection, subscriptions, now, shortfalls_through=shortfalls_through, drawing=drawing)[0]
 
 
 def _look_ahead(
@@ -101,6 +103,7 @@ def _look_ahead(
     *,
     for_progress: bool = False,
     shortfalls_through: datetime | None = None,
+    drawing: Drawing = FORECAST,
 ) -> tuple[list[Measurement], list[Commitment]]:
     book, seq = load_price_book(connection), latest_seq(connection)
     closing = [period for s in subscriptions for period in close_running_periods(s, book, now)]
@@ -115,5 +118,6 @@ def _look_ahead(
         FROM_TALLIES,
         for_progress=for_progress,
         shortfalls_through=shortfalls_through,
+        drawing=drawing,
     )
     return [*stored, *rating.measurements], rating.commitments

@@ -11,6 +11,7 @@ from onerater.errors import RefusedError
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line
 from onerater.restore.forgotten.invoice_list import IssuedLine
+from onerater.restore.grants import recover_grant
 from onerater.subscriptions.store.charges import uninvoiced_charges
 from onerater.usage.measurements import Measurement, new_measurement_id
 from onerater.usage.store.measurements import last_part
@@ -141,6 +142,8 @@ class LineMaker:
             stage=line.strand.stage,
             rate=line.strand.rate,
         )
+        if measurement.stage == "prepaid":
+            recover_grant(self.connection, s.customer, measurement, self.run.rating.new_grants)
         adopted.append(measurement)
         return measurement
 

@@ -5,7 +5,7 @@ credit is granted or returned later.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -29,8 +29,8 @@ class Drawing(NamedTuple):
     """How a rating treats grants. One that is going to be stored must lock them."""
 
     is_for_good: bool = False
-    # By grant, what the earlier batches of the same forecast would draw.
-    foreseen: Mapping[str, Decimal] = {}
+    # For a forecast in batches: by grant, what the earlier ones would draw. Each adds its own.
+    foreseen: MutableMapping[str, Decimal] | None = None
 
 
 FOR_GOOD = Drawing(is_for_good=True)
@@ -91,16 +91,13 @@ def draw_credit(
     credits = {credit.id: credit for credit in found}
     new = [grant for grant in recurring if grant.id not in credits]
     credits |= {grant.id: _as_credit(grant) for grant in new}
-    for credit in credits.values() if drawing.foreseen else ():
-        credit.available -= drawing.foreseen.get(credit.id, _ZERO)
-    return Drawn(_settle(changed, credits, now), new)
-
-
-def foresee(foreseen: dict[str, Decimal], measurements: Iterable[Measurement | None]) -> None:
-    """Adds a batch's draws to what a forecast's later batches must do without."""
+    foreseen = {} if drawing.foreseen is None else drawing.foreseen
+    for credit in credits.values() if foreseen else ():
+        credit.available -= foreseen.get(credit.id, _ZERO)
+    measurements = _settle(changed, credits, now)
     for m in measurements:
-        if m and m.stage == "prepaid":
-            foreseen[m.rate] = foreseen.get(m.rate, _ZERO) - m.amount
+        foreseen[m.rate] = foreseen.get(m.rate, _ZERO) - m.amount
+    return Drawn(measurements, new)
 
 
 def _changed_periods(

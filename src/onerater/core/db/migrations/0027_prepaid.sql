@@ -44,6 +44,8 @@ CREATE UNIQUE INDEX prepaid_grants_once_a_period ON prepaid_grants (subscription
     WHERE subscription IS NOT NULL;
 CREATE INDEX prepaid_grants_to_expire ON prepaid_grants (expires_at)
     WHERE NOT is_expired AND expires_at IS NOT NULL;
+CREATE INDEX prepaid_grants_refunded ON prepaid_grants (id) WHERE refunded > 0;
+CREATE INDEX prepaid_grants_not_in_force ON prepaid_grants (id) WHERE NOT is_in_force;
 CREATE TRIGGER prepaid_grants_are_final BEFORE UPDATE OF
     id, customer, currency, kind, amount, price, starts_at, expires_at, subscription, note, created_at
     OR DELETE OR TRUNCATE ON prepaid_grants
@@ -147,6 +149,7 @@ CREATE TABLE prepaid_invoices (
     grant_id text COLLATE "C" NOT NULL REFERENCES prepaid_grants
 );
 CREATE INDEX prepaid_invoices_by_grant ON prepaid_invoices (grant_id);
+CREATE INDEX invoice_lines_selling_credit ON invoice_lines (invoice) WHERE type = 'prepaid_purchase';
 CREATE TRIGGER prepaid_invoices_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON prepaid_invoices
     EXECUTE FUNCTION refuse_change('an issued invoice is final; raise a credit note');
 
