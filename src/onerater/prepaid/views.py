@@ -75,7 +75,7 @@ class GrantView(BaseModel):
     created_at: datetime
 
 
-class EntryView(BaseModel):
+class GrantEntryView(BaseModel):
     kind: EntryKind
     amount: str = Field(description="Negative where it takes from the grant.")
     balance: str
@@ -87,17 +87,17 @@ class EntryView(BaseModel):
 
 
 class GrantHistory(GrantView):
-    history: list[EntryView]
+    history: list[GrantEntryView]
 
 
-class Balance(BaseModel):
+class PrepaidBalance(BaseModel):
     currency: str
     remaining: str = Field(description="Before any usage that is not billed yet.")
     next_expiry: datetime | None
 
 
 class Grants(Page[GrantView]):
-    balances: list[Balance] = Field(description="Of the grants that have begun.")
+    balances: list[PrepaidBalance] = Field(description="Of the grants that have begun.")
 
 
 def list_grants(engine: Engine, customer_id: str) -> Grants:
@@ -116,7 +116,7 @@ def get_grant(engine: Engine, grant_id: str) -> GrantHistory:
         grant = load_grant(connection, grant_id)
         [view] = view_grants(connection, [grant], now)
         entries = fetch_all(connection, _Entry, _HISTORY, [grant_id])
-    history = [EntryView(**_with_money_as_text(entry, grant.currency)) for entry in entries]
+    history = [GrantEntryView(**_with_money_as_text(entry, grant.currency)) for entry in entries]
     return GrantHistory(**dict(view), history=history)
 
 
@@ -160,13 +160,13 @@ def _status(grant: Grant, now: datetime) -> Status:
     return "scheduled" if now < grant.starts_at else "active"
 
 
-def _balances(grants: Sequence[Grant], now: datetime) -> list[Balance]:
+def _balances(grants: Sequence[Grant], now: datetime) -> list[PrepaidBalance]:
     by_currency: dict[str, list[Grant]] = defaultdict(list)
     for grant in grants:
         if grant.is_in_force and grant.starts_at <= now:
             by_currency[grant.currency].append(grant)
     return [
-        Balance(
+        PrepaidBalance(
             currency=currency,
             remaining=format_money(sum((g.remaining for g in begun), Decimal(0)), currency),
             next_expiry=min(
