@@ -1,5 +1,7 @@
 """Grants, for books whose envelopes cost 1 each."""
 
+from onerater.audit.run import audit
+from onerater.explain.lines import explain_invoice
 from onerater.prepaid.granting import NewGrant, grant_credit
 from onerater.prepaid.views import get_grant, list_grants
 from onerater.usage.corrections import void_events
@@ -34,3 +36,10 @@ def history(books, grant_id):
 
 def last_amounts(books):
     return [line.amount for line in books.invoices()[-1].lines]
+
+
+def assert_sound(books):
+    assert audit(books.engine).violations == []
+    for invoice in books.invoices():
+        explained = explain_invoice(books.engine, invoice.number)
+        assert [line.verdict for line in explained.lines if line.agrees is False] == []

@@ -10,7 +10,7 @@ from onerater.billing.preview import preview_next_invoice, preview_run
 from onerater.prepaid.views import list_grants
 from onerater.usage.so_far import usage_so_far
 from tests.books import at, plan
-from tests.prepaid.shorthand import correct, grant, history, last_amounts, open_books, remaining
+from tests.prepaid.shorthand import assert_sound, correct, grant, history, last_amounts, open_books, remaining
 
 
 @pytest.fixture
@@ -85,6 +85,7 @@ def test_it_covers_the_periods_that_it_overlaps_also_after_it_has_expired(acme):
         *(("expired", "-950.00"), ("expired", "5.00"), ("drawn", "-5.00")),
         *(("returned", "20.00"), ("expired", "-20.00")),
     ]
+    assert_sound(acme)
 
 
 def test_it_is_shared_by_the_customers_subscriptions_in_its_currency(books):
@@ -130,6 +131,7 @@ def test_sweeps_at_once_neither_overdraw_nor_set_anything_aside(books, monkeypat
         results = list(pool.map(lambda _: books.sweep(), range(3)))
     assert [result.set_aside for result in results] == [[]] * 3
     assert books.billed() == 24 * 30 - 6 * 50
+    assert_sound(books)
     assert books.sql("SELECT sum(remaining) FROM prepaid_grants")[0][0] == 0
 
 

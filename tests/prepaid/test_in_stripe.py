@@ -9,7 +9,7 @@ from onerater.errors import RefusedError
 from onerater.prepaid.views import get_grant
 from onerater.prepaid.withdrawing import Withdrawal, withdraw_grant
 from onerater.sandbox.simulator import Fault
-from tests.prepaid.shorthand import grant, history, open_books, remaining
+from tests.prepaid.shorthand import assert_sound, grant, history, open_books, remaining
 from tests.stripe.test_tax_and_settings import tax_rate, with_stripe_tax
 
 
@@ -82,6 +82,7 @@ def test_credit_follows_what_is_done_to_its_invoice_in_stripe(books):
     revision = books.in_stripe("POST", "/v1/invoices", from_invoice=source)["id"]
     books.in_stripe("POST", f"/v1/invoices/{revision}/finalize")
     assert remaining(books) == ["1000.00"]
+    assert_sound(books)
     books.in_stripe("POST", f"/v1/invoices/{revision}/void")
     assert remaining(books) == ["0.00"]
 

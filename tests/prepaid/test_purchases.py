@@ -9,7 +9,7 @@ from onerater.previews.confirming import confirm, preview
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.receivables.reissuing import Reissue, reissue_invoice
 from tests.books import Books
-from tests.prepaid.shorthand import correct, grant, history, open_books, remaining
+from tests.prepaid.shorthand import assert_sound, correct, grant, history, open_books, remaining
 
 
 @pytest.fixture
@@ -82,6 +82,7 @@ def test_reissuing_keeps_the_grant_and_ties_it_to_the_new_invoice(acme):
     assert history(acme, "g") == [("bought", "1000.00"), ("drawn", "-600.00")]
     assert get_grant(acme.engine, "g").invoice == new
     credit(acme, new, "360")
+    assert_sound(acme)
     assert remaining(acme) == ["0.00"]
 
 
@@ -113,3 +114,4 @@ def test_withdrawing_takes_what_is_left(acme, price, keep_invoice, credited, aft
     correct(acme, "e0001", 100, "2026-04-01")
     acme.sweep("2026-07-01")
     assert (acme.billed("usage"), remaining(acme)) == (50, [after_correction])
+    assert_sound(acme)

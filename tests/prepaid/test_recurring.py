@@ -4,7 +4,7 @@ import pytest
 
 from onerater.errors import InvalidInputError
 from onerater.prepaid.views import list_grants
-from tests.prepaid.shorthand import open_books, remaining
+from tests.prepaid.shorthand import assert_sound, open_books, remaining
 
 
 def three_months(books):
@@ -64,6 +64,7 @@ def test_a_phase_grants_in_place_of_its_plan(books):
     three_months(books)
     amounts = [each.amount for each in list_grants(books.engine, "acme").items]
     assert (books.billed("usage"), amounts) == (10, ["100.00", "140.00", "140.00", "140.00"])
+    assert_sound(books)
 
 
 def test_a_plan_grants_in_each_of_its_currencies_or_in_none(books):
