@@ -7,10 +7,22 @@ import pytest
 
 from onerater.billing import preview, sweep
 from onerater.billing.preview import preview_next_invoice, preview_run
+from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.invoices.store.number_series import lock_series
 from onerater.prepaid.views import list_grants
+from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.usage.so_far import usage_so_far
 from tests.books import at, plan
-from tests.prepaid.shorthand import assert_sound, correct, grant, history, last_amounts, open_books, remaining
+from tests.frames import eventually
+from tests.prepaid.shorthand import (
+    assert_sound,
+    correct,
+    grant,
+    history,
+    last_amounts,
+    open_books,
+    remaining,
+)
 
 
 @pytest.fixture
@@ -133,6 +145,29 @@ def test_sweeps_at_once_neither_overdraw_nor_set_anything_aside(books, monkeypat
     assert books.billed() == 24 * 30 - 6 * 50
     assert_sound(books)
     assert books.sql("SELECT sum(remaining) FROM prepaid_grants")[0][0] == 0
+
+
+def test_a_change_waits_for_the_grant_before_it_takes_the_series(acme):
+    """The other way round, it would deadlock with a sweep of the customer's other subscription."""
+    grant(acme)
+    charge = SubscriptionCharge(description="Set-up", unit_price=5, invoice_now=True)
+    with ThreadPoolExecutor(1) as pool, acme.engine.db.transaction() as connection:
+        connection.execute("SELECT FROM prepaid_grants FOR NO KEY UPDATE")
+        change = pool.submit(add_charge, acme.engine, "acme-team", charge)
+        eventually(lambda: acme.sql("SELECT pid FROM pg_locks WHERE NOT granted"))
+        lock_series(connection)
+    assert len(change.result().issued) == 1
+
+
+def test_a_credit_note_gives_back_only_money_and_a_correction_no_money_twice(acme):
+    grant(acme, "400")
+    bill(acme, 700, "2026-04-10", "2026-05-01")
+    assert issue_credit_note(acme.engine, "INV-000002", NewCreditNote()).subtotal == "-308.00"
+    assert remaining(acme) == ["0.00"]
+    correct(acme, "e0001", 100, "2026-04-10")
+    acme.sweep("2026-06-01")
+    assert (acme.totals()[-1], remaining(acme)) == ("9.52", ["300.00"])
+    assert_sound(acme)
 
 
 @pytest.mark.parametrize(

@@ -107,10 +107,10 @@ def test_in_stripe_a_correction_goes_back_to_the_grant_and_a_void_is_a_finding(s
         books.work(renewed)
     correct(books, "e0001", 100, "2026-04-01")
     books.work("2026-07-02")
-    assert books.totals() == ["10.00", "900.00", "10.00", "310.00", "10.00"]
+    assert books.totals() == ["900.00", "10.00", "10.00", "310.00", "10.00"]
     assert remaining(books) == ["500.00"]
     assert_sound(books)
-    books.in_stripe("POST", f"/v1/invoices/{books.invoices()[1].stripe_id}/void")
+    books.in_stripe("POST", f"/v1/invoices/{books.invoices()[0].stripe_id}/void")
     assert_sound(books)
     found = {each.kind: each.amount for each in list_findings(books.engine).items}
     assert (remaining(books), found["prepaid_unpaid"]) == (["0.00"], "500.00")

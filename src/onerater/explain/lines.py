@@ -14,8 +14,8 @@ from onerater.core.engine import Engine
 from onerater.explain.events import line_of
 from onerater.explain.fee_discounts import explain_fee_discount
 from onerater.explain.measured import find_measured
-from onerater.explain.rates import RateCounts
 from onerater.explain.prepaid import explain_draw
+from onerater.explain.rates import RateCounts
 from onerater.explain.seats import (
     explain_one_off,
     explain_our_seats,

@@ -150,10 +150,6 @@ def line_rate(strand: Strand) -> str | None:
     return strand.rate or None
 
 
-def stage_of(line_type: str) -> Stage:
-    return next((stage for stage, (name, _) in _STAGE_LINES.items() if name == line_type), "usage")
-
-
 def new_measurement_id(now: datetime) -> UUID:
     """Returns an id that sorts by time, like UUID version 7, so a run fills its indexes' ends."""
     milliseconds = int(now.timestamp() * 1000)

@@ -7,7 +7,6 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
@@ -20,6 +19,7 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement, Stage, line_rate
 from onerater.usage.measuring import measure
 from onerater.usage.periods import close_running_periods
+from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.usage.stages.progress import MinimumProgress, progress_towards
 from onerater.usage.store.measurements import uninvoiced_measurements
 from onerater.usage.store.usage_tallies import FROM_TALLIES
@@ -93,7 +93,9 @@ def unbilled_measurements(
     drawing: Drawing = FORECAST,
 ) -> list[Measurement]:
     """Returns those stored, and those that closing the running periods would add. It only reads."""
-    return _look_ahead(connection, subscriptions, now, shortfalls_through=shortfalls_through, drawing=drawing)[0]
+    return _look_ahead(
+        connection, subscriptions, now, shortfalls_through=shortfalls_through, drawing=drawing
+    )[0]
 
 
 def _look_ahead(

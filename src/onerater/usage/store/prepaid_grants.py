@@ -19,10 +19,11 @@ _LOCK = " FOR NO KEY UPDATE"
 _CREDITS = """
     SELECT id, customer, currency, starts_at, expires_at, subscription,
            amount - drawn - greatest(called_back, refunded) AS available
-    FROM prepaid_grants
-    WHERE customer = ANY(%(customers)s::text[]) AND is_in_force AND (
-        remaining + expired > 0 AND coalesce(expires_at > %(since)s, true)
-        OR id IN (SELECT unnest(%(named)s::text[])))
+    FROM prepaid_grants WHERE id = ANY(%(named)s::text[] || ARRAY(
+        SELECT g.id FROM unnest(%(customers)s::text[]) AS c (id), LATERAL (
+            SELECT id FROM prepaid_grants
+            WHERE customer = c.id AND remaining + expired > 0
+              AND coalesce(expires_at > %(since)s, true) OFFSET 0) g))
     ORDER BY id
 """
 # A running period may still draw on a grant that it overlaps, and so may one not yet rated.
@@ -99,7 +100,7 @@ def credits_of(
     """Returns the customers' grants that can pay for usage after `since`, and those `named`."""
     parameters = {"customers": text_array(customers), "since": since, "named": text_array(named)}
     query = _CREDITS + _LOCK * lock
-    return fetch_all(connection, Credit, query, parameters, prepare=False, binary=True)
+    return fetch_all(connection, Credit, query, parameters, binary=True)
 
 
 def lock_grants_behind(connection: Connection, subscription: str) -> None:

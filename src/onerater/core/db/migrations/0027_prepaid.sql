@@ -125,7 +125,7 @@ BEGIN
         UPDATE prepaid_grants g SET drawn = g.drawn - m.amount, changed_at = m.at
         FROM (SELECT rate, sum(amount) AS amount, max(rated_at) AS at, bool_or(watermark IS NULL) AS is_adopted
               FROM added WHERE stage = 'prepaid' AND replaces IS NULL GROUP BY 1) m
-        WHERE g.id = m.rate
+        WHERE g.id = m.rate AND g.id = ANY (ARRAY(SELECT rate FROM added WHERE stage = 'prepaid'))
         RETURNING g.id, m.amount < 0 AND NOT m.is_adopted
                         AND g.drawn > g.amount - greatest(g.called_back, g.refunded) AS is_overdrawn)
     SELECT coalesce(fault, 'what is withdrawn of grant ' || min(id) || ' cannot be drawn')
