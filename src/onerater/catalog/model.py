@@ -325,6 +325,18 @@ class Catalog(FrozenModel):
         yield from ((f"addons.{name}", addon) for name, addon in self.addons.items())
 
     @model_validator(mode="after")
+    def _a_feature_is_of_one_kind(self) -> Self:
+        first: dict[str, tuple[str, type]] = {}
+        for key, sold in self.sold():
+            for name, value in sold.features.items():
+                if (earlier := first.setdefault(name, (key, type(value))))[1] is not type(value):
+                    raise ValueError(
+                        f"{key}.features.{name}: give it the same kind of value as in "
+                        f"{earlier[0]}: true or false, a whole number, or text"
+                    )
+        return self
+
+    @model_validator(mode="after")
     def _no_plan_is_named_as_an_addon(self) -> Self:
         for name in self.plans:
             if addon_of(name) is not None:

@@ -21,7 +21,7 @@ from onerater.subscriptions.store.terms import delete_unsettled_terms
 
 class Cancellation(Input):
     when: Text = Field(default="period_end", description="period_end, now, or a date or time.")
-    credit_unused: bool = Field(default=False, description="Give back the seats' unused time.")
+    credit_unused: bool = Field(default=False, description="Give back the fees' unused time.")
 
 
 def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellation) -> Outcome:

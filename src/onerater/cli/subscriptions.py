@@ -18,6 +18,7 @@ from onerater.cli.output import every_item, plain, print_fields, print_json, pri
 from onerater.cli.previews import Confirm, run
 from onerater.core.inputs import parse_input
 from onerater.core.paging import PAGE_SIZE_MAX
+from onerater.errors import InvalidInputError
 from onerater.findings.wording import counted
 from onerater.rating.raters import Rater
 from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
@@ -26,6 +27,10 @@ from onerater.usage.store.events.arrivals import MovedUsage
 
 _InvoiceNow = Annotated[
     bool, typer.Option("--invoice-now", help="Do not wait for the next invoice.")
+]
+_Addons = Annotated[
+    list[str] | None,
+    typer.Option("--addon", metavar="ID[=COUNT]", help="Once for each; a count of 0 removes it."),
 ]
 _NOT_APPLIED = "\nThis is a preview; nothing was changed."
 
@@ -36,6 +41,7 @@ def create(
     customer: Annotated[str, typer.Option()],
     plan: Annotated[str, typer.Option()],
     seats: int = 1,
+    addons: _Addons = None,
     start: Annotated[str | None, typer.Option(metavar="TIME", help="Now by default.")] = None,
     trial_days: Annotated[int | None, typer.Option(help="The plan's by default.")] = None,
     billed_through: Annotated[
@@ -46,6 +52,12 @@ def create(
     ] = None,
     po_number: str | None = None,
     currency: Annotated[str | None, typer.Option(help="The plan's first by default.")] = None,
+    bill_on_first_of_month: Annotated[
+        bool, typer.Option("--bill-on-first-of-month", help="Prorate the first period up to it.")
+    ] = False,
+    fees_in_arrears: Annotated[
+        bool, typer.Option("--fees-in-arrears", help="Bill fees when their period ends.")
+    ] = False,
     preview: Preview = False,
     confirm: Confirm = None,
     as_json: AsJson = False,
@@ -53,6 +65,8 @@ def create(
     """Start a subscription that we bill. The next sweep raises its first invoice."""
     fields = given(id=id, customer=customer, plan=plan, seats=seats, start=start)
     fields |= given(trial_days=trial_days, billed_through=billed_through, usage_from=usage_from)
+    fields |= given(bill_on_first_of_month=bill_on_first_of_month, fees_in_arrears=fees_in_arrears)
+    fields["addons"] = _counts(addons)
     request = parse_input(NewSubscription, fields | given(po_number=po_number, currency=currency))
     outcome = run(lambda engine: start_subscription(engine, request), preview, confirm)
     if preview:
@@ -133,14 +147,17 @@ def change(
     id: str,
     plan: str | None = None,
     seats: int | None = None,
+    addons: _Addons = None,
     when: Annotated[str, typer.Option(help="now (prorated) or period_end.")] = "now",
     invoice_now: _InvoiceNow = False,
     preview: Preview = False,
     confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change the plan, the number of seats, or both."""
-    fields = given(plan=plan, seats=seats, when=when, invoice_now=invoice_now)
+    """Change the plan, the number of seats, or add-ons."""
+    fields = given(
+        plan=plan, seats=seats, addons=_counts(addons), when=when, invoice_now=invoice_now
+    )
     request = parse_input(TermsChange, fields)
     outcome = run(lambda engine: change_terms(engine, id, request), preview, confirm)
     _print_outcome(outcome, as_json)
@@ -151,7 +168,7 @@ def cancel(
     id: str,
     when: Annotated[str, typer.Option(help="period_end, now, or a time.")] = "period_end",
     credit_unused: Annotated[
-        bool, typer.Option("--credit-unused", help="Give back the seats' unused time.")
+        bool, typer.Option("--credit-unused", help="Give back the fees' unused time.")
     ] = False,
     preview: Preview = False,
     confirm: Confirm = None,
@@ -212,6 +229,14 @@ def release(
     print_subscription(subscription, as_json, preview)
 
 
+def _counts(addons: list[str] | None) -> dict[str, str]:
+    named = (text.partition("=") for text in addons or ())
+    counts = {name: count if has_count else "1" for name, has_count, count in named}
+    if len(counts) < len(addons or ()):
+        raise InvalidInputError("Name each add-on once, with its count, as in --addon sso=2.")
+    return counts
+
+
 def print_subscription(
     subscription: SubscriptionView, as_json: bool = False, is_preview: bool = False
 ) -> None:
@@ -220,7 +245,10 @@ def print_subscription(
         return
     fields = subscription.model_dump(exclude={"terms", "ownerships"})
     if term := subscription.scheduled:
-        fields["scheduled"] = f"{term.plan} with {term.seats} seats, from {plain(term.starts_at)}"
+        since = plain(term.starts_at)
+        fields["scheduled"] = f"{term.plan} with {term.seats} seats{term.extras}, from {since}"
+    for option in ("bill_on_first_of_month", "fees_in_arrears"):
+        fields[option] = fields[option] or None
     print_fields(fields)
     if is_preview:
         say(_NOT_APPLIED)

@@ -38,6 +38,9 @@ class CustomerFields(TypedDict, total=False):
 
 class SubscriptionFields(TypedDict, total=False):
     seats: int
+    addons: dict[str, int]
+    bill_on_first_of_month: bool
+    fees_in_arrears: bool
     start: datetime | date | str
     trial_days: int
     billed_through: datetime | date | str
@@ -138,12 +141,13 @@ class Calls:
         *,
         plan: str | None = None,
         seats: int | None = None,
+        addons: dict[str, int] | None = None,
         when: Literal["now", "period_end"] = "now",
         invoice_now: bool = False,
         **options: Unpack[ChangeOptions],
     ) -> Outcome:
         body = {"plan": plan, "seats": seats, "when": when, "invoice_now": invoice_now}
-        return self._change(id, "change", body, options)
+        return self._change(id, "change", body | ({"addons": addons} if addons else {}), options)
 
     def cancel_subscription(
         self,

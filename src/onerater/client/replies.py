@@ -48,6 +48,10 @@ class Subscription(Struct, frozen=True):
     billed_through: datetime
     current_period_end: datetime
     stripe_sub_id: str | None
+    addons: dict[str, int] = {}
+    features: dict[str, bool | int | str] = {}
+    bill_on_first_of_month: bool = False
+    fees_in_arrears: bool = False
 
 
 class GrantEntry(Struct, frozen=True):
@@ -126,6 +130,7 @@ class Line(Struct, frozen=True):
     tax_percent: Decimal | None
     corrects: list[CorrectedLine]
     rate: str | None = None
+    item: str | None = None
 
 
 class _Amounts(Struct, frozen=True):

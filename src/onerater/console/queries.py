@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
-from onerater.catalog.model import Plan
+from onerater.catalog.model import Addon, Plan
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import text_array
 from onerater.core.db.rows import fetch_all, fetch_value, find_value
@@ -77,6 +77,11 @@ def first_steps(engine: Engine) -> FirstSteps:
 def plans_on_sale(engine: Engine) -> dict[str, Plan]:
     with engine.db.connection() as connection:
         return dict(load_price_book(connection).catalog.plans)
+
+
+def addons_on_sale(engine: Engine) -> dict[str, Addon]:
+    with engine.db.connection() as connection:
+        return dict(load_price_book(connection).catalog.addons)
 
 
 def seller_name(engine: Engine) -> str:

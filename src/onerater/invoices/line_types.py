@@ -31,7 +31,7 @@ LineType = Literal[
 
 class Traits(NamedTuple):
     kind: LineKind
-    # It bills a period of seats, or prorates one.
+    # It bills a period of seats or other fees, prorates one, or discounts it.
     is_for_seats: bool = False
     # The sweep ties it to the earlier lines for the same seats or usage.
     follows_earlier_lines: bool = False
@@ -55,7 +55,9 @@ def _traits(line_type: LineType) -> Traits:
         case "seats" | "base_fee" | "addon":
             return Traits("subscription", is_for_seats=True)
         case "fee_discount":
-            return Traits("adjustment", follows_earlier_lines=True, is_discount=True)
+            return Traits(
+                "adjustment", is_for_seats=True, follows_earlier_lines=True, is_discount=True
+            )
         case "remaining_time":
             return Traits("adjustment", is_for_seats=True, follows_earlier_lines=True)
         case "unused_time":

@@ -60,7 +60,7 @@ class SubscriptionCreated(_AboutSubscription, frozen=True, tag="subscription.cre
 
 
 class SubscriptionChanged(_AboutSubscription, frozen=True, tag="subscription.changed"):
-    """Its plan, seats, status, trial, end or rater was changed, for now or for a later date."""
+    """Its plan, items, status, trial, end or rater was changed, for now or for a later date."""
 
 
 class SubscriptionEnded(_AboutSubscription, frozen=True, tag="subscription.ended"):

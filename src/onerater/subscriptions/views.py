@@ -1,20 +1,23 @@
 """Subscriptions as users see them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from onerater.catalog.model import Feature
+from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import NotFoundError
 from onerater.rating.periods import format_time
 from onerater.rating.raters import Rater
+from onerater.subscriptions.features import features_of
 from onerater.subscriptions.loading import load_subscriptions
-from onerater.subscriptions.model import Why
+from onerater.subscriptions.model import Term, Why
 from onerater.subscriptions.store.ownerships import ownerships_of
 from onerater.subscriptions.store.subscriptions.reads import search_ids
 
@@ -23,6 +26,28 @@ class TermView(BaseModel):
     starts_at: datetime
     plan: str | None
     seats: int
+    addons: dict[str, int]
+    is_paused: bool = Field(description="No fee is due.")
+
+    @classmethod
+    def of(cls, term: Term) -> "TermView":
+        return cls(
+            starts_at=term.starts_at,
+            plan=term.plan,
+            seats=term.seats,
+            addons=dict(term.addons),
+            is_paused=term.agreed.is_paused,
+        )
+
+    @property
+    def extras(self) -> str:
+        """Words what it has beside its plan and seats, to follow them."""
+        addons = f", with {addons_in_words(self.addons)}" if self.addons else ""
+        return addons + (", paused" if self.is_paused else "")
+
+
+def addons_in_words(addons: Mapping[str, int]) -> str:
+    return " and ".join(f"{count:,} × {name}" for name, count in sorted(addons.items()))
 
 
 class OwnershipView(BaseModel):
@@ -39,6 +64,8 @@ class SubscriptionView(BaseModel):
     status: str
     plan: str | None
     seats: int
+    addons: dict[str, int]
+    features: dict[str, Feature] = Field(description="Of its plan and add-ons; none once it ends.")
     currency: str
     timezone: str
     stripe_sub_id: str | None
@@ -46,6 +73,8 @@ class SubscriptionView(BaseModel):
     trial_end: datetime | None
     ends_at: datetime | None
     credit_unused: bool = Field(description="The seats' unused time is given back at the end.")
+    bill_on_first_of_month: bool
+    fees_in_arrears: bool
     billed_through: datetime
     current_period_end: datetime
     usage_from: datetime
@@ -62,6 +91,9 @@ _COPIED = set(SubscriptionView.model_fields) - {
     "credit_unused",
     "plan",
     "seats",
+    "addons",
+    "features",
+    "bill_on_first_of_month",
     "scheduled",
     "terms",
     "ownerships",
@@ -74,8 +106,9 @@ def agreed_terms(view: SubscriptionView) -> dict[str, object]:
     return {
         "plan": view.plan,
         "seats": view.seats,
+        "addons": addons_in_words(view.addons) or None,
         "scheduled_change": later
-        and f"{later.seats} on {later.plan} from {format_time(later.starts_at)}",
+        and f"{later.seats} on {later.plan}{later.extras} from {format_time(later.starts_at)}",
         "ends_at": view.ends_at,
         "credit_unused": view.credit_unused,
         "hold": view.set_aside_reason if view.set_aside == "held" else None,
@@ -121,16 +154,14 @@ def view_subscriptions(
     ownerships = defaultdict(list)
     for row in ownerships_of(connection, ids):
         ownerships[row.subscription].append(OwnershipView(**row._asdict()))
-    views = []
+    views, book = [], load_price_book(connection)
     for subscription in load_subscriptions(connection, ids):
         if end := subscription.ends_at:
             first, *later = subscription.terms
             subscription.terms = [first, *(term for term in later if term.starts_at < end)]
         current = subscription.term_at(now)
-        terms = [
-            TermView(starts_at=term.starts_at, plan=term.plan, seats=term.seats)
-            for term in subscription.terms
-        ]
+        terms = [TermView.of(term) for term in subscription.terms]
+        has_ended = subscription.status == "canceled" or (end is not None and end <= now)
         views.append(
             SubscriptionView(
                 **{name: getattr(subscription, name) for name in _COPIED},
@@ -138,6 +169,9 @@ def view_subscriptions(
                 credit_unused=subscription.credit_unused_seats,
                 plan=current.plan,
                 seats=current.seats,
+                addons=dict(current.addons),
+                features={} if has_ended else features_of(current, book),
+                bill_on_first_of_month=subscription.prorated_start is not None,
                 scheduled=None if subscription.terms[-1] is current else terms[-1],
                 terms=terms,
                 ownerships=ownerships[subscription.id],

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 from starlette.responses import Response
 
 from onerater.billing.preview import preview_next_invoice
-from onerater.catalog.model import Plan
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge, one_offs_seen
@@ -19,8 +17,8 @@ from onerater.console import charts, formats, queries
 from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
+from onerater.console.pages.item_fields import addon_fields, plan_choices, typed_addons
 from onerater.console.rendering import address
-from onerater.core.engine import Engine
 from onerater.errors import OneraterError
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import list_invoices
@@ -90,22 +88,28 @@ def new_subscription(visit: Visit) -> Form:
     engine = visit.engine
     customer = get_customer(engine, visit.argument("customer"))
 
+    def read(typed: Typed) -> NewSubscription:
+        return typed.read(NewSubscription, customer=customer.id, addons=typed_addons(typed))
+
     def act(typed: Typed) -> Done:
-        created = create_subscription(engine, typed.read(NewSubscription, customer=customer.id))
+        created = create_subscription(engine, read(typed))
         notice = f"Created {created.id}. Its invoices are raised as they fall due."
         return Done(notice, address("/subscription", id=created.id))
 
     def preview(typed: Typed) -> Panel:
-        request = typed.read(NewSubscription, customer=customer.id)
+        request = read(typed)
         return Panel("outcome", start_subscription(engine, request))
 
     fields = [
         Field("id", "Subscription id", hint="Yours to choose. It cannot change.", is_required=True),
-        Field("plan", "Plan", "select", choices=_plans(engine), is_required=True, width=4),
+        Field("plan", "Plan", "select", choices=plan_choices(engine), is_required=True, width=4),
         Field("seats", "Seats", "number", 1, is_required=True, width=2),
         Field("start", "Starts on", "date", hint="Now, if empty.", width=2),
         Field("trial_days", "Days of trial", "number", hint="The plan's, if empty.", width=2),
         Field("po_number", "PO number", width=2),
+        Field("bill_on_first_of_month", "Bill on the first of the month", "checkbox", width=3),
+        Field("fees_in_arrears", "Bill fees when their period ends", "checkbox", width=3),
+        *addon_fields(engine),
         heading("Taking over from another system", "Leave these empty for a new contract."),
         Field("billed_through", "First day not billed there", "date", width=3),
         Field("usage_from", "Bill usage from", "date", width=3),
@@ -121,7 +125,7 @@ def new_subscription(visit: Visit) -> Form:
 def change(visit: Visit) -> Form:
     shown = get_subscription(visit.engine, visit.argument())
     plans = {"": "No change", str(shown.plan): str(shown.plan)}
-    plans |= _plans(visit.engine, shown.currency)
+    plans |= plan_choices(visit.engine, shown.currency)
     plan_hint, seats_hint = f"Now {shown.plan}.", f"Now {shown.seats}."
     if later := shown.scheduled:
         day = formats.day(later.starts_at, shown.timezone)
@@ -133,11 +137,14 @@ def change(visit: Visit) -> Form:
         Field("plan", "Plan", "select", hint=plan_hint, choices=plans, width=3),
         Field("seats", "Seats", "number", hint=f"{seats_hint} No change, if empty.", width=3),
         Field("when", "From", "radio", "now", choices=when),
-        _INVOICE_NOW,
+        *([] if shown.fees_in_arrears else [_INVOICE_NOW]),
+        *addon_fields(visit.engine, shown.currency, shown.addons),
     ]
 
     def run(typed: Typed) -> Outcome:
-        return change_terms(visit.engine, shown.id, typed.read(TermsChange))
+        return change_terms(
+            visit.engine, shown.id, typed.read(TermsChange, addons=typed_addons(typed))
+        )
 
     return _previewed(shown, "Change", "Change subscription", "Changed.", run, fields)
 
@@ -209,20 +216,3 @@ def _previewed(
     back = address("/subscription", id=shown.id)
     edits = {f"subscription:{shown.id}": agreed_terms(shown)}
     return Form(f"{verb} {shown.id}", submit, back, act, fields, preview, edits=edits)
-
-
-def _fees(plan: Plan, unit: str = "a seat") -> str:
-    fees = [formats.money(plan.base_price, plan.currency)] if plan.base_price else []
-    if plan.seat_price is not None and not isinstance(plan.seat_price, Decimal):
-        fees.append("tiered prices")
-    elif plan.seat_price or not fees:
-        fees.append(f"{formats.money(plan.seat_price or '0', plan.currency)} {unit}")
-    return " and ".join(fees)
-
-
-def _plans(engine: Engine, currency: str | None = None) -> dict[str, str]:
-    return {
-        name: f"{plan.name or name}: {_fees(plan)} each {plan.interval}"
-        for name, listed in queries.plans_on_sale(engine).items()
-        if (plan := listed.in_currency(currency or listed.currency)) and plan.can_be_billed_by_us
-    }

@@ -5,16 +5,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from onerater.billing.fee_periods import bill_next_period
+from onerater.billing.fees import fee_lines
+from onerater.catalog.items import BASE, DISCOUNT, SEATS, addon_of
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.terms import TermsChange, invoice_at_once, write_terms
 from onerater.core.db.pool import Connection
 from onerater.core.inputs import parse_input
 from onerater.errors import RefusedError
 from onerater.invoices.line_types import TRAITS
-from onerater.rating.periods import format_time
+from onerater.rating.periods import Period, format_time
 from onerater.restore.forgotten.invoice_list import Issued, IssuedLine
 from onerater.subscriptions.calendar import (
     INSTANT,
+    fees_due_at,
     next_due,
     next_seat_boundary,
     seat_period_at,
@@ -23,6 +26,7 @@ from onerater.subscriptions.calendar import (
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.dates import set_end
+from onerater.subscriptions.views import addons_in_words
 from onerater.usage.store.routing_changes import note_routing_change
 
 
@@ -46,11 +50,8 @@ class LostChanges:
         if ends_at and (is_past_end or self.billed_until > ends_at):
             self._set_end(None, is_credited=False)
         for start in sorted({line.period_start for line in seats if line.period_start}):
-            starting = [line for line in seats if line.period_start == start]
-            if charged := _charged(starting):
-                self._set_terms(start, self._plan_of(charged[-1], start), charged[-1].seats or 0)
-            else:
-                self._stop_seats(start, is_credited=True)
+            if starting := [x for x in seats if x.period_start == start and x.item != DISCOUNT]:
+                self._follow(starting, start)
         self._notice_an_end(issued, boundary)
         if any(line.is_proration for line in seats):
             self.subscription.invoice_at = invoice_at_once(
@@ -59,15 +60,36 @@ class LostChanges:
         self.subscription.current_period_end = next_due(self.subscription, self.book)
         return self.subscription
 
+    def _follow(self, lines: list[IssuedLine], start: datetime) -> None:
+        """Makes the change that the fee lines from `start` show."""
+        charged, owed = _charged(lines), self._items_owed(start)
+        dropped = {line.item for line in lines if line not in charged}
+        if any(line.kind == "subscription" for line in lines):
+            dropped |= owed
+        elif not charged and dropped >= owed:
+            self._stop_seats(start, is_credited=True)
+            return
+        counts = dict.fromkeys(dropped, 0) | {x.item: int(x.quantity) for x in charged}
+        of_the_plan = [line for line in charged if line.item in (SEATS, BASE)]
+        self._set_terms(
+            start, self._plan_of(of_the_plan[-1], start) if of_the_plan else None, counts
+        )
+
+    def _items_owed(self, start: datetime) -> set[str | None]:
+        s, time = self.subscription, Period(start, start + INSTANT)
+        return {line.item for line in fee_lines(s, self.book, s.term_at(start), time)}
+
     def _notice_an_end(self, issued: Issued, boundary: datetime) -> None:
         s, book = self.subscription, self.book
-        seat_line = next((line for line in issued.lines if line.type == "seats"), None)
+        seat_line = next((line for line in issued.lines if line.kind == "subscription"), None)
         if seat_line and (end := seat_line.period_end):
             if end < seat_period_at(s, book, end - INSTANT).end:
                 self._set_end(end, is_credited=True)
+            elif s.fees_in_arrears and boundary < end:
+                self._set_end(boundary, is_credited=False)
         elif s.ends_at and s.ends_at <= boundary:
             return
-        elif s.billed_through <= boundary and bill_next_period(copy(s), book):
+        elif fees_due_at(s, book) <= boundary and bill_next_period(copy(s), book):
             self._stop_seats(s.billed_through, is_credited=False)
         elif boundary < usage_period_at(s, book, boundary - INSTANT).end and any(
             line.kind == "usage" and line.period_end == boundary > s.usage_closed_through
@@ -80,8 +102,8 @@ class LostChanges:
         s = self.subscription
         if any(term.starts_at == start for term in s.terms):
             return
-        if self.billed_until > start:
-            self._set_terms(start, s.term_at(start).plan, 0)
+        if self.billed_until > start or (s.fees_in_arrears and is_credited):
+            self._set_terms(start, None, dict.fromkeys(self._items_owed(start), 0))
         else:
             self._set_end(start, is_credited=is_credited)
 
@@ -103,13 +125,21 @@ class LostChanges:
             raise RefusedError(f"No one plan is named {name!r}: apply the latest catalog.")
         return plans[0]
 
-    def _set_terms(self, start: datetime, plan: str | None, seats: int) -> None:
+    def _set_terms(self, start: datetime, plan: str | None, counts: dict[str | None, int]) -> None:
+        """Sets the plan, if one is given, and how many there are of these items."""
         s, term = self.subscription, self.subscription.term_at(start)
-        if (term.plan, term.seats) != (plan, seats):
+        plan, seats = plan or term.plan, counts.get(SEATS, term.seats)
+        addons = {
+            addon: count
+            for item, count in counts.items()
+            if (addon := addon_of(item or "")) and term.addons.get(addon, 0) != count
+        }
+        if addons or (term.plan, term.seats) != (plan, seats):
             boundary = next_seat_boundary(s, self.book, start - INSTANT)
-            change = parse_input(TermsChange, {"plan": plan, "seats": seats})
+            change = parse_input(TermsChange, {"plan": plan, "seats": seats, "addons": addons})
             write_terms(self.connection, s, self.book, change, start, boundary)
-            self._note(f"{seats} seats on {plan} from {format_time(start)}")
+            extras = f", and {addons_in_words(addons)}," if addons else ""
+            self._note(f"{seats} seats on {plan}{extras} from {format_time(start)}")
 
     def _set_end(self, end: datetime | None, *, is_credited: bool) -> None:
         if end != self.subscription.ends_at:
@@ -122,5 +152,22 @@ class LostChanges:
         self.made.append(f"{self.subscription.id}: {change}.")
 
 
+def boundary_of(issued: Issued, subscription: Subscription, book: PriceBook) -> datetime | None:
+    """Returns how far the sweep had got when it raised the document."""
+    fees = [line for line in issued.lines if line.kind == "subscription"]
+    if not (subscription.fees_in_arrears and fees):
+        return issued.billed_at
+    start, end = fees[0].period_start, fees[0].period_end
+    assert start and end
+    # An end in mid period brings its fees forward, and cuts its usage short.
+    cuts = [
+        at
+        for line in issued.lines
+        if line.kind == "usage" and (at := line.period_end) and start < at
+        if at < usage_period_at(subscription, book, at - INSTANT).end
+    ]
+    return min(end, subscription.ends_at or end, issued.issued_at, *cuts)
+
+
 def _charged(lines: list[IssuedLine]) -> list[IssuedLine]:
-    return [line for line in lines if not TRAITS[line.type].only_gives_back]
+    return [x for x in lines if not TRAITS[x.type].only_gives_back and x.item != DISCOUNT]

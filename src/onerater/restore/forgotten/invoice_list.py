@@ -11,6 +11,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 import msgspec
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
+from onerater.catalog.items import SEATS
 from onerater.catalog.model import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
@@ -44,7 +45,8 @@ class IssuedLine(BaseModel):
     amount: _Number
     period_start: AwareDatetime | None = None
     period_end: AwareDatetime | None = None
-    plan: Id | None = None
+    plan: Text | None = None
+    item: Text | None = None
     seats: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     seat_price: _Number | None = None
     tax_category: TaxCategory | None = None
@@ -114,6 +116,8 @@ class Issued(BaseModel):
                 line.type = "credit" if self.credits else _inferred_type(line)
                 if line.type in ("seats", "remaining_time"):
                     line.seats = int(line.quantity)
+            if TRAITS[line.type].is_for_seats:
+                line.item = line.item or SEATS
             if line.is_for_seats and not line.period_start:
                 raise ValueError("a line for seats needs period_start and period_end")
             if TRAITS[line.type].kind != line.kind:
@@ -184,12 +188,12 @@ class IssuedFile:
         return sum(map(len, self._by_kind.values()))
 
     def prorations_beside(self, issued: Issued) -> list[IssuedLine]:
-        """Returns the other halves of its changes, where their taxes could not share a document."""
-        starts = {line.period_start for line in issued.lines if line.is_proration}
+        """Returns the same periods' prorations that went on other documents of the same sweep."""
+        ends = {line.period_end for line in issued.lines if line.is_proration}
         return [
             line
             for number, line in self._prorations.get((issued.subscription, issued.issued_at), ())
-            if number != issued.number and line.period_start in starts
+            if number != issued.number and line.period_end in ends
         ]
 
     def _add(self, index: int, raw: msgspec.Raw) -> None:

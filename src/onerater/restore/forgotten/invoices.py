@@ -37,7 +37,7 @@ from onerater.invoices.tax import tax_for
 from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.pauses.restores import AWAITING_REPLAY, begin_restore
 from onerater.receivables.settling import our_invoice
-from onerater.restore.forgotten.changes import LostChanges
+from onerater.restore.forgotten.changes import LostChanges, boundary_of
 from onerater.restore.forgotten.corrections import Ties, keep_stated_tax
 from onerater.restore.forgotten.invoice_list import Issued, IssuedFile, IssuedLine
 from onerater.restore.forgotten.lines import LineMaker, plain_line
@@ -184,7 +184,7 @@ class _Entry:
 
     def _sweep(self, subscription: Subscription, file: IssuedFile, billed: Billed) -> Draft:
         connection, book, issued = self.connection, self.book, self.issued
-        boundary, beside = issued.billed_at, file.prorations_beside(issued)
+        boundary, beside = boundary_of(issued, subscription, book), file.prorations_beside(issued)
         if boundary and boundary > issued.issued_at:
             raise RefusedError("It bills a period that had not begun when it was issued.")
         if boundary and subscription.status != "canceled":

@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from onerater.billing.drafting import Run
+from onerater.catalog.items import addon_of
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
@@ -19,7 +20,7 @@ from onerater.usage.store.usage_periods import rate_period_again
 
 _PLAIN_FIELDS = {
     *("type", "description", "quantity", "unit_price", "amount", "period_start", "period_end"),
-    *("meter", "rate", "plan", "seats", "seat_price"),
+    *("meter", "rate", "plan", "item", "seats", "seat_price"),
 }
 
 
@@ -60,6 +61,8 @@ class LineMaker:
         """Tells whether it is unused time that was credited already, and so is on no document."""
         if line.type != "unused_time" or not (line.adjusts and line.adjusts.document):
             return False
+        if line.fee_pool:
+            return not line.amount
         return not any(each.left for each in self.billed.seat_lines([line.adjusts])[line.adjusts])
 
     def _line(self, issued: IssuedLine) -> Line:
@@ -80,7 +83,7 @@ class LineMaker:
 
     def _seat_line(self, line: Line) -> Line:
         drafted = next((seats for seats in self._seats if _key(seats) == _key(line)), None)
-        if drafted is None and self._is_split and line.type != "seats":
+        if drafted is None and self._is_split and line.kind != "subscription":
             return replace(line, term=self._term_of(line))
         if drafted is None:
             raise RefusedError(
@@ -100,9 +103,17 @@ class LineMaker:
         )
 
     def _term_of(self, line: Line) -> int | None:
-        for term in reversed(self._subscription.terms):
-            is_begun = line.period_start and term.starts_at <= line.period_start
-            if is_begun and (term.plan, term.seats) == (line.plan, line.seats):
+        start = line.period_start
+        begun = [t for t in self._subscription.terms if start and t.starts_at <= start]
+        if line.type == "unused_time" and start != self._subscription.ends_at:
+            # It is of the terms that the last change ended.
+            begun = begun[:-1]
+        for term in reversed(begun):
+            if addon := addon_of(line.item or ""):
+                has_it = term.addons.get(addon) == abs(line.quantity)
+            else:
+                has_it = line.plan in (None, term.plan) and line.seats in (None, term.seats)
+            if has_it:
                 return term.id
         return None
 
@@ -163,7 +174,7 @@ class LineMaker:
 
 
 def _key(line: Line) -> tuple[object, ...]:
-    return line.type, line.quantity, line.period_start, line.period_end
+    return line.type, line.item, line.quantity, line.period_start, line.period_end
 
 
 def _named(line: Line) -> str:
