@@ -1,17 +1,24 @@
 """Add-ons and features by command, by the client, in the console and on the document."""
 
+from io import BytesIO
+
 import pytest
+from pypdf import PdfReader
 
 from onerater.catalog.reader import read_catalog
 from onerater.client import Client
 from onerater.errors import InvalidInputError
+from onerater.invoices.pdfs import invoice_pdf
 from onerater.repricing.catalog.changing import change_catalog
 from onerater.subscriptions.views import get_subscription
 from tests.books import METERS, SELLER
 from tests.console.visitor import Visitor, serving
 from tests.corrections.shorthand import cancel
-from tests.fees.shorthand import ADDONS, TEAM, subscribed
+from tests.documents.test_einvoice import check_schema
+from tests.documents.test_render import text_of
+from tests.fees.shorthand import ADDONS, TEAM, TWENTY_PERCENT, subscribed
 from tests.frames import run_command
+from tests.mail.parties import ADDRESS
 
 
 @pytest.fixture
@@ -54,12 +61,23 @@ def test_in_the_console(acme):
     typed = {"id": "s", "plan": "team", "addon:sso:count": "2", "bill_on_first_of_month": "true"}
     assert "whole number" in console.press(form, "Preview", **typed | {"addon:sso:count": "x"}).text
     shown = console.confirm(form, "Create subscription", **typed)
-    for words in ("2 × sso", "sso Yes", "The first of the month"):
+    for words in ("2 × sso", "ssoYes", "The first of the month"):
         assert words in shown.text
 
     typed = {"addon:sso:count": "0", "addon:packs:count": "3"}
     console.confirm(console.open("/subscription/change", id="s"), "Change subscription", **typed)
     assert get_subscription(acme.engine, "s").addons == {"packs": 3}
+
+
+def test_the_document_has_a_line_for_each_item_and_the_discount(books):
+    books.customer(**ADDRESS)
+    subscribed(books, addons={"packs": 3}, agreed={"discounts": TWENTY_PERCENT}, tax="19")
+    pdf = PdfReader(BytesIO(invoice_pdf(books.engine, "INV-000001")))
+
+    [[xml]] = pdf.attachments.values()
+    check_schema(xml)
+    for words in ("team base fee", "packs", "72.00", "Discount on fees (20%)", "46.40", "220.86"):
+        assert words in text_of(*pdf.pages) and words.encode() in xml
 
 
 def test_features_follow_the_catalog_and_end_with_the_subscription(books):

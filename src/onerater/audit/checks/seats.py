@@ -245,7 +245,9 @@ def _miscounted(
     if term and any(not isinstance(share.price, Decimal | None) for share in shares):
         # What one more costs depends on the tier that it falls in.
         _, held = items_of(history.term_at(time.start), book).get(item, (None, 0))
-        amount = total_cost(shares, held + excess, s.currency) - total_cost(shares, held, s.currency)
+        amount = total_cost(shares, held + excess, s.currency) - total_cost(
+            shares, held, s.currency
+        )
     numbers = [x.number for x in lines if x.period_start < time.end and time.start < x.period_end]
     what = _named(item) if addon_of(item) else f"{plan} {_named(item)}"
     seats = f"{format_quantity(abs(excess))} of its {what} {span(*time)}"
