@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from onerater.billing.sweep import sweep
 from onerater.catalog.reader import read_catalog
+from onerater.changes.contracts.amending import Consent
 from onerater.changes.contracts.applying import apply_contract
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.invoices.store.invoices import InvoiceFilter
@@ -79,14 +80,14 @@ class Books:
         request = NewSubscription(id=id, customer=customer, plan=plan, start=start, **more)
         return create_subscription(self.engine, request)
 
-    def contract(self, text):
+    def contract(self, text, **consent):
         """Applies a contract's TOML, by default for `acme-team` of `acme`."""
         for key, default in (("subscription", "acme-team"), ("customer", "acme")):
             if not re.search(rf"^\s*{key} *=", text, re.MULTILINE):
                 text = f'{key} = "{default}"\n{text}'
         contract = read_contract(text.encode())
         self.customer(contract.customer)
-        return apply_contract(self.engine, contract)
+        return apply_contract(self.engine, contract, Consent(**consent))
 
     def use(self, value, time, meter="envelopes", customer="acme", **more):
         event = {"id": f"e{next(self._event_numbers):04}", "customer": customer, "meter": meter}

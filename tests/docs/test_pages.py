@@ -21,6 +21,7 @@ from tests.receivables.desk import transfer
 RUN_HERE = [
     *("audit.md", "bank-transfers.md", "catalog.md", "console.md", "email.md", "moving-in.md"),
     *("corrections.md", "prepaid.md", "reports.md", "stripe.md", "subscriptions.md", "usage.md"),
+    "contracts.md",
 ]
 # Four have tests of their own. The others start Docker, the simulation or the benchmarks.
 RUN_OTHERWISE = {"api.md", "backups.md", "getting-started.md", "restore.md"}
@@ -47,6 +48,7 @@ def write_files():
     subscriptions, invoices, usage = blocks("moving-in.md", "csv")
     Path("subscriptions.csv").write_text(subscriptions)
     Path("open-invoices.csv").write_text(invoices)
+    Path("contract.toml").write_text(blocks("contracts.md", "toml")[0])
     Path("usage.csv").write_text(usage)
     entries = [transfer(amount, "thank you") for amount in ("119.00", "7.00", "8.00")]
     Path("may.xml").write_bytes(camt(statement(*entries)))

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import Literal, NamedTuple
 
 from onerater.audit.billed_again import billed_again_findings
+from onerater.audit.contract_findings import early_end_findings, notice_findings
 from onerater.audit.prepaid_findings import (
     purchases_not_invoiced,
     purchases_without_grant,
@@ -53,6 +55,8 @@ def refresh_findings(engine: Engine) -> None:
         lock_until_commit(connection, Lock.DERIVED_FINDINGS)
         now = engine.now()
         replace_findings(connection, now, "set_aside", _set_aside(connection, "set_aside", now))
+        due = notice_findings(connection, "notice_due", now, FINDINGS_MAX)
+        replace_findings(connection, now, "notice_due", due)
         for kind, derive in _DERIVED.items():
             replace_findings(connection, now, kind, derive(connection, kind))
 
@@ -193,6 +197,7 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "rejected_events": _rejected_events,
     "routing_failed": _routing_failures,
     "both_raters": _both_raters,
+    "ended_inside_term": partial(early_end_findings, limit=FINDINGS_MAX),
     "billed_again_by_hand": billed_again_findings,
     "prepaid_unpaid": unpaid_credit,
     "prepaid_not_invoiced": purchases_not_invoiced,

@@ -7,6 +7,7 @@ from pydantic import Field
 from onerater.billing.preview import LOOK_AHEAD_MAX
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.applying import apply_change, recorded
+from onerater.changes.contracts.rest_of_term import RestOfTerm, committed_term
 from onerater.changes.outcome import Outcome
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -14,7 +15,9 @@ from onerater.core.inputs import Input, Text
 from onerater.errors import RefusedError
 from onerater.rating.periods import format_time, parse_time
 from onerater.subscriptions.calendar import next_seat_boundary
+from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.charges import delete_charge_for_early_end
 from onerater.subscriptions.store.subscriptions.dates import set_end
 from onerater.subscriptions.store.terms import delete_unsettled_terms
 
@@ -22,6 +25,7 @@ from onerater.subscriptions.store.terms import delete_unsettled_terms
 class Cancellation(Input):
     when: Text = Field(default="period_end", description="period_end, now, or a date or time.")
     credit_unused: bool = Field(default=False, description="Give back the fees' unused time.")
+    rest_of_term: RestOfTerm = None
 
 
 def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellation) -> Outcome:
@@ -29,12 +33,17 @@ def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellat
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
         end = _end_asked_for(subscription, book, request.when, now)
-        with recorded(
-            connection, engine, "canceled", subscription.id, ends_at=end, **dict(request)
-        ):
+        term = committed_term(connection, engine, book, subscription)
+        detail = request.model_dump(exclude_none=True)
+        with recorded(connection, engine, "canceled", subscription.id, ends_at=end, **detail):
             set_end(connection, subscription.id, end, credit_unused=request.credit_unused)
             # A change that is still to come stays, in case the cancellation is taken back.
-            delete_unsettled_terms(connection, subscription.id, end, now)
+            # So does every phase of a contract.
+            if subscription.contract is None:
+                delete_unsettled_terms(connection, subscription.id, end, now)
+        if term:
+            ended = load_subscription(connection, subscription.id)
+            term.settle_early_end(ended, request.rest_of_term)
         return end
 
     return apply_change(engine, subscription_id, change)
@@ -50,6 +59,7 @@ def resume_subscription(engine: Engine, subscription_id: str) -> Outcome:
             raise RefusedError(f"{subscription.id!r} is not set to end.")
         with recorded(connection, engine, "resumed", subscription.id):
             set_end(connection, subscription.id, None, credit_unused=False)
+            delete_charge_for_early_end(connection, subscription.id)
         return subscription.billed_through
 
     return apply_change(engine, subscription_id, change)

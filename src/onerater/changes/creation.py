@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
 from typing import Annotated
 
 import psycopg
@@ -153,7 +154,10 @@ def insert_subscriptions(
     ownerships: list[Ownership] = []
     for s in subscriptions:
         if s.billed_through > s.fees_from:
-            ownerships.append(Ownership(s.id, "elsewhere", s.started_at, s.billed_through))
+            # One for each term that the earlier system billed.
+            starts = [term.starts_at for term in s.terms if term.is_settled]
+            spans = pairwise([*starts, s.billed_through])
+            ownerships += [Ownership(s.id, "elsewhere", *span) for span in spans]
             ownerships.append(Ownership(s.id, "onerater", s.billed_through))
         else:
             ownerships.append(Ownership(s.id, "onerater", s.started_at))

@@ -9,7 +9,11 @@ from pydantic import Field
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.addons import check_addons
 from onerater.changes.applying import apply_change, recorded
+from onerater.changes.contracts.by_hand import change_beside_contract, refuse_overriding_contract
+from onerater.changes.contracts.fee_terms import Values
+from onerater.changes.contracts.rest_of_term import RestOfTerm, committed_term
 from onerater.changes.creation import Addons, Seats, plan_we_can_bill
+from onerater.changes.intervals import anchor_for, plan_of, refuse_shorter_interval
 from onerater.changes.outcome import Outcome
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -17,13 +21,11 @@ from onerater.core.inputs import Id, Input
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.subscriptions.calendar import (
     INSTANT,
-    anchor_from,
-    calendar_term,
-    is_in_trial,
     next_seat_boundary,
     seat_period_at,
     usage_period_at,
 )
+from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription, Term
 from onerater.subscriptions.store.subscriptions.dates import set_extra_boundary
 from onerater.subscriptions.store.terms import delete_unsettled_terms, insert_terms
@@ -38,6 +40,7 @@ class TermsChange(Input):
         default="now", description="Now is prorated by exact time."
     )
     invoice_now: bool = Field(default=False, description="Do not wait for the next invoice.")
+    rest_of_term: RestOfTerm = None
 
 
 def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> Outcome:
@@ -56,15 +59,23 @@ def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> 
                 f"The fees of {subscription.id!r} are billed in arrears, so there is nothing to "
                 "invoice now."
             )
-        detail = request.model_dump(exclude=set() if request.addons else {"addons"})
+        unused = {name for name in ("addons", "rest_of_term") if not getattr(request, name)}
+        detail = request.model_dump(exclude=unused)
         boundary = next_seat_boundary(subscription, book, now)
         # Before the subscription has started, "now" is its start.
         latest_settled = max(term.starts_at for term in subscription.terms if term.is_settled)
         start = max(now, latest_settled) if request.when == "now" else boundary
         if subscription.ends_at and subscription.ends_at <= start:
             raise RefusedError(f"{subscription.id!r} ends before this change would take effect.")
+        if subscription.contract:
+            values = _values_asked_for(subscription.term_at(start), request)
+            refuse_overriding_contract(connection, subscription, values, start, now)
+        term = committed_term(connection, engine, book, subscription)
         with recorded(connection, engine, "terms changed", subscription.id, **detail):
             write_terms(connection, subscription, book, request, start, boundary)
+        if term:
+            changed = load_subscription(connection, subscription.id)
+            term.settle_lowering(changed, start, request.rest_of_term)
         note_routing_change(connection, [subscription.id])
         if request.invoice_now:
             return invoice_at_once(connection, subscription, now)
@@ -90,16 +101,17 @@ def write_terms(
 ) -> None:
     """Stores the change from `start`. `boundary` is the end of the time that is billed by then."""
     current = subscription.term_at(start)
-    plan = request.plan or _plan_of(current)
+    plan = request.plan or plan_of(current)
     if plan != current.plan and not plan_we_can_bill(book, plan).in_currency(subscription.currency):
         raise RefusedError(
             f"Plan {plan!r} is not in {subscription.currency}; to change currency, cancel this "
             "subscription and create another."
         )
-    running = calendar_term(subscription, min(start, boundary - INSTANT))
-    is_billed = start < boundary and not is_in_trial(subscription, start)
-    if is_billed and book.plan(plan).months < book.plan(_plan_of(running)).months:
-        raise RefusedError("A shorter interval can only begin at the period's end.")
+    refuse_shorter_interval(subscription, book, plan, start, boundary)
+    if subscription.contract:
+        values = _values_asked_for(current, request)
+        change_beside_contract(connection, subscription, book, values, start)
+        return
 
     later = [term for term in subscription.terms if term.starts_at > start]
     wanted = [
@@ -110,11 +122,10 @@ def write_terms(
     in_force, new = kept[-1], []
     for term in wanted:
         if _contents(term) != _contents(in_force):
-            name, currency = _plan_of(term), subscription.currency
+            name, currency = plan_of(term), subscription.currency
             if (term.plan, term.addons) != (in_force.plan, in_force.addons):
                 check_addons(book, name, term.addons, currency, already=_held(subscription))
-            is_same_cadence = _cadence(book, name) == _cadence(book, _plan_of(running))
-            term.anchor = running.anchor if is_same_cadence else anchor_from(subscription, boundary)
+            term.anchor = anchor_for(subscription, book, name, start, boundary)
             new.append(term)
             in_force = term
     insert_terms(connection, new)
@@ -138,18 +149,15 @@ def _changed(term: Term, current: Term, request: TermsChange) -> Term:
     )
 
 
+def _values_asked_for(current: Term, request: TermsChange) -> Values:
+    addons = _changed(current, current, request).addons if request.addons else None
+    asked = {"plan": request.plan, "seats": request.seats, "addons": addons}
+    return {key: value for key, value in asked.items() if value is not None}
+
+
 def _contents(term: Term) -> tuple[object, ...]:
     return term.plan, term.seats, term.addons, term.agreed
 
 
 def _held(subscription: Subscription) -> set[str]:
     return {name for term in subscription.terms for name in term.addons}
-
-
-def _cadence(book: PriceBook, name: str) -> tuple[int, int]:
-    return book.plan(name).months, book.plan(name).usage_months
-
-
-def _plan_of(term: Term) -> str:
-    assert term.plan is not None, "a subscription that we bill always has a plan"
-    return term.plan

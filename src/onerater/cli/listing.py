@@ -17,6 +17,7 @@ COMMANDS = [
     Listed("customers", "customers", "Create and change customers, and agree prices."),
     Listed("subscriptions", "subscriptions", "Create, change, preview and end subscriptions."),
     Listed("prepaid", "prepaid", "Give, sell, list and withdraw prepaid credit."),
+    Listed("contracts", "contracts", "Apply, amend and show contracts."),
     Listed("usage", "usage", "Look at usage events, and correct them."),
     Listed("sweep", "sweep", "Raise every invoice of ours that is due."),
     Listed("invoices", "invoices", "List, show and act on invoices."),

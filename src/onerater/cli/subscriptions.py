@@ -8,6 +8,7 @@ from onerater.billing.preview import InvoicePreview, preview_next_invoice
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.changes.contracts.rest_of_term import Choice
 from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription, release_subscription
 from onerater.changes.outcome import Outcome
@@ -31,6 +32,9 @@ _InvoiceNow = Annotated[
 _Addons = Annotated[
     list[str] | None,
     typer.Option("--addon", metavar="ID[=COUNT]", help="Once for each; a count of 0 removes it."),
+]
+RestOfTerm = Annotated[
+    Choice | None, typer.Option(help="Needed to end or lower a contract inside its committed term.")
 ]
 _NOT_APPLIED = "\nThis is a preview; nothing was changed."
 
@@ -150,6 +154,7 @@ def change(
     addons: _Addons = None,
     when: Annotated[str, typer.Option(help="now (prorated) or period_end.")] = "now",
     invoice_now: _InvoiceNow = False,
+    rest_of_term: RestOfTerm = None,
     preview: Preview = False,
     confirm: Confirm = None,
     as_json: AsJson = False,
@@ -158,7 +163,7 @@ def change(
     fields = given(
         plan=plan, seats=seats, addons=_counts(addons), when=when, invoice_now=invoice_now
     )
-    request = parse_input(TermsChange, fields)
+    request = parse_input(TermsChange, fields | given(rest_of_term=rest_of_term))
     outcome = run(lambda engine: change_terms(engine, id, request), preview, confirm)
     _print_outcome(outcome, as_json)
 
@@ -170,12 +175,14 @@ def cancel(
     credit_unused: Annotated[
         bool, typer.Option("--credit-unused", help="Give back the fees' unused time.")
     ] = False,
+    rest_of_term: RestOfTerm = None,
     preview: Preview = False,
     confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """End a subscription, with a final invoice for its usage."""
-    request = parse_input(Cancellation, given(when=when, credit_unused=credit_unused))
+    fields = given(when=when, credit_unused=credit_unused, rest_of_term=rest_of_term)
+    request = parse_input(Cancellation, fields)
     outcome = run(lambda engine: cancel_subscription(engine, id, request), preview, confirm)
     _print_outcome(outcome, as_json)
 
@@ -260,6 +267,11 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
         return
     print_subscription(outcome.subscription)
     say()
+    print_consequences(outcome)
+
+
+def print_consequences(outcome: Outcome) -> None:
+    """Prints what follows from a change: the invoices, and the usage that it moves."""
     print_fields(_consequences(outcome))
     if outcome.issued:
         say(f"\nIssued {plain(outcome.issued)}.")

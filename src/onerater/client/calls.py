@@ -1,7 +1,7 @@
 """The main REST calls. A write carries an Idempotency-Key, so that it can be retried."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
@@ -16,6 +16,8 @@ from onerater.client.transport import ApiError, Query, Transport
 from onerater.errors import InvalidInputError
 
 Reply = TypeVar("Reply")
+# Needed to end or lower a contract inside its committed term.
+RestOfTerm = Literal["bill", "waive"] | None
 
 _PREVIEW = {"preview": "true"}
 
@@ -144,10 +146,12 @@ class Calls:
         addons: dict[str, int] | None = None,
         when: Literal["now", "period_end"] = "now",
         invoice_now: bool = False,
+        rest_of_term: RestOfTerm = None,
         **options: Unpack[ChangeOptions],
     ) -> Outcome:
         body = {"plan": plan, "seats": seats, "when": when, "invoice_now": invoice_now}
-        return self._change(id, "change", body | ({"addons": addons} if addons else {}), options)
+        given = _given(addons=addons, rest_of_term=rest_of_term)
+        return self._change(id, "change", body | given, options)
 
     def cancel_subscription(
         self,
@@ -155,13 +159,38 @@ class Calls:
         *,
         when: Literal["now", "period_end"] | datetime | date = "period_end",
         credit_unused: bool = False,
+        rest_of_term: RestOfTerm = None,
         **options: Unpack[ChangeOptions],
     ) -> Outcome:
         body = {"when": when, "credit_unused": credit_unused}
-        return self._change(id, "cancel", body, options)
+        return self._change(id, "cancel", body | _given(rest_of_term=rest_of_term), options)
 
     def resume_subscription(self, id: str, **options: Unpack[ChangeOptions]) -> Outcome:
         return self._change(id, "resume", None, options)
+
+    def apply_contract(
+        self,
+        contract: Mapping[str, object],
+        *,
+        correct: bool = False,
+        rest_of_term: RestOfTerm = None,
+        preview: bool = False,
+        confirm: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> replies.ContractOutcome:
+        """Creates or amends a subscription. `contract` has the keys of a contract's file."""
+        query = _given(correct=correct, rest_of_term=rest_of_term, preview=preview, confirm=confirm)
+        # A preview must not use up the key of the real change.
+        key = None if preview else idempotency_key
+        return self._write(
+            replies.ContractOutcome, "POST", "/contracts", contract, key, query=query
+        )
+
+    def get_contract(self, subscription: str) -> replies.Contract:
+        return self._read(replies.Contract, _path("contracts", subscription))
+
+    def list_contracts(self, *, customer: str | None = None) -> Iterator[replies.Contract]:
+        return self._every(replies.Page[replies.Contract], "/contracts", customer=customer)
 
     def add_charge(
         self,
@@ -318,6 +347,10 @@ class Calls:
         if not response.is_success:
             raise ApiError(response)
         return response
+
+
+def _given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _confirming(confirmation: str | None) -> dict[str, str]:

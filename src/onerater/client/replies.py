@@ -2,7 +2,7 @@
 
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -238,3 +238,32 @@ class UsageSoFar(Struct, frozen=True):
     amount: Decimal
     lines: list[UsageLine]
     minimums: list[MinimumProgress] = []
+
+
+class ContractPhase(Struct, frozen=True):
+    start: datetime
+    end: datetime | None
+    phase: int
+    renewals: int
+    is_paused: bool
+    terms: list[str]
+
+
+class Contract(Struct, frozen=True):
+    subscription: str
+    customer: str
+    rater: Rater
+    version: int
+    committed_until: datetime | None
+    notice_by: datetime | None
+    ends_at: datetime | None
+    timeline: list[ContractPhase]
+    notes: list[str]
+    # The keys as they were written. Change them and apply them to amend it.
+    file: dict[str, Any]
+
+
+class ContractOutcome(Outcome, frozen=True, kw_only=True):
+    effect: Literal["created", "amended", "unchanged"]
+    contract: Contract
+    corrects_from: datetime | None

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.changes.contracts.creating import put_in_force, subscription_from
 from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
 from onerater.core.activity import record_activity
 from onerater.core.db.bulk import text_array
@@ -14,21 +15,25 @@ from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.inputs import parse_input
 from onerater.errors import OneraterError, RefusedError, TooLargeError
-from onerater.imports import cells
+from onerater.imports import cells, contract_columns
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
 from onerater.rating.raters import Rater
 from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
 from onerater.spreadsheets.table import Source
+from onerater.subscriptions.contract import Contract
 from onerater.subscriptions.customer_details import Customer, CustomerDetails
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.store.contracts import Version, first_contracts
 from onerater.subscriptions.store.customers import insert_customers, load_customers
 from onerater.usage.parking import reroute_events
 
 REQUIRED = ("id", "customer", "plan", "seats", "start")
 # The PO number in a row is the subscription's.
 _CUSTOMER_COLUMNS = tuple(name for name in CustomerDetails.model_fields if name != "po_number")
-OPTIONAL = (*_CUSTOMER_COLUMNS, "billed_through", "usage_from", "trial_days", "po_number")
+_OWN_COLUMNS = ("billed_through", "usage_from", "trial_days", "po_number", "currency")
+OPTIONAL = (*_CUSTOMER_COLUMNS, *_OWN_COLUMNS, *contract_columns.COLUMNS)
 
+_PLAIN = (*REQUIRED, *_CUSTOMER_COLUMNS, *_OWN_COLUMNS)
 _TIMES = ("start", "billed_through", "usage_from")
 _COUNTS = ("seats", "trial_days", "payment_terms_days")
 _UNDESCRIBED_MAX = 500_000
@@ -36,8 +41,10 @@ _UNDESCRIBED_MAX = 500_000
 # A subscription as it began, which billing and later changes leave alone.
 _Beginning = dict[str, object]
 _BEGINNINGS = """
-    SELECT s.id, s.customer, t.plan, t.seats, s.started_at AS start, s.trial_end, s.usage_from,
-           s.po_number, CASE o.rater WHEN 'elsewhere' THEN o.ends_at END AS billed_through,
+    SELECT s.id, s.customer, s.currency, t.plan, t.seats, s.started_at AS start, s.trial_end,
+           s.usage_from, s.po_number,
+           (SELECT max(ends_at) FROM ownerships WHERE subscription = s.id AND rater = 'elsewhere')
+               AS billed_through,
            CASE o.rater WHEN 'stripe' THEN o.rater ELSE 'onerater' END AS rater
     FROM unnest(%s::text[]) AS wanted (id),
     LATERAL (SELECT * FROM subscriptions WHERE id = wanted.id OFFSET 0) s
@@ -51,6 +58,7 @@ _BEGINNINGS = """
 class _StoredBeginning(NamedTuple):
     id: str
     customer: str
+    currency: str
     plan: str | None
     seats: int | None
     start: datetime
@@ -74,7 +82,7 @@ def import_subscriptions(
     progress: Progress = lambda done, total: None,
 ) -> SubscriptionsReport:
     """Stores the good rows and reports the rest. It can be run again with the same file."""
-    with open_table(source, REQUIRED, OPTIONAL) as table:
+    with open_table(source, REQUIRED, OPTIONAL, contract_columns.NAMED_COLUMNS) as table:
         with engine.db.connection() as connection:
             book = load_price_book(connection)
         report = SubscriptionsReport(
@@ -93,12 +101,14 @@ class _Reader:
         self, table: Table, book: PriceBook, order: DateOrder | None, mark: DecimalMark | None
     ) -> None:
         self._plans = book.catalog.plans
-        self._dates = table.dates(*_TIMES, order=order)
-        self._numbers = table.numbers(*_COUNTS, "tax_percent", decimal_mark=mark)
+        self._dates = table.dates(*_TIMES, "committed_until", order=order)
+        numbers = (*_COUNTS, "tax_percent", *contract_columns.number_columns(table))
+        self._numbers = table.numbers(*numbers, decimal_mark=mark)
+        self._contracts = contract_columns.ContractReader(table, book, self._dates, self._numbers)
 
-    def values(self, row: Row) -> dict[str, object]:
-        """Reads the cells that contain anything."""
-        values: dict[str, object] = {name: text for name, text in row.cells.items() if text}
+    def values(self, row: Row) -> dict[str, Any]:
+        """Reads the cells that contain anything. Those of a contract go under `terms`."""
+        values: dict[str, Any] = {name: text for name in _PLAIN if (text := row.cells[name])}
         for name, moment in cells.read_moments(row, self._dates, _TIMES).items():
             values[name] = moment.isoformat()
         for name in _COUNTS:
@@ -109,7 +119,7 @@ class _Reader:
         cells.require(row, REQUIRED)
         cells.check_ids(row, ("id", "customer"))
         values["plan"] = cells.catalog_name(row.cells["plan"], self._plans)
-        return values
+        return values | {"terms": self._contracts.terms(row)}
 
 
 @dataclass
@@ -118,6 +128,9 @@ class _Batch:
     # What is stored, together with what earlier rows of the batch add.
     customers: dict[str, Customer]
     beginnings: dict[str, _Beginning]
+    # Each one's first version.
+    contracts: dict[str, Contract]
+    new_contracts: list[Version] = field(default_factory=list)
     new_customers: list[Customer] = field(default_factory=list)
     new_subscriptions: list[Subscription] = field(default_factory=list)
 
@@ -136,6 +149,7 @@ class _Importer:
             self.engine.now(),
             load_customers(connection, {row.cells["customer"] for row in rows}),
             _load_beginnings(connection, {row.cells["id"] for row in rows}),
+            first_contracts(connection, {row.cells["id"] for row in rows}),
         )
         for row in rows:
             try:
@@ -156,6 +170,7 @@ class _Importer:
         if customers != len(batch.new_customers):
             raise RefusedError("Someone created these customers meanwhile; run the import again.")
         insert_subscriptions(connection, batch.new_subscriptions, batch.now)
+        put_in_force(connection, batch.new_contracts, batch.now)
         ids = [subscription.id for subscription in batch.new_subscriptions]
         record_activity(connection, self.engine, "subscriptions imported", "import", ids=ids)
         self.report.created += len(ids)
@@ -164,7 +179,9 @@ class _Importer:
     def _add(self, batch: _Batch, row: Row) -> None:
         values = self.reader.values(row)
         details = {name: values.pop(name) for name in _CUSTOMER_COLUMNS if name in values}
+        terms = values.pop("terms")
         request = parse_input(NewSubscription, values)
+        contract = contract_columns.contract_of(values, terms) if terms else None
         known = batch.customers.get(request.customer)
         if known is None and not details and request.customer in self.undescribed:
             raise RefusedError(
@@ -172,10 +189,19 @@ class _Importer:
                 " which was refused."
             )
         customer = _customer(request.customer, details, known)
-        subscription = new_subscription(self.book, request, customer.timezone, batch.now)
+        zone, version = customer.timezone, None
+        if contract:
+            subscription, version = subscription_from(contract, self.book, zone, batch.now)
+        else:
+            subscription = new_subscription(self.book, request, zone, batch.now)
         beginning = _beginning(subscription)
         if stored := batch.beginnings.get(request.id):
             _refuse_a_difference(request, beginning, stored)
+            if contract and contract != batch.contracts.get(request.id):
+                raise RefusedError(
+                    f"subscription {request.id!r} exists and began on other terms."
+                    " Correct the row, or amend it with onerater contracts apply."
+                )
             self.report.unchanged += 1
             return
         if known is None:
@@ -183,6 +209,9 @@ class _Importer:
             batch.new_customers.append(customer)
         batch.beginnings[request.id] = beginning
         batch.new_subscriptions.append(subscription)
+        if version:
+            batch.contracts[request.id] = version.contract
+            batch.new_contracts.append(version)
 
 
 def _describes_customer(row: Row) -> bool:
@@ -209,6 +238,7 @@ def _beginning(subscription: Subscription) -> _Beginning:
     return {
         "rater": "onerater",
         "customer": subscription.customer,
+        "currency": subscription.currency,
         "plan": term.plan,
         "seats": term.seats,
         "start": subscription.started_at,
@@ -230,6 +260,7 @@ def _refuse_a_difference(request: NewSubscription, given: _Beginning, stored: _B
         "usage_from": request.usage_from,
         "trial_end": request.trial_days,
         "po_number": request.po_number,
+        "currency": request.currency,
     }
     stated = {name: value for name, value in given.items() if optional.get(name, True) is not None}
     if difference := differences(stated, stored):

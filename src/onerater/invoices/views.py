@@ -36,17 +36,20 @@ _LINES_PER_PAGE_MAX = 20_000
 _WITH_TIES = f"""
     SELECT {INVOICE}, (SELECT number FROM invoices c WHERE c.id = i.credits) AS credits,
            (SELECT number FROM invoices r WHERE r.id = i.replaces) AS replaces,
-           (SELECT number FROM invoices r WHERE r.replaces = i.id) AS replaced_by
+           (SELECT number FROM invoices r WHERE r.replaces = i.id) AS replaced_by,
+           (SELECT max(applied_at) FROM contracts c WHERE c.subscription = i.subscription)
+               AS contract_applied_at
     FROM invoices i WHERE id = ANY(%s::bigint[])
 """
 
 
 class _Ties(NamedTuple):
-    """The numbers of the documents that one is tied to."""
+    """The numbers of the documents that one is tied to, and the age of its contract."""
 
     credits: str | None
     replaces: str | None
     replaced_by: str | None
+    contract_applied_at: datetime | None
 
 
 class Amounts(BaseModel):
@@ -81,6 +84,9 @@ class InvoiceView(Amounts):
     credits: str | None = Field(description="The number of the invoice that this one credits.")
     replaces: str | None = Field(description="The invoice that was cancelled to make way for it.")
     replaced_by: str | None
+    contract_applied_at: datetime | None = Field(
+        description="When its subscription's contract was last applied. A restore checks it."
+    )
     given_back: list[GivenBack] = Field(description="The credits and corrections of its lines.")
     disputed_at: datetime | None
     stripe_id: str | None
@@ -175,6 +181,6 @@ def _invoice_view(row: Invoice, ties: _Ties, lines: StoredLines) -> InvoiceView:
         fields[name] = format_money(fields[name], row.currency)
     fields["tax_percent"] = None if row.tax_percent is None else format_quantity(row.tax_percent)
     fields["customer_name"] = row.buyer.get("name", row.customer)
-    fields["credits"], fields["replaces"], fields["replaced_by"] = ties
+    fields |= ties._asdict()
     fields["lines"], fields["taxes"] = lines.views(row), lines.taxes(row)
     return InvoiceView(**fields, given_back=lines.given_back(row))

@@ -19,7 +19,8 @@ CAUSE = (
     "and mail are paused, so that nothing is billed twice."
 )
 REMEDY = (
-    "If anything was lost, follow docs/restore.md first. When the books are whole: "
+    "If anything was lost, follow docs/restore.md first. Apply each contract made or amended since "
+    "the backup again, or it is billed on older terms. When the books are whole: "
     "onerater restore confirm"
 )
 

@@ -2,7 +2,7 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -111,3 +111,7 @@ class Contract(FrozenModel):
     renewal: Renewal | None = None
     pauses: tuple[Pause, ...] = Field(default=(), max_length=_ITEMS_MAX)
     phases: tuple[PhaseTerms, ...] = Field(min_length=1, max_length=PHASES_MAX)
+
+    def as_written(self) -> dict[str, Any]:
+        """Returns the keys that were given, as JSON values."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)

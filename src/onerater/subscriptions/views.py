@@ -81,7 +81,7 @@ class SubscriptionView(BaseModel):
     set_aside: Why | None
     set_aside_reason: str | None
     po_number: str | None
-    scheduled: TermView | None = Field(description="A change that has not taken effect yet.")
+    scheduled: TermView | None = Field(description="The next change that is still to come.")
     terms: list[TermView]
     ownerships: list[OwnershipView]
 
@@ -172,7 +172,7 @@ def view_subscriptions(
                 addons=dict(current.addons),
                 features={} if has_ended else features_of(current, book),
                 bill_on_first_of_month=subscription.prorated_start is not None,
-                scheduled=None if subscription.terms[-1] is current else terms[-1],
+                scheduled=next(iter(terms[subscription.terms.index(current) + 1 :]), None),
                 terms=terms,
                 ownerships=ownerships[subscription.id],
             )

@@ -11,6 +11,7 @@ _FILES = [
     "customers",
     "links",
     "subscriptions",
+    "contracts",
     "usage",
     "prepaid",
     "invoices",

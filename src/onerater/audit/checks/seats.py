@@ -210,7 +210,8 @@ def _seats_owed(
             continue
         start, end = max(ownership.starts_at, trial_end), ownership.ends_at or through
         if ownership.rater == "elsewhere":
-            for item, (plan, count) in items_of(first, book).items():
+            billed = next((t for t in history.terms if t.starts_at == ownership.starts_at), first)
+            for item, (plan, count) in items_of(billed, book).items():
                 yield (item, plan), Decimal(count), start, end
             end = min(end, through) if s.status == "canceled" else end
         # A change is charged for at the next boundary, so the latest ones may still be waiting.

@@ -1,7 +1,7 @@
 """Refusing terms that read a period's fees where those cannot be known when its usage is billed."""
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.changes.contracts.inheritance import fault
+from onerater.changes.contracts.faults import fault
 from onerater.subscriptions.model import Subscription, Term
 from onerater.subscriptions.phases import Phase
 

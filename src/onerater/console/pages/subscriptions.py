@@ -19,9 +19,11 @@ from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.item_fields import addon_fields, plan_choices, typed_addons
 from onerater.console.rendering import address
+from onerater.core.engine import Engine
 from onerater.errors import OneraterError
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import list_invoices
+from onerater.subscriptions.contract_views import find_contract
 from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.views import (
     SubscriptionView,
@@ -139,6 +141,7 @@ def change(visit: Visit) -> Form:
         Field("when", "From", "radio", "now", choices=when),
         *([] if shown.fees_in_arrears else [_INVOICE_NOW]),
         *addon_fields(visit.engine, shown.currency, shown.addons),
+        *rest_of_term_field(visit.engine, shown.id),
     ]
 
     def run(typed: Typed) -> Outcome:
@@ -176,6 +179,7 @@ def cancel(visit: Visit) -> Form:
         Field("ends", "Ends", "radio", "period_end", choices=ends, is_required=True),
         Field("day", "First day without service", "date", width=3),
         Field("credit_unused", "Credit the seats' unused time", "checkbox", credits_unused),
+        *rest_of_term_field(visit.engine, shown.id),
     ]
 
     def run(typed: Typed) -> Outcome:
@@ -195,6 +199,17 @@ def resume(visit: Visit) -> Form:
         return resume_subscription(visit.engine, shown.id)
 
     return _previewed(shown, "Resume", "Resume subscription", "It no longer ends.", run, [])
+
+
+def rest_of_term_field(engine: Engine, subscription_id: str) -> list[Field]:
+    """Returns the choice that ending or lowering a committed term needs, if there is one."""
+    contract = find_contract(engine, subscription_id)
+    if contract is None or contract.committed_until is None:
+        return []
+    day = formats.day(contract.committed_until, contract.timezone)
+    hint = f"It is committed until {day}. Choose only if this ends or lowers it before then."
+    choices = {"": "Do not go ahead", "bill": "Bill the rest", "waive": "Waive the rest"}
+    return [Field("rest_of_term", "Rest of the term", "select", hint=hint, choices=choices)]
 
 
 def _previewed(

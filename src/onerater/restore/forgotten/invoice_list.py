@@ -92,6 +92,7 @@ class Issued(BaseModel):
     customer: Id
     customer_name: Text | None = None
     subscription: Id | None = None
+    contract_applied_at: AwareDatetime | None = None
     credits: Id | None = None
     replaces: Id | None = None
     issued_at: AwareDatetime

@@ -38,6 +38,7 @@ from onerater.invoices.views import InvoiceView, view_invoices
 from onerater.pauses.restores import AWAITING_REPLAY, begin_restore
 from onerater.receivables.settling import our_invoice
 from onerater.restore.forgotten.changes import LostChanges, boundary_of
+from onerater.restore.forgotten.contracts import refuse_forgotten_contract
 from onerater.restore.forgotten.corrections import Ties, keep_stated_tax
 from onerater.restore.forgotten.invoice_list import Issued, IssuedFile, IssuedLine
 from onerater.restore.forgotten.lines import LineMaker, plain_line
@@ -116,6 +117,7 @@ def _enter_unless_known(
     connection: Connection, engine: Engine, book: PriceBook, file: IssuedFile, issued: Issued
 ) -> list[str] | None:
     """Enters the document and returns notes on it, or None if it was known."""
+    refuse_forgotten_contract(connection, issued)
     if known := find_our_document(connection, issued.number):
         stated = (issued.customer, issued.issued_at, issued.total)
         if (known.customer, known.issued_at, known.total) != stated:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all
+from onerater.core.db.rows import fetch_all, fetch_value
+
+_FOR_EARLY_END = "subscription = %s AND is_for_early_end AND invoiced_on IS NULL"
 
 
 class ChargeRow(NamedTuple):
@@ -35,11 +37,14 @@ def insert_charge(
     quantity: Decimal,
     unit_price: Decimal,
     now: datetime,
+    *,
+    is_for_early_end: bool = False,
 ) -> None:
     connection.execute(
-        "INSERT INTO charges (subscription, description, quantity, unit_price, created_at)"
-        " VALUES (%s, %s, %s, %s, %s)",
-        [subscription, description, quantity, unit_price, now],
+        "INSERT INTO charges"
+        " (subscription, description, quantity, unit_price, created_at, is_for_early_end)"
+        " VALUES (%s, %s, %s, %s, %s, %s)",
+        [subscription, description, quantity, unit_price, now, is_for_early_end],
     )
 
 
@@ -48,3 +53,12 @@ def mark_charges_invoiced(connection: Connection, invoice_of_charge: dict[int, i
         "UPDATE charges SET invoiced_on = %s WHERE id = %s",
         [(invoice, charge) for charge, invoice in invoice_of_charge.items()],
     )
+
+
+def has_charge_for_early_end(connection: Connection, subscription: str) -> bool:
+    query = f"SELECT EXISTS (SELECT FROM charges WHERE {_FOR_EARLY_END})"
+    return fetch_value(connection, bool, query, [subscription])
+
+
+def delete_charge_for_early_end(connection: Connection, subscription: str) -> None:
+    connection.execute(f"DELETE FROM charges WHERE {_FOR_EARLY_END}", [subscription])

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from onerater.core.db.bulk import as_json, copy_rows, text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_value
+from onerater.core.db.rows import fetch_all, fetch_value, find_value
 from onerater.usage.measurements import Measurement, Share, Stage, Strand
 from onerater.usage.periods import UsagePeriod
 
@@ -184,3 +184,9 @@ def has_uninvoiced_charge(
         " AND invoiced_on IS NULL AND amount + set_off > 0)",
         [subscription, period_start, meter, meter, rate],
     )
+
+
+def measured_through(connection: Connection, subscription: str) -> datetime | None:
+    """Returns the end of the last period of which anything is measured."""
+    query = "SELECT max(period_end) FROM measurements WHERE subscription = %s"
+    return find_value(connection, datetime, query, [subscription])

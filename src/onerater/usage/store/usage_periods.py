@@ -208,3 +208,12 @@ def unrated_since(connection: Connection, subscriptions: Iterable[str]) -> dict[
         " WHERE subscription = ANY(%s::text[]) AND NOT is_rated AND NOT is_trial GROUP BY 1"
     )
     return dict(fetch_all(connection, _Unrated, query, [text_array(subscriptions)]))
+
+
+def rated_through(connection: Connection, subscription: str) -> datetime | None:
+    """Returns the end of the last rated period that is no trial."""
+    query = (
+        "SELECT max(period_end) FROM usage_periods"
+        " WHERE subscription = %s AND is_rated AND NOT is_trial"
+    )
+    return find_value(connection, datetime, query, [subscription])

@@ -8,7 +8,11 @@ CREATE TABLE contracts (
     -- The file's keys, as they were written.
     content      jsonb       NOT NULL,
     -- What billing reads: the phases with what they inherit, and with renewals and pauses.
-    phases       jsonb       NOT NULL
+    phases       jsonb       NOT NULL,
+    -- The end of the committed term, then that of each renewal.
+    term_ends    timestamptz[] NOT NULL,
+    -- For each of those that renews: until when notice can still end it there.
+    notice_by    timestamptz[] NOT NULL
 );
 CREATE INDEX contracts_by_subscription ON contracts (subscription, id);
 CREATE TRIGGER contracts_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON contracts
@@ -17,3 +21,6 @@ CREATE TRIGGER contracts_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON contra
 -- The version in force.
 ALTER TABLE subscriptions ADD COLUMN contract bigint REFERENCES contracts;
 CREATE INDEX subscriptions_with_contract ON subscriptions (id) WHERE contract IS NOT NULL;
+
+-- It bills what is left of a committed term after an early end, and goes if that is taken back.
+ALTER TABLE charges ADD COLUMN is_for_early_end boolean NOT NULL DEFAULT false;

@@ -17,3 +17,8 @@ def set_contracts(connection: Connection, version_of: Mapping[str, int]) -> None
         """,
         [as_json(rows), text_array(version_of)],
     )
+
+
+def set_po_number(connection: Connection, subscription_id: str, po_number: str | None) -> None:
+    query = "UPDATE subscriptions SET po_number = %s WHERE id = %s"
+    connection.execute(query, [po_number, subscription_id])
