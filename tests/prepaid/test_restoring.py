@@ -59,3 +59,15 @@ def test_stripes_lines_bring_back_their_draws(stripe_books, create_database):
     assert books.sql("SELECT drawn FROM prepaid_grants WHERE kind = 'bought'")[0][0] == 500
     assert_sound(books)
     books.engine.close()
+
+
+def test_a_sale_repeated_under_its_id_finds_its_invoice_in_stripe(stripe_books, create_database):
+    books = open_books(stripe_books)
+    books.subscribe_in_stripe()
+    with losing_everything_since_now(books, create_database):
+        sale = grant(books, price="900", id="g")
+    books.reconcile()
+    again = grant(books, price="900", id="g")
+    assert (again.invoice, again.remaining) == (sale.invoice, "1000.00")
+    assert len(books.sim.invoices()) == 2
+    books.engine.close()

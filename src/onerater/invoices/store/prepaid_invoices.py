@@ -36,6 +36,7 @@ def link_stripe_invoice(
         SELECT %s, id FROM prepaid_grants WHERE kind = 'bought' AND id = coalesce((
             SELECT grant_id FROM prepaid_invoices
             WHERE invoice = (SELECT id FROM invoices WHERE stripe_id = %s)), %s)
+        ON CONFLICT DO NOTHING
         """,
         [invoice_id, revises, grant_id],
     )

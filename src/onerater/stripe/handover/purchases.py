@@ -13,6 +13,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
 from onerater.invoices.lines import purchase_description
+from onerater.invoices.store.prepaid_invoices import link_stripe_invoice
 from onerater.rating.money import to_stripe
 from onerater.stripe.client.gateway import Json, require_key
 from onerater.stripe.client.session import BusyError, Session, open_session
@@ -25,7 +26,7 @@ from onerater.stripe.invoices.following import apply_invoice
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import GRANT_KEY, StripeInvoice, read_invoice
 from onerater.stripe.payloads.subscriptions import price_of, read_subscription
-from onerater.stripe.store import stripe_purchases
+from onerater.stripe.store import stripe_invoices, stripe_purchases
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_purchases import Purchase
 from onerater.stripe.store.stripe_subscriptions import load_link
@@ -80,7 +81,12 @@ def invoice_purchase(session: Session, grant_id: str) -> None:
             raise RefusedError(f"Nothing was invoiced or granted. {refusal}") from None
         invoice = issued
     apply_invoice(session, invoice, is_fresh=True)
-    stripe_purchases.delete(connection, grant_id)
+    copy = stripe_invoices.load(connection, invoice.id).invoice
+    assert copy is not None, "an issued invoice of a customer that we know is recorded"
+    with connection.transaction():
+        # After a restore, the copy can be older than the grant, and so not tied to it yet.
+        link_stripe_invoice(connection, copy, grant_id, None)
+        stripe_purchases.delete(connection, grant_id)
 
 
 def _issue(session: Session, purchase: Purchase, grant: Grant) -> StripeInvoice:
