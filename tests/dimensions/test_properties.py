@@ -2,6 +2,7 @@
 
 import io
 import json
+from decimal import Decimal
 
 import psycopg
 import pytest
@@ -15,7 +16,7 @@ from tests.console.visitor import Visitor, serving
 from tests.dimensions.shorthand import billed, sell, use, use_the_worked_case
 
 EVENT = {"id": "e", "customer": "acme", "meter": "envelopes", "time": "2026-04-01T00:00:00Z"}
-SENT = {"country": "DE", "parts": 2, "weight": 1.5, "test": False, "route": None, "note": ""}
+SENT = {"country": "DE", "parts": 2.0, "weight": 1.5, "test": False, "route": None, "note": ""}
 KEPT = {"country": "DE", "parts": "2", "weight": "1.5", "test": "false"}
 HEADER = "id,customer,meter,time,value"
 ROW = "e,acme,envelopes,2026-04-01T00:00:00Z,1"
@@ -66,6 +67,11 @@ def test_every_way_in_keeps_the_same_content(books, api, api_key, database_url):
     ("first", "second", "is_the_same"),
     [
         ({"a": "1", "b": "2"}, {"b": 2, "a": 1}, True),
+        (
+            {"a": 100.0, "b": Decimal("1E+2"), "c": Decimal("0.50")},
+            {"a": "100", "b": 100, "c": "0.5"},
+            True,
+        ),
         (None, {}, True),
         ({"a": None}, None, True),
         ({"a": "1"}, {"a": "2"}, False),

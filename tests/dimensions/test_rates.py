@@ -10,11 +10,14 @@ from onerater.audit.run import audit
 from onerater.errors import InvalidInputError
 from onerater.explain.events import events_csv
 from onerater.explain.lines import explain_invoice
+from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.so_far import usage_so_far
 from onerater.usage.tallying import tally_subscription
 from tests.books import plan
+from tests.console.visitor import Visitor
+from tests.corrections.shorthand import reissue
 from tests.dimensions.shorthand import billed, change, rates, sell, unit, use, use_the_worked_case
 
 DE, FR, PREMIUM = "country=DE", "country=FR", "country=DE,route=premium"
@@ -258,3 +261,38 @@ def test_a_phase_that_changes_one_price_does_not_cut_the_others(books):
     use(books, 10, "2026-04-20", "DE")
     books.sweep(MAY)
     assert billed(books) == [(DE, "110", "55.00")]
+
+
+def test_a_discount_from_mid_period_follows_each_rates_cost(worked):
+    worked.contract("""
+        [[phases]]
+        start = 2026-04-01
+        plan = "team"
+        seats = 5
+        [[phases]]
+        start = 2026-04-03
+        discounts = [{ percent = "10", on = "usage" }]
+    """)
+    worked.sweep(MAY)
+    assert billed(worked) == [*WORKED, ("", "-1", "-2.85")]
+
+
+def test_a_credit_note_counts_against_its_own_rates_correction_only(worked):
+    worked.sweep(MAY)
+    credit = NewCreditNote(lines=[{"position": 2, "amount": "4.00"}])
+    assert issue_credit_note(worked.engine, "INV-000001", credit).lines[0].rate == PREMIUM
+    reissue(worked, "INV-000001", po_number="PO-1")
+    void_events(worked.engine, "acme", ["e0001", "e0002"], "a test")
+    worked.sweep(JUNE)
+    assert billed(worked)[-2:] == [(DE, "-1000", "-70.00"), (PREMIUM, "-50", "-2.00")]
+
+
+def test_rates_are_agreed_in_the_console(worked):
+    console = Visitor(worked.engine).join()
+    form = console.open("/customer/usage-price", id="acme")
+    for rates_typed, fault in [("DE 0.05", "as in country=DE"), ("country=DE: x", "plain number")]:
+        assert fault in console.press(form, "Preview", rates=rates_typed).text
+    typed = {"rates": "country=DE: 0.05\r\n", "included_per_seat": "0"}
+    assert "country=DE: €0.05 each" in console.confirm(form, "Agree price", **typed).text
+    worked.sweep(MAY)
+    assert billed(worked) == [(DE, "1050", "52.50"), ("", "400", "27.00")]

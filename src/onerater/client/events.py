@@ -39,8 +39,8 @@ def encode_event(
         event["value"] = _value(value)
     if subscription is not None:
         event["subscription"] = _text(subscription, "subscription", _ID_LENGTH_MAX)
-    if properties is not None and (texts := _properties(properties)):
-        event["properties"] = texts
+    if properties is not None and (encoded := _properties(properties)):
+        event["properties"] = encoded
     try:
         return msgspec.json.encode(event)
     except UnicodeEncodeError:
@@ -53,31 +53,34 @@ def _text(text: object, name: str, length_max: int) -> str:
     return text
 
 
-def _properties(properties: object) -> dict[str, str]:
+def _properties(properties: object) -> dict[str, object]:
     if not isinstance(properties, Mapping):
         raise InvalidInputError('properties must be a mapping, as in {"country": "DE"}.')
-    texts = {
-        _text(name, "A property's name", _PROPERTY_NAME_LENGTH_MAX): _property(name, value)
-        for name, value in properties.items()
-        if value not in (None, "")
-    }
-    length = sum(len(name) + len(text) for name, text in texts.items())
-    if len(texts) > _PROPERTIES_MAX or length > _PROPERTIES_LENGTH_MAX:
+    encoded, length = dict[str, object](), 0
+    for name, value in properties.items():
+        if value in (None, ""):
+            continue
+        literal = _literal(value)
+        text = _text(literal or value, f"Property {name!r:.70}", _LABEL_LENGTH_MAX)
+        length += len(_text(name, "A property's name", _PROPERTY_NAME_LENGTH_MAX)) + len(text)
+        # Numbers and booleans go as JSON's own, so that the server alone decides on their text.
+        encoded[name] = msgspec.Raw(text) if literal else text
+    if len(encoded) > _PROPERTIES_MAX or length > _PROPERTIES_LENGTH_MAX:
         raise InvalidInputError(
             f"An event has at most {_PROPERTIES_MAX} properties, of "
             f"{_PROPERTIES_LENGTH_MAX:,} characters in all."
         )
-    return texts
+    return encoded
 
 
-def _property(name: str, value: object) -> str:
+def _literal(value: object) -> str | None:
+    """Returns a boolean or a finite number as JSON."""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, int | float | Decimal):
-        # As the server reads the same number in JSON.
-        number = Decimal(str(value) if isinstance(value, float) else value)
-        value = str(number) if number.is_finite() else None
-    return _text(value, f"Property {name!r}", _LABEL_LENGTH_MAX)
+    if not isinstance(value, int | float | Decimal):
+        return None
+    number = Decimal(repr(float(value)) if isinstance(value, float) else value)
+    return str(number) if number.is_finite() else None
 
 
 def _time(time: object) -> datetime:

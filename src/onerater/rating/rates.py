@@ -18,6 +18,7 @@ DIMENSIONS_MAX = 8
 # It has to fit in the tag on a line of Stripe's.
 RATE_KEY_LENGTH_MAX = 200
 
+_DIGITS_MAX = 100
 _ESCAPES = str.maketrans({"%": "%25", ",": "%2C", "=": "%3D"})
 
 
@@ -25,7 +26,14 @@ def property_text(value: object) -> object:
     """Returns a number or a boolean as the text that it is compared by; anything else as it is."""
     if isinstance(value, bool):
         return "true" if value else "false"
-    return str(value) if isinstance(value, int | float | Decimal) else value
+    if not isinstance(value, int | float | Decimal):
+        return value
+    number = Decimal(repr(value) if isinstance(value, float) else value)
+    if not number.is_finite() or abs(number.adjusted()) > _DIGITS_MAX:
+        return value
+    # 2.0 is the same number as 2, and must take the same rate.
+    whole, _, fraction = f"{number:f}".partition(".")
+    return f"{whole}.{fraction}".rstrip("0").rstrip(".") if number else "0"
 
 
 def rate_key(where: Where) -> str:

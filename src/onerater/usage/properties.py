@@ -1,7 +1,6 @@
 """An event's properties: names with text values, by which its usage is priced and broken down."""
 
 from collections.abc import Iterable
-from decimal import Decimal
 
 from onerater.errors import InvalidInputError
 from onerater.rating.rates import PROPERTY_NAME_LENGTH_MAX, property_text
@@ -69,7 +68,6 @@ def is_storable(text: str) -> bool:
 
 def _as_text(name: object, value: object) -> str | None:
     text = property_text(value)
-    is_finite = not isinstance(value, float | Decimal) or Decimal(value).is_finite()
-    if text is None or (isinstance(text, str) and is_finite):
+    if text is None or isinstance(text, str):
         return text
-    raise InvalidInputError(f"property {name!r:.70} must be text, a finite number, true or false")
+    raise InvalidInputError(f"property {name!r:.70} must be text, a plain number, true or false")

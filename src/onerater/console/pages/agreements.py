@@ -11,6 +11,7 @@ from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.formats import day, period
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import Visit
+from onerater.console.rate_fields import rates_field, read_rates
 from onerater.console.rendering import address
 from onerater.errors import NotFoundError, RefusedError
 from onerater.findings.wording import counted
@@ -118,6 +119,12 @@ def usage_price(visit: Visit) -> Form:
         Field("included", "Free units", "number", width=2),
         Field("price", "Price", "number", hint="For a unit or a package.", width=2),
         Field("size", "Units in a package", "number", width=2),
+        Field("included_per_seat", "Free units for each seat", "number", width=2),
+        *(
+            [rates_field("rates")]
+            if any(book.meters[m].dimensions for _, m in priced.values())
+            else []
+        ),
         heading("Tiers", "For graduated and volume prices. The last one has no upper end."),
     ]
     for n in _TIERS:
@@ -267,15 +274,19 @@ def _read_agreement(typed: Typed, offer: _Offer, **fixed: object) -> PriceAgreem
 def _read_keys(typed: Typed) -> PriceKeys | None:
     model = typed["model"]
     tiers = {n: typed.read(Tier, f"tier{n}.") for n in _TIERS if typed.has_any(f"tier{n}.")}
-    filled = [name for name in ("included", "price", "size") if name in typed]
+    filled = [
+        name
+        for name in ("included", "included_per_seat", "price", "size", "rates")
+        if name in typed
+    ]
     filled += [f"tier{n}.price" for n in tiers]
     # A number that the chosen model has no use for must not be dropped unseen.
     used = {
         "same": ("",),
-        "unit": ("included", "price"),
-        "package": ("included", "price", "size"),
+        "unit": ("included", "rates", "price"),
+        "package": ("included", "rates", "price", "size"),
         "catalog": (),
-    }.get(model, ("included", "tier"))
+    }.get(model, ("included", "rates", "tier"))
     if unused := [name for name in filled if not name.startswith(used)]:
         fault = "This does not fit how the usage is priced; empty it or choose another way."
         raise FieldError({unused[0]: fault})
@@ -284,5 +295,8 @@ def _read_keys(typed: Typed) -> PriceKeys | None:
     if not filled:
         raise FieldError({"price": "Fill in what changes: a price, the free units or the tiers."})
     return typed.read(
-        PriceKeys, model=None if model == "same" else model, tiers=list(tiers.values()) or None
+        PriceKeys,
+        model=None if model == "same" else model,
+        tiers=list(tiers.values()) or None,
+        rates=read_rates(typed, "rates"),
     )
