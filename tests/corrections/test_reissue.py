@@ -163,3 +163,13 @@ def test_the_command_and_the_route_do_what_their_previews_show(books, cli, api):
     done = api.post(f"/v1/invoices/{TWO}/reissue?confirm={preview.json()['confirmation']}")
     assert (done.status_code, done.json()["invoice"]["replaces"]) == (201, TWO)
     assert state(books, THREE) == ("open", "50.00")
+
+
+def test_usage_that_was_reissued_twice_is_still_given_back(books):
+    metered(books, 10000)
+    reissue(books, ONE)
+    reissue(books, TWO)
+    correct(books, "e0001", 6000)
+    books.sweep("2026-06-01")
+    assert books.billed() == 60
+    assert_sound(books)

@@ -43,6 +43,8 @@ class Traits(NamedTuple):
     is_made_from_a_line: bool = False
     # It comes off each of the charges beside it in proportion.
     is_discount: bool = False
+    # Where it is negative, it stays a line of its own when its invoice is reissued.
+    is_reduction: bool = False
 
     @property
     def is_proration(self) -> bool:
@@ -56,7 +58,11 @@ def _traits(line_type: LineType) -> Traits:
             return Traits("subscription", is_for_seats=True)
         case "fee_discount":
             return Traits(
-                "adjustment", is_for_seats=True, follows_earlier_lines=True, is_discount=True
+                "adjustment",
+                is_for_seats=True,
+                follows_earlier_lines=True,
+                is_discount=True,
+                is_reduction=True,
             )
         case "remaining_time":
             return Traits("adjustment", is_for_seats=True, follows_earlier_lines=True)
@@ -71,13 +77,15 @@ def _traits(line_type: LineType) -> Traits:
         case "usage_correction":
             return Traits("usage", follows_earlier_lines=True, only_gives_back=True)
         case "usage_discount":
-            return Traits("usage", is_discount=True)
+            return Traits("usage", is_discount=True, is_reduction=True)
         case "shortfall" | "prepaid_draw":
-            return Traits("usage")
+            return Traits("usage", is_reduction=True)
         case "charge" | "prepaid_purchase":
             return Traits("adjustment", stands_alone=True)
-        case "credit" | "reissued":
+        case "credit":
             return Traits("adjustment", is_made_from_a_line=True)
+        case "reissued":
+            return Traits("adjustment", is_made_from_a_line=True, is_reduction=True)
         # Lines that an earlier system or Stripe priced.
         case "imported" | "proration" | "other":
             return Traits("adjustment")

@@ -10,6 +10,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_value
 from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.left_to_give_back import Billed, Charged, MeterPeriod, TaxAccount, stored_tax
+from onerater.invoices.line_types import TRAITS
 from onerater.invoices.lines import ZERO, Correction, Line, LineKey
 from onerater.invoices.store.invoice_lines import LINE, StoredLine
 from onerater.invoices.store.invoices import Invoice
@@ -91,6 +92,40 @@ class Creditable:
 
     def credit_all_charges(self) -> list[Line]:
         return [self.credit(line, line.left) for line in self.lines.values() if line.left]
+
+    def cancel_with_reductions(self) -> tuple[list[Line], list[Line]]:
+        """Credits all its charges as they were before its discounts and prepaid credit.
+
+        Returns those credits, and the lines that cancel the discounts and the credit.
+        """
+        connection, invoice = self._connection, self.invoice
+        corrections, cancelled = corrections_made_by(connection, invoice.id), []
+        restored: dict[int, Decimal] = defaultdict(Decimal)
+        for row in fetch_all(connection, StoredLine, _CORRECTING, {"id": invoice.id}):
+            beside = [
+                (self.lines[each.corrected_position], each.amount)
+                for each in corrections
+                if (each.position, each.corrected_invoice) == (row.position, invoice.id)
+            ]
+            # Lines for one period are sure to be given one tax again.
+            periods = {
+                (x.period_start, x.period_end) for x in (row, *(c.stored for c, _ in beside))
+            }
+            is_whole = sum(amount for _, amount in beside) == -row.amount and len(periods) == 1
+            if is_whole and TRAITS[row.type].is_reduction:
+                line = self._credit_line(row, row.amount)
+                line.tax = stored_tax(row)
+                line.corrects = tuple(Correction(each.key, -amount) for each, amount in beside)
+                cancelled.append(line)
+                for each, amount in beside:
+                    restored[each.key.position] += amount
+        credits = []
+        for position, charged in self.lines.items():
+            if gross := charged.left + restored[position]:
+                net = self.credit(charged, charged.left)
+                credits.append(credit := self._credit_line(charged.stored, gross))
+                credit.tax, credit.corrects = net.tax, (net.corrects[0]._replace(amount=gross),)
+        return credits, cancelled
 
     def credits_on(self, note: int) -> list[Line]:
         """Makes again the lines of an issued credit note that took only from this invoice."""

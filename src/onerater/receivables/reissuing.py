@@ -14,7 +14,7 @@ from onerater.core.inputs import Input, Text
 from onerater.errors import RefusedError
 from onerater.invoices.drafts import Draft, total_up
 from onerater.invoices.issuing import issue
-from onerater.invoices.lines import Line, LineKey, tax_of
+from onerater.invoices.lines import Correction, Line, LineKey, tax_of
 from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.invoices.store.invoices import Invoice, replacement_of
 from onerater.invoices.tax import Taxes
@@ -103,8 +103,13 @@ def _drafts(
     invoice = old.invoice
     if replacement := replacement_of(connection, invoice.id):
         raise RefusedError(f"{invoice.number} was replaced by {replacement.number}; reissue that.")
-    undone, credits = old.undone_corrections(), old.credit_all_charges()
+    undone, (credits, reductions) = old.undone_corrections(), old.cancel_with_reductions()
     lines = _lines(connection, book, old, credits, now)
+    billed_again = {
+        credit.corrects[0].of: line for credit, line in zip(credits, lines, strict=True)
+    }
+    lines += [_taken_off_again(each, billed_again) for each in reductions]
+    credits += reductions
     # A correction of an earlier invoice keeps its tax. Where it cannot move, it stays in force.
     carried = [_corrected_again(line) for line in undone]
     if not _mixes_with_out_of_scope(lines + carried) and _outweighs(lines, carried):
@@ -159,6 +164,13 @@ def _billed_again(credit: Line, row: StoredLine, currency: str) -> Line:
             quantity, price = Decimal(1), amount
     line = _opposite(credit)
     line.quantity, line.unit_price = quantity, price
+    return line
+
+
+def _taken_off_again(cancelled: Line, billed_again: dict[LineKey, Line]) -> Line:
+    line, [first, *_] = _opposite(cancelled), cancelled.corrects
+    line.tax = billed_again[first.of].tax
+    line.corrects = tuple(Correction(billed_again[c.of].key, -c.amount) for c in cancelled.corrects)
     return line
 
 

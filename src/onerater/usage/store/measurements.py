@@ -42,7 +42,8 @@ _MEASURED = """
         NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id) AS counts,
         (SELECT -sum(c.amount) FROM invoice_lines l
          JOIN invoice_lines c ON (c.adjusts_invoice, c.adjusts_position) = (l.invoice, l.position)
-         JOIN invoices note ON note.id = c.invoice AND note.status <> 'void'
+         JOIN invoices note
+           ON note.id = c.invoice AND (note.issuer = 'onerater' OR note.status <> 'void')
          WHERE l.measurement = m.id) AS credited) facts
     GROUP BY 1, 2, 3, 4, 5
 """
