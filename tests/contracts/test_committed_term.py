@@ -1,10 +1,17 @@
 import pytest
 
-from onerater.audit.derived_findings import refresh_findings
 from onerater.changes.cancellation import resume_subscription
 from onerater.errors import RefusedError
 from tests.books import at
-from tests.contracts.shorthand import cancel, change, first, phase, totals_until, view
+from tests.contracts.shorthand import (
+    cancel,
+    change,
+    first,
+    open_findings,
+    phase,
+    totals_until,
+    view,
+)
 
 UNTIL_AUGUST = "committed_until = 2026-08-01\n"
 RENEWS = UNTIL_AUGUST + "renewal = { months = 12, notice_days = 30 }"
@@ -18,12 +25,6 @@ def begin(books, text):
     books.contract(text)
     books.sweep()
     books.move_to("2026-04-16")
-
-
-def findings(books, kind):
-    refresh_findings(books.engine)
-    query = "SELECT cause FROM findings WHERE kind = %s AND cleared_at IS NULL"
-    return [cause for (cause,) in books.sql(query, [kind])]
 
 
 def test_ending_early_is_refused_with_the_amount_and_changes_nothing(books):
@@ -101,14 +102,14 @@ def test_raising_it_or_lowering_it_after_the_term_needs_no_consent(books):
 def test_notice_is_pointed_out_and_once_missed_binds_for_another_term(books):
     begin(books, RENEWS + first())
     books.sweep("2026-06-01")
-    assert findings(books, "notice_due") == []
+    assert open_findings(books, "notice_due") == []
     books.move_to("2026-06-02")
-    assert findings(books, "notice_due") == [
+    assert open_findings(books, "notice_due") == [
         "The contract of acme-team renews on 2026-08-01 until 2027-08-01, unless notice is given "
         "before 2026-07-02."
     ]
     books.sweep("2026-07-02")
-    assert findings(books, "notice_due") == []
+    assert open_findings(books, "notice_due") == []
     assert view(books).committed_until == at("2027-08-01")
     with pytest.raises(RefusedError, match=r"committed until 2027-08-01.* 1200.00 EUR"):
         cancel(books)
@@ -120,7 +121,7 @@ def test_notice_in_time_keeps_it_from_renewing(books):
     begin(books, RENEWS + first())
     books.sweep("2026-07-01")
     cancel(books)
-    assert findings(books, "notice_due") == []
+    assert open_findings(books, "notice_due") == []
     books.move_to("2026-07-20")
     assert (view(books).committed_until, view(books).notice_by) == (at("2026-08-01"), None)
     cancel(books, when="2026-08-01")

@@ -8,10 +8,9 @@ from onerater.subscriptions.contract_file import read_contract, write_contract
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.views import get_subscription
 from tests.books import at, plan
-from tests.contracts.shorthand import change, first, phase, totals_until, view
+from tests.contracts.shorthand import SSO, change, first, phase, totals_until, view
 
 PER_PHASE = 'minimum = { amount = "300.00", per = "phase" }'
-SSO = '[addons.sso]\ncurrency = "EUR"\ninterval = "month"\nprice = "150.00"\n'
 
 
 @pytest.fixture(autouse=True)

@@ -33,7 +33,7 @@ def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellat
         connection: Connection, subscription: Subscription, book: PriceBook, now: datetime
     ) -> datetime:
         end = _end_asked_for(subscription, book, request.when, now)
-        term = committed_term(connection, engine, book, subscription)
+        committed = committed_term(connection, engine, book, subscription)
         detail = request.model_dump(exclude_none=True)
         with recorded(connection, engine, "canceled", subscription.id, ends_at=end, **detail):
             set_end(connection, subscription.id, end, credit_unused=request.credit_unused)
@@ -41,9 +41,9 @@ def cancel_subscription(engine: Engine, subscription_id: str, request: Cancellat
             # So does every phase of a contract.
             if subscription.contract is None:
                 delete_unsettled_terms(connection, subscription.id, end, now)
-        if term:
+        if committed:
             ended = load_subscription(connection, subscription.id)
-            term.settle_early_end(ended, request.rest_of_term)
+            committed.settle_early_end(ended, request.rest_of_term)
         return end
 
     return apply_change(engine, subscription_id, change)

@@ -70,12 +70,12 @@ def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> 
         if subscription.contract:
             values = _values_asked_for(subscription.term_at(start), request)
             refuse_overriding_contract(connection, subscription, values, start, now)
-        term = committed_term(connection, engine, book, subscription)
+        committed = committed_term(connection, engine, book, subscription)
         with recorded(connection, engine, "terms changed", subscription.id, **detail):
             write_terms(connection, subscription, book, request, start, boundary)
-        if term:
+        if committed:
             changed = load_subscription(connection, subscription.id)
-            term.settle_lowering(changed, start, request.rest_of_term)
+            committed.settle_lowering(changed, start, request.rest_of_term)
         note_routing_change(connection, [subscription.id])
         if request.invoice_now:
             return invoice_at_once(connection, subscription, now)

@@ -94,7 +94,19 @@ def contract_of(values: Mapping[str, object], terms: Mapping[str, Any]) -> Contr
     for name, value in values.items():
         owner = phase if name in ("start", "plan", "seats") else keys
         owner["subscription" if name == "id" else name] = value
-    return parse_contract(keys | {"phases": [phase]})
+    try:
+        return parse_contract(keys | {"phases": [phase]})
+    except InvalidInputError as error:
+        raise in_columns(error) from None
+
+
+def in_columns(error: InvalidInputError) -> InvalidInputError:
+    """Returns a contract's refusal on one line, naming columns in place of the file's keys."""
+    text = "; ".join(str(error).split("\n  ")[1:]) or str(error)
+    text = text.replace("phases[1].discounts[1]", "phase.discount").replace("phases[1]", "phase")
+    for column, key in _KEYS.items():
+        text = text.replace(key, column)
+    return InvalidInputError(text.replace("phase.", ""))
 
 
 def _columns_of(table: Table) -> list[str]:

@@ -14,7 +14,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.core.engine import Engine
 from onerater.core.inputs import parse_input
-from onerater.errors import OneraterError, RefusedError, TooLargeError
+from onerater.errors import InvalidInputError, OneraterError, RefusedError, TooLargeError
 from onerater.imports import cells, contract_columns
 from onerater.imports.reports import Progress, RowsReport, differences, import_in_batches
 from onerater.rating.raters import Rater
@@ -191,7 +191,10 @@ class _Importer:
         customer = _customer(request.customer, details, known)
         zone, version = customer.timezone, None
         if contract:
-            subscription, version = subscription_from(contract, self.book, zone, batch.now)
+            try:
+                subscription, version = subscription_from(contract, self.book, zone, batch.now)
+            except InvalidInputError as error:
+                raise contract_columns.in_columns(error) from None
         else:
             subscription = new_subscription(self.book, request, zone, batch.now)
         beginning = _beginning(subscription)

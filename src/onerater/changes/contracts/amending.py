@@ -62,7 +62,7 @@ def amend(
     now = engine.effective_at()
     version = expand(contract, before.timezone, before.currency)
     _refuse_another_subscription(before, version, old)
-    term = committed_term(connection, engine, book, before)
+    committed = committed_term(connection, engine, book, before)
     after, fees = replace(before, phases=version.phases), None
     billed = BilledSoFar.of(connection, before)
     if before.stripe_sub_id:
@@ -84,8 +84,8 @@ def amend(
         store_terms(connection, after, fees.since)
         set_next_due(connection, before.id, next_due(after, book))
         note_routing_change(connection, [before.id])
-    if term:
-        _hold_to(term, load_subscription(connection, before.id), version, since, consent)
+    if committed:
+        _hold_to(committed, load_subscription(connection, before.id), version, since, consent)
     # Only now, since the committed term is measured without the usage of periods that are open.
     if usage and usage.since < billed.rated_through:
         rate_again_since(connection, before.id, usage.since)
@@ -140,20 +140,25 @@ def _needs_consent(correction: Difference, zone: str) -> RefusedError:
 
 
 def _hold_to(
-    term: CommittedTerm, after: Subscription, version: Version, since: datetime, consent: Consent
+    committed: CommittedTerm,
+    after: Subscription,
+    version: Version,
+    since: datetime,
+    consent: Consent,
 ) -> None:
-    now = term.engine.effective_at()
-    if term.until > now and (version.commitment.end_at(now) or now) < term.until:
-        key = "renewal" if term.until > term.stored.commitment.term_ends[0] else "committed_until"
-        term.waive_or_refuse(key, consent.rest_of_term)
+    now = committed.engine.effective_at()
+    if committed.until > now and (version.commitment.end_at(now) or now) < committed.until:
+        has_renewed = committed.until > committed.stored.commitment.term_ends[0]
+        key = "renewal" if has_renewed else "committed_until"
+        committed.waive_or_refuse(key, consent.rest_of_term)
     if not after.stripe_sub_id:
-        term.settle_lowering(after, since, consent.rest_of_term)
+        committed.settle_lowering(after, since, consent.rest_of_term)
         return
     # Stripe's coming periods are not ours to work out, so only the terms can be compared.
-    for start in sorted({max(p.start, since) for p in (*term.before.phases, *after.phases)}):
-        was, will_be = (_minimum_at(each, start) for each in (term.before, after))
-        if start < term.until and was and _is_lower(will_be, was):
-            term.waive_or_refuse(key_at(after, start, "minimum"), consent.rest_of_term)
+    for start in sorted({max(p.start, since) for p in (*committed.before.phases, *after.phases)}):
+        was, will_be = (_minimum_at(each, start) for each in (committed.before, after))
+        if start < committed.until and was and _is_lower(will_be, was):
+            committed.waive_or_refuse(key_at(after, start, "minimum"), consent.rest_of_term)
             return
 
 

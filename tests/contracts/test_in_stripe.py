@@ -1,0 +1,39 @@
+import pytest
+
+from onerater.errors import RefusedError
+from tests.contracts.shorthand import open_findings, phase
+
+TERMS = "committed_until = 2026-08-01" + phase("2026-04-01", 'minimum = { amount = "50.00" }')
+
+
+def test_a_contract_on_stripes_subscription_has_only_usage_terms(stripe_books):
+    books = stripe_books
+    books.catalog()
+    stripe_id = books.subscribe_in_stripe(seats=2)
+    for key in (
+        "seats = 3",
+        'seat_price = "7.00"',
+        'base_price = "7.00"',
+        "addons = { sso = 1 }",
+        'discounts = [{ percent = "5", on = "all" }]',
+        'discounts = [{ amount = "5", on = "fees" }]',
+    ):
+        with pytest.raises(RefusedError, match=rf"phases\[1\].{key.split()[0]}: Stripe bills"):
+            books.contract(TERMS + key)
+    with pytest.raises(RefusedError, match="pauses: Stripe bills"):
+        books.contract("pauses = [{ start = 2026-05-01 }]\n" + TERMS)
+    assert books.sql("SELECT id FROM contracts") == []
+
+    assert books.contract(TERMS + 'plan = "team"\nseats = 2').waiting is None
+    with pytest.raises(RefusedError, match=r"phases\[1\].minimum: .* committed until"):
+        books.contract(TERMS.replace("50.00", "40.00"))
+    books.use(1000, "2026-04-01T12:00")
+    books.work("2026-05-01T03:00")
+    assert books.billed("usage") == 50
+    books.assert_sound()
+
+    assert open_findings(books, "ended_inside_term") == []
+    books.change_in_stripe(stripe_id, cancel_at_period_end=True)
+    assert open_findings(books, "ended_inside_term") == [
+        "Stripe ends acme-team on 2026-06-01, but it is committed until 2026-08-01."
+    ]
