@@ -135,7 +135,7 @@ def work_out_bills(
         closing,
         watermark,
         now,
-        drafted_fees=_fees_read_by_stages(bills),
+        drafted_fees=fees_read_by_stages(bills),
         drawing=drawing,
     )
     first_bill = {bill.subscription.id: bill for bill in reversed(bills)}
@@ -154,7 +154,7 @@ def _assert_ours(subscription: Subscription) -> None:
     assert subscription.stripe_sub_id is None, "the sweep's query never selects Stripe's"
 
 
-def _fees_read_by_stages(bills: Sequence[Bill]) -> list[Fee]:
+def fees_read_by_stages(bills: Sequence[Bill]) -> list[Fee]:
     return [
         Fee(s.id, line.period_start, line.period_end, line.amount, line.traits.is_discount)
         for bill in bills

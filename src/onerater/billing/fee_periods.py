@@ -24,7 +24,12 @@ def bill_next_period(subscription: Subscription, book: PriceBook) -> list[Line]:
     if subscription.ends_at and subscription.credit_unused_seats:
         end = min(end, subscription.ends_at)
     subscription.billed_through = end
-    term, span = subscription.term_at(start), Period(start, end)
+    return opening_lines(subscription, book, Period(start, end))
+
+
+def opening_lines(subscription: Subscription, book: PriceBook, span: Period) -> list[Line]:
+    """Returns the fees for time that is not billed yet, on its first terms, and their discount."""
+    term = subscription.term_at(span.start)
     lines = fee_lines(subscription, book, term, span)
     if lines and term.agreed.discounts:
         for discount in opening_discount(subscription, book, term, lines, span):

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from datetime import datetime
+from copy import copy
+from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -26,6 +27,9 @@ from onerater.rating.prices import UsagePrice
 
 # Why an event is parked that backdating a first price would bill.
 BEFORE_FIRST_PRICE = "the plan had no price for the meter yet"
+
+# Earlier than any period.
+ALWAYS = datetime(1900, 1, 1, tzinfo=UTC)
 
 
 class FirstPrice(NamedTuple):
@@ -84,6 +88,7 @@ class PriceBook:
         self._last_forms: dict[str, dict[str, Plan]] = {}
         self._meter_sets: dict[frozenset[str], frozenset[str]] = {}
         self._catalog: Catalog | None = None
+        self._always: PriceBook | None = None
         parts, plans, addons = Parts(msgspec.Raw()), dict[str, Plan](), dict[str, Addon]()
         for row in rows:
             content = row.content.encode()
@@ -182,6 +187,21 @@ class PriceBook:
                     if later.number > number and meter in later.meters and meter not in prices:
                         prices[meter] = (later.number, later.plan.usage[meter])
         return prices
+
+    def as_if_always(self) -> "PriceBook":
+        """Returns a copy in which the latest prices apply to every period, for a replay."""
+        if self._always is None:
+            book = copy(self)
+            book.priced_versions = {
+                key: [version._replace(effective_from=ALWAYS) for version in history]
+                for key, history in self.priced_versions.items()
+            }
+            book.plan_versions = {
+                name: book.priced_versions[name, history[-1].currency]
+                for name, history in self.plan_versions.items()
+            }
+            self._always = book
+        return self._always
 
     def _add_version(self, version: CatalogVersion) -> None:
         self.versions[version.number] = version

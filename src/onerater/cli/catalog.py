@@ -1,6 +1,7 @@
 """`onerater init` and `onerater catalog`."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,8 @@ from onerater.cli.frame import (
 )
 from onerater.cli.output import print_json, print_list, print_table, say, warn
 from onerater.cli.previews import Confirm, run
+from onerater.cli.replays import print_replay
+from onerater.repricing.catalog.replaying import REPLAY_SECONDS
 from onerater.core.db.connect import connect_to_books
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError, NotFoundError
@@ -48,7 +51,13 @@ def init(file: Annotated[Path, typer.Argument()] = Path("catalog.toml")) -> None
 
 @command("catalog apply")
 def apply(
-    file: Path, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
+    file: Path,
+    replay_seconds: Annotated[
+        int, typer.Option(min=0, help="How long a preview may spend on replaying past periods.")
+    ] = REPLAY_SECONDS,
+    preview: Preview = False,
+    confirm: Confirm = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show the difference and whose bills it changes, and apply it."""
     catalog = read_catalog(read_file(file, CATALOG_BYTES_MAX))
@@ -57,7 +66,8 @@ def apply(
         change = CatalogOutcome(**dict(first), bills=[], compared=0, not_compared=0)
         warn("There are no books here yet, so all of it is new. Applying it will start them.")
     else:
-        change = run(lambda engine: change_catalog(engine, catalog), preview, confirm)
+        seconds = replay_seconds if preview else 0
+        change = run(partial(change_catalog, catalog=catalog, replay_seconds=seconds), preview, confirm)
     if as_json:
         print_json(change)
         return
@@ -66,6 +76,8 @@ def apply(
     if change.compared or change.not_compared:
         say()
         _print_reach(change)
+    if change.replay:
+        print_replay(change.replay)
     if change.differences:
         say(f"\nApplied as version {change.version}." if change.applied else "\nNot applied.")
 

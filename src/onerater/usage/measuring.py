@@ -94,15 +94,21 @@ def measure(
     for_progress: bool = False,
     shortfalls_through: datetime | None = None,
     drawing: Drawing = FORECAST,
+    is_replay: bool = False,
 ) -> Rating:
     """Rates the periods in `closing`, and any closed before that are unrated or have late usage.
 
     `drafted_fees` are about to be issued, for subscriptions whose stages read their fees.
     Periods that end after `shortfalls_through` are left without a minimum, since it is not due.
+    A replay rates `closing` alone, as if we had billed neither usage nor fees for it.
     """
     by_id = {subscription.id: subscription for subscription in subscriptions}
-    reopened = periods_to_reopen(connection, subscriptions, closing, watermark, counting)
-    stages = Stages(connection, subscriptions, drafted_fees, for_progress=for_progress)
+    reopened: list[UsagePeriod] = []
+    if not is_replay:
+        reopened = periods_to_reopen(connection, subscriptions, closing, watermark, counting)
+    stages = Stages(
+        connection, subscriptions, drafted_fees, for_progress=for_progress, is_replay=is_replay
+    )
     rating = Rating(closing, stages.with_dependents(reopened, closing))
     rating.measured = measured = _measured_before(connection, rating.reopened)
     windows: list[Window] = []

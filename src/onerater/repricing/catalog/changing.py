@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
+from onerater.billing.replay.comparing import Replay
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
@@ -17,6 +18,7 @@ from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
 from onerater.repricing.bill_changes import BillChange, Standing, change_since, standing_of
 from onerater.repricing.catalog.backdating import Backdating, extend_first_price
+from onerater.repricing.catalog.replaying import REPLAY_SECONDS, replay_catalog
 from onerater.repricing.catalog.versions import CatalogChange, apply_catalog
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.routing_changes import drop_own_routing_changes
@@ -60,6 +62,10 @@ class Reach(BaseModel):
 
 
 class CatalogOutcome(Reach, CatalogChange):
+    replay: Replay | None = Field(
+        default=None, description="In a preview that changes prices: the last periods under them."
+    )
+
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
         """Returns what confirming must reproduce: not the bills, as time limits their number."""
         return {"differences": self.differences}
@@ -85,13 +91,20 @@ class _Scope(NamedTuple):
     reaches_back: bool = False
 
 
-def change_catalog(engine: Engine, catalog: Catalog) -> CatalogOutcome:
+def change_catalog(
+    engine: Engine, catalog: Catalog, *, replay_seconds: float = REPLAY_SECONDS
+) -> CatalogOutcome:
     with engine.db.connection() as connection:
-        scope = _scope_of(load_price_book(connection), catalog)
+        old = load_price_book(connection)
+    scope, replay = _scope_of(old, catalog), None
     reach = _try_out(engine, lambda trying: apply_catalog(trying, catalog), scope)
+    if engine.is_preview and scope.plans:
+        with engine.db.rehearsal() as db, db.connection() as connection:
+            apply_catalog(replace(engine, db=db), catalog)
+            replay = replay_catalog(connection, old, scope.plans, engine.now(), replay_seconds)
     change = apply_catalog(engine, catalog, dry_run=engine.is_preview)
     afterwards(engine, lambda: take_in_unless_many(engine))
-    return CatalogOutcome(**dict(change), **dict(reach))
+    return CatalogOutcome(**dict(change), **dict(reach), replay=replay)
 
 
 def backdate_price(engine: Engine, request: Backdating) -> BackdatingOutcome:

@@ -35,7 +35,9 @@ class Stages:
         drafted_fees: Sequence[Fee],
         *,
         for_progress: bool,
+        is_replay: bool,
     ) -> None:
+        self._is_replay = is_replay
         self._connection, self._drafted_fees = connection, drafted_fees
         self._with_terms = {
             s.id: s for s in subscriptions if any(p.discounts or p.minimum for p in s.phases)
@@ -87,6 +89,9 @@ class Stages:
             for name, periods in self._staged.items()
             if name in self._with_terms and reads_fees(self._with_terms[name])
         }
+        if self._is_replay:
+            # It drafts our own fees afresh.
+            since = {name: at for name, at in since.items() if self._with_terms[name].stripe_sub_id}
         fees = fees_since(self._connection, since, self._drafted_fees)
         self._awaited = awaited_fees(self._connection, (self._with_terms[name] for name in since))
         measurements = []

@@ -183,6 +183,20 @@ def last_period_begun_by(
     )
 
 
+def last_closed_periods(
+    connection: Connection, subscriptions: Iterable[str], count: int
+) -> list[UsagePeriod]:
+    """Returns each one's last few that are no trial, oldest first."""
+    query = """
+        SELECT p.* FROM unnest(%s::text[]) AS s (id), LATERAL (
+            SELECT subscription, period_start AS start, period_end AS end, full_seconds, is_trial
+            FROM usage_periods WHERE subscription = s.id AND NOT is_trial
+            ORDER BY period_start DESC LIMIT %s) p
+        ORDER BY 1, 2
+    """
+    return fetch_all(connection, UsagePeriod, query, [text_array(subscriptions), count])
+
+
 def closed_periods(connection: Connection, subscription: str) -> list[Period]:
     query = (
         "SELECT period_start AS start, period_end AS end FROM usage_periods"

@@ -1,0 +1,1 @@
+"""Rating the last periods again under other prices, to compare. Nothing is stored."""
