@@ -26,7 +26,7 @@ def acme(books):
 
 
 def test_each_of_the_last_three_periods_is_priced_on_its_own_and_nothing_is_stored(acme):
-    stored = "SELECT (SELECT count(*) FROM measurements), (SELECT count(*) FROM catalogs)"
+    stored = "SELECT count(*) FROM measurements UNION ALL SELECT count(*) FROM catalogs"
     before = acme.sql(stored)
     replay = dry_run(acme, plan(seat_price="12.00", envelopes=TIERS)).replay
     # 60 + 45, and then 72 + 10 + 20 + 22.
@@ -97,3 +97,12 @@ def test_by_command_and_its_preview_can_be_confirmed(acme, tmp_path):
     assert shown["replay"]["differences"][0]["difference"] == "45.00"
     done = command(acme, f"catalog apply {file} --json --confirm {shown['confirmation']}").json
     assert (done["applied"], done["replay"]) == (True, None)
+
+
+def test_on_stripe_only_the_usage_is_replayed(stripe_books):
+    stripe_books.catalog()
+    stripe_books.subscribe_in_stripe()
+    stripe_books.use(1000, "2026-04-01")
+    stripe_books.work("2026-05-02")
+    [row] = dry_run(stripe_books, plan(seat_price="99.00", envelopes="0.02")).replay.differences
+    assert (row.issuer, row.before, row.after) == ("stripe", "10.00", "20.00")
