@@ -93,10 +93,10 @@ def draft_run(
                 by_period[period] = tax_of(line, taxes, customer, s.timezone, issued_at)
             line.tax = by_period[period]
             addresses.follow(line, customer, s.timezone, issued_at)
-        fees = _fees_read_by_stages([bill]) if s.phases else []
+        fees = fees_read_by_stages([bill]) if s.phases else []
         run.drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
         # Unused time was limited by a credit note, after the stages had read it.
-        if fees and fees != _fees_read_by_stages([bill]):
+        if fees and fees != fees_read_by_stages([bill]):
             for closed in bill.periods:
                 closed.is_rated = closed.is_trial
     return run

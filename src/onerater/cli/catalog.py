@@ -21,7 +21,6 @@ from onerater.cli.frame import (
 from onerater.cli.output import print_json, print_list, print_table, say, warn
 from onerater.cli.previews import Confirm, run
 from onerater.cli.replays import print_replay
-from onerater.repricing.catalog.replaying import REPLAY_SECONDS
 from onerater.core.db.connect import connect_to_books
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError, NotFoundError
@@ -33,6 +32,7 @@ from onerater.repricing.catalog.changing import (
     backdate_price,
     change_catalog,
 )
+from onerater.repricing.catalog.replaying import REPLAY_SECONDS
 from onerater.repricing.catalog.versions import current_catalog, preview_first_catalog, settings_of
 
 _STARTER = Path(__file__).with_name("starter.toml")
@@ -67,7 +67,9 @@ def apply(
         warn("There are no books here yet, so all of it is new. Applying it will start them.")
     else:
         seconds = replay_seconds if preview else 0
-        change = run(partial(change_catalog, catalog=catalog, replay_seconds=seconds), preview, confirm)
+        change = run(
+            partial(change_catalog, catalog=catalog, replay_seconds=seconds), preview, confirm
+        )
     if as_json:
         print_json(change)
         return

@@ -76,7 +76,9 @@ class Comparison:
             periods[period.subscription].append(period)
         if not periods:
             return
-        old, new = (costs_of(self._connection, x, periods, self._watermark) for x in (before, after))
+        old, new = (
+            costs_of(self._connection, x, periods, self._watermark) for x in (before, after)
+        )
         for s in after.subscriptions:
             if s.id in periods:
                 self._count(s, periods[s.id], old[s.id], new[s.id])
