@@ -106,3 +106,27 @@ def test_on_stripe_only_the_usage_is_replayed(stripe_books):
     stripe_books.work("2026-05-02")
     [row] = dry_run(stripe_books, plan(seat_price="99.00", envelopes="0.02")).replay.differences
     assert (row.issuer, row.before, row.after) == ("stripe", "10.00", "20.00")
+
+
+def test_a_contracts_preview_replays_each_coming_phase(acme, tmp_path):
+    file = tmp_path / "contract.toml"
+    file.write_text("""
+        subscription = "acme-team"
+        customer = "acme"
+        [[phases]]
+        start = 2026-09-01
+        usage.envelopes = { price = "0.005" }
+        minimum = { amount = "10.00" }
+        [[phases]]
+        start = 2027-01-01
+        seats = 4
+    """)
+    assert "105.00  95.00" in command(acme, f"contracts apply {file} --preview").out.replace(
+        "   ", "  "
+    )
+    shown = command(acme, f"contracts apply {file} --preview --json").json
+    # Usage of 2.50, 5 and 15 comes to 35 with the minimum.
+    rows = [(r["terms_at"][:10], r["differences"][0]["after"]) for r in shown["replays"]]
+    assert rows == [("2026-09-01", "95.00"), ("2027-01-01", "155.00")]
+    acme.use(5000, "2026-05-20")
+    command(acme, f"contracts apply {file} --confirm {shown['confirmation']}")

@@ -11,6 +11,7 @@ from onerater.changes.contracts.applying import ContractOutcome, apply_contract
 from onerater.cli.frame import AsJson, Preview, command, open_engine, read_file
 from onerater.cli.output import every_item, print_fields, print_json, print_list, print_table, say
 from onerater.cli.previews import Confirm, run
+from onerater.cli.replays import print_replay
 from onerater.cli.subscriptions import RestOfTerm, print_consequences
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.subscriptions.contract_file import read_contract, write_contract
@@ -79,6 +80,8 @@ def _print_outcome(outcome: ContractOutcome) -> None:
         say(f"This is a correction: billed time from {since} is repriced on the next invoice.")
     say()
     _print_timeline(view)
+    for replay in outcome.replays:
+        print_replay(replay, f"the terms of {local_time(replay.terms_at, view.timezone)}")
     if outcome.effect != "unchanged" or not outcome.applied:
         say()
         print_consequences(outcome)

@@ -57,6 +57,10 @@ class Replay(BaseModel):
     not_listed: int = Field(description="Further ones that differ, by less.")
     not_replayed: int = Field(description="Further ones, for which there was no time.")
 
+    def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
+        """Returns what confirming must reproduce: nothing, as late usage keeps arriving."""
+        return {}
+
 
 class Comparison:
     """Takes subscriptions a batch at a time. It keeps only sums and the largest differences."""

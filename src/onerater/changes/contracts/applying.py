@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from onerater.billing.preview import next_of
+from onerater.billing.replay.comparing import Replay
+from onerater.billing.replay.contracts import replay_phases
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.applying import lock_unchanged, recorded
 from onerater.changes.contracts.amending import Consent, amend
@@ -40,6 +42,7 @@ class ContractOutcome(Outcome):
     effect: Effect
     contract: ContractView
     corrects_from: datetime | None = Field(description="Billed time is repriced from here on.")
+    replays: list[Replay] = Field(description="In a preview: the last periods, under its phases.")
 
 
 def apply_contract(
@@ -52,6 +55,7 @@ def apply_contract(
         book, before = load_price_book(connection), Before(latest_seq(connection))
         effect: Effect = "created"
         corrects_from = None
+        replays: list[Replay] = []
         if not _create_unless_known(connection, engine, book, contract):
             subscription = lock_unchanged(connection, engine, name)
             to_come = forecast(connection, engine, subscription, subscription.current_period_end)
@@ -63,12 +67,15 @@ def apply_contract(
             if effect == "amended":
                 refuse_change_out_of_order(connection, engine.now(), subscription.customer, name)
                 version = stored.version + 1 if stored else 1
+                was = load_subscription(connection, name)
                 with recorded(
                     connection, engine, "contract amended", name, version=version, **dict(consent)
                 ):
                     corrects_from = amend(
                         connection, engine, book, subscription, contract, old, consent
                     )
+                if engine.is_preview:
+                    replays = replay_phases(connection, book, was, engine.effective_at())
         reroute_events(engine, [name])
         now = engine.effective_at()
         return ContractOutcome(
@@ -76,6 +83,7 @@ def apply_contract(
             effect=effect,
             contract=view_contracts(connection, [name], now)[0],
             corrects_from=corrects_from,
+            replays=replays,
         )
 
 
