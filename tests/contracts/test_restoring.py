@@ -10,9 +10,10 @@ from onerater.errors import RefusedError
 from onerater.pauses.restores import confirm_restore
 from onerater.restore.forgotten.invoice_list import IssuedFile
 from onerater.restore.forgotten.invoices import enter_invoices
-from onerater.restore.stripe_usage import release_usage
+from onerater.restore.stripe_usage import adopt_tags, release_usage
 from tests.books import Books
 from tests.contracts.shorthand import change, first, phase, totals_until
+from tests.stripe.test_restore import losing_everything_since_now
 
 CHEAPER = phase("2026-05-01", 'seat_price = "7.00"', 'usage.envelopes.price = "0.005"')
 LATEST = first() + CHEAPER + phase("2026-07-01", "seats = 20")
@@ -48,3 +49,26 @@ def test_invoices_are_entered_only_under_the_latest_contract(books, create_datab
     with pytest.raises(RefusedError, match="billed up to 2026-06-01"):
         books.contract(LATEST.replace("0.005", "0.004"), correct=True)
     assert totals_until(books, "2026-07-01") == ["100.00", "70.00", "89.00", "140.00"]
+
+
+def test_stripes_usage_is_released_only_under_the_contract_that_priced_it(
+    stripe_books, create_database
+):
+    books, text = stripe_books, phase("2026-04-01", 'usage.envelopes.price = "0.005"')
+    books.catalog()
+    books.subscribe_in_stripe()
+    books.contract(text.replace("0.005", "0.008"))
+    books.use(1000, "2026-04-01")
+    with losing_everything_since_now(books, create_database):
+        books.contract(text)
+        books.move_to("2026-05-02")
+    books.reconcile()
+    adopt_tags(books.engine)
+    assert "contract that the backup does not have" in str(release_usage(books.engine).refused)
+    books.contract(text)
+    assert release_usage(books.engine).subscriptions == ["acme-team"]
+    books.use(1000, "2026-05-02")
+    books.work("2026-06-02")
+    assert books.amounts("usage") == ["5.00", "5.00"]
+    books.assert_sound()
+    books.engine.close()

@@ -153,6 +153,11 @@ def _release(
         raise RefusedError("Stripe has lines that are not adopted: adopt them first.")
     subscription.blocked_reason = None
     if not credit_missing:
+        if stripe_tags.has_tag_of_lost_contract(connection, name):
+            raise RefusedError(
+                "Its usage was priced by a contract that the backup does not have. Apply its "
+                "latest contract again."
+            )
         _refuse_shortfall(connection, engine, subscription, watermark)
     set_blocked_reason(connection, [name], None)
     subject = f"subscription:{name}"

@@ -40,7 +40,7 @@ def apply_contract(
     return run(lambda engine: applying.apply_contract(engine, contract, consent))
 
 
-@router.post("/contracts/file", openapi_extra=file_body(_TOML))
+@router.post("/contracts/file", openapi_extra=file_body())
 @accepts(CATALOG_BYTES_MAX)
 def apply_contract_file(
     run: Performing, file: Upload, correct: _Correct = False, rest_of_term: RestOfTerm = None

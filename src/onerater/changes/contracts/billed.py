@@ -7,6 +7,7 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
+from onerater.pauses.restores import AWAITING_REPLAY
 from onerater.subscriptions.calendar import INSTANT, seat_period_at
 from onerater.subscriptions.contract_wording import local_time
 from onerater.subscriptions.model import Subscription
@@ -34,12 +35,17 @@ class BilledSoFar(NamedTuple):
 
     @classmethod
     def of(cls, connection: Connection, s: Subscription) -> "BilledSoFar":
-        restored = (each.period_end for each in adopted_measurements(connection, s.id))
+        rated = rated_through(connection, s.id) or s.started_at
+        measured = measured_through(connection, s.id) or s.started_at
+        restored = [each.period_end for each in adopted_measurements(connection, s.id)]
+        if s.blocked_reason == AWAITING_REPLAY:
+            # Until its release, this is taken for the lost contract by which that was billed.
+            measured, restored = rated, []
         elsewhere = (o.ends_at for o in ownerships_of(connection, [s.id]) if o.rater == "elsewhere")
         return cls(
             s,
-            rated_through(connection, s.id) or s.started_at,
-            measured_through(connection, s.id) or s.started_at,
+            rated,
+            measured,
             max(restored, default=s.started_at),
             max(filter(None, elsewhere), default=None),
         )

@@ -30,6 +30,8 @@ class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f
     stage: Stage = "usage"
     rate: str = ""
     set_off: Decimal | None = None
+    # The version of the contract that priced it, so that a restore can tell if that is lost.
+    contract: str = ""
 
     def __post_init__(self) -> None:
         if (self.stage == "usage") != bool(self.meter):
@@ -55,6 +57,7 @@ def write_tag(measurement: Measurement) -> dict[str, str]:
         measurement.stage,
         measurement.rate,
         measurement.set_off or None,
+        str(measurement.contract or ""),
     )
     metadata: dict[str, str] = msgspec.to_builtins(tag)
     return metadata

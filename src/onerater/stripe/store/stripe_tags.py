@@ -8,7 +8,7 @@ import msgspec
 
 from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_column, find_one
+from onerater.core.db.rows import fetch_all, fetch_column, fetch_value, find_one
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.tags import Tag
 
@@ -84,3 +84,17 @@ def unknown_tags(connection: Connection, subscription: str) -> list[TaggedLine]:
         ORDER BY length(tag ->> 'onerater_part'), tag ->> 'onerater_part'
     """
     return fetch_all(connection, TaggedLine, query, [subscription])
+
+
+def has_tag_of_lost_contract(connection: Connection, subscription: str) -> bool:
+    """Whether a line was priced by a contract that is unknown, with none applied since."""
+    query = """
+        SELECT EXISTS (
+            SELECT FROM stripe_tags t
+            WHERE subscription = %s AND tag ->> 'onerater_contract' IS NOT NULL AND NOT EXISTS (
+                SELECT FROM contracts c WHERE c.subscription = t.subscription AND (
+                    c.id::text = tag ->> 'onerater_contract'
+                    OR c.applied_at >= (SELECT issued_at FROM invoices WHERE id = t.invoice)
+                    OR c.applied_at >= (tag ->> 'onerater_period_end')::timestamptz)))
+    """
+    return fetch_value(connection, bool, query, [subscription])
