@@ -38,6 +38,17 @@ def test_the_first_is_the_customers_and_follows_a_trial(books):
     assert_sound(books)
 
 
+def test_another_interval_chosen_in_the_trial_is_billed_on_the_first_too(books):
+    yearly = plan("yearly", "365.00", "year")
+    subscribed(books, plan(), yearly, seats=1, trial_days=15, bill_on_first_of_month=True)
+    change(books, "2026-04-05", plan="yearly")
+    books.sweep("2026-04-16")
+
+    assert books.amounts() == ["350.00"]
+    assert periods(books, "subscription") == [(at("2026-04-16"), at("2027-04-01"))]
+    assert_sound(books)
+
+
 def test_a_short_first_period_has_the_price_of_its_own_start(books):
     books.catalog()
     books.move_to("2026-04-10")

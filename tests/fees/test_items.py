@@ -5,6 +5,7 @@ import pytest
 from onerater.billing.preview import preview_next_invoice
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.receivables.credit_notes import LineCredit, NewCreditNote, issue_credit_note
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from tests.books import plan
 from tests.corrections.shorthand import assert_sound, cancel, reissue
 from tests.fees.shorthand import ADDONS, TEAM, agree, amounts_of, change, lines_of, subscribed
@@ -183,6 +184,22 @@ def test_usage_is_blocked_once_the_plan_comes_to_price_an_addons_meter(books):
     books.sweep("2026-06-01")
 
     assert books.amounts("usage") == []
+
+    books.catalog(TEAM, ADDONS, FAX)
+    books.sweep("2026-07-01")
+    assert books.amounts("usage") == ["2.00"]
+    assert_sound(books)
+
+
+def test_a_customers_own_price_for_an_addon_begins_with_the_next_period(books):
+    subscribed(books, addons={"sso": 2})
+    books.move_to("2026-04-10")
+    negotiate_price(books.engine, "acme", PriceAgreement(plan="addon:sso", seat_price="200"))
+    change(books, "2026-04-16", addons={"sso": 3})
+    books.sweep("2026-05-01")
+
+    assert amounts_of(books)[2:] == ["600.00", "-150.00", "225.00"]
+    assert_sound(books)
 
 
 @pytest.mark.parametrize(

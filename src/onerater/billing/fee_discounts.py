@@ -22,8 +22,9 @@ def opening_discount(
     subscription: Subscription, book: PriceBook, term: Term, fees: list[Line], span: Period
 ) -> list[Line]:
     """Returns the line that comes off a period's fees as they are first billed, if any does."""
-    owed = _owed(subscription, book, [term], fees, span)
-    return _line(subscription, term, term, -owed, span)
+    periods = sum(share for _, share in shares_of_periods(subscription, book, term, span))
+    off = discount_on(Fraction(net_of(fees)), term.agreed.discounts, periods)
+    return _line(subscription, term, term, -round_money(off, subscription.currency), span)
 
 
 def discount_after_change(

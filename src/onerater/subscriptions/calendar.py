@@ -38,7 +38,8 @@ def fees_due_at(subscription: Subscription, book: PriceBook) -> datetime:
 
 def anchor_from(subscription: Subscription, start: datetime) -> datetime:
     """Returns the anchor of periods that are counted afresh from `start`."""
-    return start_of_month(start, subscription.timezone) if subscription.prorated_start else start
+    is_prorated = start == subscription.prorated_start
+    return start_of_month(start, subscription.timezone) if is_prorated else start
 
 
 def usage_period_at(subscription: Subscription, book: PriceBook, instant: datetime) -> Period:

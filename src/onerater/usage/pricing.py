@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onerater.catalog.aggregations import AGGREGATIONS
 from onerater.catalog.agreements import agreed_usage_price, decided_for
+from onerater.catalog.items import addon_of
 from onerater.catalog.pricebook import PriceBook
 from onerater.errors import InvalidInputError
 from onerater.rating.money import EXACT
@@ -210,9 +211,10 @@ def _price_term(
     offers: dict[str, list[Stretch]] = {}
     for plan in term.plans:
         if not book.is_sold_in(plan, currency):
+            key = f"addons.{addon}" if (addon := addon_of(plan)) else f"plans.{plan}"
             pricing.all_blocked = (
                 f"plan {plan} is in {book.plan(plan).currency}, but it is in {currency}; "
-                f"give its prices under [plans.{plan}.currencies.{currency}]"
+                f"give its prices under [{key}.currencies.{currency}]"
             )
         for meter, (version, price) in book.usage_prices(plan, currency, start, end).items():
             decision = None

@@ -95,7 +95,7 @@ def _first_unbilled_seats(subscription: Subscription, book: PriceBook, plan: str
     billed = seat_period_at(subscription, book, through - INSTANT)
     terms = [subscription.term_at(billed.start - INSTANT), *subscription.terms]
     if any(
-        term.plan == plan and term.is_settled
+        plan in term.plans and term.is_settled
         for term in terms
         if term is terms[0] or term.starts_at >= billed.start
     ):
