@@ -2,6 +2,7 @@
 
 import csv
 import random
+import tomllib
 from decimal import Decimal
 
 import pytest
@@ -296,3 +297,35 @@ def test_rates_are_agreed_in_the_console(worked):
     assert "country=DE: €0.05 each" in console.confirm(form, "Agree price", **typed).text
     worked.sweep(MAY)
     assert billed(worked) == [(DE, "1050", "52.50"), ("", "400", "27.00")]
+
+
+def test_a_phases_rate_must_name_a_dimension(books):
+    sell(books)
+    with pytest.raises(InvalidInputError, match=r"usage.envelopes.rates\[1\].where.land"):
+        books.contract("""
+            [[phases]]
+            start = 2026-04-01
+            plan = "team"
+            usage.envelopes.rates = [{ where = { land = "DE" }, model = "unit", price = "1" }]
+        """)
+
+
+def test_a_contract_with_rates_is_printed_back_and_uplifted(books, cli):
+    sell(books)
+    books.contract(f"""
+        committed_until = 2026-05-01
+        renewal = {{ months = 1, uplift_percent = "10" }}
+        [[phases]]
+        start = 2026-04-01
+        plan = "team"
+        usage.envelopes = {{ included_per_seat = 1, {rates(DE=TIERS, DE_premium=unit(2))} }}
+    """)
+    printed = tomllib.loads(cli("contracts", "show", "acme-team").out)
+    assert [rate["where"] for rate in printed["phases"][0]["usage"]["envelopes"]["rates"]] == [
+        {"country": "DE"},
+        {"country": "DE", "route": "premium"},
+    ]
+    for day, sweep_at in (("2026-04-02", MAY), ("2026-05-02", JUNE)):
+        use(books, 10, day, "DE premium")
+        books.sweep(sweep_at)
+    assert billed(books) == [(PREMIUM, "10", "20.00"), (PREMIUM, "10", "22.00")]
