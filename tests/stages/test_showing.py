@@ -102,9 +102,11 @@ def test_the_unbilled_report_has_a_shortfall_only_once_it_is_owed(books):
 
 
 def test_forgotten_invoices_bring_their_stages_back(books, create_database):
+    signed_at = books.engine.now()
     with create_database() as url:
         lost = Books(Engine.open(Settings(database_url=url), books.engine.clock))
         sign(books, FIFTH_OFF + MINIMUM, tax="19")
+        lost.move_to(signed_at)
         two_months(lost)
         reissue(lost, ONE)
         before = lost.invoices()

@@ -71,14 +71,13 @@ def usage_discount(cost: Fraction, discounted: Sequence[Fraction]) -> Fraction:
 def taken_by_other_discounts(
     fees: Fraction, share: Fraction, discounts: Sequence[Discount]
 ) -> Fraction:
-    """Returns what comes off the fees for a share of a period, except by amounts on all."""
+    """Returns what these take off the fees of a share of a period, except for amounts on all."""
     left, taken = max(fees, _NONE), _NONE
     for each in discounts:
-        if each.on != "usage":
-            off = Fraction(each.amount or 0) * share + left * Fraction(each.percent or 0) / 100
-            off = min(off, left)
-            left -= off
-            taken += _NONE if each.is_shared_with_fees else off
+        off = Fraction(each.amount or 0) * share + left * Fraction(each.percent or 0) / 100
+        off = min(off, left)
+        left -= off
+        taken += _NONE if each.is_shared_with_fees else off
     return taken
 
 

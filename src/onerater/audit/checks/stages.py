@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from onerater.audit.checks.remedies import settle_difference
@@ -117,22 +117,18 @@ class StageAudit:
     def _spared_by_fees(self, pieces: list[_Piece]) -> Fraction:
         """Returns the share of the amounts on all that did not come off the fees."""
         allowed = by_others = _NONE
-        edges = {at for fee in self.fees for at in (fee.period_start, fee.period_end)}
-        for piece in pieces:
-            cuts = sorted(at for at in edges if piece.start < at < piece.end)
-            for start, end in pairwise([piece.start, *cuts, piece.end]):
-                share = piece.share * _ratio(end - start, piece.end - piece.start)
-                left = max(self._fees(start, end, are_discounts=False), _NONE)
-                for each in piece.terms.get("discounts", ()):
-                    if each["on"] == "usage":
-                        continue
-                    whole = Fraction(each.get("amount", 0)) * share
-                    off = min(left, whole or left * Fraction(each["percent"]) / 100)
-                    left -= off
-                    if whole and each["on"] == "all":
-                        allowed += whole
-                    else:
-                        by_others += off
+        for discounts, run in groupby(pieces, _on_fees):
+            alike = list(run)
+            share = sum(piece.share for piece in alike)
+            left = max(self._fees(alike[0].start, alike[-1].end, are_discounts=False), _NONE)
+            for each in discounts:
+                whole = Fraction(each.get("amount", 0)) * share
+                off = min(left, whole or left * Fraction(each["percent"]) / 100)
+                left -= off
+                if whole and each["on"] == "all":
+                    allowed += whole
+                else:
+                    by_others += off
         off_fees = -self._fees(pieces[0].start, pieces[-1].end, are_discounts=True)
         taken = max(off_fees - self._round(by_others), _NONE)
         return max(allowed - taken, _NONE) / allowed if allowed else _NONE
@@ -184,7 +180,11 @@ class StageAudit:
         return charged + self._fees(start, end, are_discounts=True)
 
     def _fees(self, start: datetime, end: datetime, *, are_discounts: bool) -> Fraction:
-        total = _NONE
+        total, final = _NONE, self.usage.periods[-1]
+        length = (final.period_end - final.period_start) // _TICK
+        is_cut_short = length < final.full_seconds * 1_000_000
+        if is_cut_short and end == final.period_end == self.usage.history.subscription.ends_at:
+            end = max([end, *(fee.period_end for fee in self.fees)])
         for _, first, last, amount, is_discount in self.fees:
             if is_discount == are_discounts and first < end and start < last:
                 total += Fraction(amount) * _ratio(min(last, end) - max(first, start), last - first)
@@ -212,6 +212,10 @@ class StageAudit:
             remedy = f"{verb} the difference in Stripe's dashboard, then dismiss this finding."
         kind = "usage_discount" if stage == "discount" else stage
         return history.finding(kind, str(period.period_start), cause, remedy, abs(billed - right))
+
+
+def _on_fees(piece: _Piece) -> list[dict[str, str]]:
+    return [each for each in piece.terms.get("discounts", ()) if each["on"] != "usage"]
 
 
 def _ratio(part: timedelta, whole: timedelta) -> Fraction:

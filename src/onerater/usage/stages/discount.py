@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise
+from itertools import groupby
 
 from msgspec import Struct
 
 from onerater.rating.discounts import (
+    Discount,
     Portion,
     costs_after_discounts,
     taken_by_other_discounts,
     usage_discount,
 )
-from onerater.usage.stages.fees import Fee, falling_in
-from onerater.usage.stages.period import StagedPeriod
+from onerater.usage.stages.fees import Fee
+from onerater.usage.stages.period import Span, StagedPeriod
 
 _NONE = Fraction(0)
 
@@ -48,13 +49,17 @@ def _taken_by_fees(staged: StagedPeriod, fees: Sequence[Fee]) -> Fraction:
     if not any(each.is_shared_with_fees for span in spans for each in span.phase.discounts):
         return _NONE
     charged = [fee for fee in fees if not fee.is_discount]
-    changes = {instant for fee in charged for instant in (fee.start, fee.end)}
     by_others = _NONE
-    for span in spans:
-        cuts = [span.start, *sorted(t for t in changes if span.start < t < span.end), span.end]
-        for start, end in pairwise(cuts):
-            by_others += taken_by_other_discounts(
-                falling_in(charged, start, end), staged.share_of(start, end), span.phase.discounts
-            )
-    in_all = -falling_in([fee for fee in fees if fee.is_discount], period.start, period.end)
+    # The fees' own discount is worked out for each run of phases that discount them alike.
+    for discounts, run in groupby(spans, _discounts_on_fees):
+        alike = list(run)
+        start, end = alike[0].start, alike[-1].end
+        by_others += taken_by_other_discounts(
+            staged.fees_in(charged, start, end), staged.share_of(start, end), discounts
+        )
+    in_all = -staged.fees_in([fee for fee in fees if fee.is_discount], period.start, period.end)
     return in_all - Fraction(staged.rounded(by_others))
+
+
+def _discounts_on_fees(span: Span) -> list[Discount]:
+    return [each for each in span.phase.discounts if each.on != "usage"]

@@ -10,7 +10,7 @@ from onerater.rating.minimums import Commitment
 from onerater.rating.money import prorate
 from onerater.subscriptions.model import Subscription
 from onerater.usage.periods import UsagePeriod
-from onerater.usage.stages.fees import Fee, falling_in
+from onerater.usage.stages.fees import Fee
 from onerater.usage.stages.period import StagedPeriod
 
 _NONE = Fraction(0)
@@ -64,8 +64,8 @@ def period_commitment(staged: StagedPeriod, fees: Sequence[Fee]) -> Iterator[Com
     if minimum:
         start, end, paid = staged.period.start, staged.period.end, None
         if counts_fees:
-            left_out = sum(falling_in(fees, span.start, span.end) for span in without_fees)
-            paid = staged.rounded(falling_in(fees, start, end) - left_out)
+            left_out = sum(staged.fees_in(fees, span.start, span.end) for span in without_fees)
+            paid = staged.rounded(staged.fees_in(fees, start, end) - left_out)
         usage = staged.total("usage", "discount")
         yield Commitment("period", start, end, staged.rounded(minimum), usage, paid)
 
@@ -86,7 +86,7 @@ def phase_commitment(
     for period, spent in closed:
         if minimum.overlaps(period) and period.start not in staged:
             usage += Fraction(spent)
-    paid = last.rounded(falling_in(fees, start, end)) if minimum.counts_fees else None
+    paid = last.rounded(last.fees_in(fees, start, end)) if minimum.counts_fees else None
     owed = last.rounded(minimum.amount)
     return Commitment("phase", start, minimum.end, owed, last.rounded(usage), paid)
 

@@ -3,9 +3,9 @@
 Each stage is cumulative, as rating is: what is owed on all now known, less what was measured.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -20,9 +20,11 @@ from onerater.subscriptions.phases import Phase
 from onerater.usage.measurements import Measured, Measurement, Stage, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.pricing import Stretch, cost_of, joined
+from onerater.usage.stages.fees import Fee, falling_in
 
 _ZERO = Decimal(0)
 _WHOLE = Fraction(1)
+_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Span(NamedTuple):
@@ -67,6 +69,12 @@ class StagedPeriod:
         """Returns how much of a whole period's length this time is."""
         length, whole = (end - start) // INSTANT, int(self.period.full_seconds.scaleb(6))
         return _WHOLE if length == whole else Fraction(length, whole)
+
+    def fees_in(self, fees: Iterable[Fee], start: datetime, end: datetime) -> Fraction:
+        """Sums the fees for this time. Where an end cuts the period short, it has all the rest."""
+        if end == self.subscription.ends_at and self.share_of(self.period.start, end) < 1:
+            end = _FOR_EVER
+        return falling_in(fees, start, end)
 
     def costs(self) -> list[Fraction]:
         """Divides what the usage is billed at among the spans, as its cost accrued."""
