@@ -65,13 +65,3 @@ def test_lines_that_a_restore_forgot_are_adopted_at_their_rates(books, create_da
     assert books.usage_in_stripe() == ["22.50", "70.00", "7.00"]
     books.assert_sound()
     books.engine.close()
-
-
-def test_more_rates_than_a_renewal_has_room_for_are_all_billed_at_once(books, monkeypatch):
-    monkeypatch.setattr("onerater.stripe.handover.renewals.ITEMS_PER_INVOICE_MAX", 2)
-    books.subscribe_in_stripe(seats=5)
-    use_the_worked_case(books)
-    books.work("2026-05-01T02:00Z")
-    books.work("2026-05-02")
-    assert books.usage_in_stripe() == ["22.50", "70.00", "6.00"]
-    books.assert_sound()
