@@ -3,7 +3,6 @@
 import pytest
 
 from onerater.billing.replay import comparing
-from onerater.repricing.catalog import replaying
 from tests.books import plan
 from tests.guards.shorthand import catalog_text, command, dry_run
 
@@ -81,7 +80,7 @@ def test_a_long_list_shows_the_largest_and_sums_all_or_says_what_it_left(books, 
         books.use(quantity, "2026-04-01", customer=name)
     books.sweep("2026-05-02")
     monkeypatch.setattr(comparing, "LISTED_MAX", 2)
-    monkeypatch.setattr(replaying, "_BATCH_SIZE", 1)
+    monkeypatch.setattr(comparing, "_BATCH_SIZE", 1)
     replay = dry_run(books, plan(envelopes="0.02")).replay
     assert [row.subscription for row in replay.differences] == ["b", "c"]
     assert (replay.not_listed, replay.pay_more, replay.totals[0].difference) == (1, 3, "6.00")

@@ -118,7 +118,8 @@ def _price(
     subscription: Subscription, book: PriceBook, item: _Item, period_start: datetime
 ) -> _Price:
     """Returns the subscription's own price, or else its customer's, or else the catalog's."""
-    version = book.plan_at(item.plan, period_start, subscription.currency)
+    kept = subscription.kept_version(item.plan, period_start)
+    version = book.plan_at(item.plan, period_start, subscription.currency, kept)
     if item.agreed is not None:
         return _Price(item.agreed, version.number)
     if item.name == BASE:

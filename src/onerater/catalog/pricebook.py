@@ -166,18 +166,26 @@ class PriceBook:
         """Says whether any version has priced the plan in the currency."""
         return (name, currency) in self.priced_versions
 
-    def plan_at(self, name: str, period_start: datetime, currency: str = "") -> PlanVersion:
-        """Returns the version in force as the period starts, or else the first."""
+    def plan_at(
+        self, name: str, period_start: datetime, currency: str = "", kept: int | None = None
+    ) -> PlanVersion:
+        """Returns the version in force as the period starts, or else the first.
+
+        Catalogs after the one that is `kept` do not count.
+        """
         history = self._history(name, currency)
         for version in reversed(history):
-            if version.effective_from <= period_start:
+            if version.effective_from <= period_start and (kept is None or version.number <= kept):
                 return version
         return history[0]
 
     def usage_prices(
-        self, name: str, currency: str, start: datetime, end: datetime
+        self, name: str, currency: str, start: datetime, end: datetime, kept: int | None = None
     ) -> dict[str, tuple[int, UsagePrice]]:
-        """Returns each meter's price in a period, with the catalog version that states it."""
+        """Returns each meter's price in a period, with the catalog version that states it.
+
+        Keeping a catalog keeps prices, not which meters have one: a later meter keeps its first.
+        """
         version = self.plan_at(name, start, currency)
         number, plan = version.number, version.plan
         prices = {meter: (number, price) for meter, price in plan.usage.items()}
@@ -186,6 +194,11 @@ class PriceBook:
                 for later in self._history(name, currency):
                     if later.number > number and meter in later.meters and meter not in prices:
                         prices[meter] = (later.number, later.plan.usage[meter])
+        if kept is not None:
+            since = self.plan_at(name, start, currency, kept).number
+            for later in reversed(self._history(name, currency)):
+                for meter in later.meters.intersection(prices) if later.number >= since else ():
+                    prices[meter] = (later.number, later.plan.usage[meter])
         return prices
 
     def as_if_always(self) -> "PriceBook":

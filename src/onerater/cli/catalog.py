@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from onerater.billing.replay.comparing import REPLAY_SECONDS
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
 from onerater.cli.bills import print_bills
 from onerater.cli.frame import (
@@ -32,7 +33,6 @@ from onerater.repricing.catalog.changing import (
     backdate_price,
     change_catalog,
 )
-from onerater.repricing.catalog.replaying import REPLAY_SECONDS
 from onerater.repricing.catalog.versions import current_catalog, preview_first_catalog, settings_of
 
 _STARTER = Path(__file__).with_name("starter.toml")
@@ -52,6 +52,9 @@ def init(file: Annotated[Path, typer.Argument()] = Path("catalog.toml")) -> None
 @command("catalog apply")
 def apply(
     file: Path,
+    keep_prices: Annotated[
+        bool, typer.Option("--keep-prices", help="Existing subscriptions stay on their prices.")
+    ] = False,
     replay_seconds: Annotated[
         int, typer.Option(min=0, help="How long a preview may spend on replaying past periods.")
     ] = REPLAY_SECONDS,
@@ -68,7 +71,11 @@ def apply(
     else:
         seconds = replay_seconds if preview else 0
         change = run(
-            partial(change_catalog, catalog=catalog, replay_seconds=seconds), preview, confirm
+            partial(
+                change_catalog, catalog=catalog, keep_prices=keep_prices, replay_seconds=seconds
+            ),
+            preview,
+            confirm,
         )
     if as_json:
         print_json(change)
@@ -78,6 +85,8 @@ def apply(
     if change.compared or change.not_compared:
         say()
         _print_reach(change)
+    if change.kept:
+        say(f"Kept on their present prices: {counted(change.kept, 'subscription')}.")
     if change.replay:
         print_replay(change.replay)
     if change.differences:

@@ -26,4 +26,4 @@ def print_replay(replay: Replay, under: str = "the new prices") -> None:
             say(f"In all, {total.after} in place of {total.before} {total.currency}.")
     if replay.not_replayed:
         more = counted(replay.not_replayed, "more subscription")
-        say(f"There was no time for {more}, with smaller last invoices; raise --replay-seconds.")
+        say(f"There was no time to replay {more}.")

@@ -256,6 +256,11 @@ def print_subscription(
         fields["scheduled"] = f"{term.plan} with {term.seats} seats{term.extras}, from {since}"
     for option in ("bill_on_first_of_month", "fees_in_arrears"):
         fields[option] = fields[option] or None
+    fields["kept_prices"] = [
+        f"{kept.plan} as in catalog version {kept.catalog_version}"
+        + (f" until {plain(kept.ends_at)}" if kept.ends_at else "")
+        for kept in subscription.kept_prices
+    ]
     print_fields(fields)
     if is_preview:
         say(_NOT_APPLIED)

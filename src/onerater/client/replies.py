@@ -34,6 +34,13 @@ class Customer(Struct, frozen=True):
     stripe_customer_id: str | None
 
 
+class KeptPrices(Struct, frozen=True):
+    plan: str
+    catalog_version: int
+    starts_at: datetime
+    ends_at: datetime | None
+
+
 class Subscription(Struct, frozen=True):
     id: str
     customer: str
@@ -48,6 +55,8 @@ class Subscription(Struct, frozen=True):
     billed_through: datetime
     current_period_end: datetime
     stripe_sub_id: str | None
+    kept_prices: list[KeptPrices]
+    set_aside: str | None
     addons: dict[str, int] = {}
     features: dict[str, bool | int | str] = {}
     bill_on_first_of_month: bool = False

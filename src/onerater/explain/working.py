@@ -84,6 +84,9 @@ class Setting(NamedTuple):
         name = self.book.plan(priced.plan).name or addon or priced.plan
         name += " add-on" if addon else " plan"
         text = f"The list price of the {name}, in catalog version {priced.catalog_version}."
+        start = priced.period_start
+        if self.history and start and self.history.kept_version(priced.plan, start):
+            text += " The subscription was kept on it."
         if priced.negotiated_price is not None:
             text = f"The price agreed with this customer for the {name}."
         return PriceSource(

@@ -8,6 +8,7 @@ from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.contracts import phases_of
+from onerater.subscriptions.store.kept_prices import kept_prices_of
 from onerater.subscriptions.store.subscriptions.locks import lock_row
 from onerater.subscriptions.store.subscriptions.reads import subscription_rows
 from onerater.subscriptions.store.terms import terms_of
@@ -28,6 +29,9 @@ def load_subscriptions(connection: Connection, ids: Iterable[str]) -> list[Subsc
     if versions := {s.contract: s for s in subscriptions if s.contract is not None}:
         for version, phases in phases_of(connection, versions).items():
             versions[version].phases = phases
+    if keeping := [s.id for s in subscriptions if s.has_kept_prices]:
+        for kept in kept_prices_of(connection, keeping):
+            by_id[kept.subscription].kept_prices.append(kept)
     return subscriptions
 
 

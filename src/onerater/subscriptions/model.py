@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onerater.catalog.agreements import NegotiatedPrice, decided_for, standing
 from onerater.subscriptions.agreed_fees import NOTHING_AGREED, AgreedFees
@@ -36,6 +36,20 @@ class Term:
     def plans(self) -> tuple[str, ...]:
         """Its plan, then its add-ons and any other product that Stripe has on it, as plans."""
         return (self.plan, *self.extra_plans) if self.plan else tuple(self.extra_plans)
+
+
+class KeptPrices(NamedTuple):
+    """An earlier catalog's prices for a plan, which periods that start in a span of time have."""
+
+    id: int
+    subscription: str
+    plan: str
+    catalog_version: int
+    starts_at: datetime
+    ends_at: datetime | None
+
+    def has_ended_by(self, instant: datetime) -> bool:
+        return self.ends_at is not None and self.ends_at <= instant
 
 
 @dataclass(slots=True)
@@ -71,10 +85,13 @@ class Subscription:
     prorated_start: datetime | None = None
     # No column: whether its customer has ever had a grant in its currency.
     has_prepaid: bool = False
+    # No column: whether there are `kept_prices` to load.
+    has_kept_prices: bool = False
     terms: list[Term] = field(default_factory=list)
     negotiated: list[NegotiatedPrice] = field(default_factory=list)
     # Its contract's, oldest first and without gaps. The first may start after the subscription.
     phases: list[Phase] = field(default_factory=list)
+    kept_prices: list[KeptPrices] = field(default_factory=list)
 
     @property
     def state(self) -> State:
@@ -117,6 +134,17 @@ class Subscription:
     def phases_during(self, start: datetime, end: datetime) -> list[Phase]:
         """Returns the phases that overlap [start, end), oldest first."""
         return [p for p in self.phases if p.start < end and (p.end is None or start < p.end)]
+
+    def kept_version(self, plan: str, period_start: datetime) -> int | None:
+        """Returns the earlier version of the catalog that prices the plan then, if one does."""
+        for kept in self.kept_prices:
+            if (
+                kept.plan == plan
+                and kept.starts_at <= period_start
+                and not kept.has_ended_by(period_start)
+            ):
+                return kept.catalog_version
+        return None
 
     def negotiated_at(
         self, plan: str, meter: str | None, period_start: datetime

@@ -57,6 +57,13 @@ class OwnershipView(BaseModel):
     stripe_sub_id: str | None
 
 
+class KeptPricesView(BaseModel):
+    plan: str = Field(description="Or an add-on, as `addon:<id>`.")
+    catalog_version: int
+    starts_at: datetime
+    ends_at: datetime | None = Field(description="Periods from here on have the current prices.")
+
+
 class SubscriptionView(BaseModel):
     id: str
     customer: str
@@ -84,6 +91,7 @@ class SubscriptionView(BaseModel):
     scheduled: TermView | None = Field(description="The next change that is still to come.")
     terms: list[TermView]
     ownerships: list[OwnershipView]
+    kept_prices: list[KeptPricesView] = Field(description="Earlier prices that it still has.")
 
 
 _COPIED = set(SubscriptionView.model_fields) - {
@@ -97,6 +105,7 @@ _COPIED = set(SubscriptionView.model_fields) - {
     "scheduled",
     "terms",
     "ownerships",
+    "kept_prices",
 }
 
 
@@ -175,6 +184,11 @@ def view_subscriptions(
                 scheduled=next(iter(terms[subscription.terms.index(current) + 1 :]), None),
                 terms=terms,
                 ownerships=ownerships[subscription.id],
+                kept_prices=[
+                    KeptPricesView(**kept._asdict())
+                    for kept in subscription.kept_prices
+                    if not kept.has_ended_by(max(now, kept.starts_at))
+                ],
             )
         )
     return views

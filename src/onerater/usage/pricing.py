@@ -216,7 +216,10 @@ def _price_term(
                 f"plan {plan} is in {book.plan(plan).currency}, but it is in {currency}; "
                 f"give its prices under [{key}.currencies.{currency}]"
             )
-        for meter, (version, price) in book.usage_prices(plan, currency, start, end).items():
+        listed = book.usage_prices(
+            plan, currency, start, end, subscription.kept_version(plan, start)
+        )
+        for meter, (version, price) in listed.items():
             decision = None
             if subscription.negotiated:
                 decisions = decided_for(subscription.negotiated, plan, meter, start)

@@ -7,7 +7,15 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
-from onerater.audit.checks.rows import Agreement, Contract, Ownership, Phase, Subscription, Term
+from onerater.audit.checks.rows import (
+    Agreement,
+    Contract,
+    KeptPrices,
+    Ownership,
+    Phase,
+    Subscription,
+    Term,
+)
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import stream
 from onerater.findings.store.findings import Finding
@@ -46,6 +54,7 @@ class History:
     ownerships: list[Ownership]
     negotiated: list[Agreement]
     phases: list[Phase]
+    kept_prices: list[KeptPrices]
     was_ever_stripes: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -64,6 +73,12 @@ class History:
     def phase_at(self, instant: datetime) -> dict[str, Any]:
         """Returns the contract's terms then, as they are stored."""
         return next((p.terms for p in reversed(self.phases) if p.start <= instant), {})
+
+    def kept_version(self, plan: str, period_start: datetime) -> int | None:
+        """Returns the last catalog that counts for the plan in a period, if later ones do not."""
+        begun = [k for k in self.kept_prices if k.plan == plan and k.starts_at <= period_start]
+        running = (k.catalog_version for k in begun if not k.ends_at or period_start < k.ends_at)
+        return min(running, default=None)
 
     def agreed(
         self, plan: str, meter: str | None, period_start: datetime, decided_by: int | None = None
@@ -129,6 +144,10 @@ _CONTRACTS = """
     SELECT s.id AS subscription, c.phases FROM subscriptions s JOIN contracts c ON c.id = s.contract
     WHERE %(only)s::text IS NULL OR s.id = %(only)s ORDER BY s.id
 """
+_KEPT_PRICES = """
+    SELECT subscription, plan, catalog_version, starts_at, ends_at FROM kept_prices
+    WHERE %(only)s::text IS NULL OR subscription = %(only)s ORDER BY subscription
+"""
 
 
 def read_histories(connection: Connection, only: str | None = None) -> Iterator[History]:
@@ -137,6 +156,7 @@ def read_histories(connection: Connection, only: str | None = None) -> Iterator[
     ownerships = BySubscription(stream(connection, Ownership, _OWNERSHIPS, chosen))
     negotiated = BySubscription(stream(connection, Agreement, _NEGOTIATED, chosen))
     contracts = BySubscription(stream(connection, Contract, _CONTRACTS, chosen))
+    kept_prices = BySubscription(stream(connection, KeptPrices, _KEPT_PRICES, chosen))
     return (
         History(
             s,
@@ -144,6 +164,7 @@ def read_histories(connection: Connection, only: str | None = None) -> Iterator[
             ownerships.take(s.id),
             negotiated.take(s.id),
             _phases(contracts.take(s.id)),
+            kept_prices.take(s.id),
         )
         for s in started(stream(connection, Subscription, _SUBSCRIPTIONS, chosen))
     )

@@ -56,6 +56,14 @@ class Ownership(NamedTuple):
     ends_at: datetime | None
 
 
+class KeptPrices(NamedTuple):
+    subscription: str
+    plan: str
+    catalog_version: int
+    starts_at: datetime
+    ends_at: datetime | None
+
+
 class Agreement(NamedTuple):
     subscription: str
     id: int

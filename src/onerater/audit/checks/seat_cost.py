@@ -162,6 +162,7 @@ def _price(
         return agreements[-1].seat_price
     currency = history.subscription.currency
     versions = book.priced_versions.get((plan, currency)) or book.plan_versions[plan]
+    catalog = min(catalog, history.kept_version(plan, period_start) or catalog)
     listed = versions[0]
     for version in reversed(versions):
         if version.number <= catalog and version.effective_from <= period_start:

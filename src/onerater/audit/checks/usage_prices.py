@@ -191,7 +191,9 @@ def _asked(
     claims: dict[str, dict[str, UsagePrice]] = {}
     for plan in plans:
         listed = book.usage_prices(plan, currency, start, period.period_end)
-        for meter, (_, price) in listed.items():
+        kept = history.kept_version(plan, start)
+        for meter, (_, current) in listed.items():
+            price = _kept_price(book, plan, currency, meter, kept) if kept else current
             agreed = history.agreed(plan, meter, start)
             claims.setdefault(meter, {})[plan] = _with_agreed_keys(price, agreed)
     asked = {}
@@ -208,6 +210,14 @@ def _asked(
         if names:
             asked[meter] = names[0], prices[names[0]]
     return asked
+
+
+def _kept_price(book: PriceBook, plan: str, currency: str, meter: str, kept: int) -> UsagePrice:
+    """Returns the meter's price in the catalog that is kept, or else its first one after that."""
+    versions = book.priced_versions.get((plan, currency)) or book.plan_versions[plan]
+    then = [version for version in versions if version.number <= kept][-1:]
+    later = [version for version in versions if version.number > kept]
+    return next(v.plan.usage[meter] for v in (*then, *later) if meter in v.meters)
 
 
 def _with_agreed_keys(price: UsagePrice, agreements: Iterable[Agreement]) -> UsagePrice:

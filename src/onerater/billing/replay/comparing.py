@@ -1,12 +1,13 @@
 """The difference that other prices make to the last periods, for any number of subscriptions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 
 from pydantic import BaseModel, Field
 
+from onerater.billing.batches import batches_that_fit
 from onerater.billing.replay.costs import Cost, Side, costs_of
 from onerater.core.db.pool import Connection
 from onerater.rating.money import format_money
@@ -19,6 +20,8 @@ from onerater.usage.watermark import latest_seq
 PERIODS_REPLAYED = 3
 # In each currency.
 LISTED_MAX = 100
+REPLAY_SECONDS = 10
+_BATCH_SIZE = 250
 
 
 class Replayed(BaseModel):
@@ -131,6 +134,14 @@ class Comparison:
                 problem=new.problem or old.problem,
             )
         )
+
+
+def batches_to_replay(
+    connection: Connection, ids: Sequence[str], now: datetime
+) -> Iterator[list[str]]:
+    for first in range(0, len(ids), _BATCH_SIZE):
+        page = ids[first : first + _BATCH_SIZE]
+        yield from batches_that_fit(connection, page, now, PERIODS_REPLAYED)
 
 
 def replay(connection: Connection, before: Side, after: Side) -> Replay:

@@ -97,6 +97,7 @@ def _as_if_always(subscription: Subscription, at: datetime, watermark: int) -> S
             for each in s.negotiated
             if each.effective_from <= at
         ],
+        kept_prices=[k._replace(starts_at=ALWAYS) for k in s.kept_prices if k.ends_at is None],
         usage_watermark=watermark,
         has_prepaid=False,
     )

@@ -95,7 +95,9 @@ def check_plans(contract: Contract, book: PriceBook, currency: str, had: set[str
 def _check_usage(s: Subscription, book: PriceBook, phase: Phase, term: Term, at: datetime) -> None:
     for meter, keys in phase.usage.items():
         key = f"phases[{phase.number}].usage.{meter}"
-        versions = (book.plan_at(plan, at, s.currency) for plan in term.plans)
+        versions = (
+            book.plan_at(plan, at, s.currency, s.kept_version(plan, at)) for plan in term.plans
+        )
         latest = (book.plan(plan).in_currency(s.currency) for plan in term.plans)
         offers = (*(version.plan for version in versions), *filter(None, latest))
         prices = [plan.usage[meter] for plan in offers if meter in plan.usage]

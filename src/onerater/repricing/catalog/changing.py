@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from onerater.billing.replay.comparing import Replay
+from onerater.billing.replay.comparing import REPLAY_SECONDS, Replay
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
@@ -18,8 +19,8 @@ from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
 from onerater.repricing.bill_changes import BillChange, Standing, change_since, standing_of
 from onerater.repricing.catalog.backdating import Backdating, extend_first_price
-from onerater.repricing.catalog.replaying import REPLAY_SECONDS, replay_catalog
-from onerater.repricing.catalog.versions import CatalogChange, apply_catalog
+from onerater.repricing.catalog.replaying import replay_catalog
+from onerater.repricing.catalog.versions import CatalogChange, apply_catalog, repriced_plans
 from onerater.usage.parking import reroute_events
 from onerater.usage.store.routing_changes import drop_own_routing_changes
 from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many
@@ -28,7 +29,6 @@ from onerater.usage.waiting import PARKED_EVENTS_FEW, take_in_unless_many
 COMPARED_MAX = 200
 _COMPARING_SECONDS_MAX = 3
 
-_PRICED_KEYS = {"base_price", "seat_price", "usage", "currencies"}
 _TAX_KEYS = {"country", "tax_category", "tax_percent", "tax_percent_from"}
 
 # Those with parked events come first, as only their very next invoice can gain whole lines.
@@ -68,7 +68,7 @@ class CatalogOutcome(Reach, CatalogChange):
 
     def firm_figures(self, previewed_at: datetime) -> dict[str, object]:
         """Returns what confirming must reproduce: not the bills, as time limits their number."""
-        return {"differences": self.differences}
+        return {"differences": self.differences, "keeps_prices": bool(self.kept)}
 
 
 class BackdatingOutcome(Reach):
@@ -92,17 +92,22 @@ class _Scope(NamedTuple):
 
 
 def change_catalog(
-    engine: Engine, catalog: Catalog, *, replay_seconds: float = REPLAY_SECONDS
+    engine: Engine,
+    catalog: Catalog,
+    *,
+    keep_prices: bool = False,
+    replay_seconds: float = REPLAY_SECONDS,
 ) -> CatalogOutcome:
     with engine.db.connection() as connection:
         old = load_price_book(connection)
     scope, replay = _scope_of(old, catalog), None
-    reach = _try_out(engine, lambda trying: apply_catalog(trying, catalog), scope)
-    if engine.is_preview and scope.plans:
+    apply = partial(apply_catalog, catalog=catalog, keep_prices=keep_prices)
+    reach = _try_out(engine, apply, scope)
+    if engine.is_preview and scope.plans and not keep_prices:
         with engine.db.rehearsal() as db, db.connection() as connection:
-            apply_catalog(replace(engine, db=db), catalog)
+            apply(replace(engine, db=db))
             replay = replay_catalog(connection, old, scope.plans, engine.now(), replay_seconds)
-    change = apply_catalog(engine, catalog, dry_run=engine.is_preview)
+    change = apply(engine, dry_run=engine.is_preview)
     afterwards(engine, lambda: take_in_unless_many(engine))
     return CatalogOutcome(**dict(change), **dict(reach), replay=replay)
 
@@ -119,11 +124,7 @@ def backdate_price(engine: Engine, request: Backdating) -> BackdatingOutcome:
 def _scope_of(book: PriceBook, catalog: Catalog) -> _Scope:
     if not book.versions:
         return _Scope([], [])
-    plans = [
-        name
-        for name, plan in catalog.as_plans().items()
-        if name in book.plan_versions and _differ(book.plan(name), plan, _PRICED_KEYS)
-    ]
+    plans = repriced_plans(book, catalog)
     named = {price for plan in catalog.plans.values() for price in plan.stripe_prices}
     named |= {price for meter in catalog.meters.values() for price in meter.stripe_prices}
     new = named.difference(book.plan_of_stripe_price, book.meter_of_stripe_price)

@@ -4,17 +4,13 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 
-from onerater.billing.batches import batches_that_fit
-from onerater.billing.replay.comparing import PERIODS_REPLAYED, Comparison, Replay
+from onerater.billing.replay.comparing import Comparison, Replay, batches_to_replay
 from onerater.billing.replay.costs import Side
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_column
 from onerater.subscriptions.loading import load_subscriptions
-
-REPLAY_SECONDS = 10
-_BATCH_SIZE = 250
 
 # The largest go first, in case time runs out. Two steps, as nobody's invoices are indexed by age.
 _ON_THE_PLANS = """
@@ -36,10 +32,10 @@ def replay_catalog(
     ids = fetch_column(connection, str, _ON_THE_PLANS, [list(plans)], prepare=False)
     use_indexes(connection)
     done = 0
-    while done < len(ids) and (not done or time.monotonic() < deadline):
-        page = ids[done : done + _BATCH_SIZE]
-        batch = next(batches_that_fit(connection, page, now, PERIODS_REPLAYED))
+    for batch in batches_to_replay(connection, ids, now):
         subscriptions = load_subscriptions(connection, batch)
         comparison.add(Side(old, subscriptions, now), Side(new, subscriptions, now))
         done += len(batch)
+        if time.monotonic() >= deadline:
+            break
     return comparison.result(now, not_replayed=len(ids) - done)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from onerater.catalog.items import addon_item
 from onerater.catalog.model import Catalog
@@ -16,8 +16,11 @@ from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.rating.rates import rate_key
+from onerater.subscriptions.store import kept_prices
 from onerater.usage.store.routing_changes import note_routing_change_where_parked
 from onerater.usage.store.usage_periods import rate_again_for_first_prices
+
+_PRICED_KEYS = ("base_price", "seat_price", "usage", "prepaid", "currencies")
 
 
 class Difference(BaseModel):
@@ -31,9 +34,12 @@ class CatalogChange(BaseModel):
     applied: bool
     effective_from: datetime
     differences: list[Difference]
+    kept: int = Field(default=0, description="Subscriptions that this keeps on their old prices.")
 
 
-def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) -> CatalogChange:
+def apply_catalog(
+    engine: Engine, catalog: Catalog, *, dry_run: bool = False, keep_prices: bool = False
+) -> CatalogChange:
     """Stores the catalog as a new version, if it differs, for periods that start from now on."""
     _refuse_without_zone(catalog)
     with engine.db.transaction() as connection:
@@ -43,14 +49,35 @@ def apply_catalog(engine: Engine, catalog: Catalog, *, dry_run: bool = False) ->
         after = dict(settings_of(catalog))
         differences = _differences(before, after)
         applied = bool(differences) and not dry_run
-        version = book.version + applied
+        version, kept = book.version + applied, 0
+        if keep_prices and (plans := repriced_plans(book, catalog)):
+            with connection.transaction(force_rollback=dry_run):
+                kept = kept_prices.keep_prices(connection, plans, book.version, now)
         if applied:
             store_version(connection, version, now, catalog, _first_prices(book, catalog, now))
             subject = f"catalog:{version}"
-            record_change(connection, engine, "catalog applied", subject, before, after)
+            record_change(
+                connection,
+                engine,
+                "catalog applied",
+                subject,
+                before,
+                after,
+                **({"kept": kept} if kept else {}),
+            )
     return CatalogChange(
-        version=version, applied=applied, effective_from=now, differences=differences
+        version=version, applied=applied, effective_from=now, differences=differences, kept=kept
     )
+
+
+def repriced_plans(book: PriceBook, catalog: Catalog) -> list[str]:
+    """Returns the plans and add-ons of which the catalog changes a price."""
+    return [
+        name
+        for name, plan in catalog.as_plans().items()
+        if name in book.plan_versions
+        and any(getattr(book.plan(name), key) != getattr(plan, key) for key in _PRICED_KEYS)
+    ]
 
 
 def preview_first_catalog(catalog: Catalog, now: datetime) -> CatalogChange:

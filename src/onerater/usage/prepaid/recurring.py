@@ -42,7 +42,7 @@ def grant_for_period(
     plan = s.term_at(start).plan
     by_plan = None
     if plan and book.is_sold_in(plan, s.currency):
-        by_plan = book.plan_at(plan, start, s.currency).plan.prepaid
+        by_plan = book.plan_at(plan, start, s.currency, s.kept_version(plan, start)).plan.prepaid
     terms = phase.prepaid if phase and phase.prepaid else by_plan
     if terms is None or not (amount := round_money(terms.amount, s.currency)):
         return None

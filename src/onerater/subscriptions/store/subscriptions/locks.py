@@ -23,6 +23,11 @@ def lock_row(connection: Connection, subscription_id: str | None) -> LockedRow |
     return find_one(connection, LockedRow, query, [subscription_id])
 
 
+def lock_rows(connection: Connection, ids: Sequence[str]) -> None:
+    query = "SELECT FROM subscriptions WHERE id = ANY(%s::text[]) ORDER BY id FOR NO KEY UPDATE"
+    connection.execute(query, [list(ids)])
+
+
 def lock_rows_of_measurements(connection: Connection, measurements: Sequence[UUID]) -> None:
     connection.execute(
         "SELECT FROM subscriptions WHERE id = ANY(ARRAY(SELECT subscription FROM measurements"

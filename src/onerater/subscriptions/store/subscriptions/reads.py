@@ -12,12 +12,14 @@ from onerater.subscriptions.model import Subscription
 
 # The fields that come from other tables start out as empty lists.
 _READ = [each.name for each in fields(Subscription) if each.default_factory is not list]
-COLUMNS = tuple(name for name in _READ if name != "has_prepaid")
-# Read with the row, so that a customer without grants costs a rating no further statement.
+COLUMNS = tuple(name for name in _READ if name not in ("has_prepaid", "has_kept_prices"))
+# Read with the row, so that having neither costs a rating no further statement.
 _ROWS = f"""
     SELECT {", ".join(_READ)} FROM subscriptions s, LATERAL (SELECT (
         SELECT true FROM prepaid_grants g WHERE (g.customer, g.currency) = (s.customer, s.currency)
-        LIMIT 1) IS NOT NULL AS has_prepaid) grants
+        LIMIT 1) IS NOT NULL AS has_prepaid, (
+        SELECT true FROM kept_prices k WHERE k.subscription = s.id
+        LIMIT 1) IS NOT NULL AS has_kept_prices) others
     WHERE id = ANY(%s::text[]) ORDER BY id
 """
 
