@@ -4,11 +4,12 @@ import pytest
 
 from onerater.catalog.reader import read_catalog
 from onerater.changes.terms import TermsChange, change_terms
+from onerater.client import Client
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.repricing.catalog.changing import change_catalog
 from onerater.repricing.current_prices import Repricing, bring_onto_current_prices
 from tests.books import plan
-from tests.console.visitor import Visitor
+from tests.console.visitor import Visitor, serving
 from tests.guards.shorthand import catalog_text, command, dry_run, violations
 
 
@@ -137,5 +138,15 @@ def test_by_the_api_and_in_the_console(books, api):
     assert api.post("/v1/catalog/reprice", json={}).status_code == 422
     console = Visitor(books.engine).join()
     form = console.follow(console.open("/subscription", id="acme-team").link("Use current prices"))
-    assert "€15.00 €30.00 €15.00" in console.press(form, "Preview").text
+    assert "€15.00€30.00€15.00" in console.press(form, "Preview").text
     assert "version 1, until 1 Jun 2026" in console.confirm(form, "Use current prices").text
+
+
+def test_by_the_client(acme, api_key):
+    bill_month(acme, 4)
+    with serving(acme.engine) as url, Client(url, api_key) as client:
+        shown = client.reprice(plan="addon:sso", preview=True)
+        assert shown.replay.differences[0].difference == 100
+        assert client.reprice(plan="addon:sso", confirm=shown.confirmation).applied
+        kept = client.get_subscription("acme-team").kept_prices
+        assert {each.plan for each in kept if each.ends_at} == {"addon:sso"}

@@ -195,9 +195,9 @@ class PriceBook:
                     if later.number > number and meter in later.meters and meter not in prices:
                         prices[meter] = (later.number, later.plan.usage[meter])
         if kept is not None:
-            since = self.plan_at(name, start, currency, kept).number
+            oldest = self.plan_at(name, start, currency, kept).number
             for later in reversed(self._history(name, currency)):
-                for meter in later.meters.intersection(prices) if later.number >= since else ():
+                for meter in later.meters.intersection(prices) if later.number >= oldest else ():
                     prices[meter] = (later.number, later.plan.usage[meter])
         return prices
 

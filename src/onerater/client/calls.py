@@ -186,6 +186,21 @@ class Calls:
             replies.ContractOutcome, "POST", "/contracts", contract, key, query=query
         )
 
+    def reprice(
+        self,
+        subscription: str | None = None,
+        *,
+        plan: str | None = None,
+        start: datetime | date | str | None = None,
+        preview: bool = False,
+        confirm: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> replies.Repriced:
+        """Brings one that keeps old prices, or all that keep a plan's, onto the current ones."""
+        body = {"subscription": subscription, "plan": plan, "start": start}
+        key, query = (None, _PREVIEW) if preview else (idempotency_key, _confirming(confirm))
+        return self._write(replies.Repriced, "POST", "/catalog/reprice", body, key, query=query)
+
     def get_contract(self, subscription: str) -> replies.Contract:
         return self._read(replies.Contract, _path("contracts", subscription))
 

@@ -272,7 +272,38 @@ class Contract(Struct, frozen=True):
     file: dict[str, Any]
 
 
+class Replayed(Struct, frozen=True):
+    customer: str
+    subscription: str
+    currency: str
+    periods: int
+    before: Decimal
+    after: Decimal
+    difference: Decimal
+    problem: str | None
+
+
+class Replay(Struct, frozen=True):
+    """The last periods' real usage under other prices, net of tax."""
+
+    terms_at: datetime
+    differences: list[Replayed]
+    not_listed: int
+    not_replayed: int
+
+
+class Repriced(Struct, frozen=True):
+    applied: bool
+    subscriptions: int
+    first_start: datetime
+    last_start: datetime
+    # Only a preview has these.
+    replay: Replay | None
+    confirmation: str | None = None
+
+
 class ContractOutcome(Outcome, frozen=True, kw_only=True):
     effect: Literal["created", "amended", "unchanged"]
     contract: Contract
     corrects_from: datetime | None
+    replays: list[Replay]

@@ -56,15 +56,8 @@ def apply_catalog(
         if applied:
             store_version(connection, version, now, catalog, _first_prices(book, catalog, now))
             subject = f"catalog:{version}"
-            record_change(
-                connection,
-                engine,
-                "catalog applied",
-                subject,
-                before,
-                after,
-                **({"kept": kept} if kept else {}),
-            )
+            detail = {"kept_on_old_prices": kept} if kept else {}
+            record_change(connection, engine, "catalog applied", subject, before, after, **detail)
     return CatalogChange(
         version=version, applied=applied, effective_from=now, differences=differences, kept=kept
     )
