@@ -13,6 +13,7 @@ from tests.corrections.shorthand import (
     reissue,
     set_customer,
 )
+from tests.prepaid.shorthand import grant, remaining
 from tests.receivables.desk import ONE, TWO, credit_note, pay, state
 from tests.stages.shorthand import FIFTH_OFF, MINIMUM, billed_at, phase, sign, void
 
@@ -149,4 +150,21 @@ def test_a_replacement_shows_the_discount_and_is_corrected_at_its_own_tax(books)
     void(books, "e0001")
     cancel(books, "2026-06-02")
     assert (books.totals()[-1], books.billed()) == ("-428.00", 2000)
+    assert_sound(books)
+
+
+def test_credit_that_paid_for_usage_goes_back_to_its_grant_and_cash_only_once(books):
+    sign(books, FIFTH_OFF, tax="19")
+    grant(books, "400")
+    books.use(1000, "2026-04-03")
+    books.sweep("2026-05-01")
+    assert [x.amount for x in reissue(books, ONE).invoice.lines] == [
+        "1000.00",
+        "-200.00",
+        "-400.00",
+    ]
+    credit_note(books, TWO, amount="300.00")
+    void(books, "e0001")
+    books.sweep("2026-06-01")
+    assert (books.totals()[-1], books.billed(), remaining(books)) == ("-119.00", 0, ["400.00"])
     assert_sound(books)

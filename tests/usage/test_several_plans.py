@@ -6,7 +6,7 @@ from onerater.audit.run import audit
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.explain.lines import explain_invoice
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
-from onerater.stripe.findings.refresh import blocked_usage_of
+from onerater.usage.blocked import blocked_usage_of
 from tests.books import plan
 
 TEAM = plan(seat_price=None, envelopes="1", calls="5")

@@ -17,7 +17,7 @@ from onerater.catalog.days import zone_findings
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE
 from onerater.core.db.locks import Lock, lock_until_commit
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all
+from onerater.core.db.rows import fetch_all, fetch_column
 from onerater.core.engine import Engine
 from onerater.findings.store.findings import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
@@ -25,12 +25,18 @@ from onerater.invoices.withholding import withheld_findings
 from onerater.pauses.current import PAUSES
 from onerater.rating.periods import format_time, period_at
 from onerater.taxes.waiting import waiting_for_tax
+from onerater.usage.blocked import blocked_usage_of
 from onerater.usage.store.event_inbox import count_rejected
 from onerater.usage.store.parked_events import parked_groups
 from onerater.usage.store.routing_changes import routing_failures
 
 # Of one kind. Past this, one more finding stands for the rest.
 FINDINGS_MAX = 200
+_WITH_UNRATED_PERIODS = """
+    SELECT DISTINCT s.id FROM usage_periods p JOIN subscriptions s ON s.id = p.subscription
+    WHERE NOT p.is_rated AND s.stripe_sub_id IS NULL AND s.blocked_reason IS NULL
+    ORDER BY 1 LIMIT %s
+"""
 
 
 class _SetAside(NamedTuple):
@@ -191,9 +197,20 @@ def _both_raters(connection: Connection, kind: str) -> list[Finding]:
     ]
 
 
+def _blocked_usage(connection: Connection, kind: str) -> list[Finding]:
+    """Names those that we bill. Stripe's have a finding of their own."""
+    names = fetch_column(connection, str, _WITH_UNRATED_PERIODS, [FINDINGS_MAX])
+    remedy = "Mend the catalog or the contract. The usage is then billed with its next invoice."
+    return [
+        Finding(kind, name, f"The usage of {name} is not billed: {why}", remedy, customer, name)
+        for name, (customer, why) in (blocked_usage_of(connection, names) if names else {}).items()
+    ]
+
+
 _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     **PAUSES,
     "parked_usage": _parked_usage,
+    "usage_blocked": _blocked_usage,
     "rejected_events": _rejected_events,
     "routing_failed": _routing_failures,
     "both_raters": _both_raters,

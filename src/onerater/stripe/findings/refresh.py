@@ -2,12 +2,11 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
 
-from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
@@ -19,15 +18,13 @@ from onerater.findings.store.findings import (
 from onerater.stripe.findings import corrections, invoices, subscriptions
 from onerater.stripe.findings.invoices import UNUSABLE, USAGE_BLOCKED
 from onerater.stripe.findings.kind import Kind
-from onerater.subscriptions.loading import load_subscriptions
-from onerater.usage.pricing import price_period
-from onerater.usage.store.usage_periods import count_unrated_periods, unrated_since
+from onerater.usage.blocked import blocked_usage_of
+from onerater.usage.store.usage_periods import count_unrated_periods
 
 KINDS = (*invoices.KINDS, *corrections.KINDS, *subscriptions.KINDS)
 REVIEWED_KINDS = [USAGE_BLOCKED, *(kind.name for kind in KINDS)]
 
 _BATCH_SIZE = 1_000
-_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 _BY_NAME = {kind.name: kind for kind in KINDS}
 
 
@@ -53,18 +50,6 @@ def review(connection: Connection, now: datetime, subscription_ids: Iterable[str
 def report_unusable(connection: Connection, now: datetime, subject: str, cause: str) -> None:
     remedy = "Mend it in Stripe or in the settings, then: onerater reconcile"
     open_findings(connection, now, [Finding(UNUSABLE, subject, cause, remedy)])
-
-
-def blocked_usage_of(connection: Connection, names: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Returns the customer and the reason, for each whose usage the catalog cannot price."""
-    unrated_from = unrated_since(connection, names)
-    book, blocked = load_price_book(connection), {}
-    for subscription in load_subscriptions(connection, names):
-        start = unrated_from.get(subscription.id, subscription.usage_closed_through)
-        end, subscription.blocked_reason = subscription.ends_at or _FOR_EVER, None
-        if start < end and (reason := price_period(subscription, book, start, end).blocked_reason):
-            blocked[subscription.id] = (subscription.customer, reason)
-    return blocked
 
 
 @cache

@@ -12,7 +12,6 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.errors import UnavailableError
 from onerater.stripe.client.session import Session
-from onerater.stripe.findings.refresh import blocked_usage_of
 from onerater.stripe.handover.correction_lines import corrections_taxed_like
 from onerater.stripe.handover.corrections import fit_for_lines, give_corrections
 from onerater.stripe.handover.sending import free_measurements, note_obstacle, send_ready
@@ -25,6 +24,7 @@ from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import lock_subscription
 from onerater.subscriptions.model import Subscription
+from onerater.usage.blocked import blocked_usage_of
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
 from onerater.usage.prepaid.drawing import FOR_GOOD

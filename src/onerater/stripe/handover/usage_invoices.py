@@ -7,7 +7,6 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.errors import RefusedError
 from onerater.stripe.client.gateway import Json, StripeRefusedError
 from onerater.stripe.client.session import Session
-from onerater.stripe.findings.refresh import blocked_usage_of
 from onerater.stripe.handover.corrections import fit_for_lines
 from onerater.stripe.handover.renewals import (
     obstacle_to,
@@ -39,6 +38,7 @@ from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.stripe.subscriptions.following import apply_subscription
 from onerater.subscriptions.loading import lock_subscription
+from onerater.usage.blocked import blocked_usage_of
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.events.arrivals import UNRATED_EVENTS
 from onerater.usage.store.measurements import LINE_AMOUNT
