@@ -9,7 +9,7 @@ from tests.books import at
 from tests.contracts.shorthand import cancel, change, first, phase, totals_until, view
 
 DISCOUNT = 'discounts = [{ percent = "50", on = "usage" }]'
-APRILS_MINIMUM = 'minimum = { amount = "25.00", per = "phase" }'
+PER_PHASE = 'minimum = { amount = "25.00", per = "phase" }'
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_it_is_a_correction_even_at_the_instant_of_billing(books):
 
 @pytest.mark.parametrize(
     ("key", "difference"),
-    [(DISCOUNT, "-5.00"), ('usage.envelopes.price = "0.03"', "20.00"), (APRILS_MINIMUM, "15.00")],
+    [(DISCOUNT, "-5.00"), ('usage.envelopes.price = "0.03"', "20.00"), (PER_PHASE, "15.00")],
 )
 def test_billed_usage_is_repriced_as_a_correction_and_can_be_put_back(may, key, difference):
     text = first(key) + phase("2026-05-01", f'clear = ["{key.partition(".")[0].split()[0]}"]')
@@ -160,3 +160,12 @@ def test_a_backdated_cancellation_that_is_taken_back_loses_no_phase(books):
 def test_a_version_is_final(may):
     with pytest.raises(psycopg.IntegrityError, match="final"):
         may.sql("UPDATE contracts SET phases = '[]'")
+
+
+def test_a_new_phase_does_not_double_a_minimum_by_inheriting_it(books):
+    text = "committed_until = 2027-04-01" + first(PER_PHASE)
+    books.catalog()
+    books.contract(text)
+    with pytest.raises(InvalidInputError, match=r"phases\[2\].minimum: the 25.00 .* then again"):
+        books.contract(text + phase("2026-10-01", "seats = 20"))
+    assert books.contract(text + phase("2026-10-01", "seats = 20", PER_PHASE)).applied

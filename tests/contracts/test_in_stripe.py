@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import pytest
 
 from onerater.errors import RefusedError
@@ -37,3 +39,17 @@ def test_a_contract_on_stripes_subscription_has_only_usage_terms(stripe_books):
     assert open_findings(books, "ended_inside_term") == [
         "Stripe ends acme-team on 2026-06-01, but it is committed until 2026-08-01."
     ]
+
+
+def test_a_forgotten_discount_is_given_as_a_correction(stripe_books):
+    books, text = stripe_books, phase("2026-04-01", 'discounts = [{ percent = 20, on = "usage" }]')
+    books.catalog()
+    books.subscribe_in_stripe()
+    books.use(1000, "2026-04-01")
+    books.work("2026-05-02")
+    with pytest.raises(RefusedError, match="--correct"):
+        books.contract(text)
+    books.contract(text, correct=True)
+    books.work("2026-06-02")
+    assert sum(map(Decimal, books.totals())) == 3 * 10 + 10 - 2
+    books.assert_sound()

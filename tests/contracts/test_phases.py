@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.subscriptions.contract_file import read_contract, write_contract
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.views import get_subscription
@@ -216,3 +217,20 @@ def test_a_change_by_hand_displaces_neither_a_phase_nor_its_prices(books):
         change(books, seats=15, when="period_end")
     with pytest.raises(RefusedError, match="has its own prices"):
         change(books, plan="pro")
+
+
+def test_a_customers_agreed_seat_price_gives_way_to_the_contracts(books):
+    agreement = PriceAgreement(plan="team", seat_price="9.00")
+    books.contract(first('seat_price = "7.00"'))
+    with pytest.raises(RefusedError, match="sets its seat price"):
+        negotiate_price(books.engine, "acme", agreement)
+    books.contract(first('seat_price = "7.00"') + phase("2026-05-01", 'clear = ["seat_price"]'))
+    negotiate_price(books.engine, "acme", agreement)
+    assert totals_until(books, "2026-05-01") == ["70.00", "90.00"]
+
+
+def test_monthly_renewals_are_of_one_length_across_summer_time(books):
+    books.customer(timezone="America/Los_Angeles")
+    renewal = "committed_until = 2026-08-20\nrenewal = { months = 1 }"
+    books.contract(renewal + phase("2026-07-20", 'plan = "team"', PER_PHASE))
+    assert "300.00 2027-02-20 2027-03-20" in spans(books)

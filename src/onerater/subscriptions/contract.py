@@ -110,7 +110,13 @@ class Contract(FrozenModel):
     committed_until: Moment | None = None
     renewal: Renewal | None = None
     pauses: tuple[Pause, ...] = Field(default=(), max_length=_ITEMS_MAX)
-    phases: tuple[PhaseTerms, ...] = Field(min_length=1, max_length=PHASES_MAX)
+    phases: tuple[PhaseTerms, ...] = Field(max_length=PHASES_MAX)
+
+    @model_validator(mode="after")
+    def _has_a_phase(self) -> Self:
+        if not self.phases:
+            raise ValueError("phases: add at least one")
+        return self
 
     def as_written(self) -> dict[str, Any]:
         """Returns the keys that were given, as JSON values."""

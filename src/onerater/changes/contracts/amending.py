@@ -27,6 +27,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input
 from onerater.errors import RefusedError
+from onerater.rating.periods import parse_time
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.contract import Contract
 from onerater.subscriptions.contract_wording import local_time
@@ -62,6 +63,7 @@ def amend(
     now = engine.effective_at()
     version = expand(contract, before.timezone, before.currency)
     _refuse_another_subscription(before, version, old)
+    _refuse_a_minimum_twice(before, version)
     committed = committed_term(connection, engine, book, before)
     after, fees = replace(before, phases=version.phases), None
     billed = BilledSoFar.of(connection, before)
@@ -111,7 +113,28 @@ def _refuse_another_subscription(s: Subscription, version: Version, old: Contrac
     began_it = bool(s.phases) and s.phases[0].start == s.started_at
     if began_it and version.phases[0].start != s.started_at:
         start = local_time(s.started_at, s.timezone)
-        raise fault("phases[1].start", f"must stay {start}; the file holds the whole history")
+        raise fault(
+            "phases[1].start",
+            f"must stay {start}, as the file holds the whole history; add later phases, or cancel "
+            "it and start another subscription",
+        )
+
+
+def _refuse_a_minimum_twice(before: Subscription, version: Version) -> None:
+    """Refuses a new phase that cuts a minimum's time in two and inherits it for the second part."""
+    for phase in version.phases:
+        was = before.phase_at(phase.start)
+        old, new = was.minimum if was else None, phase.minimum
+        if not (old and old.start and new and new.start == phase.start > old.start):
+            continue
+        written = version.contract.phases[phase.number - 1]
+        if written.minimum is None and parse_time(written.start, before.timezone) == phase.start:
+            raise fault(
+                f"phases[{phase.number}].minimum",
+                f"the {old.amount} agreed from {local_time(old.start, before.timezone)} would be "
+                "owed by the start of this phase, and then again; divide it between the two, or "
+                "change seats and add-ons with subscriptions change",
+            )
 
 
 def _with_new_fees(

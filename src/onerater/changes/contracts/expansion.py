@@ -20,9 +20,9 @@ from onerater.subscriptions.store.contracts import Version
 
 _YEARS = range(2000, 2100)
 _RECURS_FOR = timedelta(days=RENEWAL_YEARS * 365)
-_SHORTEST_MONTH = timedelta(days=28)
-# A term of months from the 31st ends up to this much earlier than one from the 1st.
-_MONTH_ENDS_DIFFER = timedelta(days=3)
+# Both allow for the hour that summer time takes.
+_SHORTEST_MONTH = timedelta(days=28, hours=-1)
+_MONTHS_DIFFER_BY = timedelta(days=3, hours=2)
 
 
 def expand(contract: Contract, zone: str, currency: str) -> Version:
@@ -126,7 +126,7 @@ def _with_minimum_spans(
 
 
 def _refuse_another_length(named: Period, renewed: Period, key: str) -> None:
-    if abs((named.end - named.start) - (renewed.end - renewed.start)) > _MONTH_ENDS_DIFFER:
+    if abs((named.end - named.start) - (renewed.end - renewed.start)) > _MONTHS_DIFFER_BY:
         raise fault(
             key,
             "it was agreed for a time of another length than a renewal; add a phase that starts "

@@ -93,6 +93,7 @@ def negotiate_price(engine: Engine, customer_id: str, agreement: PriceAgreement)
         affected = [s for s in on_plan if s.currency == currency]
         _refuse_stripes_seats(connection, agreement, affected)
         now, starts = engine.effective_at(), dict[str, datetime]()
+        _refuse_contracted_seats(agreement, affected, now)
         if agreement.effective_from:
             start = parse_time(agreement.effective_from, customer.timezone)
             refuse_if_billed(connection, affected, meter, start)
@@ -178,6 +179,23 @@ def _refuse_stripes_seats(
         raise RefusedError(
             "Stripe alone prices these seats. Set the price in Stripe: "
             f"https://dashboard.stripe.com/subscriptions/{live[0].stripe_sub_id}"
+        )
+
+
+def _refuse_contracted_seats(
+    agreement: PriceAgreement, affected: Sequence[Subscription], now: datetime
+) -> None:
+    """Refuses a seat price that would never be billed, since contracts name their own."""
+    live = [s for s in affected if s.status != "canceled"]
+    to_come = [
+        t for s in live for t in (s.term_at(now), *(t for t in s.terms if t.starts_at > now))
+    ]
+    is_covered = all(s.contract for s in live) and all(
+        term.agreed.seat_price is not None for term in to_come
+    )
+    if agreement.seat_price is not None and live and is_covered:
+        raise RefusedError(
+            f"The contract of {live[0].id!r} sets its seat price: amend that instead."
         )
 
 
