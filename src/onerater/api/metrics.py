@@ -8,10 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.rows import fetch_all, fetch_value
 from onerater.core.engine import Engine
 from onerater.doctor.overdue import OLDEST_WAITING_DRAFT, UNBILLED
 from onerater.pauses.current import PAUSES, current_pauses
+from onerater.subscriptions.grace import FALLS_DUE_AT, grace_length
 from onerater.usage.ingest import Receipt
 
 # Name, meaning, and a query for the value.
@@ -35,8 +37,8 @@ _GAUGES = (
     (
         "sweep_lag_seconds",
         "How long the oldest boundary that we have not billed has been due.",
-        "SELECT greatest(0, extract(epoch FROM %(now)s - min(current_period_end)))"
-        f" FROM {UNBILLED}",
+        f"SELECT greatest(0, extract(epoch FROM %(now)s - min({FALLS_DUE_AT})))"
+        f" FROM {UNBILLED} AND current_period_end <= %(now)s",
     ),
     (
         "failed_subscriptions",
@@ -101,14 +103,14 @@ class _Books(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._engine.db.connection() as connection:
-            now = {"now": self._engine.now()}
+            known = {"now": self._engine.now(), "grace": grace_length(load_price_book(connection))}
             for name, meaning, query in _GAUGES:
-                value = fetch_value(connection, float, f"SELECT ({query})::float", now)
+                value = fetch_value(connection, float, f"SELECT ({query})::float", known)
                 yield GaugeMetricFamily(f"onerater_{name}", meaning, value)
             for name, meaning, column in _JOB_GAUGES:
                 gauge = GaugeMetricFamily(f"onerater_{name}", meaning, labels=["name"])
                 query = f"SELECT job, {column}::float AS value FROM job_runs"
-                for row in fetch_all(connection, _JobValue, query, now):
+                for row in fetch_all(connection, _JobValue, query, known):
                     gauge.add_metric([row.job], row.value)
                 yield gauge
             kinds = {pause.kind for pause in current_pauses(connection)}

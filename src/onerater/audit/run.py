@@ -48,17 +48,18 @@ from onerater.findings.store.findings import (
 )
 from onerater.findings.wording import command, counted
 from onerater.rating.money import places
+from onerater.subscriptions.grace import FALLS_DUE_AT, grace_length
 
 # Of one kind. Past this, one more finding stands for the rest.
 VIOLATIONS_MAX = 1_000
 _REPORTED_MAX = 100
 _COMPARISON_PREFIX = f"{AUDIT_PREFIX}stripe_"
 
-_CHECKED = """
+_CHECKED = f"""
     SELECT (SELECT count(*) FROM subscriptions) AS subscriptions,
            (SELECT count(*) FROM invoices) AS invoices, count(*) AS measurements,
            (SELECT count(*) FROM subscriptions WHERE status IN ('trialing', 'active')
-              AND stripe_sub_id IS NULL AND current_period_end <= %s) AS unswept,
+              AND stripe_sub_id IS NULL AND {FALLS_DUE_AT} <= %(now)s) AS unswept,
            count(*) FILTER (WHERE watermark IS NULL) AS adopted
     FROM measurements
 """
@@ -72,7 +73,8 @@ def audit(engine: Engine) -> AuditReport:
     events: Counter[str] = Counter()
     with _snapshot(engine) as connections:
         connection = connections[0]
-        checked = fetch_one(connection, Checked, _CHECKED, [now])
+        grace = grace_length(load_price_book(connection))
+        checked = fetch_one(connection, Checked, _CHECKED, {"now": now, "grace": grace})
         events.update(count_unattached(connection)._asdict())
         # A connection cannot roll back until the rows that it streams are given up.
         with closing(_violations(connections, events, now)) as findings:

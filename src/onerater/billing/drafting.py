@@ -16,6 +16,7 @@ from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoices.tax import Taxes
 from onerater.subscriptions.calendar import is_in_trial, next_due
+from onerater.subscriptions.grace import Grace
 from onerater.subscriptions.model import Subscription, Term
 from onerater.subscriptions.store.charges import ChargeRow, uninvoiced_charges
 from onerater.subscriptions.store.customers import load_customers
@@ -66,6 +67,7 @@ def draft_run(
     now: datetime,
     boundaries_max: int,
     drawing: Drawing = FORECAST,
+    grace: Grace | None = None,
 ) -> Run:
     """Drafts the documents for each boundary up to `until`, and for late usage after an end."""
     issued = Billed(connection)
@@ -79,6 +81,7 @@ def draft_run(
         now=now,
         boundaries_max=boundaries_max,
         drawing=drawing,
+        grace=grace,
     )
     customers = load_customers(connection, {s.customer for s in subscriptions})
     taxes = Taxes(connection, book, customers)
@@ -113,6 +116,7 @@ def work_out_bills(
     now: datetime,
     boundaries_max: int,
     drawing: Drawing = FORECAST,
+    grace: Grace | None = None,
 ) -> tuple[Run, list[Bill]]:
     """Returns a run without its drafts, and the bills that have lines, the earliest first."""
     ids = [subscription.id for subscription in subscriptions]
@@ -124,7 +128,7 @@ def work_out_bills(
         if s.status == "canceled":
             bills.append(Bill(s, now))
         else:
-            bills += _walk(s, book, until, boundaries_max, fees[s.id], charges[s.id])
+            bills += _walk(s, book, until, boundaries_max, fees[s.id], charges[s.id], grace)
 
     closing = [period for bill in bills for period in bill.periods]
     carried_over = uninvoiced_measurements(connection, ids)
@@ -173,12 +177,15 @@ def _walk(
     boundaries_max: int,
     billed: BilledFees,
     charges: list[ChargeRow],
+    grace: Grace | None,
 ) -> list[Bill]:
     """Advances the subscription in memory, and returns a bill for each boundary that it passes."""
     _assert_ours(subscription)
     bills: list[Bill] = []
     biller = FeeBiller(subscription, book, billed)
     while (boundary := subscription.current_period_end) <= until and len(bills) < boundaries_max:
+        if grace and grace.delays(subscription):
+            break
         is_last = subscription.ends_at is not None and boundary >= subscription.ends_at
         bill = Bill(subscription, boundary, biller.lines_at(boundary, is_last=is_last))
         bills.append(bill)

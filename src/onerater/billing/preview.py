@@ -24,6 +24,7 @@ from onerater.invoices.settlement import spend_credit
 from onerater.invoices.views import Amounts, view_invoices
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money
+from onerater.subscriptions.grace import Grace, grace_at
 from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.subscriptions.states import RUNNING
 from onerater.subscriptions.store.subscriptions import due
@@ -85,16 +86,20 @@ def draft_dry_run(
     take_in_waiting_events(engine)
     tally, failed, foreseen = Tally(), list[SetAside](), dict[str, Decimal]()
     with engine.db.connection() as connection:
+        # Looking ahead shows every boundary up to then, whenever it is going to be billed.
+        now = engine.now()
+        grace = grace_at(load_price_book(connection), now) if until <= now else None
         with closing(due.stream_work(connection, until, _BATCH_SIZE, UNRATED_EVENTS)) as pages:
             for page in pages:
                 for ids in batches_that_fit(connection, page, until, _BOUNDARIES_MAX):
                     drafts = _draft_around_failures(
-                        connection, engine, ids, until, failed, foreseen
+                        connection, engine, ids, until, failed, foreseen, grace
                     )
                     tally.add(drafts)
                     on_drafted(connection, drafts)
         held = [s for s in list_set_aside(connection, due.Scope(until)) if s.why == "held"]
-    return tally.result(until, held + failed)
+        in_grace = due.count_in_grace(connection, due.Scope(until, grace=grace))
+    return tally.result(until, held + failed, in_grace)
 
 
 def preview_next_invoice(engine: Engine, subscription_id: str) -> NextInvoice | None:
@@ -176,6 +181,7 @@ def _draft_around_failures(
     until: datetime,
     failed: list[SetAside],
     foreseen: dict[str, Decimal],
+    grace: Grace | None,
 ) -> list[Draft]:
     drafts: list[Draft] = []
 
@@ -184,7 +190,7 @@ def _draft_around_failures(
         attempt = ChainMap({}, foreseen)
         with connection.transaction():
             use_indexes(connection)
-            drafts.extend(_draft(connection, engine, some, until, Drawing(foreseen=attempt)))
+            drafts.extend(_draft(connection, engine, some, until, Drawing(foreseen=attempt), grace))
         foreseen.update(attempt.maps[0])
 
     def name_failure(name: str, error: Exception) -> None:
@@ -200,12 +206,16 @@ def _draft(
     ids: Sequence[str],
     until: datetime,
     drawing: Drawing = FORECAST,
+    grace: Grace | None = None,
 ) -> list[Draft]:
     # Nothing is locked, so a row may have been billed or handed to Stripe since it was selected.
     subscriptions = [
         s
         for s in load_subscriptions(connection, ids)
-        if s.state == "canceled" or (s.state in RUNNING and s.current_period_end <= until)
+        if s.state == "canceled"
+        or (
+            s.state in RUNNING and s.current_period_end <= until and not (grace and grace.delays(s))
+        )
     ]
     return draft_run(
         connection,
@@ -216,4 +226,5 @@ def _draft(
         now=engine.now(),
         boundaries_max=_BOUNDARIES_MAX,
         drawing=drawing,
+        grace=grace,
     ).drafts

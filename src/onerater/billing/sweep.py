@@ -29,6 +29,7 @@ from onerater.pauses.leaps import watch_clock_for_sweep
 from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
 from onerater.receivables.idle_credit import apply_idle_credit
+from onerater.subscriptions.grace import Grace, grace_at
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.store.subscriptions import due
 from onerater.subscriptions.store.subscriptions.set_aside import (
@@ -63,6 +64,7 @@ class SweepResult(BaseModel):
     credit_notes: int
     totals: dict[str, str] = Field(description="By currency, with tax, net of credit notes.")
     set_aside: list[SetAside] = Field(description="Due, but not billed.")
+    in_grace: int = Field(default=0, description="Subscriptions that wait for late usage.")
 
 
 @dataclass
@@ -77,13 +79,14 @@ class Tally:
             self.credit_notes += draft.kind == "credit_note"
             self.totals[draft.currency] += draft.total
 
-    def result(self, until: datetime, aside: list[SetAside]) -> SweepResult:
+    def result(self, until: datetime, aside: list[SetAside], in_grace: int = 0) -> SweepResult:
         return SweepResult(
             until=until,
             invoices=self.invoices,
             credit_notes=self.credit_notes,
             totals={code: format_money(sum_, code) for code, sum_ in sorted(self.totals.items())},
             set_aside=aside,
+            in_grace=in_grace,
         )
 
 
@@ -94,6 +97,7 @@ def sweep(
     only: Sequence[str] | None = None,
     unattended: bool = False,
     watermark_max: int | None = None,
+    with_grace: bool = True,
     on_issued: Callable[[Sequence[Draft]], None] = lambda drafts: None,
 ) -> SweepResult:
     """Bills every boundary up to and including `until`, which defaults to now.
@@ -125,12 +129,13 @@ def sweep(
         refuse_while_paused(connection)
         if only is None:
             apply_idle_credit(connection, engine)
-        scope = due.Scope(until, only)
+        grace = grace_at(load_price_book(connection), engine.now()) if with_grace else None
+        scope = due.Scope(until, only, grace=grace)
         # A failure's cause may have gone. Many may wait for their tax, though, and the worker
         # would fail on each of them on every pass.
         unmended = waiting_for_tax(connection) if unattended else ()
         take_up_again(connection, scope, include_behind=not unattended, but_not=unmended)
-        run = _Sweep(connection, engine, until, unattended, watermark_max, issued)
+        run = _Sweep(connection, engine, until, unattended, watermark_max, grace, issued)
         # Those that take long to count go last, so that nobody waits for them.
         if only is None and (busy := _busy_if_known(connection, until)):
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
@@ -145,7 +150,8 @@ def sweep(
             run.bill_ended(scope)
         if only is None:
             expire_grants(connection, until, engine.now())
-        return tally.result(until, list_set_aside(connection, scope))
+        in_grace = 0 if unattended else due.count_in_grace(connection, scope)
+        return tally.result(until, list_set_aside(connection, scope), in_grace)
 
 
 def _busy_if_known(connection: Connection, until: datetime) -> list[str]:
@@ -163,6 +169,7 @@ class _Sweep:
     until: datetime
     unattended: bool
     watermark_max: int | None
+    grace: Grace | None
     on_issued: Callable[[Sequence[Draft]], None]
 
     def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
@@ -210,7 +217,8 @@ class _Sweep:
                 self._set_aside_failed(ids[0], error)
             else:
                 for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
-                    self._bill_batch(select, due.Scope(self.until, half), skip_locked)
+                    chosen = due.Scope(self.until, half, grace=self.grace)
+                    self._bill_batch(select, chosen, skip_locked)
             return rows
         self.on_issued(drafts)
         return rows
@@ -229,6 +237,7 @@ class _Sweep:
             now=now,
             boundaries_max=_BOUNDARIES_PER_BATCH,
             drawing=FOR_GOOD,
+            grace=self.grace,
         )
         store_run(connection, self.engine, book, run)
         return run.drafts

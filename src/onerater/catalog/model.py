@@ -139,6 +139,8 @@ class Seller(FrozenModel):
     payment_terms_days: _Days = 14
     # Counted from the due date.
     reminder_days: tuple[_Days, ...] = (3, 10, 20)
+    # How long our invoice for a boundary waits for late usage.
+    usage_grace_hours: Annotated[int, Field(strict=True, ge=0, le=14 * 24)] | None = None
 
     @property
     def zone_to_choose(self) -> str | None:

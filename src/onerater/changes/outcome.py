@@ -14,9 +14,12 @@ from onerater.core.engine import Engine
 from onerater.errors import OneraterError
 from onerater.invoices.drafts import Draft
 from onerater.pauses.current import current_pauses
+from onerater.rating.periods import format_time
 from onerater.subscriptions.calendar import usage_period_at
+from onerater.subscriptions.grace import falls_due_at, grace_length
 from onerater.subscriptions.loading import load_subscription, load_subscriptions
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.states import RUNNING
 from onerater.subscriptions.store.subscriptions.reads import live_ids_of_customer
 from onerater.subscriptions.views import SubscriptionView, view_subscriptions
 from onerater.usage.store.events.arrivals import (
@@ -118,7 +121,12 @@ def _why_it_waits(
         return subscription.set_aside_reason
     if is_far_behind(subscription, book, now):
         return f"{FAR_BEHIND} It is set aside until it is released, or a person runs the sweep."
-    return next((pause.cause for pause in current_pauses(connection)), None)
+    if pauses := current_pauses(connection):
+        return pauses[0].cause
+    billed_at = falls_due_at(subscription, grace_length(book))
+    if subscription.state in RUNNING and subscription.current_period_end <= now < billed_at:
+        return f"Its invoice waits for late usage until {format_time(billed_at)}."
+    return None
 
 
 def _shared_meters(

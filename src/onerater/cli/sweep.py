@@ -69,6 +69,8 @@ def _print_summary(result: SweepResult, verb: str) -> None:
         counts += f" and {_count(result.credit_notes, 'credit note')}"
     totals = ", ".join(f"{amount} {currency}" for currency, amount in result.totals.items())
     say(f"{verb} {counts} up to {plain(result.until)}{f': {totals}' if totals else ''}.")
+    if result.in_grace:
+        say(f"Waiting for late usage: {_count(result.in_grace, 'subscription')}.")
     for aside in result.set_aside:
         warn(f"Not billed: {aside.subscription} ({aside.why}). {plain(aside.reason)}")
 

@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_one, find_value
+from onerater.subscriptions.grace import FALLS_DUE_AT, grace_length
 
-# What the sweep is to bill, each at its `current_period_end`.
+# What the sweep is to bill, each at `FALLS_DUE_AT`.
 UNBILLED = """
     subscriptions
     WHERE status IN ('trialing', 'active') AND stripe_sub_id IS NULL AND set_aside IS NULL
@@ -35,9 +37,10 @@ def unbilled_since(connection: Connection, instant: datetime) -> Waiting | None:
     query = (
         f"SELECT id, current_period_end, count(*) OVER () AS total FROM {UNBILLED}"
         " AND current_period_end < %(instant)s AND created_at < %(instant)s"
-        " ORDER BY current_period_end, id LIMIT 1"
+        f" AND {FALLS_DUE_AT} < %(instant)s ORDER BY current_period_end, id LIMIT 1"
     )
-    return find_one(connection, Waiting, query, {"instant": instant})
+    grace = grace_length(load_price_book(connection))
+    return find_one(connection, Waiting, query, {"instant": instant, "grace": grace})
 
 
 def failed_to_bill(connection: Connection) -> Waiting | None:

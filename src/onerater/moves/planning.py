@@ -134,7 +134,9 @@ def _bill_what_is_due(session: Session, name: str) -> list[InvoicePreview]:
     refuse_if_it_cannot_move(subscription)
     raised: list[Draft] = []
     if subscription.current_period_end <= session.now():
-        sweep(session.engine, only=[name], unattended=True, on_issued=raised.extend)
+        sweep(
+            session.engine, only=[name], unattended=True, with_grace=False, on_issued=raised.extend
+        )
         refuse_if_it_cannot_move(load_subscription(session.connection, name))
     return as_raised(session.connection, raised)
 

@@ -5,12 +5,13 @@ bills, so nothing afterwards has to remember to skip one.
 """
 
 from collections.abc import Generator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all, fetch_column, stream_pages
+from onerater.core.db.rows import fetch_all, fetch_column, fetch_value, stream_pages
+from onerater.subscriptions.grace import FALLS_DUE_AT, Grace
 
 GUARD = "stripe_sub_id IS NULL"
 _OURS = "{guard} AND set_aside IS NULL"
@@ -22,6 +23,7 @@ DUE = f"""
     WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
       AND (current_period_end, id) >= (%(after_time)s, %(after)s)
       AND {_OURS} AND {CHOSEN} AND id <> ALL(%(postponed)s::text[])
+      AND (%(grace)s = interval '0' OR {FALLS_DUE_AT} <= %(now)s)
     ORDER BY current_period_end, id
 """
 
@@ -55,10 +57,13 @@ class Scope(NamedTuple):
     # Where the previous batch stopped.
     after: str = ""
     after_time: datetime = datetime.min.replace(tzinfo=UTC)
+    grace: Grace | None = None
 
     def parameters(self) -> dict[str, object]:
         only = None if self.only is None else text_array(self.only)
-        return self._asdict() | {"only": only, "postponed": text_array(self.postponed)}
+        grace, now = self.grace or (timedelta(0), self.until)
+        chosen = {"only": only, "postponed": text_array(self.postponed)}
+        return self._asdict() | chosen | {"grace": grace, "now": now}
 
 
 class Due(NamedTuple):
@@ -91,6 +96,16 @@ def stream_work(
         )
         for page in pages:
             yield [row.id for row in page]
+
+
+def count_in_grace(connection: Connection, scope: Scope) -> int:
+    """Counts those that have a boundary to bill, but wait for late usage."""
+    query = f"""
+        SELECT count(*) FROM subscriptions
+        WHERE status IN ('trialing', 'active') AND current_period_end <= %(until)s
+          AND {_OURS.format(guard=GUARD)} AND {CHOSEN} AND {FALLS_DUE_AT} > %(now)s
+    """
+    return fetch_value(connection, int, query, scope.parameters()) if scope.grace else 0
 
 
 def ended_ids(connection: Connection, after: str, limit: int) -> list[str]:
