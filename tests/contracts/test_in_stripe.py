@@ -26,7 +26,8 @@ def test_a_contract_on_stripes_subscription_has_only_usage_terms(stripe_books):
         books.contract("pauses = [{ start = 2026-05-01 }]\n" + TERMS)
     assert books.sql("SELECT id FROM contracts") == []
 
-    assert books.contract(TERMS + 'plan = "team"\nseats = 2').waiting is None
+    outcome = books.contract(TERMS + 'plan = "team"\nseats = 2')
+    assert (outcome.waiting, outcome.usage_for_stripe) == (None, "50.00")
     with pytest.raises(RefusedError, match=r"phases\[1\].minimum: .* committed until"):
         books.contract(TERMS.replace("50.00", "40.00"))
     books.use(1000, "2026-04-01T12:00")
@@ -49,7 +50,7 @@ def test_a_forgotten_discount_is_given_as_a_correction(stripe_books):
     books.work("2026-05-02")
     with pytest.raises(RefusedError, match="--correct"):
         books.contract(text)
-    books.contract(text, correct=True)
+    assert books.contract(text, correct=True).usage_for_stripe == "-2.00"
     books.work("2026-06-02")
     assert sum(map(Decimal, books.totals())) == 3 * 10 + 10 - 2
     books.assert_sound()

@@ -82,7 +82,10 @@ def _print_outcome(outcome: ContractOutcome) -> None:
     _print_timeline(view)
     for replay in outcome.replays:
         print_replay(replay, f"the terms of {local_time(replay.terms_at, view.timezone)}")
-    if outcome.effect != "unchanged" or not outcome.applied:
+    if outcome.usage_for_stripe is not None:
+        ours = f"{outcome.usage_for_stripe} {view.currency}"
+        say(f"\nWith the usage so far, our part of Stripe's next invoice is {ours}, before tax.")
+    elif outcome.effect != "unchanged" or not outcome.applied:
         say()
         print_consequences(outcome)
 

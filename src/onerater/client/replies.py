@@ -306,4 +306,5 @@ class ContractOutcome(Outcome, frozen=True, kw_only=True):
     effect: Literal["created", "amended", "unchanged"]
     contract: Contract
     corrects_from: datetime | None
+    usage_for_stripe: Decimal | None
     replays: list[Replay]

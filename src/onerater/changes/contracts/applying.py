@@ -1,6 +1,7 @@
 """Applying a contract: it creates its subscription, or amends it."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,7 @@ from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import NotFoundError
 from onerater.findings.wording import command
 from onerater.pauses.leaps import refuse_change_out_of_order
+from onerater.rating.money import format_money
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.contract import Contract
 from onerater.subscriptions.contract_views import ContractView, contract_seen, view_contracts
@@ -30,6 +32,7 @@ from onerater.subscriptions.store.contracts import contracts_of
 from onerater.subscriptions.store.customers import customer_zone, lock_customer
 from onerater.subscriptions.store.subscriptions.reads import subscription_exists
 from onerater.usage.parking import reroute_events
+from onerater.usage.so_far import unbilled_measurements
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import latest_seq
 
@@ -42,6 +45,9 @@ class ContractOutcome(Outcome):
     effect: Effect
     contract: ContractView
     corrects_from: datetime | None = Field(description="Billed time is repriced from here on.")
+    usage_for_stripe: str | None = Field(
+        description="Our part of Stripe's next invoice, net, with the usage so far. Null if ours."
+    )
     replays: list[Replay] = Field(description="In a preview: the last periods, under its phases.")
 
 
@@ -83,6 +89,7 @@ def apply_contract(
             effect=effect,
             contract=view_contracts(connection, [name], now)[0],
             corrects_from=corrects_from,
+            usage_for_stripe=_usage_for_stripe(connection, name, now),
             replays=replays,
         )
 
@@ -108,6 +115,14 @@ def _create_unless_known(
     subject = f"subscription:{name}"
     record_activity(connection, engine, "subscription created", subject, **detail, contract=1)
     return True
+
+
+def _usage_for_stripe(connection: Connection, name: str, now: datetime) -> str | None:
+    s = load_subscription(connection, name)
+    if s.stripe_sub_id is None:
+        return None
+    waiting = unbilled_measurements(connection, [s], now, shortfalls_through=s.current_period_end)
+    return format_money(sum((each.line_amount for each in waiting), Decimal(0)), s.currency)
 
 
 def _shown_until(connection: Connection, book: PriceBook, name: str, now: datetime) -> datetime:
