@@ -17,6 +17,7 @@ NAMES = [
     "event_batches",
     "single_events",
     "sweep",
+    "contract_sweep",
     "idle_sweep",
     "usage_so_far",
     "ingest_during_sweep",

@@ -1,19 +1,21 @@
 """A company to measure: a catalog, subscriptions, events and, if asked for, a year behind them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
 
 from benchmarks.harness.stage import Stage
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.reader import read_catalog
+from onerater.changes.contracts.creating import put_in_force, subscription_from
 from onerater.changes.creation import NewSubscription, insert_subscriptions, new_subscription
 from onerater.rating.periods import Period, format_time
 from onerater.repricing.catalog.versions import apply_catalog
+from onerater.subscriptions.contract import Contract
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.store.customers import insert_customers
 from onerater.usage.parking import reroute_events
@@ -47,6 +49,11 @@ usage.envelopes.tiers = [{ up_to = 100, price = "0.02" }, { price = "0.01", flat
 usage.mailboxes = { model = "unit", price = "0.50" }
 usage.gigabytes = { model = "package", size = 10, price = "1.00" }
 
+[addons.sso]
+currency = "EUR"
+interval = "month"
+price = "150.00"
+
 [plans.everything]
 currency = "EUR"
 interval = "month"
@@ -61,6 +68,8 @@ usage.domains = { model = "unit", price = "0.01" }
 TEAM_METERS = ("envelopes", "mailboxes", "gigabytes")
 EVENTS_A_MONTH = 10
 MONTH = relativedelta(months=1)
+# From a subscription's id, the further keys of its contract's only phase.
+Terms = Callable[[str], dict[str, Any]]
 
 _LOADED_AT_ONCE = 5_000
 _ADDRESS = {"street": "2 Example Road", "city": "Bonn", "postcode": "53111", "country": "DE"}
@@ -111,7 +120,13 @@ def apply_our_catalog(stage: Stage) -> None:
 
 
 def load_group(
-    stage: Stage, count: int, *, is_due: bool = False, prefix: str = "customer", plan: str = "team"
+    stage: Stage,
+    count: int,
+    *,
+    is_due: bool = False,
+    prefix: str = "customer",
+    plan: str = "team",
+    contract: Terms | None = None,
 ) -> Group:
     """Subscriptions that we bill. With history, load the groups that are not due first."""
     apply_our_catalog(stage)
@@ -120,7 +135,7 @@ def load_group(
     start = boundary - MONTH if is_due else boundary
     group = Group(prefix, count, Period(start, start + MONTH))
     if stage.has_history:
-        _subscribe(stage, group, plan, start - 12 * MONTH, billed_through=None)
+        _subscribe(stage, group, plan, start - 12 * MONTH, None, contract)
         year = Period(start - 12 * MONTH, start)
         with without_event_indexes(stage):
             load_events(stage, group, 12 * EVENTS_A_MONTH, during=year)
@@ -128,7 +143,7 @@ def load_group(
         for sweep in [stage.start("sweep", "--until", format_time(start)) for _ in range(2)]:
             sweep.finish()
     else:
-        _subscribe(stage, group, plan, start, billed_through=format_time(group.period.end))
+        _subscribe(stage, group, plan, start, format_time(group.period.end), contract)
     return group
 
 
@@ -166,17 +181,40 @@ def settle(stage: Stage) -> None:
 
 
 def _subscribe(
-    stage: Stage, group: Group, plan: str, start: datetime, billed_through: str | None
+    stage: Stage,
+    group: Group,
+    plan: str,
+    start: datetime,
+    billed_through: str | None,
+    contract: Terms | None,
 ) -> None:
     now = stage.engine.now()
-    terms = {"plan": plan, "start": format_time(start), "billed_through": billed_through}
+    terms = {"plan": plan, "start": format_time(start), "seats": 5}
     for first in range(0, group.count, _LOADED_AT_ONCE):
         ids = [group.id(n) for n in range(first, min(first + _LOADED_AT_ONCE, group.count))]
-        requests = [NewSubscription(id=name, customer=name, seats=5, **terms) for name in ids]
         customers = [Customer(id=name, name=f"{name} GmbH", **_ADDRESS) for name in ids]
         with stage.engine.db.transaction() as connection:
             book = load_price_book(connection)
             insert_customers(connection, customers, now)
-            subscriptions = [new_subscription(book, request, "UTC", now) for request in requests]
+            if contract is None:
+                keys = terms | {"billed_through": billed_through}
+                requests = [NewSubscription(id=name, customer=name, **keys) for name in ids]
+                insert_subscriptions(
+                    connection, [new_subscription(book, r, "UTC", now) for r in requests], now
+                )
+                continue
+            files = [
+                Contract(
+                    subscription=name,
+                    customer=name,
+                    billed_through=billed_through,
+                    phases=[terms | contract(name)],
+                )
+                for name in ids
+            ]
+            subscriptions, versions = zip(
+                *(subscription_from(file, book, "UTC", now) for file in files), strict=True
+            )
             insert_subscriptions(connection, subscriptions, now)
+            put_in_force(connection, versions, now)
     reroute_events(stage.engine)

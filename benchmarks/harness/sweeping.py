@@ -7,6 +7,7 @@ from benchmarks.harness.books import (
     EVENTS_A_MONTH,
     TEAM_METERS,
     Group,
+    Terms,
     load_events,
     load_group,
     without_event_indexes,
@@ -24,8 +25,10 @@ _BILLED = """
 """
 
 
-def load_due_group(stage: Stage, count: int, prefix: str = "due") -> Group:
-    group = load_group(stage, count, is_due=True, prefix=prefix)
+def load_due_group(
+    stage: Stage, count: int, prefix: str = "due", contract: Terms | None = None
+) -> Group:
+    group = load_group(stage, count, is_due=True, prefix=prefix, contract=contract)
     # With a year behind them, rebuilding the indexes would take longer than keeping them up.
     with nullcontext() if stage.has_history else without_event_indexes(stage):
         load_events(stage, group, EVENTS_A_MONTH)
@@ -37,8 +40,8 @@ def invoices_raised(sweep: Command) -> int:
     return json.loads(sweep.finish())["invoices"]
 
 
-def check_billed_once(stage: Stage, group: Group) -> None:
+def check_billed_once(stage: Stage, group: Group, further_lines: int = 0) -> None:
     [found] = stage.sql(_BILLED, [group.period.end, f"{group.prefix}-"])
-    lines = group.count * (1 + len(TEAM_METERS))
+    lines = group.count * (1 + len(TEAM_METERS) + further_lines)
     expected = (group.count, group.count, group.count, lines)
     check(tuple(found), expected, "Invoices, subscriptions, numbers and lines")
