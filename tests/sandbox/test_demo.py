@@ -6,8 +6,10 @@ import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import httpx
@@ -69,6 +71,17 @@ def test_the_demo_bills_once_on_both_raters_and_leaves_only_its_pdf(tmp_path, tr
         *["onerater"] * 4,
     ]
     assert {line["rater"] for line in outcome["our_invoice"]["lines"]} == {"onerater"}
+    # 80 seats at 14.00 and an add-on, less 10%. Usage is made up to the minimum of 600.00, so what
+    # came late costs nothing, and the first month's 600.00 has left 400.00 of the credit.
+    by_type = Counter()
+    for line in outcome["our_invoice"]["lines"]:
+        by_type[line["type"]] += Decimal(line["amount"])
+    fixed = ("seats", "addon", "fee_discount", "prepaid_draw")
+    assert [by_type.pop(name) for name in fixed] == [1120, 150, -127, -400]
+    usage = by_type["usage"] + by_type["late_usage"]
+    assert abs(by_type["usage_discount"] + usage / 10) <= Decimal("0.015")
+    assert by_type["late_usage"] > 0 and by_type["shortfall"] > 0 and by_type.total() == 600
+    assert outcome["our_invoice"]["total"] == "1598.17"
     # 12 + 6 + 4 + 9 seats at 8.00 and 28 + 35 at 14.00, four times; 15 at 8.00 after the move.
     assert outcome["totals"][0]["witnessed"] == outcome["totals"][0]["database"] == "4640.00"
     story = " ".join(happening["text"] for happening in outcome["happenings"])

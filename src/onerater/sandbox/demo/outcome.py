@@ -94,7 +94,7 @@ def _money_totals(story: Story, invoices: list[InvoiceView]) -> list[Total]:
             (invoice["amount_paid"] for invoice in simulated),
         ),
         Total(
-            what="Our invoices: seats, rated by onerater",
+            what="Our invoices: fees, rated by onerater",
             database=billed("onerater", "onerater", is_usage=False),
         ),
         Total(

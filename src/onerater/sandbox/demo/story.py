@@ -13,6 +13,7 @@ from onerater.bank.importing import import_statement
 from onerater.billing.sweep import sweep
 from onerater.catalog.days import today
 from onerater.catalog.reader import read_catalog
+from onerater.changes.contracts.applying import apply_contract
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.core.db.rows import fetch_value
@@ -22,6 +23,7 @@ from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import all_invoices
 from onerater.moves.cards import start_card_collection, use_collected_cards
 from onerater.moves.requests import CardCollection
+from onerater.prepaid.granting import NewGrant, grant_credit
 from onerater.rating.fees import fee_for
 from onerater.repricing.catalog.versions import apply_catalog
 from onerater.sandbox.demo.company import ACCOUNTS, BY_ID, Account, Reading, daily_readings
@@ -30,6 +32,7 @@ from onerater.sandbox.demo.statements import Transfer, write_statement
 from onerater.sandbox.simulator import Delivery, Simulator
 from onerater.stripe_sync.upkeep import run_upkeep
 from onerater.stripe_sync.webhooks import CARD_COLLECTED, receive_webhook
+from onerater.subscriptions.contract_file import read_contract
 from onerater.subscriptions.customers import create_customer
 from onerater.usage.ingest import record_events
 
@@ -41,6 +44,7 @@ MOVING, CARELESS, SLOW = BY_ID["larch"], BY_ID["maple"], BY_ID["oak"]
 
 _SETTLED = timedelta(hours=3)
 _NO_ANSWER = 0
+_GIFT = Decimal(1000)
 
 
 class Happening(BaseModel):
@@ -124,8 +128,15 @@ class Story:
             f"{len(ACCOUNTS)} companies sign up: {cards} by card through Stripe, "
             f"{len(ACCOUNTS) - cards} by bank transfer."
         )
+        self._note(
+            f"{LATE.name} has a contract, with an add-on, a discount, a minimum "
+            f"and {_GIFT:,} EUR of prepaid credit."
+        )
 
     def _subscribe(self, account: Account) -> None:
+        if account == LATE:
+            self._sign_contract()
+            return
         if account.pays_by == "transfer":
             request = NewSubscription(
                 id=account.subscription, customer=account.id, plan=account.plan, seats=account.seats
@@ -142,6 +153,13 @@ class Story:
                 "onerater_customer": account.id,
             },
         )
+
+    def _sign_contract(self) -> None:
+        text = files(__package__).joinpath("contract.toml").read_text()
+        apply_contract(
+            self.engine, read_contract(text.replace("TODAY", self.start.isoformat()).encode())
+        )
+        grant_credit(self.engine, NewGrant(customer=LATE.id, amount=_GIFT, currency="EUR"))
 
     def _renew_with_duplicates(self) -> None:
         deliveries = self.simulator.pending_deliveries()
