@@ -46,6 +46,11 @@ _GAUGES = (
         "SELECT count(*) FROM subscriptions WHERE set_aside = 'failed'",
     ),
     (
+        "unapproved_invoices",
+        "Invoices that wait for a person's approval.",
+        "SELECT count(*) FROM subscriptions WHERE set_aside = 'approval'",
+    ),
+    (
         "worker_pulse_timestamp_seconds",
         "When any worker last started a job; 0 if none ever has.",
         "SELECT coalesce(extract(epoch FROM max(started_at)), 0) FROM job_runs",

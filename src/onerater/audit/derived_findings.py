@@ -42,7 +42,7 @@ _WITH_UNRATED_PERIODS = """
 class _SetAside(NamedTuple):
     id: str
     customer: str
-    set_aside: Literal["held", "behind", "failed"]
+    set_aside: Literal["held", "behind", "failed", "approval"]
     set_aside_reason: str | None
     total: int
     current_period_end: datetime
@@ -84,11 +84,15 @@ def _set_aside(connection: Connection, kind: str, now: datetime) -> list[Finding
             "held": ("is on hold", f"When it may be billed: {release}"),
             "behind": ("is set aside", f"If every past period is owed: {release}"),
             "failed": ("could not be billed", f"Mend the cause, then: {release}"),
+            "approval": ("waits", f"Look at it: {command('subscriptions approval', row.id)}"),
         }[row.set_aside]
         cause = f"Subscription {row.id} {state}: {row.set_aside_reason}"
         if unknown := waiting.get(row.id):
             cause, remedy = f"Subscription {row.id} waits. {unknown.cause}", unknown.remedy
         subject = f"{row.set_aside}:{row.id}"
+        if row.set_aside == "approval":
+            # So that dismissing one invoice's finding does not hide the next one's.
+            subject += f":{row.current_period_end.timestamp():.0f}"
         size = {"months unbilled": _months_begun(row.current_period_end, now)}
         findings.append(Finding(kind, subject, cause, remedy, row.customer, row.id, size=size))
     if rows and (more := rows[0].total - len(rows)):

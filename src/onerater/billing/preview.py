@@ -8,10 +8,11 @@ from decimal import Decimal
 
 from pydantic import Field
 
+from onerater.billing.approval import find_unapproved
 from onerater.billing.batches import batches_that_fit
 from onerater.billing.drafting import draft_run
 from onerater.billing.sweep import SweepResult, Tally
-from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.failures import first_line
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
@@ -87,14 +88,16 @@ def draft_dry_run(
     tally, failed, foreseen = Tally(), list[SetAside](), dict[str, Decimal]()
     with engine.db.connection() as connection:
         # Looking ahead shows every boundary up to then, whenever it is going to be billed.
-        now = engine.now()
-        grace = grace_at(load_price_book(connection), now) if until <= now else None
+        now, book = engine.now(), load_price_book(connection)
+        grace = grace_at(book, now) if until <= now else None
         with closing(due.stream_work(connection, until, _BATCH_SIZE, UNRATED_EVENTS)) as pages:
             for page in pages:
                 for ids in batches_that_fit(connection, page, until, _BOUNDARIES_MAX):
                     drafts = _draft_around_failures(
                         connection, engine, ids, until, failed, foreseen, grace
                     )
+                    if until <= now:
+                        drafts = _without_unapproved(connection, book, drafts, failed)
                     tally.add(drafts)
                     on_drafted(connection, drafts)
         held = [s for s in list_set_aside(connection, due.Scope(until)) if s.why == "held"]
@@ -172,6 +175,20 @@ def as_raised(connection: Connection, drafts: Sequence[Draft]) -> list[InvoicePr
 def as_unnumbered(invoice: Amounts, due_at: datetime) -> InvoicePreview:
     amounts = {name: getattr(invoice, name) for name in Amounts.model_fields}
     return InvoicePreview(**amounts, due_at=due_at, is_estimate=False)
+
+
+def _without_unapproved(
+    connection: Connection, book: PriceBook, drafts: list[Draft], aside: list[SetAside]
+) -> list[Draft]:
+    """Returns the drafts that would be issued, and adds to `aside` those who would wait."""
+    waiting = find_unapproved(connection, book.seller.approval, drafts)
+    for name, (_, reason) in waiting.items():
+        aside.append(SetAside(subscription=name, why="approval", reason=reason))
+    return [
+        draft
+        for draft in drafts
+        if not (first := waiting.get(draft.subscription or "")) or draft.due_at < first.due_at
+    ]
 
 
 def _draft_around_failures(

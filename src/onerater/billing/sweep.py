@@ -11,12 +11,13 @@ from functools import partial
 import psycopg
 from pydantic import BaseModel, Field
 
+from onerater.billing.approval import set_aside_unapproved
 from onerater.billing.batches import batches_that_fit
-from onerater.billing.drafting import draft_run
+from onerater.billing.drafting import Run, draft_run
 from onerater.billing.far_behind import without_those_far_behind
 from onerater.billing.rounds import next_ended_in_turn
 from onerater.billing.runs import store_run
-from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.failures import first_line, is_outage
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
@@ -98,13 +99,14 @@ def sweep(
     unattended: bool = False,
     watermark_max: int | None = None,
     with_grace: bool = True,
+    is_approved: bool = False,
     on_issued: Callable[[Sequence[Draft]], None] = lambda drafts: None,
 ) -> SweepResult:
     """Bills every boundary up to and including `until`, which defaults to now.
 
     An unattended sweep sets aside a never-billed subscription that is more than a period behind,
     and looks for late usage on only as many ended subscriptions as have their turn. Events past
-    `watermark_max` are left to a later sweep.
+    `watermark_max` are left to a later sweep. With `is_approved`, no invoice waits for approval.
     """
     if only is None:
         require_own_commits(engine, "The sweep")
@@ -134,8 +136,12 @@ def sweep(
         # A failure's cause may have gone. Many may wait for their tax, though, and the worker
         # would fail on each of them on every pass.
         unmended = waiting_for_tax(connection) if unattended else ()
-        take_up_again(connection, scope, include_behind=not unattended, but_not=unmended)
-        run = _Sweep(connection, engine, until, unattended, watermark_max, grace, issued)
+        take_up_again(
+            connection, scope, include_behind=not unattended, but_not=unmended, now=engine.now()
+        )
+        run = _Sweep(
+            connection, engine, until, unattended, watermark_max, grace, is_approved, issued
+        )
         # Those that take long to count go last, so that nobody waits for them.
         if only is None and (busy := _busy_if_known(connection, until)):
             run.bill_due(scope._replace(postponed=busy), skip_locked=True)
@@ -170,6 +176,7 @@ class _Sweep:
     unattended: bool
     watermark_max: int | None
     grace: Grace | None
+    is_approved: bool
     on_issued: Callable[[Sequence[Draft]], None]
 
     def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
@@ -224,23 +231,37 @@ class _Sweep:
         return rows
 
     def _bill(self, ids: Sequence[str], watermark: int) -> Sequence[Draft]:
+        connection = self.connection
+        book = load_price_book(connection)
+        rules = None if self.is_approved else book.seller.approval
+        # One at a time, so that an invoice which must wait keeps no earlier one waiting.
+        boundaries_max = 1 if rules else _BOUNDARIES_PER_BATCH
+        run = self._draft(book, ids, watermark, boundaries_max)
+        while waiting := set_aside_unapproved(connection, rules, run):
+            # Afresh, since the prepaid credit that those would have drawn is the others' now.
+            rest = [s.id for s in run.subscriptions if s.id not in waiting]
+            run = self._draft(book, rest, watermark, boundaries_max)
+        store_run(connection, self.engine, book, run)
+        return run.drafts
+
+    def _draft(
+        self, book: PriceBook, ids: Sequence[str], watermark: int, boundaries_max: int
+    ) -> Run:
         connection, now = self.connection, self.engine.now()
-        book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
+        subscriptions = load_subscriptions(connection, ids)
         if self.unattended:
             subscriptions = without_those_far_behind(connection, book, subscriptions, now)
-        run = draft_run(
+        return draft_run(
             connection,
             book,
             subscriptions,
             until=self.until,
             watermark=watermark,
             now=now,
-            boundaries_max=_BOUNDARIES_PER_BATCH,
+            boundaries_max=boundaries_max,
             drawing=FOR_GOOD,
             grace=self.grace,
         )
-        store_run(connection, self.engine, book, run)
-        return run.drafts
 
     def _set_aside_failed(self, subscription_id: str, error: Exception) -> None:
         is_expected = isinstance(error, OneraterError)

@@ -116,6 +116,22 @@ TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
 Feature = StrictBool | StrictInt | _Text
 
 
+class Approval(FrozenModel):
+    """Which of the sweep's invoices wait for a person. Amounts are with tax, by currency."""
+
+    above: dict[Currency, Number] = Field(default_factory=dict)
+    # Up or down, from the subscription's last invoice.
+    change_percent: Number | None = None
+    # A smaller change never waits.
+    change_at_least: dict[Currency, Number] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_a_rule(self) -> Self:
+        if self.change_percent is None and (self.change_at_least or not self.above):
+            raise ValueError("add change_percent" + ("" if self.change_at_least else " or above"))
+        return self
+
+
 class Seller(FrozenModel):
     """The address and bank account are optional, as Stripe's invoices carry neither."""
 
@@ -141,6 +157,7 @@ class Seller(FrozenModel):
     reminder_days: tuple[_Days, ...] = (3, 10, 20)
     # How long our invoice for a boundary waits for late usage.
     usage_grace_hours: Annotated[int, Field(strict=True, ge=0, le=14 * 24)] | None = None
+    approval: Approval | None = None
 
     @property
     def zone_to_choose(self) -> str | None:

@@ -52,7 +52,7 @@ def apply_change(engine: Engine, subscription_id: str, change: Change) -> Outcom
         billed_at = change(connection, subscription, book, now)
         changed = load_subscription(connection, subscription_id)
         set_next_due(connection, subscription_id, next_due(changed, book))
-        raised = _bill_now(connection, engine, subscription_id) if billed_at <= now else []
+        raised = bill_now(connection, engine, subscription_id) if billed_at <= now else []
         reroute_events(engine, [subscription_id])
         return outcome_of(engine, subscription_id, before, billed_at, raised)
 
@@ -95,20 +95,32 @@ def _terms_now(connection: Connection, engine: Engine, name: str) -> dict[str, o
     return agreed_terms(view_subscriptions(connection, [name], engine.effective_at())[0])
 
 
-def _bill_now(connection: Connection, engine: Engine, name: str) -> list[Draft]:
+def bill_now(
+    connection: Connection, engine: Engine, name: str, *, approved_boundary: datetime | None = None
+) -> list[Draft]:
     """Raises what is due, and refuses if that is not what the preview showed.
 
-    Events that arrived after the preview are left to the next sweep, as late usage.
+    Events that arrived after the preview are left to the next sweep, as late usage. An approval
+    bills only its boundary, and with all that has arrived.
     """
     lock_grants_behind(connection, name)
     # Before any event is moved, or every rater would wait with us for the series.
     lock_series(connection)
     reroute_events(engine, [name], is_billed_at_once=True)
-    watermark = engine.seen.watermark if engine.seen else None
+    watermark = engine.seen.watermark if engine.seen and not approved_boundary else None
     if watermark is not None and not has_only_gained_events(connection, name, watermark):
         watermark = None
     raised: list[Draft] = []
-    sweep(engine, only=[name], unattended=True, watermark_max=watermark, on_issued=raised.extend)
+    sweep(
+        engine,
+        approved_boundary,
+        only=[name],
+        unattended=True,
+        watermark_max=watermark,
+        with_grace=not approved_boundary,
+        is_approved=bool(approved_boundary),
+        on_issued=raised.extend,
+    )
     totals = " and ".join(money_text(draft.total, draft.currency) for draft in raised)
     refuse_if_changed(engine, f"the invoice of:{name}", {"total": totals})
     return raised

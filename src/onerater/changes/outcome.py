@@ -117,7 +117,7 @@ def _why_it_waits(
 ) -> str | None:
     if subscription.set_aside == "held":
         return f"It is on hold until it is released: {subscription.set_aside_reason}"
-    if subscription.set_aside == "failed":
+    if subscription.set_aside in ("failed", "approval"):
         return subscription.set_aside_reason
     if is_far_behind(subscription, book, now):
         return f"{FAR_BEHIND} It is set aside until it is released, or a person runs the sweep."

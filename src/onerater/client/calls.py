@@ -249,6 +249,17 @@ class Calls:
         )
         return preview
 
+    def get_approval(self, subscription: str) -> replies.Approval:
+        """Returns the invoice that waits for approval, as it would be issued now."""
+        return self._read(replies.Approval, _path("subscriptions", subscription) + "/approval")
+
+    def approve_invoice(
+        self, subscription: str, *, amount: Decimal | str, idempotency_key: str | None = None
+    ) -> replies.Approval:
+        """Issues it, unless it no longer comes to exactly `amount`."""
+        path = _path("subscriptions", subscription) + "/approve"
+        return self._write(replies.Approval, "POST", path, {"amount": amount}, idempotency_key)
+
     def grant_prepaid(
         self,
         customer: str,

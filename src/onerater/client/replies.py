@@ -202,6 +202,17 @@ class Outcome(Struct, frozen=True):
     confirmation: str | None = None
 
 
+class Approval(Struct, frozen=True):
+    """An invoice that waits for approval, or has just been given it."""
+
+    subscription: str
+    currency: str
+    amount: Decimal
+    reason: str
+    documents: list[InvoicePreview]
+    issued: list[str]
+
+
 class UsageLine(Struct, frozen=True):
     meter: str
     description: str

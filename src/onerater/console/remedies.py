@@ -37,6 +37,7 @@ _PAGES = {
     "subscriptions move-from-stripe": ("Bill it here", "/subscription/move-from-stripe", "id"),
     "subscriptions move-to-stripe": ("Move to card", "/subscription/move-to-stripe", "id"),
     "subscriptions call-off-move": ("Call it off", "/subscription/call-off-move", "id"),
+    "subscriptions approval": ("Review invoice", "/subscription/approve", "id"),
     "subscriptions cancel": ("Cancel subscription", "/subscription/cancel", "id"),
     "subscriptions charge": ("Add charge", "/subscription/charge", "id"),
     "subscriptions release": ("Release", "/subscription/release", "id"),

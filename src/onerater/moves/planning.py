@@ -120,6 +120,8 @@ def refuse_if_it_cannot_move(subscription: Subscription) -> None:
         raise RefusedError(f"{name!r} is with Stripe, or on its way there, already.")
     if subscription.ends_at or subscription.status == "canceled":
         raise RefusedError(f"{name!r} has ended or is set to; resume it first.")
+    if subscription.set_aside == "approval":
+        raise RefusedError(f"An invoice of {name!r} needs approval; run the sweep and approve it.")
     if subscription.set_aside:
         raise RefusedError(f"{name!r} is set aside; release it first.")
     if subscription.fees_in_arrears:

@@ -11,7 +11,7 @@ from onerater.subscriptions.phases import Phase
 from onerater.subscriptions.states import Event, State, check_transition, state_of
 
 # Why a subscription is set aside.
-Why = Literal["held", "behind", "failed"]
+Why = Literal["held", "behind", "failed", "approval"]
 
 
 @dataclass(slots=True)

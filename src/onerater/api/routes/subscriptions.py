@@ -7,6 +7,7 @@ from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.billing.preview import NextInvoice, preview_next_invoice
 from onerater.changes import cancellation, charges, creation, holds, terms
 from onerater.changes.applying import start_subscription
+from onerater.changes.approving import ApprovalView, Approving, approve_invoice, get_approval
 from onerater.changes.outcome import Outcome
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import Page
@@ -114,3 +115,15 @@ def hold_subscription(run: Performing, id: str, hold: Hold) -> SubscriptionView:
 def release_subscription(run: Performing, id: str) -> SubscriptionView:
     """Ends a hold, and lets the worker bill it however far behind it is."""
     return run(lambda engine: holds.release_subscription(engine, id))
+
+
+@router.get("/subscriptions/{id}/approval")
+def get_invoice_to_approve(engine: Acting, id: str) -> ApprovalView:
+    """The invoice that waits for approval, as it would be issued now."""
+    return get_approval(engine, id)
+
+
+@router.post("/subscriptions/{id}/approve")
+def approve(run: Performing, id: str, request: Approving) -> ApprovalView:
+    """Issues it, or answers `changed` if it no longer comes to exactly this amount."""
+    return run(lambda engine: approve_invoice(engine, id, request))

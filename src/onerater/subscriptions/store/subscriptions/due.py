@@ -43,7 +43,8 @@ _ENDED_WITH_USAGE_TO_BILL = f"""
 
 # An explicit sweep takes these up again before it selects its work.
 _RETRIED = """
-    SELECT id, current_period_end FROM subscriptions WHERE set_aside IN ('behind', 'failed')
+    SELECT id, current_period_end FROM subscriptions
+    WHERE set_aside IN ('behind', 'failed', 'approval')
       AND status <> 'moving' AND current_period_end <= %(until)s AND {guard}
 """
 

@@ -1,10 +1,11 @@
 """Setting subscriptions aside, so that the sweep passes over them, and taking them up again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from pydantic import BaseModel
 
-from onerater.core.db.bulk import text_array
+from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.subscriptions.model import Why
@@ -38,6 +39,19 @@ def set_aside(connection: Connection, ids: Iterable[str], why: Why, reason: str)
     )
 
 
+def set_aside_for_approval(connection: Connection, reasons: Mapping[str, str]) -> None:
+    """Sets each aside with its own reason. The caller holds their locks."""
+    rows = as_json({"id": name, "reason": reason} for name, reason in reasons.items())
+    connection.execute(
+        """
+        UPDATE subscriptions s SET set_aside = 'approval', set_aside_reason = n.reason
+        FROM json_to_recordset(%s) AS n (id text, reason text)
+        WHERE s.id = n.id AND s.id = ANY(%s::text[])
+        """,
+        [rows, text_array(reasons)],
+    )
+
+
 def release(connection: Connection, subscription_id: str) -> None:
     """Takes it up again whatever the reason, and allows back-billing."""
     connection.execute(
@@ -48,20 +62,32 @@ def release(connection: Connection, subscription_id: str) -> None:
 
 
 def take_up_again(
-    connection: Connection, scope: Scope, *, include_behind: bool, but_not: Iterable[str]
+    connection: Connection,
+    scope: Scope,
+    *,
+    include_behind: bool,
+    but_not: Iterable[str],
+    now: datetime,
 ) -> None:
-    """Takes up those that are due and had failed. `include_behind` also allows back-billing."""
+    """Takes up those that are due and had failed, and those with nothing left to approve.
+
+    `include_behind` also allows back-billing, and has all that wait for approval checked again.
+    """
     connection.execute(
         f"""
         UPDATE subscriptions SET set_aside = NULL, set_aside_reason = NULL,
                                  may_back_bill = may_back_bill OR %(behind)s
         WHERE id IN (
             SELECT id FROM subscriptions
-            WHERE (set_aside = 'failed' OR (set_aside = 'behind' AND %(behind)s))
+            WHERE set_aside IS NOT NULL AND {CHOSEN} AND CASE set_aside
+                WHEN 'failed' THEN current_period_end <= %(until)s
+                WHEN 'behind' THEN current_period_end <= %(until)s AND %(behind)s
+                WHEN 'approval' THEN CASE WHEN current_period_end <= %(until)s THEN %(behind)s
+                                          ELSE current_period_end > %(now)s END END
               AND id NOT IN (SELECT unnest(%(but_not)s::text[]))
-              AND {_AMONG_THOSE_DUE} ORDER BY id FOR NO KEY UPDATE)
+            ORDER BY id FOR NO KEY UPDATE)
         """,
-        scope.parameters() | {"behind": include_behind, "but_not": text_array(but_not)},
+        scope.parameters() | {"behind": include_behind, "but_not": text_array(but_not), "now": now},
     )
 
 
