@@ -5,7 +5,7 @@ import logging
 from onerater.core.db.failures import first_line, is_outage
 from onerater.core.engine import Engine
 from onerater.errors import OneraterError, UnavailableError
-from onerater.moves.bills import refuse_unless_accepted
+from onerater.moves.differences import refuse_unless_accepted
 from onerater.moves.in_stripe.cards import open_checkout
 from onerater.moves.in_stripe.customers import prepare_stripe_customer
 from onerater.moves.in_stripe.endings import SETTLING_TIME

@@ -13,21 +13,25 @@ from onerater.moves.bills import (
     Ours,
     Stripes,
     credit_left_with,
-    differences_between,
     our_bill,
     our_billing,
-    refuse_unless_accepted,
     stripes_bill,
 )
 from onerater.moves.calling_off import call_off_move_to_stripe
 from onerater.moves.in_stripe.billing_days import Cycle
 from onerater.moves.in_stripe.cancelling import (
     is_ending,
-    our_first_term,
     read_afresh,
     what_sets_its_price,
 )
-from onerater.moves.in_stripe.quotes import quote
+from onerater.moves.in_stripe.quotes import QuoteLine, quote
+from onerater.moves.carrying_back import agreed_as_in_stripe, lines_without_a_quote, with_names
+from onerater.moves.contract_terms import contract_differences
+from onerater.moves.differences import differences_between, refuse_unless_accepted
+from onerater.moves.in_stripe.coupons import lasting_discounts
+from onerater.moves.in_stripe.first_terms import carried, our_first_term, with_later_phases
+from onerater.catalog.items import addon_of
+from onerater.subscriptions.model import Term
 from onerater.moves.in_stripe.tax_rates import percent_in
 from onerater.moves.records import record_move, try_to_advance, view_move, with_plan
 from onerater.moves.requests import Move, MoveFromStripe
@@ -68,14 +72,14 @@ def _move(session: Session, name: str, request: MoveFromStripe) -> Move:
     forgotten = _forgotten_move(connection, link.remote)
     if not forgotten:
         _refuse_if_it_cannot_move(connection, link, payload)
-    planned = _plan(session, link, payload)
+    planned, kept = _plan(session, link, payload)
     for difference in planned.differences:
         difference.is_accepted = difference.name in request.accept
     if is_preview:
         return planned
     refuse_unless_accepted(name, planned.differences)
     with connection.transaction():
-        seen = {"seen": what_sets_its_price(payload)}
+        seen = {"seen": what_sets_its_price(payload), **kept}
         move_id = record_move(session, planned, link.remote.customer, seen, move_id=forgotten)
     return with_plan(try_to_advance(session, name, "onerater", move_id), planned)
 
@@ -85,7 +89,8 @@ def _forgotten_move(connection: Connection, remote: StripeSubscription) -> UUID 
     return remote.move if remote.move and not is_known_move(connection, remote.move) else None
 
 
-def _plan(session: Session, link: Link, payload: Json) -> Move:
+def _plan(session: Session, link: Link, payload: Json) -> tuple[Move, Json]:
+    """Returns the move, and what it must remember of Stripe's prices and coupons."""
     connection, name, remote = session.connection, link.subscription, link.remote
     book, move = load_price_book(connection), view_move(session, name, "onerater")
     subscription, start = load_subscription(connection, name), move.takes_effect_at
@@ -96,27 +101,44 @@ def _plan(session: Session, link: Link, payload: Json) -> Move:
             if plan
             else f"No plan names the Stripe price of {name!r}; add it."
         )
-    as_ours = replace(
-        subscription, terms=[term], billed_through=start, trial_end=None, ends_at=None
+    customer = load_customer(connection, subscription.customer)
+
+    def billing_on(*terms: Term) -> Ours:
+        as_ours = replace(
+            subscription, terms=list(terms), billed_through=start, trial_end=None, ends_at=None
+        )
+        return our_billing(as_ours, book, customer)
+
+    ours, has_next_bill = billing_on(term), not is_ending(book, remote)
+    metered = {item.price for item in remote.items if item.is_metered}
+    lines = (
+        quote(session, metered, subscription=remote.id)
+        if has_next_bill
+        else lines_without_a_quote(remote, payload)
     )
-    ours = our_billing(as_ours, book, load_customer(connection, subscription.customer))
-    move.after = our_bill(ours)
+    lines, kept = with_names(lines, ours, book), {}
+    if not remote.is_attempt:
+        has_coupon = payload.get("discounts") or any(line.discount for line in lines)
+        discounts = lasting_discounts(session, payload, start) if has_coupon else ()
+        term.agreed = agreed_as_in_stripe(ours, lines, payload, discounts)
+        ours, kept = billing_on(term), carried(subscription, term, payload)
+    move.after = our_bill(billing_on(*with_later_phases(connection, book, subscription, term)))
     move.credit_left_behind = credit_left_with(connection, "stripe", subscription)
-    if is_ending(book, remote):
-        # Stripe has no next bill to compare with.
+    if not has_next_bill:
         day = Days(subscription.timezone).day_of(start)
         words = f"Nobody bills it from {day}, and we would raise an invoice for each period since."
         if start <= session.now():
             move.differences = [Difference(name="arrears", description=words)]
-        return move
-    stripes = _stripes_billing(session, book, remote, payload)
+        return move, kept
+    stripes = _stripes_billing(lines, book, remote, payload)
     move.before = stripes_bill(ours, stripes)
-    found = [*differences_between(ours, stripes), *_left_in_stripe(ours, remote, payload)]
+    lost = [*_left_in_stripe(ours, remote, payload), *contract_differences(ours)]
     for plan in subscription.terms[-1].extra_plans:
-        words = f"We would no longer bill the usage of plan {plan}."
-        found.append(Difference(name="add_on", description=words))
-    move.differences = _merged(found)
-    return move
+        if addon_of(plan) not in term.addons:
+            words = f"We would no longer bill the usage of plan {plan}."
+            lost.append(Difference(name="add_on", description=words))
+    move.differences = differences_between(ours, stripes, book, lost)
+    return move, kept
 
 
 def _refuse_if_it_cannot_move(connection: Connection, link: Link, payload: Json) -> None:
@@ -145,13 +167,9 @@ def _refuse_if_it_cannot_move(connection: Connection, link: Link, payload: Json)
 
 
 def _stripes_billing(
-    session: Session, book: PriceBook, remote: StripeSubscription, payload: Json
+    lines: list[QuoteLine], book: PriceBook, remote: StripeSubscription, payload: Json
 ) -> Stripes:
     main = remote.main_item(book)
-    metered = {item.price for item in remote.items if item.is_metered}
-    lines = sorted(
-        quote(session, metered, subscription=remote.id), key=lambda x: x.price != main.price
-    )
     own_rates = payload["items"]["data"][remote.items.index(main)].get("tax_rates")
     percent = percent_in(own_rates or payload.get("default_tax_rates") or ())
     is_automatic = dig(payload, "automatic_tax", "enabled")
@@ -175,12 +193,3 @@ def _left_in_stripe(ours: Ours, remote: StripeSubscription, payload: Json) -> It
     if remote.is_collection_paused:
         words = "Stripe is not collecting its invoices; ours would be due."
         yield Difference(name="paused_collection", description=words)
-
-
-def _merged(differences: list[Difference]) -> list[Difference]:
-    """Joins those of one name, since a name is what is accepted."""
-    by_name: dict[str, Difference] = {}
-    for difference in differences:
-        if (first := by_name.setdefault(difference.name, difference)) is not difference:
-            first.description += f" {difference.description}"
-    return list(by_name.values())

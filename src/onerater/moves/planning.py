@@ -14,14 +14,18 @@ from onerater.moves.bills import (
     Ours,
     Stripes,
     credit_left_with,
-    differences_between,
     our_bill,
     our_billing,
     stripes_bill,
 )
 from onerater.moves.in_stripe.billing_days import cycle_in_stripe
 from onerater.moves.in_stripe.customers import as_it_will_be, find_stripe_customer
-from onerater.moves.in_stripe.offers import Offer, choose_offer
+from onerater.moves.carrying_over import StripeItem, coupons_for_stripe, items_for_stripe, with_names
+from onerater.moves.contract_terms import contract_differences, committed_term
+from onerater.moves.differences import differences_between
+from onerater.moves.in_stripe.coupons import make_coupons
+from onerater.moves.in_stripe.offers import Offer, make_price
+from onerater.rating.fees import FeeDiscount
 from onerater.moves.in_stripe.quotes import quote
 from onerater.moves.in_stripe.tax_rates import (
     create_tax_rate,
@@ -55,7 +59,8 @@ class NewTaxRate:
 @dataclass(frozen=True)
 class Planned:
     move: Move
-    offer: Offer
+    items: list[StripeItem]
+    coupons: tuple[FeeDiscount, ...]
     anchor: datetime
     stripe_customer: Json | None
     is_reverse_charged: bool
@@ -63,7 +68,20 @@ class Planned:
     # Stripe has no rate like the customer's yet.
     new_tax_rate: NewTaxRate | None
 
-    def tax_rate_ids(self, session: Session) -> list[str]:
+    def make_in_stripe(self, session: Session) -> Json:
+        """Makes the prices, coupons and tax rate that Stripe lacks, and returns them as parameters."""
+        for item in self.items:
+            if item.price.is_ours:
+                make_price(session, item.price)
+        currency = self.move.subscription.currency
+        return {
+            "currency": currency.lower(),
+            "items": [{"price": item.price.id, "quantity": item.quantity} for item in self.items],
+            "discounts": make_coupons(session, self.coupons, currency) or None,
+            "default_tax_rates": self._tax_rate_ids(session) or None,
+        }
+
+    def _tax_rate_ids(self, session: Session) -> list[str]:
         if new := self.new_tax_rate:
             return [create_tax_rate(session, new.name, new.percent, new.country)["id"]]
         return [rate["id"] for rate in self.tax_rates]
@@ -78,7 +96,7 @@ def plan_move_to_stripe(session: Session, name: str, request: StripeChoices) -> 
     subscription, book = load_subscription(connection, name), load_price_book(connection)
     customer = load_customer(connection, subscription.customer)
     ours = our_billing(subscription, book, customer)
-    offer = _offer(session, ours, book, request.price)
+    items, coupons = items_for_stripe(session, ours, book, request.price), coupons_for_stripe(ours)
     tax_rates, new_rate = _tax_rates(session, ours, book, customer, request)
     stripe_customer = find_stripe_customer(session, customer)
     lines = quote(
@@ -86,8 +104,10 @@ def plan_move_to_stripe(session: Session, name: str, request: StripeChoices) -> 
         **as_it_will_be(customer, stripe_customer),
         currency=subscription.currency.lower(),
         automatic_tax={"enabled": request.automatic_tax},
+        # Coupons of its own would take the place of its customer's.
+        discounts="" if coupons else None,
         subscription_details={
-            "items": [{"price": offer.price, "quantity": offer.seats}],
+            "items": [item.price.for_preview() | {"quantity": item.quantity} for item in items],
             "default_tax_rates": [rate["id"] for rate in tax_rates] or None,
         },
     )
@@ -96,25 +116,27 @@ def plan_move_to_stripe(session: Session, name: str, request: StripeChoices) -> 
         percent = Decimal(0)
     if new_rate:
         lines = [
-            line._replace(tax=percent_of(line.amount - line.discount, percent, offer.currency))
+            line._replace(tax=percent_of(line.amount - line.discount, percent, subscription.currency))
             for line in lines
         ]
     stripes_time = time_on(session, dig(stripe_customer, "test_clock"))
     cycle = cycle_in_stripe(ours.cycle, ours.start, stripes_time)
-    stripes = Stripes(lines, cycle, None if request.automatic_tax else percent)
+    stripes = Stripes(with_names(lines, items), cycle, None if request.automatic_tax else percent, coupons)
     move = view_move(session, name, "stripe")
-    move.offer, move.before, move.after = offer, our_bill(ours), stripes_bill(ours, stripes)
-    move.differences, move.invoices = differences_between(ours, stripes), raised
+    move.offer, move.invoices = _offer(items[0]), raised
+    move.before, move.after = our_bill(ours), stripes_bill(ours, stripes)
+    lost = (*contract_differences(ours), *committed_term(connection, ours, session.now()))
+    move.differences = differences_between(ours, stripes, book, lost)
     for difference in move.differences:
         difference.is_accepted = difference.name in request.accept
     move.credit_left_behind = credit_left_with(connection, "onerater", subscription)
     is_reverse_charged = request.keeps_our_tax and ours.tax.category == "reverse_charge"
     return Planned(
-        move, offer, cycle.anchor, stripe_customer, is_reverse_charged, tax_rates, new_rate
+        move, items, coupons, cycle.anchor, stripe_customer, is_reverse_charged, tax_rates, new_rate
     )
 
 
-def refuse_if_it_cannot_move(subscription: Subscription) -> None:
+def refuse_if_it_cannot_move(subscription: Subscription, now: datetime) -> None:
     name = subscription.id
     if subscription.stripe_sub_id or subscription.status == "moving":
         raise RefusedError(f"{name!r} is with Stripe, or on its way there, already.")
@@ -124,36 +146,36 @@ def refuse_if_it_cannot_move(subscription: Subscription) -> None:
         raise RefusedError(f"An invoice of {name!r} needs approval; run the sweep and approve it.")
     if subscription.set_aside:
         raise RefusedError(f"{name!r} is set aside; release it first.")
-    if subscription.fees_in_arrears:
-        raise RefusedError(f"The fees of {name!r} are billed in arrears, which Stripe cannot do.")
-    if subscription.terms[-1].starts_at > subscription.billed_through:
+    start = subscription.billed_through
+    # A contract's later fees are a difference instead.
+    unbilled = (t for t in subscription.terms if t.starts_at <= now or not subscription.contract)
+    has_change = any(term.starts_at > start for term in unbilled)
+    if subscription.fees_in_arrears and (has_change or subscription.usage_closed_through > start):
+        raise RefusedError(
+            f"The fees of {name!r} are billed in arrears, and its period has had a change or a "
+            "bill for usage. Move it early in its next period."
+        )
+    if has_change:
         raise RefusedError(f"{name!r} has a change that is not billed yet. {AFTER_THE_SWEEP}")
 
 
 def _bill_what_is_due(session: Session, name: str) -> list[InvoicePreview]:
     """Bills what is due ahead of the sweep, since that decides when the move takes effect."""
     subscription = load_subscription(session.connection, name)
-    refuse_if_it_cannot_move(subscription)
+    refuse_if_it_cannot_move(subscription, session.now())
     raised: list[Draft] = []
     if subscription.current_period_end <= session.now():
         sweep(
             session.engine, only=[name], unattended=True, with_grace=False, on_issued=raised.extend
         )
-        refuse_if_it_cannot_move(load_subscription(session.connection, name))
+        refuse_if_it_cannot_move(load_subscription(session.connection, name), session.now())
     return as_raised(session.connection, raised)
 
 
-def _offer(session: Session, ours: Ours, book: PriceBook, chosen: str | None) -> Offer:
-    term, currency = ours.subscription.term_at(ours.start), ours.subscription.currency
-    plan = book.plan(str(term.plan))
-    prices: Sequence[str] = [chosen] if chosen else plan.stripe_prices
-    if not prices or not set(prices) <= set(plan.stripe_prices):
-        raise RefusedError(
-            f"Add {chosen or 'a price'} to the stripe_prices of plan {term.plan!r} first."
-        )
-    line = ours.seat_lines[0]
-    seat_price = format_money((line and line.unit_price) or Decimal(0), currency)
-    return choose_offer(session, prices, currency, plan.months, term.seats, seat_price)
+def _offer(item: StripeItem) -> Offer:
+    price = item.price
+    each = None if price.amount is None else format_money(price.amount, price.currency)
+    return Offer(price=price.id, seats=item.quantity, currency=price.currency, seat_price=each)
 
 
 def _tax_rates(

@@ -14,6 +14,7 @@ from onerater.subscriptions.views import SubscriptionView
 DifferenceName = Literal[
     "add_on", "coupon", "agreed_price", "list_price", "tax", "billing_day",
     "interval", "schedule", "paused_collection", "arrears",
+    "later_phases", "pause", "committed_term", "fees_in_arrears",
 ]  # fmt: skip
 DIFFERENCES: tuple[DifferenceName, ...] = get_args(DifferenceName)
 

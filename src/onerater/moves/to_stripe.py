@@ -12,7 +12,7 @@ from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.moves.bills import refuse_unless_accepted
+from onerater.moves.differences import refuse_unless_accepted
 from onerater.moves.in_stripe.creating import adopt_created
 from onerater.moves.in_stripe.customers import has_card, prepare_stripe_customer
 from onerater.moves.planning import (
@@ -69,7 +69,7 @@ def begin_move_to_stripe(
     with session.customer_lock(stripe_customer):
         planned.move.invoices += bill_what_is_ours(session.engine, name)
         prepare_stripe_customer(session, customer, is_reverse_charged=planned.is_reverse_charged)
-        parameters = _stripe_parameters(planned, planned.tax_rate_ids(session), request)
+        parameters = planned.make_in_stripe(session) | _stripe_parameters(planned, request)
         with connection.transaction():
             _end_our_ownership(session, planned)
             move_id = record_move(
@@ -103,7 +103,7 @@ def _bill_at_once(
 def _end_our_ownership(session: Session, planned: Planned) -> None:
     connection, name = session.connection, planned.move.subscription.id
     subscription = lock_subscription(connection, name)
-    refuse_if_it_cannot_move(subscription)
+    refuse_if_it_cannot_move(subscription, session.now())
     if _has_unbilled(connection, subscription) or subscription.current_period_end <= session.now():
         raise RefusedError(f"{name!r} has something unbilled. {AFTER_THE_SWEEP}")
     then, now = planned.move.subscription, view_move(session, name, "stripe").subscription
@@ -115,17 +115,14 @@ def _end_our_ownership(session: Session, planned: Planned) -> None:
 
 
 def _stripe_parameters(
-    planned: Planned, tax_rates: list[str], request: MoveToStripe
+    planned: Planned, request: MoveToStripe
 ) -> dict[str, Any]:
-    subscription, offer = planned.move.subscription, planned.offer
+    subscription = planned.move.subscription
     return {
         "customer": planned.stripe_customer and planned.stripe_customer["id"],
         # Not sent: it says whose time the first charge is worked out by.
         "test_clock": dig(planned.stripe_customer, "test_clock"),
-        "currency": offer.currency.lower(),
-        "items": [{"price": offer.price, "quantity": offer.seats}],
         "default_payment_method": request.payment_method,
-        "default_tax_rates": tax_rates or None,
         "automatic_tax": {"enabled": request.automatic_tax},
         "metadata": {SUBSCRIPTION_KEY: subscription.id, CUSTOMER_KEY: subscription.customer},
     }

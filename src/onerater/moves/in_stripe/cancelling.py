@@ -7,7 +7,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_value
 from onerater.findings.wording import command
-from onerater.moves.in_stripe.billing_days import Cycle, our_cycle
+from onerater.moves.in_stripe.first_terms import our_first_term, with_carried, with_later_phases
 from onerater.moves.in_stripe.endings import LIST_INTERVAL, abandon, report_failure, resume_sweeping
 from onerater.stripe.client.gateway import (
     Caller,
@@ -61,7 +61,7 @@ def advance_from_stripe(session: Session, move: StoredMove) -> None:
                 abandon(session, move, "move abandoned in Stripe")
     elif not is_cancelled_by(session, move, payload):
         _end_with_its_subscription(session, move)
-    elif _has_grown(move, payload):
+    elif _has_other_prices(move, payload):
         _stop_for_its_changes(session, move, link)
     elif remote.ended_at:
         _take_over_once_settled(session, move, link)
@@ -156,27 +156,6 @@ def end_of_stripes_billing(connection: Connection, link: Link) -> datetime:
     return max(paid_through or end, link.owned_from)
 
 
-def our_first_term(
-    book: PriceBook, subscription: Subscription, remote: StripeSubscription, start: datetime
-) -> Term | None:
-    """Returns what we would bill from `start`.
-
-    None if its plan has no price of ours in its currency.
-    """
-    earlier = [term for term in subscription.terms if term.starts_at < start]
-    # An attempt that was never paid changed nothing.
-    is_restored = remote.is_attempt and bool(earlier)
-    last = earlier[-1] if is_restored else subscription.terms[-1]
-    plan = last.plan and book.plan(last.plan).in_currency(subscription.currency)
-    if not (plan and plan.can_be_billed_by_us):
-        return None
-    anchor = last.anchor
-    if not is_restored:
-        stripes = Cycle(last.anchor, plan.months)
-        anchor = our_cycle(stripes, plan.months, subscription.timezone, start).anchor
-    return Term(subscription.id, start, last.plan, last.seats, anchor, is_settled=True)
-
-
 def comment_of(move: StoredMove) -> str:
     return f"{MOVE_COMMENT}{move.id}"
 
@@ -225,11 +204,14 @@ def _end_with_its_subscription(session: Session, move: StoredMove) -> None:
         )
 
 
-def _has_grown(move: StoredMove, payload: Json) -> bool:
-    """Says whether it has a price, discount or tax rate that the move's preview did not."""
-    return bool(
-        move.parameters and set(what_sets_its_price(payload)) - set(move.parameters["seen"])
-    )
+def _has_other_prices(move: StoredMove, payload: Json) -> bool:
+    """Says whether it has gained a price, discount or tax rate, or lost a discount that we carry."""
+    if not move.parameters:
+        return False
+    present = set(what_sets_its_price(payload))
+    # Its discounts may go when it ends.
+    needed = () if payload["status"] == "canceled" else move.parameters.get("discounts", ())
+    return bool(present - set(move.parameters["seen"]) or set(needed) - present)
 
 
 def _stop_for_its_changes(session: Session, move: StoredMove, link: Link) -> None:
@@ -273,16 +255,16 @@ def _take_over_once_settled(session: Session, move: StoredMove, link: Link) -> b
             note_progress(connection, move.id, fault, session.now() + _LOOK_INTERVAL)
             return False
         retire(connection, link.remote.id)
-        _become_its_rater(connection, subscription, term)
+        _become_its_rater(connection, book, subscription, with_carried(subscription, term, move.parameters))
         resume_sweeping(connection, session.engine, move, "done")
     reroute_events(session.engine, [name])
     session.changes += 1
     return True
 
 
-def _become_its_rater(connection: Connection, subscription: Subscription, term: Term) -> None:
+def _become_its_rater(connection: Connection, book: PriceBook, subscription: Subscription, term: Term) -> None:
     start = end_ownership(connection, subscription.id, term.starts_at)
     delete_terms_after(connection, subscription.id, start)
-    insert_terms(connection, [replace(term, starts_at=start)])
+    insert_terms(connection, with_later_phases(connection, book, subscription, replace(term, starts_at=start)))
     begin_ownership(connection, subscription.id, start)
     take_from_stripe(connection, subscription, start)

@@ -17,6 +17,8 @@ class QuoteLine(NamedTuple):
     amount: Decimal
     discount: Decimal
     tax: Decimal
+    # What our invoices call it, if we know.
+    item: str | None = None
 
 
 def quote(session: Caller, metered_prices: Container[str] = (), **about: object) -> list[QuoteLine]:

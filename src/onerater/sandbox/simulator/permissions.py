@@ -24,6 +24,7 @@ RESOURCES = {
     "invoices": "invoice",
     "payment_intents": "payment_intent",
     "payment_methods": "payment_method",
+    "plans": "plan",
     "prices": "plan",
     "products": "product",
     "refunds": "charge",

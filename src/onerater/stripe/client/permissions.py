@@ -51,7 +51,8 @@ PERMISSIONS = (
     Permission("Webhook endpoints", "/v1/webhook_endpoints", False),
     Permission("Webhook endpoints", "/v1/webhook_endpoints", True, "onerater stripe setup"),
     Permission("Tax rates", "/v1/tax_rates", True, "moves, and archived tax rates"),
-    Permission("Coupons", "/v1/coupons", True, "coupons on usage-only invoices"),
+    Permission("Coupons", "/v1/coupons", True, "moves, and coupons on usage-only invoices"),
+    Permission("Prices", "/v1/prices", True, _MOVES),
     Permission("Tax settings", "/v1/tax/settings", False, _TAX),
     Permission("Tax registrations", "/v1/tax/registrations", False, _TAX),
     Permission("Subscriptions", "/v1/subscriptions", True, _MOVES),
@@ -80,8 +81,10 @@ def is_granted(settings: Settings, permission: Permission) -> bool:
 def report_refused_key(
     connection: Connection, now: datetime, method: str, path: str, error: KeyRefusedError
 ) -> None:
+    # A plan is a price in its older form.
+    own = path.replace("/v1/plans", "/v1/prices")
     fitting = [
-        p for p in PERMISSIONS if path.startswith(p.path) and p.is_write >= (method != "get")
+        p for p in PERMISSIONS if own.startswith(p.path) and p.is_write >= (method != "get")
     ]
     subject, remedy = _WHOLE_KEY, "Set ONERATER_STRIPE_API_KEY to a key that Stripe accepts."
     if isinstance(error, NotPermittedError) and fitting:

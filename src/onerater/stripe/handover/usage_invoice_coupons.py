@@ -11,13 +11,18 @@ from onerater.stripe.payloads.fields import dig, id_of, to_time
 
 def discounts_like_renewals(stripe: Caller, subscription: Json, due_at: datetime) -> list[Json]:
     """Returns the lasting percentages. An amount off, or a coupon for once, would be doubled."""
-    discounts = _running(_own_discounts(stripe, subscription), due_at)
-    discounts = discounts or _running(_customers_discounts(stripe, subscription), due_at)
-    coupons = [discount["source"]["coupon"] for discount in discounts]
+    coupons = running_coupons(stripe, subscription, due_at)
     if any(coupon.get("deleted") for coupon in coupons):
         raise RefusedError("Its coupon was deleted, so only a renewal can give its discount.")
     lasting = [each for each in coupons if each["percent_off"] and each["duration"] != "once"]
     return [{"coupon": _twin(stripe, coupon)} for coupon in lasting]
+
+
+def running_coupons(stripe: Caller, subscription: Json, at: datetime) -> list[Json]:
+    """Returns the subscription's own coupons, or else its customer's."""
+    discounts = _running(_own_discounts(stripe, subscription), at)
+    discounts = discounts or _running(_customers_discounts(stripe, subscription), at)
+    return [discount["source"]["coupon"] for discount in discounts]
 
 
 def _own_discounts(stripe: Caller, subscription: Json) -> list[Json]:

@@ -16,6 +16,7 @@ from onerater.stripe.payloads.tags import write_tag
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link
 from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.phases import Phase
 from onerater.usage.measurements import Measurement
 
 # What makes two tax rates the same, to a customer and in a tax return.
@@ -113,13 +114,11 @@ def open_to_coupons(
     if not allowed:
         return []
     during = load_subscription(connection, allowed[0].subscription).phases_during
-    return [
-        m
-        for m in allowed
-        if not any(
-            phase.discounts or phase.minimum for phase in during(m.period_start, m.period_end)
-        )
-    ]
+    return [m for m in allowed if not keeps_coupons_off(during(m.period_start, m.period_end))]
+
+
+def keeps_coupons_off(phases: Iterable[Phase]) -> bool:
+    return any(phase.discounts or phase.minimum for phase in phases)
 
 
 def describe(book: PriceBook, measurement: Measurement) -> str:

@@ -1,5 +1,6 @@
 """Products and prices, with those that Stripe makes from inline `price_data`."""
 
+import re
 from decimal import Decimal
 
 from ..errors import Refusal, missing_parameter
@@ -47,6 +48,18 @@ listable("/v1/prices", "price", indexed="product", others="active created curren
 )
 def create_price(call: Call) -> Plain:
     return add_price(call.world, call.params)
+
+
+@route("POST /v1/plans", "currency! interval! amount! product! id interval_count nickname")
+def create_plan(call: Call) -> Json:
+    """Add a recurring price in its older form, which alone can be given an id."""
+    params = call.params
+    if params.get("id") and not re.fullmatch(r"[\w-]+", params["id"], re.ASCII):
+        raise Refusal("An id may have only letters, digits, _ and -.", param="id")
+    terms = {"unit_amount": params["amount"], "recurring": pick(params, ("interval", "interval_count"))}
+    price = add_price(call.world, terms | pick(params, ("id", "currency", "nickname", "product")))
+    shown = {name: price[name] for name in ("active", "currency", "nickname", "product")}
+    return {"id": price.id, "object": "plan", "amount": price["unit_amount"], **shown, **price["recurring"]}
 
 
 def add_price(world: World, params: Json) -> Plain:

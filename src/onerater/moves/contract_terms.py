@@ -1,0 +1,58 @@
+"""The terms of a contract that only we can keep, as differences."""
+
+from collections.abc import Iterator
+from datetime import date, datetime
+from itertools import pairwise
+
+from onerater.catalog.days import Days
+from onerater.changes.contracts.fee_terms import agreed_in, values_of
+from onerater.core.db.pool import Connection
+from onerater.moves.bills import Ours
+from onerater.moves.requests import MoveDifference as Difference
+from onerater.subscriptions.commitment import commitment_of
+from onerater.subscriptions.phases import Phase
+from onerater.subscriptions.store.contracts import load_contract
+
+_UNPAUSED = {"is_paused": False}
+
+
+def contract_differences(ours: Ours) -> Iterator[Difference]:
+    """Yields those that hold in both directions."""
+    s, start = ours.subscription, ours.start
+    changes = [
+        term.starts_at
+        for term in s.terms
+        if term.starts_at > start and values_of(term) | _UNPAUSED != values_of(ours.term)
+    ]
+    if s.stripe_sub_id:
+        phases = pairwise(s.phases)
+        changes = [b.start for a, b in phases if b.start >= start and _fees(a) != _fees(b)]
+    if changes:
+        words = f"Its contract changes the fees on {_day(ours, changes[0])}; only we follow that."
+        yield Difference(name="later_phases", description=words)
+    if pauses := [p for p in s.phases if p.is_paused and (p.end is None or p.end > start)]:
+        day = _day(ours, max(pauses[0].start, start))
+        words = f"Its contract pauses the fees from {day}; only we follow that."
+        yield Difference(name="pause", description=words)
+    if s.fees_in_arrears:
+        words = f"From {_day(ours, start)} Stripe charges fees in advance, and we in arrears."
+        yield Difference(name="fees_in_arrears", description=words)
+
+
+def committed_term(connection: Connection, ours: Ours, now: datetime) -> Iterator[Difference]:
+    """Yields the difference that it makes to leave us while it is committed."""
+    s = ours.subscription
+    if s.contract is None:
+        return
+    end = commitment_of(load_contract(connection, s.contract), s.timezone).end_at(now)
+    if end and end > ours.start:
+        words = f"It is committed until {_day(ours, end)}, but Stripe lets it be lowered or ended."
+        yield Difference(name="committed_term", description=words)
+
+
+def _fees(phase: Phase) -> object:
+    return phase.plan, phase.seats, phase.addons, dict(agreed_in(phase)) | _UNPAUSED
+
+
+def _day(ours: Ours, instant: datetime) -> date:
+    return Days(ours.subscription.timezone).day_of(instant)
