@@ -18,6 +18,9 @@ from onerater.doctor.stripe.contract.sandbox import (
 from onerater.moves.in_stripe.billing_days import Cycle, cycle_in_stripe, first_charge
 from onerater.moves.in_stripe.cancelling import comment_of, is_cancelled_by
 from onerater.moves.in_stripe.cards import reusable_method
+from onerater.moves.in_stripe.coupons import lasting_discounts, make_coupons
+from onerater.moves.in_stripe.offers import Price, make_price, price_like
+from onerater.rating.fees import FeeDiscount
 from onerater.moves.in_stripe.creating import PAID_OR_NOTHING
 from onerater.moves.in_stripe.quotes import QuoteLine, quote
 from onerater.stripe.client.gateway import Json
@@ -71,6 +74,43 @@ def try_moving_to_stripe(stripe: Sandbox) -> Iterator[Observation]:
     yield needed(
         "Does a first charge that fails leave no subscription?",
         not stripe.first_hundred("/v1/subscriptions", customer=declining, status="all"),
+    )
+
+
+def try_agreed_fees(stripe: Sandbox) -> Iterator[Observation]:
+    """Tries an agreed price, a base fee and two discounts, as a move gives them to Stripe."""
+    customer, shown = stripe.create_customer(), stripe.get("/v1/prices/{id}", stripe.create_price())
+    listed = Price(shown["id"], "EUR", None, shown["product"], {"interval": "month"})
+    seats, base = price_like(listed, Decimal(7)), price_like(listed, Decimal(49), is_base_fee=True)
+    assert seats and base, "bug: Stripe can charge both amounts"
+    counts = ((seats, 3), (base, 1))
+    previewed = [price.for_preview() | {"quantity": count} for price, count in counts]
+    quoted = quote(stripe, customer=customer, discounts="", subscription_details={"items": previewed})
+    yield needed("Can prices be previewed before they are made?", _gross(quoted) == Decimal(70))
+    for price in (seats, base):
+        make_price(stripe, price)
+        stripe.made.append(("/v1/prices", price.id))
+    # A real move's coupons may be in use, so these are of amounts that it would hardly have.
+    discounts = (FeeDiscount(amount=Decimal("20.02")), FeeDiscount(percent=Decimal("49.99")))
+    subscription = stripe.post(
+        "/v1/subscriptions",
+        customer=customer,
+        items=[{"price": price.id, "quantity": count} for price, count in counts],
+        discounts=make_coupons(stripe, discounts, "EUR"),
+    )
+    first = read_invoice(stripe.invoice(subscription["latest_invoice"]))
+    yield needed(
+        "Is a plan a price, which keeps the id that we give it?",
+        {line.price for line in first.lines} == {seats.id, base.id},
+    )
+    net = sum(line.net for line in first.lines)
+    yield needed(
+        "Do coupons apply in turn, and does each line show its share?",
+        first.amount("total") == net and abs(net - Decimal(25)) <= Decimal("0.01"),
+    )
+    yield needed(
+        "Can lasting coupons be read back?",
+        lasting_discounts(stripe, stripe.subscription(subscription["id"]), stripe.now) == discounts,
     )
 
 

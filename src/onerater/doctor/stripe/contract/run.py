@@ -20,6 +20,7 @@ SCENARIOS: dict[str, Callable[[Sandbox], Iterator[Observation]]] = {
     "unpaid changes": changes.try_unpaid_changes,
     "pauses": changes.try_pauses,
     "moving to Stripe": moves.try_moving_to_stripe,
+    "agreed fees": moves.try_agreed_fees,
     "billing days": moves.try_billing_days,
     "moving from Stripe": moves.try_moving_from_stripe,
     "disputes": disputes.try_disputes,

@@ -1,0 +1,175 @@
+"""A move carries add-ons, base fees, prices and discounts both ways, and usage terms go on."""
+
+import pytest
+
+from onerater.errors import RefusedError, UnavailableError
+from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.requests import MoveFromStripe, MoveToStripe
+from onerater.moves.to_stripe import move_to_stripe
+from onerater.sandbox.simulator import Fault
+from tests.books import plan
+from tests.prepaid.shorthand import grant, remaining
+from tests.stripe.test_add_ons import SSO, add_sso, has
+from tests.stripe.test_move_differences import coupon, names, previewed
+from tests.stripe.test_moves import NAME, billed, run_to
+from tests.stripe_books import either_way
+
+WITH_BASE = plan(envelopes="1.00", more='base_price = "49.00"\ndiscountable = true')
+AGREED = """
+seats = 20
+seat_price = "7.00"
+addons = { sso = 2 }
+addon_prices = { sso = "120.00" }
+discounts = [{ percent = "12.5", on = "all" }, { amount = "25.00", on = "fees" }]
+"""
+
+
+@pytest.fixture
+def books(stripe_books):
+    stripe_books.sim.create_price(15_000, id="price_sso")
+    stripe_books.catalog(WITH_BASE, SSO)
+    return stripe_books
+
+
+def signed(books, phase="", head="", **customer):
+    """It is 12 April, and Stripe has a card."""
+    card = books.sim.create_customer(address={"country": "DE"})
+    books.customer(stripe_customer_id=card, **customer)
+    books.contract(f'{head}\n[[phases]]\nstart = 2026-04-01\nplan = "team"\n{phase}')
+    books.sweep()
+    books.move_to("2026-04-12")
+
+
+def totals(move):
+    return move.before.total, move.after.total, names(move)
+
+
+@either_way
+@pytest.mark.parametrize("automatic_tax", [False, True])
+def test_a_contract_costs_the_same_there_and_back(books, automatic_tax):
+    books.catalog(WITH_BASE, SSO, tax="20")
+    signed(books, AGREED + 'minimum = { amount = "100.00" }', country="DE")
+    grant(books, "200")
+    request = MoveToStripe(automatic_tax=automatic_tax)
+    # (49 + 140 + 240) less 12.5%, less 25, is 350.37.
+    assert totals(previewed(books, move_to_stripe, request)) == ("420.44", "420.44", [])
+    assert books.sim.calls["POST /v1/plans"] == books.sim.calls["POST /v1/coupons"] == 0
+    move_to_stripe(books.engine, NAME, request)
+    books.use(160, "2026-04-12")
+    run_to(books, "2026-05-02")
+    assert has(books)[:3] == ("team", 20, {"sso": 2})
+    assert names(move_from_stripe(books.engine, NAME)) == []
+    run_to(books, "2026-06-02")
+    run_to(books, "2026-07-02")
+    # The grant pays April's 140, and 60 of May's shortfall.
+    assert billed(books) == [
+        ("onerater", "420.44"),
+        ("stripe", "420.44"),
+        ("onerater", "468.44"),
+        ("onerater", "540.44"),
+    ]
+    assert (has(books)[:3], remaining(books)) == (("team", 20, {"sso": 2}), ["0.00"])
+    books.assert_sound()
+
+
+def test_an_amount_off_all_comes_off_stripes_fees_first(books):
+    books.catalog(plan(envelopes="1.00"))
+    signed(books, 'seats = 6\ndiscounts = [{ amount = "100.00", on = "all" }]')
+    move_to_stripe(books.engine, NAME)
+    run_to(books, "2026-05-02")
+    books.use(70, "2026-05-02")
+    run_to(books, "2026-06-02")
+    assert [total for _, total in billed(books)] == ["0.00", "0.00", "30.00"]
+    books.assert_sound()
+
+
+@pytest.mark.parametrize("seats", [1, 4])
+def test_a_plan_that_has_only_a_base_fee_moves_with_its_seats(books, seats):
+    books.catalog(plan(seat_price=None, more='base_price = "10.00"'))
+    signed(books, f"seats = {seats}")
+    move_to_stripe(books.engine, NAME)
+    run_to(books, "2026-05-02")
+    move_from_stripe(books.engine, NAME)
+    run_to(books, "2026-06-02")
+    assert [total for _, total in billed(books)] == ["10.00"] * 3
+    assert (has(books)[1], books.lines()[-1].type) == (seats, "base_fee")
+
+
+def test_a_price_whose_making_was_not_answered_is_found_the_next_time(books):
+    signed(books, AGREED)
+    books.sim.fail_next(Fault("server_error", "full"), "POST", "/v1/plans")
+    with pytest.raises(UnavailableError):
+        move_to_stripe(books.engine, NAME)
+    assert move_to_stripe(books.engine, NAME).state == "done"
+    assert books.sim.calls["POST /v1/plans"] == 3
+    run_to(books, "2026-05-02")
+    assert billed(books) == [("onerater", "350.37"), ("stripe", "350.37")]
+
+
+def test_stripes_own_add_on_price_and_lasting_coupon_come_back_as_they_are(books):
+    books.catalog(plan(more='base_price = "49.00"'), SSO.replace('"150.00"', '"180.00"'))
+    discounts = [{"coupon": coupon(books, percent_off=10)}]
+    add_sso(books, books.subscribe_in_stripe(seats=3, discounts=discounts))
+    assert totals(move_from_stripe(books.engine, NAME)) == ("297.00", "297.00", [])
+    run_to(books, "2026-05-02")
+    assert books.amounts(issuer="onerater") == ["0.00", "30.00", "300.00", "-33.00"]
+    books.assert_sound()
+
+
+def test_a_coupon_that_is_removed_meanwhile_calls_the_move_off(books):
+    books.catalog(plan())
+    stripe_id = books.subscribe_in_stripe(discounts=[{"coupon": coupon(books, percent_off=10)}])
+    move_from_stripe(books.engine, NAME)
+    books.change_in_stripe(stripe_id, discounts="")
+    run_to(books, "2026-05-02")
+    assert billed(books) == [("stripe", "9.00"), ("stripe", "10.00")]
+    assert "called off" in books.findings()["stripe_move_failed"].cause
+
+
+def test_a_coupon_that_ends_or_also_comes_off_usage_is_a_difference(books):
+    stripe_id = books.subscribe_in_stripe(discounts=[{"coupon": coupon(books, percent_off=10)}])
+    assert "off usage too" in previewed(books, move_from_stripe).differences[0].description
+    for_a_year = {"duration": "repeating", "duration_in_months": 12, "percent_off": 50}
+    ending = books.sim.request("POST", "/v1/coupons", **for_a_year)["id"]
+    books.change_in_stripe(stripe_id, discounts=[{"coupon": ending}])
+    assert totals(previewed(books, move_from_stripe)) == ("5.00", "10.00", ["coupon"])
+
+
+@pytest.mark.parametrize(
+    ("head", "phase", "name"),
+    [
+        ("", "[[phases]]\nstart = 2026-09-01\nseats = 40", "later_phases"),
+        ("pauses = [{ start = 2026-05-01, end = 2026-07-01 }]", "", "pause"),
+        ("committed_until = 2027-04-01", "", "committed_term"),
+        ("fees_in_arrears = true", "", "fees_in_arrears"),
+        ("", "addons = { extra = 1 }", "add_on"),
+        ("", 'discounts = [{ percent = "0.125", on = "fees" }]', "coupon"),
+        ("", 'seat_price = "7.125"', "agreed_price"),
+    ],
+)
+def test_what_cannot_be_carried_refuses_the_move_until_it_is_accepted(
+    books, head, phase, name
+):
+    extra = '[addons.extra]\ncurrency = "EUR"\ninterval = "month"\nprice = "5.00"\n'
+    books.catalog(WITH_BASE, extra)
+    signed(books, phase, head)
+    with pytest.raises(RefusedError, match=rf"by name \({name}\)"):
+        move_to_stripe(books.engine, NAME)
+    assert move_to_stripe(books.engine, NAME, MoveToStripe(accept=[name])).state == "done"
+    run_to(books, "2026-05-02")
+    # April and May, each once.
+    assert (len(billed(books)), billed(books)[-1]) == (2, ("stripe", "59.00"))
+    books.assert_sound()
+
+
+def test_later_phases_apply_again_once_it_is_back(books):
+    signed(books, "[[phases]]\nstart = 2026-07-01\nseats = 4")
+    move_to_stripe(books.engine, NAME, MoveToStripe(accept=["later_phases"]))
+    run_to(books, "2026-05-02")
+    with pytest.raises(RefusedError, match="changes the fees on 2026-07-01"):
+        move_from_stripe(books.engine, NAME)
+    move_from_stripe(books.engine, NAME, MoveFromStripe(accept=["later_phases"]))
+    run_to(books, "2026-06-02")
+    run_to(books, "2026-07-02")
+    assert [total for _, total in billed(books)] == ["59.00", "59.00", "59.00", "89.00"]
+    books.assert_sound()
