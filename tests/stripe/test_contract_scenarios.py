@@ -162,6 +162,12 @@ MISBEHAVIOUR = {
         "second currency": ignoring("*/create_preview", "default_tax_rates"),
         "leave no subscription": ignoring(NEW, "payment_behavior"),
     },
+    "agreed fees": {
+        "before they are made": replacing("*/create_preview", unit_amount="1"),
+        "keeps the id": showing("line_item", pricing=None),
+        "show its share": showing("line_item", discount_amounts=[]),
+        "read back": showing("coupon", duration="once"),
+    },
     "billing days": {
         "later this month": ignoring(NEW, "proration_behavior"),
         "over a month ahead": ignoring(NEW, "trial_end"),

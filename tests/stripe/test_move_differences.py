@@ -50,14 +50,22 @@ def agreed(books):
     books.move_to("2026-04-12")
 
 
-def test_an_agreed_price_refuses_the_move_until_it_is_accepted_and_the_vat_is_kept(books, agreed):
+def test_an_agreed_price_becomes_a_stripe_price_and_the_vat_is_kept(books, agreed):
     shown = previewed(books, start_card_collection)
-    assert (shown.before.total, shown.after.total) == ("238.00", "345.10")
-    assert (names(shown), shown.after.billing_day) == (["agreed_price"], 1)
+    assert (shown.before.total, shown.after.total) == ("238.00", "238.00")
+    assert (names(shown), shown.offer.seat_price, shown.after.billing_day) == ([], "20.00", 1)
     assert books.sim.request("GET", "/v1/tax_rates")["data"] == []
+    give_card(books, start_card_collection(books.engine, NAME))
+    run_to(books, "2026-05-02")
+    assert billed(books) == [("onerater", "238.00"), ("stripe", "238.00")]
+    books.assert_sound()
+
+
+def test_a_chosen_price_that_is_not_the_agreed_one_is_refused_until_it_is_accepted(books, agreed):
+    request = CardCollection(price="price_pro", accept=["list_price", "tax"])
     with pytest.raises(RefusedError, match=r"agreed_price: A seat costs 29\.00 EUR in Stripe"):
-        start_card_collection(books.engine, NAME, CardCollection(accept=["list_price", "tax"]))
-    request = CardCollection(accept=["agreed_price"])
+        start_card_collection(books.engine, NAME, request)
+    request = CardCollection(price="price_pro", accept=["agreed_price"])
     give_card(books, start_card_collection(books.engine, NAME, request))
     run_to(books, "2026-05-02")
     assert billed(books) == [("onerater", "238.00"), ("stripe", "345.10")]
@@ -66,7 +74,7 @@ def test_an_agreed_price_refuses_the_move_until_it_is_accepted_and_the_vat_is_ke
 
 def test_dropping_the_vat_is_a_difference_of_its_own(books, agreed):
     shown = previewed(books, start_card_collection, CardCollection(no_tax=True))
-    assert (shown.after.total, names(shown)) == ("290.00", ["agreed_price", "tax"])
+    assert (shown.after.total, names(shown)) == ("200.00", ["tax"])
 
 
 def test_a_stripe_price_and_rate_like_ours_are_chosen_so_that_nothing_changes(books, agreed):
@@ -91,7 +99,7 @@ def test_a_price_agreed_for_later_is_a_difference_too(books):
 
 
 def test_a_difference_that_grows_while_the_card_is_awaited_must_be_accepted_again(books, agreed):
-    request = CardCollection(accept=["agreed_price"])
+    request = CardCollection(price="price_pro", accept=["agreed_price"])
     link = start_card_collection(books.engine, NAME, request)
     lower = PriceAgreement(plan="pro", seat_price="15.00", effective_from="2026-05-01")
     negotiate_price(books.engine, "acme", lower)
@@ -147,7 +155,7 @@ def test_free_seats_do_not_hide_the_tax_on_usage(books):
 
 
 def coupon(books, **terms):
-    return books.sim.request("POST", "/v1/coupons", duration="forever", **terms)["id"]
+    return books.sim.request("POST", "/v1/coupons", **{"duration": "forever"} | terms)["id"]
 
 
 def test_an_add_on_and_a_coupon_refuse_the_move_from_stripe_until_both_are_accepted(books):
@@ -157,7 +165,7 @@ def test_an_add_on_and_a_coupon_refuse_the_move_from_stripe_until_both_are_accep
     books.change_in_stripe(
         stripe_id,
         items=[{"price": books.sim.create_price(16_000)}],
-        discounts=[{"coupon": coupon(books, amount_off=1000, currency="eur")}],
+        discounts=[{"coupon": coupon(books, amount_off=1000, currency="eur", duration="once")}],
         proration_behavior="none",
     )
     shown = previewed(books, move_from_stripe)
@@ -173,15 +181,15 @@ def test_an_add_on_and_a_coupon_refuse_the_move_from_stripe_until_both_are_accep
 
 
 @pytest.mark.parametrize(
-    ("cents", "rate", "differences"),
+    ("cents", "rate", "after", "differences"),
     [
-        (1000, {}, []),
-        (1190, {"inclusive": True}, []),
-        (800, {}, ["list_price"]),
-        (1000, None, ["tax"]),
+        (1000, {}, "119.00", []),
+        (1190, {"inclusive": True}, "119.00", []),
+        (800, {}, "95.20", []),
+        (1000, None, "119.00", ["tax"]),
     ],
 )
-def test_stripes_price_and_tax_are_compared_with_ours(books, cents, rate, differences):
+def test_stripes_price_is_carried_and_its_tax_compared(books, cents, rate, after, differences):
     books.sim.create_price(cents, id="price_pro")
     books.catalog(plan("pro"), tax="19")
     rates = [] if rate is None else [tax_rate(books, 19, **rate)]
@@ -189,8 +197,8 @@ def test_stripes_price_and_tax_are_compared_with_ours(books, cents, rate, differ
     books.move_to("2026-04-10")
     books.change_in_stripe(stripe_id, seats=10)
     shown = previewed(books, move_from_stripe)
-    assert (shown.after.total, names(shown)) == ("119.00", differences)
-    assert (shown.before.total == "119.00") == (not differences)
+    assert (shown.after.total, names(shown)) == (after, differences)
+    assert (shown.before.total == after) == (not differences)
 
 
 def test_a_subscription_with_a_schedule_moves_once_its_loss_is_accepted(books):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError, UnavailableError
 from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.requests import MoveFromStripe, MoveToStripe
@@ -79,7 +80,7 @@ def test_an_amount_off_all_comes_off_stripes_fees_first(books):
     run_to(books, "2026-05-02")
     books.use(70, "2026-05-02")
     run_to(books, "2026-06-02")
-    assert [total for _, total in billed(books)] == ["0.00", "0.00", "30.00"]
+    assert (billed(books), books.amounts("usage")) == ([("stripe", "30.00")], ["30.00", "0.00"])
     books.assert_sound()
 
 
@@ -121,6 +122,7 @@ def test_a_coupon_that_is_removed_meanwhile_calls_the_move_off(books):
     stripe_id = books.subscribe_in_stripe(discounts=[{"coupon": coupon(books, percent_off=10)}])
     move_from_stripe(books.engine, NAME)
     books.change_in_stripe(stripe_id, discounts="")
+    books.work()
     run_to(books, "2026-05-02")
     assert billed(books) == [("stripe", "9.00"), ("stripe", "10.00")]
     assert "called off" in books.findings()["stripe_move_failed"].cause
@@ -147,9 +149,7 @@ def test_a_coupon_that_ends_or_also_comes_off_usage_is_a_difference(books):
         ("", 'seat_price = "7.125"', "agreed_price"),
     ],
 )
-def test_what_cannot_be_carried_refuses_the_move_until_it_is_accepted(
-    books, head, phase, name
-):
+def test_what_cannot_be_carried_refuses_the_move_until_it_is_accepted(books, head, phase, name):
     extra = '[addons.extra]\ncurrency = "EUR"\ninterval = "month"\nprice = "5.00"\n'
     books.catalog(WITH_BASE, extra)
     signed(books, phase, head)
@@ -173,3 +173,16 @@ def test_later_phases_apply_again_once_it_is_back(books):
     run_to(books, "2026-07-02")
     assert [total for _, total in billed(books)] == ["59.00", "59.00", "59.00", "89.00"]
     books.assert_sound()
+
+
+@pytest.mark.parametrize("terms", ["", 'minimum = { amount = "1.00", counts = "all" }'])
+def test_a_price_from_stripe_ends_with_its_plan(books, terms):
+    books.catalog(plan(seat_price="12.00"), plan("pro", "30.00"))
+    books.subscribe_in_stripe()
+    if terms:
+        books.contract(f"[[phases]]\nstart = 2026-04-01\n{terms}")
+    move_from_stripe(books.engine, NAME)
+    run_to(books, "2026-05-02")
+    change_terms(books.engine, NAME, TermsChange(plan="pro", when="period_end"))
+    run_to(books, "2026-06-02")
+    assert [total for _, total in billed(books)] == ["10.00", "10.00", "30.00"]

@@ -37,8 +37,8 @@ def books(stripe_books):
     return stripe_books
 
 
-def sign(books, terms):
-    books.contract(f"[[phases]]\nstart = 2026-04-01\n{terms}")
+def sign(books, terms, **consent):
+    books.contract(f"[[phases]]\nstart = 2026-04-01\n{terms}", **consent)
 
 
 def start(books, terms="", is_taxed=False, **more):
@@ -186,6 +186,18 @@ def test_only_what_is_negative_overall_is_a_credit_note_with_the_lines_tax(books
     books.assert_sound()
 
 
+def test_a_discount_that_is_agreed_afterwards_is_credited_from_the_largest_lines(books):
+    start(books)
+    books.use(100, "2026-04-01")
+    books.use(900, "2026-04-01", meter="sms")
+    books.move_to("2026-05-02")
+    sign(books, DISCOUNT, correct=True)
+    books.work("2026-06-02")
+    assert sent(books) == [["100.00", "900.00"], "-200.00"]
+    assert_explained(books)
+    books.assert_sound()
+
+
 def test_what_a_person_has_credited_of_a_net_line_is_not_given_again(books):
     start(books, DISCOUNT)
     books.use(1000, "2026-04-01", id="wrong")
@@ -323,7 +335,7 @@ def test_usage_is_not_released_while_its_contract_is_still_lost(books, create_da
     books.reconcile()
     adopt_tags(books.engine)
     assert "latest contract" in release_usage(books.engine).refused[NAME]
-    sign(books, DISCOUNT)
+    sign(books, DISCOUNT, correct=True)
     assert release_usage(books.engine).subscriptions == [NAME]
     books.work("2026-06-02")
     assert sent(books) == [["800.00", "0.00"]]
@@ -382,15 +394,16 @@ def test_the_last_shortfall_waits_for_the_final_invoice_and_then_has_its_own(boo
     books.assert_sound()
 
 
-def test_a_subscription_that_is_taken_on_in_mid_period_has_its_fees_counted(books):
+def test_a_subscription_that_is_imported_in_mid_period_has_its_fees_counted(books, cli):
     books.is_deaf = True
     books.subscribe_in_stripe(seats=10)
     books.move_to("2026-05-20")
+    cli("stripe", "import")
     books.is_deaf = False
-    books.reconcile()
-    sign(books, ON_ALL.replace("500.00", "300.00"))
+    sign(books, ON_ALL)
     books.work("2026-06-02")
-    assert set(books.usage_in_stripe()) == {"200.00"}
+    assert books.usage_in_stripe() == ["400.00"]
+    books.assert_sound()
 
 
 def test_the_schema_refuses_a_set_off_with_no_counterpart_and_the_audit_finds_one(books):

@@ -31,6 +31,9 @@ from onerater.subscriptions.store.subscriptions.dates import set_extra_boundary
 from onerater.subscriptions.store.terms import delete_unsettled_terms, insert_terms
 from onerater.usage.store.routing_changes import note_routing_change
 
+# Prices that a move brought from Stripe were for its plan, and end with that.
+_AT_LIST = {"seat_price": None, "base_price": None}
+
 
 class TermsChange(Input):
     plan: Id | None = None
@@ -145,6 +148,7 @@ def _changed(term: Term, current: Term, request: TermsChange) -> Term:
         plan=plan,
         seats=request.seats or 0 if follows_seats else term.seats,
         addons={name: count for name, count in addons.items() if count},
+        agreed=term.agreed if plan == term.plan else term.agreed.model_copy(update=_AT_LIST),
         is_settled=False,
     )
 
@@ -152,7 +156,10 @@ def _changed(term: Term, current: Term, request: TermsChange) -> Term:
 def _values_asked_for(current: Term, request: TermsChange) -> Values:
     addons = _changed(current, current, request).addons if request.addons else None
     asked = {"plan": request.plan, "seats": request.seats, "addons": addons}
-    return {key: value for key, value in asked.items() if value is not None}
+    values: Values = {key: value for key, value in asked.items() if value is not None}
+    if request.plan not in (None, current.plan):
+        values |= {key: None for key in _AT_LIST if getattr(current.agreed, key) is not None}
+    return values
 
 
 def _contents(term: Term) -> tuple[object, ...]:

@@ -115,7 +115,14 @@ def credit_left_with(
     return format_money(credit, subscription.currency) if credit else None
 
 
-def _bill(rater: Rater, lines: Sequence[Line | QuoteLine], discount: Decimal, tax: Decimal, cycle: Cycle, ours: Ours) -> Bill:
+def _bill(
+    rater: Rater,
+    lines: Sequence[Line | QuoteLine],
+    discount: Decimal,
+    tax: Decimal,
+    cycle: Cycle,
+    ours: Ours,
+) -> Bill:
     currency, days = ours.subscription.currency, Days(ours.subscription.timezone)
     dates = [days.day_of(instant) for instant in cycle.dates_from(ours.start)]
     return Bill(
@@ -136,5 +143,3 @@ def _bill(rater: Rater, lines: Sequence[Line | QuoteLine], discount: Decimal, ta
         billing_day=mode(date.day for date in dates),
         billing_dates=dates[:3],
     )
-
-

@@ -53,7 +53,7 @@ def lines_without_a_quote(remote: StripeSubscription, payload: Json) -> list[Quo
 def agreed_as_in_stripe(
     ours: Ours, lines: Sequence[QuoteLine], payload: Json, discounts: tuple[FeeDiscount, ...]
 ) -> AgreedFees:
-    """Returns what is agreed already, with each price of Stripe's that differs, and the discounts."""
+    """Returns what is agreed, with each price of Stripe's that differs, and the discounts."""
     prices = {price["id"]: price for price in map(price_of, payload["items"]["data"])}
     agreed, fees = ours.term.agreed, ours.fees[0]
     changes: Json = {"discounts": discounts, "addon_prices": dict(agreed.addon_prices)}
@@ -71,7 +71,11 @@ def agreed_as_in_stripe(
         else:
             changes["seat_price" if name == SEATS else "base_price"] = each
     # Stripe charges no base fee, unless it is among the lines that we cannot name.
-    if BASE in fees and len(lines) == len(prices) and all(x.item not in (None, BASE) for x in lines):
+    if (
+        BASE in fees
+        and len(lines) == len(prices)
+        and all(x.item not in (None, BASE) for x in lines)
+    ):
         changes["base_price"] = _ZERO
     return agreed.model_copy(update=changes)
 

@@ -33,11 +33,15 @@ def items_for_stripe(
         raise RefusedError(
             f"Add {chosen or 'a price'} to the stripe_prices of plan {term.plan!r} first."
         )
-    # A plan's own price in Stripe stands for its base fee only where there is nothing else to count.
+    # A plan's own price in Stripe stands for its base fee only if there are no seats to count.
     name = BASE if BASE in fees and SEATS not in fees and term.seats == 1 else SEATS
     price = _choose(session, ours, name, [chosen] if chosen else listed)
     items = [StripeItem(name, price if chosen else _as_agreed(ours, name, price), term.seats)]
-    if name == SEATS and BASE in fees and (base := price_like(price, fees[BASE].unit_price, is_base_fee=True)):
+    if (
+        name == SEATS
+        and BASE in fees
+        and (base := price_like(price, fees[BASE].unit_price, is_base_fee=True))
+    ):
         items.append(StripeItem(BASE, base, 1))
     for addon, count in sorted(term.addons.items()):
         name = addon_item(addon)

@@ -9,9 +9,8 @@ from onerater.changes.contracts.fee_terms import agreed_in, values_of
 from onerater.core.db.pool import Connection
 from onerater.moves.bills import Ours
 from onerater.moves.requests import MoveDifference as Difference
-from onerater.subscriptions.commitment import commitment_of
 from onerater.subscriptions.phases import Phase
-from onerater.subscriptions.store.contracts import load_contract
+from onerater.subscriptions.store.contracts import contracts_of
 
 _UNPAUSED = {"is_paused": False}
 
@@ -44,7 +43,7 @@ def committed_term(connection: Connection, ours: Ours, now: datetime) -> Iterato
     s = ours.subscription
     if s.contract is None:
         return
-    end = commitment_of(load_contract(connection, s.contract), s.timezone).end_at(now)
+    end = contracts_of(connection, [s.id])[s.id].commitment.end_at(now)
     if end and end > ours.start:
         words = f"It is committed until {_day(ours, end)}, but Stripe lets it be lowered or ended."
         yield Difference(name="committed_term", description=words)

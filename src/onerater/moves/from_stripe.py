@@ -5,6 +5,7 @@ from dataclasses import replace
 from uuid import UUID
 
 from onerater.catalog.days import Days
+from onerater.catalog.items import addon_of
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
@@ -18,20 +19,18 @@ from onerater.moves.bills import (
     stripes_bill,
 )
 from onerater.moves.calling_off import call_off_move_to_stripe
+from onerater.moves.carrying_back import agreed_as_in_stripe, lines_without_a_quote, with_names
+from onerater.moves.contract_terms import contract_differences
+from onerater.moves.differences import differences_between, refuse_unless_accepted
 from onerater.moves.in_stripe.billing_days import Cycle
 from onerater.moves.in_stripe.cancelling import (
     is_ending,
     read_afresh,
     what_sets_its_price,
 )
-from onerater.moves.in_stripe.quotes import QuoteLine, quote
-from onerater.moves.carrying_back import agreed_as_in_stripe, lines_without_a_quote, with_names
-from onerater.moves.contract_terms import contract_differences
-from onerater.moves.differences import differences_between, refuse_unless_accepted
 from onerater.moves.in_stripe.coupons import lasting_discounts
 from onerater.moves.in_stripe.first_terms import carried, our_first_term, with_later_phases
-from onerater.catalog.items import addon_of
-from onerater.subscriptions.model import Term
+from onerater.moves.in_stripe.quotes import QuoteLine, quote
 from onerater.moves.in_stripe.tax_rates import percent_in
 from onerater.moves.records import record_move, try_to_advance, view_move, with_plan
 from onerater.moves.requests import Move, MoveFromStripe
@@ -43,6 +42,7 @@ from onerater.stripe.payloads.subscriptions import StripeSubscription
 from onerater.stripe.store.rater_moves import is_known_move, unfinished_move
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import load_subscription
+from onerater.subscriptions.model import Term
 from onerater.subscriptions.store.customers import load_customer
 from onerater.subscriptions.store.ownerships import was_ever_ours
 

@@ -1,6 +1,5 @@
 """Working out a move to Stripe: its price, tax and billing day, and what it would change."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -18,14 +17,18 @@ from onerater.moves.bills import (
     our_billing,
     stripes_bill,
 )
-from onerater.moves.in_stripe.billing_days import cycle_in_stripe
-from onerater.moves.in_stripe.customers import as_it_will_be, find_stripe_customer
-from onerater.moves.carrying_over import StripeItem, coupons_for_stripe, items_for_stripe, with_names
-from onerater.moves.contract_terms import contract_differences, committed_term
+from onerater.moves.carrying_over import (
+    StripeItem,
+    coupons_for_stripe,
+    items_for_stripe,
+    with_names,
+)
+from onerater.moves.contract_terms import committed_term, contract_differences
 from onerater.moves.differences import differences_between
+from onerater.moves.in_stripe.billing_days import cycle_in_stripe
 from onerater.moves.in_stripe.coupons import make_coupons
+from onerater.moves.in_stripe.customers import as_it_will_be, find_stripe_customer
 from onerater.moves.in_stripe.offers import Offer, make_price
-from onerater.rating.fees import FeeDiscount
 from onerater.moves.in_stripe.quotes import quote
 from onerater.moves.in_stripe.tax_rates import (
     create_tax_rate,
@@ -36,6 +39,7 @@ from onerater.moves.in_stripe.tax_rates import (
 from onerater.moves.records import view_move
 from onerater.moves.requests import Move, StripeChoices
 from onerater.rating.countries import EU
+from onerater.rating.fees import FeeDiscount
 from onerater.rating.money import format_money, percent_of
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session
@@ -69,7 +73,7 @@ class Planned:
     new_tax_rate: NewTaxRate | None
 
     def make_in_stripe(self, session: Session) -> Json:
-        """Makes the prices, coupons and tax rate that Stripe lacks, and returns them as parameters."""
+        """Makes the prices, coupons and tax rate that Stripe lacks, and returns the parameters."""
         for item in self.items:
             if item.price.is_ours:
                 make_price(session, item.price)
@@ -116,12 +120,16 @@ def plan_move_to_stripe(session: Session, name: str, request: StripeChoices) -> 
         percent = Decimal(0)
     if new_rate:
         lines = [
-            line._replace(tax=percent_of(line.amount - line.discount, percent, subscription.currency))
+            line._replace(
+                tax=percent_of(line.amount - line.discount, percent, subscription.currency)
+            )
             for line in lines
         ]
     stripes_time = time_on(session, dig(stripe_customer, "test_clock"))
     cycle = cycle_in_stripe(ours.cycle, ours.start, stripes_time)
-    stripes = Stripes(with_names(lines, items), cycle, None if request.automatic_tax else percent, coupons)
+    stripes = Stripes(
+        with_names(lines, items), cycle, None if request.automatic_tax else percent, coupons
+    )
     move = view_move(session, name, "stripe")
     move.offer, move.invoices = _offer(items[0]), raised
     move.before, move.after = our_bill(ours), stripes_bill(ours, stripes)

@@ -114,9 +114,7 @@ def _end_our_ownership(session: Session, planned: Planned) -> None:
     close_card_collections(connection, name)
 
 
-def _stripe_parameters(
-    planned: Planned, request: MoveToStripe
-) -> dict[str, Any]:
+def _stripe_parameters(planned: Planned, request: MoveToStripe) -> dict[str, Any]:
     subscription = planned.move.subscription
     return {
         "customer": planned.stripe_customer and planned.stripe_customer["id"],

@@ -16,6 +16,7 @@ from onerater.stripe.payloads.fields import dig, reader, to_time
 from onerater.stripe.payloads.invoices import read_invoice
 from onerater.stripe.payloads.subscriptions import read_subscription
 from onerater.stripe.store import stripe_invoices, stripe_progress, stripe_subscriptions
+from onerater.stripe.store.rater_moves import make_move_due
 from onerater.stripe.store.stripe_progress import note_connection
 from onerater.stripe.store.stripe_sightings import store_sightings
 from onerater.stripe.store.stripe_subscriptions import load_link
@@ -108,6 +109,9 @@ def _on_subscription(session: Session, event: Event, payload: Json) -> None:
         # If it shows what we have, any later change has an event of its own still to come.
         if stripe_subscriptions.confirm_snapshot(connection, remote):
             note_sightings(session, book, remote.id, sightings)
+            if remote.move:
+                # What we keep of it does not show its coupons, which the move carries.
+                make_move_due(connection, remote.name, session.now())
         else:
             store_sightings(connection, remote.id, sightings)
             refresh_subscription(session, remote.id)

@@ -7,8 +7,8 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_value
 from onerater.findings.wording import command
-from onerater.moves.in_stripe.first_terms import our_first_term, with_carried, with_later_phases
 from onerater.moves.in_stripe.endings import LIST_INTERVAL, abandon, report_failure, resume_sweeping
+from onerater.moves.in_stripe.first_terms import our_first_term, with_carried, with_later_phases
 from onerater.stripe.client.gateway import (
     Caller,
     Json,
@@ -205,7 +205,7 @@ def _end_with_its_subscription(session: Session, move: StoredMove) -> None:
 
 
 def _has_other_prices(move: StoredMove, payload: Json) -> bool:
-    """Says whether it has gained a price, discount or tax rate, or lost a discount that we carry."""
+    """Says whether it has a new price, discount or tax rate, or lost a discount that we carry."""
     if not move.parameters:
         return False
     present = set(what_sets_its_price(payload))
@@ -255,16 +255,23 @@ def _take_over_once_settled(session: Session, move: StoredMove, link: Link) -> b
             note_progress(connection, move.id, fault, session.now() + _LOOK_INTERVAL)
             return False
         retire(connection, link.remote.id)
-        _become_its_rater(connection, book, subscription, with_carried(subscription, term, move.parameters))
+        _become_its_rater(
+            connection, book, subscription, with_carried(subscription, term, move.parameters)
+        )
         resume_sweeping(connection, session.engine, move, "done")
     reroute_events(session.engine, [name])
     session.changes += 1
     return True
 
 
-def _become_its_rater(connection: Connection, book: PriceBook, subscription: Subscription, term: Term) -> None:
+def _become_its_rater(
+    connection: Connection, book: PriceBook, subscription: Subscription, term: Term
+) -> None:
     start = end_ownership(connection, subscription.id, term.starts_at)
     delete_terms_after(connection, subscription.id, start)
-    insert_terms(connection, with_later_phases(connection, book, subscription, replace(term, starts_at=start)))
+    insert_terms(
+        connection,
+        with_later_phases(connection, book, subscription, replace(term, starts_at=start)),
+    )
     begin_ownership(connection, subscription.id, start)
     take_from_stripe(connection, subscription, start)

@@ -16,7 +16,10 @@ _PERCENT_PLACES_MAX = 2
 def fits_a_coupon(discount: FeeDiscount, currency: str) -> bool:
     if discount.amount:
         return round_for_stripe(discount.amount, currency) == discount.amount
-    return bool(discount.percent) and round(discount.percent or 0, _PERCENT_PLACES_MAX) == discount.percent
+    return (
+        bool(discount.percent)
+        and round(discount.percent or 0, _PERCENT_PLACES_MAX) == discount.percent
+    )
 
 
 def make_coupons(stripe: Caller, discounts: Sequence[FeeDiscount], currency: str) -> list[Json]:

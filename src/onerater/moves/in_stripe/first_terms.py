@@ -14,7 +14,7 @@ from onerater.stripe.payloads.subscriptions import StripeSubscription
 from onerater.subscriptions.agreed_fees import NOTHING_AGREED, AgreedFees, parse_agreed_fees
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.model import Subscription, Term
-from onerater.subscriptions.store.contracts import load_contract
+from onerater.subscriptions.store.contracts import contracts_of
 
 
 def our_first_term(
@@ -73,7 +73,7 @@ def with_later_phases(
     start, phase = first.starts_at, subscription.phase_at(first.starts_at)
     if subscription.contract is None:
         return [first]
-    contract = load_contract(connection, subscription.contract)
+    contract = contracts_of(connection, [subscription.id])[subscription.id].contract
     settings = fee_terms.set_by_contract(contract, subscription.phases, subscription.started_at)
     now_on = fee_terms.values_of(first) | {"is_paused": bool(phase and phase.is_paused)}
     later = {instant: values for instant, values in settings.items() if instant >= start}

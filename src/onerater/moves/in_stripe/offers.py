@@ -37,7 +37,9 @@ class Price(NamedTuple):
         if not self.is_ours:
             return {"price": self.id}
         terms = {"product": self.product, "recurring": self.recurring, "tax_behavior": "exclusive"}
-        return {"price_data": terms | {"currency": self.currency.lower(), "unit_amount": _units(self)}}
+        return {
+            "price_data": terms | {"currency": self.currency.lower(), "unit_amount": _units(self)}
+        }
 
 
 def choose_price(

@@ -83,9 +83,7 @@ def report_refused_key(
 ) -> None:
     # A plan is a price in its older form.
     own = path.replace("/v1/plans", "/v1/prices")
-    fitting = [
-        p for p in PERMISSIONS if own.startswith(p.path) and p.is_write >= (method != "get")
-    ]
+    fitting = [p for p in PERMISSIONS if own.startswith(p.path) and p.is_write >= (method != "get")]
     subject, remedy = _WHOLE_KEY, "Set ONERATER_STRIPE_API_KEY to a key that Stripe accepts."
     if isinstance(error, NotPermittedError) and fitting:
         subject, remedy = fitting[0].name, f"In Stripe, give the key {fitting[0].name}."

@@ -19,10 +19,10 @@ from onerater.moves.in_stripe.billing_days import Cycle, cycle_in_stripe, first_
 from onerater.moves.in_stripe.cancelling import comment_of, is_cancelled_by
 from onerater.moves.in_stripe.cards import reusable_method
 from onerater.moves.in_stripe.coupons import lasting_discounts, make_coupons
-from onerater.moves.in_stripe.offers import Price, make_price, price_like
-from onerater.rating.fees import FeeDiscount
 from onerater.moves.in_stripe.creating import PAID_OR_NOTHING
+from onerater.moves.in_stripe.offers import Price, make_price, price_like
 from onerater.moves.in_stripe.quotes import QuoteLine, quote
+from onerater.rating.fees import FeeDiscount
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.payloads.fields import optional_time
 from onerater.stripe.payloads.invoices import read_invoice
@@ -85,7 +85,9 @@ def try_agreed_fees(stripe: Sandbox) -> Iterator[Observation]:
     assert seats and base, "bug: Stripe can charge both amounts"
     counts = ((seats, 3), (base, 1))
     previewed = [price.for_preview() | {"quantity": count} for price, count in counts]
-    quoted = quote(stripe, customer=customer, discounts="", subscription_details={"items": previewed})
+    quoted = quote(
+        stripe, customer=customer, discounts="", subscription_details={"items": previewed}
+    )
     yield needed("Can prices be previewed before they are made?", _gross(quoted) == Decimal(70))
     for price in (seats, base):
         make_price(stripe, price)

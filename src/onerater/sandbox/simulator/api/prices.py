@@ -56,10 +56,19 @@ def create_plan(call: Call) -> Json:
     params = call.params
     if params.get("id") and not re.fullmatch(r"[\w-]+", params["id"], re.ASCII):
         raise Refusal("An id may have only letters, digits, _ and -.", param="id")
-    terms = {"unit_amount": params["amount"], "recurring": pick(params, ("interval", "interval_count"))}
+    terms = {
+        "unit_amount": params["amount"],
+        "recurring": pick(params, ("interval", "interval_count")),
+    }
     price = add_price(call.world, terms | pick(params, ("id", "currency", "nickname", "product")))
     shown = {name: price[name] for name in ("active", "currency", "nickname", "product")}
-    return {"id": price.id, "object": "plan", "amount": price["unit_amount"], **shown, **price["recurring"]}
+    return {
+        "id": price.id,
+        "object": "plan",
+        "amount": price["unit_amount"],
+        **shown,
+        **price["recurring"],
+    }
 
 
 def add_price(world: World, params: Json) -> Plain:
