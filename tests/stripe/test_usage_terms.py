@@ -6,8 +6,10 @@ import psycopg
 import pytest
 
 from onerater.audit.run import audit
+from onerater.core.db.migrate import MIGRATIONS
 from onerater.explain.lines import explain_line
 from onerater.moves.from_stripe import move_from_stripe
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.restore.stripe_usage import adopt_tags, release_usage
 from onerater.sandbox.simulator import Fault
 from onerater.stripe.handover.reoffer import reoffer_usage
@@ -308,6 +310,32 @@ def test_a_net_line_that_waits_through_a_move_is_net_on_our_invoice(books):
     books.assert_sound()
 
 
+def test_a_period_that_we_billed_is_corrected_net_once_stripe_has_it(books):
+    books.customer(stripe_customer_id=books.sim.create_customer())
+    sign(books, f'plan = "team"\n{DISCOUNT}')
+    books.use(1000, "2026-04-01")
+    books.use(500, "2026-04-01", id="wrong")
+    books.sweep("2026-05-02")
+    move_to_stripe(books.engine, NAME)
+    books.void("wrong")
+    run_to(books, "2026-06-02")
+    [note] = books.invoices(kind="credit_note")
+    assert (note.issuer, note.total, books.billed("usage")) == ("onerater", "-400.00", 800)
+    assert_explained(books)
+    books.assert_sound()
+
+
+def test_a_net_line_that_is_edited_is_a_finding_for_the_difference(books):
+    start(books, DISCOUNT)
+    books.use(1000, "2026-04-01")
+    books.move_to("2026-05-01T00:30:00Z")
+    items = books.sim.request("GET", "/v1/invoiceitems")["data"]
+    [net] = [item["id"] for item in items if item["amount"]]
+    books.in_stripe("POST", f"/v1/invoiceitems/{net}", amount=100_000)
+    books.move_to("2026-05-02")
+    assert books.findings()["stripe_line_edited"].amount == 200
+
+
 @pytest.mark.parametrize("lost", [None, 0, 80000])
 def test_a_restore_rebuilds_the_period_from_whichever_lines_arrived(books, create_database, lost):
     start(books, DISCOUNT)
@@ -335,7 +363,7 @@ def test_usage_is_not_released_while_its_contract_is_still_lost(books, create_da
     books.reconcile()
     adopt_tags(books.engine)
     assert "latest contract" in release_usage(books.engine).refused[NAME]
-    sign(books, DISCOUNT, correct=True)
+    sign(books, DISCOUNT)
     assert release_usage(books.engine).subscriptions == [NAME]
     books.work("2026-06-02")
     assert sent(books) == [["800.00", "0.00"]]
@@ -392,6 +420,26 @@ def test_the_last_shortfall_waits_for_the_final_invoice_and_then_has_its_own(boo
     books.work("2026-05-02")
     assert books.usage_in_stripe() == ["350.00"]
     books.assert_sound()
+
+
+def test_fees_on_a_stopped_draft_are_not_waited_for_and_count_once_it_is_finalised(books):
+    start(books, ON_ALL, seats=10)
+    books.move_to("2026-05-01T00:30:00Z")
+    stopped = books.sim.invoices()[-1]["id"]
+    books.in_stripe("POST", f"/v1/invoices/{stopped}", auto_advance=False)
+    books.work("2026-06-02")
+    assert sent(books) == [["400.00"], ["500.00"]]
+    books.in_stripe("POST", f"/v1/invoices/{stopped}/finalize", auto_advance=True)
+    books.work("2026-07-02")
+    assert sent(books)[2:] == [["400.00"], "-100.00"]
+    books.assert_sound()
+
+
+def test_copies_from_before_discounts_were_kept_by_line_share_theirs_out(books):
+    start(books, seats=10, discounts=coupon(books, 25))
+    text = (MIGRATIONS / "0029_stripe_terms.sql").read_text()
+    backfill = text.partition("INSERT INTO stripe_line_reductions")[2].partition(";")[0]
+    assert [tuple(row) for row in books.sql(backfill)] == [(1, 1, 25, 0)]
 
 
 def test_a_subscription_that_is_imported_in_mid_period_has_its_fees_counted(books, cli):
