@@ -31,8 +31,8 @@ CREATE TRIGGER stripe_line_reductions_are_final BEFORE UPDATE OR DELETE OR TRUNC
 
 -- Earlier copies have only totals, which are shared out among their periods' fees.
 INSERT INTO stripe_line_reductions
-SELECT l.invoice, l.position, round(i.discount * l.amount / fees, scale(l.amount)),
-       round((whole - i.subtotal) * l.amount / fees, scale(l.amount))
+SELECT l.invoice, l.position, round(i.discount * l.amount / fees, scale(l.amount)) AS discount,
+       round((whole - i.subtotal) * l.amount / fees, scale(l.amount)) AS tax
 FROM invoices i
 JOIN (SELECT invoice, sum(amount) AS whole, sum(amount) FILTER (WHERE kind = 'subscription') AS fees
       FROM invoice_lines WHERE stripe_line_id IS NOT NULL GROUP BY 1) sums ON sums.invoice = i.id
