@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from onerater.audit.run import audit
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.subscriptions.contract_file import read_contract, write_contract
@@ -234,3 +235,15 @@ def test_monthly_renewals_are_of_one_length_across_summer_time(books):
     renewal = "committed_until = 2026-08-20\nrenewal = { months = 1 }"
     books.contract(renewal + phase("2026-07-20", 'plan = "team"', PER_PHASE))
     assert "300.00 2027-02-20 2027-03-20" in spans(books)
+
+
+def test_the_audit_finds_a_phase_that_its_fees_do_not_follow(books):
+    books.contract(first('seat_price = "7.00"') + phase("2026-05-01", "seats = 20"))
+    books.sql("DELETE FROM terms WHERE seats = 20")
+    books.sql("""UPDATE terms SET agreed = '{"seat_price": "8.00"}'""")
+    books.sweep("2026-05-01")
+    assert sorted(each.cause for each in audit(books.engine).violations) == [
+        "From 2026-04-01T00:00:00Z, acme-team is not billed as its contract says: seat_price.",
+        "From 2026-05-01T00:00:00Z, acme-team is not billed as its contract says: "
+        "seat_price, seats.",
+    ]

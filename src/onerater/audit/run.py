@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from itertools import chain
 
 from onerater.audit.checks.bank import BANK_CHECKS
+from onerater.audit.checks.contracts import check_phases_are_billed
 from onerater.audit.checks.corrections import CORRECTION_CHECKS
 from onerater.audit.checks.documents import DOCUMENT_CHECKS
 from onerater.audit.checks.events import EVENT_CHECKS, count_unattached
@@ -191,6 +192,7 @@ def _check_terms(connection: Connection, book: PriceBook) -> Iterator[Finding]:
         yield from check_ownership(history)
         if _has_terms(history, book):
             yield from check_seats(connection, history, book, lines.take(name), free.take(name))
+            yield from check_phases_are_billed(history)
         else:
             cause = f"{name} has no plan, or one that was never in the catalog."
             yield history.finding("no_terms", "terms", cause, RESTORE)
