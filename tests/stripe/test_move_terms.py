@@ -7,8 +7,10 @@ from onerater.errors import RefusedError, UnavailableError
 from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.requests import MoveFromStripe, MoveToStripe
 from onerater.moves.to_stripe import move_to_stripe
+from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.sandbox.simulator import Fault
 from tests.books import plan
+from tests.guards.test_kept_prices import keep
 from tests.prepaid.shorthand import grant, remaining
 from tests.stripe.test_add_ons import SSO, add_sso, has
 from tests.stripe.test_move_differences import coupon, names, previewed
@@ -186,3 +188,23 @@ def test_a_price_from_stripe_ends_with_its_plan(books, terms):
     change_terms(books.engine, NAME, TermsChange(plan="pro", when="period_end"))
     run_to(books, "2026-06-02")
     assert [total for _, total in billed(books)] == ["10.00", "10.00", "30.00"]
+
+
+def test_a_price_from_stripe_is_changed_by_a_contract_and_not_silently_ignored(books):
+    books.catalog(plan(seat_price="12.00"))
+    books.subscribe_in_stripe()
+    move_from_stripe(books.engine, NAME)
+    run_to(books, "2026-05-02")
+    with pytest.raises(RefusedError, match="kept its price from Stripe"):
+        negotiate_price(books.engine, "acme", PriceAgreement(plan="team", seat_price="11.00"))
+    books.contract('[[phases]]\nstart = 2026-06-01\nseat_price = "11.00"')
+    run_to(books, "2026-06-02")
+    assert [total for _, total in billed(books)] == ["10.00", "10.00", "11.00"]
+    books.assert_sound()
+
+
+def test_a_price_that_it_was_kept_on_is_carried(books):
+    books.catalog(plan(seat_price="8.00"))
+    signed(books)
+    keep(books, plan(seat_price="10.00"))
+    assert totals(move_to_stripe(books.engine, NAME)) == ("8.00", "8.00", [])

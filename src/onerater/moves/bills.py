@@ -45,10 +45,11 @@ class Ours:
     next_lines: list[Line]
 
     def is_agreed(self, line: Line) -> bool:
-        agreed = self.term.agreed
+        """Tells whether its price is this customer's own, or one that it was kept on."""
+        agreed, kept = self.term.agreed, self.subscription.kept_version(str(line.plan), self.start)
         prices = {SEATS: agreed.seat_price, BASE: agreed.base_price}
         prices |= {addon_item(addon): price for addon, price in agreed.addon_prices.items()}
-        return bool(line.negotiated_price) or prices.get(str(line.item)) is not None
+        return bool(line.negotiated_price or kept) or prices.get(str(line.item)) is not None
 
     @property
     def start(self) -> datetime:

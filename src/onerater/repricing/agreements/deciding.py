@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from onerater.catalog.agreements import NegotiatedPrice, agreed_usage_price, decided_for, standing
+from onerater.catalog.items import addon_of
 from onerater.catalog.model import Currency, Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.catalog.store.negotiated_prices import Decision, decisions_of, insert_decision
@@ -185,17 +186,18 @@ def _refuse_stripes_seats(
 def _refuse_contracted_seats(
     agreement: PriceAgreement, affected: Sequence[Subscription], now: datetime
 ) -> None:
-    """Refuses a seat price that would never be billed, since contracts name their own."""
+    """Refuses a seat price that would never be billed, since each subscription has its own."""
     live = [s for s in affected if s.status != "canceled"]
     to_come = [
         t for s in live for t in (s.term_at(now), *(t for t in s.terms if t.starts_at > now))
     ]
-    is_covered = all(s.contract for s in live) and all(
-        term.agreed.seat_price is not None for term in to_come
-    )
-    if agreement.seat_price is not None and live and is_covered:
+    addon = addon_of(agreement.plan)
+    own = (t.agreed.addon_prices.get(addon) if addon else t.agreed.seat_price for t in to_come)
+    if agreement.seat_price is not None and live and None not in own:
         raise RefusedError(
             f"The contract of {live[0].id!r} sets its seat price: amend that instead."
+            if live[0].contract
+            else f"{live[0].id!r} has kept its price from Stripe: apply a contract with another."
         )
 
 
