@@ -28,14 +28,15 @@ DAMAGE = {
 CREDIT_NOTE = """
     INSERT INTO invoices (id, number, issuer, kind, customer, credits, issued_at, issue_date,
         currency, line_count, subtotal, tax, total, buyer, amount_due, status)
-    VALUES (99, 'CN-9', 'onerater', 'credit_note', 'acme', {of}, now(), now(), 'EUR', 1, -{net},
+    VALUES (99, 'CN-9', 'onerater', 'credit_note', '{who}', {of}, now(), now(), 'EUR', 1, -{net},
         -{tax}, -{net} - {tax}, '{{}}', 0, 'paid');
     INSERT INTO invoice_lines (invoice, position, kind, type, rater, description, quantity, amount,
         tax_category, tax_percent)
     VALUES (99, 1, 'adjustment', 'credit', 'onerater', 'x', 1, -{net}, 'standard', {percent});
-    INSERT INTO line_corrections VALUES (99, 1, {of}, 1, {named}, {tax})
+    INSERT INTO line_corrections VALUES ({giving}, {of}, {corrected}, {named}, {tax})
 """
 ALL_THAT_IS_LEFT = {"of": 4, "net": "60", "named": "60", "tax": "4.20", "percent": 7}
+ALL_THAT_IS_LEFT |= {"who": "acme", "giving": "99, 1", "corrected": 1}
 
 
 @pytest.fixture
@@ -61,11 +62,16 @@ def test_the_schema_takes_all_that_is_left_and_no_more(reissued):
         with reissued.engine.db.transaction() as connection:
             connection.execute(CREDIT_NOTE.format(**ALL_THAT_IS_LEFT | changes))
 
+    reissued.sql("INSERT INTO customers (id, name, created_at) VALUES ('other', 'Other', now())")
     for forbidden in [
         {"net": "60.01", "named": "60.01"},
         {"net": "61"},
         {"tax": "4.21"},
         {"percent": 19},
+        {"net": "59"},
+        {"giving": "99, 2"},
+        {"corrected": 9},
+        {"who": "other"},
         {"of": 1, "net": "0.01", "named": "0.01", "tax": "0", "percent": 19},
     ]:
         with pytest.raises(psycopg.IntegrityError, match="must stay within"):

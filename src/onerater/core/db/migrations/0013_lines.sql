@@ -188,27 +188,43 @@ DECLARE
 BEGIN
     -- Whoever waits here sees the other's corrections in the next statement.
     PERFORM FROM invoices WHERE id = ANY (ARRAY(SELECT corrected_invoice FROM added)) ORDER BY id FOR NO KEY UPDATE;
-    SELECT format('%s must stay within what is left to give back of each line that it corrects, at that line''s tax',
-                  own.number)
-    INTO fault
-    FROM added c, LATERAL (SELECT * FROM invoices WHERE id = c.invoice OFFSET 0) own
+    -- Each line that gives: it gives no more than its amount, and at the tax of what it corrects.
+    SELECT own.number INTO fault
+    FROM (SELECT invoice, position, array_agg(added::line_corrections) AS corrections FROM added GROUP BY 1, 2) g,
+         LATERAL (SELECT * FROM invoices WHERE id = g.invoice OFFSET 0) own
     WHERE own.issuer = 'onerater' AND (
-        SELECT left_to_give_back(charged) BETWEEN 0 AND charged.amount
-           AND (i.customer, i.currency) = (own.customer, own.currency)
-           AND (SELECT sum(amount) FROM line_corrections WHERE (invoice, position) = (c.invoice, c.position))
+        SELECT (SELECT sum(amount) FROM line_corrections WHERE (invoice, position) = (g.invoice, g.position))
                BETWEEN least(-giving.amount, 0) AND greatest(-giving.amount, 0)
-           AND (c.is_inferred OR charged.tax_percent IS NULL
-                OR (charged.tax_category, charged.tax_percent) = (giving.tax_category, giving.tax_percent))
-           AND (c.tax <= 0 OR i.issuer = 'stripe' OR c.is_inferred
-                OR (SELECT sum(tax) FROM line_corrections WHERE corrected_invoice = i.id)
-                   <= coalesce((SELECT sum(tax + tax_given_back) FROM invoice_taxes WHERE invoice = i.id), i.tax))
-        FROM invoice_lines giving, invoice_lines charged, invoices i
-        WHERE (giving.invoice, giving.position) = (c.invoice, c.position)
-          AND (charged.invoice, charged.position) = (c.corrected_invoice, c.corrected_position)
-          AND i.id = c.corrected_invoice) IS NOT TRUE
+           AND NOT EXISTS (SELECT FROM unnest(g.corrections) c WHERE (
+               SELECT c.is_inferred OR tax_percent IS NULL
+                      OR (tax_category, tax_percent) = (giving.tax_category, giving.tax_percent)
+               FROM invoice_lines WHERE (invoice, position) = (c.corrected_invoice, c.corrected_position)) IS NOT TRUE)
+        FROM invoice_lines giving WHERE (invoice, position) = (g.invoice, g.position)) IS NOT TRUE
     LIMIT 1;
+
+    -- Each document that is corrected: no more goes back of its tax, or of a line, than it charged.
+    fault := coalesce(fault, (
+        SELECT own.number
+        FROM (SELECT invoice, corrected_invoice, array_agg(corrected_position) AS positions,
+                     bool_or(tax > 0 AND NOT is_inferred) AS gives_tax FROM added GROUP BY 1, 2) d,
+             LATERAL (SELECT * FROM invoices WHERE id = d.invoice OFFSET 0) own
+        WHERE own.issuer = 'onerater' AND (
+            SELECT (i.customer, i.currency) = (own.customer, own.currency)
+               AND (NOT d.gives_tax OR i.issuer = 'stripe'
+                    OR (SELECT sum(tax) FROM line_corrections WHERE corrected_invoice = i.id)
+                       <= coalesce((SELECT sum(tax + tax_given_back) FROM invoice_taxes WHERE invoice = i.id), i.tax))
+               AND NOT EXISTS (
+                   SELECT FROM (SELECT corrected_position AS position, sum(amount) AS amount FROM corrections_in_force
+                                WHERE corrected_invoice = i.id GROUP BY 1 OFFSET 0) given
+                   WHERE given.position = ANY (d.positions) AND (
+                       SELECT given.amount BETWEEN 0 AND amount FROM invoice_lines
+                       WHERE (invoice, position) = (i.id, given.position)) IS NOT TRUE)
+            FROM invoices i WHERE id = d.corrected_invoice) IS NOT TRUE
+        LIMIT 1));
+
     IF fault IS NOT NULL THEN
-        RAISE integrity_constraint_violation USING MESSAGE = fault;
+        RAISE integrity_constraint_violation USING MESSAGE = format(
+            '%s must stay within what is left to give back of each line that it corrects, at that line''s tax', fault);
     END IF;
     RETURN NULL;
 END $$;
