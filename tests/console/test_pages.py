@@ -17,7 +17,7 @@ UNLINKED = {
     *("/console/restore/adopt", "/console/restore/release", "/console/subscription/resume"),
     *("/console/usage/discard", "/console/user/enable", "/console/refresh"),
     *("/console/customer/withdraw-price", "/console/parked/backdate"),
-    "/console/clock/confirm",
+    *("/console/clock/confirm", "/console/subscription/approve", "/console/subscription/reprice"),
     *("/console/customer/grants", "/console/grant", "/console/grant/withdraw"),
     *("/console/restore/confirm", "/console/subscription/call-off-move"),
 }

@@ -7,8 +7,10 @@ from onerater.billing.preview import preview_run
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.doctor.overdue import unbilled_since
+from onerater.moves.to_stripe import move_to_stripe
 from tests.books import at
 from tests.guards.shorthand import command, violations
+from tests.stripe.test_move_differences import by_transfer
 
 GRACE = "usage_grace_hours = 6\n"
 
@@ -74,3 +76,11 @@ def test_stripes_renewal_does_not_wait(stripe_books):
     stripe_books.use(100, "2026-04-01")
     stripe_books.work("2026-05-01T02:00")
     assert stripe_books.amounts("usage") == ["1.00"]
+
+
+def test_a_move_to_stripe_ends_the_wait(stripe_books):
+    stripe_books.catalog(seller=GRACE)
+    by_transfer(stripe_books)
+    assert stripe_books.sweep("2026-05-01T01:00").in_grace == 1
+    assert move_to_stripe(stripe_books.engine, "acme-team").state == "done"
+    assert stripe_books.totals(issuer="onerater") == ["100.00", "100.00"]

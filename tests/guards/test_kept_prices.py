@@ -6,11 +6,13 @@ from onerater.catalog.reader import read_catalog
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.client import Client
 from onerater.errors import InvalidInputError, RefusedError
+from onerater.moves.to_stripe import move_to_stripe
 from onerater.repricing.catalog.changing import change_catalog
 from onerater.repricing.current_prices import Repricing, bring_onto_current_prices
 from tests.books import plan
 from tests.console.visitor import Visitor, serving
 from tests.guards.shorthand import catalog_text, command, dry_run, violations
+from tests.stripe.test_move_differences import by_transfer
 
 
 def priced(times, **usage):
@@ -150,3 +152,14 @@ def test_by_the_client(acme, api_key):
         assert client.reprice(plan="addon:sso", confirm=shown.confirmation).applied
         kept = client.get_subscription("acme-team").kept_prices
         assert {each.plan for each in kept if each.ends_at} == {"addon:sso"}
+
+
+def test_a_move_to_stripe_does_not_silently_end_a_kept_price(stripe_books):
+    books = stripe_books
+    books.catalog()
+    by_transfer(books)
+    books.move_to("2026-04-10")
+    books.sim.create_price(2000, id="price_dearer")
+    keep(books, plan(seat_price="20.00", envelopes="0.01").replace("price_team", "price_dearer"))
+    with pytest.raises(RefusedError, match="list_price"):
+        move_to_stripe(books.engine, "acme-team")
