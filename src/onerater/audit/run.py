@@ -13,6 +13,7 @@ from onerater.audit.checks.bank import BANK_CHECKS
 from onerater.audit.checks.contracts import check_phases_are_billed
 from onerater.audit.checks.corrections import CORRECTION_CHECKS
 from onerater.audit.checks.documents import DOCUMENT_CHECKS
+from onerater.audit.checks.early import check_early_usage
 from onerater.audit.checks.events import EVENT_CHECKS, count_unattached
 from onerater.audit.checks.history import BySubscription, History, read_histories, started
 from onerater.audit.checks.ledger import LEDGER_CHECKS
@@ -214,6 +215,7 @@ def _check_usage(
             usage = UsageAudit(connection, book, history, periods.take(name), recount, events)
             parts = measurements.take(name)
             yield from usage.check(parts)
+            yield from check_early_usage(usage, parts)
             yield from StageAudit(usage, fees.take(name)).check(parts)
 
 

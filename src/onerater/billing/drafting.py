@@ -83,7 +83,16 @@ def draft_run(
         drawing=drawing,
         grace=grace,
     )
-    customers = load_customers(connection, {s.customer for s in subscriptions})
+    run.drafts = draft_bills(connection, book, issued, bills, now)
+    return run
+
+
+def draft_bills(
+    connection: Connection, book: PriceBook, issued: Billed, bills: Sequence[Bill], now: datetime
+) -> list[Draft]:
+    """Taxes the bills' lines, ties their corrections, and divides them among documents."""
+    drafts: list[Draft] = []
+    customers = load_customers(connection, {bill.subscription.customer for bill in bills})
     taxes = Taxes(connection, book, customers)
     corrector = Corrector(issued, (line for bill in bills for line in bill.lines))
     addresses = FormerAddresses(connection, taxes, (x for bill in bills for x in bill.late_usage()))
@@ -97,12 +106,12 @@ def draft_run(
             line.tax = by_period[period]
             addresses.follow(line, customer, s.timezone, issued_at)
         fees = fees_read_by_stages([bill]) if s.phases else []
-        run.drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
+        drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
         # Unused time was limited by a credit note, after the stages had read it.
         if fees and fees != fees_read_by_stages([bill]):
             for closed in bill.periods:
                 closed.is_rated = closed.is_trial
-    return run
+    return drafts
 
 
 def work_out_bills(

@@ -74,6 +74,7 @@ def _end_asked_for(
     is_closed = subscription.usage_closed_through > subscription.usage_from
     earliest = max(
         subscription.usage_closed_through if is_closed else subscription.started_at,
+        subscription.billed_early_through or subscription.started_at,
         *(term.starts_at for term in subscription.terms if term.is_settled),
     )
     if when == "now":

@@ -30,6 +30,7 @@ COMMANDS = [
     Listed("mail", "mail", "See what was mailed, and send the backlog."),
     Listed("import", "imports", "Read subscriptions, usage or open invoices from a file."),
     Listed("subscriptions", "approvals"),
+    Listed("subscriptions", "early"),
     Listed("subscriptions", "kept_prices"),
     Listed("subscriptions", "stripe_moves"),
     Listed("reconcile", "stripe", "Catch up with Stripe, whatever webhooks were lost."),

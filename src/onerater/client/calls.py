@@ -228,6 +228,24 @@ class Calls:
         """
         return self._read(replies.UsageSoFar, _path("subscriptions", subscription) + "/usage")
 
+    def invoice_usage(
+        self,
+        subscription: str,
+        *,
+        preview: bool = False,
+        confirm: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> replies.EarlyInvoice:
+        """Invoices the usage so far. `flush()` first, for the events in this client's buffer."""
+        path = _path("subscriptions", subscription) + "/invoice-usage"
+        key, query = (None, _PREVIEW) if preview else (idempotency_key, _confirming(confirm))
+        return self._write(replies.EarlyInvoice, "POST", path, None, key, query=query)
+
+    def set_spend_threshold(self, subscription: str, amount: Decimal | str | None) -> Subscription:
+        """Has the usage invoiced whenever it comes to `amount`. None removes the threshold."""
+        path = _path("subscriptions", subscription) + "/spend-threshold"
+        return self._write(Subscription, "POST", path, {"amount": amount}, None)
+
     def usage_breakdown(
         self,
         subscription: str,

@@ -61,6 +61,7 @@ class Subscription(Struct, frozen=True):
     features: dict[str, bool | int | str] = {}
     bill_on_first_of_month: bool = False
     fees_in_arrears: bool = False
+    spend_threshold: Decimal | None = None
 
 
 class GrantEntry(Struct, frozen=True):
@@ -221,6 +222,21 @@ class UsageLine(Struct, frozen=True):
     quantity: Decimal
     amount: Decimal
     rate: str | None = None
+
+
+class EarlyInvoice(Struct, frozen=True):
+    applied: bool
+    subscription: str
+    issuer: Rater
+    currency: str
+    amount: Decimal
+    lines: list[UsageLine]
+    invoices: list[InvoicePreview]
+    issued: list[str]
+    waiting: str | None
+    left_to_period_end: list[UsageLine]
+    # Only a preview has one.
+    confirmation: str | None = None
 
 
 class UsageGroup(Struct, frozen=True):

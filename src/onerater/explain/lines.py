@@ -225,6 +225,7 @@ def _work_out_whole(setting: Setting, line: StoredLine) -> Working:
         # With no measurement of its own.
         case (
             "usage"
+            | "early_usage"
             | "late_usage"
             | "usage_correction"
             | "usage_discount"

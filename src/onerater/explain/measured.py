@@ -8,7 +8,7 @@ from uuid import UUID
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_one
-from onerater.usage.measurements import Share
+from onerater.usage.measurements import Share, Timing
 from onerater.usage.store.events.quantities import Window
 
 # A part that was offered again after its invoice was voided stands where the original stood.
@@ -19,11 +19,12 @@ _MEASUREMENT = """
     SELECT m.id, m.subscription, m.meter, m.rate, m.period_start, m.period_end, m.quantity,
            m.amount, m.already_credited, m.currency, m.plan, m.catalog_version,
            m.negotiated_price, m.shares, m.set_off,
-           m.watermark, m.rated_at, m.replaces, p.full_seconds, o.part AS original_part, (
+           m.watermark, m.rated_at, m.replaces, m.timing,
+           coalesce(m.full_seconds, p.full_seconds, 0) AS full_seconds, o.part AS original_part, (
         SELECT max(b.watermark) FROM measurements b
         WHERE (b.subscription, b.period_start, b.meter) = (m.subscription, m.period_start, m.meter)
           AND (b.stage, b.rate) = (m.stage, m.rate) AND b.part < o.part) AS seen_before
-    FROM measurements m JOIN usage_periods p USING (subscription, period_start),
+    FROM measurements m LEFT JOIN usage_periods p USING (subscription, period_start),
          (SELECT min(part) AS part FROM origin) o
     WHERE m.id = %(id)s
 """
@@ -49,6 +50,7 @@ class Measured(NamedTuple):
     watermark: int | None
     rated_at: datetime
     replaces: UUID | None
+    timing: Timing | None
     full_seconds: Decimal
     original_part: int
     # The watermark of the part before.

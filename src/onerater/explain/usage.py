@@ -122,8 +122,18 @@ def _summary(
         sentences.append(f"The level was {grouped(usage.carried_in)} as the period began.")
     if not legs:
         sentences.append("The plan does not charge for it in this period.")
-    if earlier:
-        before = grouped(sum((part.quantity for part in earlier), _ZERO))
+    before = grouped(sum((part.quantity for part in earlier), _ZERO))
+    if measurement.timing == "early":
+        sentences.append(
+            "It was invoiced early, while the period was running. The period's end bills only "
+            "the rest."
+        )
+    if earlier and measurement.timing:
+        sentences.append(
+            f"The first {before} were invoiced early. All the period's usage is priced together, "
+            "and this line is the difference."
+        )
+    elif earlier:
         sentences.append(
             f"The period was billed before, on {before}. Since then "
             f"{counted(usage.new_events, 'event')} arrived and {usage.withdrawn_events:,} "

@@ -29,6 +29,7 @@ _KEYS = {
     "notice_days": "renewal.notice_days",
     "bill_on_first_of_month": "bill_on_first_of_month",
     "fees_in_arrears": "fees_in_arrears",
+    "spend_threshold": "spend_threshold",
 }
 COLUMNS = tuple(_KEYS)
 # As in addons.sso, addon_prices.sso, usage.sms.price and usage.sms.included.

@@ -14,6 +14,7 @@ LineType = Literal[
     "unused_time",
     "remaining_time",
     "usage",
+    "early_usage",
     "late_usage",
     "usage_correction",
     "usage_discount",
@@ -70,7 +71,7 @@ def _traits(line_type: LineType) -> Traits:
             return Traits(
                 "adjustment", is_for_seats=True, follows_earlier_lines=True, only_gives_back=True
             )
-        case "usage":
+        case "usage" | "early_usage":
             return Traits("usage")
         case "late_usage":
             return Traits("usage", follows_earlier_lines=True)

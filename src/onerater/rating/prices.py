@@ -59,6 +59,10 @@ class _Price(FrozenModel):
         with localcontext(EXACT):
             return self._steps(quantity)
 
+    def may_fall_after(self, quantity: Decimal) -> bool:
+        """Tells whether some larger quantity costs less than this one."""
+        return False
+
     def _steps(self, quantity: Decimal) -> list[Step]:
         """Breaks the price of a quantity into steps.
 
@@ -159,6 +163,14 @@ class VolumePrice(_TieredPrice):
     """Every unit costs the price of the tier that the total falls in."""
 
     model: Literal["volume"] = "volume"
+
+    def may_fall_after(self, quantity: Decimal) -> bool:
+        amount = self.amount(quantity)
+        return any(
+            EXACT.fma(below.up_to, tier.price, tier.flat) < amount
+            for below, tier in pairwise(self.tiers)
+            if below.up_to and EXACT.add(below.up_to, self.included) >= quantity
+        )
 
     def _billable_steps(self, quantity: Decimal) -> Iterator[Step]:
         *_, (label, _units, tier) = self._tiers_reached(quantity)

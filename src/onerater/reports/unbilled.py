@@ -35,7 +35,7 @@ from onerater.usage.measuring import measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
 from onerater.usage.prepaid.drawing import Drawing
 from onerater.usage.so_far import unbilled_measurements
-from onerater.usage.store.measurements import MEASUREMENT_COLUMNS, measured_in
+from onerater.usage.store.measurements import MEASUREMENT_COLUMNS, early_measurements, measured_in
 from onerater.usage.store.usage_periods import periods_cut_at
 from onerater.usage.watermark import latest_seq
 
@@ -163,14 +163,18 @@ def _running_at(
     periods = periods_cut_at(connection, ids, end)
     drawn = _drawn_since(connection, subscriptions, periods)
     watermark = latest_seq(connection)
+    billed_early = [s.id for s in subscriptions if s.billed_early_through]
     for subscription in subscriptions:
-        subscription.usage_watermark = watermark
+        # The periods are priced from their start, and what was billed early is taken off below.
+        subscription.usage_watermark, subscription.billed_early_through = watermark, None
         if subscription.usage_closed_through < end:
             last = usage_period_at(subscription, book, end).end
             for period in close_periods_through(subscription, book, last):
                 if period.start < end < period.end:
                     periods.append(replace(period, end=end))
     cut = {(period.subscription, period.start) for period in periods}
+    parts = early_measurements(connection, billed_early) if billed_early else []
+    parts = [m for m in parts if (m.subscription, m.period_start) in cut]
     # A shortfall is owed only once its period has ended.
     rated = measure(
         connection, book, subscriptions, periods, watermark, end, shortfalls_through=end - INSTANT
@@ -191,7 +195,15 @@ def _running_at(
         and m.period_end == end
         and (m.subscription, m.period_start, m.meter) not in levels
     ]
-    return _with_draws_made(rated, drawn)
+    # A period that is still running has drawn early, and may draw on what is left as well.
+    drawing = {m.subscription for m in parts if m.stage == "prepaid"} - drawn.keys()
+    for m in (*parts, *rated):
+        if m.stage == "prepaid" and m.subscription in drawing:
+            drawn[m.subscription] -= m.amount
+    billed = [
+        replace(m, amount=-m.amount, set_off=-m.set_off) for m in parts if m.period_end <= end
+    ]
+    return _with_draws_made(rated, drawn) + billed
 
 
 def _drawn_since(

@@ -1,6 +1,7 @@
 """After a restore: counting the usage lines that Stripe has and we forgot as already measured."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -25,7 +26,7 @@ from onerater.stripe.store import stripe_tags
 from onerater.stripe.store.hand_overs import presume_handed_over
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.subscriptions.model import Subscription
-from onerater.subscriptions.store.subscriptions.dates import set_blocked_reason
+from onerater.subscriptions.store.subscriptions.dates import note_billed_early, set_blocked_reason
 from onerater.subscriptions.store.subscriptions.locks import lock_row
 from onerater.subscriptions.store.subscriptions.reads import (
     ids_with_blocked_usage,
@@ -35,6 +36,7 @@ from onerater.usage.inbox import drain_inbox
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure
 from onerater.usage.parking import reroute_events
+from onerater.usage.periods import period_so_far
 from onerater.usage.store.measurements import (
     adopted_measurements,
     find_measurements,
@@ -113,14 +115,17 @@ def _adopt(connection: Connection, engine: Engine, name: str) -> int:
 
 
 def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measurement:
-    if not rate_period_again(connection, tag.subscription, tag.period_start):
+    [subscription] = subscription_rows(connection, [tag.subscription])
+    is_running = tag.timing == "early" and tag.period_start == subscription.usage_closed_through
+    if not (is_running or rate_period_again(connection, tag.subscription, tag.period_start)):
         raise RefusedError(
             f"It has no closed period from {format_time(tag.period_start)}: apply any catalog "
             "made since the backup, and catch up with Stripe (onerater reconcile)."
         )
     if tag.meter and tag.meter not in load_price_book(connection).meters:
         raise RefusedError(f"The catalog has no meter {tag.meter!r}: apply the latest catalog.")
-    [subscription] = subscription_rows(connection, [tag.subscription])
+    if tag.timing == "early":
+        note_billed_early(connection, tag.subscription, tag.period_end)
     is_replacing = tag.replaces and find_measurements(connection, [tag.replaces])
     return Measurement(
         id=tag.measurement,
@@ -142,6 +147,7 @@ def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measur
         stage=tag.stage,
         rate=tag.rate,
         set_off=tag.set_off or Decimal(0),
+        timing=tag.timing,
     )
 
 
@@ -172,7 +178,22 @@ def _refuse_shortfall(
         (m.strand, m.period_start) for m in adopted_measurements(connection, subscription.id)
     }
     book = load_price_book(connection)
-    fresh = measure(connection, book, [subscription], [], watermark, engine.now()).measurements
+    # What was billed early is compared with the events up to then, as if its period had ended.
+    through = subscription.billed_early_through
+    begun = through and period_so_far(subscription, book, through)
+    rating = measure(
+        connection,
+        book,
+        [subscription],
+        [replace(begun, runs_until=None)] if begun else [],
+        watermark,
+        engine.now(),
+    )
+    fresh = [
+        m
+        for m in rating.measurements
+        if m.meter or m.period_start < subscription.usage_closed_through
+    ]
     for m in fresh:
         if m.quantity < 0 and (m.strand, m.period_start) in adopted:
             raise RefusedError(

@@ -107,6 +107,9 @@ class Contract(FrozenModel):
     usage_from: Moment | None = Field(default=None, description="Earlier events are never billed.")
     bill_on_first_of_month: _Flag = False
     fees_in_arrears: _Flag = False
+    spend_threshold: _Amount | None = Field(
+        default=None, description="Usage is invoiced early once it comes to this, net of tax."
+    )
     committed_until: Moment | None = None
     renewal: Renewal | None = None
     pauses: tuple[Pause, ...] = Field(default=(), max_length=_ITEMS_MAX)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from onerater.catalog.agreements import NegotiatedPrice, decided_for, standing
@@ -83,6 +84,8 @@ class Subscription:
     contract: int | None = None
     fees_in_arrears: bool = False
     prorated_start: datetime | None = None
+    billed_early_through: datetime | None = None
+    spend_threshold: Decimal | None = None
     # No column: whether its customer has ever had a grant in its currency.
     has_prepaid: bool = False
     # No column: whether there are `kept_prices` to load.
@@ -106,6 +109,9 @@ class Subscription:
     def fees_from(self) -> datetime:
         """When the first period of fees begins, whoever billed it."""
         return self.prorated_start or self.terms[0].anchor
+
+    def is_billed_early_after(self, instant: datetime) -> bool:
+        return self.billed_early_through is not None and self.billed_early_through > instant
 
     def change_state(self, event: Event, status: str, stripe_sub_id: str | None = None) -> None:
         """Makes a transition in memory. Without `stripe_sub_id`, we are the rater after it."""

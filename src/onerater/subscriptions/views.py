@@ -13,6 +13,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.paging import Page
 from onerater.errors import NotFoundError
+from onerater.rating.money import format_money
 from onerater.rating.periods import format_time
 from onerater.rating.raters import Rater
 from onerater.subscriptions.features import features_of
@@ -88,6 +89,7 @@ class SubscriptionView(BaseModel):
     set_aside: Why | None
     set_aside_reason: str | None
     po_number: str | None
+    spend_threshold: str | None = Field(description="Usage is invoiced once it comes to this.")
     scheduled: TermView | None = Field(description="The next change that is still to come.")
     terms: list[TermView]
     ownerships: list[OwnershipView]
@@ -96,6 +98,7 @@ class SubscriptionView(BaseModel):
 
 _COPIED = set(SubscriptionView.model_fields) - {
     "rater",
+    "spend_threshold",
     "credit_unused",
     "plan",
     "seats",
@@ -120,6 +123,7 @@ def agreed_terms(view: SubscriptionView) -> dict[str, object]:
         and f"{later.seats} on {later.plan}{later.extras} from {format_time(later.starts_at)}",
         "ends_at": view.ends_at,
         "credit_unused": view.credit_unused,
+        "spend_threshold": view.spend_threshold,
         "hold": view.set_aside_reason if view.set_aside == "held" else None,
     }
 
@@ -168,7 +172,7 @@ def view_subscriptions(
         if end := subscription.ends_at:
             first, *later = subscription.terms
             subscription.terms = [first, *(term for term in later if term.starts_at < end)]
-        current = subscription.term_at(now)
+        current, threshold = subscription.term_at(now), subscription.spend_threshold
         terms = [TermView.of(term) for term in subscription.terms]
         has_ended = subscription.status == "canceled" or (end is not None and end <= now)
         views.append(
@@ -176,6 +180,9 @@ def view_subscriptions(
                 **{name: getattr(subscription, name) for name in _COPIED},
                 rater="stripe" if subscription.stripe_sub_id else "onerater",
                 credit_unused=subscription.credit_unused_seats,
+                spend_threshold=format_money(threshold, subscription.currency)
+                if threshold
+                else None,
                 plan=current.plan,
                 seats=current.seats,
                 addons=dict(current.addons),

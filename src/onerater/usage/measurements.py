@@ -13,11 +13,25 @@ from onerater.rating.rates import usage_name
 
 # In the order in which they apply.
 Stage = Literal["usage", "discount", "shortfall", "prepaid"]
+# The schema explains both.
+Timing = Literal["early", "rest"]
 UsageLineType = Literal[
-    "usage", "late_usage", "usage_correction", "usage_discount", "shortfall", "prepaid_draw"
+    "usage",
+    "early_usage",
+    "late_usage",
+    "usage_correction",
+    "usage_discount",
+    "shortfall",
+    "prepaid_draw",
 ]
 
-_SUFFIXES = {"usage": "", "late_usage": " (late usage)", "usage_correction": " (correction)"}
+_REST = " (less what was billed early)"
+_SUFFIXES = {
+    "usage": "",
+    "early_usage": " (billed early)",
+    "late_usage": " (late usage)",
+    "usage_correction": " (correction)",
+}
 _STAGE_LINES: dict[Stage, tuple[UsageLineType, str]] = {
     "discount": ("usage_discount", "Discount on usage"),
     "shortfall": ("shortfall", "Shortfall to the minimum"),
@@ -59,6 +73,7 @@ class Measured(NamedTuple):
     price: tuple[object, ...] = ()
     shares: list[Share] | None = None
     set_off: Decimal = Decimal(0)
+    is_all_early: bool = False
 
 
 @dataclass(slots=True)
@@ -90,6 +105,8 @@ class Measurement:
     set_off: Decimal = Decimal(0)
     contract: int | None = None
     basis: object = None
+    timing: Timing | None = None
+    full_seconds: Decimal | None = None
 
     @property
     def strand(self) -> Strand:
@@ -112,26 +129,38 @@ class Measurement:
 
     @property
     def line_type(self) -> UsageLineType:
-        return usage_line_type(self.stage, self.part, self.quantity, self.replaces)
+        return usage_line_type(
+            self.stage, self.part, self.quantity, self.amount, self.replaces, self.timing
+        )
 
     def description(self, book: PriceBook) -> str:
         if self.stage == "prepaid":
             return f"Prepaid credit {'used' if self.amount < 0 else 'given back'} ({self.rate})"
         if self.stage != "usage":
-            is_first = self.part == 1 or self.replaces
+            is_first = self.part == 1 or self.replaces or self.timing
             return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
         meter = book.meters.get(self.meter)
         name = meter.name if meter and meter.name else self.meter
-        return usage_name(name, self.rate) + _SUFFIXES[self.line_type]
+        is_rest = self.timing == "rest" and self.quantity > 0
+        return usage_name(name, self.rate) + (_REST if is_rest else _SUFFIXES[self.line_type])
 
 
 def usage_line_type(
-    stage: Stage, part: int, quantity: Decimal, replaces: UUID | None
+    stage: Stage,
+    part: int,
+    quantity: Decimal,
+    amount: Decimal,
+    replaces: UUID | None,
+    timing: Timing | None,
 ) -> UsageLineType:
     if stage != "usage":
         return _STAGE_LINES[stage][0]
+    if timing == "early":
+        return "early_usage"
     if part == 1 or replaces:
         return "usage"
+    if timing == "rest":
+        return "usage" if quantity > 0 and amount >= 0 else "usage_correction"
     return "usage_correction" if quantity <= 0 else "late_usage"
 
 

@@ -17,8 +17,9 @@ from onerater.rating.prices import UsagePrice
 from onerater.rating.rates import NO_RATE
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.phases import price_keys_as_json
-from onerater.subscriptions.store.subscriptions.dates import save_usage_progress
+from onerater.subscriptions.store.subscriptions.dates import note_billed_early, save_usage_progress
 from onerater.usage.credit_notes import offset_credit_notes
+from onerater.usage.early.choosing import is_safe_to_bill_early, mark_timing, without_idle_periods
 from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.drawing import FORECAST, Drawing, draw_credit
@@ -53,7 +54,7 @@ class Rating:
     closing: Sequence[UsagePeriod]
     # Periods closed earlier that had to be looked at again.
     reopened: Sequence[UsagePeriod]
-    # What those had before, by subscription and start.
+    # What they had before, by subscription and start.
     measured: Mapping[tuple[str, datetime], Mapping[Strand, Measured]] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     # Subscriptions that may have events for a meter that the period turned out not to price.
@@ -63,6 +64,10 @@ class Rating:
     new_grants: Sequence[NewGrantRow] = ()
     # It draws on grants that it has not locked, so it must not be stored.
     is_forecast: bool = False
+
+    def billed_early(self) -> dict[str, datetime]:
+        """Returns how far it counts the running period of each subscription that it bills early."""
+        return {m.subscription: m.period_end for m in self.measurements if m.timing == "early"}
 
 
 class _Counted(NamedTuple):
@@ -76,6 +81,7 @@ class _Counted(NamedTuple):
     stretches: list[Stretch]
     earlier: Mapping[Strand, Measured]
     staged: StagedPeriod | None
+    is_early: bool
 
 
 _NOTHING_MEASURED = Measured()
@@ -90,6 +96,7 @@ def measure(
     now: datetime,
     counting: Counting = FROM_EVENTS,
     *,
+    running: Sequence[UsagePeriod] = (),
     drafted_fees: Sequence[Fee] = (),
     for_progress: bool = False,
     shortfalls_through: datetime | None = None,
@@ -98,6 +105,7 @@ def measure(
 ) -> Rating:
     """Rates the periods in `closing`, and any closed before that are unrated or have late usage.
 
+    Of those in `running`, it rates what can be billed early.
     `drafted_fees` are about to be issued, for subscriptions whose stages read their fees.
     Periods that end after `shortfalls_through` are left without a minimum, since it is not due.
     A replay rates `closing` alone, as if we had billed neither usage nor fees for it.
@@ -110,11 +118,15 @@ def measure(
         connection, subscriptions, drafted_fees, for_progress=for_progress, is_replay=is_replay
     )
     rating = Rating(closing, stages.with_dependents(reopened, closing))
-    rating.measured = measured = _measured_before(connection, rating.reopened)
+    periods = (*rating.reopened, *closing, *running)
+    begun = [
+        p for p in (*closing, *running) if by_id[p.subscription].is_billed_early_after(p.start)
+    ]
+    rating.measured = measured = _measured_before(connection, [*rating.reopened, *begun])
     windows: list[Window] = []
     counted: list[_Counted] = []
-    for period in (*rating.reopened, *closing):
-        subscription = by_id[period.subscription]
+    for period in periods:
+        subscription, is_early = by_id[period.subscription], period.runs_until is not None
         pricing = price_period(subscription, book, period.start, period.end)
         period.is_rated = period.is_trial or pricing.blocked_reason is None
         if period.is_trial or pricing.all_blocked:
@@ -135,30 +147,40 @@ def measure(
             stretches = pricing.prices.get(meter, [])
             window = window_of(period, book, meter, subscription.usage_watermark)
             if has_rates(stretches) or meter in had_rates:
-                counted.append(_Counted(window, None, stretches, earlier, staged))
+                counted.append(_Counted(window, None, stretches, earlier, staged, is_early))
                 continue
             # Each stretch needs the running total at its end.
             for stretch in stretches[:-1]:
                 windows.append(window._replace(end=stretch.until, is_cut=True))
             if stretches:
                 windows.append(window)
-            counted.append(_Counted(window, NO_RATE, stretches, earlier, staged))
+            counted.append(_Counted(window, NO_RATE, stretches, earlier, staged, is_early))
     quantities = iter(read_quantities(connection, windows, counting))
     for each, totals in _with_totals(connection, counted, quantities):
         subscription = by_id[each.window.subscription]
         stretches = with_seats(each.stretches, subscription, each.window)
+        measurement = _difference(subscription, each, *joined(stretches, totals), now=now)
+        if (
+            measurement
+            and each.is_early
+            and not is_safe_to_bill_early(each.window.aggregation, measurement, stretches, totals)
+        ):
+            continue
         if each.staged:
             each.staged.priced.append((stretches, totals))
-        if measurement := _difference(subscription, each, *joined(stretches, totals), now=now):
+        if measurement:
             (each.staged or rating).measurements.append(measurement)
     rating.measurements += stages.run(now, shortfalls_through)
     rating.commitments = stages.commitments
-    periods = (*rating.reopened, *closing)
+    if running:
+        rating.measurements = without_idle_periods(rating.measurements, running)
     draws, rating.new_grants = draw_credit(
         connection, book, subscriptions, periods, measured, rating.measurements, now, drawing
     )
     rating.measurements += draws
     rating.is_forecast = bool(draws) and not drawing.is_for_good
+    if running or measured:
+        mark_timing(rating.measurements, running, measured)
     offset_credit_notes(rating.measurements, measured)
     return rating
 
@@ -184,6 +206,8 @@ def store_rated_periods(connection: Connection, rating: Rating) -> None:
     assert not rating.is_forecast, "a rating that is stored is measured with drawing=FOR_GOOD"
     insert_grants(connection, rating.new_grants)
     store_periods(connection, rating.closing)
+    for name, through in rating.billed_early().items():
+        note_billed_early(connection, name, through)
     if rating.reopened:
         save_whether_rated(connection, rating.reopened)
     if rating.to_reroute:
@@ -233,6 +257,7 @@ def _measured_before(
             price,
             row.shares,
             row.set_off,
+            row.is_all_early,
         )
     return measured
 
@@ -243,7 +268,7 @@ def _with_totals(
     """Yields each strand with its running totals. Those of rates are counted here, from events."""
     rated = [
         RatedMeter(window, stretches, [s.rate for s in earlier if s.meter == window.meter])
-        for window, rate, stretches, earlier, _ in counted
+        for window, rate, stretches, earlier, *_ in counted
         if rate is None
     ]
     divided = count_by_rate(connection, rated)

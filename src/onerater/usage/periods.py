@@ -18,6 +18,8 @@ class UsagePeriod:
     full_seconds: Decimal
     is_trial: bool
     is_rated: bool = False
+    # Set while it is running, to its expected end. `end` is then how far it is counted.
+    runs_until: datetime | None = None
 
 
 def close_period(
@@ -25,8 +27,17 @@ def close_period(
 ) -> UsagePeriod:
     """Ends the running period at `end`, in memory. `whole` is what it was meant to span."""
     start, subscription.usage_closed_through = subscription.usage_closed_through, end
-    full_seconds = Decimal((whole.end - whole.start) // INSTANT).scaleb(-6)
-    return UsagePeriod(subscription.id, start, end, full_seconds, is_trial)
+    return UsagePeriod(subscription.id, start, end, _seconds(whole), is_trial)
+
+
+def period_so_far(subscription: Subscription, book: PriceBook, now: datetime) -> UsagePeriod | None:
+    """Returns the first period that is not closed, counted up to `now`, if it is running then."""
+    s, start = subscription, subscription.usage_closed_through
+    whole = usage_period_at(s, book, start)
+    end = min(whole.end, s.ends_at or whole.end)
+    if not start < now < end:
+        return None
+    return UsagePeriod(s.id, start, now, _seconds(whole), is_in_trial(s, start), runs_until=end)
 
 
 def close_periods_through(
@@ -51,3 +62,7 @@ def close_running_periods(
     instant = max(now, subscription.usage_closed_through)
     end = usage_period_at(subscription, book, instant).end
     return close_periods_through(subscription, book, end)
+
+
+def _seconds(period: Period) -> Decimal:
+    return Decimal((period.end - period.start) // INSTANT).scaleb(-6)

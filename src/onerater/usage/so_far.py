@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.db.snapshots import read_one_snapshot
@@ -60,27 +60,24 @@ def usage_so_far(engine: Engine, subscription_id: str) -> UsageSoFar:
         subscription=subscription_id,
         currency=currency,
         amount=format_money(sum((m.line_amount for m in measurements), Decimal(0)), currency),
-        lines=[
-            UnbilledUsage(
-                stage=m.stage,
-                meter=m.meter,
-                rate=line_rate(m.strand),
-                description=m.description(book) + m.set_off_note,
-                period_start=m.period_start,
-                period_end=m.period_end,
-                quantity=format_quantity(m.quantity),
-                amount=format_money(m.line_amount, currency),
-                state=(
-                    "handed_over"
-                    if m.stripe_item_id
-                    else "running"
-                    if m.period_end > now
-                    else "waiting"
-                ),
-            )
-            for m in measurements
-        ],
+        lines=[as_unbilled(m, book, now) for m in measurements],
         minimums=[progress_towards(each, currency) for each in commitments if each.end > now],
+    )
+
+
+def as_unbilled(m: Measurement, book: PriceBook, now: datetime) -> UnbilledUsage:
+    return UnbilledUsage(
+        stage=m.stage,
+        meter=m.meter,
+        rate=line_rate(m.strand),
+        description=m.description(book) + m.set_off_note,
+        period_start=m.period_start,
+        period_end=m.period_end,
+        quantity=format_quantity(m.quantity),
+        amount=format_money(m.line_amount, m.currency),
+        state=(
+            "handed_over" if m.stripe_item_id else "running" if m.period_end > now else "waiting"
+        ),
     )
 
 

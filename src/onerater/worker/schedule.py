@@ -8,6 +8,7 @@ from onerater.billing.next_run import keep_next_run_fresh
 from onerater.billing.sweep import sweep
 from onerater.core.db.stalls import end_stalled_transactions
 from onerater.core.engine import Engine
+from onerater.early.thresholds import invoice_at_thresholds
 from onerater.idempotency.once import forget_old_replies
 from onerater.jobs.runner import Job
 from onerater.mail.sending import send_due_mail
@@ -40,6 +41,13 @@ def _log_pauses(engine: Engine) -> None:
 
 JOBS = [
     Job("sweep", _sweep_unattended, every_seconds=60, is_exclusive=False, needs_whole_books=True),
+    Job(
+        "spend thresholds",
+        invoice_at_thresholds,
+        every_seconds=60,
+        needs_whole_books=True,
+        minutes_max=30,
+    ),
     Job("tally usage", update_tallies, every_seconds=5, minutes_max=10),
     Job("take in events", take_in_waiting_events, every_seconds=3, minutes_max=5),
     Job("stripe upkeep", run_upkeep, every_seconds=30, needs_whole_books=True, minutes_max=30),

@@ -3,14 +3,17 @@
 from fastapi import Response
 
 from onerater.api.editing import edits, set_etag
-from onerater.api.frame import Acting, After, Limit, Performing, new_router
+from onerater.api.frame import Acting, After, Limit, Performing, commits, new_router
 from onerater.billing.preview import NextInvoice, preview_next_invoice
 from onerater.changes import cancellation, charges, creation, holds, terms
 from onerater.changes.applying import start_subscription
 from onerater.changes.approving import ApprovalView, Approving, approve_invoice, get_approval
 from onerater.changes.outcome import Outcome
+from onerater.changes.thresholds import SpendThreshold, set_threshold
 from onerater.core.inputs import Input, Text
 from onerater.core.paging import Page
+from onerater.core.transactions import Kind
+from onerater.early import invoicing
 from onerater.rating.raters import Rater
 from onerater.subscriptions import views
 from onerater.subscriptions.views import SubscriptionView
@@ -103,6 +106,19 @@ def resume_subscription(run: Performing, id: str) -> Outcome:
 @router.post("/subscriptions/{id}/charge", dependencies=_EDITS)
 def add_charge(run: Performing, id: str, charge: charges.SubscriptionCharge) -> Outcome:
     return run(lambda engine: charges.add_charge(engine, id, charge))
+
+
+@router.post("/subscriptions/{id}/invoice-usage")
+@commits(Kind.REPEATABLE)
+def invoice_usage(run: Performing, id: str) -> invoicing.EarlyInvoice:
+    """Invoices the usage so far, for either rater. The period's end then bills only the rest."""
+    return run(lambda engine: invoicing.invoice_usage(engine, id))
+
+
+@router.post("/subscriptions/{id}/spend-threshold", dependencies=_EDITS)
+def set_spend_threshold(run: Performing, id: str, request: SpendThreshold) -> SubscriptionView:
+    """Has the worker invoice the usage so far whenever it comes to this amount."""
+    return run(lambda engine: set_threshold(engine, id, request))
 
 
 @router.post("/subscriptions/{id}/hold", dependencies=_EDITS)

@@ -51,8 +51,9 @@ _COVER = Check(
     f"""
     SELECT concat_ws(' ', m.rate, m.subscription, m.period_start) AS subject, s.customer,
            m.subscription, s.currency, abs(m.drawn) AS amount, m.drawn, m.rate, m.period_start
-    FROM (SELECT rate, subscription, period_start, period_end, -sum(amount) AS drawn
-          FROM ({_DRAWS}) m GROUP BY 1, 2, 3, 4) m
+    FROM (SELECT rate, subscription, period_start, max(period_end) AS period_end,
+                 -sum(amount) AS drawn
+          FROM ({_DRAWS}) m GROUP BY 1, 2, 3) m
     JOIN subscriptions s ON s.id = m.subscription LEFT JOIN prepaid_grants g ON g.id = m.rate
     WHERE (m.drawn >= 0 AND (g.customer, g.currency) = (s.customer, s.currency)
            AND tstzrange(g.starts_at, g.expires_at) && tstzrange(m.period_start, m.period_end))

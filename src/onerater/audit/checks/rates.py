@@ -39,6 +39,8 @@ class RateRecounts:
     connection: Connection
     book: PriceBook
     periods: list[ClosedPeriod]
+    # Its one period is not stored, so it is counted by its own dates.
+    is_running: bool = False
     _counted: dict[object, dict[str, list[Decimal]]] = field(default_factory=dict)
 
     def divide(self, meter: str, index: int, legs: list[Leg], watermark: int) -> dict[str, Counted]:
@@ -59,7 +61,9 @@ class RateRecounts:
         period = self.periods[index]
         if end == period.period_start:
             return {}
-        cut = period._replace(period_end=end) if end < period.period_end else None
+        cut = (
+            period._replace(period_end=end) if end < period.period_end or self.is_running else None
+        )
         key = (meter, tuple(rate.key for rate in rates), cut, watermark)
         if key not in self._counted:
             name, book = period.subscription, self.book

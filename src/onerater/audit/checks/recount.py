@@ -46,7 +46,8 @@ _EVENTS = f"""
            coalesce(s.rank, 0) AS rank, coalesce(width_bucket(e.time, s.bounds), 0) AS slot,
            m.number AS meter_number, m.is_average, v.seq IS NULL AS is_live,
            e.seq <= s.watermark AND coalesce(v.seq > s.watermark, true) AS is_seen,
-           m.is_level AND e.time < s.usage_closed_through AS is_reading,
+           m.is_level AND e.time < greatest(s.usage_closed_through, %(end)s::timestamptz)
+               AS is_reading,
            e.time < s.usage_from AS is_early, e.time >= s.ends_at AS is_after_end,
            e.subscription IS NOT NULL AND e.customer IS DISTINCT FROM s.customer AS is_foreign
     FROM (SELECT * FROM events WHERE {{chosen}} {{narrowed}}) e
@@ -252,6 +253,7 @@ def _parameters(
         "only": only,
         "watermark": watermark,
         "bounds": None,
+        "end": None,
         "slots": 2**24,
         "radix": len(book.meters) + 1,
         "meters": list(book.meters),

@@ -147,3 +147,7 @@ class Part(NamedTuple):
     is_reoffer: bool
     number: str | None
     is_replaced: bool
+    period_end: datetime
+    is_early: bool
+    full_seconds: Decimal | None
+    contract: int | None

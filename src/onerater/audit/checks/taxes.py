@@ -25,7 +25,8 @@ _ABOUT = "i.number AS subject, i.customer, i.subscription, i.currency"
 _CHARGES = """
     documents i JOIN invoice_lines l
         ON l.invoice = i.id
-    AND l.type IN ('seats', 'base_fee', 'addon', 'usage', 'late_usage', 'shortfall', 'charge',
+    AND l.type IN ('seats', 'base_fee', 'addon', 'usage', 'early_usage', 'late_usage',
+                   'shortfall', 'charge',
                    'prepaid_purchase')
     AND NOT EXISTS (SELECT FROM line_corrections c
                     WHERE (c.invoice, c.position) = (l.invoice, l.position))

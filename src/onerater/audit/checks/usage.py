@@ -38,7 +38,9 @@ PERIODS = """
 MEASUREMENTS = """
     SELECT m.subscription, m.stage, m.meter, m.rate, m.period_start, m.quantity, m.amount, m.plan,
            m.catalog_version, m.negotiated_price, m.shares, m.watermark,
-           m.replaces IS NOT NULL AS is_reoffer, i.number, r.replaces IS NOT NULL AS is_replaced
+           m.replaces IS NOT NULL AS is_reoffer, i.number, r.replaces IS NOT NULL AS is_replaced,
+           m.period_end, m.timing IS NOT DISTINCT FROM 'early' AS is_early, m.full_seconds,
+           m.contract
     FROM measurements m LEFT JOIN invoices i ON i.id = m.invoiced_on
     LEFT JOIN (SELECT DISTINCT replaces FROM measurements WHERE replaces IS NOT NULL) r
            ON r.replaces = m.id
@@ -234,6 +236,9 @@ class UsageAudit:
         # What a measurement adopted after a restore saw is no longer known.
         if (last and last.watermark is None) or not (last or period.is_rated):
             return None
+        if last and last.is_early and not period.is_rated:
+            # `early.py` checks these.
+            return None
         if last and not period.is_rated:
             # It waits to be rated again, perhaps on another plan; so far the old price stands.
             shares = last.shares or [last._asdict()]
@@ -242,7 +247,7 @@ class UsageAudit:
         if period.is_rated and self._adds_up(parts, owed, quantity):
             return None
         kind = "usage_not_measured"
-        if last and last.watermark is not None:
+        if last and last.watermark is not None and not last.is_early:
             whole = self._quantities(self._recount_at(last.watermark), meter)[index]
             counted = self.by_rate(meter, index, legs, whole, last.watermark).get(rate)
             then, owed_then = _priced(legs, counted)

@@ -23,6 +23,7 @@ from onerater.changes.contracts.fee_terms import (
     values_of,
 )
 from onerater.changes.contracts.rest_of_term import CommittedTerm, RestOfTerm, committed_term
+from onerater.changes.thresholds import checked_threshold
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input
@@ -35,7 +36,7 @@ from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.phases import Minimum
 from onerater.subscriptions.store.contracts import Version
-from onerater.subscriptions.store.subscriptions.contract import set_po_number
+from onerater.subscriptions.store.subscriptions.contract import set_po_number, set_spend_threshold
 from onerater.subscriptions.store.subscriptions.dates import set_next_due
 from onerater.usage.store.routing_changes import note_routing_change
 from onerater.usage.store.usage_periods import rate_again_since
@@ -82,6 +83,9 @@ def amend(
     put_in_force(connection, [version], engine.now())
     if contract.po_number != (old and old.po_number):
         set_po_number(connection, before.id, contract.po_number)
+    if contract.spend_threshold != (old and old.spend_threshold):
+        threshold = checked_threshold(contract.spend_threshold, before)
+        set_spend_threshold(connection, before.id, threshold)
     if fees:
         store_terms(connection, after, fees.since)
         set_next_due(connection, before.id, next_due(after, book))

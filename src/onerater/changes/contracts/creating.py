@@ -15,6 +15,7 @@ from onerater.changes.contracts.fee_terms import (
     set_by_contract,
 )
 from onerater.changes.creation import NewSubscription, new_subscription
+from onerater.changes.thresholds import checked_threshold
 from onerater.core.db.pool import Connection
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.contract import Contract
@@ -60,6 +61,7 @@ def subscription_from(
     if contract.billed_through:
         _settle_what_was_billed_elsewhere(subscription, now)
     subscription.current_period_end = next_due(subscription, book)
+    subscription.spend_threshold = checked_threshold(contract.spend_threshold, subscription)
     return subscription, version
 
 

@@ -16,6 +16,7 @@ from onerater.catalog.model import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.invoices.line_types import TRAITS, LineKind, LineType
+from onerater.rating.periods import Period
 from onerater.usage.measurements import Strand, stage_of
 
 FILE_BYTES_MAX = 150_000_000
@@ -137,7 +138,17 @@ class Issued(BaseModel):
     @property
     def billed_at(self) -> datetime | None:
         """How far the sweep had got with its subscription."""
+        if early := self.early_period:
+            return early.start
         return max(filter(None, (line.billed_at for line in self.lines)), default=None)
+
+    @property
+    def early_period(self) -> Period | None:
+        """The running period that it bills early, as far as it was counted."""
+        for line in self.lines:
+            if line.type == "early_usage" and line.period_start and line.period_end:
+                return Period(line.period_start, line.period_end)
+        return None
 
 
 def _inferred_type(line: IssuedLine) -> LineType:

@@ -204,7 +204,9 @@ class _Entry:
             now=issued.issued_at,
             boundaries_max=_BOUNDARIES_MAX,
         )
-        maker = LineMaker(connection, book, billed, run, issued.issued_at, self.notes)
+        maker = LineMaker(
+            connection, book, billed, run, issued.issued_at, self.notes, issued.early_period
+        )
         lines = maker.lines_for(issued.lines, [x for bill in bills for x in bill.lines], beside)
         run.drafts = [self._draft(lines, subscription.currency, billed)]
         store_run(connection, self.engine, book, run)

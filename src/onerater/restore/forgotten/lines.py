@@ -11,6 +11,7 @@ from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line
+from onerater.rating.periods import Period
 from onerater.restore.forgotten.invoice_list import IssuedLine
 from onerater.restore.grants import recover_grant
 from onerater.subscriptions.store.charges import uninvoiced_charges
@@ -38,6 +39,7 @@ class LineMaker:
     run: Run
     issued_at: datetime
     notes: list[str]
+    early: Period | None
 
     def lines_for(
         self, issued: list[IssuedLine], drafted: list[Line], beside: list[IssuedLine]
@@ -153,17 +155,26 @@ class LineMaker:
             stage=line.strand.stage,
             rate=line.strand.rate,
         )
+        if self._is_early(line):
+            measurement.timing = "early"
+        elif line.type == "usage" and s.is_billed_early_after(line.period_start):
+            measurement.timing = "rest"
         if measurement.stage == "prepaid":
             recover_grant(self.connection, s.customer, measurement, self.run.rating.new_grants)
         adopted.append(measurement)
         return measurement
+
+    def _is_early(self, line: IssuedLine) -> bool:
+        is_running = line.period_start == self._subscription.usage_closed_through
+        return is_running and (line.period_start, line.period_end) == self.early
 
     def _parts_before(self, line: IssuedLine) -> int:
         """Counts the period's measurements, and has it rated again when its usage is released."""
         assert line.period_start
         name, period = self._subscription.id, (line.period_start, line.period_end)
         is_stored = rate_period_again(self.connection, name, *period)
-        if not (is_stored or period in [(p.start, p.end) for p in self.run.rating.closing]):
+        is_closing = period in [(p.start, p.end) for p in self.run.rating.closing]
+        if not (is_stored or is_closing or self._is_early(line)):
             raise RefusedError(
                 f"It bills {_named(plain_line(line))}, which is no usage period of {name} as "
                 "restored. Check that it was created with its original start, plan and trial."

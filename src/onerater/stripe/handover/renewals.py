@@ -27,6 +27,7 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.blocked import blocked_usage_of
 from onerater.usage.measurements import Measurement
 from onerater.usage.measuring import measure, store_rating
+from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.drawing import FOR_GOOD
 from onerater.usage.store.usage_periods import has_unrated_period
 from onerater.usage.waiting import take_in_waiting_events
@@ -99,7 +100,12 @@ def prepare_to_rate(session: Session, link: Link) -> int:
     return read_watermark(session.connection)
 
 
-def rate_usage(session: Session, subscription: Subscription, watermark: int) -> list[Measurement]:
+def rate_usage(
+    session: Session,
+    subscription: Subscription,
+    watermark: int,
+    running: Sequence[UsagePeriod] = (),
+) -> list[Measurement]:
     """Rates a locked subscription, and returns its measurements that are free to hand over."""
     connection = session.connection
     if subscription.blocked_reason:
@@ -107,7 +113,14 @@ def rate_usage(session: Session, subscription: Subscription, watermark: int) -> 
     use_indexes(connection)
     book = load_price_book(connection)
     rating = measure(
-        connection, book, [subscription], [], watermark, session.now(), drawing=FOR_GOOD
+        connection,
+        book,
+        [subscription],
+        [],
+        watermark,
+        session.now(),
+        running=running,
+        drawing=FOR_GOOD,
     )
     set_off_within_periods(rating)
     store_rating(connection, [subscription], rating)

@@ -127,14 +127,7 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
     link = load_link(connection, stripe_sub_id)
     if link is None or blocked_usage_of(connection, [link.subscription]):
         return
-    # Stripe may have raised a final invoice, or have a draft from an attempt that we lost.
-    payload = session.get("/v1/subscriptions/{id}", stripe_sub_id)
-    link = apply_subscription(session, read_subscription(payload), as_of) or link
-    refresh_invoices_of(session, link)
-    find_forgotten_corrections(session, link.remote.customer)
-    settle_earlier_hand_overs(session, link.subscription)
-    for draft in stripe_invoices.unfinished_drafts(connection, link.subscription):
-        finish_draft(session, draft)
+    link, payload = catch_up_before_rating(session, link)
     watermark = prepare_to_rate(session, link)
     if not NEEDS_USAGE_INVOICE.includes(connection, stripe_sub_id, {"now": as_of}):
         return
@@ -150,6 +143,20 @@ def raise_usage_invoice(session: Session, stripe_sub_id: str) -> None:
         _give_up_for_now(session, stripe_sub_id, obstacle)
     else:
         _create(session, link, payload, waiting)
+
+
+def catch_up_before_rating(session: Session, link: Link) -> tuple[Link, Json]:
+    """Reads the subscription and its invoices again, and returns it as Stripe has it now."""
+    as_of = session.now()
+    # Stripe may have raised a final invoice, or have a draft from an attempt that we lost.
+    payload = session.get("/v1/subscriptions/{id}", link.remote.id)
+    link = apply_subscription(session, read_subscription(payload), as_of) or link
+    refresh_invoices_of(session, link)
+    find_forgotten_corrections(session, link.remote.customer)
+    settle_earlier_hand_overs(session, link.subscription)
+    for draft in stripe_invoices.unfinished_drafts(session.connection, link.subscription):
+        finish_draft(session, draft)
+    return link, payload
 
 
 def finish_draft(session: Session, stripe_invoice: str) -> None:

@@ -21,7 +21,9 @@ def usage_row(
     is_linked: bool,
 ) -> StoredLine:
     """Returns a line of usage with our quantity, since in Stripe the quantity is one."""
-    line_type = usage_line_type(ours.stage, int(ours.part), ours.quantity, ours.replaces)
+    line_type = usage_line_type(
+        ours.stage, int(ours.part), ours.quantity, ours.amount, ours.replaces, ours.timing
+    )
     quantity = line_quantity(ours.stage, ours.quantity, ours.amount)
     measured = ours if isinstance(ours, Measurement) else None
     return StoredLine(

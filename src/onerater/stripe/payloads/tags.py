@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from onerater.stripe.client.gateway import Json
-from onerater.usage.measurements import Measurement, Stage, Strand
+from onerater.usage.measurements import Measurement, Stage, Strand, Timing
 
 REST_KEY = "onerater_rest_of"
 
@@ -30,6 +30,7 @@ class Tag(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: f
     stage: Stage = "usage"
     rate: str = ""
     set_off: Decimal | None = None
+    timing: Timing | None = None
     # The version of the contract that priced it, so that a restore can tell if that is lost.
     contract: str = ""
 
@@ -57,6 +58,7 @@ def write_tag(measurement: Measurement) -> dict[str, str]:
         measurement.stage,
         measurement.rate,
         measurement.set_off or None,
+        measurement.timing,
         str(measurement.contract or ""),
     )
     metadata: dict[str, str] = msgspec.to_builtins(tag)

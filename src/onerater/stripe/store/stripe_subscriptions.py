@@ -225,6 +225,7 @@ def set_obstacle(connection: Connection, id: str, obstacle: str | None) -> list[
 
 
 def set_overflow(connection: Connection, id: str | None, has_overflow: bool) -> None:
+    """Says whether its waiting charges get a usage-only invoice, without waiting for a renewal."""
     connection.execute(
         "UPDATE stripe_subscriptions SET has_overflow = %s WHERE id = %s", [has_overflow, id]
     )

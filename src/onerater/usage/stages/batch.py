@@ -100,7 +100,8 @@ class Stages:
             for staged in periods.values():
                 measure_discount(staged, own_fees, now)
             for staged in periods.values():
-                if shortfalls_through is None or staged.period.end <= shortfalls_through:
+                is_due = shortfalls_through is None or staged.period.end <= shortfalls_through
+                if is_due and staged.period.runs_until is None:
                     self._measure_shortfall(staged, own_fees, now)
                 measurements += staged.measurements
         return measurements

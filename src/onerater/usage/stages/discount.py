@@ -45,7 +45,7 @@ def measure_discount(staged: StagedPeriod, fees: Sequence[Fee], now: datetime) -
 
 def _taken_by_fees(staged: StagedPeriod, fees: Sequence[Fee]) -> Fraction:
     """Returns how much of the fees' discount came from amounts on all."""
-    spans, period = staged.spans, staged.period
+    spans = staged.spans
     if not any(each.is_shared_with_fees for span in spans for each in span.phase.discounts):
         return _NONE
     charged = [fee for fee in fees if not fee.is_discount]
@@ -57,7 +57,9 @@ def _taken_by_fees(staged: StagedPeriod, fees: Sequence[Fee]) -> Fraction:
         by_others += taken_by_other_discounts(
             staged.fees_in(charged, start, end), staged.share_of(start, end), discounts
         )
-    in_all = -staged.fees_in([fee for fee in fees if fee.is_discount], period.start, period.end)
+    in_all = -staged.fees_in(
+        [fee for fee in fees if fee.is_discount], spans[0].start, spans[-1].end
+    )
     return in_all - Fraction(staged.rounded(by_others))
 
 

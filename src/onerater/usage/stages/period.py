@@ -52,7 +52,8 @@ class StagedPeriod:
     discounted: Sequence[Fraction] = ()
 
     def __post_init__(self) -> None:
-        start, end = self.period.start, self.period.end
+        # An amount off is that of the whole period, however early its usage is billed.
+        start, end = self.period.start, self.period.runs_until or self.period.end
         phases = self.subscription.phases_during(start, end)
         if not phases or phases[0].start > start:
             phases.insert(0, Phase(start))

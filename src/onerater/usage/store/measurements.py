@@ -20,7 +20,7 @@ MEASUREMENT_COLUMNS = ", ".join(_NAMES)
 LINE_AMOUNT = "(m.amount + m.already_credited + m.set_off)"
 _TYPES = """
     uuid text text timestamptz timestamptz int4 numeric numeric numeric text text int4 int8 int8
-    timestamptz uuid text int8 jsonb numeric text text numeric int8 jsonb
+    timestamptz uuid text int8 jsonb numeric text text numeric int8 jsonb text numeric
 """
 _as_row = attrgetter(*_NAMES)
 
@@ -31,6 +31,7 @@ _MEASURED = """
            coalesce(sum(credited) FILTER (WHERE counts), 0)
                - sum(m.already_credited) FILTER (WHERE counts) AS credit_left,
            sum(m.set_off) FILTER (WHERE counts) AS set_off,
+           every(m.timing IS NOT DISTINCT FROM 'early') AS is_all_early,
            (array_agg(m.plan ORDER BY m.part DESC))[1] AS plan,
            (array_agg(m.catalog_version ORDER BY m.part DESC))[1] AS catalog_version,
            (array_agg(m.negotiated_price ORDER BY m.part DESC))[1] AS negotiated_price,
@@ -63,6 +64,7 @@ class MeasuredSoFar(NamedTuple):
     # Given by credit notes, and not yet set against a correction.
     credit_left: Decimal
     set_off: Decimal
+    is_all_early: bool
     plan: str | None
     catalog_version: int | None
     negotiated_price: int | None
@@ -158,6 +160,15 @@ def adopted_measurements(connection: Connection, subscription: str) -> list[Meas
         " WHERE subscription = %s AND watermark IS NULL"
     )
     return fetch_all(connection, Measurement, query, [subscription])
+
+
+def early_measurements(connection: Connection, subscriptions: Iterable[str]) -> list[Measurement]:
+    """Returns those made while their period was running, without any that were offered again."""
+    query = (
+        f"SELECT {MEASUREMENT_COLUMNS} FROM measurements"
+        " WHERE subscription = ANY(%s::text[]) AND timing = 'early' AND replaces IS NULL"
+    )
+    return fetch_all(connection, Measurement, query, [text_array(subscriptions)])
 
 
 def last_part(

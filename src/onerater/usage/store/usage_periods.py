@@ -147,7 +147,7 @@ def periods_with_spending(
     """Returns all the subscriptions' closed periods."""
     query = """
         SELECT p.subscription, p.period_start AS start, p.period_end AS end, p.full_seconds,
-               p.is_trial, p.is_rated, (
+               p.is_trial, p.is_rated, NULL::timestamptz AS runs_until, (
             SELECT coalesce(sum(m.amount), 0) FROM measurements m
             WHERE (m.subscription, m.period_start) = (p.subscription, p.period_start)
               AND m.stage IN ('usage', 'discount') AND m.replaces IS NULL) AS spent

@@ -20,7 +20,7 @@ CREATE TRIGGER measurements_keep_their_stage BEFORE UPDATE OF stage, rate, contr
 ALTER TABLE invoice_lines DROP CONSTRAINT invoice_lines_type_check,
     ADD CONSTRAINT invoice_lines_type_check CHECK (type IN (
         'seats', 'base_fee', 'addon', 'fee_discount', 'unused_time', 'remaining_time',
-        'usage', 'late_usage', 'usage_correction', 'usage_discount', 'shortfall', 'prepaid_draw',
+        'usage', 'early_usage', 'late_usage', 'usage_correction', 'usage_discount', 'shortfall', 'prepaid_draw',
         'prepaid_purchase', 'charge', 'credit', 'reissued', 'imported', 'proration', 'other'));
 -- With invoice_lines_seats, it finds all the fees that a minimum counts.
 CREATE INDEX invoice_lines_changing_fees ON invoice_lines (subscription, period_end)

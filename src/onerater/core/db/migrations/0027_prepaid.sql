@@ -112,7 +112,8 @@ BEGIN
     INTO fault FROM added m
     WHERE m.stage = 'prepaid' AND (
         SELECT (g.customer, g.currency) = ((SELECT customer FROM subscriptions WHERE id = m.subscription), m.currency)
-           AND g.starts_at < m.period_end AND m.period_start < coalesce(g.expires_at, 'infinity')
+           -- A period that was billed early may have ended sooner than it was counted.
+           AND (g.starts_at < m.period_end OR m.amount > 0) AND m.period_start < coalesce(g.expires_at, 'infinity')
         FROM prepaid_grants g WHERE g.id = m.rate) IS NOT TRUE
     LIMIT 1;
 

@@ -1,6 +1,7 @@
 """Writes of what a contract sets on the row. The caller holds its lock."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
@@ -22,3 +23,10 @@ def set_contracts(connection: Connection, version_of: Mapping[str, int]) -> None
 def set_po_number(connection: Connection, subscription_id: str, po_number: str | None) -> None:
     query = "UPDATE subscriptions SET po_number = %s WHERE id = %s"
     connection.execute(query, [po_number, subscription_id])
+
+
+def set_spend_threshold(
+    connection: Connection, subscription_id: str, amount: Decimal | None
+) -> None:
+    query = "UPDATE subscriptions SET spend_threshold = %s WHERE id = %s"
+    connection.execute(query, [amount, subscription_id])

@@ -59,6 +59,15 @@ def save_usage_progress(connection: Connection, subscriptions: Sequence[Subscrip
     )
 
 
+def note_billed_early(connection: Connection, subscription_id: str, through: datetime) -> None:
+    """Records that its running period has measurements. It must come before they are stored."""
+    connection.execute(
+        "UPDATE subscriptions SET billed_early_through = greatest(billed_early_through, %s)"
+        " WHERE id = %s",
+        [through, subscription_id],
+    )
+
+
 def set_blocked_reason(connection: Connection, ids: Iterable[str], reason: str | None) -> None:
     """Stops their usage from being rated or, with no reason, lets it be rated again."""
     query = "UPDATE subscriptions SET blocked_reason = %s WHERE id = ANY(%s::text[])"

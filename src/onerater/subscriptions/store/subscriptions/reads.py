@@ -60,6 +60,15 @@ def ids_with_blocked_usage(connection: Connection) -> list[str]:
     return fetch_column(connection, str, query)
 
 
+def ids_with_a_threshold(connection: Connection, after: str, limit: int) -> list[str]:
+    """Returns, in order, those with a spend threshold that have not ended."""
+    query = (
+        "SELECT id FROM subscriptions WHERE spend_threshold IS NOT NULL AND id > %s"
+        " AND NOT has_ended(status) ORDER BY id LIMIT %s"
+    )
+    return fetch_column(connection, str, query, [after, limit], prepare=False)
+
+
 def search_ids(
     connection: Connection,
     *,

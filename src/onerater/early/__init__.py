@@ -1,0 +1,1 @@
+"""Invoicing usage before its period ends, on demand or at a spend threshold."""

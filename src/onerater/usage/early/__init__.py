@@ -1,0 +1,1 @@
+"""Usage that is billed while its period is running."""
