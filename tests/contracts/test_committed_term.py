@@ -12,6 +12,7 @@ from tests.contracts.shorthand import (
     totals_until,
     view,
 )
+from tests.prepaid.shorthand import grant, remaining
 
 UNTIL_AUGUST = "committed_until = 2026-08-01\n"
 RENEWS = UNTIL_AUGUST + "renewal = { months = 12, notice_days = 30 }"
@@ -126,3 +127,52 @@ def test_notice_in_time_keeps_it_from_renewing(books):
     assert (view(books).committed_until, view(books).notice_by) == (at("2026-08-01"), None)
     cancel(books, when="2026-08-01")
     assert totals_until(books, "2026-09-01") == ["100.00"] * 4
+
+
+@pytest.mark.parametrize(
+    ("minimum", "envelopes", "total"),
+    [
+        # Four months' fees are 400.00.
+        ('amount = "1000.00", per = "phase"', 70_000, 1400),
+        ('amount = "1000.00", per = "phase"', 110_000, 1500),
+        ('amount = "1000.00", per = "phase", counts = "all"', 50_000, 1000),
+        ('amount = "1000.00", per = "phase", counts = "all"', 70_000, 1100),
+        ('amount = "300.00"', 25_000, 1600),
+        ('amount = "300.00", counts = "all"', 25_000, 1250),
+    ],
+)
+@pytest.mark.parametrize("is_late", [False, True])
+def test_with_the_rest_billed_it_costs_what_staying_would_have(
+    books, minimum, envelopes, total, is_late
+):
+    begin(books, UNTIL_AUGUST + first(f"minimum = {{ {minimum} }}"))
+    cancel(books, when="2026-05-16", credit_unused=True, rest_of_term="bill")
+    books.sweep("2026-05-20" if is_late else "2026-05-10")
+    books.use(envelopes, "2026-05-09")
+    totals_until(books, "2026-06-01")
+    assert books.billed() == total
+
+
+def test_prepaid_credit_pays_for_the_rest_of_a_running_minimum(books):
+    begin(books, UNTIL_AUGUST + first('minimum = { amount = "1000.00", per = "phase" }'))
+    grant(books, "1000")
+    cancel(books, rest_of_term="bill")
+    assert totals_until(books, "2026-06-01") == ["100.00", "300.00"]
+    assert remaining(books) == ["0.00"]
+
+
+def test_the_rest_of_a_minimum_goes_if_the_end_is_taken_back(books):
+    begin(books, UNTIL_AUGUST + first('minimum = { amount = "1220.00", per = "phase" }', seats=0))
+    cancel(books, rest_of_term="bill")
+    with pytest.raises(RefusedError, match="Resume it"):
+        cancel(books, when="2026-06-01", rest_of_term="bill")
+    resume_subscription(books.engine, "acme-team")
+    cancel(books, rest_of_term="waive")
+    assert totals_until(books, "2026-06-01") == ["300.00"]
+
+
+def test_the_rest_of_a_minimum_is_not_guessed_while_usage_is_blocked(books):
+    begin(books, UNTIL_AUGUST + first(MINIMUM))
+    books.sql("UPDATE subscriptions SET blocked_reason = 'awaiting replay'")
+    with pytest.raises(RefusedError, match="usage is blocked"):
+        cancel(books, rest_of_term="bill")

@@ -11,8 +11,8 @@ from onerater.pauses.restores import confirm_restore
 from onerater.restore.forgotten.invoice_list import IssuedFile
 from onerater.restore.forgotten.invoices import enter_invoices
 from onerater.restore.stripe_usage import adopt_tags, release_usage
-from tests.books import Books
-from tests.contracts.shorthand import change, first, phase, totals_until
+from tests.books import Books, plan
+from tests.contracts.shorthand import cancel, change, first, phase, totals_until
 from tests.stripe.test_restore import losing_everything_since_now
 
 CHEAPER = phase("2026-05-01", 'seat_price = "7.00"', 'usage.envelopes.price = "0.005"')
@@ -72,3 +72,26 @@ def test_stripes_usage_is_released_only_under_the_contract_that_priced_it(
     assert books.amounts("usage") == ["5.00", "5.00"]
     books.assert_sound()
     books.engine.close()
+
+
+@pytest.mark.parametrize(("seat_price", "end"), [("10.00", "2026-04-16"), (None, "2026-05-01")])
+def test_a_minimum_that_was_billed_to_the_end_of_the_term_stays_owed(
+    books, create_database, seat_price, end
+):
+    text = "committed_until = 2026-08-01" + first('minimum = { amount = "1000", per = "phase" }')
+    with create_database() as url:
+        lost = Books(Engine.open(Settings(database_url=url), books.engine.clock))
+        for each in books, lost:
+            each.catalog(plan(seat_price=seat_price, envelopes="0.01"))
+            each.contract(text)
+            each.sweep()
+        cancel(lost, when=end, rest_of_term="bill")
+        lost.sweep("2026-05-02")
+        issued = [each.model_dump(mode="json") for each in lost.invoices()]
+        lost.engine.close()
+    assert enter_invoices(books.engine, IssuedFile(json.dumps(issued).encode())).refused is None
+    books.use(60_000, "2026-04-05")
+    assert release_usage(books.engine).refused == {}
+    confirm_restore(books.engine)
+    totals_until(books, "2026-09-01")
+    assert books.billed() == (1400 if seat_price else 1000)

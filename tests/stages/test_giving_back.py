@@ -168,3 +168,19 @@ def test_credit_that_paid_for_usage_goes_back_to_its_grant_and_cash_only_once(bo
     books.sweep("2026-06-01")
     assert (books.totals()[-1], books.billed(), remaining(books)) == ("-119.00", 0, ["400.00"])
     assert_sound(books)
+
+
+@pytest.mark.parametrize("is_paid", [False, True])
+def test_late_usage_follows_a_reissue_though_another_document_billed_the_period_since(
+    books, is_paid
+):
+    april(books, MINIMUM, 2400, is_paid=is_paid)
+    set_customer(books, country="DE")
+    books.use(100, "2026-04-04") if is_paid else correct(books, "e0001", 100)
+    books.sweep("2026-06-01")
+    set_customer(books, **FRENCH)
+    reissue(books, ONE)
+    books.use(2000, "2026-04-05")
+    books.sweep("2026-07-01")
+    assert books.totals()[-1] == ("2000.00" if is_paid else "100.00")
+    assert_sound(books)

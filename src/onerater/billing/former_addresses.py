@@ -17,18 +17,20 @@ from onerater.invoices.tax import Taxes
 from onerater.subscriptions.customer_details import ADDRESS_FIELDS, Customer
 from onerater.taxes.rules import TaxUnknownError
 
-# The latest invoice for a period's usage or, if it had none, the renewal at its end.
+# The latest invoice for a period's usage or, if it had none, the renewal at its end. A replacement
+# of any of them counts as one.
 _BILLED_TO = """
     SELECT p.subscription, p.start, (
         WITH RECURSIVE chain AS (
-            SELECT id, buyer FROM invoices WHERE issuer = 'onerater' AND id = coalesce(
-                (SELECT max(invoiced_on) FROM measurements
+            SELECT id, buyer FROM invoices WHERE issuer = 'onerater' AND id = ANY(coalesce(
+                (SELECT array_agg(invoiced_on) FROM measurements
                  WHERE (subscription, period_start) = (p.subscription, p.start)
+                   AND invoiced_on IS NOT NULL
                    AND (quantity > 0 AND (amount > 0 OR part = 1)
                         OR (stage, part) = ('shortfall', 1))),
-                (SELECT max(invoice) FROM invoice_lines
+                (SELECT ARRAY[max(invoice)] FROM invoice_lines
                  WHERE (subscription, period_start) = (p.subscription, p.until)
-                   AND kind = 'subscription'))
+                   AND kind = 'subscription')))
             UNION ALL
             SELECT i.id, i.buyer FROM chain JOIN invoices i ON i.replaces = chain.id)
         SELECT buyer FROM chain ORDER BY id DESC LIMIT 1) AS buyer

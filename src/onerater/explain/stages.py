@@ -149,15 +149,17 @@ def _shortfall(setting: Setting, stored: str, working: Working) -> Decimal:
         during, currency = setting.during(each.start, each.end), setting.invoice.currency
         counted = "usage" if each.fees is None else "usage and fees"
         working.summary.append(
-            f"The contract's minimum {during} is {setting.exact(each.minimum)} {currency}. After "
+            f"The contract's minimum {during} is {setting.exact(each.owed)} {currency}. After "
             f"discounts, {counted} came to {setting.exact(each.counted)} {currency}."
         )
         working.steps.append(setting.step(f"Minimum {during}", each.minimum))
+        if each.rest:
+            working.steps.append(setting.step("Its rest, as the term is ended early", each.rest))
         working.steps.append(setting.step("Less usage, after discounts", 0 - each.usage))
         if each.fees is not None:
             working.steps.append(setting.step("Less fees, after discounts", 0 - each.fees))
-        if each.counted > each.minimum:
-            working.steps.append(setting.step("The minimum is met", each.counted - each.minimum))
+        if each.counted > each.owed:
+            working.steps.append(setting.step("The minimum is met", each.counted - each.owed))
     if not commitments:
         working.summary.append("The contract no longer has a minimum that ends in this period.")
     return sum((each.shortfall for each in commitments), _ZERO)

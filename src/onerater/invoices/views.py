@@ -38,18 +38,24 @@ _WITH_TIES = f"""
            (SELECT number FROM invoices r WHERE r.id = i.replaces) AS replaces,
            (SELECT number FROM invoices r WHERE r.replaces = i.id) AS replaced_by,
            (SELECT max(applied_at) FROM contracts c WHERE c.subscription = i.subscription)
-               AS contract_applied_at
+               AS contract_applied_at,
+           (SELECT json_build_object('ends_at', ends_at, 'period', rest_of_period_minimum::text,
+                                     'phase', rest_of_phase_minimum::text)
+            FROM subscriptions s WHERE s.id = i.subscription
+              AND coalesce(rest_of_period_minimum, rest_of_phase_minimum) IS NOT NULL)
+               AS rest_of_minimums
     FROM invoices i WHERE id = ANY(%s::bigint[])
 """
 
 
 class _Ties(NamedTuple):
-    """The numbers of the documents that one is tied to, and the age of its contract."""
+    """The documents that one is tied to, by number, and what a restore needs of its contract."""
 
     credits: str | None
     replaces: str | None
     replaced_by: str | None
     contract_applied_at: datetime | None
+    rest_of_minimums: dict[str, str | None] | None
 
 
 class Amounts(BaseModel):
@@ -86,6 +92,9 @@ class InvoiceView(Amounts):
     replaced_by: str | None
     contract_applied_at: datetime | None = Field(
         description="When its subscription's contract was last applied. A restore checks it."
+    )
+    rest_of_minimums: dict[str, str | None] | None = Field(
+        description="For a restore: its subscription's early end, and the minimums owed beyond it."
     )
     given_back: list[GivenBack] = Field(description="The credits and corrections of its lines.")
     disputed_at: datetime | None

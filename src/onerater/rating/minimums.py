@@ -19,6 +19,13 @@ class Commitment(Struct, frozen=True):
     usage: Decimal
     # None if it counts only usage.
     fees: Decimal | None
+    # Where a committed term ends early and its rest is billed: the minimum for the time after the
+    # end, less the fees that would have counted towards it.
+    rest: Decimal = Decimal(0)
+
+    @property
+    def owed(self) -> Decimal:
+        return self.minimum + self.rest
 
     @property
     def counted(self) -> Decimal:
@@ -26,4 +33,4 @@ class Commitment(Struct, frozen=True):
 
     @property
     def shortfall(self) -> Decimal:
-        return max(self.minimum - self.counted, Decimal(0))
+        return max(self.owed - self.counted, Decimal(0))

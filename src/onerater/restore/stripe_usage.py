@@ -33,7 +33,7 @@ from onerater.subscriptions.store.subscriptions.reads import (
     subscription_rows,
 )
 from onerater.usage.inbox import drain_inbox
-from onerater.usage.measurements import Measurement
+from onerater.usage.measurements import Measurement, millisecond_of
 from onerater.usage.measuring import measure
 from onerater.usage.parking import reroute_events
 from onerater.usage.periods import period_so_far
@@ -97,7 +97,7 @@ def _chosen(connection: Connection, named: Sequence[str], found: list[str]) -> l
 def _adopt(connection: Connection, engine: Engine, name: str) -> int:
     lock_row(connection, name)
     rows, now = stripe_tags.unknown_tags(connection, name), engine.now()
-    for row in rows:
+    for row in sorted(rows, key=_order_of_drawing):
         measurement = _measurement_from(connection, msgspec.convert(row.tag, Tag), now)
         measurement.stripe_item_id, measurement.invoiced_on = row.stripe_item_id, row.invoice
         if measurement.stage == "prepaid":
@@ -112,6 +112,14 @@ def _adopt(connection: Connection, engine: Engine, name: str) -> int:
     record_activity(connection, engine, "usage adopted", f"subscription:{name}", lines=len(rows))
     review(connection, now, [name])
     return len(rows)
+
+
+def _order_of_drawing(row: stripe_tags.TaggedLine) -> tuple[int, bool]:
+    """Puts draws last, as they were rated: a rating may draw the credit that it gives back."""
+    tag = msgspec.convert(row.tag, Tag)
+    if tag.stage != "prepaid":
+        return 0, False
+    return millisecond_of(tag.measurement), tag.amount < 0
 
 
 def _measurement_from(connection: Connection, tag: Tag, now: datetime) -> Measurement:

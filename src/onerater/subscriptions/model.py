@@ -80,6 +80,8 @@ class Subscription:
     set_aside_reason: str | None
     may_back_bill: bool
     po_number: str | None
+    rest_of_period_minimum: Decimal | None = None
+    rest_of_phase_minimum: Decimal | None = None
     reprices_through: datetime | None = None
     contract: int | None = None
     fees_in_arrears: bool = False

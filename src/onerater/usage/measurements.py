@@ -183,3 +183,8 @@ def new_measurement_id(now: datetime) -> UUID:
     """Returns an id that sorts by time, like UUID version 7, so a run fills its indexes' ends."""
     milliseconds = int(now.timestamp() * 1000)
     return UUID(bytes=milliseconds.to_bytes(6) + os.urandom(10), version=4)
+
+
+def millisecond_of(measurement_id: UUID) -> int:
+    """Returns when the id was made, counted from 1970."""
+    return int.from_bytes(measurement_id.bytes[:6])

@@ -110,7 +110,8 @@ class History:
 
 _SUBSCRIPTIONS = """
     SELECT id, customer, currency, timezone, status, stripe_sub_id, started_at, trial_end, ends_at,
-           credit_unused_seats, current_period_end, billed_through, usage_from,
+           credit_unused_seats, rest_of_period_minimum, rest_of_phase_minimum,
+           current_period_end, billed_through, usage_from,
            usage_closed_through, usage_watermark, reprices_through,
            fees_in_arrears, prorated_start, r.subscription IS NOT NULL AS awaits_rerouting
     FROM subscriptions

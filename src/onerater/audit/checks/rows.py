@@ -16,6 +16,8 @@ class Subscription(NamedTuple):
     trial_end: datetime | None
     ends_at: datetime | None
     credit_unused_seats: bool
+    rest_of_period_minimum: Decimal | None
+    rest_of_phase_minimum: Decimal | None
     current_period_end: datetime
     billed_through: datetime
     usage_from: datetime

@@ -136,7 +136,7 @@ class StageAudit:
     def _shortfall(self, index: int) -> Fraction | None:
         """Returns None while a period that counts towards it is not rated."""
         pieces, short = self._pieces[index], _NONE
-        start, end = pieces[0].start, pieces[-1].end
+        start, end, s = pieces[0].start, pieces[-1].end, self.usage.history.subscription
         own = [(p, m) for p in pieces if (m := p.terms.get("minimum")) and m["per"] == "period"]
         if own:
             spent = self._net(index)
@@ -144,8 +144,10 @@ class StageAudit:
                 apart = (self._net_fees(p.start, p.end) for p, m in own if m["counts"] != "all")
                 spent += self._round(self._net_fees(start, end) - sum(apart))
             minimum = sum((Fraction(m["amount"]) * p.share for p, m in own), _NONE)
+            if end == s.ends_at:
+                spent -= Fraction(s.rest_of_period_minimum or 0)
             short += max(self._round(minimum) - spent, _NONE)
-        s, agreed = self.usage.history.subscription, {}
+        agreed = {}
         for phase in self.usage.history.phases:
             if (m := phase.terms.get("minimum")) and m["per"] == "phase":
                 agreed[datetime.fromisoformat(m["start"]), datetime.fromisoformat(m["end"])] = m
@@ -158,6 +160,8 @@ class StageAudit:
                 if m["counts"] == "all":
                     in_phase += self._round(self._net_fees(since, until))
                 minimum = Fraction(m["amount"]) * _ratio(until - since, last - first)
+                if until == s.ends_at:
+                    in_phase -= Fraction(s.rest_of_phase_minimum or 0)
                 short += max(self._round(minimum) - in_phase, _NONE)
         return short
 

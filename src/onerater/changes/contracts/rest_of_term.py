@@ -1,7 +1,8 @@
 """Holding a customer to a committed term: what ending or lowering it early would cost us.
 
 The rest is worked out by the sweep's own code: what it would bill until the term ends, less what
-it would bill after the change.
+it would bill after the change. It is billed as a charge, except for a minimum that an end cuts
+short: that stays a minimum, so that usage up to the end is not paid for twice.
 """
 
 from copy import copy
@@ -25,12 +26,14 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoices.left_to_give_back import Billed
+from onerater.rating.minimums import Commitment
 from onerater.rating.money import format_money
 from onerater.subscriptions.calendar import next_due
 from onerater.subscriptions.contract_wording import local_time
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.charges import has_charge_for_early_end, insert_charge
 from onerater.subscriptions.store.contracts import StoredContract, contracts_of
+from onerater.subscriptions.store.subscriptions.dates import save_rest_of_minimums
 from onerater.usage.watermark import latest_seq
 
 Choice = Literal["bill", "waive"]
@@ -50,6 +53,17 @@ class _Worth(NamedTuple):
     total: Decimal
     fees: Decimal
     drawn: Decimal
+    minimums: list[Commitment]
+    # Blocked usage leaves its period's minimums out.
+    is_complete: bool
+
+    def beyond(self, shorter: "_Worth", per: str, end: datetime) -> Decimal | None:
+        """Returns how much more usage it asks for than a minimum that `end` cuts short."""
+        whole = {each.start: each for each in self.minimums if each.per == per}
+        for cut in shorter.minimums:
+            if (cut.per, cut.end) == (per, end) and (full := whole.get(cut.start)):
+                return (full.minimum - (full.fees or 0)) - (cut.minimum - (cut.fees or 0))
+        return None
 
 
 class CommittedTerm(NamedTuple):
@@ -68,7 +82,12 @@ class CommittedTerm(NamedTuple):
             return
         with_usage = latest_seq(self.connection)
         was, will_be = (self._worth(each, with_usage) for each in (self.before, after))
-        self._settle("Ending", was, will_be, choice, after.ends_at)
+        rest = self._consented_rest("Ending", was, will_be, choice)
+        if choice == "bill":
+            after.rest_of_period_minimum = was.beyond(will_be, "period", after.ends_at)
+            after.rest_of_phase_minimum = was.beyond(will_be, "phase", after.ends_at)
+            save_rest_of_minimums(self.connection, after)
+            self._charge(was, self._worth(after, with_usage), rest, after.ends_at)
 
     def settle_lowering(self, after: Subscription, since: datetime, choice: Choice | None) -> None:
         """Bills or waives the rest, or refuses, if fees or minimums fall below the contract's.
@@ -77,10 +96,12 @@ class CommittedTerm(NamedTuple):
         """
         if since >= self.until:
             return
-        was = min(self._worth(self.before), self._worth(self._as_agreed(since)))
+        was = min(map(self._worth, (self.before, self._as_agreed(since))), key=lambda x: x[:2])
         will_be = self._worth(after)
         if will_be.total < was.total or will_be.fees < was.fees:
-            self._settle("Lowering", was, will_be, choice, None)
+            rest = self._consented_rest("Lowering", was, will_be, choice)
+            if choice == "bill":
+                self._charge(was, will_be, rest, None)
 
     def waive_or_refuse(self, key: str, choice: Choice | None) -> None:
         """Lets an amendment give up part of the commitment only where it is waived by name."""
@@ -117,7 +138,7 @@ class CommittedTerm(NamedTuple):
             s.ends_at, s.credit_unused_seats = self.until, True
         s.usage_watermark = min(s.usage_watermark, watermark)
         s.current_period_end = next_due(s, self.book)
-        _, bills = work_out_bills(
+        run, bills = work_out_bills(
             self.connection,
             self.book,
             Billed(self.connection),
@@ -130,11 +151,14 @@ class CommittedTerm(NamedTuple):
         lines = [line for bill in bills for line in bill.lines if line.type != "charge"]
         drawn = sum((line.amount for line in lines if line.type == "prepaid_draw"), _ZERO)
         fees = sum((line.amount for line in lines if not line.measurement), _ZERO)
-        return _Worth(sum((line.amount for line in lines), _ZERO) - drawn, fees, drawn)
+        total = sum((line.amount for line in lines), _ZERO) - drawn
+        is_complete = all(period.is_rated for period in run.rating.closing)
+        return _Worth(total, fees, drawn, run.rating.commitments, is_complete)
 
-    def _settle(
-        self, verb: str, was: _Worth, will_be: _Worth, choice: Choice | None, end: datetime | None
-    ) -> None:
+    def _consented_rest(
+        self, verb: str, was: _Worth, will_be: _Worth, choice: Choice | None
+    ) -> str:
+        """Records the choice and returns the amount at stake, or refuses if there is no choice."""
         s, rest = self.before, max(was.total - will_be.total, _ZERO)
         amount = f"{format_money(rest, s.currency)} {s.currency}"
         if choice is None:
@@ -143,24 +167,32 @@ class CommittedTerm(NamedTuple):
                 "unbilled, before tax. Bill that or waive it, with --rest-of-term bill or "
                 '--rest-of-term waive ("rest_of_term").'
             )
-        if choice == "bill" and was.drawn != will_be.drawn:
+        self._record("billed" if choice == "bill" else "waived", amount=amount)
+        return amount
+
+    def _charge(self, was: _Worth, will_be: _Worth, at_stake: str, end: datetime | None) -> None:
+        if not was.is_complete and any(phase.minimum for phase in self.before.phases):
             raise RefusedError(
-                f"Prepaid credit would have paid for part of the rest, which is {amount} before "
-                "credit. Waive it, and add a one-off charge for what you agree."
+                "Some of its usage is blocked, so the rest of its minimum is not known. Release "
+                "that first: onerater findings list says how."
             )
-        if choice == "bill" and rest:
+        if was.drawn != will_be.drawn:
+            raise RefusedError(
+                f"Prepaid credit would have paid for part of the rest, which is {at_stake} "
+                "before credit. Waive it, and add a one-off charge for what you agree."
+            )
+        if (rest := was.total - will_be.total) > 0:
             description = f"Rest of the committed term, until {self._day(self.until)}"
             due_at = end or self.engine.effective_at()
             insert_charge(
                 self.connection,
-                s.id,
+                self.before.id,
                 description,
                 Decimal(1),
                 rest,
                 due_at,
                 is_for_early_end=end is not None,
             )
-        self._record("billed" if choice == "bill" else "waived", amount=amount)
 
     def _record(self, how: str, **detail: object) -> None:
         action, subject = f"rest of committed term {how}", f"subscription:{self.before.id}"
@@ -173,7 +205,10 @@ def committed_term(
     """Returns the term that binds a locked subscription, if any does. Call it before the change."""
     if subscription.contract is None:
         return None
-    if has_charge_for_early_end(connection, subscription.id):
+    owes_minimum = subscription.rest_of_period_minimum or subscription.rest_of_phase_minimum
+    if (owes_minimum and subscription.status != "canceled") or has_charge_for_early_end(
+        connection, subscription.id
+    ):
         raise RefusedError(
             f"{subscription.id!r} is set to end with the rest of its term billed. Resume it, "
             "make the change, and then cancel it again, so that the rest is worked out anew."

@@ -25,7 +25,7 @@ from onerater.subscriptions.calendar import (
 )
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
-from onerater.subscriptions.store.subscriptions.dates import set_end
+from onerater.subscriptions.store.subscriptions.dates import save_rest_of_minimums, set_end
 from onerater.subscriptions.views import addons_in_words
 from onerater.usage.store.routing_changes import note_routing_change
 
@@ -53,6 +53,7 @@ class LostChanges:
             if starting := [x for x in seats if x.period_start == start and x.item != DISCOUNT]:
                 self._follow(starting, start)
         self._notice_an_end(issued, boundary)
+        self._owe_rest_of_minimums(issued, seats, boundary)
         if any(line.is_proration for line in seats):
             self.subscription.invoice_at = invoice_at_once(
                 self.connection, self.subscription, boundary
@@ -96,6 +97,18 @@ class LostChanges:
             for line in issued.lines
         ):
             self._set_end(boundary, is_credited=False)
+
+    def _owe_rest_of_minimums(
+        self, issued: Issued, seats: list[IssuedLine], boundary: datetime
+    ) -> None:
+        """Ends it inside its committed term, as the list says, once its documents get that far."""
+        if (rest := issued.rest_of_minimums) is None or boundary < rest.ends_at:
+            return
+        if all(line.period_start and line.period_start < rest.ends_at for line in _charged(seats)):
+            self._set_end(rest.ends_at, is_credited=False)
+            s = self.subscription
+            s.rest_of_period_minimum, s.rest_of_phase_minimum = rest.period, rest.phase
+            save_rest_of_minimums(self.connection, s)
 
     def _stop_seats(self, start: datetime, *, is_credited: bool) -> None:
         """Ends it at `start`, unless the backup or a later invoice knows better."""

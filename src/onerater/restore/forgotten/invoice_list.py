@@ -87,6 +87,12 @@ class IssuedLine(BaseModel):
         return self.period_start if self.is_for_seats else None
 
 
+class _RestOfMinimums(BaseModel):
+    ends_at: AwareDatetime
+    period: _Number | None = None
+    phase: _Number | None = None
+
+
 class Issued(BaseModel):
     number: Id
     kind: Literal["invoice", "credit_note"] = "invoice"
@@ -94,6 +100,7 @@ class Issued(BaseModel):
     customer_name: Text | None = None
     subscription: Id | None = None
     contract_applied_at: AwareDatetime | None = None
+    rest_of_minimums: _RestOfMinimums | None = None
     credits: Id | None = None
     replaces: Id | None = None
     issued_at: AwareDatetime
@@ -178,6 +185,7 @@ class IssuedFile:
             )
         self.billed_until: dict[str | None, datetime] = {}
         self._prorations: dict[object, list[tuple[str, IssuedLine]]] = defaultdict(list)
+        self._returns: dict[object, list[tuple[str, str, IssuedLine]]] = defaultdict(list)
         self._by_kind: dict[str, list[_Entry]] = {"invoice": [], "credit_note": []}
         try:
             for index, raw in enumerate(msgspec.json.decode(data, type=list[msgspec.Raw])):
@@ -208,6 +216,10 @@ class IssuedFile:
             if number != issued.number and line.period_end in ends
         ]
 
+    def returns_beside(self, issued: Issued) -> list[tuple[str, str, IssuedLine]]:
+        """Returns the credit that its sweep gave back: the number, subscription and line."""
+        return self._returns.get((issued.customer, issued.issued_at), [])
+
     def _add(self, index: int, raw: msgspec.Raw) -> None:
         fields = _fields(raw)
         if fields.get("issuer") == "stripe":
@@ -221,6 +233,10 @@ class IssuedFile:
             if line.is_proration:
                 self._prorations[issued.subscription, issued.issued_at].append(
                     (issued.number, line)
+                )
+            elif line.type == "prepaid_draw" and line.amount > 0 and issued.subscription:
+                self._returns[issued.customer, issued.issued_at].append(
+                    (issued.number, issued.subscription, line)
                 )
         if at := issued.billed_at:
             name = issued.subscription

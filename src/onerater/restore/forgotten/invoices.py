@@ -42,6 +42,7 @@ from onerater.restore.forgotten.contracts import refuse_forgotten_contract
 from onerater.restore.forgotten.corrections import Ties, keep_stated_tax
 from onerater.restore.forgotten.invoice_list import Issued, IssuedFile, IssuedLine
 from onerater.restore.forgotten.lines import LineMaker, plain_line
+from onerater.restore.forgotten.returned_credit import return_credit_first
 from onerater.stripe.findings.refresh import review
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.customer_details import Customer, as_on_invoice
@@ -186,6 +187,7 @@ class _Entry:
 
     def _sweep(self, subscription: Subscription, file: IssuedFile, billed: Billed) -> Draft:
         connection, book, issued = self.connection, self.book, self.issued
+        return_credit_first(connection, file, issued)
         boundary, beside = boundary_of(issued, subscription, book), file.prorations_beside(issued)
         if boundary and boundary > issued.issued_at:
             raise RefusedError("It bills a period that had not begun when it was issued.")

@@ -14,6 +14,7 @@ from onerater.invoices.lines import Line
 from onerater.rating.periods import Period
 from onerater.restore.forgotten.invoice_list import IssuedLine
 from onerater.restore.grants import recover_grant
+from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.charges import uninvoiced_charges
 from onerater.usage.measurements import Measurement, new_measurement_id
 from onerater.usage.store.measurements import last_part
@@ -27,6 +28,29 @@ _PLAIN_FIELDS = {
 
 def plain_line(issued: IssuedLine) -> Line:
     return Line(**issued.model_dump(include=_PLAIN_FIELDS))
+
+
+def adopted_measurement(line: IssuedLine, s: Subscription, part: int, at: datetime) -> Measurement:
+    assert line.period_start and line.period_end
+    return Measurement(
+        id=new_measurement_id(at),
+        subscription=s.id,
+        meter=line.strand.meter,
+        period_start=line.period_start,
+        period_end=line.period_end,
+        part=part,
+        quantity=line.quantity if line.meter else Decimal(0),
+        amount=line.amount,
+        already_credited=Decimal(0),
+        currency=s.currency,
+        plan=None,
+        catalog_version=None,
+        negotiated_price=None,
+        watermark=None,
+        rated_at=at,
+        stage=line.strand.stage,
+        rate=line.strand.rate,
+    )
 
 
 @dataclass
@@ -136,25 +160,7 @@ class LineMaker:
                 f"{s.id}: its {line.meter} from {line.period_start:%Y-%m-%d} were corrected. "
                 "Void or replace those events again before the release, or they are billed again."
             )
-        measurement = Measurement(
-            id=new_measurement_id(self.issued_at),
-            subscription=s.id,
-            meter=line.strand.meter,
-            period_start=line.period_start,
-            period_end=line.period_end,
-            part=self._parts_before(line) + 1,
-            quantity=quantity,
-            amount=line.amount,
-            already_credited=Decimal(0),
-            currency=s.currency,
-            plan=None,
-            catalog_version=None,
-            negotiated_price=None,
-            watermark=None,
-            rated_at=self.issued_at,
-            stage=line.strand.stage,
-            rate=line.strand.rate,
-        )
+        measurement = adopted_measurement(line, s, self._parts_before(line) + 1, self.issued_at)
         if self._is_early(line):
             measurement.timing = "early"
         elif line.type == "usage" and s.is_billed_early_after(line.period_start):

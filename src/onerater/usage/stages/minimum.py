@@ -14,6 +14,7 @@ from onerater.usage.stages.fees import Fee
 from onerater.usage.stages.period import StagedPeriod
 
 _NONE = Fraction(0)
+_ZERO = Decimal(0)
 
 
 class PhaseMinimum(NamedTuple):
@@ -67,7 +68,9 @@ def period_commitment(staged: StagedPeriod, fees: Sequence[Fee]) -> Iterator[Com
             left_out = sum(staged.fees_in(fees, span.start, span.end) for span in without_fees)
             paid = staged.rounded(staged.fees_in(fees, start, end) - left_out)
         usage = staged.total("usage", "discount")
-        yield Commitment("period", start, end, staged.rounded(minimum), usage, paid)
+        s = staged.subscription
+        rest = s.rest_of_period_minimum if end == s.ends_at else None
+        yield Commitment("period", start, end, staged.rounded(minimum), usage, paid, rest or _ZERO)
 
 
 def phase_commitment(
@@ -87,8 +90,9 @@ def phase_commitment(
         if minimum.overlaps(period) and period.start not in staged:
             usage += Fraction(spent)
     paid = last.rounded(last.fees_in(fees, start, end)) if minimum.counts_fees else None
-    owed = last.rounded(minimum.amount)
-    return Commitment("phase", start, minimum.end, owed, last.rounded(usage), paid)
+    owed, s = last.rounded(minimum.amount), last.subscription
+    rest = s.rest_of_phase_minimum if minimum.end == s.ends_at else None
+    return Commitment("phase", start, minimum.end, owed, last.rounded(usage), paid, rest or _ZERO)
 
 
 def _spent_in(staged: StagedPeriod, start: datetime, end: datetime) -> Fraction:

@@ -25,7 +25,7 @@ def progress_towards(commitment: Commitment, currency: str) -> MinimumProgress:
         counts="usage" if commitment.fees is None else "all",
         start=commitment.start,
         end=commitment.end,
-        amount=format_money(commitment.minimum, currency),
+        amount=format_money(commitment.owed, currency),
         spent=format_money(commitment.counted, currency),
         remaining=format_money(commitment.shortfall, currency),
     )

@@ -24,3 +24,8 @@ CREATE INDEX subscriptions_with_contract ON subscriptions (id) WHERE contract IS
 
 -- It bills what is left of a committed term after an early end, and goes if that is taken back.
 ALTER TABLE charges ADD COLUMN is_for_early_end boolean NOT NULL DEFAULT false;
+
+-- Where that is billed, the minimums that the end cuts short stay owed: this is what each is above
+-- its prorated amount. It is no part of the charge, so that usage still counts towards it.
+ALTER TABLE subscriptions ADD COLUMN rest_of_period_minimum numeric,
+                          ADD COLUMN rest_of_phase_minimum numeric;

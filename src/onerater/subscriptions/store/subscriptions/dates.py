@@ -22,8 +22,20 @@ def set_extra_boundary(connection: Connection, subscription_id: str, at: datetim
 def set_end(
     connection: Connection, subscription_id: str, end: datetime | None, *, credit_unused: bool
 ) -> None:
-    query = "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s WHERE id = %s"
-    connection.execute(query, [end, credit_unused, subscription_id])
+    """Sets or removes the end. What was left of its minimums at another end no longer holds."""
+    connection.execute(
+        "UPDATE subscriptions SET ends_at = %s, credit_unused_seats = %s,"
+        " rest_of_period_minimum = NULL, rest_of_phase_minimum = NULL WHERE id = %s",
+        [end, credit_unused, subscription_id],
+    )
+
+
+def save_rest_of_minimums(connection: Connection, subscription: Subscription) -> None:
+    connection.execute(
+        "UPDATE subscriptions SET rest_of_period_minimum = %s, rest_of_phase_minimum = %s"
+        " WHERE id = %s",
+        [subscription.rest_of_period_minimum, subscription.rest_of_phase_minimum, subscription.id],
+    )
 
 
 def begin_usage_at(connection: Connection, subscription_id: str, start: datetime) -> None:
