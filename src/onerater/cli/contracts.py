@@ -9,10 +9,11 @@ from onerater.catalog.reader import CATALOG_BYTES_MAX
 from onerater.changes.contracts.amending import Consent
 from onerater.changes.contracts.applying import ContractOutcome, apply_contract
 from onerater.cli.frame import AsJson, Preview, command, open_engine, read_file
+from onerater.cli.outcomes import print_consequences
 from onerater.cli.output import every_item, print_fields, print_json, print_list, print_table, say
 from onerater.cli.previews import Confirm, run
 from onerater.cli.replays import print_replay
-from onerater.cli.subscriptions import RestOfTerm, print_consequences
+from onerater.cli.subscriptions import RestOfTerm
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.subscriptions.contract_file import read_contract, write_contract
 from onerater.subscriptions.contract_views import ContractView, get_contract, list_contracts

@@ -7,9 +7,9 @@ import typer
 from onerater.changes.thresholds import SpendThreshold, set_threshold
 from onerater.cli.frame import AsJson, Preview, command
 from onerater.cli.invoices import print_invoice
+from onerater.cli.outcomes import print_subscription
 from onerater.cli.output import plain, print_json, print_list, say
 from onerater.cli.previews import Confirm, run
-from onerater.cli.subscriptions import print_subscription
 from onerater.core.inputs import parse_input
 from onerater.core.transactions import Kind
 from onerater.early.invoicing import invoice_usage

@@ -4,27 +4,25 @@ from typing import Annotated
 
 import typer
 
-from onerater.billing.preview import InvoicePreview, preview_next_invoice
+from onerater.billing.preview import preview_next_invoice
 from onerater.changes.applying import start_subscription
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.contracts.rest_of_term import Choice
 from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription, release_subscription
-from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.cli.frame import AsJson, Preview, command, given, open_engine
 from onerater.cli.invoices import print_invoice
-from onerater.cli.output import every_item, plain, print_fields, print_json, print_list, say
+from onerater.cli.outcomes import print_outcome, print_subscription
+from onerater.cli.output import every_item, print_json, print_list, say
 from onerater.cli.previews import Confirm, run
 from onerater.core.inputs import parse_input
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import InvalidInputError
-from onerater.findings.wording import counted
 from onerater.rating.raters import Rater
-from onerater.subscriptions.views import SubscriptionView, get_subscription, list_subscriptions
+from onerater.subscriptions.views import get_subscription, list_subscriptions
 from onerater.usage.so_far import usage_so_far
-from onerater.usage.store.events.arrivals import MovedUsage
 
 _InvoiceNow = Annotated[
     bool, typer.Option("--invoice-now", help="Do not wait for the next invoice.")
@@ -36,7 +34,6 @@ _Addons = Annotated[
 RestOfTerm = Annotated[
     Choice | None, typer.Option(help="Needed to end or lower a contract inside its committed term.")
 ]
-_NOT_APPLIED = "\nThis is a preview; nothing was changed."
 
 
 @command("subscriptions create")
@@ -74,7 +71,7 @@ def create(
     request = parse_input(NewSubscription, fields | given(po_number=po_number, currency=currency))
     outcome = run(lambda engine: start_subscription(engine, request), preview, confirm)
     if preview:
-        _print_outcome(outcome, as_json)
+        print_outcome(outcome, as_json)
     else:
         print_subscription(outcome.subscription, as_json)
 
@@ -165,7 +162,7 @@ def change(
     )
     request = parse_input(TermsChange, fields | given(rest_of_term=rest_of_term))
     outcome = run(lambda engine: change_terms(engine, id, request), preview, confirm)
-    _print_outcome(outcome, as_json)
+    print_outcome(outcome, as_json)
 
 
 @command("subscriptions cancel")
@@ -184,7 +181,7 @@ def cancel(
     fields = given(when=when, credit_unused=credit_unused, rest_of_term=rest_of_term)
     request = parse_input(Cancellation, fields)
     outcome = run(lambda engine: cancel_subscription(engine, id, request), preview, confirm)
-    _print_outcome(outcome, as_json)
+    print_outcome(outcome, as_json)
 
 
 @command("subscriptions resume")
@@ -193,7 +190,7 @@ def resume(
 ) -> None:
     """Take back a cancellation whose final invoice has not been raised."""
     outcome = run(lambda engine: resume_subscription(engine, id), preview, confirm)
-    _print_outcome(outcome, as_json)
+    print_outcome(outcome, as_json)
 
 
 @command("subscriptions charge")
@@ -211,7 +208,7 @@ def charge(
     fields = given(description=description, unit_price=unit_price, quantity=quantity)
     request = parse_input(SubscriptionCharge, fields | {"invoice_now": invoice_now})
     outcome = run(lambda engine: add_charge(engine, id, request), preview, confirm)
-    _print_outcome(outcome, as_json)
+    print_outcome(outcome, as_json)
 
 
 @command("subscriptions hold")
@@ -242,65 +239,3 @@ def _counts(addons: list[str] | None) -> dict[str, str]:
     if len(counts) < len(addons or ()):
         raise InvalidInputError("Name each add-on once, with its count, as in --addon sso=2.")
     return counts
-
-
-def print_subscription(
-    subscription: SubscriptionView, as_json: bool = False, is_preview: bool = False
-) -> None:
-    if as_json:
-        print_json(subscription)
-        return
-    fields = subscription.model_dump(exclude={"terms", "ownerships"})
-    if term := subscription.scheduled:
-        since = plain(term.starts_at)
-        fields["scheduled"] = f"{term.plan} with {term.seats} seats{term.extras}, from {since}"
-    for option in ("bill_on_first_of_month", "fees_in_arrears"):
-        fields[option] = fields[option] or None
-    fields["kept_prices"] = [
-        f"{kept.plan} as in catalog version {kept.catalog_version}"
-        + (f" until {plain(kept.ends_at)}" if kept.ends_at else "")
-        for kept in subscription.kept_prices
-    ]
-    print_fields(fields)
-    if is_preview:
-        say(_NOT_APPLIED)
-
-
-def _print_outcome(outcome: Outcome, as_json: bool) -> None:
-    if as_json:
-        print_json(outcome)
-        return
-    print_subscription(outcome.subscription)
-    say()
-    print_consequences(outcome)
-
-
-def print_consequences(outcome: Outcome) -> None:
-    """Prints what follows from a change: the invoices, and the usage that it moves."""
-    print_fields(_consequences(outcome))
-    if outcome.issued:
-        say(f"\nIssued {plain(outcome.issued)}.")
-    for invoice in outcome.invoices[len(outcome.issued) :] + outcome.usage_invoices:
-        say()
-        print_invoice(invoice)
-    if not outcome.applied:
-        say(_NOT_APPLIED)
-
-
-def _consequences(outcome: Outcome) -> dict[str, object]:
-    def bill(invoice: InvoicePreview | None) -> str:
-        if invoice is None:
-            return "none"
-        return f"{invoice.total} {invoice.currency} on {plain(invoice.due_at)}"
-
-    def events(moved: list[MovedUsage]) -> list[str]:
-        return [f"{counted(m.events, 'event')} of {m.meter} ({m.subscription})" for m in moved]
-
-    return {
-        "next invoice before": bill(outcome.next_invoice_before),
-        "next invoice after": bill(outcome.next_invoice_after),
-        "not invoiced for now": outcome.waiting,
-        "parked usage now billed": events(outcome.usage_taken_up),
-        "usage now parked": events(outcome.usage_parked),
-        "parked unless events name a subscription": outcome.shared_meters,
-    }
