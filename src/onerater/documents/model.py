@@ -5,8 +5,9 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
+from onerater.catalog.model import TaxCategory
+
 DocumentKind = Literal["invoice", "credit_note"]
-TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
 
 
 @dataclass(frozen=True, kw_only=True)
