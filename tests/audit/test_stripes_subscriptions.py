@@ -10,8 +10,9 @@ from onerater.explain import explain_invoice
 from onerater.stripe.findings.refresh import review
 from onerater.stripe.invoices.ledger import mirror_invoice
 from onerater.subscriptions.loading import lock_subscription
-from onerater.usage.measuring import measure, store_rating
+from onerater.usage.measuring import measure
 from onerater.usage.periods import close_periods_through
+from onerater.usage.ratings import store_rating
 from onerater.usage.watermark import read_watermark
 from tests.audit.histories import damage, two_months
 from tests.audit.test_damage import STRIPE_BILLS_MAY

@@ -10,7 +10,7 @@ import pytest
 from onerater.rating.money import round_for_stripe
 from onerater.stripe.handover.setting_off import set_off_within_periods
 from onerater.usage.measurements import Measurement, Stage
-from onerater.usage.measuring import Rating
+from onerater.usage.ratings import Rating
 from tests.books import at
 
 START, END = at("2026-04-01"), at("2026-05-01")

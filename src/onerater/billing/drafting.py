@@ -22,9 +22,10 @@ from onerater.subscriptions.store.charges import ChargeRow, uninvoiced_charges
 from onerater.subscriptions.store.customers import load_customers
 from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement
-from onerater.usage.measuring import Rating, measure
+from onerater.usage.measuring import measure
 from onerater.usage.periods import UsagePeriod, close_periods_through
 from onerater.usage.prepaid.drawing import FORECAST, Drawing
+from onerater.usage.ratings import Rating
 from onerater.usage.stages.fees import Fee, reads_fees
 from onerater.usage.store.measurements import uninvoiced_measurements
 

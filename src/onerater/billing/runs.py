@@ -8,7 +8,7 @@ from onerater.invoices.issuing import issue
 from onerater.subscriptions.store.charges import mark_charges_invoiced
 from onerater.subscriptions.store.subscriptions.status import save_billed
 from onerater.subscriptions.store.terms import mark_settled
-from onerater.usage.measuring import store_rated_periods
+from onerater.usage.ratings import store_rated_periods
 from onerater.usage.store.measurements import mark_invoiced, store_measurements
 
 

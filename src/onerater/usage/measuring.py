@@ -1,73 +1,40 @@
 """Cumulative rating: the price of all usage now known, less what was measured before.
 
-`measure` only reads, so a preview and the real thing share it; `store_rating` writes.
+`measure` only reads, so a preview and the real thing share it; `ratings.py` writes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
-from onerater.rating.minimums import Commitment
-from onerater.rating.money import EXACT, round_for_stripe, round_money
-from onerater.rating.prices import UsagePrice
 from onerater.rating.rates import NO_RATE
 from onerater.subscriptions.model import Subscription
-from onerater.subscriptions.phases import price_keys_as_json
-from onerater.subscriptions.store.subscriptions.dates import note_billed_early, save_usage_progress
 from onerater.usage.credit_notes import offset_credit_notes
+from onerater.usage.differences import measure_difference
 from onerater.usage.early.choosing import is_safe_to_bill_early, mark_timing, without_idle_periods
-from onerater.usage.measurements import Measured, Measurement, Share, Strand, new_measurement_id
+from onerater.usage.measurements import Measured, Strand
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.drawing import FORECAST, Drawing, draw_credit
 from onerater.usage.pricing import (
     Stretch,
-    cost_of,
     joined,
     meters_ever_priced,
     price_period,
-    quantity_of,
 )
 from onerater.usage.rates import RatedMeter, count_by_rate, has_rates, with_seats
+from onerater.usage.ratings import Rating
 from onerater.usage.stages.batch import Stages
 from onerater.usage.stages.fees import Fee
 from onerater.usage.stages.period import StagedPeriod
 from onerater.usage.store.events.quantities import FROM_EVENTS, Counting, Window, read_quantities
-from onerater.usage.store.measurements import measured_in, store_measurements
-from onerater.usage.store.prepaid_grants import NewGrantRow, insert_grants
-from onerater.usage.store.routing_changes import note_routing_change
+from onerater.usage.store.measurements import measured_in
 from onerater.usage.store.usage_periods import (
     Seen,
     periods_to_rate_again,
-    save_whether_rated,
-    store_periods,
 )
-
-_ZERO = Decimal(0)
-
-
-@dataclass
-class Rating:
-    closing: Sequence[UsagePeriod]
-    # Periods closed earlier that had to be looked at again.
-    reopened: Sequence[UsagePeriod]
-    # What they had before, by subscription and start.
-    measured: Mapping[tuple[str, datetime], Mapping[Strand, Measured]] = field(default_factory=dict)
-    measurements: list[Measurement] = field(default_factory=list)
-    # Subscriptions that may have events for a meter that the period turned out not to price.
-    to_reroute: set[str] = field(default_factory=set)
-    # The minimums of its periods, and of the phases that end in them.
-    commitments: list[Commitment] = field(default_factory=list)
-    new_grants: Sequence[NewGrantRow] = ()
-    # It draws on grants that it has not locked, so it must not be stored.
-    is_forecast: bool = False
-
-    def billed_early(self) -> dict[str, datetime]:
-        """Returns how far it counts the running period of each subscription that it bills early."""
-        return {m.subscription: m.period_end for m in self.measurements if m.timing == "early"}
 
 
 class _Counted(NamedTuple):
@@ -82,9 +49,6 @@ class _Counted(NamedTuple):
     earlier: Mapping[Strand, Measured]
     staged: StagedPeriod | None
     is_early: bool
-
-
-_NOTHING_MEASURED = Measured()
 
 
 def measure(
@@ -159,7 +123,14 @@ def measure(
     for each, totals in _with_totals(connection, counted, quantities):
         subscription = by_id[each.window.subscription]
         stretches = with_seats(each.stretches, subscription, each.window)
-        measurement = _difference(subscription, each, *joined(stretches, totals), now=now)
+        measurement = measure_difference(
+            subscription,
+            each.window,
+            each.rate or NO_RATE,
+            each.earlier,
+            *joined(stretches, totals),
+            now=now,
+        )
         if (
             measurement
             and each.is_early
@@ -190,28 +161,6 @@ def window_of(period: UsagePeriod, book: PriceBook, meter: str, watermark: int) 
     return Window(
         aggregation, period.subscription, meter, period.start, period.end, seconds, watermark
     )
-
-
-def store_rating(
-    connection: Connection, subscriptions: Sequence[Subscription], rating: Rating
-) -> None:
-    """Saves a whole rating, for callers that have nothing else to save on the subscriptions."""
-    store_rated_periods(connection, rating)
-    store_measurements(connection, rating.measurements)
-    save_usage_progress(connection, subscriptions)
-
-
-def store_rated_periods(connection: Connection, rating: Rating) -> None:
-    """Saves a rating's periods. The caller saves its measurements and progress with them."""
-    assert not rating.is_forecast, "a rating that is stored is measured with drawing=FOR_GOOD"
-    insert_grants(connection, rating.new_grants)
-    store_periods(connection, rating.closing)
-    for name, through in rating.billed_early().items():
-        note_billed_early(connection, name, through)
-    if rating.reopened:
-        save_whether_rated(connection, rating.reopened)
-    if rating.to_reroute:
-        note_routing_change(connection, rating.to_reroute)
 
 
 def periods_to_reopen(
@@ -278,82 +227,3 @@ def _with_totals(
                 yield each._replace(rate=rate, stretches=stretches), totals
         else:
             yield each, [next(quantities) for _ in each.stretches]
-
-
-def _difference(
-    subscription: Subscription,
-    counted: _Counted,
-    stretches: list[Stretch],
-    totals: list[Decimal],
-    now: datetime,
-) -> Measurement | None:
-    window, rate = counted.window, counted.rate or NO_RATE
-    before = counted.earlier.get(Strand("usage", window.meter, rate), _NOTHING_MEASURED)
-    source: tuple[str | None, int | None, int | None] = (None, None, None)
-    for stretch in stretches:
-        source = stretch[2:5] if stretch.price else source
-    quantity = quantity_of(stretches, totals)
-    has_shares = len(stretches) > 1 or any(s.seats is not None or s.keys for s in stretches)
-    shares = list(map(_share, stretches, totals)) if has_shares else None
-    # What was adopted after a restore names no price, and may have had one that is now lost.
-    if quantity == before.quantity and (
-        not any(before.price)
-        or ((*source, subscription.contract), shares) == (before.price, before.shares)
-    ):
-        return None
-    rounded = round_for_stripe if subscription.stripe_sub_id else round_money
-    amount = rounded(cost_of(stretches, totals), subscription.currency)
-    if before.parts:
-        # Parts rated before a move to Stripe may be finer than Stripe's step.
-        amount = rounded(amount - before.amount, subscription.currency)
-    if quantity == before.quantity and not amount:
-        return None
-    unit_price = None
-    if len(stretches) == 1 and (price := stretches[0].price):
-        unit_price = _plain_rate(price, before.quantity, quantity, amount, subscription.currency)
-    return Measurement(
-        new_measurement_id(now),
-        subscription.id,
-        window.meter,
-        window.start,
-        window.end,
-        before.parts + 1,
-        quantity - before.quantity,
-        amount,
-        _ZERO,
-        subscription.currency,
-        *source,
-        window.watermark,
-        now,
-        shares=shares,
-        unit_price=unit_price,
-        rate=rate,
-        contract=subscription.contract,
-    )
-
-
-def _plain_rate(
-    price: UsagePrice, before: Decimal, total: Decimal, amount: Decimal, currency: str
-) -> Decimal | None:
-    """Returns the price that, times the quantity added, gives the amount, if there is one."""
-    steps = price.steps(max(before, total))
-    rate = steps[-1].unit_price if steps else _ZERO
-    is_plain = rate and round_money(EXACT.multiply(rate, total - before), currency) == amount
-    return rate if is_plain else None
-
-
-def _share(stretch: Stretch, total: Decimal) -> Share:
-    share: Share = {
-        "until": stretch.until.astimezone(UTC).isoformat(),
-        "total": f"{total:f}",
-        "plan": stretch.plan,
-        "catalog_version": stretch.catalog_version,
-        "negotiated_price": stretch.negotiated_price,
-    }
-    if stretch.passed:
-        share["passed"] = f"{stretch.passed:f}"
-    if stretch.seats is not None:
-        share["seats"] = stretch.seats
-    if stretch.keys:
-        share["keys"] = price_keys_as_json(stretch.keys)
-    return share

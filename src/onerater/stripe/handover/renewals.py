@@ -26,9 +26,10 @@ from onerater.subscriptions.loading import lock_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.blocked import blocked_usage_of
 from onerater.usage.measurements import Measurement
-from onerater.usage.measuring import measure, store_rating
+from onerater.usage.measuring import measure
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.drawing import FOR_GOOD
+from onerater.usage.ratings import store_rating
 from onerater.usage.store.usage_periods import has_unrated_period
 from onerater.usage.waiting import take_in_waiting_events
 from onerater.usage.watermark import read_watermark

@@ -13,7 +13,7 @@ from typing import get_args
 
 from onerater.rating.money import round_for_stripe
 from onerater.usage.measurements import Measurement, Stage
-from onerater.usage.measuring import Rating
+from onerater.usage.ratings import Rating
 
 _ZERO = Decimal(0)
 

@@ -15,7 +15,8 @@ from onerater.core.db.pool import Connection
 from onerater.rating.money import smallest_step
 from onerater.rating.prepaid import Credit, drawing_order, draws, returns
 from onerater.subscriptions.model import Subscription
-from onerater.usage.measurements import Measured, Measurement, Strand, new_measurement_id
+from onerater.usage.differences import stage_measurement
+from onerater.usage.measurements import Measured, Measurement, Strand
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.recurring import recurring_grants
 from onerater.usage.store.prepaid_grants import NewGrantRow, credits_of
@@ -146,26 +147,9 @@ def _settle(
 
 
 def _measurement(changed: _Changed, credit: Credit, amount: Decimal, now: datetime) -> Measurement:
-    s, earlier = changed.subscription, changed.before.get(Strand("prepaid", "", credit.id))
-    return Measurement(
-        id=new_measurement_id(now),
-        subscription=s.id,
-        meter="",
-        period_start=changed.period.start,
-        period_end=changed.period.end,
-        part=earlier.parts + 1 if earlier else 1,
-        quantity=_ZERO,
-        amount=amount,
-        already_credited=_ZERO,
-        currency=s.currency,
-        plan=None,
-        catalog_version=None,
-        negotiated_price=None,
-        watermark=s.usage_watermark,
-        rated_at=now,
-        stage="prepaid",
-        rate=credit.id,
-    )
+    strand = Strand("prepaid", "", credit.id)
+    earlier = changed.before.get(strand)
+    return stage_measurement(changed.subscription, changed.period, strand, earlier, amount, now)
 
 
 def _as_credit(g: NewGrantRow) -> Credit:

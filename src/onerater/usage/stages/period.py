@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from onerater.rating.money import round_for_stripe, round_money
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.phases import Phase
-from onerater.usage.measurements import Measured, Measurement, Stage, Strand, new_measurement_id
+from onerater.usage.differences import rounded_for, stage_measurement
+from onerater.usage.measurements import Measured, Measurement, Stage, Strand
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.pricing import Stretch, cost_of, joined
 from onerater.usage.stages.fees import Fee, falling_in
@@ -89,34 +89,16 @@ class StagedPeriod:
         return [(after - before) * scale for before, after in pairwise(accrued)]
 
     def rounded(self, amount: Decimal | Fraction) -> Decimal:
-        s = self.subscription
-        return (round_for_stripe if s.stripe_sub_id else round_money)(amount, s.currency)
+        return rounded_for(self.subscription, amount)
 
     def measure(self, stage: Stage, owed: Decimal, basis: object, now: datetime) -> None:
         """Measures how `owed` differs from the stage so far. `basis` is kept, to explain it."""
-        s, earlier = self.subscription, self.before.get(Strand(stage, ""))
+        s, strand = self.subscription, Strand(stage, "")
+        earlier = self.before.get(strand)
         # Parts rated before a move to Stripe may be finer than Stripe's step.
         if amount := self.rounded(owed - earlier.amount) if earlier else owed:
-            measurement = Measurement(
-                id=new_measurement_id(now),
-                subscription=s.id,
-                meter="",
-                period_start=self.period.start,
-                period_end=self.period.end,
-                part=earlier.parts + 1 if earlier else 1,
-                quantity=_ZERO,
-                amount=amount,
-                already_credited=_ZERO,
-                currency=s.currency,
-                plan=None,
-                catalog_version=None,
-                negotiated_price=None,
-                watermark=s.usage_watermark,
-                rated_at=now,
-                stage=stage,
-                contract=s.contract,
-                basis=msgspec.to_builtins(basis),
-            )
+            measurement = stage_measurement(s, self.period, strand, earlier, amount, now)
+            measurement.contract, measurement.basis = s.contract, msgspec.to_builtins(basis)
             self.measurements.append(measurement)
 
     def _accrued_by(self, instant: datetime) -> Fraction:
