@@ -247,3 +247,18 @@ def test_the_audit_finds_a_phase_that_its_fees_do_not_follow(books):
         "From 2026-05-01T00:00:00Z, acme-team is not billed as its contract says: "
         "seat_price, seats.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("seat_price", '"7.00"'),
+        ("discounts", '[{ amount = "5.00", on = "fees" }]'),
+        ("minimum", '{ amount = "50.00" }'),
+    ],
+)
+def test_a_monthly_amount_is_not_inherited_by_a_yearly_plan(books, key, value):
+    text = first(f"{key} = {value}") + phase("2026-05-01", 'plan = "yearly"')
+    with pytest.raises(InvalidInputError, match=rf"phases\[2\].{key}: it is inherited"):
+        books.contract(text)
+    assert books.contract(f'{text}clear = ["{key}"]').applied

@@ -158,3 +158,11 @@ def test_an_end_prorates_a_phases_minimum(books, end, owed):
     cancel(books, end)
     assert books.billed() == owed
     assert_sound(books)
+
+
+def test_a_phase_that_changes_other_terms_leaves_the_discount_as_it_was(books):
+    both = 'discounts = [{ amount = "100", on = "usage" }, { percent = "10", on = "usage" }]\n'
+    sign(books, both + phase("2026-04-16", "seats = 2"))
+    books.use(1000, "2026-04-03")
+    assert billed_at(books, "2026-05-01") == [("usage", "1000.00"), ("usage_discount", "-190.00")]
+    assert_sound(books)

@@ -157,6 +157,8 @@ def _unit_price(line: DocumentLine, currency: str) -> str:
         return _figure(line.unit_price or Decimal(0), currency)
     if line.quantity * line.amount <= 0:
         return "–"
+    if abs(line.quantity) == 1:
+        return _figure(abs(line.amount), currency)
     return f"avg.\N{NO-BREAK SPACE}{_figure(shortened(line.amount / line.quantity, 1), currency)}"
 
 

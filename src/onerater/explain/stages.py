@@ -19,7 +19,9 @@ from onerater.rating.discounts import (
     Discount,
     Portion,
     amounts_off,
+    as_one,
     costs_after_discounts,
+    discounted_alike,
     share_spared,
     usage_discount,
 )
@@ -112,8 +114,10 @@ def _discount(
             f"An amount on all comes off the fees first, and they took {_money(setting, taken)}."
         )
     left = costs_after_discounts(portions, taken)
-    for portion, time in zip(portions, times, strict=True):
-        working.steps += _steps_off(setting, portion, spared, time if len(times) > 1 else None)
+    for run in discounted_alike(portions):
+        time = (times[0][0], times[len(run) - 1][1]) if len(run) < len(portions) else None
+        working.steps += _steps_off(setting, as_one(run), spared, time)
+        del times[: len(run)]
     owed = -round_money(usage_discount(Fraction(basis.usage), left), currency)
     if rest := owed - sum(Decimal(step.amount) for step in working.steps):
         label = "Limited to the usage" if sum(left) < 0 else "Rounding"

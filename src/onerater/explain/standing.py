@@ -31,7 +31,8 @@ _TAKEN_OFF = """
     JOIN invoice_lines l USING (invoice, position)
     WHERE (c.corrected_invoice, c.corrected_position) = (%(invoice)s, %(position)s)
       AND c.invoice = c.corrected_invoice
-      AND l.type IN ('usage_discount', 'fee_discount', 'shortfall', 'prepaid_draw', 'reissued')
+      AND l.type IN ('usage_discount', 'fee_discount', 'shortfall', 'prepaid_draw', 'reissued',
+                     'usage_correction')
 """
 _IS_POOLED = "SELECT is_pooled(%(subscription)s, %(period_start)s)"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -41,12 +42,29 @@ def costs_after_discounts(portions: Sequence[Portion], taken_by_fees: Fraction) 
     """
     spared = share_spared(portions, taken_by_fees) if taken_by_fees > 0 else _ALL
     costs = []
-    for portion in portions:
-        left = portion.cost
-        for _, off in amounts_off(portion, spared):
-            left -= off
-        costs.append(left)
+    for run in discounted_alike(portions):
+        left = [portion.cost for portion in run]
+        for each, off in amounts_off(as_one(run), spared):
+            # An amount is spread by time, and a percentage by what is left.
+            weights = left if each.amount is None else [portion.share for portion in run]
+            if len(run) == 1:
+                left = [left[0] - off]
+            elif off:
+                left = [x - off * w / sum(weights) for x, w in zip(left, weights, strict=True)]
+        costs += left
     return costs
+
+
+def discounted_alike(portions: Sequence[Portion]) -> list[list[Portion]]:
+    """Groups neighbours with the same discounts on usage: a change of other terms cuts none."""
+    runs = groupby(portions, lambda p: [each for each in p.discounts if each.on != "fees"])
+    return [list(run) for _, run in runs]
+
+
+def as_one(run: Sequence[Portion]) -> Portion:
+    first, *others = run
+    share = sum((each.share for each in others), first.share)
+    return Portion(share, sum((each.cost for each in others), first.cost), first.discounts)
 
 
 def amounts_off(portion: Portion, spared: Fraction) -> Iterator[tuple[Discount, Fraction]]:

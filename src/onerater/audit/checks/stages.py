@@ -88,13 +88,16 @@ class StageAudit:
         pieces = self._pieces[index] = self._divide(index)
         total = sum((piece.cost for piece in pieces), _NONE)
         spared = self._spared_by_fees(pieces)
-        for piece in pieces:
-            for each in piece.terms.get("discounts", ()):
-                if each["on"] != "fees" and "amount" in each:
-                    weight = spared if each["on"] == "all" else 1
-                    piece.cost -= Fraction(each["amount"]) * piece.share * weight
-                elif each["on"] != "fees" and piece.cost > 0:
-                    piece.cost *= 1 - Fraction(each["percent"]) / 100
+        for discounts, run in groupby(pieces, _on_usage):
+            alike = list(run)
+            for each in discounts:
+                is_left = sum(piece.cost for piece in alike) > 0
+                for piece in alike:
+                    if "amount" in each:
+                        weight = spared if each["on"] == "all" else 1
+                        piece.cost -= Fraction(each["amount"]) * piece.share * weight
+                    elif is_left:
+                        piece.cost *= 1 - Fraction(each["percent"]) / 100
         return total - min(max(sum((piece.cost for piece in pieces), _NONE), _NONE), total)
 
     def _divide(self, index: int) -> list[_Piece]:
@@ -220,6 +223,15 @@ class StageAudit:
 
 def _on_fees(piece: _Piece) -> list[dict[str, str]]:
     return [each for each in piece.terms.get("discounts", ()) if each["on"] != "usage"]
+
+
+def _on_usage(piece: _Piece) -> list[dict[str, Any]]:
+    """Returns them with their figures as numbers, so that 10 equals 10.00."""
+    return [
+        {key: value if key == "on" else Fraction(value) for key, value in each.items()}
+        for each in piece.terms.get("discounts", ())
+        if each["on"] != "fees"
+    ]
 
 
 def _ratio(part: timedelta, whole: timedelta) -> Fraction:

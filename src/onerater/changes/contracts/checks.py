@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 
+from onerater.catalog.model import Plan
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.addons import check_addons
 from onerater.changes.contracts.faults import blaming, fault
 from onerater.changes.contracts.fees_read import check_fees_are_known
+from onerater.changes.contracts.inheritance import Terms, terms_after
 from onerater.changes.creation import plan_we_can_bill
 from onerater.errors import RefusedError
 from onerater.rating.money import round_money
@@ -90,6 +92,33 @@ def check_plans(contract: Contract, book: PriceBook, currency: str, had: set[str
             with blaming(f"phases[{number}].plan"):
                 if not plan_we_can_bill(book, written.plan).in_currency(currency):
                     raise RefusedError(f"Plan {written.plan!r} is not sold in {currency}.")
+    _check_inherited_amounts(contract, book)
+
+
+def _check_inherited_amounts(contract: Contract, book: PriceBook) -> None:
+    """Refuses to carry an amount for each month over to a plan that bills by the year, or back."""
+    terms: Terms = {}
+    for number, written in enumerate(contract.phases, 1):
+        earlier, terms = terms.get("plan"), terms_after(terms, written, number)
+        if earlier and written.plan:
+            for key in _meant_for_other_periods(terms, book.plan(earlier), book.plan(written.plan)):
+                if getattr(written, key) is None:
+                    raise fault(
+                        f"phases[{number}].{key}",
+                        f"it is inherited from plan {earlier!r}, whose periods have another "
+                        f'length; name it again, or end it with clear = ["{key}"]',
+                    )
+
+
+def _meant_for_other_periods(terms: Terms, old: Plan, new: Plan) -> Iterator[str]:
+    amounts_on = {each.on for each in terms.get("discounts", ()) if each.amount}
+    if old.months != new.months:
+        yield from (key for key in ("seat_price", "base_price") if terms.get(key))
+        yield from ["discounts"] if amounts_on - {"usage"} else ()
+    if old.usage_months != new.usage_months:
+        yield from ["discounts"] if amounts_on - {"fees"} else ()
+        yield from ["minimum"] if "minimum" in terms and terms["minimum"].per == "period" else ()
+        yield from ["prepaid"] if "prepaid" in terms else ()
 
 
 def _check_usage(s: Subscription, book: PriceBook, phase: Phase, term: Term, at: datetime) -> None:
