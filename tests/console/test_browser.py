@@ -13,6 +13,7 @@ from onerater.bank.importing import import_statement
 from onerater.console.rendering import address
 from tests.books import plan
 from tests.console import company
+from tests.console.deals import open_shop
 from tests.console.visitor import PASSWORD, serving
 
 MARKUP = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
@@ -52,7 +53,7 @@ def sign_in(browser):
             return page
 
         yield start
-    assert not [text for text in complaints if "404" not in text]
+    assert not [text for text in complaints if "404" not in text and "status of 422" not in text]
 
 
 def click(page, name, role="link"):
@@ -97,6 +98,42 @@ def test_a_disputed_line_is_explained_and_credited(billed, sign_in):
     shows(page, "The dispute is resolved")
     assert billed.totals(kind="credit_note") == ["-20.00"]
     assert billed.invoices()[1].amount_due == "110.00"
+
+
+def test_a_contract_is_entered_by_keyboard_on_a_phone(books, sign_in):
+    page = sign_in(open_shop(books), viewport={"width": 375, "height": 700})
+
+    def add(button, first_field):
+        page.get_by_role("button", name=button).last.press("Enter")
+        expect(page.get_by_label(first_field).last).to_be_focused()
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+    page.goto(address("/customer", id="acme"))
+    click(page, "New contract")
+    page.get_by_label("Subscription id").fill("acme-team")
+    page.get_by_label("Starts on").fill("2026-04-01")
+    page.get_by_label("Plan").select_option("team")
+    page.get_by_label("Seats").fill("20")
+    add("Add discount", "How much")
+    page.keyboard.type("200")
+    add("Add minimum", "At least")
+    page.keyboard.type("500\n")
+    click(page, "Phase 1, Discount 1, How much")
+    expect(page.get_by_label("How much")).to_be_focused()
+    page.get_by_label("How much").fill("20")
+
+    add("Add a phase after phase 1", "Starts on")
+    page.get_by_label("Starts on").last.fill("2026-05-01")
+    page.get_by_label("20% off fees and usage").press("Space")
+    page.get_by_label("Seats").last.press("Enter")
+    shows(page, "Total€160.00")
+    press(page, "Create subscription")
+    shows(page, "€0.00 of €500.00")
+    with page.expect_download() as download:
+        click(page, "Download file")
+    assert 'clear = ["discounts"]' in download.value.path().read_text()
+    books.sweep("2026-05-01")
+    assert books.totals() == ["160.00", "700.00"]
 
 
 def test_a_statement_pays_invoices_on_a_phone(billed, sign_in):

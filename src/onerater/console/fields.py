@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from onerater.console.formats import capitalised
 from onerater.core.inputs import Model
@@ -20,6 +21,7 @@ _WORDING = {
     "missing": "Fill this in.",
     "decimal_parsing": _NUMBER,
     "int_parsing": "Write a whole number.",
+    "int_type": "Write a whole number.",
     "string_pattern_mismatch": "This is not in the form that is needed.",
     "date_from_datetime_parsing": "Write a date, as in 2026-04-30.",
 }
@@ -62,8 +64,7 @@ class Typed(dict[str, str]):
             return model.model_validate({name: self[prefix + name] for name in names} | fixed)
         except ValidationError as error:
             faults = {
-                prefix + str(next(iter(fault["loc"]), "")): _WORDING.get(fault["type"])
-                or _sentence(fault["msg"])
+                prefix + str(next(iter(fault["loc"]), "")): fault_in_words(fault)
                 for fault in error.errors()
             }
             raise FieldError(faults) from None
@@ -83,7 +84,12 @@ class Typed(dict[str, str]):
             raise FieldError(faults)
 
 
-def _sentence(message: str) -> str:
+def fault_in_words(fault: ErrorDetails) -> str:
+    """Words one of Pydantic's errors for a form."""
+    return _WORDING.get(fault["type"]) or sentence(fault["msg"])
+
+
+def sentence(message: str) -> str:
     text = message.removeprefix("Value error, ")
     for technical in ("Input should", "String should", "Decimal input should"):
         text = text.replace(technical, "This should")

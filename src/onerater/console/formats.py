@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from onerater.catalog.days import Days
 from onerater.documents.presentation import decimal_text, money_text, shortened
+from onerater.invoices.line_views import LineView
 from onerater.subscriptions.calendar import INSTANT
 
 _MINUS = "\N{MINUS SIGN}"
@@ -37,6 +38,11 @@ def brief_quantity(number: Decimal | str) -> str:
     exact = Decimal(number)
     near = shortened(exact)
     return quantity(exact) if near == exact else f"\N{ALMOST EQUAL TO}{quantity(near)}"
+
+
+def has_quantity(line: LineView) -> bool:
+    """Whether its quantity counts anything. That of a discount or a shortfall is only its sign."""
+    return line.type not in ("fee_discount", "usage_discount", "shortfall", "prepaid_draw")
 
 
 def days(zone: str | None = None) -> Days:

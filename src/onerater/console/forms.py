@@ -16,6 +16,7 @@ from onerater.access.sessions import set_notice
 from onerater.console.fields import Field, FieldError, Typed
 from onerater.console.frame import FORM_BYTES_MAX, Visit, Who, redirect, route
 from onerater.console.rendering import ROOT
+from onerater.console.rows import Layout
 from onerater.console.sent import Sending, Sent
 from onerater.core.engine import Engine
 from onerater.core.transactions import Kind
@@ -54,6 +55,9 @@ class Form:
     """`preview` does the real thing and shows its result; the engine that it has rolls back.
 
     `edits` gives, by subject, the values that the operation passes to `refuse_if_changed`.
+
+    A form with a `layout` has rows, and is built from what was sent. `afresh` then builds it on a
+    colleague's newer version, from the values that it was opened with, and says what it did.
     """
 
     title: str
@@ -66,6 +70,8 @@ class Form:
     above: Panel | None = None
     is_destructive: bool = False
     edits: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    layout: Layout | None = None
+    afresh: Callable[[Mapping[str, str]], tuple["Form", str]] | None = None
 
 
 class _Opened(msgspec.Struct):
@@ -117,6 +123,8 @@ def _answer(visit: Visit, build: Build, kind: Kind) -> Response:
     visit.engine = visit.engine.having_seen(_opened(visit).facts)
     shown = build(visit)
     typed = _typed(visit, shown)
+    if shown.layout and step not in ("preview", "confirm"):
+        return _show(visit, shown, _defaults(shown), token=token)
     if step == "edit":
         return _show(visit, shown, typed, token=token)
     try:
@@ -198,16 +206,24 @@ def _show_preview(
 def _show_afresh(visit: Visit, build: Build, typed: Typed, error: ChangedError) -> Response:
     """Shows the form with today's values, except in the fields that this person changed."""
     shown, opened = build(visit), _opened(visit).values
-    merged = _defaults(shown)
-    for name in opened | typed:
+    if shown.afresh:
+        shown, advice = shown.afresh(opened)
+        untouched = build(replace(visit, form=FormData()))
+        merged, now = _defaults(shown), FormData(opened=_opened_now(untouched))
+    else:
+        merged, now = _with_own_changes(_defaults(shown), opened, typed), FormData()
+        advice = "The form now has the newer values, with your own changes on top."
+    return _show(replace(visit, form=now), shown, merged, error=ChangedError(f"{error} {advice}"))
+
+
+def _with_own_changes(newer: Typed, opened: Mapping[str, str], typed: Typed) -> Typed:
+    merged = Typed(newer)
+    for name in {**opened, **typed}:
         if name not in typed:
             merged.pop(name, None)
         elif typed[name] != opened.get(name):
             merged[name] = typed[name]
-    advice = "The form now has the newer values, with your own changes on top."
-    return _show(
-        replace(visit, form=FormData()), shown, merged, error=ChangedError(f"{error} {advice}")
-    )
+    return merged
 
 
 def _defaults(shown: Form) -> Typed:
@@ -257,6 +273,7 @@ def _show(
     faults: Mapping[str, str] = {}
     if error:
         faults = error.faults if isinstance(error, FieldError) else {"": str(error)}
+    labels = {each.name: each.label for each in shown.fields if each.name}
     return visit.show(
         "form",
         as_problem(error).status if error else 200,
@@ -267,5 +284,5 @@ def _show(
         confirmation=preview and preview.confirmation,
         opened=visit.form.get("opened") or _opened_now(shown),
         faults=faults,
-        labels={each.name: each.label for each in shown.fields if each.name},
+        labels=shown.layout.labels() if shown.layout else labels,
     )

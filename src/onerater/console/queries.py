@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
-from onerater.catalog.model import Addon, Plan
+from onerater.catalog.model import Addon, Meter, Plan
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import text_array
 from onerater.core.db.rows import fetch_all, fetch_value, find_value
@@ -82,6 +82,11 @@ def plans_on_sale(engine: Engine) -> dict[str, Plan]:
 def addons_on_sale(engine: Engine) -> dict[str, Addon]:
     with engine.db.connection() as connection:
         return dict(load_price_book(connection).catalog.addons)
+
+
+def meters(engine: Engine) -> dict[str, Meter]:
+    with engine.db.connection() as connection:
+        return dict(load_price_book(connection).catalog.meters)
 
 
 def seller_name(engine: Engine) -> str:

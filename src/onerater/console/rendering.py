@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from onerater.console import charts, formats
+from onerater.console.contracts.faults import in_forms_words
 from onerater.findings.wording import counted
 
 ROOT = "/console"
@@ -53,9 +54,11 @@ _templates.filters |= {
     "capitalised": formats.capitalised,
     "detail": formats.detail,
     "words": formats.words,
+    "in_forms_words": in_forms_words,
     "counted": counted,
     "decimal": Decimal,
 }
+_templates.tests["counting"] = formats.has_quantity
 _templates.globals |= {
     "address": address,
     "period": formats.period,

@@ -145,7 +145,7 @@ def as_audited(setting: Setting, line: StoredLine) -> SeatLine:
 def why_ours(setting: Setting, line: StoredLine) -> str:
     if ownership := _ownership_at(setting, line, "onerater"):
         return (
-            "We priced these seats, as we bill the subscription "
+            "We priced these fees, as we bill the subscription "
             f"{setting.during(ownership.starts_at, ownership.ends_at)}. "
             "Only one system can bill it at a time, so Stripe has no claim on them."
         )
@@ -154,7 +154,7 @@ def why_ours(setting: Setting, line: StoredLine) -> str:
             "An earlier billing system charged for this time, and we priced the change made since. "
             "Stripe was not the subscription's rater."
         )
-    return "We priced these seats, although we were not the subscription's rater at that time."
+    return "We priced these fees, although we were not the subscription's rater at that time."
 
 
 def _ownership_at(setting: Setting, line: StoredLine, rater: str) -> Ownership | None:

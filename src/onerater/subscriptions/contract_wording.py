@@ -1,13 +1,17 @@
 """A contract's terms in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
-from onerater.core.activity import as_phrase
+from onerater.rating.prices import Tier
+from onerater.rating.rates import in_words
 from onerater.subscriptions.phases import Minimum, Phase
 
 _DISCOUNTED = {"fees": "fees", "usage": "usage", "all": "fees and usage"}
+_PRICED = {"unit": " each", "package": " a package"}
+_RATES_WORDED_MAX = 5
 
 
 def local_time(instant: datetime, zone: str) -> str:
@@ -32,7 +36,7 @@ def phase_in_words(phase: Phase, currency: str, zone: str) -> Iterator[str]:
         price = phase.addon_prices.get(addon)
         yield f"add-on {addon}: {count}" + ("" if price is None else f" at {price:f} {currency}")
     for meter, keys in phase.usage.items():
-        yield f"{meter}: {as_phrase(keys.model_dump(mode='json', exclude_unset=True))}"
+        yield f"usage of {meter}: {'; '.join(_price_in_words(keys.named(), currency))}"
     for each in phase.discounts:
         off = f"{each.percent:f}%" if each.percent else f"{each.amount:f} {currency} each period"
         yield f"{off} off {_DISCOUNTED[each.on]}"
@@ -41,6 +45,36 @@ def phase_in_words(phase: Phase, currency: str, zone: str) -> Iterator[str]:
     if prepaid := phase.prepaid:
         unused = "rolls over" if prepaid.roll_over else "does not roll over"
         yield f"credit of {prepaid.amount:f} {currency} each period, which {unused}"
+
+
+def _price_in_words(keys: Mapping[str, Any], currency: str) -> Iterator[str]:
+    model, size = keys.get("model"), keys.get("size")
+    if "price" in keys:
+        unit = f" for each {size:,f}" if size else _PRICED.get(model or "", "")
+        yield f"{keys['price']:f} {currency}{unit}"
+    elif size:
+        yield f"packages of {size:,f}"
+    elif "tiers" in keys:
+        tiers = ", ".join(_tier_in_words(tier) for tier in keys["tiers"])
+        yield f"{model or ''} tiers in {currency}: {tiers}".strip()
+    elif model:
+        yield f"{model} price"
+    if "included" in keys:
+        yield f"{keys['included']:,f} free"
+    if "included_per_seat" in keys:
+        yield f"{keys['included_per_seat']:,f} free for each seat"
+    if (rates := keys.get("rates")) == ():
+        yield "no rates"
+    for rate in (rates or ())[:_RATES_WORDED_MAX]:
+        named = {key: value for key, value in rate if key in rate.model_fields_set}
+        yield f"for {in_words(rate.where)}, {', '.join(_price_in_words(named, currency))}"
+    if rates and len(rates) > _RATES_WORDED_MAX:
+        yield f"{len(rates)} rates in all"
+
+
+def _tier_in_words(tier: Tier) -> str:
+    flat = f" plus {tier.flat:f} flat" if tier.flat else ""
+    return f"{tier.price:f}{flat} " + (f"up to {tier.up_to:,f}" if tier.up_to else "beyond")
 
 
 def _minimum_in_words(minimum: Minimum, currency: str, zone: str) -> str:

@@ -23,6 +23,7 @@ from onerater.core.engine import Engine
 from onerater.errors import OneraterError
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import list_invoices
+from onerater.prepaid.views import list_grants
 from onerater.subscriptions.contract_views import find_contract
 from onerater.subscriptions.customers import get_customer
 from onerater.subscriptions.views import (
@@ -70,6 +71,7 @@ def subscription(visit: Visit) -> Response:
     except OneraterError as error:
         # The page is how a person gets to mend a subscription that cannot be billed.
         problem = str(error)
+    balances = list_grants(engine, shown.customer).balances
     which = InvoiceFilter(subscription=shown.id, newest_first=True)
     return visit.show(
         "subscription",
@@ -81,6 +83,8 @@ def subscription(visit: Visit) -> Response:
         usage=usage,
         next_invoice=next_invoice,
         problem=problem,
+        contract=find_contract(engine, shown.id),
+        prepaid=[each for each in balances if each.currency == shown.currency],
         invoices=list_invoices(engine, which, limit=_INVOICES_SHOWN),
     )
 
