@@ -13,7 +13,10 @@ SUPPORT = '[addons.support]\ncurrency = "EUR"\ninterval = "month"\nprice = "40.0
 EVERYTHING = """
 po_number = "PO 7"
 currency = "EUR"
+spend_threshold = "9000.00"
 trial_days = 0
+billed_through = 2026-04-01
+usage_from = 2026-04-01
 bill_on_first_of_month = true
 fees_in_arrears = false
 committed_until = 2027-04-01

@@ -2,6 +2,8 @@
 
 import pytest
 
+from onerater.rating.prices import PriceKeys
+from onerater.subscriptions.contract import Contract, PhaseTerms
 from onerater.subscriptions.contract_file import read_contract
 from tests.console.deals import EVERYTHING, open_shop
 from tests.console.visitor import Visitor
@@ -123,6 +125,17 @@ def test_amending_loses_nothing_that_the_file_had(shop, finance):
     assert after == before
 
 
+def test_the_contract_that_is_amended_above_has_every_key(shop):
+    """A new key needs a field, or amending would drop it."""
+    shop.contract(EVERYTHING)
+    written = view(shop).file.as_written()
+    prices = [keys for each in written["phases"] for keys in each["usage"].values()]
+    assert written.keys() == Contract.model_fields.keys()
+    assert set().union(*written["phases"]) == PhaseTerms.model_fields.keys()
+    rates = [rate for keys in prices for rate in keys.get("rates", ())]
+    assert set().union(*prices, *rates) == {*PriceKeys.model_fields, "where"}
+
+
 def test_an_untouched_price_keeps_the_order_of_its_rates(shop, finance):
     shop.contract(EVERYTHING)
     before = view(shop).file.phases[0].usage
@@ -156,6 +169,7 @@ def test_faults_stand_beside_their_fields_in_the_forms_words(shop, finance):
         ([], {"subscription": "taken"}, "subscription", "A subscription has this id"),
         ([], at(ONE, seats="2.5"), f"{ONE}seats", "Write a whole number."),
         ([], at(ONE, seat_price="7,00"), f"{ONE}seat_price", "Write a plain number"),
+        ([], {"spend_threshold": "1.005"}, None, "decimal"),
         ([], {"months": "12"}, "months", "ill in Committed until"),
         ([], {"notice_days": "12"}, "months", "Say for how long"),
         ([], {"committed_until": "2026-01-01"}, "committed_until", "must be after the first"),

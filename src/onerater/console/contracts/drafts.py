@@ -13,6 +13,7 @@ CLEAR = "clear:"
 PRICE_LEAVES = ("model", "price", "size", "included", "included_per_seat")
 _PARTS = {
     "po_number": "the PO number",
+    "spend_threshold": "the spend threshold",
     "committed_until": "the committed term",
     "months": "the renewal",
     "uplift_percent": "the uplift",
@@ -25,7 +26,7 @@ def contract_draft(contract: Contract) -> Draft:
     written = contract.as_written()
     renewal = contract.renewal.model_dump(mode="json") if contract.renewal else {}
     return Draft.of(
-        _some(written, "po_number", "committed_until") | renewal,
+        _some(written, "po_number", "spend_threshold", "committed_until") | renewal,
         pauses=[Draft.of(each) for each in written.get("pauses", ())],
         phases=[phase_draft(each) for each in written["phases"]],
     )

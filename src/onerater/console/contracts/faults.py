@@ -26,7 +26,8 @@ _WORDS = {
     r'use counts = "usage"': "count only usage",
     r'on = "(\w+)"': r"on \1",
     r"an amount on all": "an amount on fees and usage",
-    r"; the file holds the whole history": ". To change the terms, add a later phase",
+    r"as the file holds": "as the contract holds",
+    r"with subscriptions change": "with Change, on the subscription's page",
     r"Leave the key out": "Leave it out",
     r"correct the name,": "choose another,",
     r"^is missing; (?:add it$)?": "fill this in; ",
@@ -59,8 +60,7 @@ class Blame:
             name, opening = self._names.get(key, ("", ""))
             fault["msg"] = in_forms_words(fault["msg"].removeprefix("Value error, "))
             faults.setdefault(name, opening + fault_in_words(fault))
-        # A list whose every item is at fault is also said to be too short.
-        return {name: text for name, text in faults.items() if name} or faults
+        return faults
 
     def refused(self, error: OneraterError) -> OneraterError:
         """Returns the refusal beside its field, or as it is if it names none."""

@@ -48,10 +48,11 @@ def contract_groups(form: Row, offer: Offer) -> list[Item]:
 
 
 def _agreement(form: Row, offer: Offer) -> Group:
-    term = "The first day after the term. None, if empty."
+    term = "The first day after the term."
     items = [
-        entry(form, "po_number", "PO number", "text", width=3),
-        entry(form, "committed_until", "Committed until", "date", width=3, hint=term),
+        entry(form, "po_number", "PO number", "text"),
+        entry(form, "spend_threshold", "Spend threshold", hint="Usage is invoiced early at this."),
+        entry(form, "committed_until", "Committed until", "date", hint=term),
         entry(form, "months", "Then renews for, in months", hint="It does not, if empty."),
         entry(form, "notice_days", "Notice, in days"),
         entry(form, "uplift_percent", "Uplift, in percent", hint="On this contract's prices."),

@@ -45,7 +45,7 @@ class Reader:
     def contract(self, form: Row, fixed: Keys) -> Contract:
         """`fixed` are the keys that the form has no field for, with None for those left out."""
         own = (key for key in SET_ONCE if key not in fixed)
-        keys = self._take(form, "", "po_number", "committed_until", *own)
+        keys = self._take(form, "", "po_number", "spend_threshold", "committed_until", *own)
         if renewal := self._take(form, "renewal", "months", "uplift_percent", "notice_days"):
             keys["renewal"] = renewal
             if "months" not in renewal:
