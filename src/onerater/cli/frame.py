@@ -133,7 +133,7 @@ def invocation(settings: Settings | None, clock: Clock | None) -> Iterator[None]
     # The pool's own warnings would only repeat the error that follows.
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
     # At Python's default, the collector walks each batch of rows many times and frees nothing.
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     try:
         with ExitStack() as closing:
             _current.set(_Invocation(settings or Settings.from_environment(), clock, closing))

@@ -57,7 +57,9 @@ class Corrector:
         """Drafts the documents of one bill, credit notes first. Lines come with today's tax."""
         groups: dict[tuple[DocumentKey | None, Address, bool], list[Line]] = defaultdict(list)
         lines = self.tie(lines)
-        apart = _credited_apart(customer, self._by_thing(lines).values()) if self._corrected else {}
+        apart = {}
+        if any(each.of.document for line in lines for each in line.corrects):
+            apart = _credited_apart(customer, self._by_thing(lines).values())
         for line in lines:
             assert line.tax is not None
             # EN 16931 lets no other tax share a document with supplies that are out of scope.
@@ -141,7 +143,7 @@ class Corrector:
         own = place(lines)
         for line in lines:
             if line.corrects:
-                line.corrects = tuple(self._with_tax(each, own) for each in line.corrects)
+                line.corrects = tuple([self._with_tax(each, own) for each in line.corrects])
 
     def _with_tax(self, correction: Correction, own: DocumentKey) -> Correction:
         line = correction.of
@@ -195,8 +197,8 @@ def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
 def _follow_a_reissue(lines: list[Line], earlier: list[Charged]) -> None:
     """Gives late usage the tax of a reissue, if one has mended the period's tax."""
     mended = next((x.tax for x in earlier if x.row and x.row.type == "reissued"), None)
-    for line in lines:
-        if mended and line.kind == "usage":
+    for line in lines if mended else ():
+        if line.kind == "usage":
             line.tax = mended
 
 
@@ -213,7 +215,7 @@ def _take(
     """Takes what is still wanted, after the corrections `begun`, from the sources in turn."""
     taken = list(begun)
     amount -= sum((each.amount for each in taken), ZERO)
-    for source in sources:
+    for source in sources if amount else ():
         if share := min(amount, source.left):
             taken.append(source.take(share))
             amount -= share

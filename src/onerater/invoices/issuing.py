@@ -63,19 +63,19 @@ def due_date(draft: Draft, book: PriceBook, today: date) -> date | None:
 
 
 def _store_lines(connection: Connection, drafts: Sequence[Draft]) -> None:
-    store_lines(connection, [_line_row(draft, line) for draft in drafts for line in draft.lines])
+    store_lines(connection, (_line_row(draft, line) for draft in drafts for line in draft.lines))
     taxes = [
         StoredTax(draft.id, position, *each.rule, each.net, each.tax, each.tax_given_back)
         for draft in drafts
         for position, each in enumerate(draft.taxes, 1)
     ]
     store_taxes(connection, taxes)
-    corrections = [
+    corrections = (
         StoredCorrection(*line.key.stored, *each.of.stored, each.amount, each.tax, each.is_inferred)
         for draft in drafts
         for line in draft.lines
         for each in line.corrects
-    ]
+    )
     store_corrections(connection, corrections)
 
 

@@ -149,7 +149,7 @@ class Billed:
         self._keys: dict[tuple[int, int], LineKey] = {}
         self._charged: dict[int, dict[int, Charged]] = {}
         self._accounts: dict[tuple[DocumentKey | None, Rate], TaxAccount] = {}
-        self._pooled: set[MeterPeriod] = set()
+        self._pools: dict[tuple[str, datetime], MeterPeriod] = {}
 
     def document(self, invoice: int) -> DocumentKey:
         return self._documents.setdefault(invoice, DocumentKey(invoice))
@@ -184,12 +184,12 @@ class Billed:
         invoiced.
         """
         keys = {self.pool_of(each) for each in usage}
-        self._pooled.update(key for key in keys if not key.meter)
+        self._pools.update((key[:2], key) for key in keys if not key.meter)
         wanted = [key._asdict() for key in set(map(self.pool_of, keys))]
         found = self._grouped(MeterPeriod, charged_lines.OF_USAGE, wanted)
         if not found:
             return found
-        self._pooled.update(key for key in found if not key.meter)
+        self._pools.update((key[:2], key) for key in found if not key.meter)
         parameters = {"periods": as_json(key._asdict() for key in found), "waiting": less_waiting}
         query = charged_lines.UNNAMED_CORRECTIONS
         for period, (amount,) in fetch_pairs(
@@ -201,8 +201,8 @@ class Billed:
 
     def pool_of(self, usage: Measurement | MeterPeriod) -> MeterPeriod:
         """Names what the usage is corrected with. It is known once `usage_lines` was asked."""
-        pool = MeterPeriod(usage.subscription, usage.period_start)
-        return pool if pool in self._pooled else MeterPeriod(*pool[:2], usage.meter, usage.rate)
+        period = usage.subscription, usage.period_start
+        return self._pools.get(period) or MeterPeriod(*period, usage.meter, usage.rate)
 
     def add(self, draft: Draft) -> None:
         """Lets later drafts of the same run give back the tax of this one."""

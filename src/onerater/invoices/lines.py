@@ -118,7 +118,7 @@ class Line:
 
 
 def net_of(lines: Iterable[Line]) -> Decimal:
-    return sum((line.amount for line in lines), ZERO)
+    return sum([line.amount for line in lines], ZERO)
 
 
 def charge_line(

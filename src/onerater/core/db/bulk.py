@@ -14,20 +14,23 @@ def copy_rows(
     connection: Connection,
     table: str,
     columns: str,
-    rows: Sequence[Sequence[object]],
+    rows: Iterable[Sequence[object]],
     types: str = "",
 ) -> None:
     """Inserts the rows with COPY.
 
     Given the columns' exact types, the rows go in binary, which is quicker at both ends.
+    The server stores rows while a generator makes more, so that must not use the connection.
     """
-    if not rows:
+    rest = iter(rows)
+    if (first := next(rest, None)) is None:
         return
     command = f"COPY {table} ({columns}) FROM STDIN {'(FORMAT binary)' if types else ''}"
     with connection.cursor().copy(command) as copy:
         if types:
             copy.set_types(types.split())
-        for row in rows:
+        copy.write_row(first)
+        for row in rest:
             copy.write_row(row)
 
 

@@ -1,6 +1,6 @@
 """The invoice_lines table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -85,7 +85,7 @@ _TYPES = """
 """
 
 
-def store_lines(connection: Connection, lines: Sequence[StoredLine]) -> None:
+def store_lines(connection: Connection, lines: Iterable[StoredLine]) -> None:
     copy_rows(connection, "invoice_lines", _COLUMNS, lines, _TYPES)
 
 

@@ -1,6 +1,6 @@
 """The line_corrections table: what each line gives back of a line that charged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class StoredCorrection(NamedTuple):
 CORRECTION = ", ".join(StoredCorrection._fields)
 
 
-def store_corrections(connection: Connection, corrections: Sequence[StoredCorrection]) -> None:
+def store_corrections(connection: Connection, corrections: Iterable[StoredCorrection]) -> None:
     copy_rows(connection, "line_corrections", CORRECTION, corrections)
 
 

@@ -78,8 +78,7 @@ class _Item(NamedTuple):
 
 
 def store_measurements(connection: Connection, measurements: Sequence[Measurement]) -> None:
-    rows = [_as_row(measurement) for measurement in measurements]
-    copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, rows, _TYPES)
+    copy_rows(connection, "measurements", MEASUREMENT_COLUMNS, map(_as_row, measurements), _TYPES)
 
 
 def mark_invoiced(connection: Connection, measurements: Iterable[Measurement]) -> None:

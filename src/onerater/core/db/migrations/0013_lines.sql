@@ -258,8 +258,9 @@ BEGIN
     -- The lock keeps the ownership from being shortened before this line commits.
     SELECT format('the seats of %s from %s are outside our ownership', l.subscription, l.period_start)
     INTO fault
-    FROM added l
-    WHERE l.kind = 'subscription' AND l.rater = 'onerater' AND (
+    FROM (SELECT DISTINCT subscription, period_start, period_end FROM added
+          WHERE kind = 'subscription' AND rater = 'onerater' OFFSET 0) l
+    WHERE (
         SELECT true FROM ownerships o
         WHERE o.subscription = l.subscription AND o.rater = 'onerater' AND o.starts_at <= l.period_start
           AND l.period_end <= coalesce(o.ends_at, 'infinity') FOR SHARE) IS NULL

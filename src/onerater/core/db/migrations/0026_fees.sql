@@ -32,6 +32,5 @@ ALTER TABLE invoice_lines
         tstzrange(period_start, period_end) WITH &&)
         WHERE (kind = 'subscription' AND rater = 'onerater');
 
+-- invoice_lines_changing_fees takes its place.
 DROP INDEX invoice_lines_prorating_none;
-CREATE INDEX invoice_lines_adjusting_fees ON invoice_lines (subscription, period_end)
-    WHERE type IN ('unused_time', 'remaining_time', 'fee_discount');
