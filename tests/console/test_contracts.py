@@ -209,6 +209,28 @@ def test_a_correction_and_a_lowering_each_need_their_consent(shop, finance):
     assert totals_until(shop, "2026-05-01") == ["100.00", "-20.00", "80.00"]
 
 
+def test_cancelling_inside_the_term_asks_beside_its_field(shop, finance):
+    shop.contract("committed_until = 2026-07-01" + first())
+    shop.sweep()
+    shown = finance.press(finance.open("/subscription/cancel", id="acme-team"), "Preview")
+    assert "200.00 EUR" in faults(shown)["rest_of_term"]
+    assert "--" not in shown.text
+
+
+def test_a_subscription_is_given_a_contract_whose_add_on_later_ends(shop, finance):
+    shop.subscribe(seats=10)
+    shop.sweep()
+    form = amending(finance, f"{ONE}addons.1.")
+    assert form.value(f"{ONE}start") == "2026-05-01"
+    form = finance.press(
+        form, "Add a phase after phase 1", **at(f"{ONE}addons.1.", name="sso", count="2")
+    )
+    assert form.value(f"{TWO}clear:addons.sso") is None
+    typed = at(TWO, start="2026-06-01", **{"clear:addons.sso": "true"})
+    finance.confirm(form, "Save contract", **typed)
+    assert totals_until(shop, "2026-06-01") == ["100.00", "400.00", "100.00"]
+
+
 @pytest.mark.parametrize("is_previewed_first", [False, True])
 def test_a_colleagues_newer_version_is_shown_and_kept(shop, finance, is_previewed_first):
     shop.contract(first())

@@ -1,11 +1,19 @@
 """A contract is refused by a key of its file. Here that becomes a field, and the form's words."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
 from onerater.console.fields import FieldError, fault_in_words, sentence
-from onerater.errors import OneraterError
+from onerater.errors import (
+    ChangedError,
+    InvalidInputError,
+    NotFoundError,
+    OneraterError,
+    RefusedError,
+)
 
 _OPENING = "The contract is not valid:\n  "
 _IN_PRICE = re.compile(r": The price is not valid:\n  \w+(\S*)(?: = [^:]*)?(: .*)(?:\n.*)*")
@@ -62,8 +70,17 @@ class Blame:
             faults.setdefault(name, opening + fault_in_words(fault))
         return faults
 
-    def refused(self, error: OneraterError) -> OneraterError:
-        """Returns the refusal beside its field, or as it is if it names none."""
+    @contextmanager
+    def placing_refusals(self) -> Iterator[None]:
+        """Puts what the block refuses beside its field, if it names a key or needs a consent."""
+        try:
+            yield
+        except (ChangedError, FieldError):
+            raise
+        except (InvalidInputError, NotFoundError, RefusedError) as error:
+            raise self._placed(error) from None
+
+    def _placed(self, error: OneraterError) -> OneraterError:
         text = _IN_PRICE.sub(r"\1\2", str(error).removeprefix(_OPENING))
         key = self._nearest(text)
         name, opening = self._names.get(key, ("", ""))

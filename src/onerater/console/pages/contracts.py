@@ -21,7 +21,6 @@ from onerater.console.pages.subscriptions import rest_of_term_field
 from onerater.console.rendering import address
 from onerater.console.rows import Draft, Group, Layout, Press, Row
 from onerater.core.engine import Engine
-from onerater.errors import ChangedError, InvalidInputError, NotFoundError, RefusedError
 from onerater.subscriptions.contract import Contract
 from onerater.subscriptions.contract_file import write_contract
 from onerater.subscriptions.contract_views import (
@@ -139,12 +138,8 @@ class _Entering(NamedTuple):
         consent = typed.read(Consent, correct="correct" in typed)
         if "subscription" not in self.fixed:
             self._refuse_known(contract)
-        try:
+        with reader.blame.placing_refusals():
             return apply_contract(self.engine, contract, consent)
-        except ChangedError:
-            raise
-        except (InvalidInputError, NotFoundError, RefusedError) as error:
-            raise reader.blame.refused(error) from None
 
     def _refuse_known(self, contract: Contract) -> None:
         """Keeps a new contract from amending a subscription that happens to have its id."""

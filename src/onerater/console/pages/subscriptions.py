@@ -14,6 +14,7 @@ from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.outcome import Outcome
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.console import charts, formats, queries
+from onerater.console.contracts.faults import Blame
 from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
@@ -230,7 +231,8 @@ def _previewed(
         return Done(" ".join(filter(None, [notice, issued])))
 
     def preview(typed: Typed) -> Panel:
-        return Panel("outcome", run(typed))
+        with Blame().placing_refusals():
+            return Panel("outcome", run(typed))
 
     back = address("/subscription", id=shown.id)
     edits = {f"subscription:{shown.id}": agreed_terms(shown)}
