@@ -12,12 +12,15 @@ from onerater.changes.terms import TermsChange, change_terms
 from onerater.early.invoicing import invoice_usage
 from onerater.errors import ChangedError, RefusedError
 from onerater.previews.confirming import perform, preview
+from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
+from onerater.receivables.reissuing import Reissue, reissue_invoice
 from onerater.reports.report import AsOf
 from onerater.reports.unbilled import unbilled_usage
 from onerater.usage.corrections import void_events
 from onerater.usage.so_far import usage_so_far
 from tests.books import METERS, plan
 from tests.early.shorthand import TIERS, agree, amounts, early
+from tests.guards.shorthand import dry_run
 from tests.prepaid.shorthand import assert_sound, correct, grant, remaining
 
 VOLUME = 'model = "volume", tiers = [{up_to = 1000, price = "0.10"}, {price = "0.05"}]'
@@ -151,6 +154,20 @@ def test_the_end_returns_credit_that_was_drawn_early(running):
     assert_sound(running)
 
 
+@pytest.mark.parametrize("how", ["credited", "reissued"])
+def test_what_was_credited_or_reissued_is_neither_billed_nor_given_back_again(running, how):
+    [number] = early(running).issued
+    if how == "credited":
+        issue_credit_note(running.engine, number, NewCreditNote(amount="500"))
+    else:
+        reissue_invoice(running.engine, number, Reissue())
+    assert early(running, "2026-04-11").lines == []
+    correct(running, "e0001", 100, "2026-04-06")
+    running.sweep("2026-05-01")
+    assert sum(map(Decimal, running.totals())) == Decimal("142.80")
+    assert_sound(running)
+
+
 def test_a_cancellation_bills_the_rest_and_cannot_reach_behind_it(running):
     early(running)
     with pytest.raises(RefusedError, match="settled up to 2026-04-10"):
@@ -256,3 +273,24 @@ def test_the_schema_refuses_a_measurement_of_no_period(running, timing, start):
             " 'calls', %s, '2026-04-09Z', 1, 1, 1, 'EUR', now(), %s)",
             [f"2026-{start}Z", timing],
         )
+
+
+def test_the_audit_catches_a_wrong_early_discount(books):
+    books.catalog(plan(envelopes="1.00"))
+    agree(books, 'discounts = [{percent = "20", on = "usage"}]')
+    books.use(600, "2026-04-05")
+    early(books, "2026-04-10")
+    books.sql(
+        "SET session_replication_role = replica;"
+        " UPDATE measurements SET amount = -100 WHERE stage = 'discount';"
+        " RESET session_replication_role"
+    )
+    assert any("it is -120.00" in each.cause for each in audit(books.engine).violations)
+
+
+def test_a_replay_prices_the_whole_period(running):
+    early(running)
+    running.use(50, "2026-04-20")
+    running.sweep("2026-05-01")
+    [row] = dry_run(running, plan(envelopes="2.00")).replay.differences
+    assert (row.before, row.after) == ("660.00", "1310.00")

@@ -101,7 +101,8 @@ class Standings:
             and each.rate == measurement.rate
         ]
         amount = rated + sum(each.amount for each in unrated)
-        if amount == then:
+        # After an early invoice, usage is expected to go on.
+        if amount == then or (measurement.timing == "early" and amount > then):
             return None, _ZERO
         counted = count_again(setting, measurement._replace(watermark=latest_seq(connection))).usage
         currency = setting.invoice.currency

@@ -6,8 +6,10 @@ Once its period is rated, `usage.py` and `stages.py` check the sum of all the pa
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
+from math import prod
 
 from onerater.audit.checks.rates import RateRecounts
 from onerater.audit.checks.recount import Apart, recount_apart, recount_until
@@ -15,12 +17,14 @@ from onerater.audit.checks.remedies import settle_difference
 from onerater.audit.checks.rows import ClosedPeriod, Part
 from onerater.audit.checks.usage import UsageAudit, agrees
 from onerater.audit.checks.usage_prices import owed_for, quantity_in, recorded_legs
+from onerater.core.db.rows import find_value
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import span
 from onerater.rating.money import format_quantity, round_money
 from onerater.rating.rates import usage_name
 
 _ZERO = Decimal(0)
+_CONTRACT = "SELECT contract FROM subscriptions WHERE id = %s"
 
 
 def check_early_usage(usage: UsageAudit, parts: list[Part]) -> Iterator[Finding]:
@@ -44,6 +48,9 @@ def check_early_usage(usage: UsageAudit, parts: list[Part]) -> Iterator[Finding]
             yield from _check_price(usage, own, last.watermark)
             if start not in starts:
                 latest[meter] = max(last, latest.get(meter, last), key=lambda p: p.period_end)
+    for start in {key[0] for key in strands}:
+        own = [part for key, found in strands.items() if key[0] == start for part in found]
+        yield from _check_discount(usage, own)
     for last in latest.values():
         _count_as_billed(usage, last)
 
@@ -63,6 +70,31 @@ def _check_price(usage: UsageAudit, parts: list[Part], watermark: int) -> Iterat
         right = round_money(owed, currency)
         fault = f"but the events come to {format_quantity(quantity)}, which costs {right:f}"
         yield _finding(usage, parts, fault, right)
+
+
+def _check_discount(usage: UsageAudit, parts: list[Part]) -> Iterator[Finding]:
+    """Checks a period's percentages. Amounts and changes of phase can be judged only at its end."""
+    history, last = usage.history, max(parts, key=lambda part: part.period_end)
+    if last.full_seconds is None or any(part.watermark is None for part in parts):
+        return
+    start, s = last.period_start, history.subscription
+    end = start + timedelta(seconds=float(last.full_seconds))
+    agreed = [d for d in history.phase_at(start).get("discounts", ()) if d["on"] != "fees"]
+    if any("amount" in d for d in agreed) or any(start < p.start < end for p in history.phases):
+        return
+    discounts = [part for part in parts if part.stage == "discount"]
+    if not (agreed or discounts):
+        return
+    in_force = find_value(usage.connection, int, _CONTRACT, [s.id])
+    if any(part.meter and part.contract != in_force for part in parts):
+        return
+    cost = Fraction(sum((part.amount for part in parts if part.meter), _ZERO))
+    kept = prod(1 - Fraction(each["percent"]) / 100 for each in agreed)
+    right = round_money(cost * kept - cost, s.currency)
+    billed = sum((part.amount for part in discounts), _ZERO)
+    if not agrees(billed, right, s.currency, on_stripe=history.was_ever_stripes):
+        none = last._replace(stage="discount", meter="", amount=_ZERO)
+        yield _finding(usage, discounts or [none], f"but by its contract it is {right:f}", right)
 
 
 def _count_as_billed(usage: UsageAudit, last: Part) -> None:

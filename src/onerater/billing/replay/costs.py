@@ -99,6 +99,7 @@ def _as_if_always(subscription: Subscription, at: datetime, watermark: int) -> S
         ],
         kept_prices=[k._replace(starts_at=ALWAYS) for k in s.kept_prices if k.ends_at is None],
         usage_watermark=watermark,
+        billed_early_through=None,
         has_prepaid=False,
     )
 
