@@ -155,18 +155,31 @@ class StageAudit:
             if (m := phase.terms.get("minimum")) and m["per"] == "phase":
                 agreed[datetime.fromisoformat(m["start"]), datetime.fromisoformat(m["end"])] = m
         for (first, last), m in agreed.items():
-            since = max(filter(None, (first, s.usage_from, s.trial_end)))
-            until = min(filter(None, (last, s.ends_at)))
+            since, until, free = self._billed_time(first, last)
             if since < until and start < until <= end:
                 if (in_phase := self._spent(since, until)) is None:
                     return None
                 if m["counts"] == "all":
                     in_phase += self._round(self._net_fees(since, until))
-                minimum = Fraction(m["amount"]) * _ratio(until - since, last - first)
+                minimum = Fraction(m["amount"]) * _ratio(until - since - free, last - first)
                 if until == s.ends_at:
                     in_phase -= Fraction(s.rest_of_phase_minimum or 0)
                 short += max(self._round(minimum) - in_phase, _NONE)
         return short
+
+    def _billed_time(self, first: datetime, last: datetime) -> tuple[datetime, datetime, timedelta]:
+        """Returns where a phase's billing begins and ends, and the trials and lapses in between."""
+        s, free = self.usage.history.subscription, timedelta(0)
+        since, until = max(first, s.usage_from), min(last, s.ends_at or last)
+        trials = [(p.period_start, p.period_end) for p in self.usage.periods if p.is_trial]
+        for start, end in reversed(trials):
+            until = start if start < until <= end else until
+        for start, end in trials:
+            if start <= since < end:
+                since = end
+            elif since < start < until:
+                free += end - start
+        return since, until, free
 
     def _spent(self, since: datetime, until: datetime) -> Fraction | None:
         spent = _NONE
@@ -187,12 +200,19 @@ class StageAudit:
         return charged + self._fees(start, end, are_discounts=True)
 
     def _fees(self, start: datetime, end: datetime, *, are_discounts: bool) -> Fraction:
-        total, final = _NONE, self.usage.periods[-1]
-        length = (final.period_end - final.period_start) // _TICK
-        is_cut_short = length < final.full_seconds * 1_000_000
-        if is_cut_short and end == final.period_end == self.usage.history.subscription.ends_at:
-            end = max([end, *(fee.period_end for fee in self.fees)])
-        for _, first, last, amount, is_discount in self.fees:
+        total, fees, periods = _NONE, self.fees, self.usage.periods
+        is_an_end = end == self.usage.history.subscription.ends_at
+        for lapse in (period for period in periods[1:] if period.is_trial):
+            if lapse.period_end <= start:
+                fees = [fee for fee in fees if fee.period_start >= lapse.period_end]
+            elif lapse.period_start == end:
+                fees, is_an_end = [f for f in fees if f.period_start < lapse.period_end], True
+        if is_an_end and any(
+            p.period_end == end and (end - p.period_start) // _TICK < p.full_seconds * 1_000_000
+            for p in periods
+        ):
+            end = max([end, *(fee.period_end for fee in fees)])
+        for _, first, last, amount, is_discount in fees:
             if is_discount == are_discounts and first < end and start < last:
                 total += Fraction(amount) * _ratio(min(last, end) - max(first, start), last - first)
         return total

@@ -17,6 +17,7 @@ from onerater.stripe.store.stripe_subscriptions import Link, Role, retire
 from onerater.stripe.subscriptions.periods import known_spans, span_at, usage_start_at
 from onerater.stripe.subscriptions.sightings import SECOND
 from onerater.stripe.subscriptions.terms import update_terms
+from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.customer_details import Customer
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
@@ -29,7 +30,7 @@ from onerater.subscriptions.store.terms import delete_terms_from
 from onerater.usage.periods import close_period
 from onerater.usage.store.lapses import store_lapse
 from onerater.usage.store.routing_changes import note_routing_change
-from onerater.usage.store.usage_periods import store_periods
+from onerater.usage.store.usage_periods import rate_again_since, store_periods
 
 
 class _Metadata(Input):
@@ -111,6 +112,9 @@ def take_over(
     if subscription.stripe_sub_id:
         retire(connection, subscription.stripe_sub_id)
     if has_ended:
+        if subscription.contract:
+            # Its last shortfall was measured for an end that no longer stands.
+            rate_again_since(connection, subscription.id, start - INSTANT)
         _skip_time_without_subscription(connection, subscription, remote.started_at)
         start = max(start, remote.started_at)
     start = end_ownership(connection, subscription.id, start)

@@ -25,7 +25,9 @@ def recurring_grants(
     if not granting:
         return []
     periods = [
-        (granting[p.subscription], p.start, p.end) for p in rated if p.subscription in granting
+        (granting[p.subscription], p.start, p.end)
+        for p in rated
+        if p.subscription in granting and not p.is_trial
     ]
     periods += [(s, *period) for s in granting.values() for period in _running(s, book, now)]
     grants = (grant_for_period(book, *period, now) for period in periods)

@@ -20,6 +20,7 @@ from onerater.usage.stages.minimum import (
     phase_minimums,
 )
 from onerater.usage.stages.period import StagedPeriod
+from onerater.usage.store.lapses import breaks_of
 from onerater.usage.store.usage_periods import periods_with_spending
 
 _ZERO = Decimal(0)
@@ -42,11 +43,16 @@ class Stages:
         self._with_terms = {
             s.id: s for s in subscriptions if any(p.discounts or p.minimum for p in s.phases)
         }
+        # Only a minimum per phase, or fees, reach from one side of a lapse to the other.
+        reaching = [
+            s.id for s in self._with_terms.values() if reads_fees(s) or _has_phase_minimum(s)
+        ]
+        self._breaks = breaks_of(connection, reaching) if reaching else {}
         # Those that are added up: they end in a period that is closed by now, or is looked at.
         self._minimums = {
             s.id: [m for m in found if for_progress or m.end <= s.usage_closed_through]
             for s in self._with_terms.values()
-            if (found := phase_minimums(s))
+            if (found := phase_minimums(s, self._breaks.get(s.id, ())))
         }
         self._periods: dict[str, list[UsagePeriod]] = defaultdict(list)
         self._closed: dict[str, list[ClosedPeriod]] = defaultdict(list)
@@ -78,7 +84,7 @@ class Stages:
     def begin(
         self, subscription: Subscription, period: UsagePeriod, before: Mapping[Strand, Measured]
     ) -> StagedPeriod:
-        staged = StagedPeriod(subscription, period, before)
+        staged = StagedPeriod(subscription, period, before, self._breaks.get(subscription.id, ()))
         self._staged[subscription.id][period.start] = staged
         return staged
 
@@ -169,3 +175,7 @@ class Stages:
                 return added
             periods += more
             added += more
+
+
+def _has_phase_minimum(subscription: Subscription) -> bool:
+    return any(phase.minimum and phase.minimum.per == "phase" for phase in subscription.phases)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onerater.rating.minimums import Commitment
 from onerater.rating.money import prorate
+from onerater.rating.periods import Period
 from onerater.subscriptions.model import Subscription
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.stages.fees import Fee
@@ -38,18 +39,29 @@ class ClosedPeriod(NamedTuple):
     spent: Decimal
 
 
-def phase_minimums(subscription: Subscription) -> list[PhaseMinimum]:
-    """Returns them prorated for a trial, an end, and any time before usage was billed here."""
+def phase_minimums(subscription: Subscription, breaks: Sequence[Period]) -> list[PhaseMinimum]:
+    """Returns them prorated for a trial, a break, an end, and time before usage was billed here."""
     s, found = subscription, []
+    free, last_began = list(breaks), breaks[-1].end if breaks else s.usage_from
+    if s.trial_end and s.trial_end > last_began:
+        free.append(Period(last_began, s.trial_end))
     agreed = {p.minimum: None for p in s.phases if p.minimum and p.minimum.per == "phase"}
     for minimum in agreed:
         assert minimum.start and minimum.end, "a minimum per phase has its own time"
-        start = max(minimum.start, s.usage_from, s.trial_end or s.usage_from)
-        end = min(minimum.end, s.ends_at or minimum.end)
-        if (covered := end - start) > timedelta(0):
+        start, end = max(minimum.start, s.usage_from), min(minimum.end, s.ends_at or minimum.end)
+        if billed := _without(Period(start, end), free):
+            covered = sum((each.end - each.start for each in billed), timedelta(0))
             amount = prorate(minimum.amount, covered, minimum.end - minimum.start)
+            start, end = billed[0].start, billed[-1].end
             found.append(PhaseMinimum(start, end, amount, minimum.counts == "all"))
     return found
+
+
+def _without(whole: Period, holes: Sequence[Period]) -> list[Period]:
+    """Returns what is left of `whole`. The holes are in order, and do not overlap."""
+    starts = [whole.start, *(max(hole.end, whole.start) for hole in holes)]
+    ends = [*(min(hole.start, whole.end) for hole in holes), whole.end]
+    return [Period(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
 
 
 def period_commitment(staged: StagedPeriod, fees: Sequence[Fee]) -> Iterator[Commitment]:

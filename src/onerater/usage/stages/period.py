@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.phases import Phase
@@ -43,6 +44,8 @@ class StagedPeriod:
     period: UsagePeriod
     # What was stored before this rating.
     before: Mapping[Strand, Measured]
+    # The times without billing between one of Stripe's subscriptions and its successor.
+    breaks: Sequence[Period]
     # For each meter and rate, its stretches and the running total at the end of each.
     priced: list[tuple[list[Stretch], list[Decimal]]] = field(default_factory=list)
     # What this rating adds, in the order of the invoice.
@@ -73,7 +76,14 @@ class StagedPeriod:
 
     def fees_in(self, fees: Iterable[Fee], start: datetime, end: datetime) -> Fraction:
         """Sums the fees for this time. Where an end cuts the period short, it has all the rest."""
-        if end == self.subscription.ends_at and self.share_of(self.period.start, end) < 1:
+        is_an_end = end == self.subscription.ends_at
+        for each in self.breaks:
+            # Fees count only on their own side of a break.
+            if each.end <= start:
+                fees = [fee for fee in fees if fee.start >= each.end]
+            elif each.start == end:
+                fees, is_an_end = [fee for fee in fees if fee.start < each.end], True
+        if is_an_end and self.share_of(self.period.start, end) < 1:
             end = _FOR_EVER
         return falling_in(fees, start, end)
 
