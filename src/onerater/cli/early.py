@@ -22,7 +22,7 @@ def invoice_early(
     id: str, preview: Preview = False, confirm: Confirm = None, as_json: AsJson = False
 ) -> None:
     """Invoice the usage so far. The period's end then bills only the rest."""
-    early = run(lambda engine: invoice_usage(engine, id), preview, confirm, Kind.REPEATABLE)
+    early = run(lambda engine: invoice_usage(engine, id), preview, confirm, Kind.STRIPE)
     if as_json:
         print_json(early)
         return

@@ -109,7 +109,7 @@ def add_charge(run: Performing, id: str, charge: charges.SubscriptionCharge) -> 
 
 
 @router.post("/subscriptions/{id}/invoice-usage")
-@commits(Kind.REPEATABLE)
+@commits(Kind.STRIPE)
 def invoice_usage(run: Performing, id: str) -> invoicing.EarlyInvoice:
     """Invoices the usage so far, for either rater. The period's end then bills only the rest."""
     return run(lambda engine: invoicing.invoice_usage(engine, id))

@@ -12,7 +12,7 @@ from onerater.subscriptions.views import agreed_terms, get_subscription
 _THE_PERIOD_GOES_ON = "The period goes on, and its end bills only the rest."
 
 
-@form("/subscription/invoice-usage", "subscriptions", kind=Kind.REPEATABLE)
+@form("/subscription/invoice-usage", "subscriptions", kind=Kind.STRIPE)
 def invoice_early(visit: Visit) -> Form:
     name = get_subscription(visit.engine, visit.argument()).id
 
