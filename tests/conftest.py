@@ -68,5 +68,5 @@ def samples():
     """Real bank statements and Stripe recordings, which are not ours to redistribute."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "samples"
     if not folder.is_dir():
-        pytest.skip("../shared/samples is absent")
+        pytest.skip("the real statements and recordings are absent")
     return folder

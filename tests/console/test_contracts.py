@@ -2,7 +2,7 @@
 
 import pytest
 
-from onerater.rating.prices import PriceKeys
+from onerater.rating.price_keys import PriceKeys
 from onerater.subscriptions.contract import Contract, PhaseTerms
 from onerater.subscriptions.contract_file import read_contract
 from tests.console.deals import EVERYTHING, open_shop

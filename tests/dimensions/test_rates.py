@@ -54,7 +54,7 @@ def test_explain_shows_each_rates_own_events_and_allowance(worked):
     [invoice] = worked.invoices()
     german, _, rest = explain_invoice(worked.engine, invoice.number).lines
     assert (german.usage.events, german.usage.daily[1].quantity) == (2, "1007")
-    assert "100, and 10 for each seat. The most held in the period was 5" in " ".join(rest.summary)
+    assert "100, and 10 for each seat. The most in the period was 5" in " ".join(rest.summary)
     rows = csv.DictReader("".join(events_csv(worked.engine, invoice.number)).splitlines())
     assert [(r["line"], r["id"], r["properties.country"], r["properties.route"]) for r in rows] == [
         ("1", "e0001", "DE", ""),
@@ -194,7 +194,7 @@ def test_an_agreed_rate_must_name_a_dimension(worked):
         negotiate_price(worked.engine, "acme", agreement)
 
 
-def test_the_allowance_is_for_the_most_seats_held_in_the_period(books):
+def test_the_allowance_is_for_the_most_seats_in_the_period(books):
     german = unit(2, "included_per_seat = 1")
     sell(books, plan(envelopes=unit(1, "included_per_seat = 10, " + rates(DE=german))))
     books.subscribe(seats=2)

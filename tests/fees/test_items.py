@@ -158,7 +158,7 @@ def test_no_fees_are_due_while_it_is_paused(books):
     assert_sound(books)
 
 
-def test_an_addons_usage_is_billed_only_while_it_is_held(books):
+def test_an_addons_usage_is_billed_only_while_the_subscription_has_it(books):
     subscribed(books, TEAM, FAX)
     change(books, "2026-04-11", addons={"fax": 1})
     change(books, "2026-04-21", addons={"fax": 0})

@@ -15,7 +15,7 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.handover import renewals
 from onerater.stripe.invoices import closing, following
 from onerater.stripe.payloads.invoices import read_invoice
-from onerater.stripe.store import hand_overs
+from onerater.stripe.store import hand_over_reads, hand_overs
 from onerater.stripe_sync import webhooks
 from onerater.subscriptions import states
 from onerater.subscriptions.store.subscriptions import due
@@ -112,7 +112,7 @@ def cancelled_while_the_draft_has_its_usage(world):
 
 def test_without_the_flag_for_handed_over_usage_is_billed_twice(without):
     def only_the_invoiced_flag(saboteur):
-        saboteur.replace(hand_overs.open_measurements, lambda connection, subscription: set())
+        saboteur.replace(hand_over_reads.open_measurements, lambda connection, subscription: set())
         saboteur.sql("DROP INDEX measurements_are_handed_over_once")
 
     story = cancelled_while_the_draft_has_its_usage
@@ -150,7 +150,7 @@ def test_a_claim_that_outlives_its_owner_acknowledges_work_never_done(without):
 
 def test_sending_again_on_the_strength_of_an_idempotency_key_bills_twice(without):
     def make_ready_again(session, draft):
-        for sent in hand_overs.on_invoice(session.connection, draft.id, "sent"):
+        for sent in hand_over_reads.on_invoice(session.connection, draft.id, "sent"):
             hand_overs.mark_unsent(session.connection, sent.id)
 
     def send_at_most_once(saboteur):

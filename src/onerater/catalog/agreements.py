@@ -6,12 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 
 from onerater.catalog.store.negotiated_prices import PriceRow
-from onerater.rating.prices import (
-    KEYS_OF_ANY_MODEL,
-    UsagePrice,
-    keys_of_any_model,
-    parse_usage_price,
-)
+from onerater.rating.price_keys import KEYS_OF_ANY_MODEL, keys_of_any_model
+from onerater.rating.prices import UsagePrice, parse_usage_price
 
 
 @dataclass(frozen=True, slots=True)

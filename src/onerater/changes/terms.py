@@ -55,7 +55,7 @@ def change_terms(engine: Engine, subscription_id: str, request: TermsChange) -> 
     ) -> datetime:
         if request.plan is None and request.seats is None and not request.addons:
             raise InvalidInputError("Name a plan, a number of seats, or an add-on.")
-        for name in request.addons.keys() - _held(subscription):
+        for name in request.addons.keys() - _addons_had(subscription):
             book.addon_on_sale(name)
         if request.invoice_now and subscription.fees_in_arrears:
             raise RefusedError(
@@ -127,7 +127,7 @@ def write_terms(
         if _contents(term) != _contents(in_force):
             name, currency = plan_of(term), subscription.currency
             if (term.plan, term.addons) != (in_force.plan, in_force.addons):
-                check_addons(book, name, term.addons, currency, already=_held(subscription))
+                check_addons(book, name, term.addons, currency, already=_addons_had(subscription))
             term.anchor = anchor_for(subscription, book, name, start, boundary)
             new.append(term)
             in_force = term
@@ -166,5 +166,5 @@ def _contents(term: Term) -> tuple[object, ...]:
     return term.plan, term.seats, term.addons, term.agreed
 
 
-def _held(subscription: Subscription) -> set[str]:
+def _addons_had(subscription: Subscription) -> set[str]:
     return {name for term in subscription.terms for name in term.addons}

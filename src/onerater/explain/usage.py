@@ -157,7 +157,7 @@ def _rate_and_allowance(setting: Setting, measurement: Measured) -> Iterator[str
             besides = f"{grouped(price.included)}, and " if price.included else ""
             yield (
                 f"{_plan_name(setting, leg)} includes {besides}{grouped(price.included_per_seat)} "
-                f"for each seat. The most held in the period was {counted(leg.seats, 'seat')}."
+                f"for each seat. The most in the period was {counted(leg.seats, 'seat')}."
             )
 
 

@@ -19,13 +19,12 @@ from onerater.invoices.line_views import (
     StoredLines,
     TaxView,
 )
+from onerater.invoices.store.invoice_lists import Listed, choose_invoices
 from onerater.invoices.store.invoices import (
     INVOICE,
     Invoice,
     InvoiceFilter,
     InvoiceStatus,
-    Listed,
-    choose_invoices,
     find_invoice,
 )
 from onerater.rating.money import format_money, format_quantity

@@ -18,16 +18,13 @@ from pydantic import (
     model_validator,
 )
 
-from onerater.errors import InvalidInputError
 from onerater.rating.fields import FrozenModel, Number, invalid_input, lower_case
 from onerater.rating.money import EXACT, format_quantity
 from onerater.rating.rates import NO_RATE, WhereField, rate_key, refuse_ties
 
 _ZERO = Decimal(0)
-_TIERS_MAX = 100
+TIERS_MAX = 100
 _RATES_MAX = 1_000
-# The keys that mean the same in every model, and so outlast a change of model.
-KEYS_OF_ANY_MODEL = frozenset(("included", "included_per_seat", "rates"))
 
 
 class Step(NamedTuple):
@@ -115,7 +112,7 @@ class Tier(FrozenModel):
 
 
 class _TieredPrice(_Price):
-    tiers: tuple[Tier, ...] = Field(max_length=_TIERS_MAX)
+    tiers: tuple[Tier, ...] = Field(max_length=TIERS_MAX)
 
     @field_validator("tiers")
     @classmethod
@@ -240,13 +237,13 @@ def _without_ties(rates: tuple[Rate, ...]) -> tuple[Rate, ...]:
     return rates
 
 
-_Rates = Annotated[tuple[Rate, ...], Field(max_length=_RATES_MAX), AfterValidator(_without_ties)]
+Rates = Annotated[tuple[Rate, ...], Field(max_length=_RATES_MAX), AfterValidator(_without_ties)]
 
 
 class _Usage(MeteredPrice):
     """Its own keys price the events that match none of its rates."""
 
-    rates: _Rates = Field(default=(), exclude_if=not_)
+    rates: Rates = Field(default=(), exclude_if=not_)
 
     def by_rate(self) -> dict[str, "UsagePrice"]:
         """Returns the price of each rate by its key, and its own by the empty key."""
@@ -272,45 +269,6 @@ UsagePrice = Annotated[
     BeforeValidator(_with_model_in_lower_case),
 ]
 _USAGE_PRICE: TypeAdapter[UsagePrice] = TypeAdapter(UsagePrice)
-
-
-class PriceKeys(FrozenModel):
-    """Some of a usage price's keys."""
-
-    model: Annotated[
-        Literal["unit", "package", "graduated", "volume"] | None, BeforeValidator(lower_case)
-    ] = None
-    included: Number | None = None
-    included_per_seat: Number | None = None
-    price: Number | None = None
-    size: Number | None = None
-    tiers: tuple[Tier, ...] | None = Field(default=None, max_length=_TIERS_MAX)
-    rates: _Rates | None = Field(default=None, description="They replace the whole list.")
-
-    @model_validator(mode="after")
-    def _names_a_key(self) -> Self:
-        if not self.named():
-            raise ValueError(f"name at least one of {', '.join(type(self).model_fields)}")
-        return self
-
-    def named(self) -> dict[str, Any]:
-        return {key: value for key, value in self if value is not None}
-
-    def laid_over(self, price: UsagePrice) -> UsagePrice:
-        """The price with these keys changed. Another model keeps only allowances and rates."""
-        named = self.named()
-        if self.model not in (None, price.model):
-            return parse_usage_price(keys_of_any_model(price) | named)
-        if foreign := sorted(named.keys() - type(price).model_fields.keys()):
-            raise InvalidInputError(
-                f"The price is of the model {price.model}, which has no {foreign[0]}: "
-                "name the model that is meant."
-            )
-        return parse_usage_price(dict(price) | named)
-
-
-def keys_of_any_model(price: UsagePrice) -> dict[str, Any]:
-    return {key: getattr(price, key) for key in KEYS_OF_ANY_MODEL}
 
 
 def parse_usage_price(mapping: Mapping[str, Any]) -> UsagePrice:

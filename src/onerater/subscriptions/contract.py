@@ -10,7 +10,7 @@ from onerater.catalog.model import Currency, PrepaidTerms
 from onerater.core.inputs import Id, Text, checked_by
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.periods import parse_time
-from onerater.rating.prices import PriceKeys
+from onerater.rating.price_keys import PriceKeys
 
 SEATS_MAX = 10_000_000
 PHASES_MAX = 200

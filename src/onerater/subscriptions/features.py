@@ -9,7 +9,7 @@ from onerater.subscriptions.model import Term
 def features_of(term: Term, book: PriceBook) -> dict[str, Feature]:
     """Returns the plan's features, as the latest catalog has them, with those of its add-ons.
 
-    An add-on's number is added once for each that is held. It can switch a feature on, not off,
+    An add-on's number is added times its count. It can switch a feature on, not off,
     and its text replaces the plan's.
     """
     features: dict[str, Feature] = {}

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from onerater.rating.discounts import Discount
-from onerater.rating.prices import PriceKeys
+from onerater.rating.price_keys import PriceKeys
 
 
 class Minimum(Struct, frozen=True, omit_defaults=True):

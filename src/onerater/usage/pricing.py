@@ -14,7 +14,8 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.errors import InvalidInputError
 from onerater.rating.money import EXACT
 from onerater.rating.periods import format_time
-from onerater.rating.prices import PriceKeys, UsagePrice
+from onerater.rating.price_keys import PriceKeys
+from onerater.rating.prices import UsagePrice
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.model import Subscription, Term
 

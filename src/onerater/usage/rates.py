@@ -44,7 +44,7 @@ def has_rates(stretches: Sequence[Stretch]) -> bool:
 def with_seats(
     stretches: list[Stretch], subscription: Subscription, window: Window
 ) -> list[Stretch]:
-    """Adds each allowance per seat to `included`, for the most seats held in the period."""
+    """Adds each allowance per seat to `included`, for the most seats in the period."""
     if not any(stretch.price and stretch.price.included_per_seat for stretch in stretches):
         return stretches
     seats = max(term.seats for term in subscription.terms_during(window.start, window.end))

@@ -120,13 +120,13 @@ def _check_new_prices_are_billed(
         running = [x for x in lines if x.period_start < new.starts_at < x.period_end]
         prorated = {line.item for line in lines if line.term == new.id}
         for item, line in {x.item: x for x in running if x.item not in prorated}.items():
-            held, time = items_of(new, book).get(item), Period(new.starts_at, line.period_end)
+            fee, time = items_of(new, book).get(item), Period(new.starts_at, line.period_end)
             is_repriced = own_price(old, item) != own_price(new, item)
-            if held and held == items_of(old, book).get(item) and is_repriced:
+            if fee and fee == items_of(old, book).get(item) and is_repriced:
                 was, will_be = (
                     total_cost(
                         list(shares_of(history, book, t, item, time, line.catalog)),
-                        held[1],
+                        fee[1],
                         s.currency,
                     )
                     for t in (old, new)
@@ -245,9 +245,9 @@ def _miscounted(
     amount = total_cost(shares, excess, s.currency)
     if term and any(not isinstance(share.price, Decimal | None) for share in shares):
         # What one more costs depends on the tier that it falls in.
-        _, held = items_of(history.term_at(time.start), book).get(item, (None, 0))
-        amount = total_cost(shares, held + excess, s.currency) - total_cost(
-            shares, held, s.currency
+        _, count = items_of(history.term_at(time.start), book).get(item, (None, 0))
+        amount = total_cost(shares, count + excess, s.currency) - total_cost(
+            shares, count, s.currency
         )
     numbers = [x.number for x in lines if x.period_start < time.end and time.start < x.period_end]
     what = _named(item) if addon_of(item) else f"{plan} {_named(item)}"

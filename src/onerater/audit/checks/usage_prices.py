@@ -24,7 +24,7 @@ class Leg(NamedTuple):
     starts_at: datetime
     plan: str | None
     price: UsagePrice | None
-    # The most seats held in the period, for an allowance per seat.
+    # The most seats in the period, for an allowance per seat.
     seats: int = 0
     # A rate's running total as the leg began. The leg before may have had other rates.
     passed: Decimal | None = None

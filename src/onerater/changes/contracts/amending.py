@@ -91,7 +91,7 @@ def amend(
         set_next_due(connection, before.id, next_due(after, book))
         note_routing_change(connection, [before.id])
     if committed:
-        _hold_to(committed, load_subscription(connection, before.id), version, since, consent)
+        _enforce(committed, load_subscription(connection, before.id), version, since, consent)
     # Only now, since the committed term is measured without the usage of periods that are open.
     if usage and usage.since < billed.rated_through:
         rate_again_since(connection, before.id, usage.since)
@@ -119,7 +119,7 @@ def _refuse_another_subscription(s: Subscription, version: Version, old: Contrac
         start = local_time(s.started_at, s.timezone)
         raise fault(
             "phases[1].start",
-            f"must stay {start}, as the file holds the whole history; add later phases, or cancel "
+            f"must stay {start}, as the file has the whole history; add later phases, or cancel "
             "it and start another subscription",
         )
 
@@ -166,7 +166,7 @@ def _needs_consent(correction: Difference, zone: str) -> RefusedError:
     )
 
 
-def _hold_to(
+def _enforce(
     committed: CommittedTerm,
     after: Subscription,
     version: Version,

@@ -35,9 +35,9 @@ def change_beside_contract(
             later["addons"] = {name: n for name, n in (values["addons"] | own).items() if n}
     wanted = in_force_from(by_contract, by_hand, {start: values})
     changed = rescheduled(s, book, wanted, start)
-    held = {addon for term in s.terms for addon in term.addons}
+    had = {addon for term in s.terms for addon in term.addons}
     for term in (term for term in changed.terms if not term.id):
-        check_addons(book, str(term.plan), term.addons, s.currency, already=held)
+        check_addons(book, str(term.plan), term.addons, s.currency, already=had)
     check_phases(changed, book, start, None, s)
     store_terms(connection, changed, start)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from onerater.changes.contracts.faults import fault
 from onerater.rating.discounts import Discount
-from onerater.rating.prices import PriceKeys
+from onerater.rating.price_keys import PriceKeys
 from onerater.subscriptions.contract import PhaseTerms
 from onerater.subscriptions.phases import Minimum, Prepaid
 

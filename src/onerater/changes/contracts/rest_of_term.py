@@ -1,4 +1,4 @@
-"""Holding a customer to a committed term: what ending or lowering it early would cost us.
+"""Enforcing a committed term: what ending or lowering it early would cost us.
 
 The rest is worked out by the sweep's own code: what it would bill until the term ends, less what
 it would bill after the change. It is billed as a charge, except for a minimum that an end cuts

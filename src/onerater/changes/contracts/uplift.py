@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from onerater.changes.contracts.faults import fault
 from onerater.changes.contracts.inheritance import Terms
 from onerater.rating.money import EXACT, format_quantity, round_money
-from onerater.rating.prices import PriceKeys
+from onerater.rating.price_keys import PriceKeys
 
 _FINEST = Decimal("1e-12")
 _PRICE_MAX = 10**15

@@ -15,7 +15,8 @@ from onerater.console.rate_fields import rates_field, read_rates
 from onerater.console.rendering import address
 from onerater.errors import NotFoundError, RefusedError
 from onerater.findings.wording import counted
-from onerater.rating.prices import PriceKeys, Tier
+from onerater.rating.price_keys import PriceKeys
+from onerater.rating.prices import Tier
 from onerater.repricing.agreements.deciding import (
     PriceAgreement,
     PriceDecision,

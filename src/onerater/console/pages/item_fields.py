@@ -25,11 +25,11 @@ def plan_choices(engine: Engine, currency: str | None = None) -> dict[str, str]:
 
 
 def addon_fields(
-    engine: Engine, currency: str | None = None, held: Mapping[str, int] | None = None
+    engine: Engine, currency: str | None = None, present: Mapping[str, int] | None = None
 ) -> list[Field]:
-    """Returns a field for each add-on on sale, and for each that is `held` already."""
+    """Returns a field for each add-on on sale, and for each that is `present` already."""
     on_sale: dict[str, Addon] = queries.addons_on_sale(engine)
-    labels = {name: (name, "No longer on sale.") for name in held or ()}
+    labels = {name: (name, "No longer on sale.") for name in present or ()}
     for name, addon in on_sale.items():
         priced = addon.as_plan().in_currency(currency or addon.currency)
         if priced and priced.can_be_billed_by_us:
@@ -39,10 +39,10 @@ def addon_fields(
             )
     fields = []
     for name, (label, hint) in labels.items():
-        now = "" if held is None else f"Now {held.get(name, 0)}. "
+        now = "" if present is None else f"Now {present.get(name, 0)}. "
         hint = now + formats.capitalised(hint)
         fields.append(Field(f"addon:{name}:count", label, "number", hint=hint, width=3))
-    about = "How many of each." if held is None else "0 removes one. No change, if empty."
+    about = "How many of each." if present is None else "0 removes one. No change, if empty."
     return [heading("Add-ons", about), *fields] if fields else []
 
 

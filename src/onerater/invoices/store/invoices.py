@@ -12,7 +12,6 @@ from onerater.core.db.bulk import copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column, fetch_value, find_one, find_value
 from onerater.core.inputs import Input, Text
-from onerater.core.paging import contains_pattern
 from onerater.documents.model import DocumentKind
 from onerater.errors import NotFoundError
 from onerater.rating.raters import Rater
@@ -119,22 +118,6 @@ class StripeDocument(NamedTuple):
     stripe_url: str | None
 
 
-class Listed(NamedTuple):
-    """What a long list needs of a document."""
-
-    id: int
-    issued_at: datetime
-    line_count: int
-    number: str
-    issue_date: date
-    issuer: Rater
-    customer: str
-    status: InvoiceStatus
-    total: Decimal
-    amount_due: Decimal
-    currency: str
-
-
 class _AmountDue(NamedTuple):
     number: str
     amount_due: Decimal
@@ -190,49 +173,6 @@ def replacement_of(connection: Connection, invoice_id: int) -> Invoice | None:
     while later := find_one(connection, Invoice, f"{_SELECT} WHERE replaces = %s", [invoice_id]):
         latest, invoice_id = later, later.id
     return latest
-
-
-def choose_invoices(
-    connection: Connection,
-    which: InvoiceFilter,
-    today: date,
-    last: Invoice | Listed | None,
-    limit: int,
-) -> list[Listed]:
-    """Returns a page of the chosen documents. `last` is the one that ended the page before."""
-    beyond, order = ("<", "DESC") if which.newest_first else (">", "ASC")
-    filters = {
-        "customer = %(customer)s": which.customer,
-        # Only the customer is indexed, which keeps the sweep's writes down.
-        "subscription = %(subscription)s AND customer ="
-        " (SELECT customer FROM subscriptions WHERE id = %(subscription)s)": which.subscription,
-        "issuer = %(issuer)s": which.issuer,
-        "status = %(status)s": which.status,
-        "kind = %(kind)s": which.kind,
-        "status = 'open' AND due_date < %(today)s": which.overdue,
-        "disputed_at IS NOT NULL": which.disputed,
-        # The day of issue is within one of the instant's in UTC, which lets its index serve.
-        "issue_date >= %(issued_from)s"
-        " AND issued_at >= %(issued_from)s::date - 1": which.issued_from,
-        "issue_date < %(issued_before)s"
-        " AND issued_at < %(issued_before)s::date + 1": which.issued_before,
-        "(number ILIKE %(search)s OR customer ILIKE %(search)s"
-        " OR buyer ->> 'name' ILIKE %(search)s)": which.search,
-        f"(issued_at, id) {beyond} (%(after_time)s, %(after_id)s)": last,
-    }
-    conditions = " AND ".join(condition for condition, value in filters.items() if value)
-    return fetch_all(
-        connection,
-        Listed,
-        f"SELECT {', '.join(Listed._fields)} FROM invoices WHERE {conditions or 'true'}"
-        f" ORDER BY issued_at {order}, id {order} LIMIT %(limit)s",
-        dict(which)
-        | {"search": which.search and contains_pattern(which.search)}
-        | {"today": today, "limit": limit}
-        | ({"after_time": last.issued_at, "after_id": last.id} if last else {}),
-        # The best index depends on the values: most invoices may be open, or hardly any.
-        prepare=False,
-    )
 
 
 def due_on_our_open_invoices(connection: Connection) -> dict[str, Decimal]:

@@ -19,7 +19,8 @@ from onerater.core.unchanged import refuse_if_changed
 from onerater.errors import InvalidInputError, NotFoundError, RefusedError
 from onerater.rating.fields import Number
 from onerater.rating.periods import parse_time
-from onerater.rating.prices import PriceKeys, UsagePrice
+from onerater.rating.price_keys import PriceKeys
+from onerater.rating.prices import UsagePrice
 from onerater.repricing.agreements.first_period import (
     FirstPeriod,
     first_unbilled,

@@ -32,8 +32,9 @@ from onerater.stripe.invoices.credits import apply_credit_note, catch_up_credit_
 from onerater.stripe.payloads.fields import is_tax_automatic
 from onerater.stripe.payloads.invoices import read_lines
 from onerater.stripe.payloads.tags import write_rest_tag, write_tag
-from onerater.stripe.store import hand_overs, stripe_subscriptions
-from onerater.stripe.store.hand_overs import Correction, open_corrections
+from onerater.stripe.store import hand_over_reads, hand_overs, stripe_subscriptions
+from onerater.stripe.store.hand_over_reads import open_corrections
+from onerater.stripe.store.hand_overs import Correction
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import load_subscription, lock_subscription
@@ -113,7 +114,7 @@ def credit_again(session: Session, stripe_invoice: str) -> list[Decimal]:
     connection = session.connection
     lost = [
         h
-        for subscription in hand_overs.subscriptions_on(connection, stripe_invoice)
+        for subscription in hand_over_reads.subscriptions_on(connection, stripe_invoice)
         for h in open_corrections(connection, subscription)
         if (h.state, h.stripe_invoice) == ("sent", stripe_invoice)
     ]

@@ -19,7 +19,7 @@ from onerater.stripe.handover.setting_off import set_off_within_periods
 from onerater.stripe.invoices.credits import find_forgotten_corrections
 from onerater.stripe.invoices.following import refresh_invoice, refresh_invoices_of, settle_invoice
 from onerater.stripe.invoices.unknown import is_blocked_by_an_invoice
-from onerater.stripe.store import hand_overs, stripe_invoices, stripe_subscriptions
+from onerater.stripe.store import hand_over_reads, hand_overs, stripe_invoices, stripe_subscriptions
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.subscriptions.loading import lock_subscription
@@ -69,7 +69,7 @@ def offer_usage(session: Session, stripe_invoice: str) -> None:
 
 def _read_if_in_doubt(session: Session, draft: StoredInvoice) -> None:
     """Reads the draft if its tax or a call's outcome is unknown. The call is never made again."""
-    sent = hand_overs.on_invoice(session.connection, draft.id, "sent")
+    sent = hand_over_reads.on_invoice(session.connection, draft.id, "sent")
     if sent or draft.is_tax_automatic is None:
         refresh_invoice(session, draft.id)
 
@@ -91,7 +91,7 @@ def _offer_corrections(session: Session, stripe_invoice: str, subscription: str)
 
 def settle_earlier_hand_overs(session: Session, subscription: str, but_not: str = "") -> None:
     since = session.now() - _SETTLED_FOR
-    for id in hand_overs.invoices_to_settle(session.connection, subscription, but_not, since):
+    for id in hand_over_reads.invoices_to_settle(session.connection, subscription, but_not, since):
         settle_invoice(session, id)
 
 
@@ -193,7 +193,7 @@ def _insert_hand_overs(
         waiting = [m for m in waiting if m.period_end <= max(draft.period_end, draft.created_at)]
     if not waiting:
         return
-    ours = hand_overs.count_lines(connection, draft.id)
+    ours = hand_over_reads.count_lines(connection, draft.id)
     room = max(ITEMS_PER_INVOICE_MAX - draft.foreign_items - ours, 0)
     # Rates can fill every renewal, so what is left of them must not wait for one.
     has_overflow = len(waiting) > room and any(m.rate for m in waiting if m.meter)

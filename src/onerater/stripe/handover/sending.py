@@ -15,8 +15,8 @@ from onerater.stripe.handover.usage_lines import write_lines
 from onerater.stripe.invoices.closing import find_freeable, free_lines
 from onerater.stripe.invoices.following import refresh_invoice
 from onerater.stripe.payloads.invoices import read_invoice
-from onerater.stripe.store import hand_overs, stripe_invoices, stripe_subscriptions
-from onerater.stripe.store.hand_overs import HandOver
+from onerater.stripe.store import hand_over_reads, hand_overs, stripe_invoices, stripe_subscriptions
+from onerater.stripe.store.hand_over_reads import HandOver
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.usage.measurements import Measurement
@@ -25,7 +25,7 @@ from onerater.usage.store.measurements import uninvoiced_measurements
 
 def free_measurements(connection: Connection, subscription: str) -> list[Measurement]:
     """Returns those that are on no invoice and in no hand-over, oldest first."""
-    handed_over = hand_overs.open_measurements(connection, subscription)
+    handed_over = hand_over_reads.open_measurements(connection, subscription)
     waiting = uninvoiced_measurements(connection, [subscription])
     return [m for m in waiting if m.id not in handed_over]
 
@@ -36,14 +36,14 @@ def send_ready(session: Session, stripe_invoice: str) -> None:
     It goes on past a refusal, and stops at an unknown outcome or when the draft has gone.
     """
     connection = session.connection
-    for hand_over in hand_overs.on_invoice(connection, stripe_invoice, "ready"):
+    for hand_over in hand_over_reads.on_invoice(connection, stripe_invoice, "ready"):
         draft = stripe_invoices.load(connection, stripe_invoice)
         link = load_link(connection, draft.stripe_sub_id)
         assert link is not None, "bug: usage is handed over only for a subscription that we follow"
         try:
             _add_lines(session, draft, link, hand_over)
         except UnknownOutcomeError:
-            if hand_overs.on_invoice(connection, stripe_invoice, "sent"):
+            if hand_over_reads.on_invoice(connection, stripe_invoice, "sent"):
                 return
             # It was a read before the call that failed.
             raise
@@ -123,7 +123,7 @@ def _follow_refusal(
 
 
 def _note_refusals(session: Session, stripe_invoice: str, link: Link) -> None:
-    refusal = hand_overs.final_refusal(session.connection, stripe_invoice)
+    refusal = hand_over_reads.final_refusal(session.connection, stripe_invoice)
     note_obstacle(session, link.remote.id, refusal)
     if refusal:
         # The amount that is left out has changed, even if the reason has not.

@@ -9,7 +9,7 @@ from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import StripeInvoice, read_lines
 from onerater.stripe.payloads.tags import measurement_named_in, read_tag
-from onerater.stripe.store import hand_overs, stripe_invoices
+from onerater.stripe.store import hand_over_reads, hand_overs, stripe_invoices
 from onerater.usage.store.measurements import free_measurements
 
 _ITEM_AGE_MARGIN = timedelta(days=1)
@@ -40,7 +40,7 @@ def find_freeable(
     session: Session, stripe_invoice: str, stripe_customer: str, seen: set[UUID | None]
 ) -> list[UUID]:
     """Returns what was handed over but is neither `seen` nor on any of the customer's items."""
-    lines = hand_overs.open_lines(session.connection, stripe_invoice)
+    lines = hand_over_reads.open_lines(session.connection, stripe_invoice)
     if not (missing := [line for line in lines if line.measurement not in seen]):
         return []
     existing = _search_items(session, stripe_customer, missing[0].invoice_created_at)

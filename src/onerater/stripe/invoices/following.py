@@ -24,7 +24,12 @@ from onerater.stripe.invoices.unknown import forget_unknown_status, note_unknown
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import BILLING_REASONS, STAGES, StripeInvoice, read_invoice
 from onerater.stripe.payloads.prices import plan_of
-from onerater.stripe.store import hand_overs, stripe_invoices, stripe_subscriptions, stripe_tags
+from onerater.stripe.store import (
+    hand_over_reads,
+    stripe_invoices,
+    stripe_subscriptions,
+    stripe_tags,
+)
 from onerater.stripe.store.stripe_invoices import Standing, StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
 from onerater.stripe.subscriptions.customers import customer_known_as
@@ -84,7 +89,7 @@ def apply_invoice(
         link = refresh_subscription(session, invoice.subscription)
     if link is None and customer_known_as(connection, invoice.customer) is None:
         return
-    is_closing = invoice.status != "draft" and hand_overs.is_any_open(connection, invoice.id)
+    is_closing = invoice.status != "draft" and hand_over_reads.is_any_open(connection, invoice.id)
     # The order matters: it is out of draft, so the lines that we fetch now are final.
     if is_closing or invoice.has_more_lines:
         fetch_lines(session, invoice)
