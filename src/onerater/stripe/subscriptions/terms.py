@@ -122,10 +122,12 @@ def update_terms(
     """
     before = stripe_terms_from(connection, link.subscription, link.owned_from)
     after = work_out_terms(book, link, sightings)
-    if before == after:
+    if not (changed := _first_difference(before, after, lambda term: term)):
         return False
-    delete_terms_from(connection, link.subscription, link.owned_from)
-    insert_stripe_terms(connection, link.subscription, after)
+    # Most changes only add a term, and rewriting the others would cost more with each.
+    if before and before[-1].starts_at >= changed:
+        delete_terms_from(connection, link.subscription, changed)
+    insert_stripe_terms(connection, link.subscription, [t for t in after if t.starts_at >= changed])
     if before and (since := _first_difference(before, after, attrgetter("seats"))):
         rate_again_for_seats(connection, link.subscription, since)
     if since := _first_difference(before, after, _pricing):

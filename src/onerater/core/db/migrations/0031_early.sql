@@ -22,7 +22,8 @@ CREATE FUNCTION check_measured_periods() RETURNS trigger LANGUAGE plpgsql SET se
 DECLARE
     loose record;
 BEGIN
-    SELECT a.subscription, a.period_start INTO loose FROM added a
+    SELECT a.subscription, a.period_start INTO loose
+    FROM (SELECT DISTINCT subscription, period_start, period_end, timing FROM added OFFSET 0) a
     WHERE coalesce(
         (SELECT true FROM usage_periods p WHERE (p.subscription, p.period_start) = (a.subscription, a.period_start)),
         (SELECT a.timing = 'early' AND a.period_start = s.usage_closed_through
