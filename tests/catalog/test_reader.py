@@ -2,8 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from onerater.catalog.model import Catalog, tax_category
+from onerater.catalog.model import Catalog
 from onerater.catalog.reader import CATALOG_BYTES_MAX, read_catalog
+from onerater.catalog.seller import tax_category
 from onerater.errors import InvalidInputError, TooLargeError
 
 CATALOG = """

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from onerater.catalog.model import Seller
+from onerater.catalog.seller import Seller
 from onerater.invoices.tax import tax_for
 from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.rules import TaxUnknownError

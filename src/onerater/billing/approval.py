@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from onerater.billing.drafting import Run
-from onerater.catalog.model import Approval
+from onerater.catalog.seller import Approval
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all

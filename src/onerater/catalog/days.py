@@ -7,8 +7,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import PriceBook, load_price_book
+from onerater.catalog.seller import Seller
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.findings.store.findings import Finding

@@ -11,7 +11,9 @@ from uuid import UUID
 import msgspec
 
 from onerater.catalog.items import BASE, SEATS, addon_item, addon_of
-from onerater.catalog.model import Addon, Catalog, Meter, Plan, Seller
+from onerater.catalog.model import Catalog, Meter
+from onerater.catalog.plans import Addon, Plan
+from onerater.catalog.seller import Seller
 from onerater.catalog.store.catalogs import CatalogRow, latest_version, stream_versions
 from onerater.catalog.stored import (
     Parts,

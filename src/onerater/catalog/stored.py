@@ -10,7 +10,8 @@ from functools import lru_cache
 import msgspec
 
 from onerater.catalog.items import addon_item, addon_of
-from onerater.catalog.model import Addon, Plan, Seller
+from onerater.catalog.plans import Addon, Plan
+from onerater.catalog.seller import Seller
 
 # In bytes of JSON. Ordinary histories fit whole.
 _PARSED_BYTES_MAX = 4_000_000

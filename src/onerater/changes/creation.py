@@ -8,7 +8,8 @@ from typing import Annotated
 import psycopg
 from pydantic import Field
 
-from onerater.catalog.model import Currency, Plan
+from onerater.catalog.fields import Currency
+from onerater.catalog.plans import Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.changes.addons import check_addons
 from onerater.core.activity import record_activity

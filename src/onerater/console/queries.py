@@ -5,7 +5,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
-from onerater.catalog.model import Addon, Meter, Plan
+from onerater.catalog.model import Meter
+from onerater.catalog.plans import Addon, Plan
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.bulk import text_array
 from onerater.core.db.rows import fetch_all, fetch_value, find_value

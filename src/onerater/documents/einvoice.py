@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from lxml import etree
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.documents.model import Document, DocumentLine, Party, TaxTotal
 from onerater.documents.presentation import (
     as_presented,

@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 
 DocumentKind = Literal["invoice", "credit_note"]
 

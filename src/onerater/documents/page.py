@@ -9,7 +9,7 @@ from babel.dates import format_date
 from segno import QRCode
 from stdnum import iban, iso11649
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party
 from onerater.documents.payment_code import payment_code

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from onerater.catalog.model import Seller
+from onerater.catalog.seller import Seller
 from onerater.rating.countries import EU, vat_country
 
 # Those of the starter catalog. They pass every check.

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from onerater.catalog.days import Days
-from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.seller import Seller
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party, TaxTotal

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import date, datetime
 
 from onerater.catalog.days import Days, seller_days
-from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import PriceBook
+from onerater.catalog.seller import Seller
 from onerater.core.db.pool import Connection
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.customer_details import Customer

@@ -5,7 +5,7 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import make_msgid
 
-from onerater.catalog.model import Seller
+from onerater.catalog.seller import Seller
 from onerater.core.settings import Settings
 from onerater.invoices.pdfs import pdf_file_name
 from onerater.invoices.store.invoices import Invoice

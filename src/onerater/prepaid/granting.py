@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from onerater.catalog.model import Currency
+from onerater.catalog.fields import Currency
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection

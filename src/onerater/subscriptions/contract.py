@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from onerater.catalog.model import Currency, PrepaidTerms
+from onerater.catalog.fields import Currency
+from onerater.catalog.plans import PrepaidTerms
 from onerater.core.inputs import Id, Text, checked_by
 from onerater.rating.fields import FrozenModel, Number, lower_case
 from onerater.rating.periods import parse_time

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import stdnum.vatin
 from pydantic import Field, field_validator, model_validator
 
-from onerater.catalog.model import Email, TaxCategoryText, check_country
+from onerater.catalog.seller import Email, TaxCategoryText, check_country
 from onerater.core.inputs import Id, Input, Text, checked_by
 from onerater.rating.periods import check_zone
 

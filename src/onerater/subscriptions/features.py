@@ -1,7 +1,7 @@
 """What a subscription's plan and add-ons entitle its customer to."""
 
 from onerater.catalog.items import addon_of
-from onerater.catalog.model import Feature
+from onerater.catalog.plans import Feature
 from onerater.catalog.pricebook import PriceBook
 from onerater.subscriptions.model import Term
 

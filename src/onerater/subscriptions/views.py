@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from onerater.catalog.model import Feature
+from onerater.catalog.plans import Feature
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine

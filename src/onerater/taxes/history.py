@@ -8,8 +8,8 @@ from functools import cache
 from itertools import groupby
 
 from onerater.catalog.days import seller_days
-from onerater.catalog.model import Seller
 from onerater.catalog.pricebook import CatalogVersion, PriceBook
+from onerater.catalog.seller import Seller
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_value
 from onerater.taxes.rules import Tax, TaxSettings

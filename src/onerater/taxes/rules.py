@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.catalog.model import Seller, TaxCategory
+from onerater.catalog.seller import Seller, TaxCategory
 from onerater.errors import RefusedError
 from onerater.findings.wording import command
 from onerater.rating.countries import EU, country_of_vat_id, vat_country

@@ -4,8 +4,8 @@ from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.catalog.model import TaxCategory
 from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.seller import TaxCategory
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.taxes.history import default_tax

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 
-from onerater.catalog.model import Plan
+from onerater.catalog.plans import Plan
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.addons import check_addons
 from onerater.changes.contracts.faults import blaming, fault

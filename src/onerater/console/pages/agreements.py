@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from onerater.catalog.days import seller_days
-from onerater.catalog.model import Plan
+from onerater.catalog.plans import Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.formats import day, period

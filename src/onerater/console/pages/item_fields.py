@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from pydantic import BaseModel
 
-from onerater.catalog.model import Addon, Plan
+from onerater.catalog.plans import Addon, Plan
 from onerater.changes.creation import Seats
 from onerater.console import formats, queries
 from onerater.console.fields import Field, Typed, heading

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.core.db.bulk import copy_rows
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column, fetch_value, find_one

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.core.db.bulk import copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all

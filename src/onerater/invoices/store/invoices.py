@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.core.db.bulk import copy_rows, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column, fetch_value, find_one, find_value

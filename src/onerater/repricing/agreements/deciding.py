@@ -7,8 +7,9 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from onerater.catalog.agreements import NegotiatedPrice, agreed_usage_price, decided_for, standing
+from onerater.catalog.fields import Currency
 from onerater.catalog.items import addon_of
-from onerater.catalog.model import Currency, Plan
+from onerater.catalog.plans import Plan
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.catalog.store.negotiated_prices import Decision, decisions_of, insert_decision
 from onerater.core.activity import as_phrase, record_change

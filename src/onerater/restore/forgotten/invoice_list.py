@@ -12,7 +12,7 @@ import msgspec
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from onerater.catalog.items import SEATS
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.invoices.line_types import TRAITS, LineKind, LineType

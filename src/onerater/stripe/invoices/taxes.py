@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.catalog.model import TaxCategory
+from onerater.catalog.seller import TaxCategory
 from onerater.invoices.store.invoice_taxes import StoredTax
 from onerater.stripe.client.gateway import Json, if_offered
 from onerater.stripe.client.session import Session

@@ -1,0 +1,155 @@
+"""Who sells: their address, tax and rules for invoices."""
+
+import re
+from collections.abc import Callable
+from datetime import date
+from functools import cache
+from typing import Annotated, Literal, Self
+
+import stdnum.bic
+import stdnum.iban
+import stdnum.vatin
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    field_validator,
+    model_validator,
+)
+from stdnum.exceptions import ValidationError as IdentifierError
+
+from onerater.catalog.fields import Currency, Days, Label
+from onerater.core.inputs import checked_by
+from onerater.errors import InvalidInputError
+from onerater.rating.countries import zones_of
+from onerater.rating.fields import FrozenModel, Number
+from onerater.rating.periods import check_zone
+
+TaxCategory = Literal["standard", "reverse_charge", "exempt", "out_of_scope"]
+
+# By name, and by the code that EN 16931 gives each.
+_TAX_CATEGORIES: dict[str, TaxCategory] = {
+    "standard": "standard",
+    "s": "standard",
+    "reversecharge": "reverse_charge",
+    "ae": "reverse_charge",
+    "exempt": "exempt",
+    "e": "exempt",
+    "outofscope": "out_of_scope",
+    "o": "out_of_scope",
+}
+# Codes that CLDR lists beside countries and territories.
+_NOT_COUNTRIES = {"EU", "EZ", "QO", "UN", "XA", "XB", "ZZ"}
+
+
+def tax_category(text: str) -> TaxCategory:
+    try:
+        return _TAX_CATEGORIES[re.sub(r"[\s_-]", "", text).lower()]
+    except KeyError:
+        raise InvalidInputError(
+            f"{text[:40]!r} is not a tax category: "
+            "use standard, reverse_charge, exempt or out_of_scope."
+        ) from None
+
+
+def check_country(text: str) -> str:
+    code = text.strip().upper()
+    if code not in _countries():
+        raise InvalidInputError(
+            f"{text[:40]!r} is not a country: use a two-letter ISO 3166 code such as DE or GB."
+        )
+    return code
+
+
+@cache
+def _countries() -> set[str]:
+    from babel import Locale  # Slow to import, and most commands never need it.
+
+    return {code for code in map(str, Locale("en").territories) if code.isalpha()} - _NOT_COUNTRIES
+
+
+def _identifier(validate: Callable[[str], str]) -> BeforeValidator:
+    def check(text: str) -> str:
+        try:
+            return validate(text)
+        except IdentifierError as error:
+            raise InvalidInputError(f"{error} Copy it again, with its country letters.") from None
+
+    return checked_by(check)
+
+
+def _one_address(email: str) -> str:
+    if not re.fullmatch(r"[^@\s,;<>]+@[^@\s,;<>]+", email):
+        raise ValueError("write one address, as in billing@example.com")
+    return email
+
+
+_Percent = Annotated[Number, Field(le=100)]
+Email = Annotated[Label, AfterValidator(_one_address)]
+TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
+
+
+class Approval(FrozenModel):
+    """Which of the sweep's invoices wait for a person. Amounts are with tax, by currency."""
+
+    above: dict[Currency, Number] = Field(default_factory=dict)
+    # Up or down, from the subscription's last invoice.
+    change_percent: Number | None = None
+    # A smaller change never waits.
+    change_at_least: dict[Currency, Number] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _has_a_rule(self) -> Self:
+        if self.change_percent is None and (self.change_at_least or not self.above):
+            raise ValueError("add change_percent" + ("" if self.change_at_least else " or above"))
+        return self
+
+
+class Seller(FrozenModel):
+    """The address and bank account are optional, as Stripe's invoices carry neither."""
+
+    name: Label
+    street: Label | None = None
+    city: Label | None = None
+    postcode: Label | None = None
+    country: Annotated[str, checked_by(check_country)]
+    # The zone of the days on documents and in reports; by default the country's.
+    timezone: Annotated[str, checked_by(check_zone)] | None = None
+    vat_id: Annotated[str, _identifier(stdnum.vatin.validate)] | None = None
+    iban: Annotated[str, _identifier(stdnum.iban.validate)] | None = None
+    bic: Annotated[str, _identifier(stdnum.bic.validate)] | None = None
+    email: Email | None = None
+    # No default: a rate is never guessed, not even zero.
+    tax_percent: _Percent
+    # Later rates, by the first day of each.
+    tax_percent_from: dict[date, _Percent] = Field(default_factory=dict)
+    tax_category: TaxCategoryText = "standard"
+    tax_exemption_reason: Label | None = None
+    payment_terms_days: Days = 14
+    # Counted from the due date.
+    reminder_days: tuple[Days, ...] = (3, 10, 20)
+    # How long our invoice for a boundary waits for late usage.
+    usage_grace_hours: Annotated[int, Field(strict=True, ge=0, le=14 * 24)] | None = None
+    approval: Approval | None = None
+
+    @property
+    def zone_to_choose(self) -> str | None:
+        """Why `timezone` must be given, if it must and is not."""
+        zones = zones_of(self.country)
+        if self.timezone or len(zones) == 1:
+            return None
+        examples = " or ".join(f'"{zone}"' for zone in zones[:3] or ["Europe/Berlin"])
+        return f"{self.country} has no single time zone; add the seller's, as in {examples}"
+
+    @field_validator("reminder_days")
+    @classmethod
+    def _are_in_order(cls, days: tuple[int, ...]) -> tuple[int, ...]:
+        if list(days) != sorted(set(days)):
+            raise ValueError("list the days after the due date in rising order, as in [3, 10, 20]")
+        return days
+
+    @model_validator(mode="after")
+    def _explains_its_exemption(self) -> Self:
+        if self.tax_category == "exempt" and self.tax_exemption_reason is None:
+            raise ValueError("add tax_exemption_reason; an exempt invoice must state one")
+        return self
