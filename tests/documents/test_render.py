@@ -206,3 +206,9 @@ def test_threads_never_receive_each_others_documents():
     with ThreadPoolExecutor(4) as threads:
         texts = threads.map(lambda number: printed(invoice(number=number)), numbers)
     assert all(f"Invoice {number}" in text for number, text in zip(numbers, texts, strict=True))
+
+
+def test_a_line_of_one_unit_has_a_price_and_no_average():
+    text = printed(invoice(line("460.00"), line("-160.00", "-1")))
+    assert "1 460.00 460.00" in text
+    assert "−1 160.00 −160.00" in text
