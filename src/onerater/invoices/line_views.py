@@ -27,7 +27,9 @@ _Rate = tuple[str | None, Decimal | None, str | None]
 _NUMBER = "(SELECT number FROM invoices WHERE id = {id} AND id <> invoice)"
 _LINES = f"""
     SELECT {LINE}, {_NUMBER.format(id="adjusts_invoice")} AS adjusts_number,
-           {_NUMBER.format(id="rest_of_invoice")} AS rest_of_number
+           {_NUMBER.format(id="rest_of_invoice")} AS rest_of_number,
+           (SELECT already_credited FROM measurements m
+            WHERE l.amount <= 0 AND m.id = l.measurement) AS already_credited
     FROM invoice_lines l WHERE invoice = ANY(%s::bigint[]) ORDER BY invoice, position
 """
 _CORRECTS = f"""
@@ -43,9 +45,10 @@ _GIVEN_BACK = f"""
 """
 
 
-class _NumbersNamed(NamedTuple):
+class _Beside(NamedTuple):
     adjusts_number: str | None
     rest_of_number: str | None
+    already_credited: Decimal | None
 
 
 class _Corrected(NamedTuple):
@@ -80,6 +83,9 @@ class LineView(BaseModel):
     quantity: str
     unit_price: str | None
     amount: str
+    already_credited: str | None = Field(
+        description="What a correction leaves out of its amount, as a credit note gave it back."
+    )
     period_start: datetime | None
     period_end: datetime | None
     plan: str | None
@@ -122,7 +128,7 @@ class StoredLines:
     def __init__(self, connection: Connection, ids: Sequence[int]) -> None:
         wanted = [text_array(map(str, ids))]
         self._lines = defaultdict(list)
-        for line, named in fetch_pairs(connection, StoredLine, _NumbersNamed, _LINES, wanted):
+        for line, named in fetch_pairs(connection, StoredLine, _Beside, _LINES, wanted):
             self._lines[line.invoice].append((line, named))
         self._taxes = defaultdict(list)
         for tax in load_taxes(connection, ids):
@@ -154,7 +160,7 @@ class StoredLines:
             for c, giver in self._given_back[invoice.id]
         ]
 
-    def _view(self, line: StoredLine, named: _NumbersNamed, currency: str) -> LineView:
+    def _view(self, line: StoredLine, named: _Beside, currency: str) -> LineView:
         return _line_view(
             line,
             (line.tax_category, line.tax_percent, line.tax_exemption_reason),
@@ -167,6 +173,7 @@ class StoredLines:
             ],
             adjusts=_named(named.adjusts_number, line.adjusts_position),
             rest_of=_named(named.rest_of_number, line.rest_of_position),
+            credited=named.already_credited,
         )
 
 
@@ -186,7 +193,10 @@ def line_view(line: Line, position: int, rater: Rater, currency: str) -> LineVie
         for c in line.corrects
     ]
     adjusts, rest_of = named(line.adjusts), named(line.rest_of)
-    return _line_view(line, line.tax, currency, position, rater, corrects, adjusts, rest_of)
+    credited = line.measurement.already_credited if line.measurement else None
+    return _line_view(
+        line, line.tax, currency, position, rater, corrects, adjusts, rest_of, credited
+    )
 
 
 def tax_views(draft: Draft) -> list[TaxView]:
@@ -206,6 +216,7 @@ def _line_view(
     corrects: list[CorrectedLine],
     adjusts: NamedLine | None,
     rest_of: NamedLine | None,
+    credited: Decimal | None,
 ) -> LineView:
     category, percent, reason = tax
     return LineView(
@@ -219,6 +230,7 @@ def _line_view(
         quantity=format_quantity(Decimal(line.quantity)),
         unit_price=None if line.unit_price is None else f"{line.unit_price:f}",
         amount=format_money(line.amount, currency),
+        already_credited=format_money(credited, currency) if credited else None,
         period_start=line.period_start,
         period_end=line.period_end,
         plan=line.plan,

@@ -68,7 +68,9 @@ class LostChanges:
         if any(line.kind == "subscription" for line in lines):
             dropped |= owed
         elif not charged and dropped >= owed:
-            self._stop_seats(start, is_credited=True)
+            # Terms that the backup has for that instant say why.
+            if all(term.starts_at != start for term in self.subscription.terms):
+                self._stop_seats(start, is_credited=True)
             return
         counts = dict.fromkeys(dropped, 0) | {x.item: int(x.quantity) for x in charged}
         of_the_plan = [line for line in charged if line.item in (SEATS, BASE)]
@@ -111,10 +113,8 @@ class LostChanges:
             save_rest_of_minimums(self.connection, s)
 
     def _stop_seats(self, start: datetime, *, is_credited: bool) -> None:
-        """Ends it at `start`, unless the backup or a later invoice knows better."""
+        """Ends it at `start`, unless a later invoice knows better."""
         s = self.subscription
-        if any(term.starts_at == start for term in s.terms):
-            return
         if self.billed_until > start or (s.fees_in_arrears and is_credited):
             self._set_terms(start, None, dict.fromkeys(self._items_owed(start), 0))
         else:

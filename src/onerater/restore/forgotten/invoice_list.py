@@ -44,6 +44,7 @@ class IssuedLine(BaseModel):
     quantity: _Number
     unit_price: _Number | None = None
     amount: _Number
+    already_credited: Annotated[_Number, Field(ge=0)] | None = None
     period_start: AwareDatetime | None = None
     period_end: AwareDatetime | None = None
     plan: Text | None = None

@@ -32,6 +32,7 @@ def plain_line(issued: IssuedLine) -> Line:
 
 def adopted_measurement(line: IssuedLine, s: Subscription, part: int, at: datetime) -> Measurement:
     assert line.period_start and line.period_end
+    credited = line.already_credited or Decimal(0)
     return Measurement(
         id=new_measurement_id(at),
         subscription=s.id,
@@ -40,8 +41,8 @@ def adopted_measurement(line: IssuedLine, s: Subscription, part: int, at: dateti
         period_end=line.period_end,
         part=part,
         quantity=line.quantity if line.meter else Decimal(0),
-        amount=line.amount,
-        already_credited=Decimal(0),
+        amount=line.amount - credited,
+        already_credited=credited,
         currency=s.currency,
         plan=None,
         catalog_version=None,
