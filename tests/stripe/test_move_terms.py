@@ -2,6 +2,7 @@
 
 import pytest
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.errors import RefusedError, UnavailableError
 from onerater.moves.from_stripe import move_from_stripe
@@ -9,6 +10,8 @@ from onerater.moves.requests import MoveFromStripe, MoveToStripe
 from onerater.moves.to_stripe import move_to_stripe
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.sandbox.simulator import Fault
+from onerater.stripe.handover.reoffer import reoffer_usage
+from onerater.subscriptions.contract_views import get_contract
 from tests.books import plan
 from tests.guards.test_kept_prices import keep
 from tests.prepaid.shorthand import grant, remaining
@@ -208,3 +211,48 @@ def test_a_price_that_it_was_kept_on_is_carried(books):
     signed(books)
     keep(books, plan(seat_price="10.00"))
     assert totals(move_to_stripe(books.engine, NAME)) == ("8.00", "8.00", [])
+
+
+def waiting(books, kind):
+    refresh_findings(books.engine)
+    return books.sql("SELECT * FROM findings WHERE kind = %s AND cleared_at IS NULL", [kind])
+
+
+def test_a_discount_that_ends_while_stripe_has_its_coupon_is_noted_and_then_a_finding(books):
+    first = 'discounts = [{ percent = "20", on = "all" }]\n'
+    signed(books, first)
+    move_to_stripe(books.engine, NAME, MoveToStripe(accept=["coupon"]))
+    run_to(books, "2026-05-02")
+    books.contract(f"""
+        [[phases]]
+        start = 2026-04-01
+        plan = "team"
+        {first}
+        [[phases]]
+        start = 2026-05-05
+        minimum = {{ amount = "5.00" }}
+        [[phases]]
+        start = 2026-06-01
+        discounts = []""")
+    assert "fees change on 2026-06-01" in get_contract(books.engine, NAME).notes[0]
+    assert waiting(books, "fee_change_due") == []
+    books.move_to("2026-05-26")
+    assert [row.subject for row in waiting(books, "fee_change_due")] == [f"{NAME}:2026-06-01"]
+
+
+def test_a_correction_of_ours_to_a_voided_invoice_is_a_finding_until_it_is_billed_again(books):
+    books.subscribe_in_stripe(collection_method="send_invoice", days_until_due=30)
+    books.use(300, "2026-04-02")
+    books.use(100, "2026-04-02", id="wrong")
+    books.move_to("2026-05-02")
+    voided = books.in_stripe("POST", f"/v1/invoices/{books.sim.invoices()[-1]['id']}/void")
+    move_from_stripe(books.engine, NAME)
+    run_to(books, "2026-06-02")
+    assert waiting(books, "given_back_unpaid") == []
+    books.void("wrong")
+    run_to(books, "2026-07-02")
+    assert [row.amount for row in waiting(books, "given_back_unpaid")] == [100]
+    reoffer_usage(books.engine, voided["id"])
+    run_to(books, "2026-08-02")
+    assert waiting(books, "given_back_unpaid") == []
+    assert books.billed("usage", issuer="onerater") == 300

@@ -1,4 +1,4 @@
-"""Contracts that need a person: one is about to renew, or Stripe ends it inside its term."""
+"""Contracts that need a person: one is about to renew, or Stripe does not keep to it."""
 
 from datetime import datetime, timedelta
 
@@ -6,9 +6,16 @@ from onerater.core.db.pool import Connection
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command
 from onerater.subscriptions.contract_wording import local_time
-from onerater.subscriptions.store.contracts import ended_early_in_stripe, notices_due
+from onerater.subscriptions.phases import fee_changes
+from onerater.subscriptions.store.contracts import (
+    ended_early_in_stripe,
+    notices_due,
+    phases_of,
+    with_later_phases_in_stripe,
+)
 
 _WARNING = timedelta(days=30)
+_FEES_WARNING = timedelta(days=7)
 
 
 def notice_findings(connection: Connection, kind: str, now: datetime, limit: int) -> list[Finding]:
@@ -24,6 +31,23 @@ def notice_findings(connection: Connection, kind: str, now: datetime, limit: int
             f". To end it, cancel the subscription with {renews_at} as its end."
         )
         findings.append(Finding(kind, f"{name}:{renews_at}", cause, remedy, customer, name))
+    return findings
+
+
+def fee_change_findings(connection: Connection, kind: str, now: datetime) -> list[Finding]:
+    """Returns, for each that Stripe bills, the last change of fees that is due or nearly so."""
+    findings, until = [], now + _FEES_WARNING
+    rows = with_later_phases_in_stripe(connection, until)
+    phases = phases_of(connection, (row.contract for row in rows))
+    for name, customer, zone, stripe_id, contract, since in rows:
+        if due := [at for at in fee_changes(phases[contract]) if since < at <= until]:
+            day = local_time(due[-1], zone)
+            cause = f"The contract of {name} changes its fees on {day}, but Stripe bills them."
+            remedy = (
+                f"Make the change at https://dashboard.stripe.com/subscriptions/{stripe_id}, and "
+                f"dismiss this. See its terms: {command('contracts timeline', name)}"
+            )
+            findings.append(Finding(kind, f"{name}:{day}", cause, remedy, customer, name))
     return findings
 
 

@@ -7,7 +7,12 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from onerater.audit.billed_again import billed_again_findings
-from onerater.audit.contract_findings import early_end_findings, notice_findings
+from onerater.audit.contract_findings import (
+    early_end_findings,
+    fee_change_findings,
+    notice_findings,
+)
+from onerater.audit.given_back_unpaid import given_back_unpaid
 from onerater.audit.prepaid_findings import (
     purchases_not_invoiced,
     purchases_without_grant,
@@ -63,6 +68,8 @@ def refresh_findings(engine: Engine) -> None:
         replace_findings(connection, now, "set_aside", _set_aside(connection, "set_aside", now))
         due = notice_findings(connection, "notice_due", now, FINDINGS_MAX)
         replace_findings(connection, now, "notice_due", due)
+        due = fee_change_findings(connection, "fee_change_due", now)
+        replace_findings(connection, now, "fee_change_due", due)
         for kind, derive in _DERIVED.items():
             replace_findings(connection, now, kind, derive(connection, kind))
 
@@ -220,6 +227,7 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "both_raters": _both_raters,
     "ended_inside_term": partial(early_end_findings, limit=FINDINGS_MAX),
     "billed_again_by_hand": billed_again_findings,
+    "given_back_unpaid": given_back_unpaid,
     "prepaid_unpaid": unpaid_credit,
     "prepaid_not_invoiced": purchases_not_invoiced,
     "prepaid_without_grant": purchases_without_grant,

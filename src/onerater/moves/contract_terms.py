@@ -5,11 +5,10 @@ from datetime import date, datetime
 from itertools import pairwise
 
 from onerater.catalog.days import Days
-from onerater.changes.contracts.fee_terms import agreed_in, values_of
+from onerater.changes.contracts.fee_terms import values_of
 from onerater.core.db.pool import Connection
 from onerater.moves.bills import Ours
 from onerater.moves.requests import MoveDifference as Difference
-from onerater.subscriptions.phases import Phase
 from onerater.subscriptions.store.contracts import contracts_of
 
 _UNPAUSED = {"is_paused": False}
@@ -25,7 +24,7 @@ def contract_differences(ours: Ours) -> Iterator[Difference]:
     ]
     if s.stripe_sub_id:
         phases = pairwise(s.phases)
-        changes = [b.start for a, b in phases if b.start >= start and _fees(a) != _fees(b)]
+        changes = [b.start for a, b in phases if b.start >= start and not b.prices_fees_like(a)]
     if changes:
         words = f"Its contract changes the fees on {_day(ours, changes[0])}; only we follow that."
         yield Difference(name="later_phases", description=words)
@@ -47,10 +46,6 @@ def committed_term(connection: Connection, ours: Ours, now: datetime) -> Iterato
     if end and end > ours.start:
         words = f"It is committed until {_day(ours, end)}, but Stripe lets it be lowered or ended."
         yield Difference(name="committed_term", description=words)
-
-
-def _fees(phase: Phase) -> object:
-    return phase.plan, phase.seats, phase.addons, dict(agreed_in(phase)) | _UNPAUSED
 
 
 def _day(ours: Ours, instant: datetime) -> date:

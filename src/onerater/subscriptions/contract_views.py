@@ -15,6 +15,7 @@ from onerater.subscriptions.contract import Contract
 from onerater.subscriptions.contract_wording import local_time, phase_in_words
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription
+from onerater.subscriptions.phases import fee_changes
 from onerater.subscriptions.store.contracts import StoredContract, contracts_of, ids_with_contract
 
 
@@ -108,7 +109,7 @@ def _view(s: Subscription, stored: StoredContract, now: datetime) -> ContractVie
         notice_by=notice_by,
         ends_at=s.ends_at,
         timeline=timeline,
-        notes=[*_departures(s, now), *_notes(s, stored)],
+        notes=[*_departures(s, now), *_left_to_stripe(s, now), *_notes(s, stored)],
         file=stored.contract,
     )
 
@@ -126,6 +127,14 @@ def _departures(s: Subscription, now: datetime) -> Iterator[str]:
             if agreed is not None and agreed != billed and fact not in said:
                 said.add(fact)
                 yield f"{how} {fact}, from {local_time(term.starts_at, s.timezone)}."
+
+
+def _left_to_stripe(s: Subscription, now: datetime) -> Iterator[str]:
+    if s.stripe_sub_id and (coming := [at for at in fee_changes(s.phases) if at >= now]):
+        yield (
+            f"Its fees change on {local_time(coming[0], s.timezone)}, which Stripe will not "
+            "follow. Make that change in Stripe."
+        )
 
 
 def _notes(s: Subscription, stored: StoredContract) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 import msgspec
@@ -49,6 +50,24 @@ class Phase(Struct, frozen=True, omit_defaults=True):
     discounts: tuple[Discount, ...] = ()
     minimum: Minimum | None = None
     prepaid: Prepaid | None = None
+
+    def prices_fees_like(self, other: "Phase") -> bool:
+        """Tells whether both have the same items, prices and discounts on fees."""
+        return _fee_terms(self) == _fee_terms(other)
+
+
+def _fee_terms(p: Phase) -> object:
+    discounts = [(each.percent, each.amount) for each in p.discounts if each.on != "usage"]
+    return p.plan, p.seats, p.addons, p.seat_price, p.base_price, p.addon_prices, discounts
+
+
+def fee_changes(phases: Sequence[Phase]) -> list[datetime]:
+    """Returns each instant at which the fees change, or a pause begins or ends."""
+    return [
+        later.start
+        for earlier, later in pairwise(phases)
+        if earlier.is_paused != later.is_paused or not later.prices_fees_like(earlier)
+    ]
 
 
 def price_keys_as_json(keys: PriceKeys) -> object:

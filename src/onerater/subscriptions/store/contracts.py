@@ -45,6 +45,15 @@ class EndedEarly(NamedTuple):
     committed_until: datetime
 
 
+class InStripe(NamedTuple):
+    subscription: str
+    customer: str
+    timezone: str
+    stripe_sub_id: str
+    contract: int
+    since: datetime
+
+
 class _Phases(NamedTuple):
     id: int
     phases: str
@@ -148,6 +157,21 @@ def ended_early_in_stripe(connection: Connection, limit: int) -> list[EndedEarly
         ORDER BY s.ends_at DESC, 1 LIMIT %s
     """
     return fetch_all(connection, EndedEarly, query, [limit])
+
+
+def with_later_phases_in_stripe(connection: Connection, until: datetime) -> list[InStripe]:
+    """Returns those that begin a later phase by `until` while Stripe bills them."""
+    query = """
+        SELECT s.id AS subscription, s.customer, s.timezone, s.stripe_sub_id, s.contract,
+               o.starts_at AS since
+        FROM subscriptions s JOIN contracts c ON c.id = s.contract
+        JOIN ownerships o ON o.stripe_sub_id = s.stripe_sub_id
+        WHERE coalesce(s.ends_at > %(until)s, true) AND EXISTS (
+            SELECT FROM jsonb_array_elements(c.phases - 0) phase
+            WHERE (phase ->> 'start')::timestamptz BETWEEN o.starts_at AND %(until)s)
+        ORDER BY 1
+    """
+    return fetch_all(connection, InStripe, query, {"until": until})
 
 
 def insert_contracts(
