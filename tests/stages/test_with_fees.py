@@ -10,6 +10,7 @@ from tests.receivables.desk import ONE, credit_note
 from tests.stages.shorthand import for_period, phase, sign
 
 HUNDRED_OFF_ALL = 'discounts = [{ amount = "100.00", on = "all" }]\n'
+HUNDRED_OFF_FEES_THEN_ALL = HUNDRED_OFF_ALL.replace("[", '[{ amount = "100.00", on = "fees" }, ')
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,32 @@ def test_usage_gets_what_prorated_fees_leave_of_an_amount_after_a_percentage(boo
     books.sweep("2026-05-01")
     # Half of the fees of 180 is left, and takes 90 of the 100.
     assert for_period(books)["discount"] == "-10.00"
+    assert_sound(books)
+
+
+def test_usage_gets_what_the_fees_before_a_pause_leave_of_an_amount(books):
+    pause = "pauses = [{ start = 2026-04-16 }]"
+    sign(books, HUNDRED_OFF_FEES_THEN_ALL, seat_price="300.00", top=pause)
+    books.use(500, "2026-04-03")
+    books.sweep("2026-05-01")
+    # Half a month's fees take half of each amount.
+    assert for_period(books)["discount"] == "-50.00"
+    assert_sound(books)
+
+
+@pytest.mark.parametrize(("credit_unused", "off_usage"), [(True, "-40.00"), (False, "-30.00")])
+def test_usage_gets_what_the_fees_that_an_end_keeps_leave_of_an_amount(
+    books, credit_unused, off_usage
+):
+    sign(books, HUNDRED_OFF_FEES_THEN_ALL, seat_price="120.00")
+    books.sweep("2026-06-01")
+    books.move_to("2026-06-16")
+    books.use(500, "2026-06-03")
+    request = Cancellation(when="now", credit_unused=credit_unused)
+    cancel_subscription(books.engine, "acme-team", request)
+    books.sweep()
+    # Of half a month's 50, fees of 60 take 10, and fees of 120 take 20.
+    assert for_period(books, "2026-06-01")["discount"] == off_usage
     assert_sound(books)
 
 

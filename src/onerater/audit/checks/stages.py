@@ -120,21 +120,27 @@ class StageAudit:
     def _spared_by_fees(self, pieces: list[_Piece]) -> Fraction:
         """Returns the share of the amounts on all that did not come off the fees."""
         allowed = by_others = _NONE
-        for discounts, run in groupby(pieces, _on_fees):
+        for (discounts, _), run in groupby(pieces, _on_fees):
             alike = list(run)
-            share = sum(piece.share for piece in alike)
-            left = max(self._fees(alike[0].start, alike[-1].end, are_discounts=False), _NONE)
+            start, end, share = alike[0].start, alike[-1].end, sum(p.share for p in alike)
+            left = max(self._fees(start, end, are_discounts=False), _NONE)
+            paid_for = share * _ratio(self._fees_kept_until(end) - start, end - start)
             for each in discounts:
-                whole = Fraction(each.get("amount", 0)) * share
-                off = min(left, whole or left * Fraction(each["percent"]) / 100)
+                amount = Fraction(each.get("amount", 0))
+                off = min(left, amount * paid_for or left * Fraction(each["percent"]) / 100)
                 left -= off
-                if whole and each["on"] == "all":
-                    allowed += whole
+                if amount and each["on"] == "all":
+                    allowed += amount * share
                 else:
                     by_others += off
         off_fees = -self._fees(pieces[0].start, pieces[-1].end, are_discounts=True)
         taken = max(off_fees - self._round(by_others), _NONE)
         return max(allowed - taken, _NONE) / allowed if allowed else _NONE
+
+    def _fees_kept_until(self, end: datetime) -> datetime:
+        s = self.usage.history.subscription
+        keeps_them = end == s.ends_at and not (s.credit_unused_seats or s.stripe_sub_id)
+        return max([end, *(f.period_end for f in self.fees if keeps_them and f.period_start < end)])
 
     def _shortfall(self, index: int) -> Fraction | None:
         """Returns None while a period that counts towards it is not rated."""
@@ -241,8 +247,10 @@ class StageAudit:
         return history.finding(kind, str(period.period_start), cause, remedy, abs(billed - right))
 
 
-def _on_fees(piece: _Piece) -> list[dict[str, str]]:
-    return [each for each in piece.terms.get("discounts", ()) if each["on"] != "usage"]
+def _on_fees(piece: _Piece) -> tuple[list[dict[str, str]], bool]:
+    """Returns them, and whether it is paused: that time has no fees to take them off."""
+    discounts = [each for each in piece.terms.get("discounts", ()) if each["on"] != "usage"]
+    return discounts, piece.terms.get("is_paused", False)
 
 
 def _on_usage(piece: _Piece) -> list[dict[str, Any]]:

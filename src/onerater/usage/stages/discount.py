@@ -15,6 +15,7 @@ from onerater.rating.discounts import (
     taken_by_other_discounts,
     usage_discount,
 )
+from onerater.subscriptions.model import Subscription
 from onerater.usage.stages.fees import Fee
 from onerater.usage.stages.period import Span, StagedPeriod
 
@@ -54,14 +55,22 @@ def _taken_by_fees(staged: StagedPeriod, fees: Sequence[Fee]) -> Fraction:
     for discounts, run in groupby(spans, _discounts_on_fees):
         alike = list(run)
         start, end = alike[0].start, alike[-1].end
-        by_others += taken_by_other_discounts(
-            staged.fees_in(charged, start, end), staged.share_of(start, end), discounts
-        )
+        share = staged.share_of(start, _paid_until(staged.subscription, charged, end))
+        by_others += taken_by_other_discounts(staged.fees_in(charged, start, end), share, discounts)
     in_all = -staged.fees_in(
         [fee for fee in fees if fee.is_discount], spans[0].start, spans[-1].end
     )
     return in_all - Fraction(staged.rounded(by_others))
 
 
+def _paid_until(subscription: Subscription, fees: Sequence[Fee], end: datetime) -> datetime:
+    """Returns how far the fees up to `end` reach. An end that gives none back leaves them whole."""
+    s = subscription
+    if end != s.ends_at or s.credit_unused_seats or s.stripe_sub_id:
+        return end
+    return max([end, *(fee.end for fee in fees if fee.start < end)])
+
+
 def _discounts_on_fees(span: Span) -> list[Discount]:
-    return [each for each in span.phase.discounts if each.on != "usage"]
+    phase = span.phase
+    return [] if phase.is_paused else [each for each in phase.discounts if each.on != "usage"]
