@@ -19,6 +19,7 @@ from pydantic import (
 from stdnum.exceptions import ValidationError as IdentifierError
 
 from onerater.catalog.fields import Currency, Days, Label
+from onerater.catalog.identifiers import ElectronicAddress, check_legal_id
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
 from onerater.rating.countries import zones_of
@@ -84,6 +85,12 @@ def _one_address(email: str) -> str:
     return email
 
 
+def _a_phone_number(phone: str) -> str:
+    if len(re.findall("[0-9]", phone)) < 3:
+        raise ValueError("write a telephone number, as in +49 30 1234567")
+    return phone
+
+
 _Percent = Annotated[Number, Field(le=100)]
 Email = Annotated[Label, AfterValidator(_one_address)]
 TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
@@ -105,6 +112,16 @@ class Approval(FrozenModel):
         return self
 
 
+class FrenchTerms(FrozenModel):
+    """What a seller in France must state. A text left out is the statutory one."""
+
+    late_penalties: Label | None = None
+    recovery_fee: Label | None = None
+    early_payment_discount: Label | None = None
+    # The option to owe the VAT on services when they are invoiced, not when they are paid.
+    vat_on_debits: bool = False
+
+
 class Seller(FrozenModel):
     """The address and bank account are optional, as Stripe's invoices carry neither."""
 
@@ -119,6 +136,12 @@ class Seller(FrozenModel):
     iban: Annotated[str, _identifier(stdnum.iban.validate)] | None = None
     bic: Annotated[str, _identifier(stdnum.bic.validate)] | None = None
     email: Email | None = None
+    # For e-invoices: its SIREN, KvK or enterprise number, its Peppol id, and whom buyers may ask.
+    legal_id: Label | None = None
+    electronic_address: ElectronicAddress | None = None
+    contact: Label | None = None
+    phone: Annotated[Label, AfterValidator(_a_phone_number)] | None = None
+    french_terms: FrenchTerms | None = None
     # No default: a rate is never guessed, not even zero.
     tax_percent: _Percent
     # Later rates, by the first day of each.
@@ -147,6 +170,13 @@ class Seller(FrozenModel):
         if list(days) != sorted(set(days)):
             raise ValueError("list the days after the due date in rising order, as in [3, 10, 20]")
         return days
+
+    @model_validator(mode="after")
+    def _fits_its_country(self) -> Self:
+        check_legal_id(self.country, self.legal_id)
+        if self.french_terms and self.country != "FR":
+            raise ValueError("french_terms are for a seller in FR; use a footer elsewhere")
+        return self
 
     @model_validator(mode="after")
     def _explains_its_exemption(self) -> Self:

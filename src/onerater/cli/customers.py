@@ -34,6 +34,10 @@ _HELP = {
     "tax_category": "standard, reverse_charge, exempt or out_of_scope. By default by country.",
     "tax_percent": "By default the seller's at home, and by country and VAT id abroad.",
     "payment_terms_days": "The seller's by default.",
+    "einvoice_format": "factur-x, factur-x-fr, xrechnung or peppol. By default by country.",
+    "buyer_reference": "What their system routes invoices by, such as a Leitweg-ID.",
+    "electronic_address": "Their Peppol id, as in 0208:0123456749.",
+    "legal_id": "SIREN or SIRET, KvK number, enterprise number or the like.",
 }
 
 

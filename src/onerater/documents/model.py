@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
+from onerater.catalog.identifiers import EinvoiceFormat
 from onerater.catalog.seller import TaxCategory
 
 DocumentKind = Literal["invoice", "credit_note"]
@@ -22,6 +23,10 @@ class Party:
     country: str | None = None  # ISO 3166-1 alpha-2
     vat_id: str | None = None
     email: str | None = None
+    legal_id: str | None = None  # Its SIREN or SIRET, KvK number, enterprise number or the like.
+    electronic_address: str | None = None  # As `scheme:number`.
+    contact: str | None = None
+    phone: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +64,14 @@ class EarlierInvoice:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LegalNote:
+    """A sentence that the seller's law wants on every document, in the language of that law."""
+
+    subject: str  # A code of UNTDID 4451.
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Document:
     """An issued invoice or credit note. A credit note's totals are negative."""
 
@@ -72,6 +85,10 @@ class Document:
     iban: str | None = None
     bic: str | None = None
     po_number: str | None = None
+    buyer_reference: str | None = None
+    einvoice_format: EinvoiceFormat = "factur-x"
+    legal_notes: tuple[LegalNote, ...] = ()
+    is_vat_due_on_invoicing: bool = False
     note: str | None = None
     reference: str | None = None  # ISO 11649 creditor reference ("RF...").
     lines: tuple[DocumentLine, ...]

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 import stdnum.vatin
 from pydantic import Field, field_validator, model_validator
 
+from onerater.catalog.identifiers import EinvoiceFormatText, ElectronicAddress, check_legal_id
 from onerater.catalog.seller import Email, TaxCategoryText, check_country
 from onerater.core.inputs import Id, Input, Text, checked_by
 from onerater.rating.periods import check_zone
@@ -28,6 +29,10 @@ class CustomerDetails(Input):
     tax_exemption_reason: Text | None = None
     payment_terms_days: Annotated[int, Field(ge=0, le=3650)] | None = None
     po_number: Text | None = None
+    einvoice_format: EinvoiceFormatText | None = None
+    buyer_reference: Text | None = None
+    electronic_address: ElectronicAddress | None = None
+    legal_id: Text | None = None
 
     @field_validator("vat_id")
     @classmethod
@@ -52,9 +57,15 @@ class Customer(CustomerDetails):
             raise ValueError(f"tax_percent must be empty or 0 with {self.tax_category}")
         return self
 
+    @model_validator(mode="after")
+    def _legal_id_fits_the_country(self) -> Self:
+        check_legal_id(self.country, self.legal_id)
+        return self
+
 
 ADDRESS_FIELDS = ("street", "city", "postcode", "country", "vat_id")
-_ON_INVOICES = ("name", "email", *ADDRESS_FIELDS, "timezone")
+_EINVOICE_FIELDS = ("einvoice_format", "buyer_reference", "electronic_address", "legal_id")
+_ON_INVOICES = ("name", "email", *ADDRESS_FIELDS, *_EINVOICE_FIELDS, "timezone")
 
 
 def buyer_snapshot(customer: Customer) -> dict[str, str]:
@@ -71,7 +82,7 @@ def as_on_invoice(customer: Customer, snapshot: Mapping[str, object]) -> Custome
 
     Details that the invoice lacked are today's, unless they belong to another country.
     """
-    abroad = ADDRESS_FIELDS if has_moved_since(customer, snapshot) else ()
+    abroad = (*ADDRESS_FIELDS, *_EINVOICE_FIELDS) if has_moved_since(customer, snapshot) else ()
     return customer.model_copy(update={**dict.fromkeys(abroad), **snapshot})
 
 

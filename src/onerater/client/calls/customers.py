@@ -23,6 +23,10 @@ class CustomerFields(TypedDict, total=False):
     tax_exemption_reason: str | None
     payment_terms_days: int | None
     po_number: str | None
+    einvoice_format: Literal["factur-x", "factur-x-fr", "xrechnung", "peppol"] | None
+    buyer_reference: str | None
+    electronic_address: str | None
+    legal_id: str | None
 
 
 class CustomerCalls(Requests):

@@ -20,4 +20,8 @@ class Customer(Struct, frozen=True):
     tax_exemption_reason: str | None
     payment_terms_days: int | None
     po_number: str | None
+    einvoice_format: str | None
+    buyer_reference: str | None
+    electronic_address: str | None
+    legal_id: str | None
     stripe_customer_id: str | None

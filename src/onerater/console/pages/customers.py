@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from onerater.access.links import LinkRequest, create_link, revoke_links
+from onerater.catalog.identifiers import FORMAT_NAMES
 from onerater.console import formats, queries
 from onerater.console.fields import Field, Typed, heading
 from onerater.console.forms import Done, Form, form
@@ -167,4 +168,34 @@ def _details(now: CustomerDetails) -> list[Field]:
             width=2,
         ),
         Field("po_number", "PO number", value=now.po_number, width=4),
+        heading("E-invoices"),
+        Field(
+            "einvoice_format",
+            "Format",
+            "select",
+            now.einvoice_format,
+            choices={"": "By country"} | {str(key): name for key, name in FORMAT_NAMES.items()},
+            width=3,
+        ),
+        Field(
+            "buyer_reference",
+            "Buyer reference",
+            value=now.buyer_reference,
+            hint="Such as a Leitweg-ID.",
+            width=3,
+        ),
+        Field(
+            "electronic_address",
+            "Electronic address",
+            value=now.electronic_address,
+            hint="Their Peppol id, as in 0208:0123456749.",
+            width=3,
+        ),
+        Field(
+            "legal_id",
+            "Company number",
+            value=now.legal_id,
+            hint="SIREN or SIRET, KvK or enterprise number.",
+            width=3,
+        ),
     ]
