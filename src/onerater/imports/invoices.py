@@ -24,6 +24,7 @@ from onerater.invoices.store.invoice_lines import StoredLine, store_lines
 from onerater.invoices.store.invoice_taxes import StoredTax, store_taxes
 from onerater.invoices.store.invoices import NewInvoice, draw_invoice_ids, store_invoices
 from onerater.invoices.store.number_series import Series, load_series, lock_series
+from onerater.journal.store.journal import post_documents
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import parse_money
@@ -259,6 +260,7 @@ def _insert(
     store_invoices(connection, rows)
     store_lines(connection, lines)
     store_taxes(connection, taxes)
+    post_documents(connection, ids)
     post_entries(connection, engine, payments)
     numbers = [old.number for old in invoices]
     record_activity(connection, engine, "invoices imported", "import", numbers=numbers)

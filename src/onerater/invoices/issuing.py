@@ -19,6 +19,7 @@ from onerater.invoices.store.invoice_taxes import StoredTax, store_taxes
 from onerater.invoices.store.invoices import NewInvoice, draw_invoice_ids, store_invoices
 from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
 from onerater.invoices.withholding import queue_issued
+from onerater.journal.store.journal import post_documents
 from onerater.subscriptions.customer_details import buyer_snapshot
 
 
@@ -51,6 +52,7 @@ def issue(
     store_invoices(connection, rows)
     store_measurements()
     _store_lines(connection, drafts)
+    post_documents(connection, ids)
     settle(connection, engine, drafts)
     queue_issued(connection, engine, [draft.id for draft in drafts if draft.total])
 

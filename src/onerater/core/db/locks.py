@@ -25,6 +25,8 @@ class Lock(IntEnum):
     AUDIT_FINDINGS = 51
     SIGN_IN = 60
     OUTBOX_POSITIONS = 70
+    # Taken by the schema's own functions: shared to post, and alone to close or reopen the books.
+    JOURNAL = 80
 
 
 class LockFamily(IntEnum):

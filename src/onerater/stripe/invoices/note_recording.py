@@ -10,6 +10,7 @@ from onerater.core.db.rows import fetch_all
 from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.invoices.store.invoices import load_invoices
 from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
+from onerater.journal.store.journal import post_stripe_document
 from onerater.stripe.invoices.line_rows import store_taxed_lines, usage_row
 from onerater.stripe.invoices.recording import (
     block_for_unknown_tags,
@@ -85,6 +86,7 @@ def record_credit_note(
         ]
         store_taxed_lines(connection, rows, taxed)
     stripe_credit_notes.insert(connection, note_id, note)
+    post_stripe_document(connection, note_id)
 
 
 def _credit_row(

@@ -15,6 +15,7 @@ from onerater.invoices.store.invoice_taxes import store_taxes
 from onerater.invoices.store.invoices import StripeDocument, store_stripe_document
 from onerater.invoices.store.line_corrections import store_corrections
 from onerater.invoices.store.prepaid_invoices import link_stripe_invoice
+from onerater.journal.store.journal import post_stripe_document
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.invoices.line_rows import corrections_within, store_taxed_lines, usage_row
 from onerater.stripe.invoices.taxes import Taxed, only_rate, taxes_by_rate
@@ -86,6 +87,7 @@ def record_invoice(
     store_taxed_lines(connection, rows, taxed)
     stripe_line_reductions.insert(connection, invoice_id, invoice.lines)
     store_corrections(connection, corrections_within(rows))
+    post_stripe_document(connection, invoice_id)
     stripe_invoices.link_to_copy(connection, invoice.id, invoice_id)
     if invoice.grant or invoice.revises:
         link_stripe_invoice(connection, invoice_id, invoice.grant, invoice.revises)

@@ -1,0 +1,44 @@
+"""The default names of accounts, and the kinds of entry."""
+
+from typing import Literal
+
+Account = Literal[
+    "receivables",
+    "bank",
+    "stripe_clearing",
+    "stripe_balance",
+    "money_in_transit",
+    "accrued_revenue",
+    "deferred_revenue",
+    "prepaid_credit",
+    "tax",
+    "opening_balance",
+    "revenue",
+    "bad_debts",
+    "balance_adjustments",
+    "bank_fees",
+    "stripe_fees",
+    "stripe_other_receipts",
+    "currency_exchange",
+    "suspense",
+]
+
+EntryKind = Literal[
+    # Their source is a document.
+    "invoice",
+    "credit_note",
+    "opening_balance",
+    "revenue",
+    # Their source is a ledger entry.
+    "payment",
+    "refund",
+    "write_off",
+    "bank_fee",
+    "void",
+    "revenue_voided",
+    # Their source is an entry of a grant.
+    "prepaid_draw",
+    "prepaid_expiry",
+    # It has no source.
+    "prepaid_withdrawal",
+]

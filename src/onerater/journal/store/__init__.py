@@ -1,0 +1,1 @@
+"""The queries of the journal's tables, a module for each."""
