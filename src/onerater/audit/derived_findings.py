@@ -24,6 +24,7 @@ from onerater.core.db.locks import Lock, lock_until_commit
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column
 from onerater.core.engine import Engine
+from onerater.currencies.missing import missing_rate_findings
 from onerater.findings.store.findings import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
 from onerater.invoices.withholding import withheld_findings
@@ -232,5 +233,6 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "prepaid_not_invoiced": purchases_not_invoiced,
     "prepaid_without_grant": purchases_without_grant,
     "seller_timezone": zone_findings,
+    "exchange_rate_missing": missing_rate_findings,
     "mail_withheld": withheld_findings,
 }

@@ -122,7 +122,10 @@ def recorded_by_hand(
     by_hand: dict[str, list[HandPayment]],
 ) -> HandPayment | None:
     """Finds a payment of these customers that may be the very money that the entry shows."""
-    overpays = entry.amount > sum(invoice.unpaid for invoice in invoices)
+    # In another currency, there is no telling.
+    overpays = entry.amount > sum(
+        each.unpaid for each in invoices if each.currency == entry.currency
+    )
     ids = {invoice.id for invoice in invoices}
     for payment in (each for customer in sorted(customers) for each in by_hand.get(customer, ())):
         is_same = (payment.amount, payment.currency) == (entry.amount, entry.currency)

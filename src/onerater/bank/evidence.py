@@ -26,7 +26,7 @@ _REVERSAL_CANDIDATES_MAX = 20
 
 
 class HandPayment(NamedTuple):
-    """A payment or refund that was recorded by hand."""
+    """A payment or refund that was recorded by hand, in the currency that the bank shows."""
 
     id: int
     date: dt.date
@@ -119,7 +119,9 @@ def unlinked_payments(
         connection,
         HandPayment,
         f"""
-        SELECT p.id, p.date, p.amount, p.currency, e.customer, array_agg(e.invoice) AS invoices
+        SELECT p.id, p.date, coalesce(p.received_amount, p.amount) AS amount,
+               coalesce(p.received_currency, p.currency) AS currency, e.customer,
+               array_agg(e.invoice) AS invoices
         FROM payments p JOIN ledger_entries e ON e.payment = p.id
         WHERE p.source = 'manual' AND e.customer = ANY(%s::text[]) AND {IN_FORCE}
           AND NOT EXISTS (SELECT FROM bank_entries b WHERE b.payment = p.id)

@@ -17,7 +17,8 @@ from onerater.errors import RefusedError
 from onerater.invoices.store.invoices import find_invoice
 from onerater.ledger.open_items import open_item
 from onerater.ledger.store.ledger_entries import is_in_force
-from onerater.receivables.allocating import Allocation, add_payment
+from onerater.receivables.allocating import Settling
+from onerater.receivables.payments import receive
 from onerater.receivables.reversing import restore, take_back
 from onerater.receivables.settling import RowId, ledger_transaction, money_text
 from onerater.receivables.store.bank_entries import (
@@ -32,7 +33,7 @@ from onerater.receivables.store.payments import Payment, load_payment
 _DECIDED = ("matched", "returned", "ignored")
 
 
-class Match(Allocation):
+class Match(Settling):
     """For money going out, `customer` alone records a refund from their credit."""
 
     payment: RowId | None = Field(
@@ -48,6 +49,8 @@ class Match(Allocation):
     def _is_one_way(self) -> Self:
         if bool(self.payment) == bool(self.invoices or self.customer):
             raise ValueError("name either invoices and a customer, or a payment")
+        if self.payment and (self.settles or self.bank_fees):
+            raise ValueError("a linked payment stays as it was recorded")
         return self
 
 
@@ -68,7 +71,7 @@ def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
                 _refuse_if_recorded_by_hand(connection, entry, match)
             note = "Separate from those recorded by hand." if match.is_separate else None
             payment = Payment(0, entry.date, entry.amount, entry.currency, "bank", note)
-            payment = add_payment(connection, engine, payment, match)
+            payment = receive(connection, engine, payment, match)
             outcome = Outcome(entry.id, "matched", payment.id)
         close_entry(connection, engine, outcome)
         subject = f"bank_entry:{entry.id}"
@@ -141,9 +144,10 @@ def _refuse_if_recorded_by_hand(connection: Connection, entry: BankEntry, match:
 
 
 def _link(connection: Connection, engine: Engine, entry: BankEntry, payment: Payment) -> Outcome:
-    if (abs(entry.amount), entry.currency) != (abs(payment.amount), payment.currency):
+    amount, currency = payment.received
+    if (abs(entry.amount), entry.currency) != (abs(amount), currency):
         raise RefusedError(
-            f"Payment {payment.id} is {money_text(payment.amount, payment.currency)} and the entry "
+            f"Payment {payment.id} is {money_text(amount, currency)} and the entry "
             f"{money_text(entry.amount, entry.currency)}. Undo the payment, then match or ignore "
             "the entry."
         )

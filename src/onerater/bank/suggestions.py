@@ -26,8 +26,11 @@ from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column
 from onerater.core.engine import Engine
+from onerater.currencies.rates import Rates
 from onerater.rating.money import format_money
 from onerater.receivables.allocating import Share
+from onerater.receivables.converting import is_within_spread
+from onerater.receivables.settling import ZERO, money_text
 from onerater.receivables.store.bank_entries import (
     BankEntry,
     load_entry,
@@ -40,6 +43,8 @@ _INVOICES_PER_CUSTOMER_MAX = 24
 _COMBINED_MAX = 3
 # A shortfall of up to this share looks like a bank's fee or a cash discount.
 _NEAR_SHARE = Decimal("0.03")
+# Fees on a small transfer from abroad can come to this much of it.
+_FEES_SHARE_MAX = Decimal("0.25")
 _MENTIONS = {
     Strength.CERTAIN: (70, "the text names {}"),
     Strength.DOUBTFUL: (35, "the text seems to name {}"),
@@ -52,6 +57,7 @@ Kind = Literal["invoices", "credit", "link", "reversal", "refund"]
 class SuggestedInvoice(BaseModel):
     number: str
     unpaid: str
+    currency: str
 
 
 class Suggestion(BaseModel):
@@ -61,6 +67,9 @@ class Suggestion(BaseModel):
     customer: str | None
     invoices: list[SuggestedInvoice]
     match: Match = Field(description="Accept the suggestion by matching the entry with this.")
+    with_bank_fees: Match | None = Field(
+        default=None, description="If it is a little short: the same, with the rest as bank fees."
+    )
 
 
 @dataclass
@@ -85,10 +94,12 @@ def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list
         entries = waiting_among(connection, entry_ids)
         mentions, payers = find_mentions(connection, entries), find_payers(connection, entries)
         known = _look_up(connection, entries, mentions, payers)
+        rates = Rates(connection)
         for entry, mentioned, clues in zip(entries, mentions, payers, strict=True):
             found = list(_links(entry, mentioned, clues, known))
             if entry.amount > 0:
                 found += _for_money_in(entry, mentioned, clues, known)
+                found += _in_other_currencies(entry, mentioned, clues, known, rates)
             else:
                 found += _for_money_out(connection, entry, mentioned, clues)
             found.sort(key=lambda suggestion: -suggestion.score)
@@ -199,12 +210,55 @@ def _for_money_in(
                 clues.append(Clue(0, f"only if it is not payment {by_hand.id}, recorded by hand"))
             shares = [Share(invoice=each.number) for each in group]
             match = Match(invoices=shares, customer=customer, is_separate=bool(by_hand))
-            yield _suggestion("invoices", clues, customer, match, group)
+            suggestion = _suggestion("invoices", clues, customer, match, group)
+            short = sum(each.unpaid for each in group) - entry.amount
+            if 0 < short <= group[-1].due and short <= group[-1].unpaid * _FEES_SHARE_MAX:
+                suggestion.with_bank_fees = match.model_copy(update={"bank_fees": True})
+            yield suggestion
     for customer in sorted(customers):
         if not owed[customer] and not recorded_by_hand(entry, [], [customer], known.by_hand):
             clues = [_mention_clue(m) for m in mentions if m.invoice.customer == customer][:1]
             clues += [*payers.get(customer, []), Clue(-10, f"{customer} has nothing open to pay")]
             yield _suggestion("credit", clues, customer, Match(customer=customer))
+
+
+def _in_other_currencies(
+    entry: BankEntry,
+    mentions: list[Mention],
+    payers: dict[str, list[Clue]],
+    known: _Known,
+    rates: Rates,
+) -> Iterator[Suggestion]:
+    """Suggests invoices in another currency that the entry is worth at its day's rate."""
+    mentioned = {mention.invoice.id: mention for mention in mentions}
+    named = [mention.invoice for mention in mentions if mention.strength > Strength.FAINT]
+    owed = [invoice for name in sorted(payers) for invoice in known.open_by_customer.get(name, [])]
+    groups = [named, *([invoice] for invoice in named + owed)] if named or owed else []
+    for group in {
+        frozenset(each.id for each in group): group for group in groups if group
+    }.values():
+        customer, currency = group[0].customer, group[0].currency
+        is_payable = all(
+            (i.issuer, i.currency) == ("onerater", currency) and i.unpaid for i in group
+        )
+        if currency == entry.currency or not is_payable:
+            continue
+        rate, unpaid = (
+            rates.find(entry.currency, currency, entry.date),
+            sum((i.unpaid for i in group), ZERO),
+        )
+        if not (rate and is_within_spread(worth := rate.convert(entry.amount, currency), unpaid)):
+            continue
+        if not recorded_by_hand(entry, group, [customer], known.by_hand):
+            clues = [_mention_clue(mentioned[each.id]) for each in group if each.id in mentioned]
+            clues += [*payers.get(customer, []), *_other_payer(customer, payers)]
+            clues.append(Clue(12, f"at {rate} it is worth {money_text(worth, currency)}"))
+            match = Match(
+                invoices=[Share(invoice=each.number) for each in group],
+                customer=customer,
+                settles=unpaid,
+            )
+            yield _suggestion("invoices", clues, customer, match, group)
 
 
 def _for_money_out(
@@ -283,7 +337,11 @@ def _suggestion(
         reasons=[clue.reason for clue in clues],
         customer=customer,
         invoices=[
-            SuggestedInvoice(number=each.number, unpaid=format_money(each.unpaid, each.currency))
+            SuggestedInvoice(
+                number=each.number,
+                unpaid=format_money(each.unpaid, each.currency),
+                currency=each.currency,
+            )
             for each in invoices
         ],
         match=match,

@@ -41,6 +41,10 @@ class EntryView(BaseModel):
     payment: int | None
     allocations: list[AllocationView]
 
+    def firm_figures(self, previewed_at: dt.datetime) -> dict[str, Any]:
+        """Leaves out the payment's id, which is drawn afresh each time."""
+        return self.model_dump(exclude={"payment"})
+
 
 class Movement(BaseModel):
     currency: str

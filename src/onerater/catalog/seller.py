@@ -22,7 +22,7 @@ from onerater.catalog.fields import Currency, Days, Label
 from onerater.catalog.identifiers import ElectronicAddress, check_legal_id
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
-from onerater.rating.countries import zones_of
+from onerater.rating.countries import currency_of, zones_of
 from onerater.rating.fields import FrozenModel, Number
 from onerater.rating.periods import check_zone
 
@@ -132,6 +132,8 @@ class Seller(FrozenModel):
     country: Annotated[str, checked_by(check_country)]
     # The zone of the days on documents and in reports; by default the country's.
     timezone: Annotated[str, checked_by(check_zone)] | None = None
+    # In which the books are kept and VAT is declared; by default the country's.
+    accounting_currency: Currency | None = None
     vat_id: Annotated[str, _identifier(stdnum.vatin.validate)] | None = None
     iban: Annotated[str, _identifier(stdnum.iban.validate)] | None = None
     bic: Annotated[str, _identifier(stdnum.bic.validate)] | None = None
@@ -154,6 +156,11 @@ class Seller(FrozenModel):
     # How long our invoice for a boundary waits for late usage.
     usage_grace_hours: Annotated[int, Field(strict=True, ge=0, le=14 * 24)] | None = None
     approval: Approval | None = None
+
+    @property
+    def books_currency(self) -> str:
+        """The accounting currency, whether it is given or not."""
+        return self.accounting_currency or currency_of(self.country)
 
     @property
     def zone_to_choose(self) -> str | None:

@@ -30,7 +30,7 @@ from onerater.cli.frame import (
 )
 from onerater.cli.output import plain, print_fields, print_json, print_list, say, warn
 from onerater.cli.previews import Confirm, run
-from onerater.cli.receivables import CreditTo, Invoices, went_to, with_amounts
+from onerater.cli.receivables import BookFees, CreditTo, Invoices, Settles, went_to, with_amounts
 from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
 from onerater.receivables.store.bank_entries import State
@@ -187,12 +187,18 @@ def match(
     separate: Annotated[
         bool, typer.Option("--separate", help="It is not the like payment recorded by hand.")
     ] = False,
+    settles: Settles = None,
+    bank_fees: BookFees = False,
+    preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Put an entry on invoices or a customer's credit, or link it to a payment."""
     fields = given(customer=customer, payment=payment, invoices=with_amounts("invoice", invoices))
-    request = parse_input(matching.Match, fields | {"is_separate": separate})
-    _print_entry(matching.match_entry(open_engine(), entry, request), as_json)
+    fields |= given(is_separate=separate, settles=settles, bank_fees=bank_fees)
+    request = parse_input(matching.Match, fields)
+    matched = run(lambda engine: matching.match_entry(engine, entry, request), preview, confirm)
+    _print_entry(matched, as_json)
 
 
 @command("bank undo")

@@ -25,6 +25,7 @@ COMMANDS = [
     Listed("invoices", "receivables"),
     Listed("payments", "receivables", "Record, move, undo and refund payments."),
     Listed("bank", "bank", "Import bank statements and match their entries."),
+    Listed("exchange-rates", "exchange_rates", "Import, enter and list exchange rates."),
     Listed("reports", "reports", "Ageing, tax, unbilled usage and the roll-forward."),
     Listed("invoices", "mail"),
     Listed("mail", "mail", "See what was mailed, and send the backlog."),

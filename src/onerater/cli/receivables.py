@@ -12,7 +12,7 @@ from onerater.core.inputs import parse_input
 from onerater.errors import InvalidInputError
 from onerater.findings.wording import command as wording
 from onerater.invoices.views import InvoiceView
-from onerater.receivables import adjustments, payments, views
+from onerater.receivables import adjustments, bank_fees, payments, views
 from onerater.receivables.allocating import Allocation
 from onerater.receivables.credit_notes import NewCreditNote, as_preview, issue_credit_note
 from onerater.receivables.reissuing import Reissue, reissue_invoice, unnumbered
@@ -24,6 +24,12 @@ Invoices = Annotated[
     typer.Argument(metavar="[INVOICE[=AMOUNT]]...", help="Paid in this order."),
 ]
 CreditTo = Annotated[str | None, typer.Option(help="Gets what is left over as credit.")]
+Settles = Annotated[
+    str | None, typer.Option(help="Its worth in the invoices' currency, if that is another.")
+]
+BookFees = Annotated[
+    bool, typer.Option("--bank-fees", help="Book what it leaves due as bank fees.")
+]
 AllByDefault = Annotated[str | None, typer.Option(help="By default, all that there is.")]
 
 
@@ -95,6 +101,28 @@ def write_off(
     _print_standing(invoice, as_json)
 
 
+@command("invoices bank-fees")
+def book_bank_fees(
+    number: str,
+    amount: AllByDefault = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Make them due again.")] = False,
+    preview: Preview = False,
+    confirm: Confirm = None,
+    as_json: AsJson = False,
+) -> None:
+    """Book what a short payment has left due as bank fees."""
+    if undo and amount:
+        raise InvalidInputError("--undo takes back all the invoice's bank fees, and no amount.")
+    request = parse_input(bank_fees.BankFees, given(amount=amount))
+    if undo:
+        invoice = run(lambda engine: bank_fees.undo_bank_fees(engine, number), preview, confirm)
+    else:
+        invoice = run(
+            lambda engine: bank_fees.book_bank_fees(engine, number, request), preview, confirm
+        )
+    _print_standing(invoice, as_json)
+
+
 @command("invoices apply-credit")
 def apply_credit(number: str, amount: AllByDefault = None, as_json: AsJson = False) -> None:
     """Spend the customer's credit on an open invoice."""
@@ -120,16 +148,21 @@ def record(
     amount: str,
     invoices: Invoices = None,
     customer: CreditTo = None,
-    currency: str | None = None,
+    currency: Annotated[str | None, typer.Option(help="In which it arrived.")] = None,
+    settles: Settles = None,
+    bank_fees: BookFees = False,
     date: Day = None,
     note: str | None = None,
+    preview: Preview = False,
+    confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
     """Record a payment that no imported statement shows."""
     fields = given(amount=amount, customer=customer, currency=currency, date=date, note=note)
     fields["invoices"] = with_amounts("invoice", invoices)
-    request = parse_input(payments.NewPayment, fields)
-    _print_payment(payments.record_payment(open_engine(), request), as_json)
+    request = parse_input(payments.NewPayment, fields | given(settles=settles, bank_fees=bank_fees))
+    payment = run(lambda engine: payments.record_payment(engine, request), preview, confirm)
+    _print_payment(payment, as_json)
 
 
 @command("payments list")
@@ -219,7 +252,11 @@ def _print_payment(payment: PaymentView, as_json: bool) -> None:
         print_json(payment)
         return
     outcome = went_to(payment.allocations) if payment.allocations else "undone"
-    say(f"Payment {payment.id} of {payment.amount} {payment.currency}: {outcome}.")
+    amount = f"{payment.amount} {payment.currency}"
+    if payment.received_currency:
+        amount = f"{payment.received_amount} {payment.received_currency}, worth {amount}"
+    fees = f" Bank fees: {payment.bank_fees} {payment.currency}." if payment.bank_fees else ""
+    say(f"Payment {payment.id} of {amount}: {outcome}.{fees}")
 
 
 def _print_standing(invoice: InvoiceView, as_json: bool) -> None:

@@ -19,6 +19,8 @@ _PAGES = {
     "bank undo": ("Undo entry", "/bank/undo", "id"),
     "clock confirm": ("Resume billing", "/clock/confirm", None),
     "customers update": ("Edit customer", "/customer/edit", "id"),
+    "exchange-rates import": ("Upload rates", "/exchange-rates/upload", None),
+    "exchange-rates set": ("Enter a rate", "/exchange-rates/enter", None),
     "explain": ("Open invoice", "/invoice", "id"),
     "invoices create": ("One-off invoice", "/customer/invoice", "id"),
     "invoices credit": ("Credit invoice", "/invoice/credit", "id"),

@@ -7,6 +7,7 @@ from typing import Literal
 
 from onerater.catalog.identifiers import EinvoiceFormat
 from onerater.catalog.seller import TaxCategory
+from onerater.rating.exchange import ExchangeRate
 
 DocumentKind = Literal["invoice", "credit_note"]
 
@@ -72,6 +73,15 @@ class LegalNote:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ConvertedTax:
+    """A foreign document's whole tax in the accounting currency."""
+
+    currency: str
+    tax: Decimal
+    rate: ExchangeRate
+
+
+@dataclass(frozen=True, kw_only=True)
 class Document:
     """An issued invoice or credit note. A credit note's totals are negative."""
 
@@ -96,6 +106,7 @@ class Document:
     subtotal: Decimal
     tax: Decimal
     total: Decimal
+    accounting_tax: ConvertedTax | None = None
     credit_applied: Decimal = Decimal(0)
     amount_due: Decimal
     corrects: tuple[EarlierInvoice, ...] = ()

@@ -10,7 +10,15 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.seller import Seller
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
-from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party, TaxTotal
+from onerater.currencies.store.invoice_rates import load_invoice_rates
+from onerater.documents.model import (
+    ConvertedTax,
+    Document,
+    DocumentLine,
+    EarlierInvoice,
+    Party,
+    TaxTotal,
+)
 from onerater.invoices.store.invoice_lines import StoredLine, load_lines
 from onerater.invoices.store.invoice_taxes import StoredTax, load_taxes
 from onerater.invoices.store.invoices import Invoice, load_invoices
@@ -81,6 +89,7 @@ def invoice_document(connection: Connection, invoice: Invoice) -> Document:
         subtotal=invoice.subtotal,
         tax=invoice.tax,
         total=invoice.total,
+        accounting_tax=_converted_tax(connection, invoice, seller.books_currency),
         credit_applied=credit_applied,
         amount_due=invoice.total - credit_applied,
         corrects=tuple(earlier.values()),
@@ -100,6 +109,13 @@ def _earlier_invoices(
         )
         for each in load_invoices(connection, ids)
     }
+
+
+def _converted_tax(connection: Connection, invoice: Invoice, currency: str) -> ConvertedTax | None:
+    if invoice.currency == currency:
+        return None
+    kept = load_invoice_rates(connection, [invoice.id], currency).get(invoice.id)
+    return kept and ConvertedTax(currency=currency, tax=kept[1].tax, rate=kept[0])
 
 
 def _tax_total(stored: StoredTax) -> TaxTotal:

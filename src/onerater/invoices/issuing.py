@@ -10,6 +10,7 @@ from onerater.catalog.days import seller_days
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
+from onerater.currencies.documents import fix_rates
 from onerater.invoices.drafts import Draft
 from onerater.invoices.lines import ZERO, Line, LineKey
 from onerater.invoices.numbering import Number, payment_reference, take_numbers
@@ -54,6 +55,8 @@ def issue(
     _store_lines(connection, drafts)
     post_documents(connection, ids)
     settle(connection, engine, drafts)
+    accounting = book.seller.books_currency
+    fix_rates(connection, accounting, [each.id for each in drafts if each.currency != accounting])
     queue_issued(connection, engine, [draft.id for draft in drafts if draft.total])
 
 

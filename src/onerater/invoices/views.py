@@ -12,6 +12,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_pairs
 from onerater.core.engine import Engine
 from onerater.core.paging import PAGE_SIZE_MAX, Page
+from onerater.currencies.views import AccountingTax, accounting_taxes
 from onerater.documents.model import DocumentKind
 from onerater.invoices.line_views import (
     GivenBack,
@@ -84,6 +85,9 @@ class InvoiceView(Amounts):
     discount: str = Field(description="Taken off by Stripe, between subtotal and total.")
     tax_category: str | None = Field(description="Null if it has several rates: see `taxes`.")
     tax_percent: str | None
+    accounting_tax: AccountingTax | None = Field(
+        default=None, description="Null in the accounting currency, and while its rate is missing."
+    )
     po_number: str | None
     note: str | None
     credits: str | None = Field(description="The number of the invoice that this one credits.")
@@ -180,6 +184,9 @@ def view_invoices(connection: Connection, ids: Sequence[int]) -> list[InvoiceVie
     rows = fetch_pairs(connection, Invoice, _Ties, _WITH_TIES, [text_array(map(str, ids))])
     lines = StoredLines(connection, ids)
     views = {row.id: _invoice_view(row, ties, lines) for row, ties in rows}
+    currencies = {row.id: row.currency for row, _ in rows}
+    for invoice_id, tax in accounting_taxes(connection, currencies).items():
+        views[invoice_id].accounting_tax = tax
     return [views[invoice_id] for invoice_id in ids]
 
 

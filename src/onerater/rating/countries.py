@@ -48,3 +48,13 @@ def zones_of(country: str) -> tuple[str, ...]:
             offsets = tuple(day.astimezone(zone).utcoffset() for day in _DAYS_COMPARED)
             by_offsets.setdefault(offsets, name)
     return tuple(by_offsets.values())
+
+
+@cache
+def currency_of(country: str) -> str:
+    """Returns the country's currency, or the euro if it has none."""
+    from babel.numbers import get_territory_currencies  # Slow to import.
+
+    # Bulgaria took up the euro on that day, which older versions of Babel do not know.
+    codes = [] if country == "BG" else get_territory_currencies(country, _DAYS_COMPARED[0].date())
+    return str(codes[0]) if codes else "EUR"

@@ -55,7 +55,7 @@ def write_off(engine: Engine, number: str, request: WriteOff) -> InvoiceView:
         at = max(start, invoice.issued_at) if request.date else engine.now()
         entry = LedgerEntry(*owner, "write_off", -amount, at, invoice.id, note=request.reason)
         post_entries(connection, engine, [entry])
-        _record(connection, engine, "invoice written off", invoice, amount=amount)
+        record_adjustment(connection, engine, "invoice written off", invoice, amount=amount)
     return get_invoice(engine, number)
 
 
@@ -68,7 +68,7 @@ def undo_write_off(engine: Engine, number: str) -> InvoiceView:
             item.customer, item.currency, "write_off", amount, engine.now(), item.id
         )
         post_entries(connection, engine, [entry])
-        _record(connection, engine, "write-off undone", invoice, amount=amount)
+        record_adjustment(connection, engine, "write-off undone", invoice, amount=amount)
     return get_invoice(engine, number)
 
 
@@ -84,7 +84,7 @@ def apply_credit(engine: Engine, number: str, request: CreditToApply) -> Invoice
         amount = min(due, at_most(request.amount, credit, currency, what))
         spent = LedgerEntry(*owner, "credit_applied", amount, now)
         post_entries(connection, engine, [spent, *item.settle("credit_applied", amount, now)])
-        _record(connection, engine, "credit applied", invoice, amount=amount)
+        record_adjustment(connection, engine, "credit applied", invoice, amount=amount)
     return get_invoice(engine, number)
 
 
@@ -95,7 +95,7 @@ def dispute(engine: Engine, number: str, request: Dispute) -> InvoiceView:
         if invoice.status != "open":
             raise RefusedError(f"{invoice.number} is {invoice.status}, so nothing is in dispute.")
         mark_disputed(connection, invoice.id, engine.now())
-        _record(connection, engine, "invoice disputed", invoice, reason=request.reason)
+        record_adjustment(connection, engine, "invoice disputed", invoice, reason=request.reason)
     return get_invoice(engine, number)
 
 
@@ -105,7 +105,7 @@ def resolve_dispute(engine: Engine, number: str) -> InvoiceView:
         if invoice.disputed_at is None:
             raise RefusedError(f"{invoice.number} is not disputed.")
         clear_dispute(connection, invoice.id)
-        _record(connection, engine, "dispute resolved", invoice)
+        record_adjustment(connection, engine, "dispute resolved", invoice)
     return get_invoice(engine, number)
 
 
@@ -131,7 +131,7 @@ def _balance(invoice: Invoice | InvoiceView) -> dict[str, object]:
     }
 
 
-def _record(
+def record_adjustment(
     connection: Connection, engine: Engine, action: str, before: Invoice, **detail: object
 ) -> None:
     subject, after = f"invoice:{before.number}", find_invoice(connection, before.number)

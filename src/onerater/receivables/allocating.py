@@ -43,6 +43,17 @@ class Allocation(Input):
         return [{"invoice": share} if isinstance(share, str) else share for share in shares]
 
 
+class Settling(Allocation):
+    """Where money that has just arrived goes."""
+
+    settles: Amount | None = Field(
+        default=None,
+        description="For invoices in another currency: how much of that the money is worth. By "
+        "default its worth at the day's rate or, within 3% of what is unpaid, all of that.",
+    )
+    bank_fees: bool = Field(default=False, description="Book what it leaves due as bank fees.")
+
+
 def add_payment(
     connection: Connection, engine: Engine, payment: Payment, allocation: Allocation
 ) -> Payment:
@@ -68,8 +79,8 @@ def allocate(
         invoice = replacement_of(connection, invoice.id) or invoice
         if invoice.currency != payment.currency:
             raise RefusedError(
-                f"{invoice.number} is in {invoice.currency} and the money in {payment.currency}. "
-                f"Record a payment of what it is worth in {invoice.currency} instead."
+                f"{invoice.number} is in {invoice.currency}, and this payment settles "
+                f"{payment.currency}. A payment goes to invoices of one currency: record another."
             )
         if invoice.id in items:
             raise RefusedError(f"{invoice.number} is named twice.")

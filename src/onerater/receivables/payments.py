@@ -17,7 +17,9 @@ from onerater.invoices.store.invoices import find_invoice
 from onerater.ledger.store.customer_credits import credit_balances
 from onerater.rating.money import format_money
 from onerater.receivables.adjustments import unchanged_invoice
-from onerater.receivables.allocating import Allocation, add_payment, allocate
+from onerater.receivables.allocating import Allocation, Settling, add_payment, allocate
+from onerater.receivables.bank_fees import book_rest_as_bank_fees
+from onerater.receivables.converting import in_invoices_currency
 from onerater.receivables.reversing import take_back
 from onerater.receivables.settling import (
     Amount,
@@ -35,10 +37,10 @@ from onerater.subscriptions.store.customers import load_customer
 CurrencyCode = Annotated[str, StringConstraints(pattern="^[A-Za-z]{3}$", to_upper=True)]
 
 
-class NewPayment(Allocation):
+class NewPayment(Settling):
     amount: Amount
     currency: CurrencyCode | None = Field(
-        default=None, description="By default that of the invoices."
+        default=None, description="In which it arrived; by default that of the invoices."
     )
     date: dt.date | None = Field(
         default=None, description="When the money arrived; today by default."
@@ -83,8 +85,17 @@ def record_payment(engine: Engine, request: NewPayment) -> PaymentView:
             in_currency(request.amount, currency),
         )
         payment = Payment(0, day, amount, currency, "manual", request.note)
-        payment = add_payment(connection, engine, payment, request)
+        payment = receive(connection, engine, payment, request)
         return _recorded(connection, engine, "payment recorded", payment)
+
+
+def receive(connection: Connection, engine: Engine, money: Payment, request: Settling) -> Payment:
+    """Stores the money as a payment, converted if need be, and allocates it."""
+    payment = in_invoices_currency(connection, money, request)
+    payment = add_payment(connection, engine, payment, request)
+    if request.bank_fees:
+        book_rest_as_bank_fees(connection, engine, payment.id)
+    return payment
 
 
 def record_refund(engine: Engine, request: NewRefund) -> PaymentView:

@@ -69,7 +69,7 @@ def take_back(
         entries += _recover_credit(connection, customer, payment.currency, amount, at)
     post_entries(connection, engine, entries)
     for invoice in sorted({entry.invoice for entry in entries if entry.invoice}):
-        post_entries(connection, engine, _return_credit_notes(connection, invoice, at))
+        return_credit_notes(connection, engine, invoice, at)
     if returned_on:
         note = f"The money went back on {returned_on}."
         mark_entry_of_payment(connection, payment.id, payment.amount, "returned", note)
@@ -77,8 +77,8 @@ def take_back(
 
 def restore(connection: Connection, engine: Engine, payment: Payment) -> None:
     """Undoes `take_back`, as of its day. What an invoice no longer needs becomes credit."""
-    entries = []
-    for row in last_reversals(connection, payment.id):
+    entries, rows = [], last_reversals(connection, payment.id)
+    for row in (row for row in rows if row.kind != "bank_fee"):
         at, taken = row.effective_at, ZERO
         if row.invoice:
             item = open_item(connection, row.invoice)
@@ -90,7 +90,18 @@ def restore(connection: Connection, engine: Engine, payment: Payment) -> None:
         owner = (row.customer, row.currency)
         entries.append(LedgerEntry(*owner, row.kind, taken - row.amount, at, payment=payment.id))
     post_entries(connection, engine, entries)
+    for fee in rows:
+        if fee.kind == "bank_fee" and fee.invoice:
+            item = open_item(connection, fee.invoice)
+            amount = min(fee.amount, item.due)
+            again = item.settle("bank_fee", amount, fee.effective_at, payment=payment.id)
+            post_entries(connection, engine, again)
     mark_entry_of_payment(connection, payment.id, payment.amount, "matched", None)
+
+
+def return_credit_notes(connection: Connection, engine: Engine, invoice: int, at: datetime) -> None:
+    """Puts back on a reopened invoice the credit notes that became credit because it was paid."""
+    post_entries(connection, engine, _credit_notes_to_return(connection, invoice, at))
 
 
 def _recover_credit(
@@ -113,8 +124,9 @@ def _recover_credit(
     return [entry for entry in entries if entry.amount]
 
 
-def _return_credit_notes(connection: Connection, invoice: int, at: datetime) -> list[LedgerEntry]:
-    """Puts back on a reopened invoice the credit notes that became credit because it was paid."""
+def _credit_notes_to_return(
+    connection: Connection, invoice: int, at: datetime
+) -> list[LedgerEntry]:
     notes = fetch_all(connection, _CreditNote, _CREDIT_NOTES, [invoice])
     if not notes:
         return []

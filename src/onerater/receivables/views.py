@@ -25,6 +25,7 @@ class AllocationView(BaseModel):
     customer: str
     invoice: str | None = Field(description="Null: the customer's credit.")
     amount: str
+    currency: str
 
 
 class PaymentView(BaseModel):
@@ -32,6 +33,9 @@ class PaymentView(BaseModel):
     date: dt.date
     amount: str = Field(description="Negative for a refund.")
     currency: str
+    received_amount: str | None = Field(description="What arrived, if in another currency.")
+    received_currency: str | None
+    bank_fees: str | None = Field(description="What banks kept of it, beyond `amount`.")
     source: PaymentSource
     status: Literal["allocated", "undone"]
     note: str | None
@@ -92,8 +96,9 @@ class _Balance(NamedTuple):
     credit: Decimal
 
 
-class _ShownBy(NamedTuple):
+class _Beside(NamedTuple):
     bank_entry: int | None
+    bank_fees: Decimal | None
 
 
 class _Allocation(NamedTuple):
@@ -188,11 +193,13 @@ def view_payments(connection: Connection, ids: Sequence[int]) -> list[PaymentVie
     rows = fetch_pairs(
         connection,
         Payment,
-        _ShownBy,
+        _Beside,
         f"""
         SELECT {PAYMENT},
                (SELECT id FROM bank_entries b
-                WHERE b.payment = p.id AND sign(b.amount) = sign(p.amount)) AS bank_entry
+                WHERE b.payment = p.id AND sign(b.amount) = sign(p.amount)) AS bank_entry,
+               (SELECT nullif(-sum(amount), 0) FROM ledger_entries
+                WHERE payment = p.id AND kind = 'bank_fee') AS bank_fees
         FROM unnest(%s::bigint[]) WITH ORDINALITY AS wanted (id, n) JOIN payments p USING (id)
         ORDER BY n
         """,
@@ -204,13 +211,16 @@ def view_payments(connection: Connection, ids: Sequence[int]) -> list[PaymentVie
             date=row.date,
             amount=format_money(row.amount, row.currency),
             currency=row.currency,
+            received_amount=format_money(*row.received) if row.received_currency else None,
+            received_currency=row.received_currency,
+            bank_fees=None if bank_fees is None else format_money(bank_fees, row.currency),
             source=row.source,
             note=row.note,
             bank_entry=bank_entry,
             status="allocated" if allocations[row.id] else "undone",
             allocations=allocations[row.id],
         )
-        for row, (bank_entry,) in rows
+        for row, (bank_entry, bank_fees) in rows
     ]
 
 
@@ -224,13 +234,16 @@ def load_allocations(connection: Connection, ids: Sequence[int]) -> dict[int, li
         SELECT payment, customer, currency, amount,
                (SELECT number FROM invoices WHERE id = e.invoice) AS number
         FROM ledger_entries e
-        WHERE payment = ANY(%s::bigint[]) AND kind <> 'write_off' AND {IN_FORCE} ORDER BY id
+        WHERE payment = ANY(%s::bigint[]) AND kind IN ('payment', 'refund') AND {IN_FORCE}
+        ORDER BY id
         """,
         [list(ids)],
     ):
         amount = format_money(-row.amount, row.currency)
         allocations[row.payment].append(
-            AllocationView(customer=row.customer, invoice=row.number, amount=amount)
+            AllocationView(
+                customer=row.customer, invoice=row.number, amount=amount, currency=row.currency
+            )
         )
     return allocations
 

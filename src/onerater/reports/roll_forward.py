@@ -13,7 +13,7 @@ class RollForwardRow(MoneyRow):
     opening: str = Field(description="Due on invoices, less customers' credit.")
     invoiced: str
     credited: str
-    paid: str
+    paid: str = Field(description="With the bank fees that were kept of payments.")
     refunded: str
     written_off: str
     closing: str
@@ -26,7 +26,7 @@ _ROLL_FORWARD = """
         coalesce(sum(amount) FILTER (WHERE kind = 'invoice'), 0) AS invoiced,
         coalesce(-sum(amount) FILTER (WHERE kind IN ('credit_note', 'credit_applied')), 0)
             AS credited,
-        coalesce(-sum(amount) FILTER (WHERE kind = 'payment'), 0) AS paid,
+        coalesce(-sum(amount) FILTER (WHERE kind IN ('payment', 'bank_fee')), 0) AS paid,
         coalesce(sum(amount) FILTER (WHERE kind = 'refund'), 0) AS refunded,
         coalesce(-sum(amount) FILTER (WHERE kind = 'write_off'), 0) AS written_off,
         sum(amount) AS closing

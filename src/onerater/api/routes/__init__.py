@@ -19,6 +19,7 @@ _FILES = [
     "webhooks",
     "receivables",
     "bank",
+    "exchange_rates",
     "reports",
     "mail",
     "imports",

@@ -108,8 +108,8 @@ def suggest_matches(engine: Acting, entry_id: int) -> list[Suggestion]:
 
 
 @router.post("/bank/entries/{entry_id}/match")
-def match_bank_entry(engine: Acting, entry_id: int, match: matching.Match) -> EntryView:
-    return matching.match_entry(engine, entry_id, match)
+def match_bank_entry(run: Performing, entry_id: int, match: matching.Match) -> EntryView:
+    return run(lambda engine: matching.match_entry(engine, entry_id, match))
 
 
 @router.post("/bank/entries/{entry_id}/undo")

@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from onerater.api.frame import Acting, After, Limit, Performing, new_router
 from onerater.core.paging import Page
 from onerater.invoices.views import InvoiceView
-from onerater.receivables import adjustments, credit_notes, payments, reissuing, views
+from onerater.receivables import adjustments, bank_fees, credit_notes, payments, reissuing, views
 from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
 from onerater.receivables.allocating import Allocation
+from onerater.receivables.bank_fees import BankFees
 from onerater.receivables.credit_notes import (
     CreditableLine,
     CreditNotePreview,
@@ -76,6 +77,17 @@ def undo_write_off(engine: Acting, number: str) -> InvoiceView:
     return adjustments.undo_write_off(engine, number)
 
 
+@router.post("/invoices/{number}/bank-fees")
+def book_bank_fees(run: Performing, number: str, request: BankFees | None = None) -> InvoiceView:
+    """Books what a payment has left due as bank fees."""
+    return run(lambda engine: bank_fees.book_bank_fees(engine, number, request or BankFees()))
+
+
+@router.delete("/invoices/{number}/bank-fees")
+def undo_bank_fees(engine: Acting, number: str) -> InvoiceView:
+    return bank_fees.undo_bank_fees(engine, number)
+
+
 @router.post("/invoices/{number}/apply-credit")
 def apply_credit(engine: Acting, number: str, request: CreditToApply | None = None) -> InvoiceView:
     return adjustments.apply_credit(engine, number, request or CreditToApply())
@@ -92,8 +104,8 @@ def resolve_dispute(engine: Acting, number: str) -> InvoiceView:
 
 
 @router.post("/payments", status_code=201)
-def record_payment(engine: Acting, request: NewPayment) -> PaymentView:
-    return payments.record_payment(engine, request)
+def record_payment(run: Performing, request: NewPayment) -> PaymentView:
+    return run(lambda engine: payments.record_payment(engine, request))
 
 
 @router.get("/payments")

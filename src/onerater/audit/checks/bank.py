@@ -3,9 +3,15 @@
 from onerater.audit.checks.queries import Check
 from onerater.findings.wording import command
 
-# Each payment with what is left of it on the books, and whether it has ever been moved or undone.
+# Each payment as the bank shows it, with what is left of it on the books, and whether it has ever
+# been moved or undone.
 _PAYMENTS = """
-    SELECT p.*, e.customer, coalesce(e.placed, 0) AS placed, e.is_as_recorded FROM payments p
+    SELECT p.id, p.date, p.source, p.note, e.customer, e.is_as_recorded,
+           coalesce(p.received_amount, p.amount) AS amount,
+           coalesce(p.received_currency, p.currency) AS currency,
+           coalesce(round(e.placed * p.received_amount / p.amount, scale(p.received_amount)),
+                    e.placed, 0) AS placed
+    FROM payments p
     LEFT JOIN (SELECT payment, min(customer) AS customer, -sum(amount) AS placed,
                       count(reverses) = 0 AS is_as_recorded
                FROM ledger_entries WHERE payment IS NOT NULL AND kind IN ('payment', 'refund')

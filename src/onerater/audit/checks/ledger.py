@@ -44,7 +44,7 @@ _ROLL_FORWARD = Check(
           FROM invoices WHERE kind = 'invoice' OR status <> 'void'
           UNION ALL
           SELECT customer, currency, holder, amount, 0 FROM ledger_entries
-          WHERE kind IN ('payment', 'refund', 'write_off')
+          WHERE kind IN ('payment', 'refund', 'write_off', 'bank_fee')
              OR (kind = 'credit_note' AND holder = 'stripe' AND credit_note IS NULL)
           UNION ALL
           SELECT customer, currency, holder, 0, -balance FROM customer_credits) movements
@@ -70,4 +70,19 @@ _PAYMENTS = Check(
     "Payment {subject} was for {paid} {currency}, but the ledger uses {allocated} of it.",
 )
 
-LEDGER_CHECKS = (_AMOUNT_DUE, _CREDIT, _PAYMENTS, _ROLL_FORWARD)
+_BANK_FEES = Check(
+    "bank_fee_without_payment",
+    """
+    SELECT concat_ws(' ', payment, invoice) AS subject, payment, min(customer) AS customer,
+           min(currency) AS currency, NULL::text AS subscription,
+           abs(sum(amount) FILTER (WHERE kind = 'bank_fee')) AS amount
+    FROM ledger_entries
+    WHERE payment IN (SELECT payment FROM ledger_entries WHERE kind = 'bank_fee')
+    GROUP BY payment, invoice
+    HAVING sum(amount) FILTER (WHERE kind = 'bank_fee') <> 0
+       AND coalesce(sum(amount) FILTER (WHERE kind = 'payment'), 0) = 0
+    """,
+    "{amount} {currency} of bank fees stand on an invoice that payment {payment} does not pay.",
+)
+
+LEDGER_CHECKS = (_AMOUNT_DUE, _CREDIT, _PAYMENTS, _ROLL_FORWARD, _BANK_FEES)

@@ -3,6 +3,7 @@
 from onerater.client.calls.contracts import ContractCalls
 from onerater.client.calls.customers import CustomerCalls, CustomerFields
 from onerater.client.calls.invoices import InvoiceCalls
+from onerater.client.calls.money import MoneyCalls
 from onerater.client.calls.prepaid import GrantFields, PrepaidCalls
 from onerater.client.calls.subscriptions import (
     ChangeOptions,
@@ -23,7 +24,13 @@ __all__ = [
 
 
 class Calls(
-    CustomerCalls, SubscriptionCalls, ContractCalls, UsageCalls, PrepaidCalls, InvoiceCalls
+    CustomerCalls,
+    SubscriptionCalls,
+    ContractCalls,
+    UsageCalls,
+    PrepaidCalls,
+    InvoiceCalls,
+    MoneyCalls,
 ):
     """The API's calls other than sending usage.
 

@@ -13,6 +13,15 @@ from onerater.client.replies.invoices import (
     NextInvoice,
     TaxTotal,
 )
+from onerater.client.replies.money import (
+    AccountingTax,
+    Allocation,
+    DayRates,
+    ExchangeRate,
+    MissingRate,
+    Payment,
+    RatesRecorded,
+)
 from onerater.client.replies.prepaid import Grant, GrantEntry, Grants, PrepaidBalance
 from onerater.client.replies.prices import Replay, Replayed, Repriced
 from onerater.client.replies.subscriptions import KeptPrices, MovedUsage, Outcome, Subscription
@@ -27,13 +36,17 @@ from onerater.client.replies.usage import (
 )
 
 __all__ = [
+    "AccountingTax",
+    "Allocation",
     "Approval",
     "Contract",
     "ContractOutcome",
     "ContractPhase",
     "CorrectedLine",
     "Customer",
+    "DayRates",
     "EarlyInvoice",
+    "ExchangeRate",
     "Grant",
     "GrantEntry",
     "Grants",
@@ -44,12 +57,15 @@ __all__ = [
     "Line",
     "MeterBreakdown",
     "MinimumProgress",
+    "MissingRate",
     "MovedUsage",
     "NextInvoice",
     "Outcome",
     "Page",
+    "Payment",
     "PrepaidBalance",
     "Rater",
+    "RatesRecorded",
     "Replay",
     "Replayed",
     "Repriced",

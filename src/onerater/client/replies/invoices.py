@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from onerater.client.replies.basics import Rater
+from onerater.client.replies.money import AccountingTax
 
 InvoiceStatus = Literal["open", "paid", "void", "uncollectible"]
 
@@ -69,6 +70,7 @@ class Invoice(_Amounts, frozen=True):
     credits: str | None
     replaces: str | None
     replaced_by: str | None
+    accounting_tax: AccountingTax | None = None
 
 
 class InvoicePreview(_Amounts, frozen=True):

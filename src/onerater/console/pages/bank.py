@@ -12,7 +12,7 @@ from onerater.console import formats, queries
 from onerater.console.fields import Field, Typed
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import PAGE_SIZE, Visit, page
-from onerater.console.pages.payments import read_shares, share_fields
+from onerater.console.pages.payments import SETTLING_FIELDS, read_shares, share_fields
 from onerater.console.rendering import address
 from onerater.errors import InvalidInputError
 from onerater.findings.wording import counted
@@ -85,6 +85,7 @@ def split(visit: Visit) -> Form:
             invoice for each in suggest(visit.engine, entry.id)[:1] for invoice in each.invoices
         ]
         about, fields = "", share_fields(visit, [invoice.number for invoice in best])
+        fields += SETTLING_FIELDS
     hint = "Only if a like payment was recorded by hand, and this is not it."
     fields.append(Field("is_separate", "It is a separate payment", "checkbox", hint=hint))
     above = Panel("entry", entry)

@@ -21,6 +21,7 @@ from onerater.invoices.views import InvoiceView, get_invoice
 from onerater.mail.sending import BacklogRequest, send_backlog, send_invoice
 from onerater.receivables import adjustments
 from onerater.receivables.adjustments import CreditToApply, Dispute, WriteOff
+from onerater.receivables.bank_fees import BankFees, book_bank_fees, undo_bank_fees
 from onerater.receivables.credit_notes import (
     LineCredit,
     NewCreditNote,
@@ -181,6 +182,29 @@ def undo_write_off(visit: Visit) -> Form:
         "The amount is due again.",
         lambda engine, key, typed: adjustments.undo_write_off(engine, key),
         "What was written off will be due again.",
+    )
+
+
+@form("/invoice/bank-fees", "invoices")
+def bank_fees(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Book bank fees",
+        "Booked as bank fees.",
+        lambda engine, key, typed: book_bank_fees(engine, key, typed.read(BankFees)),
+        "What banks kept of the payment is your cost, and no longer due.",
+        [Field("amount", "Amount", "number", hint="All that is due, if empty.", width=3)],
+    )
+
+
+@form("/invoice/undo-bank-fees", "invoices")
+def undo_fees(visit: Visit) -> Form:
+    return _on_invoice(
+        visit,
+        "Undo bank fees",
+        "The amount is due again.",
+        lambda engine, key, typed: undo_bank_fees(engine, key),
+        "What was booked as bank fees will be due again. The payment stays.",
     )
 
 

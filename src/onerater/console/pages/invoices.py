@@ -16,6 +16,7 @@ from onerater.invoices.pdfs import document_shortcomings
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import get_invoice, list_invoices
 from onerater.mail.sending import mail_history
+from onerater.receivables.bank_fees import may_be_bank_fees
 from onerater.receivables.credit_notes import creditable_lines
 from onerater.receivables.views import LedgerFilter, customer_balances, list_ledger
 from onerater.reports.report import Between
@@ -64,6 +65,7 @@ def invoice(visit: Visit) -> Response:
         activity=list_activity(engine, subject=f"invoice:{shown.number}", limit=20).items,
         is_creditable=(shown.issuer, shown.kind) == ("onerater", "invoice")
         and any(Decimal(line.creditable) for line in creditable_lines(engine, key_of(shown))),
+        is_paid_short=shown.status == "open" and may_be_bank_fees(engine, key_of(shown)),
         has_credit=any(
             (each.holder, each.currency) == ("onerater", shown.currency) and Decimal(each.credit)
             for each in customer_balances(engine, shown.customer)

@@ -21,6 +21,15 @@ from onerater.subscriptions.customers import get_customer
 _SHARES_OFFERED = 4
 _SHARES_MAX = 200
 _NOTE = Field("note", "Note", hint="For your colleagues only.")
+SETTLING_FIELDS = (
+    Field(
+        "settles",
+        "Worth in the invoice's currency",
+        "number",
+        hint="Only for money in another currency. If empty, the day's exchange rate says.",
+    ),
+    Field("bank_fees", "Book what it leaves due as bank fees", "checkbox"),
+)
 
 
 @page("/payments", "bank")
@@ -41,10 +50,11 @@ def record(visit: Visit) -> Form:
         request = typed.read(NewPayment, invoices=[key_of(invoice)])
         return Done(f"Recorded {_amount(payments.record_payment(visit.engine, request))}.")
 
-    amount = f"Amount, {invoice.currency}"
     fields = [
-        Field("amount", amount, "number", invoice.amount_due, is_required=True, width=3),
-        Field("date", "Arrived on", "date", hint="Today, if empty.", width=3),
+        Field("amount", "Amount", "number", invoice.amount_due, is_required=True, width=2),
+        Field("currency", "Currency", value=invoice.currency, width=2),
+        Field("date", "Arrived on", "date", hint="Today, if empty.", width=2),
+        *SETTLING_FIELDS,
         _NOTE,
     ]
     return Form(
@@ -144,4 +154,8 @@ def read_shares(typed: Typed) -> list[Share]:
 
 def _amount(payment: PaymentView) -> str:
     amount = formats.money(payment.amount.lstrip("-"), payment.currency)
+    if payment.received_amount and payment.received_currency:
+        amount = (
+            f"{formats.money(payment.received_amount, payment.received_currency)}, worth {amount}"
+        )
     return f"a {'refund' if payment.amount.startswith('-') else 'payment'} of {amount}"

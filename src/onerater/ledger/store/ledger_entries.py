@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import dropwhile
 from typing import Literal, NamedTuple
 
 from onerater.core.db.bulk import copy_rows, text_array
@@ -10,7 +11,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_value, find_value
 from onerater.rating.raters import Rater
 
-EntryKind = Literal["payment", "credit_note", "write_off", "refund", "credit_applied"]
+EntryKind = Literal["payment", "credit_note", "write_off", "refund", "credit_applied", "bank_fee"]
 
 # The note on credit that was spent as its invoice was issued, and so is printed on it.
 APPLIED_AT_ISSUE = "applied at issue"
@@ -53,6 +54,15 @@ class PaymentEntry(NamedTuple):
     effective_at: datetime
     effective_date: date
     invoice: int | None
+
+
+class PaidOnInvoice(NamedTuple):
+    """What a payment, or a bank fee on it, takes off an invoice."""
+
+    id: int
+    payment: int
+    amount: Decimal
+    at: datetime
 
 
 class CreditSpent(NamedTuple):
@@ -126,6 +136,16 @@ def entries_in_force(connection: Connection, payment_id: int) -> list[PaymentEnt
     return fetch_all(connection, PaymentEntry, query, {"id": payment_id})
 
 
+def paid_on_invoice(connection: Connection, invoice: int, kind: EntryKind) -> list[PaidOnInvoice]:
+    """Returns the invoice's entries of one kind that belong to a payment and are in force."""
+    query = f"""
+        SELECT id, payment, -amount AS amount, effective_at AS at FROM ledger_entries e
+        WHERE invoice = %s AND kind = %s AND payment IS NOT NULL AND {IN_FORCE}
+        ORDER BY effective_at, id
+    """
+    return fetch_all(connection, PaidOnInvoice, query, [invoice, kind])
+
+
 def last_reversals(connection: Connection, payment_id: int) -> list[PaymentEntry]:
     """Returns the entries that last took the payment back, leaving out those for write-offs."""
     query = f"""
@@ -133,7 +153,9 @@ def last_reversals(connection: Connection, payment_id: int) -> list[PaymentEntry
             SELECT max(id) FROM ledger_entries WHERE payment = %(id)s AND reverses IS NULL)
         ORDER BY id
     """
-    return fetch_all(connection, PaymentEntry, query, {"id": payment_id})
+    rows = fetch_all(connection, PaymentEntry, query, {"id": payment_id})
+    # Fees that come first were undone on their own, while the payment stood.
+    return list(dropwhile(lambda row: row.kind == "bank_fee", rows))
 
 
 def credit_spent(connection: Connection, customer: str, currency: str) -> list[CreditSpent]:

@@ -22,6 +22,14 @@ class Payment(NamedTuple):
     currency: str
     source: PaymentSource
     note: str | None = None
+    # What arrived, if that is in another currency than the invoices that it settles.
+    received_amount: Decimal | None = None
+    received_currency: str | None = None
+
+    @property
+    def received(self) -> tuple[Decimal, str]:
+        """The amount and currency that the bank shows."""
+        return self.received_amount or self.amount, self.received_currency or self.currency
 
     def is_reversed_by(self, amount: Decimal) -> bool:
         return (amount > 0) != (self.amount > 0)

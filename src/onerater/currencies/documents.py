@@ -1,0 +1,77 @@
+"""Giving each foreign document the exchange rate that it keeps.
+
+That is the rate of its day of issue. A credit note or a replacement takes its original's instead,
+so that it gives back the very VAT that was declared.
+"""
+
+from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
+from typing import NamedTuple
+
+from onerater.core.db.bulk import text_array
+from onerater.core.db.locks import Lock, lock_until_commit
+from onerater.core.db.pool import Connection
+from onerater.core.db.rows import fetch_all, fetch_column
+from onerater.currencies.rates import Rates
+from onerater.currencies.store.invoice_rates import (
+    Converted,
+    load_invoice_rates,
+    store_invoice_rates,
+)
+
+_DOCUMENTS_PER_BATCH = 10_000
+# True of `invoices i` that wait for a rate.
+WITHOUT_RATE = """
+    i.currency <> %(accounting)s AND NOT EXISTS (
+        SELECT FROM invoice_rates WHERE invoice = i.id AND accounting_currency = %(accounting)s)
+"""
+_WAITING = f"""
+    SELECT id, currency, issue_date, coalesce(credits, replaces) AS original,
+           coalesce(nullif(ARRAY(SELECT tax FROM invoice_taxes WHERE invoice = i.id), '{{}}'),
+                    ARRAY[tax]) AS taxes
+    FROM invoices i WHERE id = ANY(%(ids)s::bigint[]) AND {WITHOUT_RATE} ORDER BY id
+"""
+
+
+class _Waiting(NamedTuple):
+    id: int
+    currency: str
+    issue_date: date
+    original: int | None
+    taxes: list[Decimal]
+
+
+def fix_waiting_rates(connection: Connection, accounting: str) -> int:
+    """Fixes the rate of every document that lacks one, if it is known. Returns how many."""
+    query = f"SELECT id FROM invoices i WHERE {WITHOUT_RATE} ORDER BY id"
+    ids = fetch_column(connection, int, query, {"accounting": accounting})
+    return sum(
+        fix_rates(connection, accounting, ids[start : start + _DOCUMENTS_PER_BATCH])
+        for start in range(0, len(ids), _DOCUMENTS_PER_BATCH)
+    )
+
+
+def fix_rates(connection: Connection, accounting: str, invoices: Sequence[int]) -> int:
+    """Does the same for these documents, which must be stored with their taxes."""
+    if not invoices:
+        return 0
+    lock_until_commit(connection, Lock.EXCHANGE_RATES)
+    parameters = {"ids": text_array(map(str, invoices)), "accounting": accounting}
+    waiting = fetch_all(connection, _Waiting, _WAITING, parameters, prepare=False)
+    originals = load_invoice_rates(
+        connection, {w.original for w in waiting if w.original}, accounting
+    )
+    kept = {invoice: rate for invoice, (rate, _) in originals.items()}
+    rates, rows = Rates(connection), []
+    for each in waiting:
+        if each.original:
+            rate = kept.get(each.original)
+        else:
+            rate = rates.find(each.currency, accounting, each.issue_date)
+        if rate:
+            kept[each.id] = rate
+            tax = sum((rate.convert(tax, accounting) for tax in each.taxes), Decimal(0))
+            rows.append((rate, Converted(each.id, accounting, tax)))
+    store_invoice_rates(connection, rows)
+    return len(rows)

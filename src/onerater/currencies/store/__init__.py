@@ -1,0 +1,1 @@
+"""The queries of the currencies' tables, a module for each."""
