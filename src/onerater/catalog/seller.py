@@ -22,6 +22,7 @@ from onerater.catalog.fields import Currency, Days, Label
 from onerater.catalog.identifiers import ElectronicAddress, check_legal_id
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
+from onerater.languages.names import Language, check_language
 from onerater.rating.countries import currency_of, zones_of
 from onerater.rating.fields import FrozenModel, Number
 from onerater.rating.periods import check_zone
@@ -41,6 +42,7 @@ _TAX_CATEGORIES: dict[str, TaxCategory] = {
 }
 # Codes that CLDR lists beside countries and territories.
 _NOT_COUNTRIES = {"EU", "EZ", "QO", "UN", "XA", "XB", "ZZ"}
+_FOOTER_LINES_MAX = 4
 
 
 def tax_category(text: str) -> TaxCategory:
@@ -91,9 +93,38 @@ def _a_phone_number(phone: str) -> str:
     return phone
 
 
+def _fits_the_footer(text: str) -> str:
+    if len(text.strip().splitlines()) > _FOOTER_LINES_MAX:
+        raise ValueError(f"keep it within {_FOOTER_LINES_MAX} lines, as it is on every page")
+    return text.strip()
+
+
+_Iban = Annotated[str, _identifier(stdnum.iban.validate)]
+_Bic = Annotated[str, _identifier(stdnum.bic.validate)]
+_FooterText = Annotated[Label, AfterValidator(_fits_the_footer)]
 _Percent = Annotated[Number, Field(le=100)]
 Email = Annotated[Label, AfterValidator(_one_address)]
+LanguageText = Annotated[Language, checked_by(check_language)]
 TaxCategoryText = Annotated[TaxCategory, checked_by(tax_category)]
+
+
+class Account(FrozenModel):
+    """A bank account: an IBAN, or a number where banks have none."""
+
+    iban: _Iban | None = None
+    number: Label | None = None
+    bic: _Bic | None = None
+    # A routing number, sort code or the like.
+    bank_code: Label | None = None
+    bank: Label | None = None
+
+    @model_validator(mode="after")
+    def _has_one_number(self) -> Self:
+        if bool(self.iban) == bool(self.number):
+            raise ValueError("give either iban or number")
+        if self.number and not (self.bic or self.bank_code):
+            raise ValueError("add bic or bank_code; a number alone does not say which bank")
+        return self
 
 
 class Approval(FrozenModel):
@@ -135,8 +166,15 @@ class Seller(FrozenModel):
     # In which the books are kept and VAT is declared; by default the country's.
     accounting_currency: Currency | None = None
     vat_id: Annotated[str, _identifier(stdnum.vatin.validate)] | None = None
-    iban: Annotated[str, _identifier(stdnum.iban.validate)] | None = None
-    bic: Annotated[str, _identifier(stdnum.bic.validate)] | None = None
+    iban: _Iban | None = None
+    bic: _Bic | None = None
+    # By currency. The others are paid into `iban`.
+    accounts: dict[Currency, Account] = Field(default_factory=dict)
+    # For customers who have none of their own.
+    language: LanguageText | None = None
+    # The company's legal form, register, number, directors and capital, as its law demands.
+    register_details: _FooterText | None = None
+    footer: _FooterText | None = None
     email: Email | None = None
     # For e-invoices: its SIREN, KvK or enterprise number, its Peppol id, and whom buyers may ask.
     legal_id: Label | None = None
@@ -156,6 +194,10 @@ class Seller(FrozenModel):
     # How long our invoice for a boundary waits for late usage.
     usage_grace_hours: Annotated[int, Field(strict=True, ge=0, le=14 * 24)] | None = None
     approval: Approval | None = None
+
+    def account_for(self, currency: str) -> Account:
+        """Returns the account that invoices in this currency name. It may be empty."""
+        return self.accounts.get(currency) or Account.model_construct(iban=self.iban, bic=self.bic)
 
     @property
     def books_currency(self) -> str:

@@ -29,6 +29,8 @@ from onerater.subscriptions import customers
 from onerater.subscriptions.customer_details import Customer, CustomerDetails
 
 _HELP = {
+    "cc": "Further addresses that get each mail, separated by commas.",
+    "language": "Of documents and mail: en, de, fr, nl, es or it. The seller's by default.",
     "country": "Two letters, as in DE.",
     "timezone": "As in Europe/Berlin. UTC by default.",
     "tax_category": "standard, reverse_charge, exempt or out_of_scope. By default by country.",
@@ -177,7 +179,11 @@ def _read_usage_price(text: str, plan: str, meter: str | None) -> Any:
 
 
 def _print_customer(customer: Customer, as_json: bool) -> None:
-    (print_json if as_json else print_fields)({"id": customer.id, **dict(customer)})
+    fields = {"id": customer.id, **dict(customer)}
+    if as_json:
+        print_json(fields)
+    else:
+        print_fields(fields | {"cc": customer.cc and ", ".join(customer.cc)})
 
 
 def _print_decision(decision: PriceDecision) -> None:

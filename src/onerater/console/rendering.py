@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from onerater.console import charts, formats
 from onerater.console.contracts.faults import in_forms_words
 from onerater.findings.wording import counted
+from onerater.languages.names import NAMES
 
 ROOT = "/console"
 STATIC = Path(__file__).parent / "static"
@@ -63,6 +64,7 @@ _templates.globals |= {
     "address": address,
     "period": formats.period,
     "bars": charts.bars,
+    "languages": NAMES,
     "new_token": secrets.token_urlsafe,
     "style_version": hashlib.sha256((STATIC / "console.css").read_bytes()).hexdigest()[:10],
 }

@@ -59,4 +59,6 @@ def as_text(value: object) -> str:
             return format_time(value)
         case Decimal():
             return f"{value:f}"
+        case list():
+            return ", ".join(map(as_text, value))
     return str(value)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from onerater.catalog.identifiers import EinvoiceFormat
 from onerater.catalog.seller import TaxCategory
+from onerater.languages.names import Language
 from onerater.rating.exchange import ExchangeRate
 
 DocumentKind = Literal["invoice", "credit_note"]
@@ -28,6 +29,7 @@ class Party:
     electronic_address: str | None = None  # As `scheme:number`.
     contact: str | None = None
     phone: str | None = None
+    register_details: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,13 @@ class Document:
     buyer: Party
     iban: str | None = None
     bic: str | None = None
+    # Of an account without an IBAN.
+    account_number: str | None = None
+    bank_code: str | None = None
+    bank: str | None = None
+    language: Language = "en"
+    logo: bytes | None = None  # PNG.
+    footer: str | None = None
     po_number: str | None = None
     buyer_reference: str | None = None
     einvoice_format: EinvoiceFormat = "factur-x"

@@ -1,5 +1,6 @@
 """What we know of a customer: who is billed, where, and with which tax."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Self
@@ -8,16 +9,23 @@ import stdnum.vatin
 from pydantic import Field, field_validator, model_validator
 
 from onerater.catalog.identifiers import EinvoiceFormatText, ElectronicAddress, check_legal_id
-from onerater.catalog.seller import Email, TaxCategoryText, check_country
+from onerater.catalog.seller import Email, LanguageText, Seller, TaxCategoryText, check_country
 from onerater.core.inputs import Id, Input, Text, checked_by
+from onerater.languages.names import Language, check_language
 from onerater.rating.periods import check_zone
+
+CC_MAX = 10
 
 
 class CustomerDetails(Input):
-    """Tax left null follows the country and VAT id; payment terms left null are the seller's."""
+    """Tax left null follows the country and VAT id; terms and language are the seller's."""
 
     name: Text | None = None
     email: Email | None = None
+    cc: Annotated[list[Email], Field(max_length=CC_MAX)] | None = Field(
+        default=None, description="Further addresses, which get a copy of each mail to `email`."
+    )
+    language: LanguageText | None = None
     street: Text | None = None
     city: Text | None = None
     postcode: Text | None = None
@@ -33,6 +41,13 @@ class CustomerDetails(Input):
     buyer_reference: Text | None = None
     electronic_address: ElectronicAddress | None = None
     legal_id: Text | None = None
+
+    @field_validator("cc", mode="before")
+    @classmethod
+    def _as_a_list(cls, cc: object) -> object:
+        if isinstance(cc, str):
+            cc = re.findall(r"[^\s,;]+", cc)
+        return None if cc == [] else cc
 
     @field_validator("vat_id")
     @classmethod
@@ -71,6 +86,15 @@ _ON_INVOICES = ("name", "email", *ADDRESS_FIELDS, *_EINVOICE_FIELDS, "timezone")
 def buyer_snapshot(customer: Customer) -> dict[str, str]:
     """Returns what an invoice keeps of its customer, whatever changes later."""
     return {name: value for name in _ON_INVOICES if (value := getattr(customer, name))}
+
+
+def language_of(customer: Customer, seller: Seller) -> Language:
+    return customer.language or seller.language or "en"
+
+
+def language_on_invoice(snapshot: Mapping[str, str]) -> Language:
+    """Returns the language that a document was issued in. Earlier versions knew only English."""
+    return check_language(snapshot.get("language", "en"))
 
 
 def has_moved_since(customer: Customer, snapshot: Mapping[str, object]) -> bool:

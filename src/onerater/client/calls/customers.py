@@ -12,6 +12,8 @@ from onerater.client.replies import Customer
 class CustomerFields(TypedDict, total=False):
     name: str
     email: str | None
+    cc: list[str] | None
+    language: Literal["en", "de", "fr", "nl", "es", "it"] | None
     street: str | None
     city: str | None
     postcode: str | None

@@ -25,3 +25,5 @@ class Customer(Struct, frozen=True):
     electronic_address: str | None
     legal_id: str | None
     stripe_customer_id: str | None
+    cc: list[str] | None = None
+    language: str | None = None

@@ -13,6 +13,7 @@ from onerater.console.search import search_customers, search_invoices, search_su
 from onerater.core.paging import Page
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import list_invoices
+from onerater.languages.names import NAMES
 from onerater.prepaid.views import list_grants
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
 from onerater.repricing.agreements.deciding import list_negotiated_prices
@@ -27,6 +28,7 @@ from onerater.subscriptions.views import list_subscriptions, view_subscriptions
 
 _RECENT = 10
 _FOUND_MAX = 20
+_LANGUAGES = {"": "The seller's"} | {code: name for code, (name, _) in NAMES.items()}
 _TAX_CATEGORIES = {
     "": "By country and VAT id",
     "standard": "Standard",
@@ -145,9 +147,12 @@ def end_links(visit: Visit) -> Form:
 
 def _details(now: CustomerDetails) -> list[Field]:
     as_seller, by_place = "The seller's, if empty.", "If empty, by country and VAT id."
+    several = "Further addresses, separated by commas."
     return [
         Field("name", "Name", value=now.name, width=3),
         Field("email", "Email for invoices", "email", now.email, width=3),
+        Field("cc", "Copies to", value=", ".join(now.cc or ()), hint=several, width=4),
+        Field("language", "Language", "select", now.language, choices=_LANGUAGES, width=2),
         heading("Address"),
         Field("street", "Street", value=now.street),
         Field("postcode", "Postcode", value=now.postcode, width=2),
