@@ -3,7 +3,7 @@
 from copy import copy
 from functools import partial
 
-from . import disputes, payments, tax
+from . import disputes, funds, payments, tax
 from .balances import balance_of, change_balance
 from .drafts import stop_advancing
 from .records import Invoice, Plain, Subscription
@@ -197,6 +197,7 @@ def pay(world: World, invoice: Invoice, method: Plain | None, on_session: bool =
             disputes.open_dispute(world, charge)
     else:
         invoice.processing, invoice.next_payment_attempt = True, None
+        funds.take_in(world, charge)
         world.emit("charge.pending", charge)
         due = invoice.timeline.now + world.quirks.debit_days * DAY
         invoice.timeline.schedule(due, _finish_debit, world, invoice, charge, method)

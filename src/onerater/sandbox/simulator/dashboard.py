@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from . import discounts, disputes, renewals, statuses
+from . import discounts, disputes, funds, renewals, statuses
 from .errors import Refusal
 from .gateway import execute, prepare
 from .invoice_shapes import all_line_shapes
@@ -152,6 +152,11 @@ class Dashboard:
                 amount_refunded=charge["amount_refunded"] - record["amount"], refunded=False
             )
             record.update(status="failed", failure_reason="expired_or_canceled_card")
+            moved = funds.move(
+                *(self._world, record["amount"], record["currency"]),
+                *("refund_failure", "refund_failure", record.id),
+            )
+            record.update(failure_balance_transaction=moved.id)
             self._world.emit("refund.updated", record, previous)
             self._world.emit("refund.failed", record)
 

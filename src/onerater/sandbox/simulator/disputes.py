@@ -2,8 +2,9 @@
 
 from copy import copy
 
+from . import funds
 from .errors import Refusal
-from .records import Json, Plain
+from .records import Plain
 from .world import World
 
 FEE = 1500
@@ -74,17 +75,10 @@ def _withdraw(world: World, dispute: Plain) -> None:
 
 
 def _move_funds(world: World, dispute: Plain, amount: int, fee: int) -> None:
-    transaction: Json = {
-        "id": world.new_id("txn"),
-        "object": "balance_transaction",
-        "amount": amount,
-        "created": world.time_for(world.records[dispute["charge"]]),
-        "currency": dispute["currency"],
-        "exchange_rate": None,
-        "fee": fee,
-        "net": amount - fee,
-        "reporting_category": "dispute" if amount < 0 else "dispute_reversal",
-        "source": dispute.id,
-        "type": "adjustment",
-    }
-    dispute.update(balance_transactions=[*dispute["balance_transactions"], transaction])
+    moved = funds.move(
+        *(world, amount, dispute["currency"]),
+        *("adjustment", "dispute" if amount < 0 else "dispute_reversal", dispute.id),
+        fees=[(fee, "Dispute fee")],
+    )
+    shown = funds.transaction_shape(world, moved)
+    dispute.update(balance_transactions=[*dispute["balance_transactions"], shown])

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from .records import Collectable, Customer, Invoice, Plain
+from . import funds
+from .records import Collectable, Customer, Invoice, Json, Plain
 from .world import World
 
 Outcome = Literal["succeeded", "processing", "failed", "requires_action"]
@@ -96,22 +97,10 @@ def intent_of(world: World, invoice: Invoice) -> Plain:
 
 def start_charge(world: World, invoice: Invoice, method: Plain) -> Plain:
     intent = intent_of(world, invoice)
-    fields = {
+    fields = _charge_fields(invoice.amount_due, invoice.currency, intent, method["type"]) | {
         "created": invoice.timeline.now,
-        "amount": invoice.amount_due,
-        "amount_captured": 0,
-        "amount_refunded": 0,
-        "currency": invoice.currency,
         "customer": invoice.customer.id,
-        "disputed": False,
-        "failure_code": None,
-        "metadata": {},
-        "paid": False,
-        "payment_intent": intent.id,
         "payment_method": method.id,
-        "payment_method_details": {"type": method["type"]},
-        "refunded": False,
-        "status": "pending",
     }
     charge = world.add_plain("charge", "ch", fields, invoice.customer.id, intent.id)
     invoice.charge_id = charge.id
@@ -119,10 +108,44 @@ def start_charge(world: World, invoice: Invoice, method: Plain) -> Plain:
     return charge
 
 
+def charge_without_invoice(world: World, amount: int, currency: str) -> Plain:
+    fields = {"amount": amount, "currency": currency, "customer": None, "status": "succeeded"}
+    intent = world.add_plain("payment_intent", "pi", fields)
+    fields = _charge_fields(amount, currency, intent, "card")
+    charge = world.add_plain("charge", "ch", fields, intent.id)
+    intent.update(latest_charge=charge.id)
+    _capture(world, charge)
+    return charge
+
+
+def _charge_fields(amount: int, currency: str, intent: Plain, method_type: str) -> Json:
+    return {
+        **dict.fromkeys(("balance_transaction", "failure_balance_transaction", "failure_code")),
+        **dict.fromkeys(("customer", "payment_method")),
+        "amount": amount,
+        "amount_captured": 0,
+        "amount_refunded": 0,
+        "currency": currency,
+        "disputed": False,
+        "metadata": {},
+        "paid": False,
+        "payment_intent": intent.id,
+        "payment_method_details": {"type": method_type},
+        "refunded": False,
+        "status": "pending",
+    }
+
+
+def _capture(world: World, charge: Plain) -> None:
+    charge.update(amount_captured=charge["amount"], paid=True, status="succeeded")
+    if not charge["balance_transaction"]:
+        funds.take_in(world, charge)
+    world.emit("charge.succeeded", charge)
+
+
 def succeed(world: World, invoice: Invoice, charge: Plain) -> None:
     assert invoice.payment is not None, "bug: an open invoice always expects a payment"
-    charge.update(amount_captured=charge["amount"], paid=True, status="succeeded")
-    world.emit("charge.succeeded", charge)
+    _capture(world, charge)
     intent_of(world, invoice).update(status="succeeded")
     transitions = {"canceled_at": None, "paid_at": invoice.timeline.now}
     invoice.payment.update(
@@ -135,5 +158,7 @@ def fail(world: World, charge: Plain) -> None:
     by_card = charge["payment_method_details"]["type"] == "card"
     code = "card_declined" if by_card else "insufficient_funds"
     charge.update(amount_captured=0, failure_code=code, paid=False, status="failed")
+    if charge["balance_transaction"]:
+        funds.take_out_failed(world, charge)
     world.plain("payment_intent", charge["payment_intent"]).update(status="requires_payment_method")
     world.emit("charge.failed", charge)

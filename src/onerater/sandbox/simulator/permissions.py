@@ -11,6 +11,7 @@ Access = Literal["none", "read", "write"]
 RESOURCES = {
     "account": "accounts_kyc_basic",
     "balance": "balance",
+    "balance_transactions": "balance",
     "billing_portal": "customer_portal",
     "charges": "charge",
     "checkout": "checkout_session",
@@ -24,6 +25,7 @@ RESOURCES = {
     "invoices": "invoice",
     "payment_intents": "payment_intent",
     "payment_methods": "payment_method",
+    "payouts": "payout",
     "plans": "plan",
     "prices": "plan",
     "products": "product",
@@ -47,6 +49,7 @@ EXPANDED = {
     "latest_charge": "charge",
     "latest_invoice": "invoice",
     "schedule": "subscription",
+    "source": "balance_transaction_source",
     "test_clock": "billing_clock",
 }
 

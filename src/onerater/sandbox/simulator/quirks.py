@@ -32,6 +32,7 @@ class Quirks:
     events_have_context: bool = False
     updates_redate_cancellation: bool = False
     cancel_when_disputed: bool = False
+    fee_tax_percent: int = 0
     debit_days: int = 5
     account_api_version: str | None = None
     draft_delay_seconds: int = 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from . import invoice_shapes, tax
+from . import funds, invoice_shapes, tax
 from .balances import balance_of
 from .common_shapes import SUBSCRIPTION_SETTINGS, envelope, listing, plain_shape, plan_shape
 from .records import (
@@ -36,8 +36,8 @@ EXPANDABLE = frozenset(
     default_source default_tax_rates discounts generated_sepa_debit invoice
     invoice_credit_balance invoice_item items latest_attempt latest_charge latest_invoice
     latest_revision lines payment_intent payment_method payments pending_setup_intent price
-    product refund refunds schedule setup_intent subscription tax tax_ids tax_rate tax_rates
-    test_clock tiers""".split()  # noqa: SIM905
+    product refund refunds schedule setup_intent source subscription tax tax_ids tax_rate
+    tax_rates test_clock tiers""".split()  # noqa: SIM905
 )
 
 
@@ -58,11 +58,14 @@ def render(world: World, record: Record, version: str = CURRENT_VERSION) -> Json
             return _discount_shape(record)
         case Event():
             return event_shape(world, record, None)
+        case Plain(object="balance_transaction"):
+            return funds.transaction_shape(world, record)
     shape = plain_shape(record)
     if legacy and record.kind == "credit_note":
         return _legacy_credit_note(shape)
     if legacy and record.kind == "charge":
-        shape["invoice"] = world.filed("invoice_payment", record["payment_intent"])[0]["invoice"]
+        paid = world.filed("invoice_payment", record["payment_intent"])
+        shape["invoice"] = paid[0]["invoice"] if paid else None
     return shape
 
 

@@ -10,12 +10,13 @@ import stripe
 
 from .api.checkout import complete_session
 from .api.test_clocks import finish_advancing
-from .dashboard import CARD_TOKENS, Card, Dashboard
+from .dashboard import CARD_TOKENS, Card
 from .errors import Refusal
 from .faults import Fault, FaultHook, FaultQueue
+from .funds_dashboard import FundsDashboard
 from .gateway import Gateway, Reply, Request, refusal_reply
 from .parameters import check, decode_form, parse_schema
-from .permissions import RESOURCES, Access, Key
+from .permissions import EXPANDED, RESOURCES, Access, Key
 from .quirks import Quirks
 from .records import Json
 from .server import Server
@@ -27,7 +28,7 @@ from .world import World
 _ADVANCE_PARAMETERS = parse_schema("seconds to")
 
 
-class Simulator(Dashboard):
+class Simulator(FundsDashboard):
     """A simulated Stripe account, listening from the moment it is made until `close`."""
 
     def __init__(
@@ -133,7 +134,7 @@ class Simulator(Dashboard):
         self._deliver_unless_manual()
 
     def restricted_key(self, default: Access = "none", **access: Access) -> str:
-        if unknown := set(access) - set(RESOURCES.values()):
+        if unknown := set(access) - {*RESOURCES.values(), *EXPANDED.values()}:
             raise ValueError(f"Stripe has no permission named {', '.join(sorted(unknown))}")
         key = self._world.new_id("rk_test")
         self._keys[key] = Key(default, access)

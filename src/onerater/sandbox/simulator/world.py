@@ -6,6 +6,7 @@ import threading
 from bisect import bisect_left, insort
 from collections.abc import Callable, Sequence
 from copy import copy
+from decimal import Decimal
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -44,16 +45,23 @@ class World:
         self.head_office: Json | None = (
             {"address": {"country": ACCOUNT_COUNTRY}} if quirks.tax_settings_complete else None
         )
+        # The currencies that are settled in the account's own.
+        self.exchange_rates: dict[str, Decimal] = {}
         self.listeners: list[Callable[[Event], None]] = []
         self.records: dict[str, Record] = {}
         # Kind, then an owner's id or a status ("" for all), to records in order of creation.
         self._indexes: dict[str, dict[str, list[Any]]] = {}
         self._random = random.Random(seed)
+        self._funds_random = random.Random(f"funds {seed}")
         self._sequence = itertools.count(1)
         self.account_id = self.new_id("acct")
 
     def new_id(self, prefix: str) -> str:
         return f"{prefix}_{self._random.getrandbits(96):024x}"
+
+    def new_funds_id(self, prefix: str) -> str:
+        """Draw from a series of its own, so that fees change no id of what is billed."""
+        return f"{prefix}_{self._funds_random.getrandbits(96):024x}"
 
     def add(self, record: R, *keys: str | None) -> R:
         if record.id in self.records:

@@ -2,6 +2,7 @@
 
 from . import (
     account,
+    balance,
     catalog,
     charges,
     checkout,
@@ -21,6 +22,7 @@ from . import (
 
 __all__ = [
     "account",
+    "balance",
     "catalog",
     "charges",
     "checkout",

@@ -32,15 +32,6 @@ def retrieve_account(call: Call) -> Json:
     }
 
 
-@route("GET /v1/balance")
-def retrieve_balance(call: Call) -> Json:
-    """Return an empty balance.
-
-    Payouts are not simulated; callers read this to learn a key's mode.
-    """
-    return {"object": "balance", "available": [], "pending": [], "livemode": False}
-
-
 retrievable("/v1/webhook_endpoints", "webhook_endpoint")
 listable("/v1/webhook_endpoints", "webhook_endpoint")
 deletable("/v1/webhook_endpoints", "webhook_endpoint")

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from .. import disputes
+from .. import disputes, funds
 from ..errors import Refusal, missing_parameter
 from ..records import Json, Plain
 from ..routing import (
@@ -78,6 +78,9 @@ def refund_charge(world: World, charge: Plain, params: Json) -> Plain:
         **pick(charge.fields, ("currency", "customer", "payment_intent", "payment_method")),
     }
     refund = world.add_plain("refund", "re", fields, charge.id, charge["payment_intent"])
+    type = "refund" if charge["payment_method_details"]["type"] == "card" else "payment_refund"
+    moved = funds.move(world, -amount, charge["currency"], type, "refund", refund.id)
+    refund.update(balance_transaction=moved.id)
     previous = copy(charge)
     charge.update(amount_refunded=charge["amount_refunded"] + amount, refunded=amount == left)
     world.emit("refund.created", refund)
