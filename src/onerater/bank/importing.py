@@ -101,7 +101,7 @@ def import_statement(
     with `mapping`. The one that is used is saved.
     """
     contents, reading = unpack(data), None
-    if is_csv(data):
+    if is_csv(data := contents.get("", data)):
         with engine.db.connection() as connection:
             if mapping:
                 reading = given_reading(connection, data, mapping)

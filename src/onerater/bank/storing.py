@@ -202,12 +202,14 @@ def _words(entry: Entry | BankEntry) -> set[str]:
 def _suspect(new: Appearance, twins: dict[Appearance, None]) -> Appearance | None:
     """Finds a stored entry that may be the same booking in other words.
 
-    A standard format words a booking the same way each time; CSV depends on its mapping.
+    A standard format words a booking the same way each time; CSV depends on its mapping, and
+    some banks give an OFX entry another id in each download.
     """
     for twin in islice(reversed(twins), CANDIDATES_MAX):
         references = {each.identity.reference for each in (new, twin)} - {""}
         is_told_apart = len(references) > 1 or new.has_another_balance(twin)
-        if twin.format != new.format or (twin.format == "csv" and not is_told_apart):
+        may_vary = twin.format == "ofx" or (twin.format == "csv" and not is_told_apart)
+        if twin.format != new.format or may_vary:
             return twin
     return None
 

@@ -56,7 +56,7 @@ def import_(
     confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
-    """Read a camt, MT940 or CSV statement, or a ZIP of camt files, and match what is certain."""
+    """Read a camt, MT940, OFX, CSV or XLSX statement, or a ZIP, and match what is certain."""
     data = read_file(file, FILE_BYTES_MAX)
     changes = given(currency=currency) | dict(map(_mapping_field, set_ or ()))
     if changes and not account:

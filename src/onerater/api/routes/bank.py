@@ -44,7 +44,7 @@ def import_statement(
     mapping: Annotated[str | None, Query(description="CSV: one to use and save, as JSON.")] = None,
     accept_guess: Annotated[bool, Query(description="CSV: the columns are as guessed.")] = False,
 ) -> importing.ImportResult:
-    """Imports the body: a camt, MT940 or CSV file, or a ZIP of camt files."""
+    """Imports the body: a camt, MT940, OFX, CSV or XLSX file, or a ZIP of camt files."""
     fields = decode_json(mapping.encode()) if mapping else None
     check_storable(fields)
     given = None if fields is None else parse_input(CsvMapping, fields)

@@ -93,7 +93,7 @@ class Statement:
     """The booked entries of one account, in the file's order."""
 
     format: str
-    """camt.052, camt.053, camt.054, mt940 or csv."""
+    """camt.052, camt.053, camt.054, mt940, ofx or csv, which a workbook is too."""
     account: str
     currency: str | None
     opening: Decimal | None
@@ -139,8 +139,8 @@ def is_position(reference: str) -> bool:
     return reference.isdigit() and len(reference.lstrip("0")) <= _POSITION_DIGITS_MAX
 
 
-def check_size(data: bytes) -> None:
-    if len(data) > FILE_BYTES_MAX:
+def check_size(size: int) -> None:
+    if size > FILE_BYTES_MAX:
         raise TooLargeError(
             f"The file is over the limit of {FILE_BYTES_MAX // 1_000_000} MB."
             " Export a shorter period."

@@ -14,7 +14,7 @@ from onerater.bank.mappings import list_mappings
 from onerater.bank.readers import CsvMapping, MappingNeededError, preview_csv
 from onerater.bank.readers.csv.mapping import Encoding
 from onerater.bank.readers.csv.preview import CsvPreview
-from onerater.bank.readers.recognise import is_csv
+from onerater.bank.readers.recognise import is_csv, unless_workbook
 from onerater.bank.readers.statement import FILE_BYTES_MAX
 from onerater.console.fields import Field, FieldError, Typed, heading
 from onerater.console.forms import Done, Form, Panel, form
@@ -76,6 +76,7 @@ def upload(visit: Visit) -> Form:
         if not isinstance(file, UploadFile) or not (data := file.file.read()):
             raise FieldError({"file": "Choose a file that is not empty."})
         with _in_the_forms_words():
+            data = unless_workbook(data)
             if "remap" not in typed or not is_csv(data):
                 try:
                     return _imported(import_statement(visit.engine, data, account=account))
@@ -93,12 +94,14 @@ def upload(visit: Visit) -> Form:
 
     accounts = {mapping.account: mapping.account for mapping in list_mappings(visit.engine)}
     hint = (
-        "camt.052, .053 or .054, a ZIP of those, MT940 or CSV. Entries that you imported before "
-        "are skipped."
+        "camt.052, .053 or .054, a ZIP of those, MT940, OFX, CSV or XLSX. Entries that you "
+        "imported before are skipped."
     )
     fields = [
         Field("file", "Statement", "file", hint=hint, is_required=True),
-        heading("For CSV only", "A new layout is mapped on the next page, and then remembered."),
+        heading(
+            "For CSV and XLSX only", "A new layout is mapped on the next page, and then remembered."
+        ),
         Field("account", "Account", "select", choices={"": "By its columns"} | accounts, width=3),
         Field("encoding", "Encoding of a new layout", "select", choices=_ENCODINGS, width=3),
         Field("remap", "Map the columns afresh, as for another account", "checkbox"),

@@ -104,7 +104,7 @@ def find_layout(data: bytes, encoding: str | None = None, names: Sequence[str] =
     widths = [len(cells) for _, cells in records if looks_like_entry(cells)]
     if not widths:
         raise InvalidInputError(
-            "The file is not a bank statement: it is neither camt nor MT940, and has no CSV row"
+            "The file is not a bank statement: it is not camt, MT940 or OFX, and has no CSV row"
             " with a date and an amount."
         )
     width = max(widths, key=widths.count)

@@ -7,7 +7,7 @@ from onerater.bank.readers.csv.columns import Sheet
 from onerater.bank.readers.csv.guess.steps import guess_mapping
 from onerater.bank.readers.csv.layout import find_layout
 from onerater.bank.readers.csv.mapping import Encoding
-from onerater.bank.readers.statement import check_size
+from onerater.bank.readers.recognise import unless_workbook
 
 _ROWS_SHOWN = 10
 
@@ -24,8 +24,7 @@ class CsvPreview:
 
 
 def preview_csv(data: bytes, encoding: Encoding | None = None) -> CsvPreview:
-    check_size(data)
-    sheet = Sheet(find_layout(data, encoding))
+    sheet = Sheet(find_layout(unless_workbook(data), encoding))
     guess = guess_mapping(sheet, {"encoding": encoding} if encoding else {})
     return CsvPreview(
         tuple(column.name for column in sheet.columns),
