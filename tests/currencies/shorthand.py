@@ -4,6 +4,7 @@ import io
 import zipfile
 
 from onerater.currencies.recording import NewRate, enter_rate
+from onerater.currencies.valuing import value_journal
 
 
 def ecb_xml(days):
@@ -33,3 +34,18 @@ def zipped(files):
 def rate(books, value, date, quote="USD", base="EUR", **more):
     request = NewRate(base=base, quote=quote, rate=value, date=date, **{"is_checked": True} | more)
     return enter_rate(books.engine, request)
+
+
+def valued(books, query):
+    with books.engine.db.connection() as connection:
+        accounting = value_journal(connection)
+    return books.sql(query, [accounting])
+
+
+def worth(books, first="2000-01-01", last="9999-12-31"):
+    """Each account's debits less credits on those days, in the accounting currency."""
+    query = f"""
+        SELECT account, sum(accounting_amount)::text FROM valued_postings(%s)
+        WHERE date BETWEEN '{first}' AND '{last}' GROUP BY 1 HAVING sum(accounting_amount) <> 0
+    """
+    return dict(valued(books, query))

@@ -52,7 +52,7 @@ def test_a_stored_catalog_without_its_zone_bills_on_with_a_finding(books):
     books.subscribe()
     books.sweep()
     refresh_findings(books.engine)
-    [finding] = list_findings(books.engine).items
+    [finding] = [f for f in list_findings(books.engine).items if f.kind == "seller_timezone"]
     assert (finding.kind, zone(books), books.totals()) == ("seller_timezone", "UTC", ["10.00"])
 
 

@@ -81,10 +81,11 @@ def test_nothing_is_owed_before_the_first_invoice(two_months):
 def test_tax_leaves_out_imported_invoices_and_takes_credits_in_their_own_month(two_months):
     april, may = (tax_report(two_months.engine, month) for month in (APRIL, MAY))
     assert [values(row) for row in april.rows] == [
-        ["EUR", "onerater", "DE", "standard", "20", 3, "160.00", "32.00", "192.00"],
-        ["EUR", "stripe", "FR", None, None, 1, "10.00", "1.00", "11.00"],
-        ["JPY", "onerater", "DE", "standard", "20", 1, "900", "180", "1080"],
-    ]
+        ["EUR", "onerater", "DE", "standard", "20", 3, "160.00", "32.00", "192.00",
+         "EUR", "160.00", "32.00"],
+        ["EUR", "stripe", "FR", None, None, 1, "10.00", "1.00", "11.00", "EUR", "10.00", "1.00"],
+        ["JPY", "onerater", "DE", "standard", "20", 1, "900", "180", "1080", "EUR", None, None],
+    ]  # fmt: skip
     assert [row.tax for row in may.rows + may.totals] == ["-2.00", "-1.00", "-3.00"]
 
 

@@ -12,6 +12,7 @@ from itertools import chain
 from onerater.audit.checks.bank import BANK_CHECKS
 from onerater.audit.checks.contracts import check_phases_are_billed
 from onerater.audit.checks.corrections import CORRECTION_CHECKS
+from onerater.audit.checks.currencies import CURRENCY_CHECKS
 from onerater.audit.checks.documents import DOCUMENT_CHECKS
 from onerater.audit.checks.early import check_early_usage
 from onerater.audit.checks.events import EVENT_CHECKS, count_unattached
@@ -179,6 +180,7 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
             *LEDGER_CHECKS,
             *PREPAID_CHECKS,
             *BANK_CHECKS,
+            *CURRENCY_CHECKS,
             *TAX_CHECKS,
         )
     ]

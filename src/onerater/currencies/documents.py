@@ -42,17 +42,19 @@ class _Waiting(NamedTuple):
     taxes: list[Decimal]
 
 
-def fix_waiting_rates(connection: Connection, accounting: str) -> int:
+def fix_waiting_rates(connection: Connection, accounting: str, through: date = date.max) -> int:
     """Fixes the rate of every document that lacks one, if it is known. Returns how many."""
     query = f"SELECT id FROM invoices i WHERE {WITHOUT_RATE} ORDER BY id"
     ids = fetch_column(connection, int, query, {"accounting": accounting})
     return sum(
-        fix_rates(connection, accounting, ids[start : start + _DOCUMENTS_PER_BATCH])
+        fix_rates(connection, accounting, ids[start : start + _DOCUMENTS_PER_BATCH], through)
         for start in range(0, len(ids), _DOCUMENTS_PER_BATCH)
     )
 
 
-def fix_rates(connection: Connection, accounting: str, invoices: Sequence[int]) -> int:
+def fix_rates(
+    connection: Connection, accounting: str, invoices: Sequence[int], through: date = date.max
+) -> int:
     """Does the same for these documents, which must be stored with their taxes."""
     if not invoices:
         return 0
@@ -63,7 +65,7 @@ def fix_rates(connection: Connection, accounting: str, invoices: Sequence[int]) 
         connection, {w.original for w in waiting if w.original}, accounting
     )
     kept = {invoice: rate for invoice, (rate, _) in originals.items()}
-    rates, rows = Rates(connection), []
+    rates, rows = Rates(connection, through), []
     for each in waiting:
         if each.original:
             rate = kept.get(each.original)

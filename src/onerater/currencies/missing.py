@@ -2,27 +2,14 @@
 
 from datetime import date
 from itertools import groupby
-from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import fetch_all
-from onerater.currencies.documents import WITHOUT_RATE
 from onerater.currencies.rates import MissingRate, Rates, accounting_currency
+from onerater.currencies.unvalued import needed_rates
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command, counted
-
-_NEEDED = f"""
-    SELECT DISTINCT currency, issue_date AS day FROM invoices i
-    WHERE credits IS NULL AND replaces IS NULL AND issue_date <= %(through)s AND {WITHOUT_RATE}
-    ORDER BY 1, 2
-"""
-
-
-class _Needed(NamedTuple):
-    currency: str
-    day: date
 
 
 class MissingRateView(BaseModel):
@@ -45,10 +32,10 @@ def missing_rates(
     connection: Connection, accounting: str, through: date = date.max
 ) -> list[MissingRate]:
     """Returns, by currency and day, what keeps anything up to that day from being valued."""
-    parameters, rates = {"accounting": accounting, "through": through}, Rates(connection)
+    rates = Rates(connection)
     return [
         MissingRate(currency, accounting, day)
-        for currency, day in fetch_all(connection, _Needed, _NEEDED, parameters, prepare=False)
+        for currency, day in needed_rates(connection, accounting, through)
         if not rates.find(currency, accounting, day)
     ]
 

@@ -30,17 +30,23 @@ def accounting_currency(connection: Connection) -> str:
 
 
 class Rates:
-    """Looks rates up, reading each day's only once."""
+    """Looks rates up, reading each day's only once. It has none for a day after `through`."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, through: date = date.max) -> None:
+        self._connection, self._through = connection, through
         self._by_day: dict[date, dict[frozenset[str], ExchangeRate]] = {}
+        self._found: dict[tuple[str, str, date], ExchangeRate | None] = {}
 
     def find(self, currency: str, into: str, day: date) -> ExchangeRate | None:
         """Returns the day's rate, or else the last earlier one that is not too old."""
+        if (key := (currency, into, day)) not in self._found:
+            self._found[key] = self._look_up(*key) if day <= self._through else None
+        return self._found[key]
+
+    def _look_up(self, currency: str, into: str, day: date) -> ExchangeRate | None:
         self._read(day)
-        for age in range(RATE_AGE_DAYS_MAX + 1):
-            pairs = self._by_day[day - timedelta(days=age)]
+        for each in _days_before(day):
+            pairs = self._by_day[each]
             if rate := pairs.get(frozenset((currency, into))) or _cross(pairs, currency, into):
                 return rate
         return None

@@ -17,6 +17,8 @@ Account = Literal[
     "bad_debts",
     "balance_adjustments",
     "bank_fees",
+    "exchange_gains",
+    "exchange_losses",
     "stripe_fees",
     "stripe_other_receipts",
     "currency_exchange",

@@ -8,6 +8,7 @@ from onerater.billing.next_run import keep_next_run_fresh
 from onerater.billing.sweep import sweep
 from onerater.core.db.stalls import end_stalled_transactions
 from onerater.core.engine import Engine
+from onerater.currencies.valuing import value_where_rates_are_in
 from onerater.early.thresholds import invoice_at_thresholds
 from onerater.idempotency.once import forget_old_replies
 from onerater.jobs.runner import Job
@@ -54,6 +55,7 @@ JOBS = [
     Job("use collected cards", use_collected_cards, every_seconds=30, needs_whole_books=True),
     Job("reconcile", reconcile, every_seconds=3600, needs_whole_books=True),
     Job("mail", send_due_mail, every_seconds=15, needs_whole_books=True, minutes_max=60),
+    Job("value the journal", value_where_rates_are_in, every_seconds=600, minutes_max=30),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
     Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60, minutes_max=30),

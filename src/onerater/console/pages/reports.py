@@ -58,7 +58,7 @@ _KINDS = {
             "percent": "Rate, %",
             "documents": "Documents",
         },
-        {"net": "Net", "tax": "Tax", "gross": "Gross"},
+        {"net": "Net", "tax": "Tax", "gross": "Gross", "accounting_tax": "Tax to declare"},
     ),
     "Unbilled usage": _Kind(
         "Usage that had happened but was on no invoice, net of tax.",

@@ -15,6 +15,7 @@ from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection, is_rehearsal
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
+from onerater.journal.store.closings import closed_through
 from onerater.rating.rates import rate_key
 from onerater.subscriptions.store import kept_prices
 from onerater.usage.store.routing_changes import note_routing_change_where_parked
@@ -45,6 +46,7 @@ def apply_catalog(
     with engine.db.transaction() as connection:
         book, now = lock_catalog(connection), engine.now()
         _refuse_redefinitions(book, catalog)
+        _refuse_another_currency(connection, book, catalog)
         before = dict(settings_of(book.catalog)) if book.versions else {}
         after = dict(settings_of(catalog))
         differences = _differences(before, after)
@@ -83,6 +85,15 @@ def preview_first_catalog(catalog: Catalog, now: datetime) -> CatalogChange:
 def _refuse_without_zone(catalog: Catalog) -> None:
     if problem := catalog.seller.zone_to_choose:
         raise InvalidInputError(f"seller.timezone: {problem}.")
+
+
+def _refuse_another_currency(connection: Connection, book: PriceBook, catalog: Catalog) -> None:
+    closed = closed_through(connection) if book.versions else None
+    if closed and (kept := book.seller.books_currency) != catalog.seller.books_currency:
+        raise RefusedError(
+            f"seller.accounting_currency: the books are closed through {closed} in {kept}. "
+            f'Set it to "{kept}", or reopen all of the books first.'
+        )
 
 
 def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
