@@ -5,14 +5,19 @@ from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple
 
 from stdnum import ean, luhn
+from stdnum.au import abn
 from stdnum.be import vat as belgian_number
 from stdnum.de import leitweg
+from stdnum.dk import cvr
 from stdnum.fr import siren, siret
+from stdnum.no import orgnr
 
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
 
 EinvoiceFormat = Literal["factur-x", "factur-x-fr", "xrechnung", "peppol"]
+# Their XML travels inside the PDF. The others are XML alone.
+IN_A_PDF = ("factur-x", "factur-x-fr")
 FORMAT_NAMES: dict[EinvoiceFormat, str] = {
     "factur-x": "Factur-X / ZUGFeRD",
     "factur-x-fr": "Factur-X for France",
@@ -63,6 +68,9 @@ _CHECKS: dict[str, tuple[str, Callable[[str], bool]]] = {
     OIN: ("OIN", _digits(20)),
     "0007": ("Swedish organisation number", _digits(10, luhn.is_valid)),
     "0088": ("GLN", _digits(13, ean.is_valid)),
+    "0151": ("ABN", _digits(11, abn.is_valid)),
+    "0184": ("CVR number", lambda number: _digits(8, cvr.is_valid)(number.removeprefix("DK"))),
+    "0192": ("Norwegian organisation number", _digits(9, orgnr.is_valid)),
 }
 _REGISTERS = {"FR": (SIREN, SIRET), "BE": (BELGIAN_ENTERPRISE,), "NL": (KVK, OIN)}
 

@@ -1,4 +1,4 @@
-"""EN 16931 invoices in the UN/CEFACT CII syntax, as Factur-X and ZUGFeRD embed them."""
+"""EN 16931 invoices: in CII for Factur-X, and in UBL for Peppol and XRechnung."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,21 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from lxml import etree
 
+from onerater.catalog.identifiers import IN_A_PDF, EinvoiceFormat
 from onerater.catalog.seller import TaxCategory
+from onerater.documents.einvoice_france import (
+    PRICE_PLACES_MAX,
+    QUANTITY_PLACES_MAX,
+    french_objections,
+)
+from onerater.documents.einvoice_parties import (
+    address_of,
+    establishment,
+    follows_german_rules,
+    lacks,
+    reference_of,
+    registration,
+)
 from onerater.documents.model import Document, DocumentLine, Party, TaxTotal
 from onerater.documents.presentation import (
     as_presented,
@@ -22,10 +36,14 @@ from onerater.documents.presentation import (
     settlement,
     tax_note,
 )
-from onerater.rating.money import places
+from onerater.rating.money import EXACT, places
 
 _CATEGORY_CODES = {"standard": "S", "reverse_charge": "AE", "exempt": "E", "out_of_scope": "O"}
 _EXEMPTION_CODES = {"AE": "VATEX-EU-AE", "O": "VATEX-EU-O"}
+# Peppol has further rules for sellers in these countries, which we do not follow.
+_PEPPOL_NOT_COVERED = ("DK", "GR", "IS", "NO", "SE")
+# How far Peppol and XRechnung let quantity times price stray from a line's amount.
+_LINE_TOLERANCE = Decimal("0.02")
 _FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TEMPLATES = Environment(
     loader=PackageLoader("onerater.documents", "templates"),
@@ -37,13 +55,21 @@ _TEMPLATES = Environment(
 
 
 def invoice_xml(document: Document) -> bytes | None:
-    """Writes the e-invoice, or returns None if `missing_for_einvoice` gives a reason."""
+    """Writes it in its format, or returns None if `missing_for_einvoice` gives a reason."""
     if missing_for_einvoice(document):
         return None
     shown = as_presented(document)
-    xml = _TEMPLATES.get_template("einvoice.xml.jinja").render(
+    format, seller, buyer = document.einvoice_format, document.seller, document.buyer
+    template = "einvoice.xml.jinja" if format in IN_A_PDF else "einvoice_ubl.xml.jinja"
+    xml = _TEMPLATES.get_template(template).render(
         document=shown,
-        lines=[(line, _pricing(line)) for line in shown.lines],
+        lines=[(line, _pricing(line, format)) for line in shown.lines],
+        buyer_reference=reference_of(buyer, document.buyer_reference),
+        seller_address=address_of(seller, format),
+        buyer_address=address_of(buyer, format, document.buyer_reference),
+        registration=registration,
+        establishment=establishment,
+        follows_german_rules=follows_german_rules(format, seller, buyer),
         breakdown=_breakdown(shown.taxes),
         is_out_of_scope=shown.taxes[0].category == "out_of_scope",
         category_code=_category_code,
@@ -58,8 +84,41 @@ def invoice_xml(document: Document) -> bytes | None:
     return _FORBIDDEN_IN_XML.sub("\ufffd", xml).encode()
 
 
+def xml_for_pdf(document: Document) -> bytes | None:
+    """Writes the XML that goes inside its PDF: plain Factur-X, unless it meets the French rules."""
+    if document.einvoice_format == "xrechnung":
+        # The two travel in one mail, where a buyer's system could book each as an invoice.
+        return None
+    french = document.einvoice_format == "factur-x-fr" and invoice_xml(document)
+    return french or invoice_xml(replace(document, einvoice_format="factur-x"))
+
+
 def missing_for_einvoice(document: Document) -> list[str]:
     """Says why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
+    lacking = lacks(
+        document.einvoice_format, document.seller, document.buyer, document.buyer_reference
+    )
+    return [*objections(document), *(each.sentence for each in lacking)]
+
+
+def objections(document: Document) -> list[str]:
+    """Says what its format refuses in the document as issued, whatever is supplied later."""
+    reasons, format = _european_objections(document), document.einvoice_format
+    country = document.seller.country
+    is_dutch = format == "peppol" and country == "NL"
+    if format == "factur-x-fr":
+        reasons += french_objections(document)
+    if format == "peppol" and country in _PEPPOL_NOT_COVERED:
+        reasons.append(f"Peppol's own rules for sellers in {country} are not covered.")
+    if document.kind == "invoice":
+        if is_dutch and not document.iban:
+            reasons.append("The seller has no IBAN.")
+    elif (is_dutch or format == "factur-x-fr") and not document.corrects:
+        reasons.append("The credit note names no invoice that it corrects.")
+    return reasons
+
+
+def _european_objections(document: Document) -> list[str]:
     seller, buyer = document.seller, document.buyer
     categories = {each.category for each in document.taxes}
     reasons = []
@@ -76,7 +135,7 @@ def missing_for_einvoice(document: Document) -> list[str]:
             reasons.append(f"The {role} has no country.")
         elif _country_code(party) not in _code_list_with("DE"):
             reasons.append(f"The {role}'s country {party.country!r} is not an ISO 3166 code.")
-    if not seller.vat_id and not ("out_of_scope" in categories and seller.id):
+    if not seller.vat_id and not ("out_of_scope" in categories and (seller.id or seller.legal_id)):
         reasons.append("The seller has no VAT id.")
     if "out_of_scope" in categories and len(categories) > 1:
         reasons.append("EN 16931 lets no other category stand beside out of scope.")
@@ -113,16 +172,25 @@ class _Pricing(NamedTuple):
     base_quantity: Decimal | None = None
 
 
-def _pricing(line: DocumentLine) -> _Pricing:
-    if line.unit_price is not None:
-        return _Pricing(line.quantity, line.unit_price)
-    if not line.amount:
+def _pricing(line: DocumentLine, format: EinvoiceFormat) -> _Pricing:
+    is_french = format == "factur-x-fr"
+    quantity_fits = not is_french or _places(line.quantity) <= QUANTITY_PLACES_MAX
+    if quantity_fits and line.unit_price is not None:
+        gap = abs(EXACT.multiply(line.quantity, line.unit_price) - line.amount)
+        is_close = format in IN_A_PDF or gap < _LINE_TOLERANCE
+        if is_close and (not is_french or _places(line.unit_price) <= PRICE_PLACES_MAX):
+            return _Pricing(line.quantity, line.unit_price)
+    if quantity_fits and not line.amount:
         return _Pricing(line.quantity, Decimal(0))
-    if line.quantity * line.amount > 0:
+    if quantity_fits and line.quantity * line.amount > 0:
         # Pricing the whole quantity is exact, where an average unit price would be rounded.
         return _Pricing(line.quantity, abs(line.amount), line.quantity.copy_abs())
     # No price leads from this quantity to the amount, as when more usage reaches a cheaper tier.
     return _Pricing(Decimal(1).copy_sign(line.amount), abs(line.amount))
+
+
+def _places(number: Decimal) -> int:
+    return len(decimal_text(number).partition(".")[2])
 
 
 def _country_code(party: Party) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from facturx import generate_from_file
 
-from onerater.documents.einvoice import invoice_xml
+from onerater.documents.einvoice import xml_for_pdf
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document
 from onerater.documents.page import page_content, title
@@ -25,7 +25,7 @@ _renderer = ThreadPoolExecutor(1, "renderer")
 
 
 def render_pdf(document: Document) -> bytes:
-    """Renders the PDF, with XML unless `missing_for_einvoice` objects. Safe from any thread.
+    """Renders the PDF, with any XML that `xml_for_pdf` gives. Safe from any thread.
 
     The bytes differ from call to call, so keep the copy that was issued.
     """
@@ -56,7 +56,7 @@ def _assemble_apart(document: Document, content: Mapping[str, Any]) -> bytes:
 
 def _assemble(document: Document, content: Mapping[str, Any]) -> bytes:
     pdf = typeset(content)
-    xml = invoice_xml(document)
+    xml = xml_for_pdf(document)
     if xml is None:
         return pdf
     name = printable(f"{title(document)} {document.number}")
