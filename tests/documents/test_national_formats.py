@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -10,6 +11,8 @@ from onerater.catalog.seller import Seller
 from onerater.documents.einvoice import invoice_xml, missing_for_einvoice, xml_for_pdf
 from onerater.documents.einvoice_france import legal_notes
 from onerater.documents.einvoice_parties import completed, format_by_country
+from onerater.documents.model import ConvertedTax
+from onerater.rating.exchange import ExchangeRate
 from tests.documents.examples import BUYER, SELLER, credit_note, earlier, invoice, line, untaxed
 
 GERMAN = replace(SELLER, contact="Accounts", phone="+49 30 1234567")
@@ -212,6 +215,29 @@ def test_the_rules_accept_rarer_cases(document, objections_to):
     assert objections_to(invoice_xml(document), document.einvoice_format) == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("sale", SALES)
+@pytest.mark.parametrize(("kind", "tax"), [(invoice, "257.10"), (credit_note, "-15.68")])
+def test_a_foreign_document_states_its_vat_in_euros_and_its_account(sale, kind, tax, objections_to):
+    rate = ExchangeRate(
+        day=date(2026, 3, 1), base="EUR", quote="USD", rate=Decimal("1.25"), source="ecb"
+    )
+    document = sold(
+        kind(percent="20", currency="USD", iban=None, bic=None),
+        sale,
+        account_number="000123456789",
+        bank_code="021000021",
+        accounting_tax=ConvertedTax(currency="EUR", tax=Decimal(tax), rate=rate),
+        seller=replace(SALES[sale]["seller"], register_details="Share capital 25,000 EUR"),
+    )
+    xml = invoice_xml(document)
+    assert objections_to(xml, document.einvoice_format) == []
+    in_euros = etree.fromstring(xml).xpath("//*[@currencyID = 'EUR']/text()")
+    assert in_euros == [tax.lstrip("-")]
+    assert (b">000123456789<" in xml) == (kind is invoice)
+    assert b">Share capital 25,000 EUR<" in xml
+
+
 @pytest.mark.parametrize(
     ("seller", "buyer", "reference", "format"),
     [
@@ -257,7 +283,7 @@ def test_a_french_seller_s_own_terms_replace_the_statutory_ones():
         ("xrechnung", {"buyer": replace(IN_GERMANY, postcode=None)}, "customer has no postcode"),
         ("peppol", {"buyer": replace(IN_BELGIUM, vat_id=None)}, "no electronic address"),
         ("peppol", {"seller": replace(DUTCH, country="DK")}, "sellers in DK are not covered"),
-        ("peppol in the Netherlands", {"iban": None}, "no IBAN"),
+        ("peppol in the Netherlands", {"iban": None}, "no bank account"),
         ("factur-x-fr", {"buyer": replace(BUYER, vat_id=None)}, "customer has no company number"),
         ("factur-x-fr", {"buyer": IN_BELGIUM}, "for a seller and a customer in France"),
         ("factur-x-fr", {"buyer": replace(BUYER, electronic_address="0009:1")}, "0225:303265045"),

@@ -27,6 +27,7 @@ from onerater.core.engine import Engine
 from onerater.currencies.missing import missing_rate_findings
 from onerater.findings.store.findings import THE_REST, Finding, replace_findings
 from onerater.findings.wording import command, counted
+from onerater.invoices.einvoice_findings import einvoice_findings
 from onerater.invoices.withholding import withheld_findings
 from onerater.pauses.current import PAUSES
 from onerater.rating.periods import format_time, period_at
@@ -235,4 +236,5 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "seller_timezone": zone_findings,
     "exchange_rate_missing": missing_rate_findings,
     "mail_withheld": withheld_findings,
+    "einvoice_incomplete": einvoice_findings,
 }

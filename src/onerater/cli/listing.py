@@ -28,6 +28,7 @@ COMMANDS = [
     Listed("exchange-rates", "exchange_rates", "Import, enter and list exchange rates."),
     Listed("reports", "reports", "Ageing, tax, unbilled usage and the roll-forward."),
     Listed("invoices", "mail"),
+    Listed("invoices", "einvoices"),
     Listed("mail", "mail", "See what was mailed, and send the backlog."),
     Listed("import", "imports", "Read subscriptions, usage or open invoices from a file."),
     Listed("subscriptions", "approvals"),

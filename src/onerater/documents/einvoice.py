@@ -60,10 +60,14 @@ def invoice_xml(document: Document) -> bytes | None:
         return None
     shown = as_presented(document)
     format, seller, buyer = document.einvoice_format, document.seller, document.buyer
+    converted = document.accounting_tax
+    if converted and document.kind == "credit_note":
+        converted = replace(converted, tax=-converted.tax)
     template = "einvoice.xml.jinja" if format in IN_A_PDF else "einvoice_ubl.xml.jinja"
     xml = _TEMPLATES.get_template(template).render(
         document=shown,
         lines=[(line, _pricing(line, format)) for line in shown.lines],
+        converted=converted if converted and places(converted.currency) <= 2 else None,
         buyer_reference=reference_of(buyer, document.buyer_reference),
         seller_address=address_of(seller, format),
         buyer_address=address_of(buyer, format, document.buyer_reference),
@@ -93,6 +97,12 @@ def xml_for_pdf(document: Document) -> bytes | None:
     return french or invoice_xml(replace(document, einvoice_format="factur-x"))
 
 
+def follows_french_rules(xml: bytes) -> bool:
+    """Tells whether we wrote this CII by the French rules, which alone name a business process."""
+    process = ".//{*}BusinessProcessSpecifiedDocumentContextParameter"
+    return etree.fromstring(xml).find(process) is not None
+
+
 def missing_for_einvoice(document: Document) -> list[str]:
     """Says why the document cannot be a valid e-invoice, one sentence each. Empty if it can."""
     lacking = lacks(
@@ -111,8 +121,8 @@ def objections(document: Document) -> list[str]:
     if format == "peppol" and country in _PEPPOL_NOT_COVERED:
         reasons.append(f"Peppol's own rules for sellers in {country} are not covered.")
     if document.kind == "invoice":
-        if is_dutch and not document.iban:
-            reasons.append("The seller has no IBAN.")
+        if is_dutch and not (document.iban or document.account_number):
+            reasons.append("The seller has no bank account.")
     elif (is_dutch or format == "factur-x-fr") and not document.corrects:
         reasons.append("The credit note names no invoice that it corrects.")
     return reasons

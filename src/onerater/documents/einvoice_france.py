@@ -10,6 +10,7 @@ from onerater.documents.model import Document, LegalNote
 
 QUANTITY_PLACES_MAX = 4
 PRICE_PLACES_MAX = 6
+NO_VAT_IN_EUROS = "It does not state its VAT in euros."
 
 # What holds unless agreed otherwise: Code de commerce, articles L441-10 and D441-5.
 _LATE_PENALTIES = (
@@ -56,6 +57,6 @@ def french_objections(document: Document) -> list[str]:
             reasons.append(f"{number!r} is not up to 35 letters, digits and the signs + - _ /.")
     for percent in sorted({each.percent for each in document.taxes} - _RATES):
         reasons.append(f"{percent.normalize():f}% is not a French rate of VAT.")
-    if document.currency != "EUR":
-        reasons.append("It does not state its VAT in euros.")
+    if (document.accounting_tax or document).currency != "EUR":
+        reasons.append(NO_VAT_IN_EUROS)
     return reasons

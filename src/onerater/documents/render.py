@@ -9,9 +9,10 @@ from io import BytesIO
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from facturx import generate_from_file
+from facturx import generate_from_file, get_facturx_xml_from_pdf
 
-from onerater.documents.einvoice import xml_for_pdf
+from onerater.catalog.identifiers import EinvoiceFormat
+from onerater.documents.einvoice import follows_french_rules, xml_for_pdf
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document
 from onerater.documents.page import page_content, title
@@ -30,6 +31,12 @@ def render_pdf(document: Document) -> bytes:
     The bytes differ from call to call, so keep the copy that was issued.
     """
     return _renderer.submit(_render, document).result()
+
+
+def carries(pdf: bytes, format: EinvoiceFormat) -> bool:
+    """Tells whether a PDF that we rendered, in whichever release, is an e-invoice of this format."""
+    _, xml = get_facturx_xml_from_pdf(pdf, check_xsd=False, check_schematron=False)
+    return bool(xml) and (format == "factur-x" or follows_french_rules(xml))
 
 
 def _render(document: Document) -> bytes:

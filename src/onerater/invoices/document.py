@@ -11,22 +11,21 @@ from onerater.catalog.seller import Seller
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.currencies.store.invoice_rates import load_invoice_rates
+from onerater.documents.einvoice_france import legal_notes
 from onerater.documents.model import (
     ConvertedTax,
     Document,
     DocumentLine,
     EarlierInvoice,
-    Party,
     TaxTotal,
 )
+from onerater.invoices.parties import parties_of
 from onerater.invoices.store.invoice_lines import StoredLine, load_lines
 from onerater.invoices.store.invoice_taxes import StoredTax, load_taxes
 from onerater.invoices.store.invoices import Invoice, load_invoices
 from onerater.ledger.store.ledger_entries import credit_applied_at_issue
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.store.subscriptions.reads import subscription_zone
-
-_PARTY_FIELDS = ("name", "street", "city", "postcode", "country", "vat_id", "email")
 
 # What was inferred afterwards is not part of the document.
 _CORRECTED = """
@@ -75,10 +74,9 @@ def invoice_document(connection: Connection, invoice: Invoice) -> Document:
         issue_date=invoice.issue_date,
         due_date=invoice.due_date,
         currency=invoice.currency,
-        seller=Party(**{name: getattr(seller, name) for name in _PARTY_FIELDS}),
-        buyer=Party(
-            id=invoice.customer, **{n: v for n, v in invoice.buyer.items() if n in _PARTY_FIELDS}
-        ),
+        **parties_of(seller, invoice.customer, invoice.buyer)._asdict(),
+        legal_notes=legal_notes(seller),
+        is_vat_due_on_invoicing=bool(seller.french_terms and seller.french_terms.vat_on_debits),
         iban=seller.iban,
         bic=seller.bic,
         po_number=invoice.po_number,

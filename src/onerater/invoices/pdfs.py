@@ -1,5 +1,7 @@
 """The PDF of an invoice or credit note: rendered when first needed, then kept for good."""
 
+from dataclasses import replace
+
 from pydantic import BaseModel, Field
 
 from onerater.core.db.pool import Connection
@@ -21,7 +23,7 @@ _SPLIT_IT = "The invoice stands. To send it, credit it and bill its lines on sev
 
 class Shortcomings(BaseModel):
     missing: list[str] = Field(description="Required details that it lacks, as `customer.city`.")
-    why_no_xml: list[str] = Field(description="Empty if its PDF carries an EN 16931 e-invoice.")
+    why_no_xml: list[str] = Field(description="Empty if it can be an EN 16931 e-invoice.")
 
     @property
     def sentences(self) -> list[str]:
@@ -44,7 +46,8 @@ def document_shortcomings(engine: Engine, number: str) -> Shortcomings:
         invoice = find_invoice(connection, number)
         refuse_unless_issued_here(invoice)
         seller = seller_at_issue(connection, invoice)
-        why_no_xml = missing_for_einvoice(invoice_document(connection, invoice))
+        plain = replace(invoice_document(connection, invoice), einvoice_format="factur-x")
+        why_no_xml = missing_for_einvoice(plain)
     missing = missing_details(seller, invoice.customer, invoice.buyer, invoice.tax)
     return Shortcomings(missing=missing, why_no_xml=why_no_xml)
 

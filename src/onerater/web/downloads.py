@@ -17,6 +17,19 @@ def download(
     headers: Mapping[str, str] | None = None,
     encoding: str = "utf-8",
 ) -> StreamingResponse:
+    """Returns a download of the text that `write` writes."""
+
+    def write_encoded(file: IO[bytes]) -> None:
+        text = TextIOWrapper(file, encoding, newline="")
+        write(text)
+        text.detach()
+
+    return download_bytes(write_encoded, media_type, headers)
+
+
+def download_bytes(
+    write: Callable[[IO[bytes]], object], media_type: str, headers: Mapping[str, str] | None = None
+) -> StreamingResponse:
     """Returns a download of what `write` writes.
 
     It goes to a temporary file first, so that a failure is an error and never a short file, and a
@@ -24,9 +37,7 @@ def download(
     """
     with ExitStack() as on_failure:
         file = on_failure.enter_context(TemporaryFile())
-        text = TextIOWrapper(file, encoding, newline="")
-        write(text)
-        text.detach()
+        write(file)
         on_failure.pop_all()
     length = {"Content-Length": str(file.tell())}
     return StreamingResponse(_chunks(file), 200, {**(headers or {}), **length}, media_type)

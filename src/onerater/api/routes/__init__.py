@@ -22,6 +22,7 @@ _FILES = [
     "exchange_rates",
     "reports",
     "mail",
+    "einvoices",
     "imports",
     "explain",
     "audit",

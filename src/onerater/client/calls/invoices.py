@@ -1,12 +1,13 @@
 """Reading invoices, and approving those that wait."""
 
 from collections.abc import Iterator
+from datetime import date
 from decimal import Decimal
 
 import msgspec
 
 from onerater.client import replies
-from onerater.client.calls.requests import Requests, path_of
+from onerater.client.calls.requests import Requests, given, path_of
 from onerater.client.replies import Invoice
 
 
@@ -27,6 +28,26 @@ class InvoiceCalls(Requests):
 
     def invoice_pdf(self, number: str) -> bytes:
         return self._call("GET", path_of("invoices", number) + "/pdf")
+
+    def invoice_einvoice(self, number: str, *, format: str | None = None) -> bytes:
+        """Returns its e-invoice, by default in its buyer's format: XML, or a PDF for Factur-X."""
+        path = path_of("invoices", number) + "/einvoice"
+        return self._call("GET", path, query=given(format=format))
+
+    def einvoice_status(self, number: str) -> replies.EinvoiceStatus:
+        return self._read(replies.EinvoiceStatus, path_of("invoices", number) + "/einvoice-status")
+
+    def einvoices(
+        self,
+        *,
+        first_day: date | str | None = None,
+        last_day: date | str | None = None,
+        format: str | None = None,
+        customer: str | None = None,
+    ) -> bytes:
+        """Returns a period's e-invoices as a zip. Its `left-out.csv`, if any, lists the others."""
+        which = given(first_day=first_day, last_day=last_day, format=format, customer=customer)
+        return self._call("GET", "/einvoices", query=which)
 
     def next_invoice(self, subscription: str) -> replies.NextInvoice | None:
         content = self._call("GET", path_of("subscriptions", subscription) + "/next-invoice")

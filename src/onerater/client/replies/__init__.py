@@ -6,6 +6,7 @@ from onerater.client.replies.customers import Customer
 from onerater.client.replies.invoices import (
     Approval,
     CorrectedLine,
+    EinvoiceStatus,
     Invoice,
     InvoicePreview,
     InvoiceStatus,
@@ -46,6 +47,7 @@ __all__ = [
     "Customer",
     "DayRates",
     "EarlyInvoice",
+    "EinvoiceStatus",
     "ExchangeRate",
     "Grant",
     "GrantEntry",

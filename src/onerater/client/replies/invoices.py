@@ -91,3 +91,10 @@ class Approval(Struct, frozen=True):
     reason: str
     documents: list[InvoicePreview]
     issued: list[str]
+
+
+class EinvoiceStatus(Struct, frozen=True):
+    format: str
+    problems: list[str]
+    awaits_details: bool
+    remedy: str | None

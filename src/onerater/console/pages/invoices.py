@@ -6,12 +6,14 @@ from typing import Any
 
 from starlette.responses import Response
 
+from onerater.catalog.identifiers import FORMAT_NAMES
 from onerater.console import queries
 from onerater.console.fields import Typed
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.documents import events_response, key_of, line_context, pdf_response
 from onerater.console.rendering import address
 from onerater.core.activity import list_activity
+from onerater.invoices.einvoices import einvoice_status
 from onerater.invoices.pdfs import document_shortcomings
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import get_invoice, list_invoices
@@ -62,6 +64,8 @@ def invoice(visit: Visit) -> Response:
         ledger=list_ledger(engine, LedgerFilter(invoice=key_of(shown))).items,
         mails=mail_history(engine, shown.number) if setting.has_pdf else [],
         shortcomings=document_shortcomings(engine, shown.number) if setting.has_pdf else None,
+        einvoice=einvoice_status(engine, shown.number) if setting.has_pdf else None,
+        formats=FORMAT_NAMES,
         activity=list_activity(engine, subject=f"invoice:{shown.number}", limit=20).items,
         is_creditable=(shown.issuer, shown.kind) == ("onerater", "invoice")
         and any(Decimal(line.creditable) for line in creditable_lines(engine, key_of(shown))),
