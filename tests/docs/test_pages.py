@@ -22,6 +22,7 @@ RUN_HERE = [
     *("audit.md", "bank-transfers.md", "catalog.md", "console.md", "email.md", "moving-in.md"),
     *("corrections.md", "prepaid.md", "reports.md", "stripe.md", "subscriptions.md", "usage.md"),
     "contracts.md",
+    "e-invoices.md",
 ]
 # Four have tests of their own. The others start Docker, the simulation or the benchmarks.
 RUN_OTHERWISE = {"api.md", "backups.md", "getting-started.md", "restore.md"}

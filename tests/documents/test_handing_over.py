@@ -131,7 +131,7 @@ def test_missing_details_stop_no_billing_and_can_be_supplied_afterwards(books):
     with pytest.raises(RefusedError, match=r"Add phone to the seller.*acme --buyer-reference"):
         invoice_einvoice(books.engine, FIRST)
     found = {each.subject: each for each in findings(books)}
-    assert sorted(found) == ["xrechnung:customer.buyer_reference", "xrechnung:seller.phone"]
+    assert sorted(found) == ["xrechnung:buyer_reference:acme", "xrechnung:seller.phone"]
     assert "acme and 1 more customer cannot be XRechnung" in found["xrechnung:seller.phone"].cause
 
     sell(books, "xrechnung")

@@ -34,7 +34,7 @@ def render_pdf(document: Document) -> bytes:
 
 
 def carries(pdf: bytes, format: EinvoiceFormat) -> bool:
-    """Tells whether a PDF that we rendered, in whichever release, is an e-invoice of this format."""
+    """Tells whether a PDF of ours, from whichever release, is an e-invoice of this format."""
     _, xml = get_facturx_xml_from_pdf(pdf, check_xsd=False, check_schematron=False)
     return bool(xml) and (format == "factur-x" or follows_french_rules(xml))
 

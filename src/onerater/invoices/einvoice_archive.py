@@ -22,9 +22,9 @@ from onerater.spreadsheets.writing import write_csv
 from onerater.subscriptions.store.customers import load_customers
 
 LEFT_OUT = "left-out.csv"
-# So that a download begins within about a minute.
-DOWNLOAD_DOCUMENTS_MAX = 10_000
-DOWNLOAD_NEW_PDFS_MAX = 300
+# So that a download begins before a client gives up waiting.
+DOWNLOAD_DOCUMENTS_MAX = 5_000
+DOWNLOAD_NEW_PDFS_MAX = 100
 
 _BATCH = 1_000
 # Imported invoices were sent by the system that issued them.

@@ -57,5 +57,5 @@ def _finding(kind: str, format: EinvoiceFormat, lack: Lack, alike: list[_Alike])
     if lack.role == "seller":
         return Finding(kind, f"{format}:seller.{lack.field}", cause, remedy)
     remedy += " If they need no such file, as a consumer, set their format to factur-x."
-    subject = f"{format}:customer.{lack.field}"
+    subject = f"{format}:{lack.field}:{first}"
     return Finding(kind, subject, cause, remedy, first, size={"customers": count})
