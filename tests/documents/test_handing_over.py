@@ -269,6 +269,7 @@ def test_in_the_console(three):
     console = Visitor(three.engine).join()
     lacking = console.open("/invoice", id="INV-000002")
     assert "The customer has no electronic address." in lacking.text
+    assert "As Factur-X / ZUGFeRD" in lacking.text and "As XRechnung" not in lacking.text
     console.press(console.follow(lacking.link("Edit customer")), "Save", legal_id="0428759497")
     file = console.http.get(console.open("/invoice", id="INV-000002").link("Download"))
     assert file.content == invoice_einvoice(three.engine, "INV-000002").content

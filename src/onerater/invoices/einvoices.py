@@ -69,6 +69,19 @@ def einvoice_status(engine: Engine, number: str) -> EinvoiceStatus:
         return _status(connection, invoice, _document(connection, invoice, parties), parties)
 
 
+def possible_formats(engine: Engine, number: str) -> list[EinvoiceFormat]:
+    """Lists the formats in which the document can be written now."""
+    with engine.db.connection() as connection:
+        invoice = find_invoice(connection, number)
+        today, document = parties_today(connection, invoice), invoice_document(connection, invoice)
+        choices = [today._replace(einvoice_format=format) for format in FORMAT_NAMES]
+        return [
+            each.einvoice_format
+            for each in choices
+            if not _status(connection, invoice, replace(document, **each._asdict()), each).problems
+        ]
+
+
 def einvoice_to_mail(connection: Connection, engine: Engine, invoice: Invoice) -> Einvoice | None:
     """Returns its XRechnung, the one format that goes by mail beside the PDF, if it has one.
 

@@ -13,7 +13,7 @@ from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.console.pages.documents import events_response, key_of, line_context, pdf_response
 from onerater.console.rendering import address
 from onerater.core.activity import list_activity
-from onerater.invoices.einvoices import einvoice_status
+from onerater.invoices.einvoices import einvoice_status, possible_formats
 from onerater.invoices.pdfs import document_shortcomings
 from onerater.invoices.store.invoices import InvoiceFilter
 from onerater.invoices.views import get_invoice, list_invoices
@@ -56,6 +56,7 @@ def invoice(visit: Visit) -> Response:
     engine = visit.engine
     shown = get_invoice(engine, visit.argument())
     setting = queries.invoice_setting(engine, shown)
+    formats = possible_formats(engine, shown.number) if setting.has_pdf else []
     return visit.show(
         "invoice",
         invoice=shown,
@@ -65,7 +66,7 @@ def invoice(visit: Visit) -> Response:
         mails=mail_history(engine, shown.number) if setting.has_pdf else [],
         shortcomings=document_shortcomings(engine, shown.number) if setting.has_pdf else None,
         einvoice=einvoice_status(engine, shown.number) if setting.has_pdf else None,
-        formats=FORMAT_NAMES,
+        formats={each: FORMAT_NAMES[each] for each in formats},
         activity=list_activity(engine, subject=f"invoice:{shown.number}", limit=20).items,
         is_creditable=(shown.issuer, shown.kind) == ("onerater", "invoice")
         and any(Decimal(line.creditable) for line in creditable_lines(engine, key_of(shown))),
