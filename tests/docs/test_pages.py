@@ -32,7 +32,7 @@ NOT_RUN = {"operations.md", "performance.md", "proof.md"}
 def bill_april(books, page):
     """Acme has two open invoices and a parked event; Globex is on Stripe where a page needs it."""
     books.catalog(plan(envelopes="0.01"), tax=19)
-    if page == "email.md":
+    if page in ("email.md", "e-invoices.md"):
         apply_seller(books, plan(envelopes="0.01"), tax_percent="19")
     books.customer(email="ap@acme.example", **ADDRESS)
     books.subscribe(seats=10)

@@ -278,6 +278,15 @@ def test_in_the_console(three):
     assert list(unzipped(archive.content)) == ["peppol/INV-000001.xml", "peppol/INV-000002.xml"]
 
 
+def test_an_invoice_with_the_starter_s_account_stays_out_of_the_zip(books):
+    sell(books, "peppol", iban="DE89370400440532013000")
+    bill(books, "peppol")
+    file, day = BytesIO(), books.invoices()[0].issue_date
+    einvoice_archive.write_archive(books.engine, einvoice_archive.Selection(day, day), file)
+    [(name, listing)] = unzipped(file.getvalue()).items()
+    assert name == "left-out.csv" and b"lacks the seller's own iban" in listing
+
+
 def test_stripe_s_invoice_to_a_peppol_buyer_is_listed_as_left_out(stripe_books):
     sell(stripe_books, "peppol")
     stripe_books.customer(**ADDRESS | BUYERS["peppol"])

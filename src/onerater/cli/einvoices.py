@@ -12,6 +12,7 @@ from onerater.core.inputs import parse_input
 from onerater.findings.wording import counted
 from onerater.invoices.einvoice_archive import LEFT_OUT, write_archive
 from onerater.invoices.einvoices import invoice_einvoice
+from onerater.invoices.pdfs import document_shortcomings
 from onerater.reports.einvoices import EinvoiceQuery
 
 _DATE = "YYYY-MM-DD"
@@ -28,10 +29,13 @@ def one(
     output: _Output = None,
 ) -> None:
     """Save the e-invoice of an invoice or credit note, and print the file's name."""
-    einvoice = invoice_einvoice(open_engine(), number, einvoice_format(format) if format else None)
+    engine = open_engine()
+    einvoice = invoice_einvoice(engine, number, einvoice_format(format) if format else None)
     path = output or Path(einvoice.file_name)
     path.write_bytes(einvoice.content)
     say(str(path))
+    for sentence in document_shortcomings(engine, number).sentences:
+        warn(f"Warning about {number}: {sentence}")
 
 
 @command("invoices einvoices")

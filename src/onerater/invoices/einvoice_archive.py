@@ -14,10 +14,12 @@ from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_pairs
 from onerater.core.engine import Engine
+from onerater.documents.requirements import in_words
 from onerater.errors import InvalidInputError, RefusedError, TooLargeError, UnavailableError
 from onerater.invoices.einvoices import stored_einvoice
 from onerater.invoices.parties import Parties, parties_of, with_later_details
 from onerater.invoices.store.invoices import INVOICE, Invoice
+from onerater.invoices.withholding import how_to_mend, reasons_to_withhold
 from onerater.spreadsheets.writing import write_csv
 from onerater.subscriptions.store.customers import load_customers
 
@@ -75,8 +77,7 @@ def write_archive(engine: Engine, which: Selection, file: IO[bytes]) -> Archived
         for invoice, parties, _ in _selected(connection, which):
             format = parties.einvoice_format
             try:
-                if invoice.issuer == "stripe":
-                    raise RefusedError(f"Stripe issued it, and not as {FORMAT_NAMES[format]}.")
+                _refuse_unless_fit_to_send(connection, invoice, format)
                 einvoice = stored_einvoice(connection, engine, invoice, parties)
             except (InvalidInputError, RefusedError, UnavailableError) as error:
                 left_out.append((invoice.number, invoice.customer, format, str(error)))
@@ -107,6 +108,18 @@ def refuse_unless_downloadable(engine: Engine, which: Selection) -> None:
                     f"{DOWNLOAD_NEW_PDFS_MAX} may be PDFs that were never made before. Choose "
                     "fewer days, a format or a customer, or run `onerater invoices einvoices`."
                 )
+
+
+def _refuse_unless_fit_to_send(
+    connection: Connection, invoice: Invoice, format: EinvoiceFormat
+) -> None:
+    if invoice.issuer == "stripe":
+        raise RefusedError(f"Stripe issued it, and not as {FORMAT_NAMES[format]}.")
+    # What is kept back from the mail must not reach the customer by this way either.
+    if missing := reasons_to_withhold(connection, [invoice.id]).get(invoice.id):
+        number = invoice.number if invoice.kind == "invoice" else None
+        remedy = how_to_mend(missing, invoice.customer, number)
+        raise RefusedError(f"It lacks {in_words(missing)}. {remedy}")
 
 
 def _selected(connection: Connection, which: Selection) -> Iterator[_Selected]:
