@@ -15,6 +15,7 @@ from onerater.invoices.drafts import Draft
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line, charge_line, tax_of, usage_line
 from onerater.invoices.tax import Taxes
+from onerater.languages.phrases import from_stored
 from onerater.subscriptions.calendar import is_in_trial, next_due
 from onerater.subscriptions.grace import Grace
 from onerater.subscriptions.model import Subscription, Term
@@ -204,7 +205,7 @@ def _walk(
             charge = charges.pop(0)
             bill.lines.append(
                 charge_line(
-                    charge.description,
+                    from_stored(charge.wording, charge.description),
                     charge.quantity,
                     charge.unit_price,
                     subscription.currency,

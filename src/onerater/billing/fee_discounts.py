@@ -11,7 +11,9 @@ from onerater.billing.fees import fee_lines, shares_of_periods
 from onerater.catalog.items import DISCOUNT
 from onerater.catalog.pricebook import PriceBook
 from onerater.invoices.lines import ZERO, Line, net_of
-from onerater.rating.fees import describe_discounts, discount_on
+from onerater.languages.discounts import discounts_phrase
+from onerater.languages.phrases import Phrase
+from onerater.rating.fees import discount_on
 from onerater.rating.money import prorate, round_money
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import seat_period_at
@@ -119,8 +121,11 @@ def _line(
     if not amount:
         return []
     discounts = new.agreed.discounts_in_force or old.agreed.discounts_in_force
-    words = f" ({describe_discounts(discounts, subscription.currency)})" if discounts else ""
-    description = f"Discount on fees{words}{', taken back' if amount > 0 else ''}"
-    line = Line("fee_discount", description, 1 if amount > 0 else -1, amount, abs(amount), *span)
+    phrase = Phrase("line.fee_discount")
+    if terms := discounts_phrase(discounts, subscription.currency):
+        phrase = Phrase("line.with_terms", {"line": phrase, "terms": terms})
+    if amount > 0:
+        phrase = phrase.within("line.taken_back")
+    line = Line("fee_discount", phrase, 1 if amount > 0 else -1, amount, abs(amount), *span)
     line.term, line.item = new.id, DISCOUNT
     return [line]

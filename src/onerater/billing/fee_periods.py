@@ -100,7 +100,7 @@ class FeeBiller:
                 lines.append(self._unused(unused, first))
             if remaining:
                 remaining.type = "remaining_time"
-                remaining.description += ", remaining time"
+                remaining.qualify("line.remaining_time")
                 # The item's first charge in the period is itself what later changes adjust.
                 if first or unused:
                     self._adjust(remaining, first)
@@ -134,7 +134,7 @@ class FeeBiller:
 
     def _unused(self, line: Line, first: Line | None) -> Line:
         line.type = "unused_time"
-        line.description += ", unused time"
+        line.qualify("line.unused_time")
         line.quantity, line.amount = -line.quantity, 0 - line.amount
         self._adjust(line, first)
         if self._has_discounts and line.adjusts:

@@ -143,6 +143,7 @@ def as_previews(
     stored = credit_balances(connection, {draft.customer.id for draft in drafts}, lock=False)
     for account, balance in stored.items():
         credit.setdefault(account, balance)
+    book = load_price_book(connection)
     return [
         InvoicePreview(
             kind=draft.kind,
@@ -156,7 +157,7 @@ def as_previews(
             total=format_money(draft.total, draft.currency),
             amount_due=format_money(max(draft.total, Decimal(0)) - spent, draft.currency),
             lines=[
-                line_view(line, position, "onerater", draft.currency)
+                line_view(line, position, "onerater", draft.currency, draft.words(book.seller))
                 for position, line in enumerate(draft.lines, 1)
             ],
             taxes=tax_views(draft),

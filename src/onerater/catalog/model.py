@@ -12,6 +12,7 @@ from pydantic import (
 from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
 from onerater.catalog.fields import Key, Label
 from onerater.catalog.items import addon_item, addon_of
+from onerater.catalog.logo import Logo
 from onerater.catalog.plans import Addon, Plan
 from onerater.catalog.seller import Seller
 from onerater.rating.fields import FrozenModel, lower_case
@@ -49,6 +50,17 @@ class Catalog(FrozenModel):
     meters: dict[Key, Meter] = Field(default_factory=dict)
     plans: dict[Key, Plan] = Field(default_factory=dict)
     addons: dict[Key, Addon] = Field(default_factory=dict)
+    _logo: Logo | None = None
+
+    @property
+    def logo_to_store(self) -> Logo | None:
+        """The image that `seller.logo` names, where it was read with the catalog."""
+        return self._logo
+
+    def with_logo(self, logo: Logo | None) -> Self:
+        catalog = self.model_copy()
+        catalog._logo = logo
+        return catalog
 
     def as_plans(self) -> dict[str, Plan]:
         """Returns the plans and the add-ons, by their names in the price book."""

@@ -25,6 +25,7 @@ from onerater.catalog.stored import (
 )
 from onerater.core.db.pool import Connection
 from onerater.errors import NotFoundError, RefusedError
+from onerater.languages.phrases import Phrase
 from onerater.rating.prices import UsagePrice
 
 # Why an event is parked that backdating a first price would bill.
@@ -159,10 +160,12 @@ class PriceBook:
         """Returns a plan's latest form. Its currency and intervals never change."""
         return self._last_forms[name][self.plan_versions[name][-1].currency]
 
-    def describe_item(self, item: str, plan: str) -> str:
+    def describe_item(self, item: str, plan: str) -> str | Phrase:
         """Returns what an invoice calls an item. An add-on is its own plan."""
         name = self.plan(plan).name or addon_of(plan) or plan
-        return {SEATS: f"{name} seats", BASE: f"{name} base fee"}.get(item, name)
+        if item in (SEATS, BASE):
+            return Phrase("line.seats" if item == SEATS else "line.base_fee", {"plan": name})
+        return name
 
     def is_sold_in(self, name: str, currency: str) -> bool:
         """Says whether any version has priced the plan in the currency."""

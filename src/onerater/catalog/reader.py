@@ -1,10 +1,13 @@
 """Reads a catalog file."""
 
+import re
 import tomllib
 from decimal import Decimal, InvalidOperation
+from pathlib import Path
 
 from pydantic import ValidationError
 
+from onerater.catalog.logo import DIGEST, read_logo
 from onerater.catalog.model import Catalog
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.rating.fields import invalid_input
@@ -14,9 +17,15 @@ CATALOG_BYTES_MAX = 1_000_000
 _DOTS_PER_LINE_MAX = 500
 
 
-def read_catalog(data: bytes) -> Catalog:
+def read_catalog(data: bytes, folder: Path | None = None) -> Catalog:
+    """Reads it with its logo, which can be a file only if the catalog's `folder` is given."""
+    tables, logo = read_toml(data, "catalog"), None
+    match tables.get("seller"):
+        case {"logo": str(source)} as seller if not re.match(DIGEST, source):
+            logo = read_logo(source, folder)
+            tables["seller"] = {**seller, "logo": logo.digest}
     try:
-        return Catalog.model_validate(read_toml(data, "catalog"))
+        return Catalog.model_validate(tables).with_logo(logo)
     except ValidationError as error:
         raise invalid_input("The catalog", error) from None
 

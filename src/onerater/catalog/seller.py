@@ -20,6 +20,7 @@ from stdnum.exceptions import ValidationError as IdentifierError
 
 from onerater.catalog.fields import Currency, Days, Label
 from onerater.catalog.identifiers import ElectronicAddress, check_legal_id
+from onerater.catalog.logo import DIGEST
 from onerater.core.inputs import checked_by
 from onerater.errors import InvalidInputError
 from onerater.languages.names import Language, check_language
@@ -175,6 +176,8 @@ class Seller(FrozenModel):
     # The company's legal form, register, number, directors and capital, as its law demands.
     register_details: _FooterText | None = None
     footer: _FooterText | None = None
+    # The reader turns the file's name or `data:` URL into its digest.
+    logo: Annotated[str, Field(pattern=DIGEST)] | None = None
     email: Email | None = None
     # For e-invoices: its SIREN, KvK or enterprise number, its Peppol id, and whom buyers may ask.
     legal_id: Label | None = None

@@ -63,7 +63,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Show the difference and whose bills it changes, and apply it."""
-    catalog = read_catalog(read_file(file, CATALOG_BYTES_MAX))
+    catalog = read_catalog(read_file(file, CATALOG_BYTES_MAX), file.parent)
     if preview and not _are_there_books():
         first = preview_first_catalog(catalog, time_on_this_host())
         change = CatalogOutcome(**dict(first), bills=[], compared=0, not_compared=0)

@@ -37,7 +37,9 @@ def send(number: str, as_json: AsJson = False) -> None:
     if as_json:
         print_json(mail)
     elif mail.state == "sent":
-        say(f"Sent {number} to {mail.recipient}.")
+        say(f"Sent {number} to {', '.join([str(mail.recipient), *mail.cc])}.")
+        if mail.problem:
+            warn(f"But {mail.problem}.")
     else:
         say(f"A worker is sending {number}.")
 

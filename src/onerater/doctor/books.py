@@ -15,7 +15,7 @@ from onerater.mail.smtp import is_loopback
 from onerater.stripe.client.gateway import is_configured, is_live
 
 _APPLY = "onerater catalog apply FILE"
-_ON_INVOICES = ("street", "city", "postcode", "iban")
+_ON_INVOICES = ("street", "city", "postcode")
 
 
 def check_catalog(engine: Engine) -> Iterator[Check]:
@@ -38,6 +38,9 @@ def check_catalog(engine: Engine) -> Iterator[Check]:
     ]
     needed = [*_ON_INVOICES, *(["vat_id"] if seller.tax_percent else [])]
     missing = [name for name in needed if getattr(seller, name) is None]
+    sold_in = {each for _, sold in catalog.sold() for each in (sold.currency, *sold.currencies)}
+    if not seller.iban and not (seller.accounts and sold_in <= seller.accounts.keys()):
+        missing.append("iban")
     remedy = f"Put your own under [seller], then: {_APPLY}"
     if copied:
         detail = f"Our invoices would carry the example's {' and '.join(copied)}."
@@ -46,7 +49,9 @@ def check_catalog(engine: Engine) -> Iterator[Check]:
         detail = f"Our invoices would lack the seller's {', '.join(missing)}."
         yield problem("seller", detail, remedy, fails=bool(do_we_invoice))
     if not (copied or missing):
-        yield ok("seller", f"{seller.name}, paid into {seller.iban}.")
+        own = [f"{each.iban or each.number} ({code})" for code, each in seller.accounts.items()]
+        accounts = ", ".join(filter(None, [seller.iban, *own]))
+        yield ok("seller", f"{seller.name}, paid into {accounts}.")
 
 
 def _reaches_real_customers(settings: Settings) -> bool:

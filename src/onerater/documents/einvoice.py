@@ -36,6 +36,8 @@ from onerater.documents.presentation import (
     settlement,
     tax_note,
 )
+from onerater.languages.names import Language
+from onerater.languages.phrases import wording_in
 from onerater.rating.money import EXACT, places
 
 _CATEGORY_CODES = {"standard": "S", "reverse_charge": "AE", "exempt": "E", "out_of_scope": "O"}
@@ -74,7 +76,8 @@ def invoice_xml(document: Document) -> bytes | None:
         registration=registration,
         establishment=establishment,
         follows_german_rules=follows_german_rules(format, seller, buyer),
-        breakdown=_breakdown(shown.taxes),
+        breakdown=_breakdown(shown.taxes, shown.language),
+        say=wording_in(shown.language).say,
         is_out_of_scope=shown.taxes[0].category == "out_of_scope",
         category_code=_category_code,
         exemption_codes=_EXEMPTION_CODES,
@@ -158,7 +161,7 @@ def _category_code(category: TaxCategory, percent: Decimal) -> str:
     return "Z" if category == "standard" and not percent else _CATEGORY_CODES[category]
 
 
-def _breakdown(taxes: Sequence[TaxTotal]) -> list[TaxTotal]:
+def _breakdown(taxes: Sequence[TaxTotal], language: Language) -> list[TaxTotal]:
     """Makes one entry for each category and rate, as the rules demand, with its reasons in full."""
     groups = defaultdict(list)
     for each in taxes:
@@ -168,7 +171,9 @@ def _breakdown(taxes: Sequence[TaxTotal]) -> list[TaxTotal]:
             group[0],
             net=sum((each.net for each in group), Decimal(0)),
             tax=sum((each.tax for each in group), Decimal(0)),
-            exemption_reason="; ".join(filter(None, dict.fromkeys(map(tax_note, group)))),
+            exemption_reason="; ".join(
+                filter(None, dict.fromkeys(tax_note(each, language) for each in group))
+            ),
         )
         for group in groups.values()
     ]

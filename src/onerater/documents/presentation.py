@@ -6,13 +6,11 @@ from decimal import Decimal
 
 from onerater.documents.model import Document, DocumentLine, TaxTotal
 from onerater.errors import InvalidInputError
+from onerater.languages.names import Language
+from onerater.languages.phrases import wording_in
 from onerater.rating.money import EXACT, places, round_money
+from onerater.taxes.rules import PHRASE_OF_REASON
 
-_DEFAULT_TAX_NOTES = {
-    "reverse_charge": "Reverse charge: the customer accounts for the VAT.",
-    "exempt": "Exempt from VAT.",
-    "out_of_scope": "Not subject to VAT.",
-}
 _QUANTITY_PLACES = 3
 
 
@@ -81,29 +79,34 @@ def is_taxed(total: TaxTotal) -> bool:
     return total.category == "standard" and bool(total.percent)
 
 
-def tax_note(total: TaxTotal) -> str | None:
-    """Says why no tax is charged."""
-    default = _DEFAULT_TAX_NOTES.get(total.category)
-    reason = (total.exemption_reason or "").strip()
-    if default is None or not reason:
-        return default
-    if total.category == "reverse_charge" and "reverse charge" not in reason.lower():
+def tax_note(total: TaxTotal, language: Language) -> str | None:
+    """Says why no tax is charged. A user's own reason stays as written."""
+    if total.category == "standard":
+        return None
+    words, reason = wording_in(language), (total.exemption_reason or "").strip()
+    if not reason or reason in PHRASE_OF_REASON:
+        return words.say(PHRASE_OF_REASON.get(reason, f"tax.{total.category}"))
+    required = words.say("tax.reverse_charge_words")
+    if total.category == "reverse_charge" and required.lower() not in reason.lower():
         # The VAT Directive (Article 226) requires these very words.
-        return f"Reverse charge: {reason}"
+        return words.say("page.labelled", label=required, value=reason)
     return reason
 
 
 def settlement(credit_note: Document) -> str:
     """Says what a credit note left to pay on the invoices that it reduced."""
-    currency = credit_note.currency
+    words, currency = wording_in(credit_note.language), credit_note.currency
     sentences = [
-        f"Still due on {each.number}: {money_text(due, currency, separator=',')} {currency}."
-        if due
-        else f"Nothing is left to pay on {each.number}."
+        words.say(
+            "page.still_due" if due else "page.nothing_left",
+            number=each.number,
+            amount=words.figure(money_text(due, currency, separator=",")),
+            currency=currency,
+        )
         for each in credit_note.corrects
         if (due := each.still_due) is not None
     ]
-    return " ".join(sentences) or "Credited to your account."
+    return " ".join(sentences) or words.say("page.credited_to_account")
 
 
 def shortened(quantity: Decimal, more_places: int = 0) -> Decimal:

@@ -76,6 +76,7 @@ def _assemble(document: Document, content: Mapping[str, Any]) -> bytes:
             level="en16931",
             # That check would post the invoice to a server.
             check_schematron=False,
+            lang=document.language,
             afrelationship="alternative",
             pdf_metadata={
                 "title": name,

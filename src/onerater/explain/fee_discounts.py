@@ -7,7 +7,8 @@ from onerater.core.db.rows import fetch_all
 from onerater.explain.seats import as_audited, why_ours
 from onerater.explain.working import Setting, Working
 from onerater.invoices.store.invoice_lines import FEE_LINES, LINE, StoredLine
-from onerater.rating.fees import FeeDiscount, describe_discounts
+from onerater.languages.discounts import describe_discounts
+from onerater.rating.fees import FeeDiscount
 from onerater.rating.money import format_money, round_money
 
 _OF_THE_PERIOD = f"""

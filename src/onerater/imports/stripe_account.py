@@ -34,7 +34,7 @@ from onerater.stripe_sync.reconcile import reconcile
 # Given a stage and its size, if known, it yields a function to call with each step.
 Progress = Callable[[str, int | None], AbstractContextManager[Callable[[int], None]]]
 
-_CUSTOMER_FIELDS = ("id", "name", "email", "address", "metadata")
+_CUSTOMER_FIELDS = ("id", "name", "email", "address", "preferred_locales", "metadata")
 
 
 class PriceInUse(BaseModel):

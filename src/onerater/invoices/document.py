@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onerater.catalog.days import Days
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.seller import Seller
+from onerater.catalog.store.logos import find_logo
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.currencies.store.invoice_rates import load_invoice_rates
@@ -25,6 +26,7 @@ from onerater.invoices.store.invoice_taxes import StoredTax, load_taxes
 from onerater.invoices.store.invoices import Invoice, load_invoices
 from onerater.ledger.store.ledger_entries import credit_applied_at_issue
 from onerater.subscriptions.calendar import INSTANT
+from onerater.subscriptions.customer_details import language_on_invoice
 from onerater.subscriptions.store.subscriptions.reads import subscription_zone
 
 # What was inferred afterwards is not part of the document.
@@ -68,6 +70,7 @@ def invoice_document(connection: Connection, invoice: Invoice) -> Document:
         numbers[position].append(earlier[corrected_invoice].number)
     replaces = earlier.pop(invoice.replaces) if invoice.replaces else None
     credit_applied = credit_applied_at_issue(connection, invoice.id)
+    account = seller.account_for(invoice.currency)
     return Document(
         kind=invoice.kind,
         number=invoice.number,
@@ -77,8 +80,14 @@ def invoice_document(connection: Connection, invoice: Invoice) -> Document:
         **parties_of(seller, invoice.customer, invoice.buyer)._asdict(),
         legal_notes=legal_notes(seller),
         is_vat_due_on_invoicing=bool(seller.french_terms and seller.french_terms.vat_on_debits),
-        iban=seller.iban,
-        bic=seller.bic,
+        iban=account.iban,
+        bic=account.bic,
+        account_number=account.number,
+        bank_code=account.bank_code,
+        bank=account.bank,
+        language=language_on_invoice(invoice.buyer),
+        logo=find_logo(connection, seller.logo) if seller.logo else None,
+        footer=seller.footer,
         po_number=invoice.po_number,
         note=invoice.note,
         reference=invoice.reference,

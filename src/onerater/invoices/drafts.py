@@ -6,10 +6,12 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.catalog.seller import Seller
 from onerater.documents.model import DocumentKind
 from onerater.invoices.lines import ZERO, Correction, DocumentKey, Line
+from onerater.languages.phrases import Phrase, Wording, wording_in
 from onerater.rating.money import percent_of, places
-from onerater.subscriptions.customer_details import Customer
+from onerater.subscriptions.customer_details import Customer, language_of
 from onerater.taxes.rules import Tax
 
 Rate = tuple[str, Decimal]
@@ -42,13 +44,17 @@ class Draft:
     subtotal: Decimal
     tax: Decimal
     po_number: str | None = None
-    note: str | None = None
+    note: str | Phrase | None = None
     # The invoice that a credit note is raised against.
     credits: DocumentKey | None = None
     replaces: DocumentKey | None = None
     # Set for a document that is entered again after a restore, to be as it was at the time.
     issue_date: date | None = None
     reduces_invoices: bool = True
+
+    def words(self, seller: Seller) -> Wording:
+        """Returns the language that it is to be issued in."""
+        return wording_in(language_of(self.customer, seller))
 
     @property
     def id(self) -> int:

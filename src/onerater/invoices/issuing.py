@@ -21,6 +21,7 @@ from onerater.invoices.store.invoices import NewInvoice, draw_invoice_ids, store
 from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
 from onerater.invoices.withholding import queue_issued
 from onerater.journal.store.journal import post_documents
+from onerater.languages.phrases import Wording, to_stored
 from onerater.subscriptions.customer_details import buyer_snapshot
 
 
@@ -52,7 +53,7 @@ def issue(
                 line.measurement.invoiced_on = draft.id
     store_invoices(connection, rows)
     store_measurements()
-    _store_lines(connection, drafts)
+    _store_lines(connection, book, drafts)
     post_documents(connection, ids)
     settle(connection, engine, drafts)
     accounting = book.seller.books_currency
@@ -67,8 +68,10 @@ def due_date(draft: Draft, book: PriceBook, today: date) -> date | None:
     return today + timedelta(days=book.seller.payment_terms_days if days is None else days)
 
 
-def _store_lines(connection: Connection, drafts: Sequence[Draft]) -> None:
-    store_lines(connection, (_line_row(draft, line) for draft in drafts for line in draft.lines))
+def _store_lines(connection: Connection, book: PriceBook, drafts: Sequence[Draft]) -> None:
+    worded = ((draft, draft.words(book.seller)) for draft in drafts)
+    rows = (_line_row(draft, line, words) for draft, words in worded for line in draft.lines)
+    store_lines(connection, rows)
     taxes = [
         StoredTax(draft.id, position, *each.rule, each.net, each.tax, each.tax_given_back)
         for draft in drafts
@@ -87,14 +90,14 @@ def _store_lines(connection: Connection, drafts: Sequence[Draft]) -> None:
 def _invoice_row(
     draft: Draft, number: Number, book: PriceBook, now: str, today: date
 ) -> NewInvoice:
-    kind, total = draft.kind, draft.total
+    kind, total, words = draft.kind, draft.total, draft.words(book.seller)
     only_rate = draft.taxes[0].rule if len(draft.taxes) == 1 else (None, None, None)
     return NewInvoice(
         draft.id,
         number.text,
         kind,
         draft.customer.id,
-        msgspec.json.encode(buyer_snapshot(draft.customer)).decode(),
+        msgspec.json.encode(buyer_snapshot(draft.customer) | {"language": words.language}).decode(),
         now,
         today,
         due_date(draft, book, today),
@@ -107,7 +110,7 @@ def _invoice_row(
         "open" if total > 0 else "paid",
         payment_reference(number.text) if kind == "invoice" else None,
         draft.po_number,
-        draft.note,
+        draft.note and words.text_of(draft.note),
         number.series,
         number.sequence,
         draft.subscription,
@@ -118,14 +121,14 @@ def _invoice_row(
     )
 
 
-def _line_row(draft: Draft, line: Line) -> StoredLine:
+def _line_row(draft: Draft, line: Line, words: Wording) -> StoredLine:
     assert line.tax is not None
     return StoredLine(
         *line.key.stored,
         line.kind,
         line.type,
         "onerater",
-        line.description,
+        words.text_of(line.wording),
         Decimal(line.quantity),
         line.amount,
         line.unit_price,
@@ -147,6 +150,7 @@ def _line_row(draft: Draft, line: Line) -> StoredLine:
         line.tax.category,
         line.tax.percent,
         line.tax.exemption_reason,
+        to_stored(line.wording),
     )
 
 

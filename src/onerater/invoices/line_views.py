@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from onerater.invoices.store.invoice_lines import LINE, StoredLine
 from onerater.invoices.store.invoice_taxes import StoredTax, load_taxes
 from onerater.invoices.store.invoices import Invoice
 from onerater.invoices.store.line_corrections import CORRECTION, StoredCorrection
+from onerater.languages.phrases import Wording
 from onerater.rating.money import format_money, format_quantity
 from onerater.rating.raters import Rater
 
@@ -177,7 +179,7 @@ class StoredLines:
         )
 
 
-def line_view(line: Line, position: int, rater: Rater, currency: str) -> LineView:
+def line_view(line: Line, position: int, rater: Rater, currency: str, words: Wording) -> LineView:
     """Shows a line of a draft."""
 
     def number(key: LineKey) -> str | None:
@@ -194,8 +196,9 @@ def line_view(line: Line, position: int, rater: Rater, currency: str) -> LineVie
     ]
     adjusts, rest_of = named(line.adjusts), named(line.rest_of)
     credited = line.measurement.already_credited if line.measurement else None
+    worded = replace(line, wording=words.text_of(line.wording))
     return _line_view(
-        line, line.tax, currency, position, rater, corrects, adjusts, rest_of, credited
+        worded, line.tax, currency, position, rater, corrects, adjusts, rest_of, credited
     )
 
 

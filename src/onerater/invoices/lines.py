@@ -9,7 +9,8 @@ from typing import NamedTuple
 from onerater.catalog.pricebook import PriceBook
 from onerater.invoices.line_types import TRAITS, LineKind, LineType, Traits
 from onerater.invoices.tax import Taxes
-from onerater.rating.money import EXACT, format_money, round_money
+from onerater.languages.phrases import Phrase, wording_in
+from onerater.rating.money import EXACT, round_money
 from onerater.subscriptions.customer_details import Customer
 from onerater.taxes.rules import Tax
 from onerater.usage.measurements import Measurement, line_quantity, line_rate
@@ -66,7 +67,8 @@ class Correction(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Line:
     type: LineType
-    description: str
+    # A user's own text, or a phrase of ours, which is put into the document's language.
+    wording: str | Phrase
     quantity: Decimal | int
     amount: Decimal
     unit_price: Decimal | None = None
@@ -97,6 +99,15 @@ class Line:
     corrects: tuple[Correction, ...] = ()
 
     @property
+    def description(self) -> str:
+        """In English, for messages to the seller."""
+        return wording_in("en").text_of(self.wording)
+
+    def qualify(self, key: str) -> None:
+        """Adds to its wording, as in `, unused time`."""
+        self.wording = Phrase(key, {"line": self.wording})
+
+    @property
     def traits(self) -> Traits:
         return TRAITS[self.type]
 
@@ -122,24 +133,25 @@ def net_of(lines: Iterable[Line]) -> Decimal:
 
 
 def charge_line(
-    description: str,
+    wording: str | Phrase,
     quantity: Decimal,
     unit_price: Decimal,
     currency: str,
     charge: int | None = None,
 ) -> Line:
     amount = round_money(EXACT.multiply(quantity, unit_price), currency)
-    return Line("charge", description, quantity, amount, unit_price, charge=charge)
+    return Line("charge", wording, quantity, amount, unit_price, charge=charge)
 
 
-def purchase_description(amount: Decimal, currency: str) -> str:
-    return f"Prepaid credit of {format_money(amount, currency)} {currency}"
+def purchase_wording(amount: Decimal, currency: str) -> Phrase:
+    figures = {"amount": round_money(amount, currency)}
+    return Phrase("line.prepaid_purchase", {"currency": currency}, figures)
 
 
 def usage_line(measurement: Measurement, book: PriceBook) -> Line:
     return Line(
         measurement.line_type,
-        measurement.description(book) + measurement.set_off_note,
+        measurement.wording(book),
         line_quantity(measurement.stage, measurement.quantity, measurement.amount),
         measurement.line_amount,
         None if measurement.already_credited or measurement.set_off else measurement.unit_price,

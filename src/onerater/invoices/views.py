@@ -28,8 +28,10 @@ from onerater.invoices.store.invoices import (
     InvoiceStatus,
     find_invoice,
 )
+from onerater.languages.names import Language
 from onerater.rating.money import format_money, format_quantity
 from onerater.rating.raters import Rater
+from onerater.subscriptions.customer_details import language_on_invoice
 
 _LINES_PER_PAGE_MAX = 20_000
 
@@ -88,6 +90,7 @@ class InvoiceView(Amounts):
     accounting_tax: AccountingTax | None = Field(
         default=None, description="Null in the accounting currency, and while its rate is missing."
     )
+    language: Language | None = Field(description="Null on Stripe's documents and imported ones.")
     po_number: str | None
     note: str | None
     credits: str | None = Field(description="The number of the invoice that this one credits.")
@@ -196,6 +199,7 @@ def _invoice_view(row: Invoice, ties: _Ties, lines: StoredLines) -> InvoiceView:
         fields[name] = format_money(fields[name], row.currency)
     fields["tax_percent"] = None if row.tax_percent is None else format_quantity(row.tax_percent)
     fields["customer_name"] = row.buyer.get("name", row.customer)
+    fields["language"] = language_on_invoice(row.buyer) if row.series else None
     fields |= ties._asdict()
     fields["lines"], fields["taxes"] = lines.views(row), lines.taxes(row)
     return InvoiceView(**fields, given_back=lines.given_back(row))

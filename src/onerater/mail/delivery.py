@@ -16,6 +16,7 @@ from onerater.invoices.einvoices import NoEinvoiceError, einvoice_to_mail
 from onerater.invoices.pdfs import stored_pdf
 from onerater.invoices.store.invoices import INVOICE, Invoice
 from onerater.invoices.store.mails import claim_mail, lock_mail, put_back, record_outcome
+from onerater.mail.copies import address_copies
 from onerater.mail.messages import compose
 from onerater.mail.smtp import (
     NotTakenError,
@@ -28,7 +29,7 @@ from onerater.mail.smtp import (
 _RETRY_AFTER = timedelta(minutes=15)
 
 _WAITING = f"""
-    SELECT {INVOICE}, m.id, m.reminder_day IS NOT NULL AS is_reminder, c.email
+    SELECT {INVOICE}, m.id, m.reminder_day IS NOT NULL AS is_reminder, c.email, c.cc
     FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
     WHERE m.id = %s AND m.state = 'waiting' AND c.email IS NOT NULL
 """
@@ -40,6 +41,7 @@ class _Mail(NamedTuple):
     id: int
     is_reminder: bool
     email: str
+    cc: list[str] | None
 
 
 def deliver(connection: Connection, engine: Engine, server: smtplib.SMTP, mail_id: int) -> bool:
@@ -58,11 +60,14 @@ def _send(
 ) -> bool:
     try:
         to = wire_address(mail.email)
+        cc, refused = address_copies(server, to, mail.cc or ())
         now = engine.now()
-        message = _prepare(connection, engine, invoice, to, mail.is_reminder, now)
+        message = _prepare(
+            connection, engine, invoice, to, list(cc.values()), mail.is_reminder, now
+        )
         if not claim_mail(connection, mail.id, mail.email, now):
             return False
-        transmit(server, engine.settings, to, message)
+        turned_down = transmit(server, engine.settings, to, message, list(cc.values()))
     except NotTakenError as error:
         _put_back(connection, engine, mail, error, is_refused=error.is_permanent)
     except ServerError as error:
@@ -76,7 +81,10 @@ def _send(
         doubt = f"The mail of {invoice.number} may or may not have gone: {error}"
         raise ServerError(doubt) from None
     else:
-        record_outcome(connection, mail.id, "sent", None)
+        refused |= {own: why for own, address in cc.items() if (why := turned_down.get(address))}
+        problem = "; ".join(f"no copy went to {each} ({why})" for each, why in refused.items())
+        copied = [each for each in cc if each not in refused]
+        record_outcome(connection, mail.id, "sent", problem or None, copied, list(refused))
         return True
     return False
 
@@ -86,6 +94,7 @@ def _prepare(
     engine: Engine,
     invoice: Invoice,
     to: str,
+    cc: list[str],
     is_reminder: bool,
     now: datetime,
 ) -> EmailMessage:
@@ -94,7 +103,7 @@ def _prepare(
         # The account to pay into is the one on the attached invoice.
         seller, pdf = seller_at_issue(connection, invoice), stored_pdf(connection, engine, invoice)
         message = compose(
-            engine.settings, seller, invoice, pdf, to=to, is_reminder=is_reminder, now=now
+            engine.settings, seller, invoice, pdf, to=to, cc=cc, is_reminder=is_reminder, now=now
         )
         # With a reminder, the buyer's system would take it for a second invoice.
         if not is_reminder and (xml := einvoice_to_mail(connection, engine, invoice)):

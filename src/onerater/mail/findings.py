@@ -9,7 +9,7 @@ from onerater.core.db.rows import fetch_all
 from onerater.findings.store.findings import Finding, replace_findings
 from onerater.invoices.store.mails import BACKLOG, UNUSUAL
 
-KINDS = ("mail_no_address", "mail_refused", "mail_unknown", "mail_backlog")
+KINDS = ("mail_no_address", "mail_refused", "mail_copy_refused", "mail_unknown", "mail_backlog")
 
 # A mail that the server keeps putting off for a day is as good as refused.
 _STUCK = f"""
@@ -19,6 +19,16 @@ _STUCK = f"""
     WHERE m.state = 'waiting' AND {UNUSUAL} AND (c.email IS NULL OR (m.recipient = c.email
           AND (m.is_refused OR m.attempted_at > m.queued_at + interval '1 day')))
     GROUP BY i.customer, c.email
+"""
+
+# It clears once a later mail reaches all of them, or the customer no longer has that address.
+_COPY_REFUSED = """
+    SELECT DISTINCT ON (i.customer) i.number, i.customer, m.recipient, m.problem
+    FROM mails m JOIN invoices i ON i.id = m.invoice JOIN customers c ON c.id = i.customer
+    WHERE m.cc_refused <> '{}' AND m.cc_refused && c.cc AND NOT EXISTS (
+        SELECT FROM invoices own JOIN mails later ON later.invoice = own.id
+        WHERE own.customer = i.customer AND later.id > m.id AND later.state = 'sent')
+    ORDER BY i.customer, m.id DESC
 """
 
 _UNKNOWN = """
@@ -47,7 +57,7 @@ class _Stuck(NamedTuple):
     problem: str | None
 
 
-class _Unknown(NamedTuple):
+class _Attempt(NamedTuple):
     number: str
     customer: str
     recipient: str | None
@@ -60,7 +70,12 @@ class _Missed(NamedTuple):
 
 
 def refresh_mail_findings(connection: Connection, now: datetime) -> None:
-    found = [*_stuck(connection), *_unknown(connection), *_missed(connection)]
+    found = [
+        *_stuck(connection),
+        *_copies_refused(connection),
+        *_unknown(connection),
+        *_missed(connection),
+    ]
     for kind in KINDS:
         replace_findings(connection, now, kind, [f for f in found if f.kind == kind])
 
@@ -81,6 +96,20 @@ def _stuck(connection: Connection) -> list[Finding]:
     return findings
 
 
+def _copies_refused(connection: Connection) -> list[Finding]:
+    return [
+        Finding(
+            "mail_copy_refused",
+            row.customer,
+            f"{row.number} went to {row.recipient}, but {row.problem}.",
+            f"Correct the addresses: onerater customers update {shlex.quote(row.customer)} --cc "
+            f"ADDRESSES. To send it to all again: onerater invoices send {shlex.quote(row.number)}",
+            row.customer,
+        )
+        for row in fetch_all(connection, _Attempt, _COPY_REFUSED)
+    ]
+
+
 def _unknown(connection: Connection) -> list[Finding]:
     return [
         Finding(
@@ -90,7 +119,7 @@ def _unknown(connection: Connection) -> list[Finding]:
             f"If the mail server's log lacks it: onerater invoices send {row.number}",
             row.customer,
         )
-        for row in fetch_all(connection, _Unknown, _UNKNOWN)
+        for row in fetch_all(connection, _Attempt, _UNKNOWN)
     ]
 
 

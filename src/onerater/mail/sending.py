@@ -61,6 +61,7 @@ class MailView(BaseModel):
     reminder_day: int | None = Field(description="Days after the due date.")
     state: mails.MailState
     recipient: str | None
+    cc: list[str] = Field(description="The further recipients that the mail server took.")
     problem: str | None
     actor: str
     queued_at: datetime

@@ -4,7 +4,7 @@ import ipaddress
 import re
 import smtplib
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from email.message import EmailMessage
 from email.policy import SMTP, SMTPUTF8
@@ -84,8 +84,11 @@ def open_smtp(settings: Settings, reply_seconds: float = _REPLY_SECONDS) -> Iter
         server.close()
 
 
-def transmit(server: smtplib.SMTP, settings: Settings, to: str, message: EmailMessage) -> None:
-    is_ascii = (to + sender(settings)[1]).isascii()
+def transmit(
+    server: smtplib.SMTP, settings: Settings, to: str, message: EmailMessage, cc: Sequence[str] = ()
+) -> dict[str, str]:
+    """Hands the mail over, unless `to` is refused. Returns why, for each copy that was."""
+    is_ascii = "".join([to, *cc, sender(settings)[1]]).isascii()
     if not is_ascii and not server.has_extn("smtputf8"):
         raise NotTakenError("the mail server takes only ASCII addresses", is_permanent=True)
     content = message.as_bytes(policy=SMTP if is_ascii else SMTPUTF8)
@@ -93,6 +96,7 @@ def transmit(server: smtplib.SMTP, settings: Settings, to: str, message: EmailMe
     _offer_sender(server, settings, [] if is_ascii else ["SMTPUTF8"])
     try:
         _expect_success(*server.rcpt(to))
+        refused = {address: why for address in cc if (why := _offer_copy(server, address))}
     except OSError as error:
         raise ServerError(f"The mail server stopped answering: {error}") from None
     try:
@@ -103,6 +107,15 @@ def transmit(server: smtplib.SMTP, settings: Settings, to: str, message: EmailMe
         raise OutcomeUnknownError(str(error)) from None
     except OSError as error:
         raise OutcomeUnknownError(f"the server did not answer: {error}") from None
+    return refused
+
+
+def _offer_copy(server: smtplib.SMTP, address: str) -> str | None:
+    try:
+        _expect_success(*server.rcpt(address))
+    except NotTakenError as error:
+        return str(error)
+    return None
 
 
 def _wait_up_to(server: smtplib.SMTP, seconds: float) -> None:

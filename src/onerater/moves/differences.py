@@ -8,10 +8,11 @@ from onerater.catalog.days import Days
 from onerater.catalog.items import BASE, SEATS, addon_item, addon_of
 from onerater.catalog.pricebook import PriceBook
 from onerater.errors import RefusedError
+from onerater.languages.discounts import describe_discounts
 from onerater.moves.bills import Ours, Stripes
 from onerater.moves.in_stripe.billing_days import first_drift
 from onerater.moves.requests import MoveDifference as Difference
-from onerater.rating.fees import describe_discounts, discount_on
+from onerater.rating.fees import discount_on
 from onerater.rating.money import format_money, format_quantity, percent_of, places, round_money
 from onerater.stripe.handover.usage_lines import keeps_coupons_off
 from onerater.subscriptions.calendar import INSTANT

@@ -19,7 +19,7 @@ from onerater.errors import InvalidInputError, RefusedError, UnavailableError
 from onerater.findings.wording import command
 from onerater.invoices.drafts import total_up
 from onerater.invoices.issuing import issue
-from onerater.invoices.lines import Line, purchase_description
+from onerater.invoices.lines import Line, purchase_wording
 from onerater.invoices.store.invoices import find_invoice
 from onerater.invoices.store.number_series import lock_series
 from onerater.invoices.store.prepaid_invoices import is_purchase_without_grant, link_invoice
@@ -190,8 +190,8 @@ def _issue_our_invoice(
 ) -> None:
     assert grant.price is not None
     book, now = load_price_book(connection), engine.now()
-    description = purchase_description(grant.amount, grant.currency)
-    line = Line("prepaid_purchase", description, 1, grant.price, grant.price)
+    wording = purchase_wording(grant.amount, grant.currency)
+    line = Line("prepaid_purchase", wording, 1, grant.price, grant.price)
     tax = Taxes(connection, book, [customer.id]).at_issue(customer, now)
     draft = total_up(customer, None, grant.currency, now, [line], tax, po_number)
     refuse_if_changed(engine, "the invoice", {"tax": draft.tax, "total": draft.total})

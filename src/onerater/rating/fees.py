@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import Discriminator, Field, Tag, TypeAdapter, model_validator
 
 from onerater.rating.fields import FrozenModel, Number
-from onerater.rating.money import EXACT, format_money, format_quantity
+from onerater.rating.money import EXACT
 from onerater.rating.prices import GraduatedPrice, PackagePrice, UnitPrice, VolumePrice
 
 _Table = Annotated[
@@ -65,12 +65,3 @@ def discount_on(
         )
         left -= min(off, left)
     return fees - left
-
-
-def describe_discounts(discounts: Iterable[FeeDiscount], currency: str) -> str:
-    return ", then ".join(
-        f"{format_quantity(each.percent)}%"
-        if each.percent is not None
-        else f"{format_money(each.amount or Decimal(0), currency)} {currency} a period"
-        for each in discounts
-    )

@@ -15,6 +15,7 @@ from onerater.invoices.lines import ZERO, Correction, Line, LineKey
 from onerater.invoices.store.invoice_lines import LINE, StoredLine
 from onerater.invoices.store.invoices import Invoice
 from onerater.invoices.store.line_corrections import StoredCorrection, corrections_made_by
+from onerater.languages.phrases import Phrase, from_stored
 from onerater.rating.money import percent_of, round_money
 from onerater.subscriptions.customer_details import as_on_invoice
 from onerater.subscriptions.store.customers import load_customer
@@ -154,7 +155,7 @@ class Creditable:
                 lines.append(line)
         return lines if gross > 0 else []
 
-    def draft(self, lines: list[Line], now: datetime, reason: str | None) -> Draft:
+    def draft(self, lines: list[Line], now: datetime, reason: str | Phrase | None) -> Draft:
         invoice = self.invoice
         # The buyer as on the invoice, since the tax that is given back depends on them.
         buyer = as_on_invoice(load_customer(self._connection, invoice.customer), invoice.buyer)
@@ -171,7 +172,7 @@ class Creditable:
     def _credit_line(self, row: StoredLine, amount: Decimal) -> Line:
         return Line(
             "credit",
-            row.description,
+            from_stored(row.wording, row.description),
             -1 if amount > 0 else 1,
             -amount,
             abs(amount),

@@ -19,6 +19,7 @@ from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.invoices.store.invoices import Invoice, replacement_of
 from onerater.invoices.tax import Taxes
 from onerater.invoices.views import Amounts, InvoiceView, view_invoices
+from onerater.languages.phrases import Phrase
 from onerater.ledger.entries import post_entries
 from onerater.ledger.open_items import open_item
 from onerater.ledger.store.ledger_entries import LedgerEntry
@@ -114,7 +115,7 @@ def _drafts(
     carried = [_corrected_again(line) for line in undone]
     if not _mixes_with_out_of_scope(lines + carried) and _outweighs(lines, carried):
         credits, lines = credits + undone, lines + carried
-    note = old.draft(credits, now, request.reason or "Cancelled, and replaced by a new invoice.")
+    note = old.draft(credits, now, request.reason or Phrase("page.replaced"))
     return note, _replacement(connection, old, lines, request, now)
 
 

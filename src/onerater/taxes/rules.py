@@ -14,6 +14,12 @@ _REVERSE_CHARGE = (
 )
 _OUTSIDE_THE_EU = "Not subject to VAT: the place of supply is outside the EU."
 _EXEMPT = "Exempt from VAT"
+# The books keep these reasons in English. A document gives each as its phrase.
+PHRASE_OF_REASON = {
+    _REVERSE_CHARGE: "tax.reverse_charge_in_eu",
+    _OUTSIDE_THE_EU: "tax.outside_the_eu",
+    _EXEMPT: "tax.exempt",
+}
 
 
 class Tax(NamedTuple):

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
-from onerater.rating.money import format_money
+from onerater.languages.phrases import Phrase
+from onerater.rating.money import format_quantity, round_money
 from onerater.rating.rates import usage_name
 
 # In the order in which they apply.
@@ -25,17 +26,16 @@ UsageLineType = Literal[
     "prepaid_draw",
 ]
 
-_REST = " (less what was billed early)"
-_SUFFIXES = {
-    "usage": "",
-    "early_usage": " (billed early)",
-    "late_usage": " (late usage)",
-    "usage_correction": " (correction)",
+_PHRASES = {
+    "usage": "line.plain",
+    "early_usage": "line.early_usage",
+    "late_usage": "line.late_usage",
+    "usage_correction": "line.usage_correction",
 }
-_STAGE_LINES: dict[Stage, tuple[UsageLineType, str]] = {
-    "discount": ("usage_discount", "Discount on usage"),
-    "shortfall": ("shortfall", "Shortfall to the minimum"),
-    "prepaid": ("prepaid_draw", "Prepaid credit"),
+_STAGE_LINES: dict[Stage, UsageLineType] = {
+    "discount": "usage_discount",
+    "shortfall": "shortfall",
+    "prepaid": "prepaid_draw",
 }
 
 
@@ -117,32 +117,37 @@ class Measurement:
         return self.amount + self.already_credited + self.set_off
 
     @property
-    def set_off_note(self) -> str:
-        """Says, for the end of its description, why its line carries less than was measured."""
-        if not self.set_off:
-            return ""
-        whole = format_money(self.line_amount - self.set_off, self.currency)
-        part = format_money(abs(self.set_off), self.currency)
-        if self.set_off < 0:
-            return f" ({whole}, less {part} of this period's discounts and credits)"
-        return f" ({whole}, of which {part} is taken off this period's charges)"
-
-    @property
     def line_type(self) -> UsageLineType:
         return usage_line_type(
             self.stage, self.part, self.quantity, self.amount, self.replaces, self.timing
         )
 
-    def description(self, book: PriceBook) -> str:
+    def wording(self, book: PriceBook, *, with_quantity: bool = False) -> Phrase:
+        """Describes its line, and says why that carries less than was measured, if it does."""
+        phrase = self._subject(book)
+        if with_quantity and self.meter:
+            quantity = Decimal(format_quantity(self.quantity))
+            phrase = phrase.within("line.with_quantity", quantity=quantity)
+        if not self.set_off:
+            return phrase
+        return phrase.within(
+            "line.less_set_off" if self.set_off < 0 else "line.partly_set_off",
+            whole=round_money(self.line_amount - self.set_off, self.currency),
+            part=round_money(abs(self.set_off), self.currency),
+        )
+
+    def _subject(self, book: PriceBook) -> Phrase:
         if self.stage == "prepaid":
-            return f"Prepaid credit {'used' if self.amount < 0 else 'given back'} ({self.rate})"
+            key = "line.prepaid_used" if self.amount < 0 else "line.prepaid_given_back"
+            return Phrase(key, {"grant": self.rate})
         if self.stage != "usage":
+            phrase = Phrase("line.usage_discount" if self.stage == "discount" else "line.shortfall")
             is_first = self.part == 1 or self.replaces or self.timing
-            return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
+            return phrase if is_first else phrase.within("line.adjustment")
         meter = book.meters.get(self.meter)
-        name = meter.name if meter and meter.name else self.meter
+        name = usage_name(meter.name if meter and meter.name else self.meter, self.rate)
         is_rest = self.timing == "rest" and self.quantity > 0
-        return usage_name(name, self.rate) + (_REST if is_rest else _SUFFIXES[self.line_type])
+        return Phrase("line.rest_of_usage" if is_rest else _PHRASES[self.line_type], {"name": name})
 
 
 def usage_line_type(
@@ -154,7 +159,7 @@ def usage_line_type(
     timing: Timing | None,
 ) -> UsageLineType:
     if stage != "usage":
-        return _STAGE_LINES[stage][0]
+        return _STAGE_LINES[stage]
     if timing == "early":
         return "early_usage"
     if part == 1 or replaces:
@@ -166,7 +171,7 @@ def usage_line_type(
 
 def stage_of(line_type: str) -> Stage:
     """Returns the stage that a usage line of this type bills."""
-    return next((stage for stage, (own, _) in _STAGE_LINES.items() if own == line_type), "usage")
+    return next((stage for stage, own in _STAGE_LINES.items() if own == line_type), "usage")
 
 
 def line_quantity(stage: Stage, quantity: Decimal, amount: Decimal) -> Decimal:

@@ -12,6 +12,7 @@ from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
+from onerater.languages.phrases import wording_in
 from onerater.rating.minimums import Commitment
 from onerater.rating.money import format_money, format_quantity
 from onerater.subscriptions.loading import load_subscription
@@ -70,7 +71,7 @@ def as_unbilled(m: Measurement, book: PriceBook, now: datetime) -> UnbilledUsage
         stage=m.stage,
         meter=m.meter,
         rate=line_rate(m.strand),
-        description=m.description(book) + m.set_off_note,
+        description=wording_in("en").text_of(m.wording(book)),
         period_start=m.period_start,
         period_end=m.period_end,
         quantity=format_quantity(m.quantity),

@@ -14,6 +14,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from onerater.billing.drafting import work_out_bills
+from onerater.catalog.days import Days
 from onerater.catalog.pricebook import PriceBook
 from onerater.changes.contracts.fee_terms import (
     in_force_from,
@@ -26,6 +27,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoices.left_to_give_back import Billed
+from onerater.languages.phrases import Phrase
 from onerater.rating.minimums import Commitment
 from onerater.rating.money import format_money
 from onerater.subscriptions.calendar import next_due
@@ -182,12 +184,12 @@ class CommittedTerm(NamedTuple):
                 "before credit. Waive it, and add a one-off charge for what you agree."
             )
         if (rest := was.total - will_be.total) > 0:
-            description = f"Rest of the committed term, until {self._day(self.until)}"
+            until = Days(self.before.timezone).day_of(self.until)
             due_at = end or self.engine.effective_at()
             insert_charge(
                 self.connection,
                 self.before.id,
-                description,
+                Phrase("line.rest_of_term", days={"day": until}),
                 Decimal(1),
                 rest,
                 due_at,

@@ -70,6 +70,7 @@ class Invoice(_Amounts, frozen=True):
     credits: str | None
     replaces: str | None
     replaced_by: str | None
+    language: str | None = None
     accounting_tax: AccountingTax | None = None
 
 

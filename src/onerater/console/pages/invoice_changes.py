@@ -252,7 +252,8 @@ def send(visit: Visit) -> Form:
             raise UnavailableError(f"The mail is not known to have gone: {problem}")
 
     customer = get_customer(visit.engine, get_invoice(visit.engine, visit.argument()).customer)
-    about = f"It goes to {customer.email}, whether or not it went before."
+    recipients = ", ".join(filter(None, [customer.email, *(customer.cc or ())]))
+    about = f"It goes to {recipients}, whether or not it went before."
     about = about if customer.email else "The customer has no email address yet."
     return _on_invoice(visit, "Send by email", "Sent.", run, about)
 

@@ -40,7 +40,7 @@
 }
 
 #let labelled(rows) = grid(
-  columns: (28mm, 1fr),
+  columns: (32mm, 1fr),
   row-gutter: 0.8em,
   ..rows.map(((label, value)) => (text(fill: muted, label), wrapped(value))).flatten(),
 )
@@ -51,28 +51,46 @@
   author: data.seller.name,
   date: datetime(year: year, month: month, day: day),
 )
-#set text(font: fonts, size: 9pt, fill: ink, lang: "en", number-width: "tabular")
+#set text(font: fonts, size: 9pt, fill: ink, lang: data.language, number-width: "tabular")
 #set par(leading: 0.62em)
-#set page(
-  paper: "a4",
-  margin: (x: 20mm, top: 20mm, bottom: 24mm),
-  background: place(top, rect(width: 100%, height: 2.5mm, fill: accent)),
-  footer: context {
-    set text(size: 7.5pt, fill: muted)
-    let pages = part.pages_before + counter(page).final().first() + part.pages_after
-    grid(
-      columns: (1fr, auto),
-      stroke: (top: hairline),
-      inset: (top: 8pt),
-      [#data.title #data.number · #data.headline.label #data.headline.amount],
-      [Page #(part.pages_before + here().page()) of #pages],
-    )
-  },
-)
+
+#let small-print = if data.small_print.len() > 0 {
+  set text(size: 7pt, fill: muted)
+  block(width: 170mm, above: 7pt, grid(
+    columns: (1fr,) * data.small_print.len(),
+    column-gutter: 10mm,
+    ..data.small_print.map(wrapped),
+  ))
+}
+#let footer = context {
+  set text(size: 7.5pt, fill: muted)
+  let pages = part.pages_before + counter(page).final().first() + part.pages_after
+  let number = part.pages_before + here().page()
+  grid(
+    columns: (1fr, auto),
+    stroke: (top: hairline),
+    inset: (top: 8pt),
+    [#data.title #data.number · #data.headline.label #data.headline.amount],
+    data.labels.page_of.replace("{page}", str(number)).replace("{pages}", str(pages)),
+  )
+  small-print
+}
+// The bottom margin grows with the seller's small print.
+#show: body => context {
+  set page(
+    paper: "a4",
+    margin: (x: 20mm, top: 20mm, bottom: 24mm + measure(small-print).height),
+    background: place(top, rect(width: 100%, height: 2.5mm, fill: accent)),
+    footer: footer,
+    footer-descent: 7.2mm,
+  )
+  body
+}
 
 #if part.is_first [
+  #if data.logo != none { block(below: 8mm, image(bytes(data.logo), format: "svg", width: 64mm)) }
   #grid(
-    columns: (1fr, 1fr),
+    columns: (8fr, 7fr),
     column-gutter: 10mm,
     {
       block(below: 1.1em, text(size: 24pt, weight: 700, tracking: -0.02em, data.title))
@@ -89,12 +107,12 @@
   #grid(
     columns: (1fr, 1fr),
     column-gutter: 10mm,
-    party(data.buyer_label, data.buyer), party("From", data.seller),
+    party(data.labels.buyer, data.buyer), party(data.labels.seller, data.seller),
   )
 
   #v(4mm)
   #block(width: 100%, fill: tint, radius: 4pt, inset: 12pt, grid(
-    columns: (22mm, 44mm) + (1fr,) * (data.facts.len() - 2),
+    columns: (27mm, 44mm) + (1fr,) * (data.facts.len() - 2),
     column-gutter: 4mm,
     row-gutter: 0.8em,
     ..data.facts.map(((label, _)) => caption(label)),
@@ -113,7 +131,7 @@
   inset: (column, _) => (left: (0pt, 8pt, 16pt, 16pt, 16pt).at(column), y: 7pt),
   stroke: (_, row) => (bottom: if row == 0 { 0.8pt + ink } else { hairline }),
   table.header(
-    ..("#", "Description", "Quantity", "Unit price", "Net " + data.currency).map(caption),
+    ..("#", ..data.labels.columns).map(caption),
   ),
   ..part
     .lines
@@ -155,14 +173,14 @@
       columns: (1fr, auto),
       column-gutter: 6mm,
       {
-        block(below: 1.2em, text(size: 10pt, weight: 600, fill: accent)[Pay by bank transfer])
+        block(below: 1.2em, text(size: 10pt, weight: 600, fill: accent, data.labels.payment))
         labelled(data.payment)
-        text(size: 7.5pt, fill: muted)[Please quote the reference, so that we can match your payment.]
+        text(size: 7.5pt, fill: muted, data.labels.quote_reference)
       },
       if data.payment_code != none {
         set align(center)
         block(below: 2pt, image(bytes(data.payment_code), format: "svg", width: 33mm))
-        text(size: 7pt, fill: muted)[Scan with your banking app]
+        text(size: 7pt, fill: muted, data.labels.scan)
       },
     ))
   }

@@ -46,6 +46,7 @@ class StoredLine(NamedTuple):
     tax_category: TaxCategory | None = None
     tax_percent: Decimal | None = None
     tax_exemption_reason: str | None = None
+    wording: str | None = None
     stripe_line_id: str | None = None
 
     @property
@@ -82,6 +83,7 @@ _COLUMNS = ", ".join(StoredLine._fields)
 _TYPES = """
     int8 int4 text text text text numeric numeric numeric text text text timestamptz timestamptz
     text int4 int8 uuid int8 text int4 numeric int8 int4 int8 int4 text numeric text text
+    text
 """
 
 

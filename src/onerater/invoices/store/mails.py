@@ -18,6 +18,7 @@ class Mail(NamedTuple):
     reminder_day: int | None
     state: MailState
     recipient: str | None
+    cc: list[str]
     problem: str | None
     is_refused: bool
     actor: str
@@ -273,10 +274,15 @@ def put_back(
 
 
 def record_outcome(
-    connection: Connection, mail_id: int, state: Literal["sent", "unknown"], problem: str | None
+    connection: Connection,
+    mail_id: int,
+    state: Literal["sent", "unknown"],
+    problem: str | None,
+    cc: Sequence[str] = (),
+    cc_refused: Sequence[str] = (),
 ) -> None:
     connection.execute(
-        "UPDATE mails SET state = %s, problem = %s, is_refused = false, retry_at = NULL"
-        " WHERE id = %s",
-        [state, problem, mail_id],
+        "UPDATE mails SET state = %s, problem = %s, is_refused = false, retry_at = NULL,"
+        " cc = %s, cc_refused = %s WHERE id = %s",
+        [state, problem, list(cc), list(cc_refused), mail_id],
     )

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 
-from onerater.rating.fees import FeeDiscount, describe_discounts
+from onerater.languages.discounts import describe_discounts
+from onerater.rating.fees import FeeDiscount
 from onerater.rating.money import format_quantity, from_stripe, round_for_stripe, to_stripe
 from onerater.stripe.client.gateway import Caller, Json, StripeRefusedError, if_offered
 from onerater.stripe.handover.usage_invoice_coupons import running_coupons

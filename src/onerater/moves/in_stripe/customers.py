@@ -1,5 +1,6 @@
 """The Stripe customer that a moving subscription is billed to."""
 
+from onerater.catalog.pricebook import load_price_book
 from onerater.stripe.client.gateway import Json
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import dig
@@ -36,10 +37,12 @@ def prepare_stripe_customer(session: Session, customer_id: str, *, is_reverse_ch
     known = find_stripe_customer(session, customer)
     tax_ids = missing_tax_ids(customer.vat_id, known)
     if known is None:
+        language = customer.language or load_price_book(session.connection).seller.language
         created = session.post(
             "/v1/customers",
             name=customer.name,
             email=customer.email,
+            preferred_locales=[language] if language else None,
             address=_address(customer),
             tax_id_data=tax_ids or None,
             tax_exempt="reverse" if is_reverse_charged else None,

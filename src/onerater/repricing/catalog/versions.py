@@ -10,6 +10,7 @@ from onerater.catalog.items import addon_item
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
 from onerater.catalog.store.catalogs import insert_version, lock_catalogs
+from onerater.catalog.store.logos import find_logo, store_logo
 from onerater.core.activity import record_change
 from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection, is_rehearsal
@@ -47,6 +48,7 @@ def apply_catalog(
         book, now = lock_catalog(connection), engine.now()
         _refuse_redefinitions(book, catalog)
         _refuse_another_currency(connection, book, catalog)
+        _refuse_unknown_logo(connection, catalog)
         before = dict(settings_of(book.catalog)) if book.versions else {}
         after = dict(settings_of(catalog))
         differences = _differences(before, after)
@@ -96,6 +98,12 @@ def _refuse_another_currency(connection: Connection, book: PriceBook, catalog: C
         )
 
 
+def _refuse_unknown_logo(connection: Connection, catalog: Catalog) -> None:
+    digest = catalog.seller.logo
+    if digest and not catalog.logo_to_store and not find_logo(connection, digest):
+        raise InvalidInputError("seller.logo: these books have no such logo; give its image.")
+
+
 def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
     return [
         Difference(key=key, before=before.get(key), after=after.get(key))
@@ -120,6 +128,8 @@ def store_version(
 ) -> None:
     """Stores a version, and marks the usage that it may price. Call `lock_catalog` first."""
     reaching_back = as_json(first._asdict() for first in first_prices)
+    if logo := catalog.logo_to_store:
+        store_logo(connection, logo)
     insert_version(connection, version, now, catalog.model_dump_json(), reaching_back)
     note_routing_change_where_parked(connection)
     if first_prices:

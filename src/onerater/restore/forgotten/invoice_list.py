@@ -16,6 +16,7 @@ from onerater.catalog.seller import TaxCategory
 from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.invoices.line_types import TRAITS, LineKind, LineType
+from onerater.languages.names import Language
 from onerater.rating.periods import Period
 from onerater.usage.measurements import Strand, stage_of
 
@@ -99,6 +100,7 @@ class Issued(BaseModel):
     kind: Literal["invoice", "credit_note"] = "invoice"
     customer: Id
     customer_name: Text | None = None
+    language: Language | None = None
     subscription: Id | None = None
     contract_applied_at: AwareDatetime | None = None
     rest_of_minimums: _RestOfMinimums | None = None

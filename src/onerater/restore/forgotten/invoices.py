@@ -220,7 +220,8 @@ class _Entry:
         credits, replaces = (self._invoice(billed, n) for n in (issued.credits, issued.replaces))
         customer = load_customer(self.connection, issued.customer)
         customer = as_on_invoice(customer, (credits and credits.buyer) or {})
-        customer = customer.model_copy(update={"name": issued.customer_name or customer.name})
+        name = issued.customer_name or customer.name
+        customer = customer.model_copy(update={"name": name, "language": issued.language or "en"})
         # Earlier versions dated documents in UTC.
         day = issued.issue_date or now.date()
         if issued.due_date:

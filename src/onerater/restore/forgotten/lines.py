@@ -11,6 +11,8 @@ from onerater.core.db.pool import Connection
 from onerater.errors import RefusedError
 from onerater.invoices.left_to_give_back import Billed
 from onerater.invoices.lines import Line
+from onerater.languages.names import NAMES
+from onerater.languages.phrases import from_stored, wording_in
 from onerater.rating.periods import Period
 from onerater.restore.forgotten.invoice_list import IssuedLine
 from onerater.restore.grants import recover_grant
@@ -21,13 +23,13 @@ from onerater.usage.store.measurements import last_part
 from onerater.usage.store.usage_periods import rate_period_again
 
 _PLAIN_FIELDS = {
-    *("type", "description", "quantity", "unit_price", "amount", "period_start", "period_end"),
+    *("type", "quantity", "unit_price", "amount", "period_start", "period_end"),
     *("meter", "rate", "plan", "item", "seats", "seat_price"),
 }
 
 
 def plain_line(issued: IssuedLine) -> Line:
-    return Line(**issued.model_dump(include=_PLAIN_FIELDS))
+    return Line(wording=issued.description, **issued.model_dump(include=_PLAIN_FIELDS))
 
 
 def adopted_measurement(line: IssuedLine, s: Subscription, part: int, at: datetime) -> Measurement:
@@ -102,8 +104,10 @@ class LineMaker:
                 line.type = line.measurement.line_type
             return line
         for charge in self._charges:
-            terms = (charge.description, charge.quantity, charge.unit_price)
-            if terms == (line.description, line.quantity, line.unit_price):
+            wording = from_stored(charge.wording, charge.description)
+            texts = {wording_in(language).text_of(wording) for language in NAMES}
+            terms = (charge.quantity, charge.unit_price)
+            if line.description in texts and terms == (line.quantity, line.unit_price):
                 self._charges.remove(charge)
                 return replace(line, charge=charge.id)
         return line
@@ -126,7 +130,7 @@ class LineMaker:
                 f"{drafted.amount} by the restored prices. A price may have been lost."
             )
         return replace(
-            drafted, description=line.description, amount=line.amount, unit_price=line.unit_price
+            drafted, wording=line.wording, amount=line.amount, unit_price=line.unit_price
         )
 
     def _term_of(self, line: Line) -> int | None:

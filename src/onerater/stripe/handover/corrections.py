@@ -37,6 +37,7 @@ from onerater.stripe.store.hand_over_reads import open_corrections
 from onerater.stripe.store.hand_overs import Correction
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_subscriptions import Link, load_link
+from onerater.subscriptions.customer_wording import wording_for_subscription
 from onerater.subscriptions.loading import load_subscription, lock_subscription
 from onerater.usage.measurements import Measurement
 from onerater.usage.store.measurements import find_measurements
@@ -202,8 +203,9 @@ def _send(session: Session, hand_over: Correction) -> Json | None:
     [m] = find_measurements(connection, [hand_over.measurement]).values()
     amount = to_stripe(hand_over.amount, m.currency)
     note = credit_for_line(session, hand_over.stripe_invoice, hand_over.stripe_line, amount)
+    words = wording_for_subscription(connection, m.subscription)
     parameters = note | {
-        "memo": describe(load_price_book(connection), m),
+        "memo": describe(load_price_book(connection), m, words),
         "metadata": write_tag(m) if hand_over.is_first else write_rest_tag(m),
     }
     try:

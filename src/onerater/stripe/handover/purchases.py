@@ -12,7 +12,7 @@ from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
 from onerater.errors import RefusedError
-from onerater.invoices.lines import purchase_description
+from onerater.invoices.lines import purchase_wording
 from onerater.invoices.store.prepaid_invoices import link_stripe_invoice
 from onerater.rating.money import to_stripe
 from onerater.stripe.client.gateway import Json, require_key
@@ -30,6 +30,7 @@ from onerater.stripe.store import stripe_invoices, stripe_purchases
 from onerater.stripe.store.owed import Owed
 from onerater.stripe.store.stripe_purchases import Purchase
 from onerater.stripe.store.stripe_subscriptions import load_link
+from onerater.subscriptions.customer_wording import wording_for
 from onerater.usage.store.prepaid_grants import Grant, NewGrantRow, call_back, find_grant
 
 # Whoever made the grant goes first, so that a refusal reaches them.
@@ -143,8 +144,9 @@ def _line(session: Session, grant: Grant, subscription: Json, draft: StripeInvoi
     assert grant.price is not None
     seats = read_subscription(subscription).main_item(load_price_book(session.connection))
     amount = to_stripe(grant.price, grant.currency)
+    words = wording_for(session.connection, grant.customer)
     line: Json = {
-        "description": purchase_description(grant.amount, grant.currency),
+        "description": words.text_of(purchase_wording(grant.amount, grant.currency)),
         "discountable": False,
     }
     if draft.is_tax_automatic:

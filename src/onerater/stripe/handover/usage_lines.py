@@ -6,7 +6,8 @@ from functools import cache
 from onerater.catalog.items import addon_item
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
-from onerater.rating.money import format_quantity, to_stripe
+from onerater.languages.phrases import Wording
+from onerater.rating.money import to_stripe
 from onerater.stripe.client.gateway import Caller, Json, if_offered
 from onerater.stripe.client.session import Session
 from onerater.stripe.payloads.fields import id_of, to_seconds
@@ -15,6 +16,7 @@ from onerater.stripe.payloads.subscriptions import price_of
 from onerater.stripe.payloads.tags import write_tag
 from onerater.stripe.store.stripe_invoices import StoredInvoice
 from onerater.stripe.store.stripe_subscriptions import Link
+from onerater.subscriptions.customer_wording import wording_for_subscription
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.phases import Phase
 from onerater.usage.measurements import Measurement
@@ -33,6 +35,7 @@ def write_lines(
     It reads from Stripe only under Stripe Tax, or for seats with tax rates of their own.
     """
     book, lines = load_price_book(session.connection), []
+    words = wording_for_subscription(session.connection, link.subscription)
     main = link.remote.main_item(book)
     product_of = cache(lambda price: product_like(session, _price_on(session, link, price)))
     rates_like = cache(lambda rates: usable_tax_rates(session, rates))
@@ -42,7 +45,8 @@ def write_lines(
             (i for i in (main, *link.remote.items) if _is_priced_by(book, measurement, i.price)),
             main,
         )
-        line = _untaxed_line(book, measurement) | {"discountable": measurement.id in discountable}
+        line = _untaxed_line(book, measurement, words)
+        line["discountable"] = measurement.id in discountable
         if draft.is_tax_automatic:
             # Only a price can state a line's tax behaviour and code.
             line["price_data"] = product_of(seats.price) | {
@@ -121,17 +125,16 @@ def keeps_coupons_off(phases: Iterable[Phase]) -> bool:
     return any(phase.discounts or phase.minimum for phase in phases)
 
 
-def describe(book: PriceBook, measurement: Measurement) -> str:
-    quantity = f": {format_quantity(measurement.quantity)}" if measurement.meter else ""
-    return measurement.description(book) + quantity + measurement.set_off_note
+def describe(book: PriceBook, measurement: Measurement, words: Wording) -> str:
+    return words.text_of(measurement.wording(book, with_quantity=True))
 
 
-def _untaxed_line(book: PriceBook, measurement: Measurement) -> Json:
+def _untaxed_line(book: PriceBook, measurement: Measurement, words: Wording) -> Json:
     amount = to_stripe(measurement.line_amount, measurement.currency)
     start, end = to_seconds(measurement.period_start), to_seconds(measurement.period_end)
     return {
         "amount": amount,
-        "description": describe(book, measurement),
+        "description": describe(book, measurement, words),
         "period": {"start": start, "end": end},
         "metadata": write_tag(measurement),
     }

@@ -41,6 +41,7 @@ def customer_for(session: Session, remote: StripeSubscription, details: Json | N
     fields: dict[str, object] = {"id": name, "stripe_customer_id": remote.customer}
     offered = {"name": details.get("name"), "email": details.get("email")}
     offered |= {ours: dig(details, "address", theirs) for ours, theirs in _ADDRESS.items()}
+    offered["language"] = next(iter(details.get("preferred_locales") or ()), None)
     for field, value in offered.items():
         # Stripe checks less than we do, and a bad address must not keep usage from being billed.
         with suppress(InvalidInputError):

@@ -21,7 +21,7 @@ from onerater.stripe.subscriptions.following import (
 from onerater.stripe_sync.catching_up.lists import Lists
 from onerater.stripe_sync.spool import open_spool
 
-_DETAILS = ("id", "name", "email", "address", "metadata")
+_DETAILS = ("id", "name", "email", "address", "preferred_locales", "metadata")
 
 # By Stripe customer: the balance and its currency.
 Balances = dict[str, tuple[int | None, str]]

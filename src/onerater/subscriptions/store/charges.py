@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_value
+from onerater.languages.phrases import Phrase, to_stored, wording_in
 
 _FOR_EARLY_END = "subscription = %s AND is_for_early_end AND invoiced_on IS NULL"
 
@@ -19,6 +20,7 @@ class ChargeRow(NamedTuple):
     quantity: Decimal
     unit_price: Decimal
     created_at: datetime
+    wording: str | None
 
 
 def uninvoiced_charges(connection: Connection, subscriptions: Iterable[str]) -> list[ChargeRow]:
@@ -33,18 +35,19 @@ def uninvoiced_charges(connection: Connection, subscriptions: Iterable[str]) -> 
 def insert_charge(
     connection: Connection,
     subscription: str,
-    description: str,
+    wording: str | Phrase,
     quantity: Decimal,
     unit_price: Decimal,
     now: datetime,
     *,
     is_for_early_end: bool = False,
 ) -> None:
+    text = wording_in("en").text_of(wording)
     connection.execute(
         "INSERT INTO charges"
-        " (subscription, description, quantity, unit_price, created_at, is_for_early_end)"
-        " VALUES (%s, %s, %s, %s, %s, %s)",
-        [subscription, description, quantity, unit_price, now, is_for_early_end],
+        " (subscription, description, wording, quantity, unit_price, created_at, is_for_early_end)"
+        " VALUES (%s, %s, %s, %s, %s, %s, %s)",
+        [subscription, text, to_stored(wording), quantity, unit_price, now, is_for_early_end],
     )
 
 
