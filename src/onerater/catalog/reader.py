@@ -20,10 +20,11 @@ _DOTS_PER_LINE_MAX = 500
 def read_catalog(data: bytes, folder: Path | None = None) -> Catalog:
     """Reads it with its logo, which can be a file only if the catalog's `folder` is given."""
     tables, logo = read_toml(data, "catalog"), None
-    match tables.get("seller"):
-        case {"logo": str(source)} as seller if not re.match(DIGEST, source):
+    if isinstance(seller := tables.get("seller"), dict):
+        source = seller.get("logo")
+        if isinstance(source, str) and not re.match(DIGEST, source):
             logo = read_logo(source, folder)
-            tables["seller"] = {**seller, "logo": logo.digest}
+            seller["logo"] = logo.digest
     try:
         return Catalog.model_validate(tables).with_logo(logo)
     except ValidationError as error:

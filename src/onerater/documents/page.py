@@ -109,7 +109,10 @@ class _Page:
         return self._filled(
             ("page.buyer_reference", shown.buyer_reference),
             (verb, ", ".join(map(self._named, shown.corrects))),
-            ("page.replaces", old and self._say("page.cancelled", invoice=self._named(old))),
+            (
+                "page.replaces",
+                self._say("page.cancelled", invoice=self._named(old)) if old else None,
+            ),
         )
 
     def _named(self, earlier: EarlierInvoice) -> str:
@@ -178,9 +181,23 @@ class _Page:
         shown = self._shown
         reasons = dict.fromkeys(tax_note(each, shown.language) for each in shown.taxes)
         return self._filled(
-            ("page.vat", "\n".join(filter(None, reasons))),
+            ("page.vat", "\n".join(filter(None, [*reasons, self._converted_tax()]))),
             ("page.note", shown.note),
             ("page.legal_notes", "\n".join(note.text for note in shown.legal_notes)),
+        )
+
+    def _converted_tax(self) -> str | None:
+        if not (converted := self._shown.accounting_tax) or not converted.tax:
+            return None
+        tax = -converted.tax if self._shown.kind == "credit_note" else converted.tax
+        return self._say(
+            "vat.converted",
+            currency=converted.currency,
+            amount=Figures(self._words, converted.currency).money(tax),
+            base=converted.rate.base,
+            rate=self._figures.number(converted.rate.rate),
+            quote=converted.rate.quote,
+            day=self._words.day(converted.rate.day),
         )
 
     def _payment(self) -> Rows:

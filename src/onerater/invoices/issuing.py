@@ -110,7 +110,7 @@ def _invoice_row(
         "open" if total > 0 else "paid",
         payment_reference(number.text) if kind == "invoice" else None,
         draft.po_number,
-        draft.note and words.text_of(draft.note),
+        words.text_of(draft.note) if draft.note else None,
         number.series,
         number.sequence,
         draft.subscription,
