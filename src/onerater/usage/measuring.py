@@ -120,7 +120,7 @@ def measure(
                 windows.append(window)
             counted.append(_Counted(window, NO_RATE, stretches, earlier, staged, is_early))
     quantities = iter(read_quantities(connection, windows, counting))
-    for each, totals in _with_totals(connection, counted, quantities):
+    for each, totals in _with_totals(connection, counted, quantities, counting):
         subscription = by_id[each.window.subscription]
         stretches = with_seats(each.stretches, subscription, each.window)
         measurement = measure_difference(
@@ -212,15 +212,18 @@ def _measured_before(
 
 
 def _with_totals(
-    connection: Connection, counted: Sequence[_Counted], quantities: Iterator[Decimal]
+    connection: Connection,
+    counted: Sequence[_Counted],
+    quantities: Iterator[Decimal],
+    counting: Counting,
 ) -> Iterator[tuple[_Counted, list[Decimal]]]:
-    """Yields each strand with its running totals. Those of rates are counted here, from events."""
+    """Yields each strand with its running totals. Those of rates are counted here."""
     rated = [
         RatedMeter(window, stretches, [s.rate for s in earlier if s.meter == window.meter])
         for window, rate, stretches, earlier, *_ in counted
         if rate is None
     ]
-    divided = count_by_rate(connection, rated)
+    divided = count_by_rate(connection, rated, counting)
     for each in counted:
         if each.rate is None:
             for rate, stretches, totals in next(divided):

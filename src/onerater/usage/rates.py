@@ -12,7 +12,8 @@ from onerater.rating.rates import NO_RATE
 from onerater.subscriptions.model import Subscription
 from onerater.usage.pricing import Stretch
 from onerater.usage.store.events.groups import by_rate, read_groups
-from onerater.usage.store.events.quantities import Window
+from onerater.usage.store.events.quantities import Counting, Window
+from onerater.usage.store.rate_tallies import read_tallied_rates
 
 _ZERO = Decimal(0)
 
@@ -56,18 +57,28 @@ def with_seats(
     ]
 
 
-def count_by_rate(connection: Connection, meters: Sequence[RatedMeter]) -> Iterator[list[AtRate]]:
+def count_by_rate(
+    connection: Connection, meters: Sequence[RatedMeter], counting: Counting
+) -> Iterator[list[AtRate]]:
     """Yields each meter's rates that have usage or had some, with a query for each set of rates."""
     wanted: dict[tuple[Aggregation, _Keys], dict[Window, None]] = defaultdict(dict)
     for meter in meters:
-        for keys, passed, reached in _spans(meter):
-            windows = wanted[reached.aggregation, keys]
-            windows.update(dict.fromkeys([passed, reached] if passed else [reached]))
+        for keys, window in windows_to_count(meter):
+            wanted[window.aggregation, keys][window] = None
     counts: _Counts = {}
     for (_, keys), windows in wanted.items():
-        quantities = read_groups(connection, list(windows), by_rate(keys))
+        if counting.reads_tallies:
+            quantities = read_tallied_rates(connection, list(windows), keys)
+        else:
+            quantities = read_groups(connection, list(windows), by_rate(keys))
         counts.update(zip([(keys, window) for window in windows], quantities, strict=True))
     return (_divide(meter, counts) for meter in meters)
+
+
+def windows_to_count(meter: RatedMeter) -> Iterator[tuple[_Keys, Window]]:
+    """Yields each window that it needs counted, with the rates to sort its events by."""
+    for keys, passed, reached in _spans(meter):
+        yield from ((keys, window) for window in (passed, reached) if window)
 
 
 def _spans(meter: RatedMeter) -> Iterator[tuple[_Keys, Window | None, Window]]:

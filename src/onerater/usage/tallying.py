@@ -15,9 +15,10 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.measuring import periods_to_reopen, window_of
 from onerater.usage.periods import UsagePeriod, close_running_periods
 from onerater.usage.pricing import meters_ever_priced, price_period
-from onerater.usage.rates import has_rates
+from onerater.usage.rates import RatedMeter, has_rates, windows_to_count
 from onerater.usage.store.events.busy import busy_subscriptions
 from onerater.usage.store.events.quantities import Window
+from onerater.usage.store.rate_tallies import discard_rate_tallies_before, store_rate_tally
 from onerater.usage.store.usage_tallies import (
     FROM_TALLIES,
     discard_tallies_before,
@@ -43,6 +44,7 @@ def update_tallies(engine: Engine) -> None:
     now = engine.now()
     with engine.db.connection() as connection:
         discard_tallies_before(connection, now - _KEPT_UNUSED)
+        discard_rate_tallies_before(connection, now - _KEPT_UNUSED)
         busy = busy_subscriptions(connection, now)
         tallied = watermarks_tallied_since(connection, now - _REFRESH_AFTER)
     for name in [name for name, seq in busy.items() if tallied.get(name, 0) < seq]:
@@ -69,22 +71,29 @@ def tally_subscription(
             running = close_running_periods(subscription, book, now)
             late = periods_to_reopen(connection, [subscription], running, watermark, FROM_TALLIES)
             for period in (*late, *running):
-                for window in _windows(subscription, book, period, watermark):
-                    _tally(connection, window, readings_left_out, now)
+                for keys, window in _windows(subscription, book, period, watermark):
+                    if keys is None:
+                        _tally(connection, window, readings_left_out, now)
+                    else:
+                        store_rate_tally(connection, window, keys, now)
 
 
 def _windows(
     subscription: Subscription, book: PriceBook, period: UsagePeriod, watermark: int
-) -> Iterator[Window]:
-    """Yields each meter over the whole period, and up to each change of plan in it."""
+) -> Iterator[tuple[tuple[str, ...] | None, Window]]:
+    """Yields each meter over the whole period, and up to each change of plan in it.
+
+    Each comes with the keys of its rates, if the meter has any.
+    """
     prices = price_period(subscription, book, period.start, period.end).prices
     for meter in meters_ever_priced(subscription, book):
-        if has_rates(prices.get(meter, [])):
-            continue  # Rates are always counted from the events.
-        whole = window_of(period, book, meter, watermark)
-        for stretch in prices.get(meter, [])[:-1]:
-            yield whole._replace(end=stretch.until, is_cut=True)
-        yield whole
+        whole, stretches = window_of(period, book, meter, watermark), prices.get(meter, [])
+        if has_rates(stretches):
+            yield from windows_to_count(RatedMeter(whole, stretches, ()))
+            continue
+        for stretch in stretches[:-1]:
+            yield None, whole._replace(end=stretch.until, is_cut=True)
+        yield None, whole
 
 
 def _tally(connection: Connection, window: Window, readings_left_out: int, now: datetime) -> None:

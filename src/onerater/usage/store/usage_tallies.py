@@ -32,16 +32,16 @@ def _arrived(when: str) -> str:
     return f"(SELECT * FROM events WHERE {_SINCE} AND {when} OFFSET 0) e WHERE e.meter = w.meter"
 
 
-_ARRIVED = _arrived("time >= w.start AND time < w.until")
+ARRIVED = _arrived("time >= w.start AND time < w.until")
 _NEW_LABELS = f"""
-    (SELECT DISTINCT e.label FROM {_ARRIVED}) e
+    (SELECT DISTINCT e.label FROM {ARRIVED}) e
     WHERE (SELECT true FROM usage_tally_labels l WHERE (l.tally, l.label) = (t.id, e.label)) IS NULL
 """
 _REST = """(SELECT w.subscription, w.meter, t.until AS start, w.until, w.watermark) w
     WHERE w.start < w.until"""
 
 
-def _is_valid(aggregation: Aggregation) -> str:
+def is_valid(aggregation: Aggregation) -> str:
     """Builds the condition that the tally can be built on."""
     if AGGREGATIONS[aggregation].is_level:
         # It spans the time up to `until`, and is spoilt by a reading that arrives for that time.
@@ -61,11 +61,11 @@ def _total_from_tally(aggregation: Aggregation) -> str:
     if rule.is_level:
         rest = f"SELECT ({in_full}) FROM {_REST}"
     else:
-        rest = total_query(aggregation, _NEW_LABELS if rule.is_distinct else _ARRIVED)
+        rest = total_query(aggregation, _NEW_LABELS if rule.is_distinct else ARRIVED)
     joined = rule.joining.of_two.format("t.total", f"coalesce(({rest}), 0)")
     return f"""SELECT coalesce(
         (SELECT {joined} FROM usage_tallies t
-         WHERE {_SAME_KEY} AND (SELECT {_is_valid(aggregation)})),
+         WHERE {_SAME_KEY} AND (SELECT {is_valid(aggregation)})),
         ({in_full}))"""
 
 
@@ -75,19 +75,21 @@ _EARLIEST_ARRIVAL = f"""SELECT coalesce(
      WHERE a.subscription = s.id AND a.seen = s.seen AND a.watermark <= s.watermark),
     ({FROM_EVENTS.earliest_arrival}))"""
 
-FROM_TALLIES = Counting({name: _total_from_tally(name) for name in AGGREGATIONS}, _EARLIEST_ARRIVAL)
+FROM_TALLIES = Counting(
+    {name: _total_from_tally(name) for name in AGGREGATIONS}, _EARLIEST_ARRIVAL, reads_tallies=True
+)
 
-_WINDOW = """(SELECT %(subscription)s::text AS subscription, %(meter)s::text AS meter,
+WINDOW = """(SELECT %(subscription)s::text AS subscription, %(meter)s::text AS meter,
     %(start)s AS start, %(until)s AS until, %(watermark)s::bigint AS watermark,
     %(cut)s::timestamptz AS cut) w"""
 
 _LEVEL_UNTIL = f"""
     SELECT (SELECT e.time FROM {WITHIN} ORDER BY e.time DESC OFFSET %(left_out)s LIMIT 1)
-    FROM {_WINDOW}
+    FROM {WINDOW}
 """
 
 _DISCARD_SPOILT = f"""
-    DELETE FROM usage_tallies t USING {_WINDOW} WHERE {_SAME_KEY} AND NOT (SELECT {{is_valid}})
+    DELETE FROM usage_tallies t USING {WINDOW} WHERE {_SAME_KEY} AND NOT (SELECT {{is_valid}})
 """
 
 _STORE = f"""
@@ -95,7 +97,7 @@ _STORE = f"""
         (subscription, meter, period_start, aggregation, until, watermark, total, tallied_at, cut)
     SELECT w.subscription, w.meter, w.start, %(aggregation)s, w.until, w.watermark,
            coalesce(({{total}}), 0), %(now)s, coalesce(w.cut, 'infinity')
-    FROM {_WINDOW}
+    FROM {WINDOW}
     ON CONFLICT (subscription, meter, period_start, cut) DO UPDATE
     SET (until, watermark, total, tallied_at)
         = (excluded.until, excluded.watermark, excluded.total, excluded.tallied_at)
@@ -115,8 +117,8 @@ _STORE_WITH_LABELS = f"""
     WITH stored AS ({_STORE} RETURNING id)
     INSERT INTO usage_tally_labels
     SELECT DISTINCT stored.id, e.label
-    FROM stored, {_WINDOW} LEFT JOIN usage_tallies t ON {_SAME_KEY}, LATERAL (
-        SELECT e.label FROM {_ARRIVED} UNION ALL SELECT e.label FROM {WITHIN} AND t.id IS NULL) e
+    FROM stored, {WINDOW} LEFT JOIN usage_tallies t ON {_SAME_KEY}, LATERAL (
+        SELECT e.label FROM {ARRIVED} UNION ALL SELECT e.label FROM {WITHIN} AND t.id IS NULL) e
     WHERE e.label IS NOT NULL ORDER BY 2
     ON CONFLICT DO NOTHING
 """
@@ -143,8 +145,8 @@ def store_arrivals(
 def store_tally(connection: Connection, window: Window, until: datetime, now: datetime) -> None:
     """Tallies the window up to `until`, building on the tally before unless that is spoilt."""
     aggregation = window.aggregation
-    parameters = _parameters(window) | {"until": until, "now": now}
-    connection.execute(_DISCARD_SPOILT.format(is_valid=_is_valid(aggregation)), parameters)
+    parameters = window_parameters(window) | {"until": until, "now": now}
+    connection.execute(_DISCARD_SPOILT.format(is_valid=is_valid(aggregation)), parameters)
     store = _STORE_WITH_LABELS if AGGREGATIONS[aggregation].is_distinct else _STORE
     connection.execute(store.format(total=FROM_TALLIES.totals[aggregation]), parameters)
 
@@ -160,9 +162,9 @@ def watermarks_tallied_since(connection: Connection, instant: datetime) -> dict[
 
 def time_of_reading(connection: Connection, window: Window, left_out: int) -> datetime | None:
     """Returns the time of the window's last reading but `left_out`, if it has so many."""
-    parameters = _parameters(window) | {"left_out": left_out}
+    parameters = window_parameters(window) | {"left_out": left_out}
     return find_value(connection, datetime, _LEVEL_UNTIL, parameters)
 
 
-def _parameters(window: Window) -> dict[str, object]:
+def window_parameters(window: Window) -> dict[str, object]:
     return window._asdict() | {"until": window.end, "cut": window.end if window.is_cut else None}

@@ -7,12 +7,18 @@ from typing import Any, NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from onerater.catalog.aggregations import AGGREGATIONS
+from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
 from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.rating.rates import NO_RATE, where_of
-from onerater.usage.store.events.quantities import QUANTITY_PLACES, SEEN, Window, as_quantity
+from onerater.usage.store.events.quantities import (
+    QUANTITY_PLACES,
+    SEEN,
+    WITHIN,
+    Window,
+    as_quantity,
+)
 
 
 class Grouping(NamedTuple):
@@ -77,20 +83,31 @@ def by_properties(names: Sequence[str]) -> Grouping:
     return values._replace(name=f"to_json(ARRAY[{values.name}])::text")
 
 
-def read_groups(
-    connection: Connection, windows: Sequence[Window], grouping: Grouping, limit: int | None = None
-) -> list[dict[str, Decimal]]:
-    """Returns each window's quantities by group. The windows must share their aggregation.
-
-    With a limit, only so many of the greatest are returned, of all windows together.
-    """
-    aggregation = windows[0].aggregation
-    seen = f'(SELECT e.*, ({grouping.name}) COLLATE "C" AS grp FROM {SEEN}) e'
-    totals = AGGREGATIONS[aggregation].of_groups.format(
-        events=f"{seen} WHERE e.time >= w.start AND e.time < w.until",
+def group_totals(aggregation: Aggregation, grouping: Grouping, events: str = WITHIN) -> str:
+    """Builds the query for each group's total in the window `w`, or a counter's in `events`."""
+    seen = _with_groups(SEEN, grouping)
+    return AGGREGATIONS[aggregation].of_groups.format(
+        events=_with_groups(events, grouping),
         levels=_levels(seen),
         last_readings=_last_readings(seen, "e.time < w.until"),
     )
+
+
+def read_groups(
+    connection: Connection,
+    windows: Sequence[Window],
+    grouping: Grouping,
+    limit: int | None = None,
+    *,
+    totals: str | None = None,
+) -> list[dict[str, Decimal]]:
+    """Returns each window's quantities by group. The windows must share their aggregation.
+
+    With a limit, only so many of the greatest are returned, of all windows together. `totals` is a
+    query to use in place of `group_totals`.
+    """
+    aggregation = windows[0].aggregation
+    totals = totals or group_totals(aggregation, grouping)
     quantity = as_quantity(aggregation, "g.total", "w.full_seconds")
     query = _QUANTITIES.format(quantity=quantity, totals=totals)
     if limit is not None:
@@ -101,6 +118,10 @@ def read_groups(
     for row in fetch_all(connection, _Quantity, query, parameters):
         quantities[row.position][row.grp] = row.quantity
     return quantities
+
+
+def _with_groups(events: str, grouping: Grouping) -> str:
+    return f'(SELECT e.*, ({grouping.name}) COLLATE "C" AS grp FROM {events}) e'
 
 
 def _values_of(names: Sequence[str], prefix: str) -> Grouping:

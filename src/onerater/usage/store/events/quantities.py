@@ -73,6 +73,7 @@ class Counting(NamedTuple):
 
     totals: Mapping[Aggregation, str]
     earliest_arrival: str
+    reads_tallies: bool = False
 
 
 FROM_EVENTS = Counting(
