@@ -15,6 +15,8 @@ from onerater.errors import InvalidInputError
 _TIME = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d(:?[0-5]\d)?)?)?", re.ASCII
 )
+# Stands in for no end, where ends are compared.
+FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Period(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
-_NEVER = datetime.max.replace(tzinfo=UTC)
+from onerater.rating.periods import FOR_EVER
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ def grant_id_for(owner: str, instant: datetime, number: int | None = None) -> st
 
 def drawing_order(credit: Credit) -> tuple[datetime, datetime, str]:
     """Sorts the grant that expires first to the front, and then the oldest."""
-    return credit.expires_at or _NEVER, credit.starts_at, credit.id
+    return credit.expires_at or FOR_EVER, credit.starts_at, credit.id
 
 
 def draws(

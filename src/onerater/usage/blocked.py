@@ -1,15 +1,13 @@
 """Why a subscription's usage cannot be priced."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from onerater.catalog.pricebook import load_price_book
 from onerater.core.db.pool import Connection
+from onerater.rating.periods import FOR_EVER
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.usage.pricing import price_period
 from onerater.usage.store.usage_periods import unrated_since
-
-_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 def blocked_usage_of(connection: Connection, names: Sequence[str]) -> dict[str, tuple[str, str]]:
@@ -18,7 +16,7 @@ def blocked_usage_of(connection: Connection, names: Sequence[str]) -> dict[str, 
     book, blocked = load_price_book(connection), {}
     for subscription in load_subscriptions(connection, names):
         start = unrated_from.get(subscription.id, subscription.usage_closed_through)
-        end, subscription.blocked_reason = subscription.ends_at or _FOR_EVER, None
+        end, subscription.blocked_reason = subscription.ends_at or FOR_EVER, None
         if start < end and (reason := price_period(subscription, book, start, end).blocked_reason):
             blocked[subscription.id] = (subscription.customer, reason)
     return blocked

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from decimal import Decimal
 
-from onerater.usage.measurements import Measured, Measurement, Strand
+from onerater.usage.measurements import Measured, MeasuredPeriods, Measurement, Strand
 
 _ZERO = Decimal(0)
 
 
 def offset_credit_notes(
     measurements: Iterable[Measurement],
-    measured: Mapping[tuple[str, datetime], Mapping[Strand, Measured]],
+    measured: MeasuredPeriods,
 ) -> None:
     """Sets `already_credited` on a rating's corrections, given what was measured before it."""
     credited = {

@@ -1,6 +1,7 @@
 """A measurement: one priced quantity of one meter in one period, as it is stored."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -74,6 +75,11 @@ class Measured(NamedTuple):
     shares: list[Share] | None = None
     set_off: Decimal = Decimal(0)
     is_all_early: bool = False
+
+
+# A subscription, and the start of one of its usage periods.
+PeriodKey = tuple[str, datetime]
+MeasuredPeriods = Mapping[PeriodKey, Mapping[Strand, Measured]]
 
 
 @dataclass(slots=True)

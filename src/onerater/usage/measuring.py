@@ -15,7 +15,7 @@ from onerater.subscriptions.model import Subscription
 from onerater.usage.credit_notes import offset_credit_notes
 from onerater.usage.differences import measure_difference
 from onerater.usage.early.choosing import is_safe_to_bill_early, mark_timing, without_idle_periods
-from onerater.usage.measurements import Measured, Strand
+from onerater.usage.measurements import Measured, PeriodKey, Strand
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.drawing import FORECAST, Drawing, draw_credit
 from onerater.usage.pricing import (
@@ -193,8 +193,8 @@ def periods_to_reopen(
 
 def _measured_before(
     connection: Connection, periods: Sequence[UsagePeriod]
-) -> dict[tuple[str, datetime], dict[Strand, Measured]]:
-    measured: dict[tuple[str, datetime], dict[Strand, Measured]] = {}
+) -> dict[PeriodKey, dict[Strand, Measured]]:
+    measured: dict[PeriodKey, dict[Strand, Measured]] = {}
     for row in measured_in(connection, periods) if periods else ():
         price = (row.plan, row.catalog_version, row.negotiated_price, row.contract)
         strand = Strand(row.stage, row.meter, row.rate)

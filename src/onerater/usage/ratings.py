@@ -1,6 +1,6 @@
 """What `measure` has worked out, and how it is stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from onerater.core.db.pool import Connection
 from onerater.rating.minimums import Commitment
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.dates import note_billed_early, save_usage_progress
-from onerater.usage.measurements import Measured, Measurement, Strand
+from onerater.usage.measurements import MeasuredPeriods, Measurement
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.store.measurements import store_measurements
 from onerater.usage.store.prepaid_grants import NewGrantRow, insert_grants
@@ -25,7 +25,7 @@ class Rating:
     # Periods closed earlier that had to be looked at again.
     reopened: Sequence[UsagePeriod]
     # What they had before, by subscription and start.
-    measured: Mapping[tuple[str, datetime], Mapping[Strand, Measured]] = field(default_factory=dict)
+    measured: MeasuredPeriods = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     # Subscriptions that may have events for a meter that the period turned out not to price.
     to_reroute: set[str] = field(default_factory=set)

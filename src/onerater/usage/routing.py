@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from onerater.catalog.pricebook import BEFORE_FIRST_PRICE, PriceBook
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
-from onerater.rating.periods import Period
+from onerater.rating.periods import FOR_EVER, Period
 from onerater.subscriptions.calendar import usage_period_at
 from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
@@ -17,8 +17,6 @@ from onerater.usage.events import Event
 from onerater.usage.pricing import price_period
 from onerater.usage.store.events.revisions import time_of_last_reading
 from onerater.usage.store.usage_periods import closed_periods
-
-_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class _Candidate(NamedTuple):
@@ -121,7 +119,7 @@ class _Coverage:
         always, ever = self._book.meters_always_priced, self._book.meters_ever_priced
         for plan in plans:
             if event.meter not in always.get(plan or "", ()) and (
-                event.time < self._book.priced_from.get((plan or "", event.meter), _FOR_EVER)
+                event.time < self._book.priced_from.get((plan or "", event.meter), FOR_EVER)
             ):
                 break
         else:
@@ -140,7 +138,7 @@ class _Coverage:
             return None
         heirs = []
         for _, name, started_at, ends_at, _, _ in own:
-            is_within = started_at <= event.time < (ends_at or _FOR_EVER)
+            is_within = started_at <= event.time < (ends_at or FOR_EVER)
             if is_within and name in self._histories and event.addressed_to in (None, name):
                 key = (name, event.meter, self._period_at(name, event.time).end)
                 if key not in self._next_priced:
@@ -154,7 +152,7 @@ class _Coverage:
     def was_priced_later(self, candidate: _Candidate, event: Event) -> bool:
         """Says whether the plan of the event's time has since been given a price for its meter."""
         _, name, started_at, ends_at, _, _ = candidate
-        if name not in self._histories or not started_at <= event.time < (ends_at or _FOR_EVER):
+        if name not in self._histories or not started_at <= event.time < (ends_at or FOR_EVER):
             return False
         return any(
             event.meter in self._book.plan(plan).usage
@@ -175,7 +173,7 @@ class _Coverage:
         if subscription.stripe_sub_id:
             # Only Stripe can say where later periods end.
             last_change = min(last_change, subscription.current_period_end)
-        while start < (subscription.ends_at or _FOR_EVER):
+        while start < (subscription.ends_at or FOR_EVER):
             period = self._period_at(name, start)
             if takes_meter(subscription, book, period, meter):
                 return period

@@ -6,13 +6,12 @@ of the discount or credit, and is right whichever of the other lines arrive.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import get_args
 
 from onerater.rating.money import round_for_stripe
-from onerater.usage.measurements import Measurement, Stage
+from onerater.usage.measurements import Measurement, PeriodKey, Stage
 from onerater.usage.ratings import Rating
 
 _ZERO = Decimal(0)
@@ -20,7 +19,7 @@ _ZERO = Decimal(0)
 
 def set_off_within_periods(rating: Rating) -> None:
     """Sets `set_off` on the new measurements of each period that has rates or later stages."""
-    periods: dict[tuple[str, datetime], list[Measurement]] = defaultdict(list)
+    periods: dict[PeriodKey, list[Measurement]] = defaultdict(list)
     for m in rating.measurements:
         periods[m.subscription, m.period_start].append(m)
     for period, fresh in periods.items():

@@ -5,16 +5,13 @@ the period's end, which bills the price of the whole less what was measured.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
-from onerater.usage.measurements import Measured, Measurement, Strand
+from onerater.usage.measurements import MeasuredPeriods, Measurement, PeriodKey
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.pricing import Stretch
-
-_PeriodKey = tuple[str, datetime]
 
 
 def is_safe_to_bill_early(
@@ -34,7 +31,7 @@ def without_idle_periods(
     measurements: Iterable[Measurement], running: Sequence[UsagePeriod]
 ) -> list[Measurement]:
     """Leaves out the running periods whose usage costs nothing more, or less after discounts."""
-    own: dict[_PeriodKey, list[Measurement]] = defaultdict(list)
+    own: dict[PeriodKey, list[Measurement]] = defaultdict(list)
     for m in (measurements := list(measurements)):
         own[m.subscription, m.period_start].append(m)
     idle = {
@@ -48,7 +45,7 @@ def without_idle_periods(
 def mark_timing(
     measurements: Iterable[Measurement],
     running: Sequence[UsagePeriod],
-    before: Mapping[_PeriodKey, Mapping[Strand, Measured]],
+    before: MeasuredPeriods,
 ) -> None:
     """Marks those of running periods as early, and the first after those as the rest."""
     early = {(period.subscription, period.start): period for period in running}

@@ -16,14 +16,12 @@ from onerater.rating.money import smallest_step
 from onerater.rating.prepaid import Credit, drawing_order, draws, returns
 from onerater.subscriptions.model import Subscription
 from onerater.usage.differences import stage_measurement
-from onerater.usage.measurements import Measured, Measurement, Strand
+from onerater.usage.measurements import Measured, MeasuredPeriods, Measurement, PeriodKey, Strand
 from onerater.usage.periods import UsagePeriod
 from onerater.usage.prepaid.recurring import recurring_grants
 from onerater.usage.store.prepaid_grants import NewGrantRow, credits_of
 
 _ZERO = Decimal(0)
-
-_PeriodKey = tuple[str, datetime]
 
 
 class Drawing(NamedTuple):
@@ -70,7 +68,7 @@ def draw_credit(
     book: PriceBook,
     subscriptions: Sequence[Subscription],
     periods: Sequence[UsagePeriod],
-    before: Mapping[_PeriodKey, Mapping[Strand, Measured]],
+    before: MeasuredPeriods,
     added: Sequence[Measurement],
     now: datetime,
     drawing: Drawing,
@@ -104,11 +102,11 @@ def draw_credit(
 def _changed_periods(
     paying: Mapping[str, Subscription],
     periods: Sequence[UsagePeriod],
-    before: Mapping[_PeriodKey, Mapping[Strand, Measured]],
+    before: MeasuredPeriods,
     added: Sequence[Measurement],
 ) -> list[_Changed]:
     """Returns the periods whose cost changes, in the order in which they ended."""
-    rises: dict[_PeriodKey, Decimal] = defaultdict(Decimal)
+    rises: dict[PeriodKey, Decimal] = defaultdict(Decimal)
     for m in added:
         if m.subscription in paying:
             rises[m.subscription, m.period_start] += m.amount

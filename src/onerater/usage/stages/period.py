@@ -5,7 +5,7 @@ Each stage is cumulative, as rating is: what is owed on all now known, less what
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from onerater.rating.periods import Period
+from onerater.rating.periods import FOR_EVER, Period
 from onerater.subscriptions.calendar import INSTANT
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.phases import Phase
@@ -25,7 +25,6 @@ from onerater.usage.stages.fees import Fee, falling_in
 
 _ZERO = Decimal(0)
 _WHOLE = Fraction(1)
-_FOR_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Span(NamedTuple):
@@ -84,7 +83,7 @@ class StagedPeriod:
             elif each.start == end:
                 fees, is_an_end = [fee for fee in fees if fee.start < each.end], True
         if is_an_end and self.share_of(self.period.start, end) < 1:
-            end = _FOR_EVER
+            end = FOR_EVER
         return falling_in(fees, start, end)
 
     def costs(self) -> list[Fraction]:
