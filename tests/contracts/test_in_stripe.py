@@ -54,3 +54,17 @@ def test_a_forgotten_discount_is_given_as_a_correction(stripe_books):
     books.work("2026-06-02")
     assert sum(map(Decimal, books.totals())) == 3 * 10 + 10 - 2
     books.assert_sound()
+
+
+@pytest.mark.parametrize(("start", "owed"), [("2026-04-02", "600"), ("2026-04-01", "585")])
+def test_a_minimum_dated_the_day_that_it_began_in_stripe_is_owed_in_full(stripe_books, start, owed):
+    books = stripe_books
+    books.catalog()
+    books.work("2026-04-02T12:00")
+    books.subscribe_in_stripe()
+    terms = phase(start, 'minimum = { amount = "600.00", per = "phase" }')
+    books.contract("committed_until = 2026-05-31" + terms)
+    books.use(10_000, "2026-04-10")
+    books.work("2026-06-03")
+    assert sum(map(Decimal, books.totals())) == 3 * 10 + Decimal(owed)
+    books.assert_sound()

@@ -10,7 +10,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.changes.contracts.billed import BilledSoFar, Difference, key_at
 from onerater.changes.contracts.checks import check_phases, check_plans, refuse_stripes_fees
 from onerater.changes.contracts.creating import put_in_force
-from onerater.changes.contracts.expansion import expand
+from onerater.changes.contracts.expansion import expand, owed_from
 from onerater.changes.contracts.faults import fault
 from onerater.changes.contracts.fee_terms import (
     first_difference,
@@ -63,6 +63,7 @@ def amend(
     """Stores it for a locked subscription, and returns from when it corrects billed time."""
     now = engine.effective_at()
     version = expand(contract, before.timezone, before.currency)
+    version = owed_from(version, before.usage_from, before.timezone)
     _refuse_another_subscription(before, version, old)
     _refuse_a_minimum_twice(before, version)
     committed = committed_term(connection, engine, book, before)

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from onerater.catalog.days import Days
 from onerater.changes.contracts.faults import fault
 from onerater.changes.contracts.inheritance import Terms, terms_after
 from onerater.changes.contracts.uplift import uplifted
@@ -39,6 +40,20 @@ def expand(contract: Contract, zone: str, currency: str) -> Version:
     for start, end in _pauses(contract, zone, starts[0]):
         phases = [piece for phase in phases for piece in _paused(phase, start, end)]
     return Version(contract, phases, commitment)
+
+
+def owed_from(version: Version, usage_from: datetime, zone: str) -> Version:
+    """Starts a minimum per phase with the usage, if that began later on the phase's first day.
+
+    Stripe begins a subscription at any hour, and a contract dated that day means all of it.
+    """
+    midnight, phases = Days(zone).start_of(Days(zone).day_of(usage_from)), []
+    for phase in version.phases:
+        minimum = phase.minimum
+        if minimum and minimum.start == midnight and minimum.end and usage_from < minimum.end:
+            minimum = replace(minimum, start=usage_from)
+        phases.append(replace(phase, minimum=minimum))
+    return version._replace(phases=phases)
 
 
 def _instant(text: str, zone: str, key: str) -> datetime:
