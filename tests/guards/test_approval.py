@@ -14,6 +14,7 @@ from onerater.client import ApiError, Client
 from onerater.errors import ChangedError, InvalidInputError, RefusedError
 from tests.books import plan
 from tests.console.visitor import Visitor, serving
+from tests.early.shorthand import early
 from tests.guards.shorthand import command, violations
 from tests.prepaid.shorthand import correct, grant, remaining
 
@@ -87,6 +88,37 @@ def test_far_from_the_last(books, first, second, waits):
     books.use(second, "2026-05-10")
     foreseen, result = preview_run(books.engine), books.sweep()
     assert (result.invoices, bool(result.set_aside), foreseen) == (2 - waits, waits, result)
+
+
+@pytest.mark.parametrize("is_swept_monthly", [True, False])
+@pytest.mark.parametrize(("in_june", "waits"), [(100, False), (600, True)])
+def test_early_invoices_count_with_the_rest_of_their_period(
+    books, in_june, waits, is_swept_monthly
+):
+    rule = 'approval = { change_percent = "50" }\n'
+    books.catalog(plan(seat_price=None, envelopes="1.00"), seller=rule)
+    books.subscribe()
+    for month, part, rest in (("04", 990, 10), ("05", 400, 600)):
+        books.use(part, f"2026-{month}-02")
+        early(books, f"2026-{month}-10")
+        books.use(rest, f"2026-{month}-20")
+    if is_swept_monthly:
+        books.sweep("2026-06-01")
+    books.use(1000 + in_june, "2026-06-02")
+    result = books.sweep("2026-07-01")
+    assert books.totals() == ["990.00", "10.00", "400.00", "600.00"] + ["1100.00"] * (not waits)
+    assert bool(result.set_aside) == waits
+
+
+def test_a_small_rest_waits_if_its_period_was_far_from_the_last(books):
+    rule = 'approval = { change_percent = "50" }\n'
+    books.catalog(plan(envelopes="1.00"), seller=rule)
+    books.subscribe()
+    books.sweep()
+    books.use(500, "2026-04-02")
+    early(books, "2026-04-10")
+    [waiting] = books.sweep("2026-05-01").set_aside
+    assert "its last, of 10.00 EUR, counting 500.00 EUR invoiced early" in waiting.reason
 
 
 def test_a_rule_must_say_something(books):

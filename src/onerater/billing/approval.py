@@ -24,12 +24,30 @@ _LAST_TOTALS = """
         WHERE (i.customer, i.subscription) = (s.customer, s.id)
           AND i.kind = 'invoice' AND i.status <> 'void'
         ORDER BY i.id + 0 DESC LIMIT 1) i
-    WHERE s.id = ANY(%s::text[])
+    WHERE s.id = ANY(%s::text[]) AND s.billed_early_through IS NULL
+"""
+# An early invoice counts with the regular one that follows it. Age 0 is the one to come.
+_TOTALS_WITH_EARLY = """
+    SELECT s.id AS subscription, i.age, sum(i.total) AS total FROM subscriptions s, LATERAL (
+        SELECT total, count(*) FILTER (WHERE NOT EXISTS (
+            SELECT FROM invoice_lines l WHERE l.invoice = i.id AND l.type = 'early_usage'
+        )) OVER (ORDER BY i.id + 0 DESC) AS age
+        FROM invoices i
+        WHERE (i.customer, i.subscription) = (s.customer, s.id)
+          AND i.kind = 'invoice' AND i.status <> 'void') i
+    WHERE s.id = ANY(%s::text[]) AND s.billed_early_through IS NOT NULL AND i.age <= 1
+    GROUP BY s.id, i.age
 """
 
 
 class _LastTotal(NamedTuple):
     subscription: str
+    total: Decimal
+
+
+class _TotalWithEarly(NamedTuple):
+    subscription: str
+    age: int
     total: Decimal
 
 
@@ -56,15 +74,18 @@ def find_unapproved(
         if draft.kind == "invoice" and draft.subscription:
             bills[draft.subscription, draft.due_at].append(draft)
     last: dict[str, Decimal] = {}
+    early: dict[str, Decimal] = {}
     if bills and rules.change_percent is not None:
         names = text_array({name for name, _ in bills})
         last = dict(fetch_all(connection, _LastTotal, _LAST_TOTALS, [names]))
+        for row in fetch_all(connection, _TotalWithEarly, _TOTALS_WITH_EARLY, [names]):
+            (last if row.age else early)[row.subscription] = row.total
     found: dict[str, Unapproved] = {}
     for (name, due_at), invoices in bills.items():
-        amount = amount_invoiced(invoices)
-        if reason := _objection(rules, amount, last.get(name), invoices[0].currency):
+        amount, before = amount_invoiced(invoices), early.pop(name, ZERO)
+        if reason := _objection(rules, amount, before, last.get(name), invoices[0].currency):
             found.setdefault(name, Unapproved(due_at, reason))
-        last[name] = invoices[-1].total
+        last[name] = invoices[-1].total + before
     return found
 
 
@@ -87,18 +108,23 @@ def set_aside_unapproved(connection: Connection, rules: Approval | None, run: Ru
     return set(reasons)
 
 
-def _objection(rules: Approval, amount: Decimal, last: Decimal | None, currency: str) -> str | None:
+def _objection(
+    rules: Approval, amount: Decimal, early: Decimal, last: Decimal | None, currency: str
+) -> str | None:
+    """Says why the invoice must wait. `early` is what was invoiced early since the `last`."""
     if (limit := rules.above.get(currency)) is not None and amount > limit:
         why = f"above {money_text(limit, currency)}"
     elif (
         last is not None
         and (percent := rules.change_percent) is not None
-        and abs(amount - last) * 100 > last * percent
-        and abs(amount - last) >= rules.change_at_least.get(currency, ZERO)
+        and abs(amount + early - last) * 100 > last * percent
+        and abs(amount + early - last) >= rules.change_at_least.get(currency, ZERO)
     ):
         why = (
             f"more than {format_quantity(percent)}% from its last, of {money_text(last, currency)}"
         )
+        if early:
+            why += f", counting {money_text(early, currency)} invoiced early"
     else:
         return None
     return f"Its invoice of {money_text(amount, currency)} needs approval, as it is {why}."
