@@ -35,3 +35,13 @@ def test_each_is_a_line_of_its_own(books, broken_rules):
         assert broken_rules(xml) == []
         for text in xml.decode(), page.extract_text():
             assert f"Prepaid credit {words}" in text
+
+
+def test_an_id_that_nobody_chose_is_not_printed(books):
+    books.catalog(plan(seat_price=None, envelopes="1.00"))
+    books.subscribe()
+    given = grant(books)
+    books.use(600, "2026-04-01")
+    books.sweep("2026-05-01")
+    draw = books.lines()[-1]
+    assert (draw.description, draw.rate) == ("Prepaid credit used", given.id)

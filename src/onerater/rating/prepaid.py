@@ -1,6 +1,7 @@
 """Prepaid credit, the last stage before tax: which grants pay, and which are paid back."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -36,6 +37,10 @@ def grant_id_for(owner: str, instant: datetime, number: int | None = None) -> st
     """Returns the same id whenever it is asked, so that a preview names the real grant."""
     digest = hashlib.sha256(f"{instant.astimezone(UTC).isoformat()} {number} {owner}".encode())
     return f"pc_{digest.hexdigest()[:16]}"
+
+
+def is_named_by_a_person(grant_id: str) -> bool:
+    return not re.fullmatch("pc_[0-9a-f]{16}", grant_id)
 
 
 def drawing_order(credit: Credit) -> tuple[datetime, datetime, str]:

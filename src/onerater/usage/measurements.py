@@ -10,6 +10,7 @@ from uuid import UUID
 
 from onerater.catalog.pricebook import PriceBook
 from onerater.rating.money import format_money
+from onerater.rating.prepaid import is_named_by_a_person
 from onerater.rating.rates import usage_name
 
 # In the order in which they apply.
@@ -141,7 +142,8 @@ class Measurement:
 
     def description(self, book: PriceBook) -> str:
         if self.stage == "prepaid":
-            return f"Prepaid credit {'used' if self.amount < 0 else 'given back'} ({self.rate})"
+            name = f" ({self.rate})" if is_named_by_a_person(self.rate) else ""
+            return f"Prepaid credit {'used' if self.amount < 0 else 'given back'}{name}"
         if self.stage != "usage":
             is_first = self.part == 1 or self.replaces or self.timing
             return _STAGE_LINES[self.stage][1] + ("" if is_first else " (adjustment)")
