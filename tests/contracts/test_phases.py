@@ -262,3 +262,11 @@ def test_a_monthly_amount_is_not_inherited_by_a_yearly_plan(books, key, value):
     with pytest.raises(InvalidInputError, match=rf"phases\[2\].{key}: it is inherited"):
         books.contract(text)
     assert books.contract(f'{text}clear = ["{key}"]').applied
+
+
+def test_a_base_fee_of_nothing_has_no_line(books):
+    books.catalog()
+    free, paid = 'base_price = "0"', 'base_price = "30.00"'
+    books.contract(first(free) + phase("2026-04-16", paid) + phase("2026-06-21", free))
+    assert totals_until(books, "2026-07-01") == ["100.00", "145.00", "130.00", "-10.00", "100.00"]
+    assert [x for x in books.amounts() if x != "100.00"] == ["30.00", "15.00", "30.00", "-10.00"]

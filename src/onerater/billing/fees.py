@@ -90,8 +90,9 @@ def _line(
         for start, share in shares:
             then = _price(subscription, book, item, start).price
             cost += Fraction(fee_for(then, item.quantity)) * share
-    # A later period of the span may have a price where the first has none.
-    if price is None and not cost:
+    # A later period of the span may have a price where the first has none. A base fee of 0 is
+    # how a contract or a move says that there is none.
+    if not cost and (price is None or (item.name == BASE and not price)):
         return None
     each = price if isinstance(price, Decimal) else None
     line = Line(

@@ -239,8 +239,9 @@ def _miscounted(
     earlier = [v.number for v in book.versions.values() if v.effective_from < time.start]
     for catalog in (max(earlier, default=1), book.version):
         shares = list(shares_of(history, book, term, item, time, catalog)) if term else []
-        # A plan without a seat price gives no line.
-        if shares and all(share.price is None for share in shares):
+        # An item without a price gives no line, nor does a base fee of 0.
+        free = (None, 0) if item == BASE else (None,)
+        if shares and all(share.price in free for share in shares):
             return
     amount = total_cost(shares, excess, s.currency)
     if term and any(not isinstance(share.price, Decimal | None) for share in shares):
