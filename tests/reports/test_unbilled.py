@@ -6,6 +6,7 @@ from onerater.reports import unbilled
 from onerater.reports.report import AsOf
 from onerater.reports.unbilled import refresh_unbilled_totals, unbilled_totals, unbilled_usage
 from tests.books import plan
+from tests.contracts.shorthand import cancel, first, phase
 
 
 @pytest.fixture
@@ -42,3 +43,24 @@ def test_larger_books_are_priced_less_often_unless_somebody_asks(used, monkeypat
 
     assert [is_priced_after(minutes) for minutes in (0, 29, 1)] == [True, False, True]
     assert is_priced_after(1, timedelta(0))
+
+
+@pytest.mark.parametrize(("is_credited", "in_all"), [(False, "155.00"), (True, "101.00")])
+def test_fees_in_arrears_accrue_until_they_are_invoiced(books, is_credited, in_all):
+    def unbilled_on(day=None):
+        return [row.amount for row in unbilled_usage(books.engine, AsOf(as_of=day)).rows]
+
+    books.catalog(plan(envelopes="1.00"))
+    terms = first('discounts = [{ percent = "10", on = "fees" }]', seats=9)
+    books.contract("fees_in_arrears = true" + terms + phase("2026-04-11", "seats = 18"))
+    books.use(20, "2026-04-02")
+    books.move_to("2026-04-16")
+    # Ten days of 9 seats and five of 18, less a tenth, and the usage.
+    assert unbilled_on() == ["74.00"]
+    cancel(books, when="2026-04-21", credit_unused=is_credited)
+    books.move_to("2026-04-21T12:00:00Z")
+    assert unbilled_on() == [in_all]
+    books.sweep("2026-04-22")
+    assert (books.totals(), unbilled_on()) == ([in_all], [])
+    # The seller's day ends two hours before the customer's.
+    assert (unbilled_on("2026-04-15"), unbilled_on("2026-04-21")) == (["73.55"], [in_all])

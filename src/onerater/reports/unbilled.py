@@ -1,4 +1,4 @@
-"""Usage that had happened, but was on no invoice, at the end of a day; net of tax."""
+"""Usage and fees in arrears that were on no invoice at the end of a day; net of tax."""
 
 import datetime as dt
 from collections import defaultdict
@@ -23,6 +23,7 @@ from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
+from onerater.reports.accrued_fees import accrued_fees
 from onerater.reports.report import AsOf, MoneyRow, Report, StreamedReport
 from onerater.reports.store.priced import Priced, create_priced, largest_first, store_priced
 from onerater.reports.store.unbilled_totals import StoredTotals, find_totals, store_totals
@@ -133,7 +134,9 @@ def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
                 measurements = [each for each in measurements if each.period_end <= end]
                 measurements += _invoiced_since(connection, subscriptions, day, end)
                 measurements += _running_at(connection, ids, day, end)
-        amounts: dict[str, Decimal] = defaultdict(Decimal)
+            amounts = defaultdict(
+                Decimal, accrued_fees(connection, subscriptions, day, min(now, end))
+            )
         for measurement in measurements:
             amounts[measurement.subscription] += measurement.line_amount
         yield [
