@@ -120,9 +120,9 @@ def test_a_contracts_preview_replays_each_coming_phase(acme, tmp_path):
         start = 2027-01-01
         seats = 4
     """)
-    assert "105.00  95.00" in command(acme, f"contracts apply {file} --preview").out.replace(
-        "   ", "  "
-    )
+    printed = command(acme, f"contracts apply {file} --preview").out
+    assert "105.00  95.00" in printed.replace("   ", "  ")
+    assert "Prepaid credit and minimums per phase are left out" in printed
     shown = command(acme, f"contracts apply {file} --preview --json").json
     # Usage of 2.50, 5 and 15 comes to 35 with the minimum.
     rows = [(r["terms_at"][:10], r["differences"][0]["after"]) for r in shown["replays"]]

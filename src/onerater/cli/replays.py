@@ -24,6 +24,7 @@ def print_replay(replay: Replay, under: str = "the new prices") -> None:
         )
         for total in replay.totals:
             say(f"In all, {total.after} in place of {total.before} {total.currency}.")
+    say("Prepaid credit and minimums per phase are left out on both sides.")
     if replay.not_replayed:
         more = counted(replay.not_replayed, "more subscription")
         say(f"There was no time to replay {more}.")

@@ -20,7 +20,8 @@ CAUSE = (
 )
 REMEDY = (
     "If anything was lost, follow docs/restore.md first. Apply each contract made or amended since "
-    "the backup again, or it is billed on older terms. When the books are whole: "
+    "the backup again, or it is billed on older terms. Repeat each grant and withdrawal of prepaid "
+    "credit since, or the balance is wrong. When the books are whole: "
     "onerater restore confirm"
 )
 

@@ -25,7 +25,7 @@ _BATCH_SIZE = 250
 
 
 class Replayed(BaseModel):
-    """Amounts are net of tax, after discounts and minimums, and before prepaid credit."""
+    """Amounts are net of tax and discounts, without prepaid credit or minimums per phase."""
 
     customer: str
     subscription: str
