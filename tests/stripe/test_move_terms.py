@@ -118,7 +118,7 @@ def test_stripes_own_add_on_price_and_lasting_coupon_come_back_as_they_are(books
     add_sso(books, books.subscribe_in_stripe(seats=3, discounts=discounts))
     assert totals(move_from_stripe(books.engine, NAME)) == ("297.00", "297.00", [])
     run_to(books, "2026-05-02")
-    assert books.amounts(issuer="onerater") == ["0.00", "30.00", "300.00", "-33.00"]
+    assert books.amounts(issuer="onerater") == ["30.00", "300.00", "-33.00"]
     books.assert_sound()
 
 
