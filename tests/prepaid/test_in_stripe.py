@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from onerater.audit.derived_findings import refresh_findings
 from onerater.errors import RefusedError
 from onerater.prepaid.views import get_grant
 from onerater.prepaid.withdrawing import Withdrawal, withdraw_grant
@@ -66,6 +67,19 @@ def test_with_inclusive_tax_nothing_is_invoiced_or_granted(books):
         grant(books, price="900", id="g")
     books.work("2026-04-02")
     assert (purchases(books), get_grant(books.engine, "g").status) == ([], "withdrawn")
+
+
+def test_a_refusal_that_the_worker_meets_is_a_finding_and_no_failure(books, caplog):
+    rate = {"display_name": "VAT", "percentage": 20, "inclusive": True}
+    books.subscribe_in_stripe(
+        default_tax_rates=[books.in_stripe("POST", "/v1/tax_rates", **rate)["id"]]
+    )
+    books.sim.fail_next(Fault("rate_limit"), "POST", "/v1/invoices")
+    assert grant(books, price="900", id="g").status == "awaiting_invoice"
+    books.work("2026-04-02")
+    refresh_findings(books.engine)
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+    assert ("prepaid_not_invoiced", "g") in books.sql("SELECT kind, subject FROM findings")
 
 
 def test_credit_follows_what_is_done_to_its_invoice_in_stripe(books):

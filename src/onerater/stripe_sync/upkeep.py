@@ -17,7 +17,7 @@ from onerater.stripe.findings.invoices import UNUSABLE
 from onerater.stripe.findings.refresh import REVIEWED_KINDS, review
 from onerater.stripe.findings.webhooks import review_webhooks
 from onerater.stripe.handover.corrections import CORRECTIONS_OWED, give_corrections
-from onerater.stripe.handover.purchases import PURCHASES_OWED, invoice_purchase
+from onerater.stripe.handover.purchases import PURCHASES_OWED, finish_purchase
 from onerater.stripe.handover.usage_invoices import (
     MAY_HAVE_LATE_USAGE,
     NEEDS_USAGE_INVOICE,
@@ -160,7 +160,7 @@ _STEPS: tuple[tuple[Owed, Callable[[Session, str], object]], ...] = (
         refresh_checkout,
     ),
     (_MOVES, advance_move),
-    (PURCHASES_OWED, invoice_purchase),
+    (PURCHASES_OWED, finish_purchase),
     (VAT_IDS_OWED, send_vat_id),
     (NEEDS_USAGE_INVOICE, raise_usage_invoice),
     (MAY_HAVE_LATE_USAGE, rate_late_usage),

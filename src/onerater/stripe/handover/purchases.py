@@ -64,6 +64,15 @@ def invoice_purchase_now(engine: Engine, grant_id: str) -> None:
             invoice_purchase(session, grant_id)
 
 
+def finish_purchase(session: Session, grant_id: str) -> None:
+    """Does the same for the worker, which has nobody to refuse: a finding tells of it."""
+    try:
+        invoice_purchase(session, grant_id)
+    except RefusedError:
+        if stripe_purchases.find(session.connection, grant_id):
+            raise
+
+
 def invoice_purchase(session: Session, grant_id: str) -> None:
     """Takes the purchase from wherever it stands to an issued invoice, under the customer's lock.
 
