@@ -122,6 +122,25 @@ def test_stripes_own_add_on_price_and_lasting_coupon_come_back_as_they_are(books
     books.assert_sound()
 
 
+@pytest.mark.parametrize(
+    ("off", "after", "differences"),
+    [
+        ({"percent_off": 25}, "27.00", []),
+        ({"amount_off": 900, "currency": "eur"}, "25.20", ["coupon"]),
+    ],
+)
+def test_a_price_that_includes_tax_comes_back_net_under_a_coupon(books, off, after, differences):
+    books.sim.create_price(1200, id="price_gross")
+    books.catalog(plan(seat_price="11.00").replace("price_team", "price_gross"), tax="20")
+    rate = {"display_name": "VAT", "percentage": 20, "inclusive": True}
+    books.subscribe_in_stripe(
+        items=[{"price": "price_gross", "quantity": 3}],
+        default_tax_rates=[books.in_stripe("POST", "/v1/tax_rates", **rate)["id"]],
+        discounts=[{"coupon": coupon(books, **off)}],
+    )
+    assert totals(previewed(books, move_from_stripe)) == ("27.00", after, differences)
+
+
 def test_a_coupon_that_is_removed_meanwhile_calls_the_move_off(books):
     books.catalog(plan())
     stripe_id = books.subscribe_in_stripe(discounts=[{"coupon": coupon(books, percent_off=10)}])

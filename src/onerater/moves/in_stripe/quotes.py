@@ -4,7 +4,7 @@ from collections.abc import Container
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.rating.money import from_stripe
+from onerater.rating.money import from_stripe, round_money
 from onerater.stripe.client.gateway import Caller, Json
 from onerater.stripe.payloads.invoices import read_lines
 
@@ -36,8 +36,20 @@ def quote(session: Caller, metered_prices: Container[str] = (), **about: object)
         if line.is_recurring and line.price not in metered_prices:
             taxes = payload.get("taxes") or []
             included = total([tax for tax in taxes if tax["tax_behavior"] == "inclusive"])
-            amounts = (line.amount - included, total(payload.get("discount_amounts") or []))
+            discount = total(payload.get("discount_amounts") or [])
+            amounts = _without_tax(line.amount, discount, included, currency)
             lines.append(
                 QuoteLine(line.price, line.description, int(line.quantity), *amounts, total(taxes))
             )
     return lines
+
+
+def _without_tax(
+    amount: Decimal, discount: Decimal, included: Decimal, currency: str
+) -> tuple[Decimal, Decimal]:
+    """Takes included tax out of an amount and its discount. Stripe taxes what is left to pay."""
+    if not included:
+        return amount, discount
+    left = amount - discount
+    net = round_money(amount * (left - included) / left, currency)
+    return net, net - (left - included)
