@@ -8,6 +8,7 @@ import pytest
 from onerater.billing import preview, sweep
 from onerater.billing.preview import preview_next_invoice, preview_run
 from onerater.changes.charges import SubscriptionCharge, add_charge
+from onerater.errors import RefusedError
 from onerater.invoices.store.number_series import lock_series
 from onerater.prepaid.views import list_grants
 from onerater.receivables.credit_notes import NewCreditNote, issue_credit_note
@@ -202,3 +203,11 @@ def test_the_schema_guards_the_ledger(acme, statement, refusal):
     )
     with pytest.raises(psycopg.Error, match=refusal):
         acme.sql(statement.format(draw=draw, of="FROM measurements WHERE stage = 'prepaid'"))
+
+
+def test_usage_that_credit_paid_for_cannot_be_credited_in_money(acme):
+    grant(acme, "1000")
+    bill(acme, 5, "2026-04-10", "2026-05-01")
+    request = NewCreditNote(lines=[{"position": 2, "amount": "1"}])
+    with pytest.raises(RefusedError, match="Nothing is left to credit"):
+        issue_credit_note(acme.engine, "INV-000002", request)
