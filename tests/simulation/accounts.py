@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from zoneinfo import ZoneInfo
 
 from onerater.changes.creation import NewSubscription, create_subscription
+from onerater.sandbox.simulator import Quirks
 from tests.books import Books
-from tests.simulation import catalogs
-from tests.simulation.model import Stretch, Subscription, Term, cycle_around
+from tests.simulation import catalogs, contract_steps, contracts
+from tests.simulation.model.arithmetic import cycle_around
+from tests.simulation.model.contract import Contract
+from tests.simulation.model.fee_prices import keep_stripes_prices
+from tests.simulation.model.subscription import Discount, Stretch, Subscription, Term
 from tests.simulation.world import BrokenPromiseError
 
 _SECOND, _HOUR = timedelta(seconds=1), timedelta(hours=1)
@@ -28,6 +33,7 @@ class Account:
     # "awaiting card", "to stripe" or "from stripe".
     move: str | None = None
     moves_begun: int = 0
+    move_asked_at: datetime | None = None
     is_declining: bool = False
     is_paused: bool = False
     pays_by_debit: bool = False
@@ -41,6 +47,10 @@ class Account:
     credited: list = field(default_factory=list)
     # By the product's id for each.
     agreements: dict = field(default_factory=dict)
+    is_invoiced_early: bool = False
+    contract: Contract | None = None
+    # How its contract began it, which each amendment must repeat.
+    opening_keys: dict = field(default_factory=dict)
 
     @property
     def name(self):
@@ -105,6 +115,7 @@ def sign_up(
     trial_days=0,
     is_metered=False,
     extras=(),
+    has_terms=False,
 ):
     seats, customer = world.random.randint(1, 9), customer or name
     world.books.customer(customer, name=customer, timezone=zone)
@@ -117,18 +128,42 @@ def sign_up(
         account.stripe_customer = world.sim.create_customer(address={"country": "DE"})
         subscribe_in_stripe(world, account, plan, seats, trial_days, is_metered, extras)
     else:
-        request = NewSubscription(
-            id=name,
-            customer=customer,
-            currency=currency,
-            plan=plan,
-            seats=seats,
-            trial_days=trial_days,
-        )
-        assert world.insist(create_subscription, request, logged_as="subscription created")
         _begin(world, account, Stretch(world.now, rater, world.now, zone), plan, seats, trial_days)
+        account.opening_keys = {"trial_days": trial_days}
+        if has_terms:
+            _choose_terms(world, account)
+        if has_terms and world.random.random() < 0.75:
+            contract_steps.sign_first_contract(world, account)
+        else:
+            request = NewSubscription(
+                id=name,
+                customer=customer,
+                currency=currency,
+                plan=plan,
+                seats=seats,
+                addons=dict(account.owes.terms[0].addons or ()),
+                **account.opening_keys,
+            )
+            account.opening_keys = {}
+            assert world.insist(create_subscription, request, logged_as="subscription created")
     world.accounts[name], world.model.subscriptions[name] = account, account.owes
     return account
+
+
+def _choose_terms(world, account):
+    random, owes = world.random, account.owes
+    owes.terms[0] = owes.terms[0]._replace(
+        addons=contracts.random_addons(random, owes.terms[0].plan)
+    )
+    if random.random() < 0.2:
+        owes.fees_in_arrears = account.opening_keys["fees_in_arrears"] = True
+        world.did("fees in arrears")
+    if random.random() < 0.25:
+        account.opening_keys["bill_on_first_of_month"] = True
+        local = owes.stretches[-1].start.astimezone(ZoneInfo(owes.zone))
+        first = local.replace(day=1, hour=0, minute=0, second=0).astimezone(UTC)
+        owes.begin(owes.stretches[-1]._replace(anchor=first))
+        world.did("billed on the first of the month")
 
 
 def subscribe_in_stripe(world, account, plan, seats, trial_days=0, is_metered=False, extras=()):
@@ -139,6 +174,16 @@ def subscribe_in_stripe(world, account, plan, seats, trial_days=0, is_metered=Fa
         items.append({"price": f"price_{second_plan}"})
     if "add-on" in extras:
         items.append({"price": catalogs.ADD_ON_PRICE})
+    addons = ()
+    if (
+        world.has_terms
+        and plan in ("team", "plus")
+        and not second_plan
+        and world.random.random() < 0.4
+    ):
+        addons = contracts.random_addons(world.random, plan)
+        items += [{"price": f"price_{name}", "quantity": count} for name, count in addons]
+        world.did("the catalog's add-ons in Stripe", str(addons))
     if is_metered:
         items.append({"price": catalogs.METERED_PRICE})
         world.did("metered price in Stripe")
@@ -155,6 +200,7 @@ def subscribe_in_stripe(world, account, plan, seats, trial_days=0, is_metered=Fa
     account.earlier_stripe_ids.append(account.stripe_id)
     stretch = Stretch(world.now, "stripe", world.now, "UTC", False, "calls" if is_metered else None)
     _begin(world, account, stretch._replace(second_plan=second_plan), plan, seats, trial_days)
+    account.owes.terms[-1] = account.owes.terms[-1]._replace(addons=addons)
 
 
 def _billing_settings(world, extras):
@@ -214,8 +260,14 @@ def note_move_begun(world, account):
         [f"subscription:{account.name}"],
     )
     if len(moves) > account.moves_begun:
-        end = world.model.period_at(account.owes, moves[-1].at, of_usage=False).end
-        account.owes.begin(Stretch(end, "stripe", end, "UTC"))
+        running = world.model.period_at(account.owes, moves[-1].at, of_usage=False)
+        if account.owes.fees_in_arrears and not running.stretch.is_free:
+            # Nothing of the running period is billed yet.
+            end = running.start
+            account.owes.stretches.append(Stretch(end, "stripe", end, "UTC"))
+        else:
+            end = running.end
+            account.owes.begin(Stretch(end, "stripe", end, "UTC"))
         account.move, account.moves_begun = "to stripe", account.moves_begun + 1
         world.did("move to Stripe", f"{account.name}, from {end}")
 
@@ -275,7 +327,7 @@ def _note_created(account, remote):
     account.stripe_customer, account.stripe_id = remote["customer"], remote["id"]
     account.earlier_stripe_ids.append(remote["id"])
     account.move, anchor = None, from_seconds(remote["billing_cycle_anchor"])
-    account.owes.begin(account.owes.stretches[-1]._replace(anchor=anchor))
+    account.owes.stretches[-1] = account.owes.stretches[-1]._replace(anchor=anchor)
 
 
 def _anchor_taken_over(account, stripes_anchor, months, start):
@@ -302,6 +354,21 @@ def _anchor_taken_over(account, stripes_anchor, months, start):
     return fitting[0]
 
 
+def _included_tax_percent(world, remote):
+    """Stripe Tax takes prices to include it, unless they are in dollars."""
+    is_included = remote["automatic_tax"]["enabled"] and remote["currency"] != "usd"
+    return Quirks().automatic_tax_percent if is_included else 0
+
+
+def _coupons_of(world, remote):
+    path = f"/v1/subscriptions/{remote['id']}"
+    expanded = world.sim.request("GET", path, expand=["discounts.source.coupon"])["discounts"]
+    return tuple(
+        Discount("fees", Fraction(str(coupon["percent_off"] or 0)), coupon["amount_off"] or 0)
+        for coupon in (discount["source"]["coupon"] for discount in expanded)
+    )
+
+
 def _note_ended(world, account, remote):
     owes, end = account.owes, from_seconds(remote["ended_at"])
     # Whoever is cancelled before the move's date has left.
@@ -310,6 +377,8 @@ def _note_ended(world, account, remote):
             owes.stretches[-1].anchor,
             world.model.plan(owes.terms[-1].plan, end).months,
         )
+        carried = _coupons_of(world, remote), _included_tax_percent(world, remote)
+        keep_stripes_prices(world.model, owes, account.move_asked_at, end, *carried)
         owes.begin(Stretch(end, "us", _anchor_taken_over(account, anchor, months, end), owes.zone))
         world.did("move from Stripe", f"{account.name}, from {end}")
     else:

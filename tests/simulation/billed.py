@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from tests.simulation.accounts import from_seconds
 from tests.simulation.catalogs import ADD_ON_PRICE, METERED_PRICE, SECOND_PLAN, cents_of
-from tests.simulation.model import Key
+from tests.simulation.model.subscription import Key
 
 _BESIDE_THE_SEATS = (METERED_PRICE, ADD_ON_PRICE, f"price_{SECOND_PLAN}")
+_STAGES = {"usage_discount": "discount", "shortfall": "shortfall", "prepaid_draw": "prepaid"}
+POOL, PURCHASES = "all usage", "purchases of credit"
 
 
 class Line(NamedTuple):
@@ -35,14 +37,34 @@ def stripe_usage_keys(world):
     for invoice in world.stripe_invoices():
         for line in invoice["lines"]["data"]:
             item = (line["parent"]["invoice_item_details"] or {}).get("invoice_item")
-            if meter := (tags.get(item) or line["metadata"]).get("onerater_meter"):
+            tag = tags.get(item) or line["metadata"]
+            if meter := tag.get("onerater_meter") or tag.get("onerater_stage"):
                 period = (from_seconds(line["period"][edge]) for edge in ("start", "end"))
                 keys[line["id"]] = Key(names[invoice["customer"]], meter, *period)
     return keys
 
 
 def billed_lines(world):
-    return [*_our_lines(world), *_stripes_lines(world)]
+    lines = [*_our_lines(world), *_stripes_lines(world)]
+    return [line._replace(key=as_billed(world, line.key)) for line in lines]
+
+
+def as_billed(world, key):
+    """Stripe's lines are net of one another, so only a period's sum can be compared."""
+    if not (world.has_terms and key.end):
+        return key
+    key = to_periods_end(world, key)
+    pool = key._replace(item=POOL)
+    is_pooled = world.accounts[key.subscription].stripe_customer or pool in world.credited_pools
+    return pool if is_pooled else key
+
+
+def to_periods_end(world, key):
+    """An early invoice names the instant that it counted to."""
+    account = world.accounts[key.subscription]
+    if key.end and not account.is_invoiced_early:
+        return key
+    return key._replace(end=world.model.period_at(account.owes, key.start, of_usage=True).end)
 
 
 def totals_of(lines):
@@ -57,7 +79,8 @@ def _our_lines(world):
     for row in world.books.sql(
         """
         SELECT i.number, i.subscription, i.currency, i.issued_at, i.tax, l.position, l.amount,
-               l.type, l.tax_percent, s.meter, s.period_start, s.period_end
+               l.type, l.tax_percent, i.customer, s.type AS first_type, s.item, s.meter,
+               s.period_start, s.period_end
         FROM invoices i JOIN invoice_lines l ON l.invoice = i.id
         JOIN invoice_lines s ON (s.invoice, s.position) = (
             CASE WHEN l.type IN ('credit', 'reissued') THEN l.adjusts_invoice ELSE l.invoice END,
@@ -66,12 +89,14 @@ def _our_lines(world):
         """
     ):
         key = Key(row.subscription, "charges")
-        if row.meter:
-            key = Key(row.subscription, row.meter, row.period_start, row.period_end)
+        if row.first_type == "prepaid_purchase":
+            key = Key(row.customer, f"{PURCHASES} in {row.currency}")
+        elif item := row.meter or _STAGES.get(row.first_type):
+            key = Key(row.subscription, item, row.period_start, row.period_end)
         elif row.period_start:
             owes = world.model.subscriptions[row.subscription]
             period = world.model.period_at(owes, row.period_start, of_usage=False)
-            key = Key(row.subscription, "seats by us", period.start)
+            key = Key(row.subscription, f"{row.item.removeprefix('addon:')} by us", period.start)
         yield Line(key, cents_of(row.amount, row.currency), row.number, row.position, "us", row)
 
 
@@ -89,12 +114,43 @@ def _stripes_lines(world):
             if is_for_seats(line) and not invoice["from_invoice"] and took_effect:
                 start = from_seconds(line["period"]["start"])
                 key = Key(names[invoice["customer"]], "seats by stripe", start)
+            if purchase_of(world, invoice) and invoice["status"] not in (
+                "draft",
+                "void",
+            ):
+                key = Key(
+                    names[invoice["customer"]], f"{PURCHASES} in {invoice['currency'].upper()}"
+                )
             if key:
                 yield Line(key, line["amount"], invoice["id"], line["id"], "stripe")
     for note in listed(world, "/v1/credit_notes"):
         for line in note["lines"]["data"]:
             if key := keys.get(line["invoice_line_item"]):
                 yield Line(key, -line["amount"], note["id"], line["id"], "stripe")
+
+
+def purchase_of(world, invoice):
+    """The grant whose price it bills, if any."""
+    if revised := invoice["from_invoice"]:
+        return purchase_of(world, world.sim.invoice(revised["invoice"]))
+    return invoice["metadata"].get("onerater_grant")
+
+
+def stripes_fees(world, account):
+    """Each is (start, end, cents), net of coupons and tax. They are Stripe's to work out."""
+    known = (ADD_ON_PRICE, *(f"price_{name}" for name in world.model.catalogs[0][1]))
+    fees = []
+    for invoice in world.stripe_invoices():
+        is_final = invoice["status"] not in ("draft", "void")
+        for line in invoice["lines"]["data"] if is_final else ():
+            price = ((line["pricing"] or {}).get("price_details") or {}).get("price", "")
+            is_fee = price in known or price.startswith("onerater-")
+            if is_fee and invoice["customer"] == account.stripe_customer:
+                off = sum(discount["amount"] for discount in line["discount_amounts"])
+                period = (from_seconds(line["period"][edge]) for edge in ("start", "end"))
+                off += sum(t["amount"] for t in line["taxes"] if t["tax_behavior"] == "inclusive")
+                fees.append((*period, line["amount"] - off))
+    return fees
 
 
 def is_for_seats(line):

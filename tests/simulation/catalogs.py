@@ -3,8 +3,7 @@
 from decimal import Decimal
 from fractions import Fraction
 
-from tests.books import plan
-from tests.simulation.model import AGGREGATIONS, Plan, Price
+from tests.simulation.model.catalog import AGGREGATIONS, Allowance, Plan, Price
 
 METERED_PRICE = "price_calls"
 _INTERVALS = {1: "month", 3: "quarter", 12: "year"}
@@ -20,6 +19,14 @@ _MONTHS = {
     SIDE_PLAN: (1, 1),
     SECOND_PLAN: (1, 1),
 }
+# By the months that each is sold for. Only the fax line has usage.
+ADDONS = {"sso": 1, "fax_line": 1, "training": 12}
+PROPERTIES = {"country": ("DE", "FR", "US"), "route": ("premium", "basic")}
+_RATES = (
+    (("country", "DE"),),
+    (("country", "FR"),),
+    (("country", "DE"), ("route", "premium")),
+)
 _PLACES = {"EUR": 2, "USD": 2, "JPY": 0}
 
 
@@ -37,7 +44,12 @@ def cents_of(amount, currency):
     return int(cents)
 
 
-def random_plans(random, currency, side_currency):
+def addons_for(plan):
+    months = None if plan == SIDE_PLAN else _MONTHS[plan][0]
+    return [name for name in ADDONS if ADDONS[name] == months]
+
+
+def random_plans(random, currency, side_currency, has_terms):
     plans = {}
     for name, months in _MONTHS.items():
         meters = [meter for meter in AGGREGATIONS if (meter == "faxes") == (name == SECOND_PLAN)]
@@ -47,7 +59,30 @@ def random_plans(random, currency, side_currency):
         seat_price = random.randint(300, 3000) * months[0]
         sold_in = side_currency if name == SIDE_PLAN else currency
         plans[name] = Plan(*months, seat_price, usage, sold_in, random.random() < 0.2)
+    return _with_terms(random, plans, currency) if has_terms else plans
+
+
+def _with_terms(random, plans, currency):
+    for name, months in ADDONS.items():
+        usage = {"faxes": _random_price(random)} if name == "fax_line" else {}
+        plans[name] = Plan(months, months, random.randint(300, 3000), usage, currency, False)
+    for name, terms in plans.items():
+        changes = {"usage": {m: _with_rates(random, price) for m, price in terms.usage.items()}}
+        if random.random() < 0.25:
+            tiers = ((2, terms.seat_price, 0), (None, terms.seat_price * 3 // 4, 250))
+            changes["seat_tiers"] = Price(random.choice(["graduated", "volume"]), 0, tiers)
+        if name in _MONTHS and name != SECOND_PLAN:
+            changes["base_price"] = random.choice([0, random.randint(500, 9000)])
+            if random.random() < 0.1:
+                changes["prepaid"] = Allowance(random.randint(100, 3000), random.random() < 0.5)
+        plans[name] = terms._replace(**changes)
     return plans
+
+
+def _with_rates(random, price):
+    chosen = random.sample(_RATES, random.choice([0, 0, 1, 3]))
+    rates = tuple((where, _random_price(random)) for where in chosen)
+    return price._replace(included_per_seat=random.choice([0, 0, 0, 1]), rates=rates)
 
 
 def _random_price(random):
@@ -66,6 +101,7 @@ def meters_toml(*, names_metered_price):
     for meter, aggregation in AGGREGATIONS.items():
         is_named = names_metered_price and meter == "calls"
         prices = f', stripe_prices = ["{METERED_PRICE}"]' if is_named else ""
+        prices += f", dimensions = {list(PROPERTIES)}"
         text += f'{meter} = {{ aggregation = "{aggregation}"{prices} }}\n'
     return text
 
@@ -76,21 +112,47 @@ def plans_toml(plans, first_currency=None):
 
 
 def _plan_toml(name, terms, first_currency):
-    seat_price, interval = money(terms.seat_price, terms.currency), _INTERVALS[terms.months]
-    usage = {meter: _price_toml(price, terms.currency) for meter, price in terms.usage.items()}
-    more = f'usage_interval = "{_INTERVALS[terms.usage_months]}"'
+    text = f"[{'addons' if name in ADDONS else 'plans'}.{name}]\n"
+    text += f'currency = "{first_currency or terms.currency}"\nstripe_prices = ["price_{name}"]\n'
+    text += f'interval = "{_INTERVALS[terms.months]}"\n'
+    if name not in ADDONS:
+        text += f'usage_interval = "{_INTERVALS[terms.usage_months]}"\n'
     if terms.reprices:
-        more += '\non_plan_change = "reprice"'
-    if first_currency is None:
-        return plan(name, seat_price, interval, terms.currency, more, **usage)
-    table = f"currencies.{terms.currency}"
-    more += f'\n{table}.seat_price = "{seat_price}"'
-    more += "".join(f"\n{table}.usage.{meter} = {{ {price} }}" for meter, price in usage.items())
-    return plan(name, "77", interval, first_currency, more, **dict.fromkeys(usage, "7"))
+        text += 'on_plan_change = "reprice"\n'
+    for key, price, decoy in _prices_toml(name, terms):
+        if first_currency:
+            text += f"{key} = {decoy}\ncurrencies.{terms.currency}."
+        text += f"{key} = {price}\n"
+    return text
+
+
+def _prices_toml(name, terms):
+    """Each key with its price, and with one that nobody is to pay."""
+    each = f'"{money(terms.seat_price, terms.currency)}"'
+    if terms.seat_tiers:
+        each = f"{{ {_price_toml(terms.seat_tiers, terms.currency)} }}"
+    yield "price" if name in ADDONS else "seat_price", each, '"77"'
+    if terms.base_price:
+        yield "base_price", f'"{money(terms.base_price, terms.currency)}"', '"77"'
+    if prepaid := terms.prepaid:
+        amount, rolls_over = money(prepaid.cents, terms.currency), str(prepaid.rolls_over).lower()
+        yield "prepaid", f'{{ amount = "{amount}", roll_over = {rolls_over} }}', '{ amount = "77" }'
+    for meter, price in terms.usage.items():
+        table = f"{{ {_price_toml(price, terms.currency)} }}"
+        yield f"usage.{meter}", table, '{ model = "unit", price = "7" }'
+
+
+def _rate_toml(where, price, currency):
+    keys = ", ".join(f'{key} = "{value}"' for key, value in where)
+    return f"{{ where = {{ {keys} }}, {_price_toml(price, currency)} }}"
 
 
 def _price_toml(price, currency):
     text = f'model = "{price.model}", included = {price.included}, '
+    if price.included_per_seat:
+        text += f"included_per_seat = {price.included_per_seat}, "
+    if price.rates:
+        text += f"rates = [{', '.join(_rate_toml(*rate, currency) for rate in price.rates)}], "
     if price.model in ("unit", "package"):
         size = f", size = {price.size}" if price.model == "package" else ""
         return f'{text}price = "{money(price.tiers[0][1], currency)}"{size}'

@@ -9,20 +9,43 @@ from onerater.receivables.views import customer_balances
 from onerater.sandbox.simulator import Refusal
 from tests.simulation import money_steps, stripe_states, stripe_steps, usage_steps
 from tests.simulation.accounts import observe
-from tests.simulation.billed import billed_lines, listed, stripe_usage_keys, totals_of
+from tests.simulation.billed import (
+    PURCHASES,
+    as_billed,
+    billed_lines,
+    listed,
+    purchase_of,
+    stripe_usage_keys,
+    stripes_fees,
+    to_periods_end,
+    totals_of,
+)
 from tests.simulation.catalogs import cents_of
 from tests.simulation.faults import Calm
-from tests.simulation.model import AGGREGATIONS
+from tests.simulation.model.catalog import AGGREGATIONS
+from tests.simulation.model.subscription import Key
 from tests.simulation.overlaps import OVERLAP, real_overlaps
 from tests.simulation.remedies import attend_to_findings, open_findings
 from tests.simulation.taxes import wrong_taxes
+from tests.simulation.term_checks import (
+    has_left_a_commitment,
+    voided_purchases,
+    waiting_shortfalls,
+    wrong_terms,
+)
 from tests.simulation.world import BrokenPromiseError
 
 _HOUR = timedelta(hours=1)
 _STRIPES_TAX_PERCENT_MAX = 21
 # Usage from after a subscription's end stays parked, as it should.
-# Nothing is mailed. The other two tell of something that has happened, and wait to be dismissed.
-_HARMLESS_FINDINGS = ("parked_usage", "mail_withheld", "stripe_payment_lost", "stripe_move_failed")
+# Nothing is mailed. The others only tell of something, and wait to be dismissed.
+_HARMLESS_FINDINGS = (
+    "parked_usage",
+    "mail_withheld",
+    "stripe_payment_lost",
+    "stripe_move_failed",
+    "notice_due",
+)
 
 
 def settle(world):
@@ -43,7 +66,7 @@ def settle(world):
             # It may have reached its end in the last moments, unobserved.
             with suppress(Refusal):
                 stripe_steps.pause_or_resume_collection(world, account)
-    _work(world, 0 * _HOUR, "reconcile", "cards", "sweep", "findings")
+    _work(world, 0 * _HOUR, "reconcile", "cards", "sweep", "thresholds", "findings")
     # Stripe leaves a draft for three days if its webhook was never answered.
     for hours in (2, 74, 26, 26, 26, 26):
         is_busy = attend_to_findings(world)
@@ -98,6 +121,8 @@ def check(world):
     report = audit(world.engine)
     faults = [*differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
     faults += wrong_taxes(world)
+    if world.has_terms:
+        faults += wrong_terms(world, _owed(world))
     # Overlaps are open findings too, and are checked against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
     if not report.compared_with_stripe:
@@ -112,7 +137,7 @@ def _findings(world):
     overlaps = real_overlaps(world)
     given_up = {invoice["number"] for invoice in world.stripe_invoices(status="uncollectible")}
     waiting = Counter()
-    too_large = _too_large_to_credit(world, world.model.owed(world.now), billed_lines(world))
+    too_large = _too_large_to_credit(world, _owed_as_billed(world), billed_lines(world))
     for key, cents in too_large.items():
         waiting[key.subscription] -= cents
     for finding in open_findings(world):
@@ -127,6 +152,15 @@ def _findings(world):
             world.record.features["usage written off in Stripe, and reported"] += 1
         elif finding.kind == "both_raters" and f"{finding.customer}-2" in world.accounts:
             world.record.features["customer on both raters"] += 1
+        elif finding.kind in (
+            "prepaid_unpaid",
+            "prepaid_not_invoiced",
+        ) and finding.subject in voided_purchases(world):
+            world.record.features["credit never paid for, and reported"] += 1
+        elif finding.kind == "ended_inside_term" and has_left_a_commitment(
+            world, finding.subscription
+        ):
+            world.record.features["cancelled in Stripe inside the term, and reported"] += 1
         elif finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit"):
             yield f"finding left open: {finding.kind}: {finding.cause}"
     for invoices, cents in overlaps.items():
@@ -135,18 +169,43 @@ def _findings(world):
         yield f"not reported: a correction of {cents} cents has not reached {subscription}"
 
 
+def _owed(world):
+    for account in world.accounts.values():
+        account.owes.stripes_fees = stripes_fees(world, account)
+    owed, voided = world.model.owed(world.now), voided_purchases(world)
+    for key in waiting_shortfalls(world):
+        del owed[key]
+    for (period, _), cents in world.draws.ledger.drawn.items():
+        owed[to_periods_end(world, period)] -= cents
+    for id, grant in world.model.grants.items():
+        customer, currency = grant.purse
+        price = 0 if id in voided else world.model.grant_prices[id]
+        owed[Key(customer, f"{PURCHASES} in {currency}")] += price
+    return owed
+
+
+def _owed_as_billed(world):
+    owed = Counter()
+    for key, cents in _owed(world).items():
+        owed[as_billed(world, key)] += cents
+    return owed
+
+
 def differences(world):
-    owed, lines = world.model.owed(world.now), billed_lines(world)
+    owed, lines = _owed_as_billed(world), billed_lines(world)
     billed = totals_of(lines)
     for key, cents in _too_large_to_credit(world, owed, lines).items():
         billed[key] -= cents
     for key in sorted(owed.keys() | billed.keys(), key=str):
-        if owed[key] != billed[key]:
+        # A credit note counts towards the corrections that follow it, if any do.
+        if not 0 <= owed[key] - billed[key] <= world.credited_pools[key]:
             word = "overbilled" if billed[key] > owed[key] else "underbilled"
             parts = [(line.invoice, line.cents) for line in lines if line.key == key]
             yield f"{word}: {key}: owed {owed[key]}, billed {billed[key]} {parts}"
         elif owed[key]:
             world.record.features["amounts compared"] += 1
+            if key.item.endswith(" by us"):
+                world.record.features[f"billed {key.item.split()[0]}"] += 1
             if key.item in AGGREGATIONS:
                 plan = world.model.subscriptions[key.subscription].term_at(key.start).plan
                 price = world.model.plan(plan, key.start).usage.get(key.item)
@@ -182,8 +241,13 @@ def _uncollected(world):
         has_usage = any(line["id"] in keys for line in invoice["lines"]["data"])
         # Stripe leaves an unpaid upgrade's invoice open if the subscription is cancelled.
         is_stripes_affair = invoice["billing_reason"] == "subscription_update" and not has_usage
-        if invoice["status"] in ("draft", "open") and not is_stripes_affair:
-            yield f"uncollected: {invoice['id']} is {invoice['status']}, for {invoice['total']}"
+        # A call that took effect after its retry leaves an empty, stopped draft of a purchase.
+        is_empty = not (invoice["lines"]["data"] or invoice["auto_advance"])
+        if is_empty and invoice["status"] == "draft" and purchase_of(world, invoice):
+            world.record.features["empty draft of a purchase left in Stripe"] += 1
+        elif invoice["status"] in ("draft", "open") and not is_stripes_affair:
+            state = f"{invoice['status']}, for {invoice['total']}"
+            yield f"uncollected: {invoice['id']} is {state} {invoice['metadata']}"
     for item in listed(world, "/v1/invoiceitems", pending=True):
         if "onerater_measurement" in item["metadata"]:
             yield f"uncollected: {item['id']} is on no invoice"

@@ -8,7 +8,7 @@ from tests.simulation import stripe_steps, usage_steps
 from tests.simulation.accounts import Account, set_up, subscribe_in_stripe
 from tests.simulation.checks import differences
 from tests.simulation.faults import Calm, Storm
-from tests.simulation.model import Subscription
+from tests.simulation.model.subscription import Subscription
 from tests.simulation.world import BrokenPromiseError, open_world
 
 _ROUNDS = 12

@@ -6,8 +6,10 @@ from random import Random
 
 from onerater.sandbox.simulator import Quirks
 from tests.simulation import (
+    contract_steps,
     money_steps,
     our_steps,
+    prepaid_steps,
     price_steps,
     stripe_states,
     stripe_steps,
@@ -68,7 +70,18 @@ _STRIPES = {
     stripe_states.pause_or_resume: 1.5,
     stripe_states.pay_by_debit: 1,
 }
+_WITH_TERMS = {
+    contract_steps.sign_or_amend: 7,
+    contract_steps.invoice_early: 6,
+    prepaid_steps.grant: 5,
+    prepaid_steps.withdraw: 1,
+}
 _ON_DRAFTS = {stripe_steps.edit_draft: 5, stripe_steps.fail_finalization: 1}
+
+
+def has_terms(seed):
+    """A third of the histories have only plans with seats and usage."""
+    return seed % 3 != 0
 
 
 def run_history(url, seed, record):
@@ -79,7 +92,9 @@ def run_history(url, seed, record):
     record.trace.append(f"seed {seed}, payloads {version or 'current'}, {quirks}")
     record.features[f"payloads {version or 'current'}"] += 1
     currencies = random.choices(_CURRENCIES, k=2)
-    with open_world(url, seed, start, quirks, version, record, currencies) as world:
+    with open_world(
+        url, seed, start, quirks, version, record, currencies, has_terms(seed)
+    ) as world:
         world.names_metered_price = random.random() < 0.5
         if random.random() < 0.25:
             world.first_currency = "GBP"
@@ -95,6 +110,8 @@ def run_history(url, seed, record):
             _sign_up_at_random(world, name, rater)
         if random.random() < 0.5:
             _add_second_subscription(world, random.choice(list(world.accounts.values())))
+        if world.has_terms:
+            _agree_first_terms(world)
         for _ in range(_ROUNDS):
             _play_round(world)
         settle(world)
@@ -122,12 +139,21 @@ def _sign_up_at_random(world, name, rater):
     trial_days, zone = random.choice([0, 0, 0, 14]), random.choice(_ZONES)
     extras = [e for e in EXTRAS[: None if plan in OTHER_PLAN else -2] if random.random() < 0.3]
     more = {"trial_days": trial_days, "is_metered": is_metered, "extras": extras}
-    sign_up(world, name, rater, plan, zone=zone, **more)
+    sign_up(world, name, rater, plan, zone=zone, has_terms=world.has_terms, **more)
 
 
 def _add_second_subscription(world, first):
-    sign_up(world, f"{first.name}-2", "us", SIDE_PLAN, customer=first.name, zone=first.owes.zone)
+    more = {"customer": first.name, "zone": first.owes.zone, "has_terms": world.has_terms}
+    sign_up(world, f"{first.name}-2", "us", SIDE_PLAN, **more)
     world.did("customer with two subscriptions")
+
+
+def _agree_first_terms(world):
+    for account in world.accounts.values():
+        if account.stripe_id and world.random.random() < 0.7:
+            contract_steps.sign_or_amend(world, account)
+        if world.random.random() < 0.4:
+            prepaid_steps.grant(world, account)
 
 
 def _play_round(world):
@@ -154,6 +180,7 @@ def _play_round(world):
             ("upkeep", 0.1),
             ("reconcile", 0.07),
         ]
+        odds += [("thresholds", 0.5)] * any(a.is_invoiced_early for a in world.accounts.values())
         world.start_jobs(*(job for job, chance in odds if random.random() < chance))
         if any(account.move == "awaiting card" for account in world.accounts.values()):
             world.start_jobs("cards")
@@ -171,7 +198,7 @@ def _play_round(world):
 
 
 def _take_a_step(world):
-    random, steps = world.random, _ANYONES
+    random, steps = world.random, _ANYONES | (_WITH_TERMS if world.has_terms else {})
     drafted = {draft["customer"] for draft in world.stripe_invoices(status="draft")}
     accounts = list(world.accounts.values())
     account = random.choice(accounts + [a for a in accounts if a.stripe_customer in drafted])

@@ -18,7 +18,7 @@ from onerater.receivables.reissuing import Reissue, reissue_invoice
 from onerater.sandbox.simulator import Refusal
 from tests.bank.readers.files import camt, statement
 from tests.receivables import desk
-from tests.simulation.billed import billed_lines, totals_of
+from tests.simulation.billed import POOL, billed_lines, totals_of
 from tests.simulation.catalogs import cents_of, money
 from tests.simulation.usage_steps import void
 
@@ -31,6 +31,9 @@ _BANK_ACCOUNTS = {
 
 def credit_usage(world, account):
     """Sometimes the events are corrected as well, which must not give the money back twice."""
+    if world.has_terms:
+        _credit_pool(world, account)
+        return
     lines, owed = billed_lines(world), world.model.owed(world.now)
     totals = totals_of(lines)
     settled = [
@@ -58,6 +61,14 @@ def credit_usage(world, account):
         world.did("usage corrected after a credit note")
     fall = max(0, owed[key] - world.model.owed(world.now)[key])
     world.model.adjustments[key] -= max(0, cents - fall)
+
+
+def _credit_pool(world, account):
+    usage = [line for line in billed_lines(world) if line.key.end and line.cents > 0]
+    own = [line for line in usage if line.key.subscription == account.name]
+    for line in world.random.sample(own, min(1, len(own))):
+        if _credit(world, line, cents := world.random.randint(1, line.cents)):
+            world.credited_pools[line.key._replace(item=POOL)] += cents
 
 
 def credit_charge(world, account):

@@ -10,8 +10,10 @@ from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.requests import DIFFERENCES, CardCollection, MoveFromStripe, MoveToStripe
 from onerater.moves.to_stripe import move_to_stripe
 from tests.simulation.accounts import apply_plans, note_move_begun, observe
-from tests.simulation.catalogs import SIDE_PLAN, random_plans
-from tests.simulation.model import NEVER, Key, Term
+from tests.simulation.catalogs import SIDE_PLAN, addons_for, random_plans
+from tests.simulation.contracts import random_addons
+from tests.simulation.model.arithmetic import NEVER
+from tests.simulation.model.subscription import Key, Term
 
 OTHER_PLAN = {"team": "plus", "plus": "team"}
 # The model follows whatever a move changes, so the operator accepts it all.
@@ -28,18 +30,27 @@ def _is_unscheduled(world, account):
 
 
 def change_our_terms(world, account):
-    random, term = world.random, account.owes.terms[-1]
+    random, term = world.random, account.owes.term_at(world.now)
     if not _is_unscheduled(world, account):
         return
     plan = random.choice([term.plan, OTHER_PLAN.get(term.plan, term.plan)])
     seats = random.choice([seats for seats in range(1, 10) if seats != term.seats])
     when = random.choice(["now", "now", "period_end"])
+    invoice_now, addons, counts = when == "now" and random.random() < 0.5, None, {}
+    if world.has_terms and random.random() < 0.6:
+        addons = random_addons(random, plan)
+        counts = dict.fromkeys(addons_for(plan), 0) | dict(addons)
     request = TermsChange(
-        plan=plan, seats=seats, when=when, invoice_now=when == "now" and random.random() < 0.5
+        plan=plan,
+        seats=seats,
+        addons=counts,
+        when=when,
+        invoice_now=invoice_now,
+        rest_of_term="waive",
     )
     if world.insist(change_terms, account.name, request, logged_as="terms changed"):
         start = world.now if when == "now" else _period_end(world, account)
-        account.owes.terms.append(Term(start, plan, seats))
+        account.owes.terms.append(Term(start, plan, seats, addons))
         world.did(f"our terms changed, {when}", f"{account.name}: {request}")
 
 
@@ -51,7 +62,8 @@ def cancel_or_resume_ours(world, account):
             world.did("our cancellation taken back", account.name)
         return
     when = random.choice(["now", "period_end"])
-    request = Cancellation(when=when, credit_unused=when == "now" and random.random() < 0.5)
+    credit_unused = when == "now" and random.random() < 0.5
+    request = Cancellation(when=when, credit_unused=credit_unused, rest_of_term="waive")
     if request.credit_unused:
         # Part of a period, and the whole less the rest, may round a cent apart.
         world.insist(sweep)
@@ -71,7 +83,7 @@ def charge(world, account):
 
 
 def change_prices(world, account):
-    plans = random_plans(world.random, *world.currencies)
+    plans = random_plans(world.random, *world.currencies, world.has_terms)
     apply_plans(world, plans)
     world.model.catalogs.append((world.now, plans))
     world.did("catalog changed")
@@ -123,5 +135,5 @@ def move_to_transfer(world, account):
     if account.is_declining or world.stripe_invoices(subscription=account.stripe_id, status="open"):
         return
     if world.insist(move_from_stripe, account.name, FROM_STRIPE, logged_as="moving from Stripe"):
-        account.move = "from stripe"
+        account.move, account.move_asked_at = "from stripe", world.now
         world.say(f"{account.name} is to move from Stripe")

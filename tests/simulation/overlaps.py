@@ -9,7 +9,8 @@ from fractions import Fraction
 from tests.simulation.accounts import from_seconds
 from tests.simulation.billed import billed_lines, is_for_seats, listed
 from tests.simulation.catalogs import cents_of
-from tests.simulation.model import Key, nearest, seconds
+from tests.simulation.model.arithmetic import nearest, seconds
+from tests.simulation.model.subscription import Key
 
 OVERLAP = "stripe_seats_overlap"
 

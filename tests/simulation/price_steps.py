@@ -5,7 +5,8 @@ from fractions import Fraction
 
 from onerater.billing.sweep import sweep
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price, withdraw_price
-from tests.simulation.model import NEVER, Agreement
+from tests.simulation.model.arithmetic import NEVER
+from tests.simulation.model.subscription import Agreement
 
 
 def agree_price(world, account):
@@ -65,4 +66,4 @@ def _seats_are_billed(world, account):
 
 def _first_unbilled(world, account, meter):
     running = world.model.period_at(account.owes, world.now, of_usage=meter is not None)
-    return running.start if meter else running.end
+    return running.start if meter or account.owes.fees_in_arrears else running.end

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from onerater.changes.holds import release_subscription
+from onerater.moves.calling_off import call_off_move
 from onerater.moves.cards import start_card_collection
 from onerater.moves.to_stripe import move_to_stripe
 from onerater.sandbox.simulator import Refusal
@@ -63,6 +64,10 @@ def _retry_or_take_back(world, finding):
 
 
 def _accept_differences(world, finding):
+    if "in arrears" in finding.cause:
+        if world.insist(call_off_move, finding.subscription, attempts=1):
+            world.accounts[finding.subscription].move = None
+        return
     world.insist(start_card_collection, finding.subscription, WITH_CARD, attempts=1)
 
 

@@ -4,12 +4,23 @@ A story sets its scene in calm weather, and returns the part that is to be inter
 """
 
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 
 from onerater.sandbox.simulator import Quirks
-from tests.simulation import money_steps, our_steps, stripe_steps, usage_steps
+from tests.simulation import (
+    contract_steps,
+    money_steps,
+    our_steps,
+    prepaid_steps,
+    stripe_steps,
+    usage_steps,
+)
 from tests.simulation.accounts import observe, set_up, sign_up
+from tests.simulation.catalogs import SIDE_PLAN
 from tests.simulation.checks import check, settle
 from tests.simulation.faults import Calm, Once
+from tests.simulation.model.contract import Contract
+from tests.simulation.model.subscription import Discount, Minimum
 from tests.simulation.world import Record, open_world
 
 _START = datetime(2027, 4, 1, 9, tzinfo=UTC)
@@ -90,6 +101,33 @@ def sweep(world):
     return bill
 
 
+def contracts_with_one_grant(world):
+    """A customer has a contract on each rater, and credit that pays for only part of both."""
+    transfer = sign_up(world, "acme-2", "us", SIDE_PLAN, customer="acme")
+    card = customer_with_usage(world, "stripe")
+    terms = {
+        "discounts": (Discount("usage", Fraction(20)),),
+        "minimum": Minimum(90_000, "period", "all"),
+    }
+    for account in (card, transfer):
+        contract = Contract({account.owes.terms[0].start: terms})
+        assert contract_steps.put_in_force(world, account, contract)
+    prepaid_steps.give(world, card, 70_000, 0, _START)
+    prepaid_steps.give(world, card, 30_000, 25_000, _START, MAY + timedelta(days=20))
+    world.pass_time(world.now)
+    world.sim.advance_to(MAY)
+
+    def bill():
+        world.start_jobs("sweep", "sweep")
+        world.start_webhooks()
+        world.run()
+
+    return bill
+
+
+contracts_with_one_grant.has_terms = True
+
+
 def bank_import(world):
     account = customer_with_usage(world, "us")
     for _ in range(3):
@@ -97,7 +135,15 @@ def bank_import(world):
     return lambda: money_steps.import_transfers(world)
 
 
-STORIES = (renewal, cancellation, move_to_stripe, move_from_stripe, sweep, bank_import)
+STORIES = (
+    renewal,
+    cancellation,
+    move_to_stripe,
+    move_from_stripe,
+    sweep,
+    contracts_with_one_grant,
+    bank_import,
+)
 
 
 def points_of(story, url):
@@ -107,7 +153,8 @@ def points_of(story, url):
 
 
 def tell(story, url, weather, record):
-    with open_world(url, 0, _START, Quirks(), None, record) as world:
+    has_terms = getattr(story, "has_terms", False)
+    with open_world(url, 0, _START, Quirks(), None, record, has_terms=has_terms) as world:
         set_up(world)
         eventful_part = story(world)
         world.weather = weather

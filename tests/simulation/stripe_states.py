@@ -6,7 +6,8 @@ from datetime import timedelta
 from onerater.sandbox.simulator import Refusal
 from tests.simulation.accounts import UPGRADE_SEATS_MIN, from_seconds, observe
 from tests.simulation.billed import stripe_usage_keys
-from tests.simulation.model import NEVER, Term
+from tests.simulation.model.arithmetic import NEVER
+from tests.simulation.model.subscription import Term
 from tests.simulation.our_steps import OTHER_PLAN
 
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 from onerater.sandbox.simulator import Refusal
 from tests.simulation.accounts import subscribe_in_stripe
 from tests.simulation.billed import stripe_usage_keys
-from tests.simulation.model import NEVER, Term
+from tests.simulation.model.arithmetic import NEVER
+from tests.simulation.model.subscription import Term
 from tests.simulation.our_steps import OTHER_PLAN
 
 

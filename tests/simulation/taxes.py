@@ -6,9 +6,9 @@ from fractions import Fraction
 
 from onerater.subscriptions.customers import update_customer
 from tests.simulation.accounts import apply_plans
-from tests.simulation.billed import billed_lines, is_for_seats, stripe_usage_keys
+from tests.simulation.billed import POOL, billed_lines, is_for_seats, stripe_usage_keys
 from tests.simulation.catalogs import cents_of
-from tests.simulation.model import SELLER_ZONE, day_of, nearest
+from tests.simulation.model.arithmetic import SELLER_ZONE, day_of, nearest
 
 
 def change_sellers_rate(world, account):
@@ -45,20 +45,40 @@ def wrong_taxes(world):
 
 def _wrong_rates(world, lines):
     by_rate, reissued_at = defaultdict(Counter), {}
+    nets = Counter()
     for line in lines:
-        by_rate[line.key][line.row.tax_percent] += line.cents
+        nets[line.invoice, _taxed_together(world, line.key)] += line.cents
+    for line in lines:
+        by_rate[_taxed_together(world, line.key)][line.row.tax_percent] += line.cents
         if line.row.type == "reissued" and line.key.end:
             reissued_at[line.key] = line.row.tax_percent
-        if line.cents > 0 and line.row.type not in ("credit", "reissued"):
+        # What gives back on balance takes the tax of what it corrects.
+        net = nets[line.invoice, _taxed_together(world, line.key)]
+        gives_back = net <= 0 and _has_pools(world, line.key)
+        if line.cents > 0 and not gives_back and line.row.type not in ("credit", "reissued"):
             owes = world.model.subscriptions[line.key.subscription]
             rate = world.model.tax_rate(owes, line.row.period_end, line.row.issued_at)
             # A reissue has settled the tax of its period's usage.
             if line.row.tax_percent != (rate := reissued_at.get(line.key, rate)):
                 yield f"tax: {line.invoice} has {line.row.tax_percent}% on {line.key}, not {rate}%"
-    billed_by_stripe = {line.key for line in billed_lines(world) if line.issuer == "stripe"}
-    for key, nets in by_rate.items():
-        if min(nets.values()) < 0 and key not in billed_by_stripe:
-            yield f"tax: more of {key} was given back at a rate than was billed at it: {nets}"
+    billed_by_stripe = {
+        _taxed_together(world, line.key) for line in billed_lines(world) if line.issuer == "stripe"
+    }
+    for key, left in by_rate.items():
+        if min(left.values()) < 0 and key not in billed_by_stripe:
+            yield f"tax: more of {key} was given back at a rate than was billed at it: {left}"
+
+
+def _has_pools(world, key):
+    """Even without contracts, a move from Stripe brings its coupon."""
+    return world.has_terms or (not key.end and world.model.subscriptions[key.subscription].kept)
+
+
+def _taxed_together(world, key):
+    """A discount or a draw comes off the lines beside it."""
+    if key.start and _has_pools(world, key):
+        return key._replace(item=POOL if key.end else "fees")
+    return key
 
 
 def _wrong_sums(world, lines):

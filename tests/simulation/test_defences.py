@@ -5,11 +5,13 @@ Each defence has a name in the product, under which it is replaced or dropped wh
 
 import sys
 from datetime import timedelta
+from decimal import Decimal
 
 import psycopg
 import pytest
 
 from onerater.billing import drafting
+from onerater.rating import discounts, fees, prepaid
 from onerater.sandbox.simulator import Fault
 from onerater.stripe.client.session import Session
 from onerater.stripe.handover import renewals
@@ -19,6 +21,7 @@ from onerater.stripe.store import hand_over_reads, hand_overs
 from onerater.stripe_sync import webhooks
 from onerater.subscriptions import states
 from onerater.subscriptions.store.subscriptions import due
+from onerater.usage.store import prepaid_grants
 from tests.simulation import stories, stripe_steps
 from tests.simulation.faults import CRASH, PAUSE, STALL, Once
 from tests.simulation.world import BrokenPromiseError, Record
@@ -207,3 +210,49 @@ def test_without_the_watermarks_lock_an_event_in_flight_is_lost(without):
 
     complaint = without(stories.sweep, PAUSE, "before commit events", the_lock)
     assert "underbilled: acme envelopes" in complaint
+
+
+def the_grants_lock(saboteur):
+    saboteur.set(prepaid_grants, "_LOCK", "")
+
+
+def the_grants_checks(saboteur):
+    saboteur.sql("ALTER TABLE prepaid_grants DROP CONSTRAINT a_grant_is_never_overdrawn")
+    saboteur.sql("DROP TRIGGER measurements_draw_on_grants ON measurements")
+
+
+@pytest.mark.parametrize(
+    ("removals", "complaint"),
+    [
+        ([the_grants_lock], "a_grant_is_never_overdrawn"),
+        ([the_grants_lock, the_grants_checks], "is overdrawn by"),
+    ],
+)
+def test_a_grant_is_overdrawn_only_without_its_lock_and_its_checks(without, removals, complaint):
+    story = stories.contracts_with_one_grant
+    assert complaint in without(story, PAUSE, "before commit .*measurements", *removals)
+
+
+def the_order_of_grants(saboteur):
+    saboteur.replace(prepaid.drawing_order, lambda credit: credit.id)
+
+
+def the_usage_discount(saboteur):
+    saboteur.replace(discounts.usage_discount, lambda cost, discounted: 0 * cost)
+
+
+def the_last_cent_of_a_fee(saboteur):
+    fee_for = fees.fee_for
+    saboteur.replace(fee_for, lambda price, count: fee_for(price, count) + Decimal("0.01"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        (the_order_of_grants, "prepaid: drawn"),
+        (the_usage_discount, "misrated: acme discount"),
+        (the_last_cent_of_a_fee, "overbilled: acme-2 seats"),
+    ],
+)
+def test_the_model_notices_a_wrong_stage(without, fault, complaint):
+    assert complaint in without(stories.contracts_with_one_grant, None, None, fault)

@@ -12,6 +12,7 @@ from tests.simulation.accounts import EXTRAS
 from tests.simulation.clock_history import run_clock_history
 from tests.simulation.faults import CRASH, Once
 from tests.simulation.history import run_history
+from tests.simulation.model.catalog import AGGREGATIONS
 from tests.simulation.processes import Scheduler
 from tests.simulation.stories import STORIES, points_of, tell
 from tests.simulation.world import Record
@@ -25,7 +26,7 @@ FAULTS = [
     *("database connection lost", "idempotency key expired before the retry"),
 ]
 FEATURES = [
-    *(f"billed by {aggregation}" for aggregation in model.AGGREGATIONS.values()),
+    *(f"billed by {aggregation}" for aggregation in AGGREGATIONS.values()),
     *(f"billed at a {name} price" for name in ("unit", "package", "graduated", "volume")),
     *("move to Stripe", "move from Stripe", "usage late", "usage replaced", "usage voided"),
     *("usage on a renewal", "usage-only invoice collected", "measurement freed and sent again"),
@@ -34,6 +35,19 @@ FEATURES = [
     *("invoice with several tax rates", "customer with two subscriptions"),
     *("prices in several currencies", "checkout abandoned", "payment disputed"),
     *(f"{extra} in Stripe" for extra in EXTRAS),
+    *(
+        f"{stage} on {rater}"
+        for stage in ("discount", "shortfall", "prepaid")
+        for rater in ("us", "stripe")
+    ),
+    *("billed base", "billed sso", "billed discount", "billed at a rate", "shortfall corrected"),
+    *("credit bought", "credit expired", "credit returned", "credit granted each period"),
+    *(
+        "contract amended, from the past",
+        "fees in arrears",
+        "line of early usage",
+        "billed on the first of the month",
+    ),
 ]
 # The command line crashes at every point. Here, only after each step that money depends on.
 _WEIGHTY = re.compile(
@@ -112,7 +126,9 @@ def test_a_killed_process_runs_no_handler_and_keeps_only_what_it_committed(datab
 
 
 def test_the_model_imports_only_the_standard_library():
-    nodes = list(ast.walk(ast.parse(Path(model.__file__).read_text())))
+    files = Path(model.__file__).parent.glob("*.py")
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     imported |= {a.name for node in nodes if isinstance(node, ast.Import) for a in node.names}
+    imported = {name for name in imported if not name.startswith(f"{model.__name__}.")}
     assert imported and imported <= sys.stdlib_module_names

@@ -6,17 +6,22 @@ from fractions import Fraction
 
 from onerater.usage.corrections import replace_event, void_events
 from onerater.usage.ingest import record_events
-from tests.simulation.catalogs import decimal
-from tests.simulation.model import AGGREGATIONS, Event, seconds
+from tests.simulation.catalogs import PROPERTIES, decimal
+from tests.simulation.model.arithmetic import seconds
+from tests.simulation.model.catalog import AGGREGATIONS
+from tests.simulation.model.subscription import Event
 from tests.simulation.world import BrokenPromiseError
 
 
-def report(world, account, meter, time, value):
+def report(world, account, meter, time, value, properties=()):
     """Returns the event as it is to be sent. It is owed from now on, since senders persist."""
-    event = Event(time, f"e{next(world.serials):04}", meter, Fraction(value))
+    event = Event(time, f"e{next(world.serials):04}", meter, Fraction(value), properties)
     account.owes.events[event.id] = event
-    world.say(f"usage {event.id}: {account.name} {meter} {decimal(event.value)} at {time}")
+    amount = " ".join([str(decimal(event.value)), *dict(properties).values()])
+    world.say(f"usage {event.id}: {account.name} {meter} {amount} at {time}")
     fields = {"id": event.id, "customer": account.customer, "meter": meter}
+    if properties:
+        fields["properties"] = dict(properties)
     if sum(other.customer == account.customer for other in world.accounts.values()) > 1:
         fields["subscription"] = account.name
     return fields | {"time": time.isoformat(), "value": str(decimal(event.value))}
@@ -28,7 +33,8 @@ def report_random_usage(world):
         account = random.choice(list(world.accounts.values()))
         meter, time = random.choice([*AGGREGATIONS, "envelopes"]), _random_time(world, account)
         if not _is_credited(account, meter, time):
-            batch.append(report(world, account, meter, time, _random_value(random, meter)))
+            value = _random_value(random, meter)
+            batch.append(report(world, account, meter, time, value, _random_properties(world)))
             if world.model.period_at(account.owes, time, of_usage=True).end <= world.now:
                 world.record.features["usage late"] += 1
     world.unacknowledged_batches.append(batch)
@@ -96,6 +102,13 @@ def _random_value(random, meter):
     if AGGREGATIONS[meter] == "unique":
         return random.randint(1, 5)
     return Fraction(random.randint(0, 400), random.choice([1, 4, 10]))
+
+
+def _random_properties(world):
+    if not world.has_terms:
+        return ()
+    chosen = [(key, world.random.choice([*values, None])) for key, values in PROPERTIES.items()]
+    return tuple((key, value) for key, value in chosen if value)
 
 
 def _random_time(world, account):

@@ -18,7 +18,8 @@ from onerater.audit.derived_findings import refresh_findings
 from onerater.billing.sweep import sweep
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
-from onerater.errors import NotFoundError, OneraterError, RefusedError
+from onerater.early.thresholds import invoice_at_thresholds
+from onerater.errors import InvalidInputError, NotFoundError, OneraterError, RefusedError
 from onerater.moves.cards import use_collected_cards
 from onerater.sandbox.simulator import Simulator
 from onerater.sandbox.simulator.permissions import RESOURCES
@@ -30,8 +31,9 @@ from onerater.stripe_sync.upkeep import run_upkeep
 from onerater.stripe_sync.webhooks import receive_webhook
 from tests.books import Books
 from tests.simulation import catalogs
+from tests.simulation.draws import Draws
 from tests.simulation.faults import CRASH, CUT_OFF, PAUSE, STALL, Calm
-from tests.simulation.model import Model
+from tests.simulation.model.company import Model
 from tests.simulation.processes import Scheduler, reach
 
 _ATTEMPTS_MAX = 2_000
@@ -43,6 +45,7 @@ JOBS = {
     "upkeep": run_upkeep,
     "cards": use_collected_cards,
     "reconcile": reconcile,
+    "thresholds": invoice_at_thresholds,
     "findings": refresh_findings,
 }
 
@@ -61,7 +64,7 @@ class Record:
 
 
 class World:
-    def __init__(self, url, sim, seed, api_version, record, currencies):
+    def __init__(self, url, sim, seed, api_version, record, currencies, has_terms):
         self.sim, self.random, self.record = sim, Random(f"steps {seed}"), record
         self.weather, self.may_stall, self.has_unanswered_write = Calm(), True, False
         self.scheduler = Scheduler(url, lambda ready: self.weather.choose(ready), self._on_point)
@@ -74,11 +77,15 @@ class World:
         )
         self.engine = Engine(self.scheduler, SimpleNamespace(now=sim.now), settings)
         self.books = Books(self.engine)
-        self.currencies = currencies
-        self.model = Model(catalogs.random_plans(self.random, *currencies))
+        # Without terms, there are only plans with seats and usage.
+        self.currencies, self.has_terms = currencies, has_terms
+        self.draws = Draws(self.scheduler.ask)
+        self.model = Model(catalogs.random_plans(self.random, *currencies, has_terms))
         # By the subscription's name. A customer has the name of its first.
         self.accounts = {}
         self.unacknowledged_batches, self.transfers, self.payments = [], [], {}
+        # With terms: by usage period, the cents that people have credited of its lines.
+        self.credited_pools = Counter()
         self.names_metered_price = True
         # If set, everything is sold in it too, and our customers pay in the second currency.
         self.first_currency = None
@@ -132,6 +139,7 @@ class World:
     def run(self):
         """Until every process has ended or been killed."""
         self.scheduler.run_until_all_end(self._on_end)
+        self.draws.at_rest()
         if self._errors:
             raise BrokenPromiseError(f"the product logged: {self._errors[0]}")
         if self.scheduler.ask(
@@ -155,6 +163,8 @@ class World:
                     return True
                 if isinstance(process.error, RefusedError | NotFoundError):
                     return False
+                if isinstance(process.error, InvalidInputError):
+                    raise BrokenPromiseError(f"{name} was not understood: {process.error}")
         assert attempts < _ATTEMPTS_MAX, f"{name} never succeeded"
         return False
 
@@ -237,10 +247,15 @@ class World:
         if delivery.type in ("invoice.created", "invoice.finalized", "invoice.paid"):
             stored = "SELECT 1 FROM onerater.stripe_invoices WHERE id = %s"
             invoice = json.loads(delivery.body)["data"]["object"]
+            # A purchase's draft bills nobody, and the purchase is finished without any webhook.
+            if invoice["status"] == "draft" and "onerater_grant" in invoice["metadata"]:
+                return
             if not (self.scheduler.ask(stored, delivery.object_id) or self._is_abandoned(invoice)):
                 raise BrokenPromiseError(f"{delivery.type} was acknowledged and not stored")
 
     def _on_point(self, process, point):
+        if self.has_terms and point.kind == "after commit":
+            self.draws.after_commit()
         fate, where = self.weather.at(process, point), f"({point.detail}) in {process.name}"
         if fate == CRASH:
             self.suffered(f"crash {point.kind}", where)
@@ -290,10 +305,12 @@ def _key_as_the_manual_says(sim):
 
 
 @contextmanager
-def open_world(url, seed, start, quirks, api_version, record, currencies=("EUR", "EUR")):
+def open_world(
+    url, seed, start, quirks, api_version, record, currencies=("EUR", "EUR"), has_terms=False
+):
     with ExitStack() as stack:
         sim = stack.enter_context(Simulator(start, seed, quirks=quirks, manual_webhooks=True))
-        world = World(url, sim, seed, api_version, record, currencies)
+        world = World(url, sim, seed, api_version, record, currencies, has_terms)
         handler, logger = logging.Handler(logging.ERROR), logging.getLogger("onerater")
         handler.emit = world.note_log
         stack.enter_context(patch.multiple(logger, handlers=[handler], propagate=False))
