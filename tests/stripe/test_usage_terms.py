@@ -397,6 +397,15 @@ def test_a_minimum_counts_stripes_fees_after_its_coupons_and_without_tax(books, 
     books.assert_sound()
 
 
+def test_a_minimum_on_usage_does_not_wait_because_another_phase_counts_fees(books):
+    stripe_id = start(books, f"{MINIMUM}[[phases]]\nstart = 2026-09-01\n{ON_ALL}", seats=10)
+    books.use(100, "2026-04-01")
+    books.move_to("2026-04-16")
+    books.change_in_stripe(stripe_id, seats=20)
+    books.work("2026-05-01T00:30:00Z")
+    assert books.usage_in_stripe() == ["100.00", "1900.00"]
+
+
 def test_a_shortfall_waits_for_prorations_on_the_renewal_but_usage_does_not(books):
     stripe_id = start(books, ON_ALL, seats=10)
     grant(books, "30")

@@ -128,7 +128,8 @@ class Stages:
         self.commitments += commitments
         due = [each for each in commitments if each.end <= period.end]
         shortfall = sum((each.shortfall for each in due), _ZERO)
-        is_awaiting_fees = self._awaited.get(name, period.end) < period.end
+        counts_fees = any(each.fees is not None for each in due)
+        is_awaiting_fees = counts_fees and self._awaited.get(name, period.end) < period.end
         if is_awaiting_fees and shortfall > staged.total("shortfall"):
             # Those fees may yet meet the minimum, so only the usage is billed for now.
             period.is_rated = False
