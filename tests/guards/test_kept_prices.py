@@ -163,3 +163,12 @@ def test_a_move_to_stripe_does_not_silently_end_a_kept_price(stripe_books):
     keep(books, plan(seat_price="20.00", envelopes="0.01").replace("price_team", "price_dearer"))
     with pytest.raises(RefusedError, match="list_price"):
         move_to_stripe(books.engine, "acme-team")
+
+
+def test_the_audit_expects_no_credit_that_only_a_later_catalog_grants(books):
+    books.catalog(plan(envelopes="0.01"))
+    books.subscribe()
+    books.sweep("2026-04-10")
+    keep(books, plan(envelopes="0.01", more='prepaid = { amount = "5.00" }'))
+    books.sweep("2026-06-02")
+    assert (books.sql("SELECT id FROM prepaid_grants"), violations(books)) == ([], [])

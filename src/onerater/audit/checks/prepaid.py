@@ -205,6 +205,10 @@ _NOT_GRANTED = Check(
         WHERE effective_from <= u.period_start AND plan = (
             SELECT plan FROM terms WHERE subscription = s.id AND starts_at <= u.period_start
             ORDER BY starts_at DESC, id DESC LIMIT 1)
+          AND version <= ALL (
+            SELECT catalog_version FROM kept_prices k
+            WHERE (k.subscription, k.plan) = (s.id, plans.plan)
+              AND tstzrange(k.starts_at, k.ends_at) @> u.period_start)
         ORDER BY version DESC LIMIT 1))
     """,
     "{subscription} was granted no credit for its period from {period_start}, though its plan or "
