@@ -106,6 +106,19 @@ def test_a_phase_in_mid_period_prices_and_discounts_its_own_stretch(books):
     assert_sound(books)
 
 
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_percentage_is_not_inflated_or_reversed_when_a_volume_price_falls(books, is_first):
+    before, after = (FIFTH_OFF, "discounts = []") if is_first else ("", FIFTH_OFF)
+    sign(books, before + phase("2026-04-16", after), envelopes=VOLUME, texts="1")
+    books.use(100, "2026-04-03")
+    books.use(20, "2026-04-20")
+    books.use(50, "2026-04-20", "texts")
+    books.sweep("2026-05-01")
+    # The envelopes cost 60.00 in the end, all from the first phase. The texts are the second's.
+    assert for_period(books) == {"usage": "110.00", "discount": "-12.00" if is_first else "-10.00"}
+    assert_sound(books)
+
+
 def test_a_phase_that_leaves_a_price_alone_does_not_change_what_it_comes_to(books):
     sign(books, phase("2026-04-16", MINIMUM), envelopes=VOLUME)
     books.use(100, "2026-04-03")

@@ -104,17 +104,21 @@ class StageAudit:
         period, history = self.usage.periods[index], self.usage.history
         start, end = period.period_start, period.period_end
         cuts = [p.start for p in history.phases if start < p.start < end]
-        billed, accrued = Fraction(self._billed[index, "usage"]), [_NONE]
+        billed, weights = Fraction(self._billed[index, "usage"]), [_NONE] * (len(cuts) + 1)
         if cuts and billed:
-            accrued += [Fraction(self.usage.cost_until(index, at)) for at in (*cuts, end)]
-        if not accrued[-1]:
-            accrued = [_NONE] * (len(cuts) + 1) + [Fraction(1)]
-        whole = Fraction(period.full_seconds) * 1_000_000
+            costs = [{}, *(self.usage.costs_until(index, at) for at in (*cuts, end))]
+            for key, final in costs[-1].items():
+                # Nothing accrues while a volume price falls.
+                so_far = (Fraction(each.get(key, 0)) for each in costs)
+                rises = [max(y - x, _NONE) for x, y in pairwise(so_far)]
+                for place, rise in enumerate(rises):
+                    weights[place] += rise and Fraction(final) * rise / sum(rises)
+        if not any(weights):
+            weights[-1] = Fraction(1)
+        whole, scale = Fraction(period.full_seconds) * 1_000_000, billed / sum(weights)
         return [
-            _Piece(
-                a, b, history.phase_at(a), (b - a) // _TICK / whole, billed * (y - x) / accrued[-1]
-            )
-            for (a, b), (x, y) in zip(pairwise([start, *cuts, end]), pairwise(accrued), strict=True)
+            _Piece(a, b, history.phase_at(a), (b - a) // _TICK / whole, scale * weight)
+            for (a, b), weight in zip(pairwise([start, *cuts, end]), weights, strict=True)
         ]
 
     def _spared_by_fees(self, pieces: list[_Piece]) -> Fraction:

@@ -25,7 +25,7 @@ from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.findings.store.findings import Finding
 from onerater.findings.wording import command, counted, span
-from onerater.rating.money import EXACT, format_quantity, places, round_for_stripe, round_money
+from onerater.rating.money import format_quantity, places, round_for_stripe, round_money
 from onerater.rating.periods import format_time
 from onerater.rating.rates import usage_name
 
@@ -110,9 +110,9 @@ class UsageAudit:
         ]
         return {"": ([at_rate(leg, "") for leg in legs], [*totals, quantity])}
 
-    def cost_until(self, index: int, instant: datetime) -> Decimal:
-        """Prices a period's events as far as an instant in it, unrounded."""
-        period, cost = self.periods[index], _ZERO
+    def costs_until(self, index: int, instant: datetime) -> dict[tuple[str, str], Decimal]:
+        """Prices a period's events as far as an instant in it, unrounded, by meter and rate."""
+        period, costs = self.periods[index], {}
         prices = prices_in(self.history, self.book, period)
         for meter in prices.ours.keys() - prices.rated_by_stripe:
             legs = [leg for leg in prices.ours[meter] if leg.starts_at < instant]
@@ -123,9 +123,9 @@ class UsageAudit:
                 legs.append(Leg(instant, None, None))
             quantity = self._quantities(self.recount, meter)[index]
             watermark = self.history.subscription.usage_watermark
-            for at_one_rate in self.by_rate(meter, index, legs, quantity, watermark).values():
-                cost = EXACT.add(cost, owed_for(*at_one_rate))
-        return cost
+            for rate, at_that_rate in self.by_rate(meter, index, legs, quantity, watermark).items():
+                costs[meter, rate] = owed_for(*at_that_rate)
+        return costs
 
     def _check_tiling(self) -> Iterator[Finding]:
         s = self.history.subscription

@@ -24,7 +24,7 @@ from onerater.usage.pricing import Stretch, cost_of, joined
 from onerater.usage.stages.fees import Fee, falling_in
 
 _ZERO = Decimal(0)
-_WHOLE = Fraction(1)
+_NONE, _WHOLE = Fraction(0), Fraction(1)
 
 
 class Span(NamedTuple):
@@ -91,11 +91,11 @@ class StagedPeriod:
         billed = Fraction(self.total("usage"))
         if len(self.spans) == 1:
             return [billed]
-        accrued = [Fraction(0), *(self._accrued_by(span.end) for span in self.spans)]
-        if not accrued[-1]:
-            return [*accrued[1:-1], billed]
-        scale = billed / accrued[-1]
-        return [(after - before) * scale for before, after in pairwise(accrued)]
+        by_meter = (self._accrued(*each) for each in self.priced)
+        accrued = [sum(parts, _NONE) for parts in zip(*by_meter, strict=True)]
+        if not (cost := sum(accrued)):
+            return [*(_NONE for _ in self.spans[1:]), billed]
+        return [billed * part / cost for part in accrued]
 
     def rounded(self, amount: Decimal | Fraction) -> Decimal:
         return rounded_for(self.subscription, amount)
@@ -110,9 +110,14 @@ class StagedPeriod:
             measurement.contract, measurement.basis = s.contract, msgspec.to_builtins(basis)
             self.measurements.append(measurement)
 
-    def _accrued_by(self, instant: datetime) -> Fraction:
-        accrued = Fraction(0)
-        for stretches, totals in self.priced:
-            ended = sum(stretch.until <= instant for stretch in stretches)
-            accrued += Fraction(cost_of(*joined(stretches[:ended], totals[:ended])))
-        return accrued
+    def _accrued(self, stretches: list[Stretch], totals: list[Decimal]) -> list[Fraction]:
+        """Divides one meter's cost among the spans, by how much it rose in each.
+
+        A volume price can fall as more is used. That lowers every span's part, and none below zero.
+        """
+        so_far = [_NONE]
+        for span in self.spans:
+            ended = sum(stretch.until <= span.end for stretch in stretches)
+            so_far.append(Fraction(cost_of(*joined(stretches[:ended], totals[:ended]))))
+        rises = [max(after - before, _NONE) for before, after in pairwise(so_far)]
+        return [rise and so_far[-1] * rise / sum(rises) for rise in rises]
