@@ -5,9 +5,11 @@ from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from zoneinfo import ZoneInfo
 
+from onerater.catalog.reader import read_catalog
 from onerater.changes.creation import NewSubscription, create_subscription
+from onerater.repricing.catalog.versions import apply_catalog
 from onerater.sandbox.simulator import Quirks
-from tests.books import Books
+from tests.books import SELLER
 from tests.simulation import catalogs, contract_steps, contracts
 from tests.simulation.model.arithmetic import cycle_around
 from tests.simulation.model.contract import Contract
@@ -48,7 +50,11 @@ class Account:
     # By the product's id for each.
     agreements: dict = field(default_factory=dict)
     is_invoiced_early: bool = False
+    # Somebody has asked for an invoice at once.
+    was_hurried: bool = False
     contract: Contract | None = None
+    # By a period's start: the credit that may have been granted for it before an amendment.
+    granted_before: dict = field(default_factory=dict)
     # How its contract began it, which each amendment must repeat.
     opening_keys: dict = field(default_factory=dict)
 
@@ -73,16 +79,17 @@ def from_seconds(seconds):
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def apply_plans(world, plans):
-    def apply_catalog(engine):
+def apply_plans(world, plans, *, keep_prices=False):
+    def apply_file(engine):
         meters = catalogs.meters_toml(names_metered_price=world.names_metered_price)
         (_, tax), *dated = world.model.tax_rates.items()
         seller = "".join(f'tax_percent_from.{day} = "{rate}"\n' for day, rate in dated)
-        Books(engine).catalog(
-            *catalogs.plans_toml(plans, world.first_currency), tax=tax, meters=meters, seller=seller
-        )
+        seller += world.controls.seller_toml(world.currencies)
+        sold = "".join(catalogs.plans_toml(plans, world.first_currency))
+        text = SELLER.format(tax=tax) + seller + meters + sold
+        apply_catalog(engine, read_catalog(text.encode()), keep_prices=keep_prices)
 
-    assert world.insist(apply_catalog)
+    assert world.insist(apply_file)
 
 
 def set_up(world):
@@ -378,7 +385,10 @@ def _note_ended(world, account, remote):
             world.model.plan(owes.terms[-1].plan, end).months,
         )
         carried = _coupons_of(world, remote), _included_tax_percent(world, remote)
-        keep_stripes_prices(world.model, owes, account.move_asked_at, end, *carried)
+        has_others = any(
+            item["price"]["id"] in catalogs.OTHER_PRICES for item in remote["items"]["data"]
+        )
+        keep_stripes_prices(world.model, owes, account.move_asked_at, end, *carried, has_others)
         owes.begin(Stretch(end, "us", _anchor_taken_over(account, anchor, months, end), owes.zone))
         world.did("move from Stripe", f"{account.name}, from {end}")
     else:

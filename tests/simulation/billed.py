@@ -4,10 +4,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.simulation.accounts import from_seconds
-from tests.simulation.catalogs import ADD_ON_PRICE, METERED_PRICE, SECOND_PLAN, cents_of
+from tests.simulation.catalogs import ADD_ON_PRICE, OTHER_PRICES, cents_of
+from tests.simulation.model.fees import DISCOUNT, Fee
 from tests.simulation.model.subscription import Key
 
-_BESIDE_THE_SEATS = (METERED_PRICE, ADD_ON_PRICE, f"price_{SECOND_PLAN}")
 _STAGES = {"usage_discount": "discount", "shortfall": "shortfall", "prepaid_draw": "prepaid"}
 POOL, PURCHASES = "all usage", "purchases of credit"
 
@@ -137,7 +137,7 @@ def purchase_of(world, invoice):
 
 
 def stripes_fees(world, account):
-    """Each is (start, end, cents), net of coupons and tax. They are Stripe's to work out."""
+    """With their coupons, and net of tax. They are Stripe's to work out."""
     known = (ADD_ON_PRICE, *(f"price_{name}" for name in world.model.catalogs[0][1]))
     fees = []
     for invoice in world.stripe_invoices():
@@ -147,9 +147,9 @@ def stripes_fees(world, account):
             is_fee = price in known or price.startswith("onerater-")
             if is_fee and invoice["customer"] == account.stripe_customer:
                 off = sum(discount["amount"] for discount in line["discount_amounts"])
-                period = (from_seconds(line["period"][edge]) for edge in ("start", "end"))
-                off += sum(t["amount"] for t in line["taxes"] if t["tax_behavior"] == "inclusive")
-                fees.append((*period, line["amount"] - off))
+                period = [from_seconds(line["period"][edge]) for edge in ("start", "end")]
+                tax = sum(t["amount"] for t in line["taxes"] if t["tax_behavior"] == "inclusive")
+                fees += [Fee(price, *period, line["amount"] - tax), Fee(DISCOUNT, *period, -off)]
     return fees
 
 
@@ -159,5 +159,5 @@ def is_for_seats(line):
     return (
         bool(details)
         and not details["invoice_item"]
-        and line["pricing"]["price_details"]["price"] not in _BESIDE_THE_SEATS
+        and line["pricing"]["price_details"]["price"] not in OTHER_PRICES
     )

@@ -11,6 +11,8 @@ _INTERVALS = {1: "month", 3: "quarter", 12: "year"}
 SIDE_PLAN = "side"
 # Sold in Stripe beside a monthly plan: a product with usage of its own, and one with none.
 SECOND_PLAN, ADD_ON_PRICE = "fax", "price_support"
+# Those in Stripe that are neither a plan's seats nor an add-on of the catalog's.
+OTHER_PRICES = (METERED_PRICE, ADD_ON_PRICE, f"price_{SECOND_PLAN}")
 _MONTHS = {
     "team": (1, 1),
     "plus": (1, 1),

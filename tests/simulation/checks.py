@@ -21,6 +21,8 @@ from tests.simulation.billed import (
     totals_of,
 )
 from tests.simulation.catalogs import cents_of
+from tests.simulation.controls import approve, broken_controls, is_in_grace
+from tests.simulation.coverage import count_terms
 from tests.simulation.faults import Calm
 from tests.simulation.model.catalog import AGGREGATIONS
 from tests.simulation.model.subscription import Key
@@ -29,6 +31,7 @@ from tests.simulation.remedies import attend_to_findings, open_findings
 from tests.simulation.taxes import wrong_taxes
 from tests.simulation.term_checks import (
     has_left_a_commitment,
+    took_a_contract_to_stripe,
     voided_purchases,
     waiting_shortfalls,
     wrong_terms,
@@ -86,6 +89,8 @@ def settle(world):
     while wait := _time_until_quiet(world):
         _work(world, wait, "upkeep", "sweep")
     _work(world, 0 * _HOUR, "sweep")
+    if world.has_terms:
+        _work(world, 0 * _HOUR, "findings")
     if real_overlaps(world):
         # One that the sweep has made is found by the next reconciliation.
         _work(world, 0 * _HOUR, "reconcile")
@@ -97,6 +102,8 @@ def _time_until_quiet(world):
     if any(boundary <= now for boundary in model.next_boundaries(now - 3 * _HOUR)):
         return _HOUR
     for owes in model.subscriptions.values():
+        if is_in_grace(world, owes):
+            return world.controls.grace
         period = model.period_at(owes, now, of_usage=False)
         if period.stretch.rater == "stripe" and now < period.end <= now + 24 * _HOUR:
             return period.end + _HOUR - now
@@ -113,6 +120,8 @@ def _work(world, wait, *jobs):
     world.pass_time(world.now + wait)
     stripe_steps.pay_what_stripe_has_given_up_on(world)
     world.work(*jobs)
+    for account in world.accounts.values() if "sweep" in jobs else ():
+        approve(world, account)
     world.pass_time(world.now)
     observe(world)
 
@@ -123,6 +132,7 @@ def check(world):
     faults += wrong_taxes(world)
     if world.has_terms:
         faults += wrong_terms(world, _owed(world))
+        faults += broken_controls(world)
     # Overlaps are open findings too, and are checked against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
     if not report.compared_with_stripe:
@@ -131,6 +141,7 @@ def check(world):
     if faults:
         raise BrokenPromiseError("\n".join(faults))
     _count_what_came_about(world)
+    count_terms(world)
 
 
 def _findings(world):
@@ -161,6 +172,12 @@ def _findings(world):
             world, finding.subscription
         ):
             world.record.features["cancelled in Stripe inside the term, and reported"] += 1
+        elif finding.kind == "fee_change_due" and took_a_contract_to_stripe(
+            world, finding.subscription
+        ):
+            world.record.features["contract changes Stripe's fees, and reported"] += 1
+        elif finding.kind == "spend_threshold" and world.controls.approval_above:
+            world.record.features["early invoice held for approval, and reported"] += 1
         elif finding.kind not in _HARMLESS_FINDINGS and not finding.kind.startswith("audit"):
             yield f"finding left open: {finding.kind}: {finding.cause}"
     for invoices, cents in overlaps.items():

@@ -1,27 +1,15 @@
-"""Contracts are signed and amended, and usage is invoiced early."""
+"""Contracts are signed and amended."""
 
 from datetime import timedelta
 
 from onerater.changes.contracts.amending import Consent
 from onerater.changes.contracts.applying import apply_contract
-from onerater.changes.thresholds import SpendThreshold, set_threshold
-from onerater.early.invoicing import invoice_usage
 from onerater.subscriptions.contract import Contract as ContractFile
 from tests.simulation import contracts
 from tests.simulation.model.contract import Contract
+from tests.simulation.model.prepaid import recurring_grants
 
 _CONSENT = Consent(correct=True, rest_of_term="waive")
-
-
-def invoice_early(world, account):
-    """It changes nothing that is owed."""
-    account.is_invoiced_early = True
-    if world.random.random() < 0.3:
-        request = SpendThreshold(amount=account.money(world.random.choice([100, 5000])))
-        world.insist(set_threshold, account.name, request)
-        world.did("spend threshold", f"{account.name}: {request}")
-    elif world.insist(invoice_usage, account.name):
-        world.did("usage invoiced early", account.name)
 
 
 def sign_first_contract(world, account):
@@ -94,6 +82,7 @@ def put_in_force(world, account, contract):
     owes, contract = account.owes, contracts.without_contradictions(contract, account.owes)
     file = ContractFile(**contracts.contract_keys(contract, owes), **account.opening_keys)
     world.say(f"contract of {account.name}: {file.model_dump_json(exclude_defaults=True)}")
+    due, made = recurring_grants(world.model, owes, world.now), _granted(world, account)
     if not world.insist(apply_contract, file, _CONSENT):
         return False
     account.contract, owes.phases, owes.pauses = (
@@ -101,5 +90,14 @@ def put_in_force(world, account, contract):
         contract.phases(owes.zone),
         contract.pauses,
     )
+    # A grant stays as it is. One made beside the amendment has either's terms.
+    amended = recurring_grants(world.model, owes, world.now)
+    for start in _granted(world, account) - account.granted_before.keys():
+        account.granted_before[start] = [due.get(start), start not in made and amended.get(start)]
     world.did(f"contract on {owes.stretch_at(world.now).rater}")
     return True
+
+
+def _granted(world, account):
+    query = "SELECT starts_at FROM prepaid_grants WHERE subscription = %s"
+    return {start for (start,) in world.books.sql(query, [account.name])}

@@ -7,6 +7,8 @@ from random import Random
 from onerater.sandbox.simulator import Quirks
 from tests.simulation import (
     contract_steps,
+    controls,
+    early_steps,
     money_steps,
     our_steps,
     prepaid_steps,
@@ -72,7 +74,10 @@ _STRIPES = {
 }
 _WITH_TERMS = {
     contract_steps.sign_or_amend: 7,
-    contract_steps.invoice_early: 6,
+    early_steps.invoice_early: 5,
+    early_steps.set_spend_threshold: 2,
+    price_steps.keep_prices: 2,
+    price_steps.reprice: 2,
     prepaid_steps.grant: 5,
     prepaid_steps.withdraw: 1,
 }
@@ -99,6 +104,9 @@ def run_history(url, seed, record):
         if random.random() < 0.25:
             world.first_currency = "GBP"
             world.did("prices in several currencies")
+        if world.has_terms:
+            world.controls = controls.random_controls(random)
+            world.say(str(world.controls))
         set_up(world)
         world.weather = Storm(Random(f"faults {seed}"))
         for name, rater in (
@@ -186,6 +194,8 @@ def _play_round(world):
             world.start_jobs("cards")
 
     world.background = start_background
+    if world.controls.approval_above and random.random() < 0.5:
+        controls.approve(world, random.choice(list(world.accounts.values())))
     if random.random() < 0.25:
         attend_to_findings(world)
     else:

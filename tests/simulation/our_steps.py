@@ -1,6 +1,5 @@
 """What people do to the subscriptions that we bill, and the moves between raters."""
 
-from onerater.billing.sweep import sweep
 from onerater.changes.cancellation import Cancellation, cancel_subscription, resume_subscription
 from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.terms import TermsChange, change_terms
@@ -12,6 +11,7 @@ from onerater.moves.to_stripe import move_to_stripe
 from tests.simulation.accounts import apply_plans, note_move_begun, observe
 from tests.simulation.catalogs import SIDE_PLAN, addons_for, random_plans
 from tests.simulation.contracts import random_addons
+from tests.simulation.controls import bill_up_to_date
 from tests.simulation.model.arithmetic import NEVER
 from tests.simulation.model.subscription import Key, Term
 
@@ -48,6 +48,7 @@ def change_our_terms(world, account):
         invoice_now=invoice_now,
         rest_of_term="waive",
     )
+    account.was_hurried |= invoice_now
     if world.insist(change_terms, account.name, request, logged_as="terms changed"):
         start = world.now if when == "now" else _period_end(world, account)
         account.owes.terms.append(Term(start, plan, seats, addons))
@@ -62,11 +63,9 @@ def cancel_or_resume_ours(world, account):
             world.did("our cancellation taken back", account.name)
         return
     when = random.choice(["now", "period_end"])
-    credit_unused = when == "now" and random.random() < 0.5
+    # Part of a period, and the whole less the rest, may round a cent apart.
+    credit_unused = when == "now" and random.random() < 0.5 and bill_up_to_date(world, account)
     request = Cancellation(when=when, credit_unused=credit_unused, rest_of_term="waive")
-    if request.credit_unused:
-        # Part of a period, and the whole less the rest, may round a cent apart.
-        world.insist(sweep)
     if world.insist(cancel_subscription, account.name, request, logged_as="canceled"):
         owes.ends_at = world.now if when == "now" else _period_end(world, account)
         owes.credits_unused_seats = request.credit_unused
@@ -77,6 +76,7 @@ def charge(world, account):
     cents, at_once = world.random.randint(1, 9999), world.random.random() < 0.5
     price = account.money(cents)
     request = SubscriptionCharge(description="Work", unit_price=price, invoice_now=at_once)
+    account.was_hurried |= at_once
     if world.insist(add_charge, account.name, request, logged_as="charge added"):
         world.model.adjustments[Key(account.name, "charges")] += cents
         world.did("one-off charge", f"{account.name}: {request}")

@@ -1,11 +1,15 @@
-"""Prices that are agreed with a customer, and withdrawn again."""
+"""Prices that are agreed with a customer or kept from an earlier catalog, and ended again."""
 
 from datetime import timedelta
 from fractions import Fraction
 
-from onerater.billing.sweep import sweep
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price, withdraw_price
+from onerater.repricing.current_prices import Repricing, bring_onto_current_prices
+from tests.simulation.accounts import apply_plans, observe
+from tests.simulation.catalogs import random_plans
+from tests.simulation.controls import bill_up_to_date
 from tests.simulation.model.arithmetic import NEVER
+from tests.simulation.model.old_prices import end_old_prices, keep_old_prices
 from tests.simulation.model.subscription import Agreement
 
 
@@ -57,11 +61,41 @@ def withdraw_agreement(world, account):
         world.did("agreed price withdrawn", f"{account.name}: {agreement}")
 
 
+def keep_prices(world, account):
+    """New prices, for newcomers only."""
+    plans = random_plans(world.random, *world.currencies, world.has_terms)
+    # What a subscription has in Stripe is read from the product, so it must have heard.
+    world.reconcile_fully()
+    observe(world)
+    with world.alone():
+        apply_plans(world, plans, keep_prices=True)
+        for owes in world.model.subscriptions.values():
+            if world.now < owes.ends_at:
+                keep_old_prices(world.model, owes, world.now)
+        world.model.catalogs.append((world.now, plans))
+    world.did("catalog changed, keeping prices")
+
+
+def reprice(world, account):
+    owes, now = account.owes, world.now
+    is_stripes = account.is_billed_by("stripe", now)
+    if not (owes.old_prices and (is_stripes or account.is_billed_by("us", now))):
+        return
+    if is_stripes:
+        world.reconcile_fully()
+    asked = world.random.choice([None, now + timedelta(days=world.random.randint(1, 40))])
+    request = Repricing(subscription=account.name, start=asked and asked.isoformat())
+    if world.insist(bring_onto_current_prices, request, logged_as="brought onto current prices"):
+        start = asked or world.model.period_at(owes, now, of_usage=False).end
+        end_old_prices(owes, start, now)
+        world.did("repriced", f"{account.name}, from {start}")
+
+
 def _seats_are_billed(world, account):
     """The model does not know what is billed, so the sweep is first brought up to date."""
     taken_over = "SELECT 1 FROM subscriptions WHERE id = %s AND stripe_sub_id IS NULL"
     is_ours = account.is_billed_by("us", world.now) and world.books.sql(taken_over, [account.name])
-    return is_ours and world.insist(sweep)
+    return is_ours and bill_up_to_date(world, account)
 
 
 def _first_unbilled(world, account, meter):

@@ -103,6 +103,11 @@ def has_left_a_commitment(world, name):
     return account.contract.committed_until and (is_ending or account.owes.ends_at != NEVER)
 
 
+def took_a_contract_to_stripe(world, name):
+    owes = world.accounts[name].owes
+    return owes.phases and owes.moved_to_stripe_at(NEVER)
+
+
 def _wrong_recurring_grants(world):
     for name, owes in world.model.subscriptions.items():
         due = recurring_grants(world.model, owes, world.now)
@@ -117,6 +122,7 @@ def _wrong_recurring_grants(world):
         for start in due.keys() | made.keys():
             # The running period's may wait for its first rating.
             may_wait = start not in made and start == running.start and world.now < running.end
-            cents, expiries = due.get(start, (0, ()))
-            if made.get(start) not in [(cents, expiry) for expiry in expiries] and not may_wait:
-                yield f"prepaid: {name} has {made.get(start)} from {start}, not {due.get(start)}"
+            agreed = world.accounts[name].granted_before.get(start, [due.get(start)])
+            allowed = [(cents, end) for cents, ends in filter(None, agreed) for end in ends]
+            if made.get(start) not in allowed and not may_wait:
+                yield f"prepaid: {name} has {made.get(start)} from {start}, not {allowed}"

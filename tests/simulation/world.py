@@ -31,6 +31,7 @@ from onerater.stripe_sync.upkeep import run_upkeep
 from onerater.stripe_sync.webhooks import receive_webhook
 from tests.books import Books
 from tests.simulation import catalogs
+from tests.simulation.controls import Controls
 from tests.simulation.draws import Draws
 from tests.simulation.faults import CRASH, CUT_OFF, PAUSE, STALL, Calm
 from tests.simulation.model.company import Model
@@ -79,7 +80,7 @@ class World:
         self.books = Books(self.engine)
         # Without terms, there are only plans with seats and usage.
         self.currencies, self.has_terms = currencies, has_terms
-        self.draws = Draws(self.scheduler.ask)
+        self.draws, self.controls = Draws(self.scheduler.ask), Controls()
         self.model = Model(catalogs.random_plans(self.random, *currencies, has_terms))
         # By the subscription's name. A customer has the name of its first.
         self.accounts = {}

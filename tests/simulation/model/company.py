@@ -7,6 +7,7 @@ from itertools import combinations
 
 from tests.simulation.model.arithmetic import NEVER, SELLER_ZONE, cycle_around, day_of
 from tests.simulation.model.fees import fees_of, stripes_seats
+from tests.simulation.model.old_prices import as_kept
 from tests.simulation.model.stages import later_stages
 from tests.simulation.model.subscription import Key, Period
 from tests.simulation.model.usage import usage_of
@@ -27,6 +28,9 @@ class Model:
 
     def plan(self, name, instant):
         return [plans for since, plans in self.catalogs if since <= instant][-1][name]
+
+    def plan_for(self, subscription, name, period_start):
+        return as_kept(self, subscription, name, period_start, self.plan(name, period_start))
 
     def tax_rate(self, subscription, period_end, issued_at):
         """A period that has ended is taxed as its last day began, anything else as at issue."""

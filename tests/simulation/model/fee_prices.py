@@ -27,7 +27,7 @@ def counts_of(term):
 def our_prices(model, subscription, instant, period_start):
     """By item, and the discounts on them."""
     term, phase = subscription.term_at(instant), subscription.phase_at(instant)
-    listed = _list_prices(model, term, period_start)
+    listed = _list_prices(model, subscription, term, period_start)
     agreed, discounts = _agreed_prices(subscription, instant, period_start), _on_fees(phase)
     for kept in [kept for kept in subscription.kept if kept.start <= instant][-1:]:
         if _on_fees(kept.phase) == discounts:
@@ -59,7 +59,7 @@ def stripes_prices(model, subscription, instant):
     if (moved := subscription.moved_to_stripe_at(instant)) is None:
         return prices
     ours, _ = our_prices(model, subscription, moved, moved)
-    listed = _list_prices(model, subscription.term_at(moved), moved)
+    listed = _list_prices(model, subscription, subscription.term_at(moved), moved)
     agreed = _agreed_prices(subscription, moved, moved).keys() | {"base"}
     agreed |= {item for item in ours if ours[item] != listed[item]}
     if any(moved < each.start <= instant for each in subscription.terms):
@@ -70,7 +70,9 @@ def stripes_prices(model, subscription, instant):
     }
 
 
-def keep_stripes_prices(model, subscription, asked_at, end, discounts, included_tax):
+def keep_stripes_prices(
+    model, subscription, asked_at, end, discounts, included_tax, has_other_items
+):
     """For a move from Stripe at `end`. Our prices are those known when it was asked for."""
     last = end - datetime.resolution
     moved = subscription.moved_to_stripe_at(last)
@@ -80,8 +82,13 @@ def keep_stripes_prices(model, subscription, asked_at, end, discounts, included_
         item: _net(cents, counts[item], discounts, included_tax) for item, cents in theirs.items()
     }
     phase = subscription.phase_at(moved or last)
-    ours = _list_prices(model, term, asked_at) | _agreed_prices(subscription, last, end, phase)
+    ours = _list_prices(model, subscription, term, asked_at) | _agreed_prices(
+        subscription, last, end, phase
+    )
     prices = {item: cents for item, cents in theirs.items() if cents not in (None, ours[item])}
+    if has_other_items:
+        # One of them may be the base fee.
+        prices.pop("base", None)
     subscription.kept.append(Kept(end, prices, discounts, phase))
 
 
@@ -95,9 +102,9 @@ def _net(cents, count, discounts, included_tax):
     return net if (net * 10**10).denominator == 1 else None
 
 
-def _list_prices(model, term, period_start):
-    plans = {name: model.plan(name, period_start) for name, _ in term.addons}
-    plans["seats"] = model.plan(term.plan, period_start)
+def _list_prices(model, subscription, term, period_start):
+    plans = {name: model.plan_for(subscription, name, period_start) for name, _ in term.addons}
+    plans["seats"] = model.plan_for(subscription, term.plan, period_start)
     prices = {item: plan.seat_tiers or plan.seat_price for item, plan in plans.items()}
     return prices | {"base": plans["seats"].base_price}
 

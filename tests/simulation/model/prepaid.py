@@ -38,7 +38,9 @@ def recurring_grants(model, subscription, now):
         if not (period.stretch.is_free or subscription.is_paused_at(period.start))
         and (
             allowance := subscription.phase_at(period.start).prepaid
-            or model.plan(subscription.term_at(period.start).plan, period.start).prepaid
+            or model.plan_for(
+                subscription, subscription.term_at(period.start).plan, period.start
+            ).prepaid
         )
     }
 

@@ -4,13 +4,13 @@ from fractions import Fraction
 from itertools import groupby, pairwise
 
 from tests.simulation.model.arithmetic import NEVER, nearest, share
-from tests.simulation.model.fees import DISCOUNT, Fee, within
+from tests.simulation.model.fees import DISCOUNT, within
 
 
 def later_stages(model, subscription, usage, fees):
     """By period, for those in `usage`: each stage's cents."""
     stages, net = {}, {}
-    fees = [*fees, *(Fee("in Stripe", *each) for each in subscription.stripes_fees)]
+    fees = [*fees, *subscription.stripes_fees]
     for period, used in usage.items():
         off = _discounts(subscription, period, used, fees)
         discount = min(nearest(sum(off.values())), sum(used.by_meter.values()))
@@ -35,20 +35,55 @@ def _paid_for(subscription, span):
 
 def _discounts(subscription, period, used, fees):
     """By the span of each phase. They apply in the order written, each to what is left."""
-    off = {}
+    off, spared = {}, _spared_by_fees(subscription, period, fees)
     for discounts, neighbours in groupby(subscription.phases_during(period), _on_usage):
         spans = [span for _, span in neighbours]
         time = spans[0][0], spans[-1][1]
-        left = accrued = sum(used.accrued[span] for span in spans)
-        total = 0
+        left = {span: used.accrued[span] for span in spans}
         for discount in discounts:
-            taken = left * discount.percent / 100 + discount.cents * share(time, period.whole)
-            if discount.cents and discount.on == "all":
-                off_fees = [fee for fee in fees if fee.item == DISCOUNT]
-                taken = max(0, taken + within(_paid_for(subscription, time), off_fees))
-            left, total = max(0, left - taken), total + taken
-        for span in spans:
-            off[span] = total * (used.accrued[span] / accrued if accrued else share(span, time))
+            amount = discount.cents * share(time, period.whole)
+            amount *= spared if discount.on == "all" else 1
+            kept = 1 - discount.percent / 100 if sum(left.values()) > 0 else 1
+            # An amount is prorated by time.
+            left = {span: left[span] * kept - amount * share(span, time) for span in spans}
+        off |= {span: used.accrued[span] - left[span] for span in spans}
+    return off
+
+
+def _spared_by_fees(subscription, period, fees):
+    """The share of the period's amounts on all that its fees have left."""
+    allowed = sum(
+        discount.cents * share(span, period.whole)
+        for phase, span in subscription.phases_during(period)
+        for discount in phase.discounts
+        if discount.on == "all"
+    )
+    if not allowed:
+        return 0
+    off = -within(_paid_for(subscription, period[:2]), [f for f in fees if f.item == DISCOUNT])
+    charged = [fee for fee in fees if fee.item != DISCOUNT]
+    taken = off - nearest(_off_by_other_discounts(subscription, period, charged))
+    return max(0, 1 - max(0, taken) / allowed)
+
+
+def _off_by_other_discounts(subscription, period, charged):
+    def on_fees(change):
+        since, _, phase = change
+        is_paused = subscription.is_paused_at(since)
+        return [each for each in phase.discounts if each.on != "usage" and not is_paused]
+
+    runs = groupby(subscription.changes_during(period), on_fees)
+    starts, off = [(next(changes)[0], discounts) for discounts, changes in runs], 0
+    # An end that gives no fees back leaves their discount whole.
+    is_whole = period.end == subscription.ends_at and not subscription.credits_unused_seats
+    end = period.whole[1] if is_whole and period.stretch.rater == "us" else period.end
+    for (since, discounts), (until, _) in pairwise([*starts, (end, ())]):
+        left = max(0, within(_paid_for(subscription, (since, min(until, period.end))), charged))
+        for discount in discounts:
+            amount = discount.cents * share((since, until), period.whole)
+            taken = min(left, amount + left * discount.percent / 100)
+            left -= taken
+            off += 0 if discount.cents and discount.on == "all" else taken
     return off
 
 

@@ -123,9 +123,11 @@ class Subscription:
     # Each is (start, end).
     pauses: tuple = ()
     fees_in_arrears: bool = False
+    # Those of earlier catalogs that it was kept on.
+    old_prices: list = field(default_factory=list)
     # One for each move from Stripe.
     kept: list = field(default_factory=list)
-    # Each is (start, end, cents): what Stripe's finalised invoices say, net of its coupons.
+    # What Stripe's finalised invoices say of its fees and coupons.
     stripes_fees: list = field(default_factory=list)
 
     @property

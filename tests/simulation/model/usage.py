@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tests.simulation.model.arithmetic import nearest, seconds
 from tests.simulation.model.catalog import AGGREGATIONS
+from tests.simulation.model.old_prices import as_kept
 
 
 class Usage(NamedTuple):
@@ -105,11 +106,11 @@ def _price_under(model, subscription, period, meter, term, phase):
 
 
 def _price(model, subscription, plan, meter, period):
-    price = model.plan(plan, period.start).usage.get(meter)
+    price = model.plan_for(subscription, plan, period.start).usage.get(meter)
     # A meter's first price reaches back into the period that is running.
     for since, plans in model.catalogs:
         if price is None and period.start < since < period.end:
-            price = plans[plan].usage.get(meter)
+            price = as_kept(model, subscription, plan, period.start, plans[plan]).usage.get(meter)
     for agreed in (price and subscription.agreed(plan, meter, period.start)) or ():
         price = price._replace(**agreed)
     return price

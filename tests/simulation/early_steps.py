@@ -1,0 +1,24 @@
+"""Usage is invoiced early, on demand or at a threshold. It changes nothing that is owed."""
+
+from onerater.changes.thresholds import SpendThreshold, set_threshold
+from onerater.early.invoicing import invoice_usage
+from tests.simulation.our_steps import move_to_card, move_to_transfer
+
+
+def invoice_early(world, account):
+    """A move may follow, so that the other rater closes the period."""
+    account.is_invoiced_early = True
+    if world.insist(invoice_usage, account.name):
+        world.did("early invoice asked for", account.name)
+    if world.random.random() < 0.3:
+        if account.is_billed_by("us", world.now):
+            move_to_card(world, account)
+        elif account.is_billed_by("stripe", world.now):
+            move_to_transfer(world, account)
+
+
+def set_spend_threshold(world, account):
+    account.is_invoiced_early = True
+    request = SpendThreshold(amount=account.money(world.random.choice([100, 100, 5000])))
+    if world.insist(set_threshold, account.name, request):
+        world.did("spend threshold", f"{account.name}: {request}")
