@@ -45,7 +45,8 @@ def test_stripe_invoices_the_price_taxed_like_the_seats(books, tax):
 
 @pytest.mark.parametrize("path", ["/v1/invoices", "/v1/invoices/*/add_lines", "/v1/*/finalize"])
 @pytest.mark.parametrize(
-    "fault", [Fault("rate_limit"), Fault("drop", "full"), Fault("drop", "delayed")]
+    "fault",
+    [Fault("rate_limit"), Fault("server_error"), Fault("drop", "full"), Fault("drop", "delayed")],
 )
 def test_it_is_invoiced_once_however_a_call_fails(books, path, fault):
     books.subscribe_in_stripe()

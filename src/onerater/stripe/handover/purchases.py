@@ -1,7 +1,8 @@
 """The Stripe invoice for prepaid credit: issued at most once, however a call fails.
 
 It begins as an empty, stopped draft, which bills nobody. One draft is committed as the purchase's
-own before anything is put on it, and no other is ever finalised. Each step reads that draft first.
+own before anything is put on it, and no other is finalised unless that one has been deleted. Each
+step reads the draft first.
 """
 
 from datetime import timedelta
@@ -15,7 +16,7 @@ from onerater.errors import RefusedError
 from onerater.invoices.lines import purchase_description
 from onerater.invoices.store.prepaid_invoices import link_stripe_invoice
 from onerater.rating.money import to_stripe
-from onerater.stripe.client.gateway import Json, require_key
+from onerater.stripe.client.gateway import Json, UnknownOutcomeError, require_key
 from onerater.stripe.client.session import BusyError, Session, open_session
 from onerater.stripe.handover.usage_invoice_settings import (
     settings_like_renewals,
@@ -100,18 +101,11 @@ def invoice_purchase(session: Session, grant_id: str) -> None:
 
 def _issue(session: Session, purchase: Purchase, grant: Grant) -> StripeInvoice:
     subscription = session.get("/v1/subscriptions/{id}", purchase.stripe_sub_id)
-    if purchase.stripe_invoice:
-        invoice = read_invoice(session.get("/v1/invoices/{id}", purchase.stripe_invoice))
-    else:
-        invoice = _found_or_new(session, purchase, grant, subscription)
+    invoice = _chosen(session, purchase) or _found_or_new(session, purchase, grant, subscription)
     if invoice.status != "draft":
         return invoice
     if not invoice.lines:
-        line = _line(session, grant, subscription, invoice)
-        # With the same key, a lost call that arrives after its retry adds no second line.
-        key = f"onerater-purchase-line-{invoice.id}"
-        path = "/v1/invoices/{id}/add_lines"
-        invoice = read_invoice(session.post(path, invoice.id, lines=[line], idempotency_key=key))
+        invoice = _add_line(session, invoice, _line(session, grant, subscription, invoice))
     if [line.net for line in invoice.lines] != [grant.price]:
         raise RefusedError(
             "Stripe's draft does not come to the price before tax: its tax is inclusive, or it "
@@ -121,6 +115,27 @@ def _issue(session: Session, purchase: Purchase, grant: Grant) -> StripeInvoice:
         session.post("/v1/invoices/{id}", invoice.id, **shares)
     # Without auto_advance, Stripe would never collect it.
     return read_invoice(session.post("/v1/invoices/{id}/finalize", invoice.id, auto_advance=True))
+
+
+def _chosen(session: Session, purchase: Purchase) -> StripeInvoice | None:
+    """Returns the purchase's invoice. A deleted draft can never be issued, so another may be."""
+    if purchase.stripe_invoice is None:
+        return None
+    if payload := session.find("/v1/invoices/{id}", purchase.stripe_invoice):
+        return read_invoice(payload)
+    stripe_purchases.forget_draft(session.connection, purchase.grant_id, purchase.stripe_invoice)
+    return None
+
+
+def _add_line(session: Session, draft: StripeInvoice, line: Json) -> StripeInvoice:
+    # With the same key, a lost call that arrives after its retry adds no second line.
+    path, key = "/v1/invoices/{id}/add_lines", f"onerater-purchase-line-{draft.id}"
+    try:
+        return read_invoice(session.post(path, draft.id, lines=[line], idempotency_key=key))
+    except UnknownOutcomeError:
+        # Stripe repeats a 500 for as long as it keeps the key, so the next try takes a new draft.
+        session.request("delete", "/v1/invoices/{id}", draft.id, {})
+        raise
 
 
 def _found_or_new(

@@ -33,5 +33,13 @@ def choose_draft(connection: Connection, grant_id: str, stripe_invoice: str) -> 
     return bool(connection.execute(query, [stripe_invoice, grant_id]).rowcount)
 
 
+def forget_draft(connection: Connection, grant_id: str, stripe_invoice: str) -> None:
+    query = (
+        "UPDATE stripe_purchases SET stripe_invoice = NULL"
+        " WHERE grant_id = %s AND stripe_invoice = %s"
+    )
+    connection.execute(query, [grant_id, stripe_invoice])
+
+
 def delete(connection: Connection, grant_id: str) -> None:
     connection.execute("DELETE FROM stripe_purchases WHERE grant_id = %s", [grant_id])
