@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tests.simulation.model.arithmetic import nearest
-from tests.simulation.model.catalog import Price
+from tests.simulation.model.catalog import Price, fee
 from tests.simulation.model.subscription import Phase
 
 
@@ -85,7 +85,11 @@ def keep_stripes_prices(
     ours = _list_prices(model, subscription, term, asked_at) | _agreed_prices(
         subscription, last, end, phase
     )
-    prices = {item: cents for item, cents in theirs.items() if cents not in (None, ours[item])}
+    prices = {
+        item: cents
+        for item, cents in theirs.items()
+        if cents is not None and cents * counts[item] != nearest(fee(ours[item], counts[item]))
+    }
     if has_other_items:
         # One of them may be the base fee.
         prices.pop("base", None)
