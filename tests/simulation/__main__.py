@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tests.databases import database_maker, migrated_server
 from tests.simulation.clock_history import run_clock_history
+from tests.simulation.coverage import EVERYTHING, LONG_RUN
 from tests.simulation.faults import CRASH, Once
 from tests.simulation.history import run_history
 from tests.simulation.stories import STORIES, points_of, tell
@@ -50,6 +51,8 @@ def main():
     if len(runs) > 1:
         _print_counts("Faults", total.faults)
         _print_counts("Exercised", total.features)
+    if count >= LONG_RUN and not (options.stories or options.test_clock):
+        failed += [f"never {name!r}" for name in EVERYTHING if not total.features[name]]
     print(
         f"{count:,} histories, {total.faults.total():,} faults, "
         f"{time.monotonic() - began:,.0f} s. Failed: {', '.join(failed) or 'none'}."

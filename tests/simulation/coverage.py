@@ -1,8 +1,48 @@
-"""Counts the terms that were in force in a period that was billed, and what came before a move."""
+"""What the histories must exercise, and counting the terms of the periods that they billed."""
 
 from collections import defaultdict
 
+from tests.simulation.accounts import EXTRAS
 from tests.simulation.model.arithmetic import NEVER, share
+from tests.simulation.model.catalog import AGGREGATIONS
+
+_ON_BOTH_RATERS = (
+    *("phase from mid period", "committed term", "renewal with an uplift", "kept prices"),
+    *("minimum per period", "minimum per phase", "minimum that counts all"),
+    *(
+        "percentage off usage",
+        "amount off usage",
+        "usage invoiced early",
+        "spend threshold reached",
+    ),
+)
+# A dozen histories have all of these.
+COMMON = [
+    *(f"billed by {aggregation}" for aggregation in AGGREGATIONS.values()),
+    *(f"billed at a {name} price" for name in ("unit", "package", "graduated", "volume")),
+    *("usage late", "usage replaced", "usage voided", "usage price agreed", "usage on a renewal"),
+    *("usage-only invoice collected", "measurement freed and sent again"),
+    *("waits for another's lock", "customer with two subscriptions", "tax rate in Stripe"),
+    *(f"{stage} on {rater}" for stage in ("discount", "prepaid") for rater in ("us", "stripe")),
+    *("shortfall on us", "billed base", "billed sso", "billed discount", "billed at a rate"),
+    *("credit bought", "credit given", "credit granted each period", "line of early usage"),
+]
+# A run of this many fails if it lacks any of these.
+LONG_RUN = 300
+EVERYTHING = [
+    *COMMON,
+    *("move to Stripe", "move from Stripe", "bank transfer", "payment recorded"),
+    *("our terms changed, now", "agreed price withdrawn", "invoice reissued", "refund recorded"),
+    *("invoice with several tax rates", "prices in several currencies"),
+    *("checkout abandoned", "payment disputed", *(f"{extra} in Stripe" for extra in EXTRAS)),
+    *(f"{term}, on {rater}" for term in _ON_BOTH_RATERS for rater in ("us", "stripe")),
+    *(f"{kind} off {on}, on us" for kind in ("percentage", "amount") for on in ("fees", "all")),
+    *("ramp, on us", "contract pause, on us", "tiered seats, on us", "fees in arrears"),
+    *("billed on the first of the month", "contract amended, from the past", "repriced"),
+    *("shortfall on stripe", "shortfall corrected", "credit expired", "credit returned"),
+    *("early invoice, then a move to us", "early invoice, then a move to stripe"),
+    *("grant drawn before and after a move", "invoice after a grace period", "invoice approved"),
+]
 
 
 def count_terms(world):

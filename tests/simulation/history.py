@@ -79,6 +79,7 @@ _WITH_TERMS = {
     price_steps.keep_prices: 2,
     price_steps.reprice: 2,
     prepaid_steps.grant: 5,
+    prepaid_steps.void_usage_that_it_paid_for: 3,
     prepaid_steps.withdraw: 1,
 }
 _ON_DRAFTS = {stripe_steps.edit_draft: 5, stripe_steps.fail_finalization: 1}

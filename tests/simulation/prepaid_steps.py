@@ -6,6 +6,7 @@ from onerater.prepaid.granting import NewGrant, grant_credit
 from onerater.prepaid.withdrawing import Withdrawal, withdraw_grant
 from tests.simulation.model.arithmetic import NEVER
 from tests.simulation.model.prepaid import Grant
+from tests.simulation.usage_steps import void
 
 
 def grant(world, account):
@@ -30,6 +31,15 @@ def give(world, account, cents, price, starts, expires=NEVER):
     if world.insist(grant_credit, request):
         world.model.grants[new.id], world.model.grant_prices[new.id] = new, price
         world.did(f"credit {'bought' if price else 'given'}", f"{account.name}: {new}")
+
+
+def void_usage_that_it_paid_for(world, account):
+    paid = [key for (key, _), cents in world.draws.ledger.drawn.items() if cents]
+    for key in world.random.sample(paid, min(1, len(paid))):
+        drew = world.accounts[key.subscription]
+        period = world.model.period_at(drew.owes, key.start, of_usage=True)
+        for event in [e for e in drew.owes.events.values() if key.start <= e.time < period.end][:3]:
+            void(world, drew, event)
 
 
 def withdraw(world, account):

@@ -8,46 +8,21 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import model
-from tests.simulation.accounts import EXTRAS
 from tests.simulation.clock_history import run_clock_history
+from tests.simulation.coverage import COMMON
 from tests.simulation.faults import CRASH, Once
 from tests.simulation.history import run_history
-from tests.simulation.model.catalog import AGGREGATIONS
 from tests.simulation.processes import Scheduler
 from tests.simulation.stories import STORIES, points_of, tell
 from tests.simulation.world import Record
 
-SEEDS = range(1, 25)
+SEEDS = range(1, 13)
 FAULTS = [
     *(f"crash {when} {what}" for when in ("before", "after") for what in ("commit", "call")),
     *(f"Stripe 500, effect {effect}" for effect in ("none", "full", "delayed")),
     *(f"webhook {fate}" for fate in ("dropped", "duplicated", "held back")),
     *("webhooks reordered", "webhooks concurrent", "Stripe 429", "Stripe time-out, effect full"),
     *("database connection lost", "idempotency key expired before the retry"),
-]
-FEATURES = [
-    *(f"billed by {aggregation}" for aggregation in AGGREGATIONS.values()),
-    *(f"billed at a {name} price" for name in ("unit", "package", "graduated", "volume")),
-    *("move to Stripe", "move from Stripe", "usage late", "usage replaced", "usage voided"),
-    *("usage on a renewal", "usage-only invoice collected", "measurement freed and sent again"),
-    *("bank transfer", "payment recorded", "our terms changed, now", "waits for another's lock"),
-    *("usage price agreed", "agreed price withdrawn", "invoice reissued", "refund recorded"),
-    *("invoice with several tax rates", "customer with two subscriptions"),
-    *("prices in several currencies", "checkout abandoned", "payment disputed"),
-    *(f"{extra} in Stripe" for extra in EXTRAS),
-    *(
-        f"{stage} on {rater}"
-        for stage in ("discount", "shortfall", "prepaid")
-        for rater in ("us", "stripe")
-    ),
-    *("billed base", "billed sso", "billed discount", "billed at a rate", "shortfall corrected"),
-    *("credit bought", "credit expired", "credit returned", "credit granted each period"),
-    *(
-        "contract amended, from the past",
-        "fees in arrears",
-        "line of early usage",
-        "billed on the first of the month",
-    ),
 ]
 # The command line crashes at every point. Here, only after each step that money depends on.
 _WEIGHTY = re.compile(
@@ -65,7 +40,7 @@ def test_billed_equals_owed_through_every_kind_of_fault(create_database):
                 error.add_note(f"Replay it with: python -m tests.simulation --seeds {seed}")
                 raise
     assert [fault for fault in FAULTS if not total.faults[fault]] == []
-    assert [feature for feature in FEATURES if not total.features[feature]] == []
+    assert [feature for feature in COMMON if not total.features[feature]] == []
 
 
 @pytest.mark.parametrize("seed", [1, 2])
