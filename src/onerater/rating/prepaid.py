@@ -1,12 +1,13 @@
 """Prepaid credit, the last stage before tax: which grants pay, and which are paid back."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
-_NEVER = datetime.max.replace(tzinfo=UTC)
+from onerater.rating.periods import FOR_EVER
 
 
 @dataclass(slots=True)
@@ -38,9 +39,13 @@ def grant_id_for(owner: str, instant: datetime, number: int | None = None) -> st
     return f"pc_{digest.hexdigest()[:16]}"
 
 
+def is_named_by_a_person(grant_id: str) -> bool:
+    return not re.fullmatch("pc_[0-9a-f]{16}", grant_id)
+
+
 def drawing_order(credit: Credit) -> tuple[datetime, datetime, str]:
     """Sorts the grant that expires first to the front, and then the oldest."""
-    return credit.expires_at or _NEVER, credit.starts_at, credit.id
+    return credit.expires_at or FOR_EVER, credit.starts_at, credit.id
 
 
 def draws(

@@ -1,6 +1,7 @@
 """A measurement: one priced quantity of one meter in one period, as it is stored."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -10,6 +11,7 @@ from uuid import UUID
 from onerater.catalog.pricebook import PriceBook
 from onerater.languages.phrases import Phrase
 from onerater.rating.money import format_quantity, round_money
+from onerater.rating.prepaid import is_named_by_a_person
 from onerater.rating.rates import usage_name
 
 # In the order in which they apply.
@@ -76,6 +78,11 @@ class Measured(NamedTuple):
     is_all_early: bool = False
 
 
+# A subscription, and the start of one of its usage periods.
+PeriodKey = tuple[str, datetime]
+MeasuredPeriods = Mapping[PeriodKey, Mapping[Strand, Measured]]
+
+
 @dataclass(slots=True)
 class Measurement:
     """The schema explains each column."""
@@ -138,8 +145,10 @@ class Measurement:
 
     def _subject(self, book: PriceBook) -> Phrase:
         if self.stage == "prepaid":
-            key = "line.prepaid_used" if self.amount < 0 else "line.prepaid_given_back"
-            return Phrase(key, {"grant": self.rate})
+            phrase = Phrase("line.prepaid_used" if self.amount < 0 else "line.prepaid_given_back")
+            if not is_named_by_a_person(self.rate):
+                return phrase
+            return Phrase("line.of_grant", {"line": phrase, "grant": self.rate})
         if self.stage != "usage":
             phrase = Phrase("line.usage_discount" if self.stage == "discount" else "line.shortfall")
             is_first = self.part == 1 or self.replaces or self.timing
