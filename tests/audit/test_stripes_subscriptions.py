@@ -38,7 +38,7 @@ def april_on_stripe(books, *, currency="EUR", metered_prices=()):
             )
 
 
-def invoice_by_stripe(books, id, status="open"):
+def invoice_by_stripe(books, id, status="open", *edits):
     """A seat line of 80, and the measurement that is waiting."""
     damage(
         books,
@@ -57,6 +57,8 @@ def invoice_by_stripe(books, id, status="open"):
         UPDATE measurements SET invoiced_on = {id}, stripe_item_id = 'ii_{id}'
         WHERE invoiced_on IS NULL
         """,
+        *edits,
+        f"SELECT post_stripe_document({id})",
     )
 
 
@@ -139,15 +141,14 @@ def test_the_roll_forward_closes_in_each_state_of_stripes_invoice(books, status,
 
 def test_a_negative_total_that_went_to_stripes_balance_closes(books):
     april_on_stripe(books)
-    invoice_by_stripe(books, 1)
-    damage(books, "UPDATE invoices SET total = -5, amount_due = -5")
+    invoice_by_stripe(books, 1, "open", "UPDATE invoices SET total = -5, amount_due = -5")
     mirrored(books, "paid", balance_applied=5)
     assert audit(books.engine).violations == []
 
 
 def test_an_overlap_reported_on_arrival_fails_the_audit_once(books):
     two_months(books)
-    damage(books, STRIPE_BILLS_MAY)
+    damage(books, STRIPE_BILLS_MAY, "SELECT post_stripe_document(99)")
     with books.engine.db.transaction() as connection:
         review(connection, books.engine.now(), ["acme-team"])
     assert [v.kind for v in audit(books.engine).violations] == ["stripe_seats_overlap"]

@@ -1,8 +1,18 @@
 """What our invoices and credit notes post. Every amount is worked out by hand."""
 
-from tests.books import plan
+import json
+
+from onerater.changes.terms import TermsChange, change_terms
+from onerater.core.engine import Engine
+from onerater.core.settings import Settings
+from onerater.receivables.reissuing import Reissue, reissue_invoice
+from onerater.restore.forgotten.invoice_list import IssuedFile
+from onerater.restore.forgotten.invoices import enter_invoices
+from onerater.subscriptions.customers import update_customer
+from tests.books import Books, plan
+from tests.frames import run_command
 from tests.journal.reading import balances, close, posted, revenue, rows
-from tests.receivables.desk import ONE, credit_note, invoice
+from tests.receivables.desk import ONE, TWO, credit_note, invoice, pay
 
 
 def test_a_fee_is_deferred_and_usage_is_accrued_by_their_days(books):
@@ -76,3 +86,92 @@ def test_a_one_off_charge_is_revenue_at_once(books):
         "2026-04-01 receivables revenue 150.00 charge",
         "2026-04-01 receivables tax 28.50",
     ]
+
+
+def test_a_period_is_counted_in_the_days_of_its_subscription(books):
+    books.catalog(plan(seat_price="30.00"))
+    books.customer(timezone="Pacific/Auckland")
+    books.subscribe()
+    books.sweep()
+    assert revenue(books) == {"2026-04": "30.00"}
+
+
+def test_a_change_of_plan_moves_the_rest_of_the_period_to_the_new_one(books):
+    books.catalog(plan(seat_price="30.00"), plan("plus", seat_price="60.00"))
+    books.subscribe()
+    books.sweep("2026-04-21")
+    change_terms(books.engine, "acme-team", TermsChange(plan="plus"))
+    books.sweep("2026-05-01")
+    assert revenue(books, by="concat_ws(' ', extract(month FROM date), product)") == {
+        "4 plan:team": "20.00",
+        "4 plan:plus": "20.00",
+        "5 plan:plus": "60.00",
+    }
+
+
+def test_discounts_and_a_shortfall_are_products_of_their_own(books):
+    books.catalog(plan(seat_price="100.00", envelopes="1.00"))
+    books.contract(
+        '[[phases]]\nstart = 2026-04-01\nplan = "team"\nminimum = { amount = "50.00" }\n'
+        'discounts = [{ percent = "10", on = "all" }]'
+    )
+    books.use(30, "2026-04-01")
+    books.sweep()
+    books.sweep("2026-05-01")
+    assert revenue(books, by="product") == {
+        "plan:team": "200.00",
+        "fee_discount": "-20.00",
+        "meter:envelopes": "30.00",
+        "usage_discount": "-3.00",
+        "shortfall": "23.00",
+    }
+    assert revenue(books) == {"2026-04": "140.00", "2026-05": "90.00"}
+
+
+def test_a_reissue_moves_revenue_to_the_new_tax_and_keeps_its_months(books):
+    books.catalog(plan(seat_price="100.00", interval="year"), tax="19")
+    books.customer(country="DE")
+    books.subscribe()
+    books.sweep()
+    months = revenue(books)
+    books.move_to("2026-06-10")
+    update_customer(books.engine, "acme", {"country": "FR", "vat_id": "FR40303265045"})
+    reissue_invoice(books.engine, ONE, Reissue())
+    assert revenue(books) == months
+    by = "concat_ws(' ', product, tax_category, country)"
+    assert revenue(books, by) == {"plan:team reverse_charge FR": "100.00"}
+    assert balances(books) == {"receivables": "100.00", "revenue": "-100.00"}
+
+
+def test_explain_shows_what_an_invoice_has_posted(books):
+    books.catalog(tax="19")
+    books.subscribe()
+    books.sweep()
+    pay(books, "11.90", ONE)
+    printed = run_command(books.engine.settings, books.engine.clock, "explain", ONE).out
+    assert [line.split() for line in printed.splitlines()[-4:]] == [
+        ["2026-04-01", "1", "invoice", "receivables", "deferred_revenue", "10.00", "plan:team"],
+        ["2026-04-01", "1", "invoice", "receivables", "tax", "1.90"],
+        ["2026-04-01", "3", "payment", "bank", "receivables", "11.90"],
+        ["2026-04-30", "2", "revenue", "deferred_revenue", "revenue", "10.00", "plan:team"],
+    ]
+
+
+def test_invoices_that_are_entered_after_a_restore_post_the_same(books, create_database):
+    with create_database() as url:
+        lost = Books(Engine.open(Settings(database_url=url), books.engine.clock))
+        for each in books, lost:
+            each.catalog(tax="19")
+            each.subscribe(seats=3)
+            each.sweep()
+        lost.use(700, "2026-04-01")
+        lost.move_to("2026-04-16")
+        change_terms(lost.engine, "acme-team", TermsChange(seats=5))
+        lost.sweep("2026-05-01")
+        lost.move_to("2026-05-09")
+        credit_note(lost, TWO, amount="20.00")
+        reissue_invoice(lost.engine, ONE, Reissue())
+        issued, journal = [each.model_dump(mode="json") for each in lost.invoices()], posted(lost)
+        lost.engine.close()
+    assert len(enter_invoices(books.engine, IssuedFile(json.dumps(issued).encode())).entered) == 4
+    assert posted(books) == journal

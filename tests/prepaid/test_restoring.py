@@ -14,6 +14,7 @@ from onerater.restore.forgotten.invoices import enter_invoices
 from onerater.restore.stripe_usage import adopt_tags, release_usage
 from tests.books import Books
 from tests.corrections.shorthand import correct
+from tests.journal.reading import balances
 from tests.prepaid.shorthand import assert_sound, grant, open_books, remaining
 from tests.stripe.test_restore import losing_everything_since_now
 
@@ -42,6 +43,8 @@ def test_our_invoices_bring_back_their_draws_once_the_grant_is_there(books, crea
     books.sweep("2026-06-01")
     assert books.totals() == ["1071.00", "9.52", "9.52", "9.52"]
     assert sorted(remaining(books)) == ["0.00", "0.00", "100.00", "480.00"]
+    # What remains of the sale, at 0.90.
+    assert balances(books)["prepaid_credit"] == "-432.00"
     assert_sound(books)
 
 

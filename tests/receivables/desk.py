@@ -33,6 +33,7 @@ def foreign_invoice(books, number, total, *, issuer="stripe", tax="0", reference
         {"number": number, "issuer": issuer, "total": total, "tax": tax, "reference": reference}
         | {"now": books.engine.now(), "stripe_id": f"in_{number}" if issuer == "stripe" else None},
     )
+    books.sql("SELECT post_documents(array_agg(id)) FROM invoices WHERE number = %s", [number])
 
 
 def state(books, number=ONE):

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 import psycopg
 
 from onerater.access.sessions import sign_in
+from tests.books import Books
+from tests.journal.reading import balances, revenue
 from tests.upgrade.company import PASSWORD, april, june, may
 from tests.upgrade.current import upgraded
 from tests.upgrade.released import running_release
@@ -83,7 +85,30 @@ def test_books_of_the_first_release_open_whole_and_bill_on(tree, new_company, tm
         assert sign_in(company.product.engine, "finance", PASSWORD)
         assert b"INV-000004" in company.product.http("GET", f"{link.path}?{link.query}")[1]
         assert company.post("/audits")["violations"] == []
+        assert_journal_is_filled_in(Books(company.product.engine))
         assert_bills_on(company, tmp_path)
+
+
+def assert_journal_is_filled_in(books):
+    """The audit has tied it to the documents and the ledger. This is about its months."""
+    by_month = revenue(books, by="concat_ws(' ', customer, extract(month FROM date), product)")
+    assert {key: amount for key, amount in by_month.items() if not key.startswith("bolt")} == {
+        # 5 seats, and 5 more for half of April.
+        "acme 4 plan:team": "75.00",
+        # 3,000 envelopes after the correction, of which 1,000 are included.
+        "acme 4 meter:envelopes": "20.00",
+        "acme 5 plan:team": "95.00",
+        "acme 5 meter:envelopes": "100.00",
+        "acme 6 plan:team": "100.00",
+        "acme 6 charge": "250.00",
+        # Stripe's June is still a draft.
+        "cove 4 plan:team": "20.00",
+        "cove 4 meter:envelopes": "70.00",
+        "cove 5 plan:team": "20.00",
+        "dune 4 plan:team": "15.00",
+    }
+    money = {"bank": "219.00", "bad_debts": "5.00", "stripe_clearing": "110.00"}
+    assert money.items() <= balances(books).items()
 
 
 def assert_bills_on(company, folder):

@@ -17,6 +17,7 @@ from onerater.audit.checks.documents import DOCUMENT_CHECKS
 from onerater.audit.checks.early import check_early_usage
 from onerater.audit.checks.events import EVENT_CHECKS, count_unattached
 from onerater.audit.checks.history import BySubscription, History, read_histories, started
+from onerater.audit.checks.journal import JOURNAL_CHECKS
 from onerater.audit.checks.ledger import LEDGER_CHECKS
 from onerater.audit.checks.ownership import check_ownership
 from onerater.audit.checks.prepaid import PREPAID_CHECKS
@@ -179,6 +180,7 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
             *CORRECTION_CHECKS,
             *LEDGER_CHECKS,
             *PREPAID_CHECKS,
+            *JOURNAL_CHECKS,
             *BANK_CHECKS,
             *CURRENCY_CHECKS,
             *TAX_CHECKS,

@@ -11,6 +11,7 @@ from onerater.cli.frame import AsJson, command, exit_with_findings, open_engine
 from onerater.cli.output import plain, print_json, print_table, say, warn
 from onerater.explain import events_csv, explain_invoice, explain_line
 from onerater.explain.views import LineExplanation, Usage
+from onerater.journal.views import JournalRowView
 
 _BARS = "·▁▂▃▄▅▆▇█"
 _DAYS_PER_ROW = 62
@@ -44,6 +45,7 @@ def explain(
         for explanation in result.lines:
             say()
             _print_line(explanation)
+        _print_journal(result.journal)
     if events:
         chunks = events_csv(engine, number, line)
         with events.open("w", encoding="utf-8", newline="") as file:
@@ -71,6 +73,14 @@ def _print_line(explanation: LineExplanation) -> None:
     say(f"  {plain(explanation.verdict)}")
     if explanation.standing and explanation.standing.text:
         say(f"  {explanation.standing.text}")
+
+
+def _print_journal(journal: list[JournalRowView]) -> None:
+    if journal:
+        say()
+        rows = [(r.date, r.entry, r.kind, r.debit, r.credit, r.amount, r.product) for r in journal]
+        headers = ["Posted", "Entry", "Kind", "Debit", "Credit", "Amount", "Product"]
+        print_table(headers, rows, right=["Amount"])
 
 
 def _print_chart(usage: Usage) -> None:

@@ -32,6 +32,8 @@ from onerater.invoices.line_views import LineView
 from onerater.invoices.store.invoice_lines import StoredLine, find_line, load_lines
 from onerater.invoices.store.invoices import find_invoice
 from onerater.invoices.views import view_invoices
+from onerater.journal.store.journal import rows_about
+from onerater.journal.views import view_row
 from onerater.rating.money import format_money
 from onerater.subscriptions.store.customers import customer_zone
 
@@ -86,7 +88,10 @@ def explain_invoice(engine: Engine, number: str) -> InvoiceExplanation:
         pairs = zip(_lines(setting), view.lines, strict=True)
         lines = [_explain(setting, standings, line, shown) for line, shown in pairs]
         return InvoiceExplanation(
-            invoice=view, lines=lines, agrees=all(line.agrees is not False for line in lines)
+            invoice=view,
+            lines=lines,
+            journal=[view_row(row) for row in rows_about(connection, invoice.id)],
+            agrees=all(line.agrees is not False for line in lines),
         )
 
 

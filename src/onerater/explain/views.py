@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from onerater.invoices.line_views import LineView
 from onerater.invoices.views import InvoiceView
+from onerater.journal.views import JournalRowView
 
 
 class PriceSource(BaseModel):
@@ -92,4 +93,7 @@ class LineExplanation(BaseModel):
 class InvoiceExplanation(BaseModel):
     invoice: InvoiceView
     lines: list[LineExplanation]
+    journal: list[JournalRowView] = Field(
+        description="What it has posted, with its revenue and the money on it."
+    )
     agrees: bool = Field(description="No line that can be recomputed disagrees.")

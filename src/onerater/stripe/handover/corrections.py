@@ -30,7 +30,7 @@ from onerater.stripe.handover.sending import free_measurements, post_once
 from onerater.stripe.handover.usage_lines import describe
 from onerater.stripe.invoices.credits import apply_credit_note, catch_up_credit_notes
 from onerater.stripe.payloads.fields import is_tax_automatic
-from onerater.stripe.payloads.invoices import read_lines
+from onerater.stripe.payloads.invoices import included_tax, read_lines
 from onerater.stripe.payloads.tags import write_rest_tag, write_tag
 from onerater.stripe.store import hand_over_reads, hand_overs, stripe_subscriptions
 from onerater.stripe.store.hand_over_reads import open_corrections
@@ -151,7 +151,7 @@ def _net_share(stripe: Caller, invoice: Json, stripe_line: str) -> Decimal:
     payloads = stripe.each("/v1/invoices/{id}/lines", invoice["id"])
     for line in read_lines(payloads, invoice["currency"]):
         if line.id == stripe_line and line.is_tax_inclusive and line.net:
-            return line.net / (line.net + line.included_tax)
+            return line.net / (line.net + included_tax(line.taxes))
     return Decimal(1)
 
 

@@ -20,7 +20,12 @@ from onerater.stripe.invoices.recording import (
 )
 from onerater.stripe.invoices.taxes import Taxed
 from onerater.stripe.payloads.invoices import CreditLine, StripeCreditNote
-from onerater.stripe.store import hand_overs, stripe_credit_notes, stripe_tags
+from onerater.stripe.store import (
+    hand_overs,
+    stripe_credit_notes,
+    stripe_line_reductions,
+    stripe_tags,
+)
 from onerater.stripe.store.stripe_tags import TaggedLine
 from onerater.usage.measurements import Measurement
 
@@ -86,6 +91,7 @@ def record_credit_note(
         ]
         store_taxed_lines(connection, rows, taxed)
     stripe_credit_notes.insert(connection, note_id, note)
+    stripe_line_reductions.insert(connection, note_id, lines, sign=-1)
     post_stripe_document(connection, note_id)
 
 

@@ -8,6 +8,8 @@ from uuid import UUID
 import msgspec
 
 from onerater.catalog.days import load_days
+from onerater.catalog.items import addon_item
+from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.invoices.line_types import LineKind, LineType
 from onerater.invoices.store.invoice_lines import StoredLine
@@ -21,6 +23,7 @@ from onerater.stripe.invoices.line_rows import corrections_within, store_taxed_l
 from onerater.stripe.invoices.taxes import Taxed, only_rate, taxes_by_rate
 from onerater.stripe.payloads.fields import dig, optional_time
 from onerater.stripe.payloads.invoices import StripeInvoice, StripeLine, read_totals
+from onerater.stripe.payloads.prices import addon_for, plan_of
 from onerater.stripe.store import hand_overs, stripe_invoices, stripe_line_reductions, stripe_tags
 from onerater.stripe.store.stripe_tags import TaggedLine
 from onerater.subscriptions.customer_details import buyer_snapshot
@@ -72,7 +75,7 @@ def record_invoice(
             landing.setdefault(line.measurement, line)
     if landing:
         land(connection, invoice_id, {id: line.item or line.id for id, line in landing.items()})
-    rows = []
+    rows, book = [], load_price_book(connection)
     for position, line in enumerate(invoice.lines, 1):
         measurement = measurements.get(line.measurement) if line.measurement else None
         is_linked = measurement is not None and landing.get(measurement.id) is line
@@ -83,7 +86,7 @@ def record_invoice(
                 )
             )
         else:
-            rows.append(_stripes_row(invoice_id, position, invoice, line, subscription))
+            rows.append(_stripes_row(book, invoice_id, position, invoice, line, subscription))
     store_taxed_lines(connection, rows, taxed)
     stripe_line_reductions.insert(connection, invoice_id, invoice.lines)
     store_corrections(connection, corrections_within(rows))
@@ -180,6 +183,7 @@ def land(connection: Connection, invoice_id: int, landing: dict[UUID, str]) -> N
 
 
 def _stripes_row(
+    book: PriceBook,
     invoice_id: int,
     position: int,
     invoice: StripeInvoice,
@@ -196,12 +200,15 @@ def _stripes_row(
             invoice.reason != "subscription_create" and line.period.end <= invoice.period.end
         )
         kind, line_type = ("usage", "usage") if is_metered else ("subscription", "seats")
+    addon = addon_for(book, line.price)
     return StoredLine(
         *(invoice_id, position, kind, line_type, "stripe"),
         *(line.description, line.quantity, line.amount),
         subscription=subscription,
         period_start=line.period.start,
         period_end=line.period.end,
+        plan=plan_of(book, [line.price]),
+        item=addon_item(addon) if addon else None,
         stripe_line_id=line.id,
     )
 

@@ -46,6 +46,10 @@ class LineTax(NamedTuple):
     is_inclusive: bool
 
 
+def included_tax(taxes: Iterable[LineTax]) -> Decimal:
+    return sum((tax.amount for tax in taxes if tax.is_inclusive), Decimal(0))
+
+
 @dataclass(slots=True)
 class StripeLine:
     id: str
@@ -68,10 +72,6 @@ class StripeLine:
     @property
     def is_tax_inclusive(self) -> bool:
         return any(tax.is_inclusive for tax in self.taxes)
-
-    @property
-    def included_tax(self) -> Decimal:
-        return sum((tax.amount for tax in self.taxes if tax.is_inclusive), Decimal(0))
 
     @property
     def is_recurring(self) -> bool:
@@ -266,7 +266,7 @@ def _taxes_and_net(line: Json, currency: str) -> tuple[tuple[LineTax, ...], Deci
     )
     discounts = sum(entry["amount"] for entry in line.get("discount_amounts") or ())
     gross = from_stripe(line["amount"] - (discounts or line.get("discount_amount") or 0), currency)
-    return taxes, gross - sum(tax.amount for tax in taxes if tax.is_inclusive)
+    return taxes, gross - included_tax(taxes)
 
 
 def read_totals(payload: Json) -> tuple[Decimal, Decimal, Decimal, Decimal]:

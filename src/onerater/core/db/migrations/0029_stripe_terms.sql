@@ -18,7 +18,7 @@ ALTER TABLE stripe_subscriptions ADD COLUMN has_overflow boolean NOT NULL DEFAUL
 -- Of a draft, where the earliest of its fees begins.
 ALTER TABLE stripe_invoices ADD COLUMN fees_from timestamptz;
 
--- A fee of Stripe's, after its coupons and without tax, is its line's amount less these two.
+-- A line in Stripe, after its coupons and without tax, is its amount less these two.
 CREATE TABLE stripe_line_reductions (
     invoice  bigint  NOT NULL,
     position integer NOT NULL,

@@ -191,7 +191,7 @@ BEGIN
         WHERE d.amount <> 0));
 END $$;
 
--- What a line sells. A fee of Stripe's names no plan, and takes the one that the terms had.
+-- What a line sells.
 CREATE FUNCTION product_of(type text, item text, plan text, meter text) RETURNS text LANGUAGE sql IMMUTABLE
     RETURN CASE
         WHEN meter IS NOT NULL THEN 'meter:' || meter
@@ -201,6 +201,7 @@ CREATE FUNCTION product_of(type text, item text, plan text, meter text) RETURNS 
         ELSE coalesce('plan:' || plan, 'other') END;
 
 -- What lines of a document charge. A credit or a reissued line sells what the line that it adjusts did.
+-- A fee of Stripe's that names no plan takes the one that the terms had.
 -- Periods are counted in the days of their subscription, as documents print them.
 CREATE FUNCTION charges_of_lines(document invoices, zone text)
     RETURNS TABLE (line integer, account text, amount numeric, product text, tax_category text, tax_percent numeric,
@@ -367,6 +368,84 @@ END $$;
 CREATE TRIGGER ledger_entries_are_posted AFTER INSERT ON ledger_entries REFERENCING NEW TABLE AS added
     EXECUTE FUNCTION post_added_ledger_entries();
 
+-- Prepaid credit. The liability for a bought grant is the share of its price that remains of it.
+
+CREATE FUNCTION price_of_credit(credit numeric, bought prepaid_grants) RETURNS numeric LANGUAGE sql IMMUTABLE
+    RETURN round(bought.price * credit / bought.amount, scale(bought.price));
+
+-- A grant's revenue has the tax of its latest invoice, and no earlier day than its first.
+CREATE FUNCTION purchase_of(bought prepaid_grants)
+    RETURNS TABLE (invoice bigint, first_day date, tax_category text, tax_percent numeric, country text)
+    LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT i.id, min(i.issue_date) OVER (), i.tax_category, i.tax_percent, i.buyer ->> 'country'
+    FROM prepaid_invoices p, LATERAL (SELECT * FROM invoices WHERE id = p.invoice OFFSET 0) i
+    WHERE p.grant_id = bought.id ORDER BY i.id DESC LIMIT 1;
+END;
+
+-- A draw is earned over the days of the usage that it pays for, and an expiry on the grant's last day.
+CREATE FUNCTION post_prepaid_entries(entries prepaid_entries[]) RETURNS void LANGUAGE plpgsql SET search_path = onerater
+    SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM post_to_journal(ARRAY(
+        SELECT (CASE e.kind WHEN 'expired' THEN 'prepaid_expiry' ELSE 'prepaid_draw' END, e.id,
+                greatest(part.day, p.first_day), g.customer, p.invoice, g.currency, 'prepaid_credit', 'revenue', part.share,
+                'prepaid', p.tax_category, p.tax_percent, p.country, days.first_day, days.last_day)::journal_draft
+        FROM unnest(entries) e JOIN prepaid_grants g ON g.id = e.grant_id AND g.kind = 'bought', purchase_of(g) p,
+        LATERAL (SELECT sum(amount) AS rest FROM prepaid_entries WHERE grant_id = g.id AND id <= e.id) after,
+        LATERAL (SELECT (period_start AT TIME ZONE zone)::date AS first_day,
+                        greatest((period_start AT TIME ZONE zone)::date, (period_end AT TIME ZONE zone)::date - 1) AS last_day
+                 FROM measurements m, zone_or_utc((SELECT timezone FROM subscriptions WHERE id = m.subscription)) zone
+                 WHERE m.id = e.measurement
+                 UNION ALL
+                 SELECT day, day FROM customers c, LATERAL (
+                     SELECT ((g.expires_at - interval '1 microsecond') AT TIME ZONE zone_or_utc(c.timezone))::date AS day) last
+                 WHERE c.id = g.customer AND e.kind = 'expired') days,
+        by_month(price_of_credit(rest - e.amount, g) - price_of_credit(rest, g), days.first_day, days.last_day) part
+        WHERE e.kind IN ('drawn', 'returned', 'expired') ORDER BY e.id, part.day));
+END $$;
+
+CREATE FUNCTION post_added_prepaid_entries() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
+BEGIN
+    IF EXISTS (SELECT FROM added WHERE kind IN ('drawn', 'returned', 'expired')) THEN
+        PERFORM post_prepaid_entries(ARRAY(SELECT added::prepaid_entries FROM added));
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER prepaid_entries_are_posted AFTER INSERT ON prepaid_entries REFERENCING NEW TABLE AS added
+    EXECUTE FUNCTION post_added_prepaid_entries();
+
+-- Credit that is withdrawn with no credit note is revenue, and a credit note for credit that was
+-- drawn takes revenue back. Either shows as a liability that differs from what remains.
+CREATE FUNCTION post_withdrawal(grant_name text) RETURNS void LANGUAGE plpgsql SET search_path = onerater
+    SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    invoiced bigint[] := ARRAY(SELECT invoice FROM prepaid_invoices WHERE grant_id = grant_name);
+BEGIN
+    PERFORM post_to_journal(ARRAY(
+        SELECT ('prepaid_withdrawal', NULL,
+                greatest((g.changed_at AT TIME ZONE zone_or_utc(c.timezone))::date, p.first_day),
+                g.customer, p.invoice, g.currency, 'prepaid_credit', 'revenue', owed - price_of_credit(g.remaining, g),
+                'prepaid', p.tax_category, p.tax_percent, p.country, NULL, NULL)::journal_draft
+        FROM prepaid_grants g JOIN customers c ON c.id = g.customer, purchase_of(g) p, (
+            SELECT coalesce(-sum(amount), 0) AS owed FROM journal_postings
+            WHERE invoice = ANY (invoiced || ARRAY(SELECT id FROM invoices WHERE credits = ANY (invoiced)))
+              AND account = 'prepaid_credit') liability
+        WHERE g.id = grant_name AND owed <> price_of_credit(g.remaining, g)));
+END $$;
+
+CREATE FUNCTION post_changed_grant() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
+BEGIN
+    PERFORM post_withdrawal(NEW.id);
+    RETURN NULL;
+END $$;
+-- It waits for the commit, since a grant follows a credit note before that is posted.
+-- A draw or an expiry of a grant that is still whole leaves no difference.
+CREATE CONSTRAINT TRIGGER withdrawals_are_posted AFTER UPDATE ON prepaid_grants DEFERRABLE INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.kind = 'bought' AND (NEW.called_back + NEW.refunded > 0
+                                                OR (NEW.drawn, NEW.is_expired) = (OLD.drawn, OLD.is_expired)))
+    EXECUTE FUNCTION post_changed_grant();
+
 -- The books so far, in batches that keep memory flat.
 
 DO $$
@@ -380,4 +459,5 @@ BEGIN
     FOR batch IN SELECT array_agg(e) AS entries FROM ledger_entries e GROUP BY customer ORDER BY min(id) LOOP
         PERFORM post_ledger_entries(batch.entries);
     END LOOP;
+    PERFORM post_prepaid_entries(array_agg(e)), post_withdrawal(grant_id) FROM prepaid_entries e GROUP BY grant_id;
 END $$;
