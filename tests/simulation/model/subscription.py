@@ -143,9 +143,9 @@ class Subscription:
         ]
 
     def term_at(self, instant):
-        """Each key has the value that was set last, by hand or by a phase."""
-        settings = [(self._takes_effect(phase.start), phase.sets) for phase in self.phases]
-        settings += [(term.start, term._asdict()) for term in self.terms[1:]]
+        """Each key has the value that was set last, by hand or by a phase, which wins a tie."""
+        settings = [(term.start, term._asdict()) for term in self.terms[1:]]
+        settings += [(self._takes_effect(phase.start), phase.sets) for phase in self.phases]
         term = self.terms[0]._replace(addons=self.terms[0].addons or ())
         for start, keys in sorted(settings, key=lambda setting: setting[0]):
             if start <= instant:
