@@ -1,5 +1,9 @@
 """Books larger than a batch, or than the worker's turn at ended subscriptions."""
 
+import threading
+from string import ascii_lowercase
+
+import psycopg
 import pytest
 
 from onerater.billing import batches, preview, rounds, runs, sweep
@@ -43,6 +47,40 @@ def test_batches_follow_one_another_by_boundary_and_then_by_id(books):
     books.move_to("2026-04-01")
     assert preview_run(books.engine).invoices == 6
     assert swept(books) == "eaebcd"
+
+
+@pytest.fixture
+def many(books):
+    books.catalog()
+    for name in ascii_lowercase:
+        books.subscribe(name, name)
+    return books
+
+
+def test_overlapping_batches_are_numbered_in_order(many):
+    threads = set()
+    many.sweep(on_issued=lambda _: threads.add(threading.get_ident()))
+    assert len(threads) == 2
+    numbered = many.sql("SELECT subscription FROM invoices ORDER BY sequence")
+    assert "".join(row.subscription for row in numbered) == ascii_lowercase
+
+
+@pytest.mark.parametrize("in_main_thread", [True, False])
+def test_an_outage_in_either_of_two_overlapping_batches_stops_the_sweep(
+    many, monkeypatch, in_main_thread
+):
+    def store(connection, engine, book, run):
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main == in_main_thread and run.subscriptions[0].id != "a":
+            raise psycopg.errors.DiskFull
+        runs.store_run(connection, engine, book, run)
+
+    with monkeypatch.context() as patch, pytest.raises(psycopg.errors.DiskFull):
+        patch.setattr(sweep, "store_run", store)
+        many.sweep()
+    assert 2 <= len(many.totals()) < len(ascii_lowercase)
+    assert many.sweep().set_aside == []
+    assert len(many.totals()) == len(ascii_lowercase)
 
 
 def test_one_that_is_still_due_behind_the_last_batch_is_billed_in_the_same_sweep(books):

@@ -109,10 +109,10 @@ def test_a_dry_run_names_a_subscription_that_times_out(books, monkeypatch):
         books.subscribe(name, customer=name)
     draft = preview._draft
 
-    def time_out_on_heavy(connection, engine, ids, until):
+    def time_out_on_heavy(connection, engine, ids, *rest):
         if "heavy" in ids:
             connection.execute("SET LOCAL statement_timeout = 1; SELECT pg_sleep(5)")
-        return draft(connection, engine, ids, until)
+        return draft(connection, engine, ids, *rest)
 
     monkeypatch.setattr(preview, "_draft", time_out_on_heavy)
     result = preview.preview_run(books.engine, None)

@@ -1,9 +1,12 @@
 """The sweep: raises every invoice of ours. Any number of sweeps may run at once."""
 
 import logging
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -142,10 +145,13 @@ def sweep(
         run = _Sweep(
             connection, engine, until, unattended, watermark_max, grace, is_approved, issued
         )
+        # The worker leaves the second core to the events that keep arriving.
+        is_hurried = only is None and not unattended
+        bill = run.bill_due_overlapping if is_hurried else partial(run.bill_due, skip_locked=True)
         # Those that take long to count go last, so that nobody waits for them.
         if only is None and (busy := _busy_if_known(connection, until)):
-            run.bill_due(scope._replace(postponed=busy), skip_locked=True)
-        run.bill_due(scope, skip_locked=True)
+            bill(scope._replace(postponed=busy))
+        bill(scope)
         if not unattended or only is not None:
             # A person who asked expects everything billed, so wait for rows that others lock.
             run.bill_due(scope, skip_locked=False)
@@ -178,6 +184,28 @@ class _Sweep:
     grace: Grace | None
     is_approved: bool
     on_issued: Callable[[Sequence[Draft]], None]
+    # Overlapping batches take these in turn, so that they draw prepaid credit and are numbered in
+    # the order that a dry run shows.
+    drafting: threading.Lock = field(default_factory=threading.Lock)
+    storing: threading.Lock = field(default_factory=threading.Lock)
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+    def bill_due_overlapping(self, scope: due.Scope) -> None:
+        """Bills what nobody has locked, drafting each batch while the one before is stored."""
+        if len(self._bill_batch(due.lock_due, scope, skip_locked=True)) < _BATCH_SIZE:
+            self.bill_due(scope, skip_locked=True)
+            return
+        with self.engine.db.connect_apart() as second, ThreadPoolExecutor(1, "sweep") as threads:
+            other = threads.submit(replace(self, connection=second)._bill_due_or_stop_both, scope)
+            self._bill_due_or_stop_both(scope)
+            other.result()
+
+    def _bill_due_or_stop_both(self, scope: due.Scope) -> None:
+        try:
+            self.bill_due(scope, skip_locked=True)
+        except BaseException:
+            self.stopping.set()
+            raise
 
     def bill_due(self, scope: due.Scope, *, skip_locked: bool) -> None:
         """Bills batch after batch, until a selection from the very start finds nothing due.
@@ -187,6 +215,8 @@ class _Sweep:
         """
         rest = scope
         while (rows := self._bill_batch(due.lock_due, rest, skip_locked)) or rest is not scope:
+            if self.stopping.is_set():
+                return
             rest = scope
             if len(rows) == _BATCH_SIZE:
                 rest = scope._replace(after=rows[-1].id, after_time=rows[-1].current_period_end)
@@ -197,52 +227,62 @@ class _Sweep:
             scope = scope._replace(after=rows[-1].id)
 
     def _bill_batch(self, select: _Select, scope: due.Scope, skip_locked: bool) -> list[due.Due]:
-        """Bills one batch in a transaction, and returns the rows that it selected.
-
-        A failing batch is halved until the culprit is alone.
-        """
+        """Bills one batch in a transaction, and returns the rows that it selected."""
         connection, rows, ids = self.connection, [], []
         watermark = read_watermark(connection)
         if self.watermark_max is not None:
             watermark = min(watermark, self.watermark_max)
-        try:
-            with connection.transaction():
-                use_indexes(connection)
-                rows = select(connection, scope, _BATCH_SIZE, skip_locked)
-                ids = [row.id for row in rows]
-                # The rest are selected again.
-                ids = next(batches_that_fit(connection, ids, self.until, _BOUNDARIES_PER_BATCH), [])
-                rows = rows[: len(ids)]
-                drafts = self._bill(ids, watermark) if ids else []
-        except psycopg.errors.DeadlockDetected:
-            return self._bill_batch(select, scope, skip_locked)
-        except Exception as error:
-            # A lost connection or a full disk is no subscription's fault.
-            if not ids or is_outage(error):
-                raise
-            if len(ids) == 1:
-                self._set_aside_failed(ids[0], error)
+        with ExitStack() as turn:
+            try:
+                with ExitStack() as drafting, connection.transaction():
+                    drafting.enter_context(self.drafting)
+                    use_indexes(connection)
+                    locked = select(connection, scope, _BATCH_SIZE, skip_locked)
+                    ids = [row.id for row in locked]
+                    # The rest are selected again.
+                    fitting = batches_that_fit(connection, ids, self.until, _BOUNDARIES_PER_BATCH)
+                    if not (ids := next(fitting, [])):
+                        return []
+                    rows, book = locked[: len(ids)], load_price_book(connection)
+                    run = self._draft_approved(book, ids, watermark)
+                    turn.enter_context(self.storing)
+                    if rows == locked:
+                        # Otherwise the next batch would skip the rest, which are still locked.
+                        drafting.close()
+                    store_run(connection, self.engine, book, run)
+            except Exception as error:
+                turn.close()
+                if isinstance(error, psycopg.errors.DeadlockDetected):
+                    return self._bill_batch(select, scope, skip_locked)
+                # A lost connection or a full disk is no subscription's fault.
+                if not ids or is_outage(error):
+                    raise
+                self._find_culprit(select, ids, skip_locked, error)
             else:
-                for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
-                    chosen = due.Scope(self.until, half, grace=self.grace)
-                    self._bill_batch(select, chosen, skip_locked)
-            return rows
-        self.on_issued(drafts)
+                self.on_issued(run.drafts)
         return rows
 
-    def _bill(self, ids: Sequence[str], watermark: int) -> Sequence[Draft]:
-        connection = self.connection
-        book = load_price_book(connection)
+    def _find_culprit(
+        self, select: _Select, ids: Sequence[str], skip_locked: bool, error: Exception
+    ) -> None:
+        """Halves a batch that failed, until the subscription at fault is alone and set aside."""
+        if len(ids) == 1:
+            self._set_aside_failed(ids[0], error)
+            return
+        for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]):
+            self._bill_batch(select, due.Scope(self.until, half, grace=self.grace), skip_locked)
+
+    def _draft_approved(self, book: PriceBook, ids: Sequence[str], watermark: int) -> Run:
+        """Drafts the batch, and sets aside those whose invoices must wait for a person."""
         rules = None if self.is_approved else book.seller.approval
         # One at a time, so that an invoice which must wait keeps no earlier one waiting.
         boundaries_max = 1 if rules else _BOUNDARIES_PER_BATCH
         run = self._draft(book, ids, watermark, boundaries_max)
-        while waiting := set_aside_unapproved(connection, rules, run):
+        while waiting := set_aside_unapproved(self.connection, rules, run):
             # Afresh, since the prepaid credit that those would have drawn is the others' now.
             rest = [s.id for s in run.subscriptions if s.id not in waiting]
             run = self._draft(book, rest, watermark, boundaries_max)
-        store_run(connection, self.engine, book, run)
-        return run.drafts
+        return run
 
     def _draft(
         self, book: PriceBook, ids: Sequence[str], watermark: int, boundaries_max: int
