@@ -52,8 +52,10 @@ def test_a_stored_catalog_without_its_zone_bills_on_with_a_finding(books):
     books.subscribe()
     books.sweep()
     refresh_findings(books.engine)
-    [finding] = [f for f in list_findings(books.engine).items if f.kind == "seller_timezone"]
-    assert (finding.kind, zone(books), books.totals()) == ("seller_timezone", "UTC", ["10.00"])
+    # The plan is in euros, and an American seller's books are in dollars.
+    kinds = {finding.kind for finding in list_findings(books.engine).items}
+    assert kinds == {"seller_timezone", "exchange_rate_missing"}
+    assert (zone(books), books.totals()) == ("UTC", ["10.00"])
 
 
 def test_a_berlin_renewal_of_new_year_is_in_january_everywhere(books):

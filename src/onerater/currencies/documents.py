@@ -44,6 +44,7 @@ class _Waiting(NamedTuple):
 
 def fix_waiting_rates(connection: Connection, accounting: str, through: date = date.max) -> int:
     """Fixes the rate of every document that lacks one, if it is known. Returns how many."""
+    lock_until_commit(connection, Lock.EXCHANGE_RATES)
     query = f"SELECT id FROM invoices i WHERE {WITHOUT_RATE} ORDER BY id"
     ids = fetch_column(connection, int, query, {"accounting": accounting})
     return sum(
@@ -55,10 +56,9 @@ def fix_waiting_rates(connection: Connection, accounting: str, through: date = d
 def fix_rates(
     connection: Connection, accounting: str, invoices: Sequence[int], through: date = date.max
 ) -> int:
-    """Does the same for these documents, which must be stored with their taxes."""
+    """Does the same for documents that no other transaction can fix. Their taxes must be stored."""
     if not invoices:
         return 0
-    lock_until_commit(connection, Lock.EXCHANGE_RATES)
     parameters = {"ids": text_array(map(str, invoices)), "accounting": accounting}
     waiting = fetch_all(connection, _Waiting, _WAITING, parameters, prepare=False)
     originals = load_invoice_rates(
