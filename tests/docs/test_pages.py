@@ -23,6 +23,7 @@ RUN_HERE = [
     *("corrections.md", "prepaid.md", "reports.md", "stripe.md", "subscriptions.md", "usage.md"),
     "contracts.md",
     "e-invoices.md",
+    "currencies.md",
 ]
 # Four have tests of their own. The others start Docker, the simulation or the benchmarks.
 RUN_OTHERWISE = {"api.md", "backups.md", "getting-started.md", "restore.md"}
@@ -54,6 +55,7 @@ def write_files():
     entries = [transfer(amount, "thank you") for amount in ("119.00", "7.00", "8.00")]
     Path("may.xml").write_bytes(camt(statement(*entries)))
     Path("may.csv").write_text("Date,Amount,Payer,Text\n2026-05-20,1.00,Acme,on account\n")
+    Path("eurofxref-hist.csv").write_text("Date,USD,\n2026-05-08,1.25,\n")
     Path("june.csv").write_text("Date,Amount,Payer,Text\n2026-05-30,2.00,Acme,on account\n")
 
 

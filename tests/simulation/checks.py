@@ -7,7 +7,7 @@ from datetime import timedelta
 from onerater.audit.run import audit
 from onerater.receivables.views import customer_balances
 from onerater.sandbox.simulator import Refusal
-from tests.simulation import money_steps, stripe_states, stripe_steps, usage_steps
+from tests.simulation import currency_steps, money_steps, stripe_states, stripe_steps, usage_steps
 from tests.simulation.accounts import observe
 from tests.simulation.billed import (
     PURCHASES,
@@ -127,12 +127,14 @@ def _work(world, wait, *jobs):
 
 
 def check(world):
+    currency_steps.supply_missing_rates(world)
     report = audit(world.engine)
     faults = [*differences(world), *_uncollected(world), *_receivables(world), *_moves(world)]
     faults += wrong_taxes(world)
     if world.has_terms:
         faults += wrong_terms(world, _owed(world))
         faults += broken_controls(world)
+    faults += currency_steps.wrong_values(world)
     # Overlaps are open findings too, and are checked against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
     if not report.compared_with_stripe:

@@ -34,6 +34,7 @@ EVERYTHING = [
     *("move to Stripe", "move from Stripe", "bank transfer", "payment recorded"),
     *("our terms changed, now", "agreed price withdrawn", "invoice reissued", "refund recorded"),
     *("invoice with several tax rates", "prices in several currencies"),
+    *("exchange rates entered", "payment in another currency, with bank fees"),
     *("checkout abandoned", "payment disputed", *(f"{extra} in Stripe" for extra in EXTRAS)),
     *(f"{term}, on {rater}" for term in _ON_BOTH_RATERS for rater in ("us", "stripe")),
     *(f"{kind} off {on}, on us" for kind in ("percentage", "amount") for on in ("fees", "all")),

@@ -8,6 +8,7 @@ from onerater.sandbox.simulator import Quirks
 from tests.simulation import (
     contract_steps,
     controls,
+    currency_steps,
     early_steps,
     money_steps,
     our_steps,
@@ -45,6 +46,7 @@ _ANYONES = {
     our_steps.change_prices: 0.5,
     price_steps.agree_price: 3,
     price_steps.withdraw_agreement: 2,
+    currency_steps.enter_rates: 2,
     taxes.change_sellers_rate: 1,
     taxes.change_customers_rate: 2,
 }
@@ -56,6 +58,7 @@ _OURS = {
     money_steps.receive_statement: 6,
     money_steps.undo_match: 2,
     money_steps.pay_or_undo: 4,
+    currency_steps.pay_from_abroad: 2,
     money_steps.write_off_debt: 2,
     money_steps.reissue: 3,
     money_steps.refund_credit: 3,
