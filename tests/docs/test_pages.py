@@ -22,6 +22,7 @@ RUN_HERE = [
     *("audit.md", "bank-transfers.md", "catalog.md", "console.md", "email.md", "moving-in.md"),
     *("corrections.md", "prepaid.md", "reports.md", "stripe.md", "subscriptions.md", "usage.md"),
     "contracts.md",
+    "stripe-balance.md",
     "e-invoices.md",
     "currencies.md",
 ]

@@ -41,13 +41,15 @@ from tests.simulation.world import BrokenPromiseError
 _HOUR = timedelta(hours=1)
 _STRIPES_TAX_PERCENT_MAX = 21
 # Usage from after a subscription's end stays parked, as it should.
-# Nothing is mailed. The others only tell of something, and wait to be dismissed.
+# Nothing is mailed. The others wait to be dismissed, or for a later payout or statement.
 _HARMLESS_FINDINGS = (
     "parked_usage",
     "mail_withheld",
     "stripe_payment_lost",
     "stripe_move_failed",
     "notice_due",
+    "stripe_payout_failed",
+    "stripe_payout_missing",
 )
 
 

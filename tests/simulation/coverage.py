@@ -43,6 +43,7 @@ EVERYTHING = [
     *("shortfall on stripe", "shortfall corrected", "credit expired", "credit returned"),
     *("early invoice, then a move to us", "early invoice, then a move to stripe"),
     *("grant drawn before and after a move", "invoice after a grace period", "invoice approved"),
+    *("payout", "payout returned", "payouts on a statement", "payout matched by hand"),
 ]
 
 

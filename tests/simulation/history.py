@@ -24,6 +24,7 @@ from tests.simulation.catalogs import SIDE_PLAN
 from tests.simulation.checks import check, settle
 from tests.simulation.faults import Storm
 from tests.simulation.our_steps import OTHER_PLAN
+from tests.simulation.payout_steps import Treasury
 from tests.simulation.remedies import attend_to_findings
 from tests.simulation.world import open_world
 
@@ -112,6 +113,7 @@ def run_history(url, seed, record):
             world.controls = controls.random_controls(random)
             world.say(str(world.controls))
         set_up(world)
+        treasury = Treasury(world, seed)
         world.weather = Storm(Random(f"faults {seed}"))
         for name, rater in (
             ("acme", "stripe"),
@@ -126,8 +128,10 @@ def run_history(url, seed, record):
             _agree_first_terms(world)
         for _ in range(_ROUNDS):
             _play_round(world)
+            treasury.take_a_step()
         settle(world)
         check(world)
+        treasury.check()
 
 
 def _random_quirks(random):

@@ -22,7 +22,7 @@ from onerater.early.thresholds import invoice_at_thresholds
 from onerater.errors import InvalidInputError, NotFoundError, OneraterError, RefusedError
 from onerater.moves.cards import use_collected_cards
 from onerater.sandbox.simulator import Simulator
-from onerater.sandbox.simulator.permissions import RESOURCES
+from onerater.sandbox.simulator.permissions import EXPANDED, RESOURCES
 from onerater.stripe.client import session
 from onerater.stripe.client.permissions import PERMISSIONS
 from onerater.stripe_sync.events import EVENT_TYPES
@@ -302,6 +302,7 @@ class World:
 def _key_as_the_manual_says(sim):
     needed = sorted(PERMISSIONS, key=lambda permission: permission.is_write)
     access = {RESOURCES[p.path.split("/")[2]]: "write" if p.is_write else "read" for p in needed}
+    access |= {EXPANDED[p.expand.split(".")[-1]]: "read" for p in needed if p.expand}
     return sim.restricted_key("none", **access)
 
 

@@ -191,6 +191,12 @@ MISBEHAVIOUR = {
         "the money went": showing("dispute", balance_transactions=[]),
         "stay paid": showing("invoice", has_status("paid"), status="open"),
     },
+    "fees": {
+        "lead to their invoice": showing("refund", payment_intent=None),
+        "paid and refunded": replacing("POST /v1/refunds", amount="1"),
+        "kind that we know": showing("balance_transaction", fee_details=[]),
+        "balance move": showing("balance", pending=[]),
+    },
 }
 
 

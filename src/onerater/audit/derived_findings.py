@@ -31,6 +31,7 @@ from onerater.invoices.einvoice_findings import einvoice_findings
 from onerater.invoices.withholding import withheld_findings
 from onerater.pauses.current import PAUSES
 from onerater.rating.periods import format_time, period_at
+from onerater.stripe_balance.findings import missing_payouts
 from onerater.taxes.waiting import waiting_for_tax
 from onerater.usage.blocked import blocked_usage_of
 from onerater.usage.store.event_inbox import count_rejected
@@ -235,6 +236,7 @@ _DERIVED: dict[str, Callable[[Connection, str], list[Finding]]] = {
     "prepaid_without_grant": purchases_without_grant,
     "seller_timezone": zone_findings,
     "exchange_rate_missing": missing_rate_findings,
+    "stripe_payout_missing": missing_payouts,
     "mail_withheld": withheld_findings,
     "einvoice_incomplete": einvoice_findings,
 }

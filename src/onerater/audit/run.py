@@ -26,6 +26,7 @@ from onerater.audit.checks.remedies import RESTORE
 from onerater.audit.checks.rows import ClosedPeriod, FeeLine, FreePeriod, Part, SeatLine
 from onerater.audit.checks.seats import FREE_PERIODS, SEAT_LINES, check_seats
 from onerater.audit.checks.stages import FEE_LINES, StageAudit
+from onerater.audit.checks.stripe_balance import STRIPE_BALANCE_CHECKS
 from onerater.audit.checks.stripe_usage import STRIPE_CHECKS
 from onerater.audit.checks.taxes import TAX_CHECKS, seller_zones
 from onerater.audit.checks.usage import MEASUREMENTS, PERIODS, UsageAudit
@@ -183,6 +184,7 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
             *JOURNAL_CHECKS,
             *BANK_CHECKS,
             *CURRENCY_CHECKS,
+            *STRIPE_BALANCE_CHECKS,
             *TAX_CHECKS,
         )
     ]

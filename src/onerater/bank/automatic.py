@@ -37,6 +37,7 @@ from onerater.receivables.store.payments import (
     load_payment,
     store_payments,
 )
+from onerater.stripe_balance.matching import hold_for_payouts, match_payouts
 
 # Formats differ on which day is the booking date.
 _REPEAT_DAYS = 3
@@ -47,6 +48,7 @@ NO_ORIGINAL = "The bank takes money back, but which payment is not certain."
 
 def match_entries(connection: Connection, engine: Engine, entries: Sequence[BankEntry]) -> int:
     """Matches unmatched entries, in a ledger transaction. Returns how many findings it opened."""
+    entries = hold_for_payouts(connection, entries)
     relevant = [entry for entry in entries if entry.amount > 0 or entry.is_reversal]
     relevant += _reversals_that_came_first(connection, relevant)
     # In order of time, so that a payment that follows a reversal finds its invoice open again.
@@ -60,6 +62,7 @@ def match_entries(connection: Connection, engine: Engine, entries: Sequence[Bank
     unmarked = [entry for entry in entries if entry.amount < 0 and not entry.is_reversal]
     for start in range(0, len(unmarked), _ENTRIES_PER_BATCH):
         _note_possible_returns(connection, unmarked[start : start + _ENTRIES_PER_BATCH])
+    match_payouts(connection)
     return findings
 
 

@@ -172,6 +172,7 @@ def find_originals(
             FROM bank_entries b
             WHERE b.amount = -%(amount)s AND b.currency = %(currency)s AND b.account = %(account)s
               AND b.date BETWEEN %(date)s - %(days)s AND %(date)s AND b.state <> 'ignored'
+              AND b.payout IS NULL
               AND NOT EXISTS (SELECT FROM bank_entries r
                               WHERE r.payment = b.payment AND r.amount < 0)
         ) b

@@ -151,7 +151,9 @@ def _take_back(connection: Connection, engine: Engine, payment: Payment) -> None
 
 def _remove(connection: Connection, engine: Engine, entries: Sequence[BankEntry]) -> None:
     ids = [entry.id for entry in entries]
-    save_outcomes(connection, [Outcome(e.id, "unmatched") for e in entries if e.payment])
+    save_outcomes(
+        connection, [Outcome(e.id, "unmatched") for e in entries if e.payment or e.payout]
+    )
     delete_entries(connection, ids)
     if notes := [cancelling_note(entry.id) for entry in entries if entry.state == "ignored"]:
         reopen_ignored(connection, notes, NO_ORIGINAL)

@@ -11,7 +11,7 @@ from onerater.bank.views import EntryView, view_entries
 from onerater.core.activity import record_activity
 from onerater.core.db.pool import Connection
 from onerater.core.engine import Engine
-from onerater.core.inputs import Input, Text
+from onerater.core.inputs import Id, Input, Text
 from onerater.core.paging import PAGE_SIZE_MAX
 from onerater.errors import RefusedError
 from onerater.invoices.store.invoices import find_invoice
@@ -29,6 +29,7 @@ from onerater.receivables.store.bank_entries import (
     save_outcomes,
 )
 from onerater.receivables.store.payments import Payment, load_payment
+from onerater.stripe_balance.matching import UNDONE, link_payout
 
 _DECIDED = ("matched", "returned", "ignored")
 
@@ -41,22 +42,26 @@ class Match(Settling):
         description="A payment recorded by hand that this entry shows, or one that it takes back.",
     )
 
+    payout: Id | None = Field(
+        default=None, description="Stripe's payout that this entry shows, or whose return it is."
+    )
+
     is_separate: bool = Field(
         default=False, description="It is other money than a like payment recorded by hand."
     )
 
     @model_validator(mode="after")
     def _is_one_way(self) -> Self:
-        if bool(self.payment) == bool(self.invoices or self.customer):
-            raise ValueError("name either invoices and a customer, or a payment")
-        if self.payment and (self.settles or self.bank_fees):
-            raise ValueError("a linked payment stays as it was recorded")
+        if sum(map(bool, (self.payment, self.payout, self.invoices or self.customer))) != 1:
+            raise ValueError("name either invoices and a customer, or a payment, or a payout")
+        if (self.payment or self.payout) and (self.settles or self.bank_fees):
+            raise ValueError("a linked payment or payout stays as it was recorded")
         return self
 
 
 class Ignore(Input):
     entries: Annotated[list[RowId], Field(min_length=1, max_length=PAGE_SIZE_MAX)]
-    reason: Text | None = Field(default=None, description="Such as: Stripe payout, bank fee.")
+    reason: Text | None = Field(default=None, description="Such as: bank fee, rent.")
 
 
 def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
@@ -64,7 +69,9 @@ def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
         entry = _undecided(connection, entry_id)
         if not entry.amount:
             raise RefusedError(f"Entry {entry.id} moves no money; ignore it.")
-        if match.payment:
+        if match.payout:
+            outcome = link_payout(connection, entry, match.payout)
+        elif match.payment:
             outcome = _link(connection, engine, entry, load_payment(connection, match.payment))
         else:
             if not match.is_separate:
@@ -80,7 +87,7 @@ def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
 
 
 def ignore_entries(engine: Engine, request: Ignore) -> list[EntryView]:
-    """Ignores what is no customer's payment: Stripe's payouts, fees, our own bills, repeats."""
+    """Ignores what is no customer's payment: fees, our own bills, repeats."""
     with ledger_transaction(engine) as connection:
         ids = list(dict.fromkeys(request.entries))
         for entry_id in ids:
@@ -109,7 +116,7 @@ def undo_entry(engine: Engine, entry_id: int) -> EntryView:
                 raise RefusedError(f"Entry {reversal} reverses this one; undo that first.")
             elif payment.source == "bank" and entry.state == "matched":
                 take_back(connection, engine, payment)
-        save_outcomes(connection, [Outcome(entry.id, "unmatched")])
+        save_outcomes(connection, [Outcome(entry.id, "unmatched", note=entry.payout and UNDONE)])
         record_activity(connection, engine, "entry undone", f"bank_entry:{entry.id}")
         return view_entries(connection, [load_entry(connection, entry.id)])[0]
 

@@ -37,7 +37,7 @@ from onerater.receivables.store.bank_entries import (
 class _StoredEntry(NamedTuple):
     id: int
     format: str
-    payment: int | None
+    is_matched: bool
     files: tuple[int, ...]
     is_of_unknown_file: bool
 
@@ -103,7 +103,7 @@ def store_entries(
         earlier = repeats.known.get(new)
         # The bank may have given only a sum before, and now say who paid.
         if earlier and (
-            new.identity.is_bare or not earlier.identity.is_bare or stored[earlier].payment
+            new.identity.is_bare or not earlier.identity.is_bare or stored[earlier].is_matched
         ):
             known += len(entry.payments)
             shown.append((file_id, earlier.identity))
@@ -158,7 +158,11 @@ def _same_bookings(connection: Connection, incoming: _Incoming) -> _Stored:
             shared(row.last_day),
             shared(row.format),
         ): _StoredEntry(
-            row.id, shared(row.format), row.payment, tuple(row.files or ()), row.is_of_unknown_file
+            row.id,
+            shared(row.format),
+            row.is_matched,
+            tuple(row.files or ()),
+            row.is_of_unknown_file,
         )
         for row in entries_with_bookings(connection, days, bookings)
     }

@@ -36,6 +36,7 @@ from onerater.receivables.store.bank_entries import (
     load_entry,
     waiting_among,
 )
+from onerater.stripe_balance.matching import Fit, find_fits, is_from_stripe
 
 SUGGESTIONS_MAX = 5
 _SCORE_MIN = 15
@@ -51,7 +52,7 @@ _MENTIONS = {
     Strength.FAINT: (14, "the text has the digits of {}"),
 }
 
-Kind = Literal["invoices", "credit", "link", "reversal", "refund"]
+Kind = Literal["invoices", "credit", "link", "reversal", "refund", "payout"]
 
 
 class SuggestedInvoice(BaseModel):
@@ -94,7 +95,7 @@ def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list
         entries = waiting_among(connection, entry_ids)
         mentions, payers = find_mentions(connection, entries), find_payers(connection, entries)
         known = _look_up(connection, entries, mentions, payers)
-        rates = Rates(connection)
+        rates, fits = Rates(connection), find_fits(connection, entry_ids)
         for entry, mentioned, clues in zip(entries, mentions, payers, strict=True):
             found = list(_links(entry, mentioned, clues, known))
             if entry.amount > 0:
@@ -102,6 +103,8 @@ def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list
                 found += _in_other_currencies(entry, mentioned, clues, known, rates)
             else:
                 found += _for_money_out(connection, entry, mentioned, clues)
+            payouts = [_payout(fit) for fit in fits if fit.entry == entry.id]
+            found = payouts if is_from_stripe(entry) else payouts + found
             found.sort(key=lambda suggestion: -suggestion.score)
             likely = [suggestion for suggestion in found if suggestion.score >= _SCORE_MIN]
             suggestions[entry.id] = likely[:SUGGESTIONS_MAX]
@@ -278,6 +281,13 @@ def _for_money_out(
     ):
         clues = [*payers[customer], Clue(5, f"{customer} has that much credit")]
         yield _suggestion("refund", clues, customer, Match(customer=customer))
+
+
+def _payout(fit: Fit) -> Suggestion:
+    what = "failed, and has this amount" if fit.status == "failed" else "has this amount"
+    clues = [Clue(35, f"payout {fit.payout} for {fit.arrival_date} {what}")]
+    clues += [Clue(40, "the entry names Stripe")] if fit.names_stripe else []
+    return _suggestion("payout", clues, None, Match(payout=fit.payout))
 
 
 def _payable(entry: BankEntry, invoices: list[Candidate]) -> list[Candidate]:

@@ -39,6 +39,7 @@ class EntryView(BaseModel):
     state: State
     note: str | None = Field(description="Why it is in that state.")
     payment: int | None
+    payout: str | None = Field(description="Stripe's payout that it shows, or whose return it is.")
     allocations: list[AllocationView]
 
     def firm_figures(self, previewed_at: dt.datetime) -> dict[str, Any]:

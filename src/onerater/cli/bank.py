@@ -184,6 +184,9 @@ def match(
     payment: Annotated[
         int | None, typer.Option(help="One recorded by hand that it shows, or one it takes back.")
     ] = None,
+    payout: Annotated[
+        str | None, typer.Option(help="Stripe's payout that it shows, as in po_123.")
+    ] = None,
     separate: Annotated[
         bool, typer.Option("--separate", help="It is not the like payment recorded by hand.")
     ] = False,
@@ -193,8 +196,13 @@ def match(
     confirm: Confirm = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put an entry on invoices or a customer's credit, or link it to a payment."""
-    fields = given(customer=customer, payment=payment, invoices=with_amounts("invoice", invoices))
+    """Put an entry on invoices or a customer's credit, or link it to a payment or payout."""
+    fields = given(
+        customer=customer,
+        payment=payment,
+        payout=payout,
+        invoices=with_amounts("invoice", invoices),
+    )
     fields |= given(is_separate=separate, settles=settles, bank_fees=bank_fees)
     request = parse_input(matching.Match, fields)
     matched = run(lambda engine: matching.match_entry(engine, entry, request), preview, confirm)
@@ -284,6 +292,8 @@ def _accepting(entry: int, suggestion: Suggestion) -> str:
     words = [share.invoice for share in match.invoices]
     if match.payment:
         words += ["--payment", str(match.payment)]
+    elif match.payout:
+        words += ["--payout", match.payout]
     elif match.customer:
         words += ["--customer", match.customer]
     if match.is_separate:
@@ -296,4 +306,5 @@ def _print_entry(entry: EntryView, as_json: bool) -> None:
         print_json(entry)
         return
     where = f": {went_to(entry.allocations)}" if entry.allocations else ""
+    where = f": payout {entry.payout}" if entry.payout else where
     say(f"Entry {entry.id} is {entry.state}{where}.")

@@ -43,8 +43,10 @@ def reconcile_with_stripe(
             f"{counted(result.invoices, 'invoice')} and {counted(result.credits, 'credit')}, "
             f"and did {counted(result.work_done, 'step')} of work that was owed."
         )
-    elif not result.failures:
+    elif not (result.failures or result.balance_transactions):
         say("Nothing was missing.")
+    if result.balance_transactions and not as_json:
+        say(f"Recorded {counted(result.balance_transactions, 'transaction')} of Stripe's balance.")
     _report(result.failures, as_json)
 
 

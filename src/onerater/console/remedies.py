@@ -36,6 +36,7 @@ _PAGES = {
     "restore confirm": ("Resume billing", "/restore/confirm", None),
     "restore release": ("Release usage", "/restore/release", "id"),
     "stripe reoffer": ("Bill again", "/invoice/reoffer", "id"),
+    "stripe transactions": ("Stripe balance", "/stripe-balance", None),
     "subscriptions move-from-stripe": ("Bill it here", "/subscription/move-from-stripe", "id"),
     "subscriptions move-to-stripe": ("Move to card", "/subscription/move-to-stripe", "id"),
     "subscriptions call-off-move": ("Call it off", "/subscription/call-off-move", "id"),

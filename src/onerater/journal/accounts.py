@@ -41,6 +41,12 @@ EntryKind = Literal[
     # Their source is an entry of a grant.
     "prepaid_draw",
     "prepaid_expiry",
+    # Their source is a transaction of Stripe's balance.
+    "stripe_transaction",
+    "stripe_conversion",
+    "stripe_claim",
+    # Its source is a row of stripe_payout_matches.
+    "payout_match",
     # It has no source.
     "prepaid_withdrawal",
 ]

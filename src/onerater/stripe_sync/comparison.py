@@ -29,6 +29,7 @@ from onerater.stripe.payloads.tags import measurement_named_in, read_tag
 from onerater.stripe.store import stripe_disputes
 from onerater.stripe.store.stripe_invoices import Status
 from onerater.stripe.store.stripe_subscriptions import customers_on_test_clocks
+from onerater.stripe_sync.balance_comparison import compare_balance
 
 # Anything newer may simply have its webhook on the way.
 _IN_FLIGHT = timedelta(minutes=10)
@@ -112,6 +113,8 @@ def compare_with_stripe(engine: Engine) -> list[Finding]:
         # A key that may not list these has its finding, and the rest of the comparison stands.
         with if_offered():
             found += comparison.disputes()
+        with if_offered():
+            found += compare_balance(session)
         return found
 
 

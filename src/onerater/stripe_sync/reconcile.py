@@ -20,6 +20,7 @@ from onerater.stripe.store import (
 from onerater.stripe.store.card_collections import make_collections_due
 from onerater.stripe.store.rater_moves import make_failed_moves_due
 from onerater.stripe.store.stripe_subscriptions import Unlisted
+from onerater.stripe_sync.catching_up.balance import catch_up_balance
 from onerater.stripe_sync.catching_up.history import read_history
 from onerater.stripe_sync.catching_up.lists import Lists
 from onerater.stripe_sync.catching_up.money import (
@@ -39,6 +40,7 @@ class ReconcileResult(BaseModel):
     invoices: int = Field(default=0, description="Recorded, or changed in state.")
     credits: int = Field(default=0, description="Credit notes, refunds, disputes and balances.")
     work_done: int = Field(default=0, description="Hand-overs, closings and moves that were owed.")
+    balance_transactions: int = Field(default=0, description="New ones; no webhook brings these.")
     stripe_calls: int = 0
     failures: dict[str, str] = Field(default={}, description="Tried again by the next run.")
 
@@ -55,10 +57,10 @@ def reconcile(engine: Engine, *, full: bool = False) -> ReconcileResult:
         open_session(engine) as session,
         session.lock(LockFamily.STRIPE_EVENT, "reconciliation", wait=True, by_key=False),
     ):
-        return _run(Lists(session, full))
+        return _run(Lists(session, full), full)
 
 
-def _run(lists: Lists) -> ReconcileResult:
+def _run(lists: Lists, full: bool) -> ReconcileResult:
     """Reads the past first, because a closed period is final, and sends new usage last."""
     session, connection, failures = lists.session, lists.connection, lists.attempts.failures
     read_history(lists)
@@ -85,6 +87,8 @@ def _run(lists: Lists) -> ReconcileResult:
     do_what_is_owed(lists.attempts, timedelta(0))
     result.work_done = _take_changes(session)
     review(connection, session.now(), stripe_subscriptions.linked_subscriptions(connection))
+    # Last, as a long history must not keep usage waiting.
+    result.balance_transactions = catch_up_balance(lists, full=full)
     result.stripe_calls, result.failures = session.calls, failures
     return result
 

@@ -16,6 +16,7 @@ _FILES = [
     "prepaid",
     "invoices",
     "stripe",
+    "stripe_balance",
     "webhooks",
     "receivables",
     "bank",

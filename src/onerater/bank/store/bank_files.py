@@ -37,7 +37,7 @@ class EntryInFiles(NamedTuple):
     identifiers: dict[str, str] | None
     balance: Decimal | None
     day_opening: Decimal | None
-    payment: int | None
+    is_matched: bool
     first_day: dt.date
     last_day: dt.date
     files: list[int] | None
@@ -64,7 +64,7 @@ def entries_with_bookings(
         EntryInFiles,
         """
         SELECT b.id, b.fingerprint, b.occurrence, b.format, b.date, b.identifiers, b.balance,
-               b.day_opening, b.payment, files.*
+               b.day_opening, b.state IN ('matched', 'returned') AS is_matched, files.*
         FROM bank_entries b, LATERAL (
             SELECT coalesce(min(f.first_day), b.date) AS first_day,
                    coalesce(max(f.last_day), b.date) AS last_day,

@@ -100,7 +100,7 @@ def ignore(visit: Visit) -> Form:
         ignore_entries(visit.engine, typed.read(Ignore, entries=[entry.id]))
         return Done(f"Ignored {formats.money(entry.amount, entry.currency)}.")
 
-    fields = [Field("reason", "Reason", hint="Such as a payout from Stripe, or a bank fee.")]
+    fields = [Field("reason", "Reason", hint="Such as a bank fee, or the rent.")]
     return Form("Ignore an entry", "Ignore", _BACK, act, fields, above=Panel("entry", entry))
 
 
@@ -113,6 +113,8 @@ def undo(visit: Visit) -> Form:
         return Done("The entry is waiting to be matched again.")
 
     about = "It goes back among those to match, and the invoices that it paid are open again."
+    if entry.payout:
+        about = "It goes back among those to match, and its payout counts as on its way again."
     return Form("Undo an entry", "Undo", _BACK, act, about=about, above=Panel("entry", entry))
 
 
@@ -144,4 +146,5 @@ def take_back(visit: Visit) -> Form:
 
 def _matched(entry: EntryView) -> Done:
     paid = f" to {', '.join(entry.invoices)}" if entry.invoices else ""
+    paid = " to Stripe's payout" if entry.payout else paid
     return Done(f"Matched {formats.money(entry.amount, entry.currency)}{paid}.")

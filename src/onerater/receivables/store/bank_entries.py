@@ -34,6 +34,7 @@ class BankEntry(NamedTuple):
     payment: int | None
     note: str | None
     only_shows: bool
+    payout: str | None
 
 
 class Outcome(NamedTuple):
@@ -43,6 +44,7 @@ class Outcome(NamedTuple):
     note: str | None = None
     only_shows: bool = False
     """It shows a return that was on the books already."""
+    payout: str | None = None
 
 
 _ENTRIES = f"SELECT {', '.join(BankEntry._fields)} FROM bank_entries"
@@ -183,9 +185,10 @@ def save_outcomes(connection: Connection, outcomes: Sequence[Outcome]) -> None:
         connection.execute(
             """
             UPDATE bank_entries b
-            SET state = o.state, payment = o.payment, note = o.note, only_shows = o.only_shows
-            FROM json_to_recordset(%s)
-                AS o (entry bigint, state text, payment bigint, note text, only_shows boolean)
+            SET state = o.state, payment = o.payment, note = o.note, only_shows = o.only_shows,
+                payout = o.payout
+            FROM json_to_recordset(%s) AS o (entry bigint, state text, payment bigint, note text,
+                                             only_shows boolean, payout text)
             WHERE b.id = o.entry AND b.id = ANY(%s::bigint[])
             """,
             [as_json(each._asdict() for each in outcomes), [each.entry for each in outcomes]],

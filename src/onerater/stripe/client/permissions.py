@@ -27,6 +27,8 @@ class Permission(NamedTuple):
     is_write: bool
     # None if billing itself needs it.
     only_for: str | None = None
+    # What a list must expand to need it.
+    expand: str | None = None
 
     @property
     def name(self) -> str:
@@ -34,6 +36,7 @@ class Permission(NamedTuple):
 
 
 _MOVES, _TAX = "moves between raters", "checking Stripe Tax"
+_BALANCE = "fees and payouts"
 
 PERMISSIONS = (
     Permission("Invoices", "/v1/invoices", True),
@@ -49,6 +52,11 @@ PERMISSIONS = (
     Permission("Disputes", "/v1/disputes", False),
     Permission("Events", "/v1/events", False),
     Permission("Webhook endpoints", "/v1/webhook_endpoints", False),
+    Permission(
+        "Balance transaction sources", "/v1/balance_transactions", False, _BALANCE, "data.source"
+    ),
+    Permission("Balance", "/v1/balance", False, _BALANCE),
+    Permission("Payouts", "/v1/payouts", False, _BALANCE),
     Permission("Webhook endpoints", "/v1/webhook_endpoints", True, "onerater stripe setup"),
     Permission("Tax rates", "/v1/tax_rates", True, "moves, and archived tax rates"),
     Permission("Coupons", "/v1/coupons", True, "moves, and coupons on usage-only invoices"),
@@ -70,7 +78,8 @@ def is_granted(settings: Settings, permission: Permission) -> bool:
         if permission.is_write:
             call(settings, "post", f"{permission.path}/{_NOTHING}", {})
         else:
-            call(settings, "get", permission.path, {})
+            wanted = {"expand": [permission.expand]} if permission.expand else {}
+            call(settings, "get", permission.path, wanted)
     except NotPermittedError:
         return False
     except StripeRefusedError:

@@ -13,7 +13,7 @@ from onerater.stripe.store import stripe_progress
 from onerater.stripe_sync.attempts import Attempts
 
 # Covers the difference between Stripe's clock and ours, and its lists lagging.
-_OVERLAP = timedelta(hours=1)
+OVERLAP = timedelta(hours=1)
 _EVENTS_KEPT = timedelta(days=29)
 
 _log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Lists:
         progress = stripe_progress.load(self.connection)
         assert progress.connected_at, "bug: the connection has just been noted"
         last = None if full else progress.reconciled_at
-        self.since = (last or progress.connected_at) - _OVERLAP
+        self.since = (last or progress.connected_at) - OVERLAP
         self.have_events_expired = self.since < self.began_at - _EVENTS_KEPT
         self.is_full = last is None or self.have_events_expired
         # The customer of each object that has failed, where that is known.

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pydantic import BaseModel, Field
 
 from onerater.core.settings import Settings
-from onerater.doctor.stripe.contract import changes, disputes, moves, renewals, taxes
+from onerater.doctor.stripe.contract import balance, changes, disputes, moves, renewals, taxes
 from onerater.doctor.stripe.contract.observations import Observation, not_tried
 from onerater.doctor.stripe.contract.sandbox import Sandbox, borrowed_sandbox
 from onerater.errors import OneraterError, RefusedError
@@ -24,6 +24,7 @@ SCENARIOS: dict[str, Callable[[Sandbox], Iterator[Observation]]] = {
     "billing days": moves.try_billing_days,
     "moving from Stripe": moves.try_moving_from_stripe,
     "disputes": disputes.try_disputes,
+    "fees": balance.try_balance,
 }
 
 _BROWSER = "needs a person in a browser"
@@ -34,6 +35,7 @@ OUT_OF_REACH = {
     "Is a card that needed authentication in Checkout then charged off session?": _BROWSER,
     "Does a cancellation in the customer portal show as the customer's?": _BROWSER,
     "Is a SEPA debit that fails after it was paid a lost dispute?": "needs a payer's mandate",
+    "Does a payout that fails make a balance transaction?": "needs a bank account that fails",
     "Does an empty `discounts` keep a customer's coupon off?": "the API cannot give one a coupon",
     "Does a usage-only invoice take a fee or a part transfer?": "needs a connected account",
     "Does a restricted key get 403 before 404?": "needs a key that lacks a permission",

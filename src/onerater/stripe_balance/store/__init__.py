@@ -1,0 +1,1 @@
+"""The queries of each table that this package owns."""

@@ -1,0 +1,1 @@
+from tests.stripe.conftest import api, books, cli  # noqa: F401
