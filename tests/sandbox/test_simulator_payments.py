@@ -151,3 +151,11 @@ def test_an_override_shows_what_no_stripe_has_yet(sim):
     sim.override(subscription, status="frozen")
     assert sim.subscription(subscription)["status"] == "frozen"
     assert sim.events()[-1]["data"]["previous_attributes"] == {"status": "active"}
+
+
+def test_a_discounts_source_needs_no_permission_for_the_balance(sim):
+    subscription = subscribe(sim)["id"]
+    api = client_with(sim, sim.restricted_key(subscription="read", coupon="read", balance="read"))
+    assert api.subscriptions.retrieve(subscription, {"expand": ["discounts.source.coupon"]}).id
+    with pytest.raises(stripe.PermissionError, match="rak_balance_transaction_source_read"):
+        api.balance_transactions.list({"expand": ["data.source"]})

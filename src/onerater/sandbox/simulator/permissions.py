@@ -1,6 +1,7 @@
 """Restricted keys: which permission each endpoint needs, and the refusal without it."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from .errors import Refusal
@@ -65,8 +66,11 @@ class Key(NamedTuple):
         self._check(RESOURCES[path.split("/")[2]], "read" if reads else "write")
 
     def check_expansions(self, expansions: list[list[str]]) -> None:
-        for name in (name for names in expansions for name in names if name in EXPANDED):
-            self._check(EXPANDED[name], "read")
+        for names in expansions:
+            for parent, name in pairwise(["", *names]):
+                # A discount's source is a part of it, unlike a balance transaction's.
+                if name in EXPANDED and not (name == "source" and parent.startswith("discount")):
+                    self._check(EXPANDED[name], "read")
 
     def _check(self, resource: str, needed: Access) -> None:
         if self.exceptions.get(resource, self.default) not in (needed, "write"):
