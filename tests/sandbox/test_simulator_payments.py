@@ -154,7 +154,7 @@ def test_an_override_shows_what_no_stripe_has_yet(sim):
 
 
 def test_a_discounts_source_needs_no_permission_for_the_balance(sim):
-    subscription = subscribe(sim)["id"]
+    subscription = subscribe(sim)
     api = client_with(sim, sim.restricted_key(subscription="read", coupon="read", balance="read"))
     assert api.subscriptions.retrieve(subscription, {"expand": ["discounts.source.coupon"]}).id
     with pytest.raises(stripe.PermissionError, match="rak_balance_transaction_source_read"):
