@@ -11,6 +11,7 @@ from tests.console.visitor import PASSWORD, Shown, Visitor
 # Nothing in these books leads to them; other tests use most of them.
 UNLINKED = {
     *("/", "/console/", "/console/login", "/console/{unknown:path}", "/billing"),
+    "/console/letterhead/logo",
     *("/console/bank/map", "/console/customer/refund", "/console/invoice/apply-credit"),
     *("/console/invoice/reoffer", "/console/invoice/resolve-dispute"),
     *("/console/invoice/undo-write-off", "/console/invoices/send-backlog"),

@@ -103,6 +103,16 @@ CASES = {
         ),
         "128.20 21.64 149.84 - 149.84",
     ),
+    "credit note with prepaid credit, under reverse charge": (
+        credit_note(
+            line("-400.00", "-40000", "0.01"),
+            line("40.00", "1", None, "Discount on usage"),
+            line("300.00", "1", None, "Prepaid credit given back"),
+            percent="0",
+            tax_category="reverse_charge",
+        ),
+        "60.00 0.00 60.00 - 60.00",
+    ),
     "credit note, out of scope": (
         credit_note(percent="0", tax_category="out_of_scope"),
         "98.00 0.00 98.00 - 98.00",
@@ -225,6 +235,7 @@ def test_a_foreign_document_states_its_vat_in_euros_and_its_account(sale, kind, 
     document = sold(
         kind(percent="20", currency="USD", iban=None, bic=None),
         sale,
+        language="fr",
         account_number="000123456789",
         bank_code="021000021",
         accounting_tax=ConvertedTax(currency="EUR", tax=Decimal(tax), rate=rate),

@@ -26,7 +26,10 @@ class Logo(NamedTuple):
 
 def read_logo(source: str, folder: Path | None) -> Logo:
     """Reads a `data:` URL, or else a file, if the catalog was itself a file in `folder`."""
-    data = _content(source, folder)
+    return logo_from(_content(source, folder))
+
+
+def logo_from(data: bytes) -> Logo:
     if len(data) > LOGO_BYTES_MAX:
         raise TooLargeError(f"seller.logo: it is over the limit of {LOGO_BYTES_MAX:,} bytes.")
     return Logo(f"sha256:{hashlib.sha256(data).hexdigest()}", _as_plain_png(data))

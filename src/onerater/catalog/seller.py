@@ -185,6 +185,8 @@ class Seller(FrozenModel):
     contact: Label | None = None
     phone: Annotated[Label, AfterValidator(_a_phone_number)] | None = None
     french_terms: FrenchTerms | None = None
+    # The keys of the letterhead whose values came from the console. Applying a file ignores it.
+    set_in_console: tuple[Label, ...] = ()
     # No default: a rate is never guessed, not even zero.
     tax_percent: _Percent
     # Later rates, by the first day of each.

@@ -53,6 +53,12 @@ class FieldError(InvalidInputError):
         super().__init__(" ".join(faults.values()))
         self.faults = faults
 
+    @classmethod
+    def of(cls, error: ValidationError, prefix: str = "") -> "FieldError":
+        """Words a model's faults, for the fields that are named as its own are after `prefix`."""
+        faults = error.errors()
+        return cls({prefix + str(next(iter(f["loc"]), "")): fault_in_words(f) for f in faults})
+
 
 class Typed(dict[str, str]):
     """The fields that were filled in."""
@@ -63,11 +69,7 @@ class Typed(dict[str, str]):
         try:
             return model.model_validate({name: self[prefix + name] for name in names} | fixed)
         except ValidationError as error:
-            faults = {
-                prefix + str(next(iter(fault["loc"]), "")): fault_in_words(fault)
-                for fault in error.errors()
-            }
-            raise FieldError(faults) from None
+            raise FieldError.of(error, prefix) from None
 
     def has_any(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self)

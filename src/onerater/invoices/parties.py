@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import NamedTuple
 
+from onerater.catalog import letterhead
 from onerater.catalog.identifiers import EinvoiceFormat, einvoice_format
 from onerater.catalog.seller import Seller
 from onerater.documents.einvoice_parties import (
@@ -67,7 +68,8 @@ def how_to_supply(lacking: Sequence[Lack], customer_id: str) -> str:
     steps = []
     if keys := [each.field for each in lacking if each.role == "seller"]:
         apply = command("catalog apply", "FILE")
-        steps.append(f"Add {' and '.join(keys)} to the seller: `{apply}`.")
+        other_way = ", or in the console's Letterhead" if {*keys} <= {*letterhead.KEYS} else ""
+        steps.append(f"Add {' and '.join(keys)} to the seller: `{apply}`{other_way}.")
     if options := {each.field: each.field.upper() for each in lacking if each.role != "seller"}:
         update = command("customers update", customer_id, **options)
         steps.append(f"Complete the customer: `{update}`.")

@@ -40,7 +40,7 @@
 }
 
 #let labelled(rows) = grid(
-  columns: (32mm, 1fr),
+  columns: (35mm, 1fr),
   row-gutter: 0.8em,
   ..rows.map(((label, value)) => (text(fill: muted, label), wrapped(value))).flatten(),
 )

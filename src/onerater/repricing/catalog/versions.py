@@ -7,6 +7,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from onerater.catalog.items import addon_item
+from onerater.catalog.letterhead import keeping_what_the_console_set
 from onerater.catalog.model import Catalog
 from onerater.catalog.pricebook import FirstPrice, PriceBook, load_price_book
 from onerater.catalog.store.catalogs import insert_version, lock_catalogs
@@ -46,6 +47,7 @@ def apply_catalog(
     _refuse_without_zone(catalog)
     with engine.db.transaction() as connection:
         book, now = lock_catalog(connection), engine.now()
+        catalog = keeping_what_the_console_set(catalog, book.seller if book.versions else None)
         _refuse_redefinitions(book, catalog)
         _refuse_another_currency(connection, book, catalog)
         _refuse_unknown_logo(connection, catalog)
