@@ -1,15 +1,20 @@
 """Books that the first release wrote open whole, and bill on."""
 
 import json
+import re
 from collections import defaultdict
 from decimal import Decimal
+from io import BytesIO
 from urllib.parse import urlsplit
 
 import psycopg
+from pypdf import PdfReader
 
 from onerater.access.sessions import sign_in
 from tests.books import Books
+from tests.documents.test_render import printed, text_of
 from tests.journal.reading import balances, revenue
+from tests.languages.test_documents import document
 from tests.upgrade.company import PASSWORD, april, june, may
 from tests.upgrade.current import upgraded
 from tests.upgrade.released import running_release
@@ -82,11 +87,18 @@ def test_books_of_the_first_release_open_whole_and_bill_on(tree, new_company, tm
         for path, earlier in replies.items():
             assert narrowed(company.get(path), earlier) == earlier, path
         assert company.send("GET", "/invoices/INV-000004/pdf") == pdf
+        assert_renders_as_it_did(Books(company.product.engine), "INV-000004", pdf)
         assert sign_in(company.product.engine, "finance", PASSWORD)
         assert b"INV-000004" in company.product.http("GET", f"{link.path}?{link.query}")[1]
         assert company.post("/audits")["violations"] == []
         assert_journal_is_filled_in(Books(company.product.engine))
         assert_bills_on(company, tmp_path)
+
+
+def assert_renders_as_it_did(books, number, pdf):
+    """For a PDF that nobody had asked for. Only its average prices are new: they were dashes."""
+    afresh = re.sub(r"avg\. [\d.]+", "–", printed(document(books, number)))
+    assert afresh == text_of(*PdfReader(BytesIO(pdf)).pages)
 
 
 def assert_journal_is_filled_in(books):

@@ -65,7 +65,7 @@ def edit(visit: Visit) -> Form:
         Field("language", "Language", "select", now.language, fallback, languages, width=3),
         *([Field("no_logo", "Remove the logo", "checkbox")] if now.logo else []),
         Field("register_details", "Register details", "lines", now.register_details, by_law),
-        Field("footer", "Footer", "lines", now.footer, "Up to four lines, in every language."),
+        Field("footer", "Footer", "lines", now.footer, "Up to four lines. It is not translated."),
         heading("For e-invoices"),
         Field("contact", "Contact", value=now.contact, width=2),
         Field("email", "Email", "email", now.email, width=2),
