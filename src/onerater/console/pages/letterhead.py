@@ -9,6 +9,7 @@ from starlette.responses import Response
 from onerater.catalog.letterhead import KEYS, account_key, letterhead_of
 from onerater.catalog.logo import LOGO_BYTES_MAX, Logo, logo_from
 from onerater.catalog.model import Catalog
+from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.seller import Account
 from onerater.catalog.store.logos import find_logo
 from onerater.console.fields import Field, FieldError, Typed, heading, sentence
@@ -31,8 +32,11 @@ _UPLOAD_BYTES_MAX = 20 * LOGO_BYTES_MAX
 
 @page("/letterhead", "invoices")
 def letterhead(visit: Visit) -> Response:
-    catalog = current_catalog(visit.engine)
-    return visit.show("letterhead", seller=catalog.seller, currencies=_currencies(catalog))
+    with visit.engine.db.connection() as connection:
+        book = load_price_book(connection)
+    if not book.versions:
+        return visit.show("letterhead", seller=None)
+    return visit.show("letterhead", seller=book.seller, currencies=_currencies(book.catalog))
 
 
 @page("/letterhead/logo", "invoices")
