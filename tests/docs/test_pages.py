@@ -24,6 +24,7 @@ RUN_HERE = [
     "contracts.md",
     "stripe-balance.md",
     "e-invoices.md",
+    "languages.md",
     "currencies.md",
 ]
 # Four have tests of their own. The others start Docker, the simulation or the benchmarks.
