@@ -24,6 +24,7 @@ from tests.simulation.catalogs import cents_of
 from tests.simulation.controls import approve, broken_controls, is_in_grace
 from tests.simulation.coverage import count_terms
 from tests.simulation.faults import Calm
+from tests.simulation.journal_checks import wrong_journal
 from tests.simulation.model.catalog import AGGREGATIONS
 from tests.simulation.model.subscription import Key
 from tests.simulation.overlaps import OVERLAP, real_overlaps
@@ -136,6 +137,7 @@ def check(world):
     if world.has_terms:
         faults += wrong_terms(world, _owed(world))
         faults += broken_controls(world)
+    faults += _journal(world)
     faults += currency_steps.wrong_values(world)
     # Overlaps are open findings too, and are checked against the model with those.
     faults += [f"audit: {v.kind}: {v.cause}" for v in report.violations if v.kind != OVERLAP]
@@ -276,14 +278,9 @@ def _uncollected(world):
 
 def _receivables(world):
     """What is asked for is what was billed, less what was paid and what is still forgiven."""
-    excess, written_off = Counter(world.model.cash), Counter()
+    excess, written_off = Counter(world.model.cash), _written_off(world)
     for row in world.books.sql("SELECT * FROM invoices WHERE issuer = 'onerater'"):
         excess[row.customer, row.currency] += cents_of(row.amount_due - row.total, row.currency)
-    for customer, currency, amount in world.books.sql(
-        "SELECT customer, currency, -sum(amount) AS amount FROM ledger_entries"
-        " WHERE kind = 'write_off' AND holder = 'onerater' GROUP BY 1, 2"
-    ):
-        written_off[customer, currency] = cents_of(amount, currency)
     for customer in {account.customer for account in world.accounts.values()}:
         for balance in customer_balances(world.engine, customer):
             if balance.holder == "onerater":
@@ -294,6 +291,24 @@ def _receivables(world):
             yield f"receivables: {purse} has {written_off[purse]} cents written off"
         if difference := excess[purse] + written_off[purse]:
             yield f"receivables: {purse} is asked for {difference} cents more than is unpaid"
+
+
+def _written_off(world):
+    rows = world.books.sql(
+        "SELECT customer, currency, -sum(amount) AS amount FROM ledger_entries"
+        " WHERE kind = 'write_off' AND holder = 'onerater' GROUP BY 1, 2"
+    )
+    return Counter({(r.customer, r.currency): cents_of(r.amount, r.currency) for r in rows})
+
+
+def _journal(world):
+    charged, lines = _owed_as_billed(world), billed_lines(world)
+    charged.update(_too_large_to_credit(world, charged, lines))
+    billed = totals_of(lines)
+    # The model only bounds what is left of a credit note on a pool.
+    for key, bound in world.credited_pools.items():
+        charged[key] -= min(max(charged[key] - billed[key], 0), bound)
+    return wrong_journal(world, charged, lines, _written_off(world))
 
 
 def _moves(world):

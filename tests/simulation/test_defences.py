@@ -233,6 +233,21 @@ def test_a_grant_is_overdrawn_only_without_its_lock_and_its_checks(without, remo
     assert complaint in without(story, PAUSE, "before commit .*measurements", *removals)
 
 
+@pytest.mark.parametrize(
+    ("story", "figure", "function"),
+    [
+        (stories.renewal, "sales", "post_stripe_document(document_id bigint)"),
+        (stories.sweep, "receivables", "post_documents(ids bigint[])"),
+        (stories.bank_import, "cash", "post_ledger_entries(entries ledger_entries[])"),
+    ],
+)
+def test_the_model_notices_what_the_journal_lacks(without, story, figure, function):
+    def the_posting(saboteur):
+        saboteur.sql(f"CREATE OR REPLACE FUNCTION {function} RETURNS void LANGUAGE sql AS ''")
+
+    assert f"cents of {figure}, and the model" in without(story, None, None, the_posting)
+
+
 def the_order_of_grants(saboteur):
     saboteur.replace(prepaid.drawing_order, lambda credit: credit.id)
 
