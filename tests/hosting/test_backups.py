@@ -55,6 +55,8 @@ def test_one_command_restores_under_another_role_and_layout(live, machine, empty
     assert not machine.is_paused()
     assert machine.run("invoices", "list", "--json").out == live.list.read_text()
     machine.run("audit")
+    journal = "SELECT * FROM onerater.journal ORDER BY entry, position"
+    assert execute(owner_url, journal) == execute(live.url, journal) != []
     for catalogue in (
         "SELECT tgname FROM pg_trigger WHERE NOT tgisinternal",
         "SELECT indexname FROM pg_indexes WHERE schemaname = 'onerater'",

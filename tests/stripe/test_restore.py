@@ -14,12 +14,13 @@ from tests.stripe_books import either_way
 def losing_everything_since_now(books, create_database):
     """Runs on a copy of the database, and then goes back to the original."""
     settings, name = books.engine.settings, books.sql("SELECT current_database()")[0][0]
+    clock = books.engine.clock
     books.engine.close()
     with create_database(template=name) as url:
-        books.engine = Engine.open(replace(settings, database_url=url), books.sim)
+        books.engine = Engine.open(replace(settings, database_url=url), clock)
         yield
         books.engine.close()
-    books.engine = Engine.open(settings, books.sim)
+    books.engine = Engine.open(settings, clock)
 
 
 @pytest.fixture

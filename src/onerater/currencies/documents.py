@@ -4,7 +4,7 @@ That is the rate of its day of issue. A credit note or a replacement takes its o
 so that it gives back the very VAT that was declared.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from onerater.currencies.store.invoice_rates import (
     load_invoice_rates,
     store_invoice_rates,
 )
+from onerater.rating.exchange import ExchangeRate
 
 _DOCUMENTS_PER_BATCH = 10_000
 # True of `invoices i` that wait for a rate.
@@ -47,16 +48,22 @@ def fix_waiting_rates(connection: Connection, accounting: str, through: date = d
     lock_until_commit(connection, Lock.EXCHANGE_RATES)
     query = f"SELECT id FROM invoices i WHERE {WITHOUT_RATE} ORDER BY id"
     ids = fetch_column(connection, int, query, {"accounting": accounting})
+    batches = (ids[n : n + _DOCUMENTS_PER_BATCH] for n in range(0, len(ids), _DOCUMENTS_PER_BATCH))
     return sum(
-        fix_rates(connection, accounting, ids[start : start + _DOCUMENTS_PER_BATCH], through)
-        for start in range(0, len(ids), _DOCUMENTS_PER_BATCH)
+        fix_rates(connection, accounting, dict.fromkeys(batch), through) for batch in batches
     )
 
 
 def fix_rates(
-    connection: Connection, accounting: str, invoices: Sequence[int], through: date = date.max
+    connection: Connection,
+    accounting: str,
+    invoices: Mapping[int, ExchangeRate | None],
+    through: date = date.max,
 ) -> int:
-    """Does the same for documents that no other transaction can fix. Their taxes must be stored."""
+    """Does the same for documents that no other transaction can fix. Their taxes must be stored.
+
+    One that is entered again after a restore comes with the rate that it has stated.
+    """
     if not invoices:
         return 0
     parameters = {"ids": text_array(map(str, invoices)), "accounting": accounting}
@@ -67,7 +74,9 @@ def fix_rates(
     kept = {invoice: rate for invoice, (rate, _) in originals.items()}
     rates, rows = Rates(connection, through), []
     for each in waiting:
-        if each.original:
+        if (stated := invoices[each.id]) and accounting in (stated.base, stated.quote):
+            rate: ExchangeRate | None = stated
+        elif each.original:
             rate = kept.get(each.original)
         else:
             rate = rates.find(each.currency, accounting, each.issue_date)

@@ -10,6 +10,7 @@ from onerater.catalog.seller import Seller
 from onerater.documents.model import DocumentKind
 from onerater.invoices.lines import ZERO, Correction, DocumentKey, Line
 from onerater.languages.phrases import Phrase, Wording, wording_in
+from onerater.rating.exchange import ExchangeRate
 from onerater.rating.money import percent_of, places
 from onerater.subscriptions.customer_details import Customer, language_of
 from onerater.taxes.rules import Tax
@@ -50,6 +51,7 @@ class Draft:
     replaces: DocumentKey | None = None
     # Set for a document that is entered again after a restore, to be as it was at the time.
     issue_date: date | None = None
+    exchange_rate: ExchangeRate | None = None
     reduces_invoices: bool = True
 
     def words(self, seller: Seller) -> Wording:

@@ -57,7 +57,8 @@ def issue(
     post_documents(connection, ids)
     settle(connection, engine, drafts)
     accounting = book.seller.books_currency
-    fix_rates(connection, accounting, [each.id for each in drafts if each.currency != accounting])
+    foreign = {each.id: each.exchange_rate for each in drafts if each.currency != accounting}
+    fix_rates(connection, accounting, foreign)
     queue_issued(connection, engine, [draft.id for draft in drafts if draft.total])
 
 

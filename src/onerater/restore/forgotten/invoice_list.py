@@ -17,12 +17,14 @@ from onerater.core.inputs import Id, Text, parse_input
 from onerater.errors import InvalidInputError, TooLargeError
 from onerater.invoices.line_types import TRAITS, LineKind, LineType
 from onerater.languages.names import Language
+from onerater.rating.exchange import ExchangeRate, RateSource
 from onerater.rating.periods import Period
 from onerater.usage.measurements import Strand, stage_of
 
 FILE_BYTES_MAX = 150_000_000
 
 _Number = Annotated[Decimal, Field(max_digits=40)]
+_Currency = Annotated[str, Field(pattern="^[A-Z]{3}$")]
 _Description = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 
 
@@ -95,6 +97,14 @@ class _RestOfMinimums(BaseModel):
     phase: _Number | None = None
 
 
+class _StatedRate(BaseModel):
+    day: date
+    base: _Currency
+    quote: _Currency
+    rate: Annotated[_Number, Field(gt=0)]
+    source: RateSource
+
+
 class Issued(BaseModel):
     number: Id
     kind: Literal["invoice", "credit_note"] = "invoice"
@@ -109,7 +119,8 @@ class Issued(BaseModel):
     issued_at: AwareDatetime
     issue_date: date | None = None
     due_date: date | None = None
-    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")]
+    currency: _Currency
+    accounting_tax: _StatedRate | None = None
     tax_category: TaxCategory | None = None
     tax_percent: _Number | None = None
     total: _Number
@@ -135,6 +146,16 @@ class Issued(BaseModel):
             if TRAITS[line.type].kind != line.kind:
                 raise ValueError(f"a line of the type {line.type} is not of the kind {line.kind}")
         return self
+
+    @model_validator(mode="after")
+    def _has_a_rate_of_its_currency(self) -> Self:
+        if (rate := self.accounting_tax) and [rate.base, rate.quote].count(self.currency) != 1:
+            raise ValueError(f"its accounting_tax has no exchange rate for {self.currency}")
+        return self
+
+    @property
+    def exchange_rate(self) -> ExchangeRate | None:
+        return ExchangeRate(**dict(self.accounting_tax)) if self.accounting_tax else None
 
     @property
     def names_corrections(self) -> bool:

@@ -232,7 +232,7 @@ class _Entry:
         self._tie(lines, billed)
         draft = total_up(customer, issued.subscription, currency, now, lines)
         draft.po_number, draft.note, draft.issue_date = issued.po_number, issued.note, day
-        draft.credits, draft.replaces = credits, replaces
+        draft.credits, draft.replaces, draft.exchange_rate = credits, replaces, issued.exchange_rate
         draft.reduces_invoices = issued.names_corrections or credits is not None
         keep_stated_tax(draft, issued.total)
         return draft
