@@ -19,7 +19,7 @@ UNLINKED = {
     *("/console/usage/discard", "/console/user/enable", "/console/refresh"),
     *("/console/customer/withdraw-price", "/console/parked/backdate"),
     *("/console/clock/confirm", "/console/subscription/approve", "/console/subscription/reprice"),
-    "/console/contract/file",
+    *("/console/contract/file", "/console/closing/reopen"),
     *("/console/invoice/bank-fees", "/console/invoice/undo-bank-fees"),
     *("/console/customer/grants", "/console/grant", "/console/grant/withdraw"),
     *("/console/restore/confirm", "/console/subscription/call-off-move"),

@@ -24,6 +24,7 @@ REPEATABLE = {
     *("POST /v1/restore/adopt", "POST /v1/restore/release", "POST /v1/bank/csv-preview"),
     *("/audit", "/refresh", "/next-run/refresh", "/reconcile"),
     *("/restore/adopt", "/restore/release", "/password"),
+    *("POST /v1/closings", "/closing/close", "/closing/preview"),
 }
 
 

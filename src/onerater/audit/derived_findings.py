@@ -13,6 +13,7 @@ from onerater.audit.contract_findings import (
     notice_findings,
 )
 from onerater.audit.given_back_unpaid import given_back_unpaid
+from onerater.audit.lost_closings import refresh_lost_closings
 from onerater.audit.prepaid_findings import (
     purchases_not_invoiced,
     purchases_without_grant,
@@ -73,6 +74,7 @@ def refresh_findings(engine: Engine) -> None:
         replace_findings(connection, now, "notice_due", due)
         due = fee_change_findings(connection, "fee_change_due", now)
         replace_findings(connection, now, "fee_change_due", due)
+        refresh_lost_closings(connection, engine)
         for kind, derive in _DERIVED.items():
             replace_findings(connection, now, kind, derive(connection, kind))
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import chain
 
+from onerater.audit.checks.accruals import ACCRUAL_CHECKS
 from onerater.audit.checks.bank import BANK_CHECKS
 from onerater.audit.checks.contracts import check_phases_are_billed
 from onerater.audit.checks.corrections import CORRECTION_CHECKS
@@ -182,6 +183,7 @@ def _start_checks(connection: Connection, after: Future[Recounts]) -> list[Itera
             *LEDGER_CHECKS,
             *PREPAID_CHECKS,
             *JOURNAL_CHECKS,
+            *ACCRUAL_CHECKS,
             *BANK_CHECKS,
             *CURRENCY_CHECKS,
             *STRIPE_BALANCE_CHECKS,

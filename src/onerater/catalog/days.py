@@ -3,6 +3,7 @@
 Billing periods are not counted here. They follow each subscription's own time zone.
 """
 
+from calendar import monthrange
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -30,6 +31,10 @@ class Days(NamedTuple):
     def end_of(self, day: date) -> datetime:
         """Returns the first instant that is no longer in `day`."""
         return self.start_of(day + timedelta(days=1))
+
+
+def last_of_month(day: date) -> date:
+    return day.replace(day=monthrange(day.year, day.month)[1])
 
 
 def zone_of(seller: Seller) -> str:

@@ -33,8 +33,8 @@ _MONEY = """(
 _WITH_NEEDS = f"""
     SELECT j.entry, j.kind, j.source, j.date AS posted_on, j.customer, j.invoice, j.currency,
            CASE WHEN j.invoice IS NULL OR j.debit IN {_MONEY} OR j.credit IN {_MONEY}
-                THEN j.belongs_to - (j.kind = 'accrual_reversed')::int END AS rate_day,
-           l.received, l.received_currency, l.mirrors
+                THEN coalesce(a.day, j.belongs_to) END AS rate_day,
+           l.received, l.received_currency, coalesce(l.mirrors, a.mirrors) AS mirrors
     FROM ({_UNVALUED}) j LEFT JOIN LATERAL (
         SELECT p.received_currency,
                (SELECT abs(round(sum(o.amount) * whole / p.amount, scale(whole))
@@ -47,6 +47,12 @@ _WITH_NEEDS = f"""
              LATERAL (SELECT p.received_amount AS whole) arrived
         WHERE j.kind IN ('payment', 'refund', 'write_off', 'bank_fee') AND e.id = j.source
         OFFSET 0) l ON true
+    LEFT JOIN LATERAL (
+        SELECT day, (SELECT entry FROM journal WHERE position = 1 AND source = j.source
+                       AND kind IN ('accrual', 'accrual_reversed') AND entry < j.entry
+                       AND belongs_to = j.belongs_to - (j.kind = 'accrual_reversed')::int
+                    ) AS mirrors
+        FROM accruals WHERE starts_with(j.kind, 'accrual') AND id = j.source OFFSET 0) a ON true
 """
 _ENTRIES = f"""
     SELECT *, (

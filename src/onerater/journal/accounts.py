@@ -47,6 +47,10 @@ EntryKind = Literal[
     "stripe_claim",
     # Its source is a row of stripe_payout_matches.
     "payout_match",
+    # Their source is an accrual.
+    "accrual",
+    "accrual_reversed",
+    "accrual_cancelled",
     # It has no source.
     "prepaid_withdrawal",
 ]

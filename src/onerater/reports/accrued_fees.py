@@ -11,7 +11,7 @@ from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
-from onerater.invoices.lines import net_of
+from onerater.invoices.lines import Line, net_of
 from onerater.rating.periods import Period
 from onerater.subscriptions.calendar import INSTANT, seat_period_at
 from onerater.subscriptions.model import Subscription
@@ -39,7 +39,7 @@ def accrued_fees(
     book, ids = load_price_book(connection), text_array(s.id for s in in_arrears)
     since = dict(fetch_all(connection, _InvoicedSince, _INVOICED_SINCE, [ids, day]))
     return {
-        s.id: _cost(s, book, since.get(s.id, s.billed_through), _owed_until(s, book, at))
+        s.id: net_of(fee_lines_until(s, book, since.get(s.id, s.billed_through), at))
         for s in in_arrears
     }
 
@@ -52,7 +52,11 @@ def _owed_until(s: Subscription, book: PriceBook, at: dt.datetime) -> dt.datetim
     return s.ends_at if s.credit_unused_seats else seat_period_at(s, book, s.ends_at - INSTANT).end
 
 
-def _cost(s: Subscription, book: PriceBook, start: dt.datetime, end: dt.datetime) -> Decimal:
+def fee_lines_until(
+    s: Subscription, book: PriceBook, start: dt.datetime, at: dt.datetime
+) -> list[Line]:
+    """Returns the lines for the fees in arrears from `start` that were owed at that instant."""
+    end = _owed_until(s, book, at)
     changes = [term.starts_at for term in s.terms if start < term.starts_at < end]
     spans = [Period(*each) for each in pairwise([start, *changes, end]) if each[0] < each[1]]
-    return net_of(line for span in spans for line in opening_lines(s, book, span))
+    return [line for span in spans for line in opening_lines(s, book, span)]

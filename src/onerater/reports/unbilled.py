@@ -10,8 +10,7 @@ from itertools import chain
 
 from pydantic import BaseModel, Field
 
-from onerater.catalog.days import Days, load_days, today
-from onerater.catalog.pricebook import load_price_book
+from onerater.catalog.days import load_days, today
 from onerater.core.db.bulk import text_array
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
@@ -24,21 +23,18 @@ from onerater.core.engine import Engine
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
 from onerater.reports.accrued_fees import accrued_fees
+from onerater.reports.cut_short import price_cut_short
 from onerater.reports.report import AsOf, MoneyRow, Report, StreamedReport
 from onerater.reports.store.priced import Priced, create_priced, largest_first, store_priced
 from onerater.reports.store.unbilled_totals import StoredTotals, find_totals, store_totals
-from onerater.subscriptions.calendar import INSTANT, usage_period_at
 from onerater.subscriptions.loading import load_subscriptions
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.reads import search_ids
 from onerater.usage.measurements import Measurement
-from onerater.usage.measuring import measure
-from onerater.usage.periods import UsagePeriod, close_periods_through
 from onerater.usage.prepaid.drawing import Drawing
 from onerater.usage.so_far import unbilled_measurements
-from onerater.usage.store.measurements import MEASUREMENT_COLUMNS, early_measurements, measured_in
+from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
 from onerater.usage.store.usage_periods import periods_cut_at
-from onerater.usage.watermark import latest_seq
 
 _BATCH_SIZE = 2_000
 _TOTALS_AGE_MAX = dt.timedelta(minutes=15)
@@ -161,73 +157,12 @@ def _invoiced_since(
 def _running_at(
     connection: Connection, ids: list[str], day: dt.date, end: dt.datetime
 ) -> list[Measurement]:
-    """Prices the periods that were running then, as if they had been cut short there."""
-    book, subscriptions = load_price_book(connection), load_subscriptions(connection, ids)
-    periods = periods_cut_at(connection, ids, end)
-    drawn = _drawn_since(connection, subscriptions, periods)
-    watermark = latest_seq(connection)
-    billed_early = [s.id for s in subscriptions if s.billed_early_through]
-    for subscription in subscriptions:
-        # The periods are priced from their start, and what was billed early is taken off below.
-        subscription.usage_watermark, subscription.billed_early_through = watermark, None
-        if subscription.usage_closed_through < end:
-            last = usage_period_at(subscription, book, end).end
-            for period in close_periods_through(subscription, book, last):
-                if period.start < end < period.end:
-                    periods.append(replace(period, end=end))
-    cut = {(period.subscription, period.start) for period in periods}
-    parts = early_measurements(connection, billed_early) if billed_early else []
-    parts = [m for m in parts if (m.subscription, m.period_start) in cut]
-    # A shortfall is owed only once its period has ended.
-    rated = measure(
-        connection, book, subscriptions, periods, watermark, end, shortfalls_through=end - INSTANT
-    ).measurements
-    # East of the seller, the next day's period has begun. A level carried into it costs its whole
-    # price from the first instant, though nothing has been used.
-    zones = {subscription.id: Days(subscription.timezone) for subscription in subscriptions}
-    early = [m for m in rated if m.meter and zones[m.subscription].day_of(m.period_start) > day]
-    levels = {
-        (m.subscription, m.period_start, m.meter) for m in early if book.meters[m.meter].is_level
-    }
-    # So would the discount on it, and the credit that pays for it.
-    levels |= {(name, start, "") for name, start, _ in levels}
-    rated = [
-        m
-        for m in rated
-        if (m.subscription, m.period_start) in cut
-        and m.period_end == end
-        and (m.subscription, m.period_start, m.meter) not in levels
-    ]
-    # A period that is still running has drawn early, and may draw on what is left as well.
-    drawing = {m.subscription for m in parts if m.stage == "prepaid"} - drawn.keys()
-    for m in (*parts, *rated):
-        if m.stage == "prepaid" and m.subscription in drawing:
-            drawn[m.subscription] -= m.amount
-    billed = [
-        replace(m, amount=-m.amount, set_off=-m.set_off) for m in parts if m.period_end <= end
-    ]
-    return _with_draws_made(rated, drawn) + billed
-
-
-def _drawn_since(
-    connection: Connection, subscriptions: Sequence[Subscription], periods: Sequence[UsagePeriod]
-) -> dict[str, Decimal]:
-    """Returns, by subscription, the prepaid credit that the periods drew, if they are rated."""
-    with_grants = {s.id for s in subscriptions if s.has_prepaid}
-    periods = [period for period in periods if period.subscription in with_grants]
-    drawn: dict[str, Decimal] = defaultdict(Decimal)
-    for row in measured_in(connection, periods) if periods else ():
-        drawn[row.subscription] -= row.amount if row.stage == "prepaid" else 0
-    return drawn
-
-
-def _with_draws_made(rated: list[Measurement], drawn: dict[str, Decimal]) -> list[Measurement]:
-    """Puts what was in fact drawn, up to the cost so far, in place of draws on today's balance."""
-    kept = [m for m in rated if m.stage != "prepaid" or m.subscription not in drawn]
-    costs: dict[str, Decimal] = defaultdict(Decimal)
-    for m in kept:
-        costs[m.subscription] += m.amount
-    return kept + [
-        replace(m, stage="prepaid", amount=-min(costs[name], drawn[name]))
-        for name, m in {m.subscription: m for m in kept if m.subscription in drawn}.items()
+    """Prices the periods that were running then, less what was billed early by then."""
+    subscriptions, closed = (
+        load_subscriptions(connection, ids),
+        periods_cut_at(connection, ids, end),
+    )
+    priced, early = price_cut_short(connection, subscriptions, closed, day, end)
+    return priced + [
+        replace(m, amount=-m.amount, set_off=-m.set_off) for m in early if m.period_end <= end
     ]

@@ -19,7 +19,7 @@ from onerater.subscriptions.loading import load_subscription
 from onerater.subscriptions.model import Subscription
 from onerater.usage.measurements import Measurement, Stage, line_rate
 from onerater.usage.measuring import measure
-from onerater.usage.periods import close_running_periods
+from onerater.usage.periods import close_periods_through, close_running_periods
 from onerater.usage.prepaid.drawing import FORECAST, Drawing
 from onerater.usage.stages.progress import MinimumProgress, progress_towards
 from onerater.usage.store.measurements import uninvoiced_measurements
@@ -94,6 +94,17 @@ def unbilled_measurements(
     return _look_ahead(
         connection, subscriptions, now, shortfalls_through=shortfalls_through, drawing=drawing
     )[0]
+
+
+def unbilled_of_ended_periods(
+    connection: Connection, subscriptions: Sequence[Subscription], now: datetime, drawing: Drawing
+) -> list[Measurement]:
+    """Returns those stored, and those that closing the ended periods, in memory, would add."""
+    book, seq = load_price_book(connection), latest_seq(connection)
+    closing = [period for s in subscriptions for period in close_periods_through(s, book, now)]
+    stored = uninvoiced_measurements(connection, [s.id for s in subscriptions])
+    rating = measure(connection, book, subscriptions, closing, seq, now, drawing=drawing)
+    return [*stored, *rating.measurements]
 
 
 def _look_ahead(

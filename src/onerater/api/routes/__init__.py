@@ -21,6 +21,7 @@ _FILES = [
     "receivables",
     "bank",
     "exchange_rates",
+    "closings",
     "reports",
     "mail",
     "einvoices",

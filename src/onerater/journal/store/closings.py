@@ -1,8 +1,9 @@
 """The `closings` table: each closing and reopening of the books. The last one holds."""
 
 from datetime import date, datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, find_value
 
@@ -15,6 +16,8 @@ class Closing(NamedTuple):
     reason: str | None
     at: datetime
     catalog_version: int | None
+    # What its checklist had that was not clear.
+    open_items: list[dict[str, Any]] = []  # noqa: RUF012
 
 
 _COLUMNS = ", ".join(Closing._fields)
@@ -23,7 +26,8 @@ _COLUMNS = ", ".join(Closing._fields)
 def append_closing(connection: Connection, closing: Closing) -> None:
     """Stores it, once the postings in flight have committed."""
     connection.execute(
-        f"INSERT INTO closings ({_COLUMNS}) VALUES (%s, %s, %s, %s, %s, %s)", closing
+        f"INSERT INTO closings ({_COLUMNS}) VALUES (%s, %s, %s, %s, %s, %s, %s)",
+        [*closing[:-1], as_json(closing.open_items)],
     )
 
 

@@ -1,0 +1,1 @@
+"""Closing the books: the checklist, accruals, the lock, and reopening."""

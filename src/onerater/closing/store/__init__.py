@@ -1,0 +1,1 @@
+"""The queries of the tables that closing writes, a module for each."""
