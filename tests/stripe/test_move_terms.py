@@ -186,6 +186,18 @@ def test_what_cannot_be_carried_refuses_the_move_until_it_is_accepted(books, hea
     books.assert_sound()
 
 
+def test_a_move_waits_for_a_phase_inside_the_period_that_we_have_billed(books):
+    signed(books, "[[phases]]\nstart = 2026-04-21\nseats = 4")
+    with pytest.raises(RefusedError, match="change on 2026-04-21, inside the period"):
+        previewed(books, move_to_stripe)
+    run_to(books, "2026-04-22")
+    move_to_stripe(books.engine, NAME)
+    run_to(books, "2026-05-02")
+    # Three more seats for a third of April, and then all four in Stripe.
+    assert [total for _, total in billed(books)] == ["59.00", "10.00", "89.00"]
+    books.assert_sound()
+
+
 def test_later_phases_apply_again_once_it_is_back(books):
     signed(books, "[[phases]]\nstart = 2026-07-01\nseats = 4")
     move_to_stripe(books.engine, NAME, MoveToStripe(accept=["later_phases"]))

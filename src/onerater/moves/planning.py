@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from onerater.billing.preview import InvoicePreview, as_raised
 from onerater.billing.sweep import sweep
+from onerater.catalog.days import Days
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.errors import RefusedError
 from onerater.invoices.drafts import Draft
@@ -165,6 +166,12 @@ def refuse_if_it_cannot_move(subscription: Subscription, now: datetime) -> None:
         )
     if has_change:
         raise RefusedError(f"{name!r} has a change that is not billed yet. {AFTER_THE_SWEEP}")
+    coming = [t.starts_at for t in subscription.terms if now < t.starts_at < start]
+    if coming:
+        raise RefusedError(
+            f"The fees of {name!r} change on {Days(subscription.timezone).day_of(coming[-1])}, "
+            "inside the period that we have billed. Move it once that change has begun."
+        )
 
 
 def _bill_what_is_due(session: Session, name: str) -> list[InvoicePreview]:

@@ -43,11 +43,13 @@ def fees_of(model, subscription, period, now):
         if since <= max(billed_until, period.start)
     ]
     is_credited = subscription.credits_unused_seats and period.end == subscription.ends_at <= now
-    changes += [(period.end, {}, ())] * (is_credited and period.end < period.whole[1])
-    end, fees, discounts, old, stretches = period.whole[1], [], [], {}, []
+    # Fees in arrears are never charged for the time that would then be credited.
+    end = period.end if is_credited and subscription.fees_in_arrears else period.whole[1]
+    changes += [(period.end, {}, ())] * (is_credited and period.end < end)
+    fees, discounts, old, stretches = [], [], {}, []
     for since, new, terms in changes:
         lines = [
-            Fee(item, since, end, sign * nearest(cents * _rest(period, since)))
+            Fee(item, since, end, sign * nearest(cents * share((since, end), period.whole)))
             for sign, items in ((-1, old), (1, new))
             for item, cents in items.items()
             if old.get(item) != new.get(item)
@@ -55,7 +57,7 @@ def fees_of(model, subscription, period, now):
         fees, old = fees + lines, new
         if not stretches or stretches[-1][1] != terms:
             stretches.append((since, terms))
-        more = _discount(period, stretches, fees) + _total(discounts)
+        more = _discount(period, end, stretches, fees) + _total(discounts)
         if since == period.end:
             # An end takes back no more of the discount than it gives back of the fees.
             more = max(more, _total(lines))
@@ -85,10 +87,10 @@ def _for_whole_period(model, subscription, period, instant):
     return {item: fee(prices[item], count) for item, count in counts.items()}, discounts
 
 
-def _discount(period, stretches, fees):
+def _discount(period, end, stretches, fees):
     """In each stretch they apply in the order written, each to what is left."""
     off = 0
-    for (since, discounts), (until, _) in pairwise([*stretches, (period.whole[1], ())]):
+    for (since, discounts), (until, _) in pairwise([*stretches, (end, ())]):
         left = accrued = max(0, within((since, until), fees))
         for discount in discounts:
             amount = discount.cents * share((since, until), period.whole)
