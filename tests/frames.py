@@ -66,7 +66,7 @@ class Ran:
 
 def run_command(settings, clock, *arguments, code=0, input=""):
     """Asserts the exit code, unless `code` is None."""
-    out, err = io.StringIO(), io.StringIO()
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), io.StringIO()
     with (
         redirect_stdout(out),
         redirect_stderr(err),
@@ -74,7 +74,8 @@ def run_command(settings, clock, *arguments, code=0, input=""):
         pytest.raises(SystemExit) as ended,
     ):
         main([str(argument) for argument in arguments], settings, clock)
-    ran = Ran(ended.value.code, out.getvalue(), err.getvalue())
+    printed = out.detach().getvalue().decode(errors="replace")
+    ran = Ran(ended.value.code, printed, err.getvalue())
     assert code in (None, ran.code), ran
     return ran
 

@@ -10,6 +10,7 @@ from pydantic import (
 )
 
 from onerater.catalog.aggregations import AGGREGATIONS, Aggregation
+from onerater.catalog.books import BookSettings
 from onerater.catalog.fields import Key, Label
 from onerater.catalog.items import addon_item, addon_of
 from onerater.catalog.logo import Logo
@@ -50,6 +51,7 @@ class Catalog(FrozenModel):
     meters: dict[Key, Meter] = Field(default_factory=dict)
     plans: dict[Key, Plan] = Field(default_factory=dict)
     addons: dict[Key, Addon] = Field(default_factory=dict)
+    books: BookSettings | None = None
     _logo: Logo | None = None
 
     @property

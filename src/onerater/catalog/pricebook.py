@@ -117,6 +117,7 @@ class PriceBook:
                 meters={name: self.meters[name] for name in parts.meters},
                 plans={name: plans[name] for name in parts.plans},
                 addons={name: addons[name] for name in parts.addons},
+                books=self.versions[self.version].catalog.read_books(),
             )
         self.meters_ever_priced = {
             name: frozenset[str]().union(*{version.meters for version in history})

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import msgspec
 
+from onerater.catalog.books import BookSettings
 from onerater.catalog.items import addon_item, addon_of
 from onerater.catalog.plans import Addon, Plan
 from onerater.catalog.seller import Seller
@@ -25,6 +26,7 @@ class Parts(msgspec.Struct):
     meters: dict[str, msgspec.Raw] = {}
     plans: dict[str, msgspec.Raw] = {}
     addons: dict[str, msgspec.Raw] = {}
+    books: msgspec.Raw = msgspec.Raw(b"null")
 
 
 class StoredPlans(Mapping[str, Plan]):
@@ -57,6 +59,11 @@ class StoredCatalog:
     def __init__(self, content: bytes, parts: Parts) -> None:
         self.seller = Seller.model_validate(msgspec.json.decode(parts.seller))
         self.plans = StoredPlans(content)
+        self._books = bytes(parts.books)
+
+    def read_books(self) -> BookSettings | None:
+        table = msgspec.json.decode(self._books)
+        return None if table is None else BookSettings.model_validate(table)
 
 
 def cut_up(content: bytes) -> Parts:

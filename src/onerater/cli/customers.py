@@ -40,6 +40,7 @@ _HELP = {
     "buyer_reference": "What their system routes invoices by, such as a Leitweg-ID.",
     "electronic_address": "Their Peppol id, as in 0208:0123456749.",
     "legal_id": "SIREN or SIRET, KvK number, enterprise number or the like.",
+    "debtor_number": "Their account in the books. By default the next free one.",
 }
 
 

@@ -35,7 +35,7 @@ def subscriptions(
     Columns: id, customer, plan, seats, start. Optional: billed_through, usage_from, trial_days,
     po_number, name, email, street, city, postcode, country, timezone, vat_id, tax_category,
     tax_percent, tax_exemption_reason, payment_terms_days, einvoice_format, buyer_reference,
-    electronic_address, legal_id, language, cc.
+    electronic_address, legal_id, language, cc, debtor_number.
     """
     with _bar() as on_progress:
         report = run(

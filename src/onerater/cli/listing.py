@@ -30,6 +30,7 @@ COMMANDS = [
     Listed("reopen", "closing", "Open closed days again, for a reason."),
     Listed("closings", "closing", "List who closed and reopened the books."),
     Listed("reports", "reports", "Ageing, tax, unbilled usage and the roll-forward."),
+    Listed("journal", "journal", "Export the journal, and show its trial balance."),
     Listed("invoices", "mail"),
     Listed("invoices", "einvoices"),
     Listed("mail", "mail", "See what was mailed, and send the backlog."),

@@ -1,6 +1,7 @@
 """Subscriptions that we are to bill, and their customers, from CSV. No invoice is raised."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -21,10 +22,15 @@ from onerater.rating.raters import Rater
 from onerater.spreadsheets import DateOrder, DecimalMark, Row, Table, open_table
 from onerater.spreadsheets.table import Source
 from onerater.subscriptions.contract import Contract
-from onerater.subscriptions.customer_details import Customer, CustomerDetails
+from onerater.subscriptions.customer_details import DEBTOR_NUMBER_MAX, Customer, CustomerDetails
+from onerater.subscriptions.customers import refuse_anothers_debtor_number
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.contracts import Version, first_contracts
-from onerater.subscriptions.store.customers import insert_customers, load_customers
+from onerater.subscriptions.store.customers import (
+    debtor_number_holders,
+    insert_customers,
+    load_customers,
+)
 from onerater.usage.parking import reroute_events
 
 REQUIRED = ("id", "customer", "plan", "seats", "start")
@@ -35,7 +41,7 @@ OPTIONAL = (*_CUSTOMER_COLUMNS, *_OWN_COLUMNS, *contract_columns.COLUMNS)
 
 _PLAIN = (*REQUIRED, *_CUSTOMER_COLUMNS, *_OWN_COLUMNS)
 _TIMES = ("start", "billed_through", "usage_from")
-_COUNTS = ("seats", "trial_days", "payment_terms_days")
+_COUNTS = ("seats", "trial_days", "payment_terms_days", "debtor_number")
 _UNDESCRIBED_MAX = 500_000
 
 # A subscription as it began, which billing and later changes leave alone.
@@ -121,6 +127,15 @@ class _Reader:
         values["plan"] = cells.catalog_name(row.cells["plan"], self._plans)
         return values | {"terms": self._contracts.terms(row)}
 
+    def debtor_numbers(self, rows: list[Row]) -> Iterator[int]:
+        """Yields those that can be read. `values` refuses the others."""
+        for row in rows:
+            if row.cells["debtor_number"]:
+                with suppress(OneraterError):
+                    number = cells.read_count(row, "debtor_number", self._numbers)
+                    if 0 < number <= DEBTOR_NUMBER_MAX:
+                        yield number
+
 
 @dataclass
 class _Batch:
@@ -130,6 +145,7 @@ class _Batch:
     beginnings: dict[str, _Beginning]
     # Each one's first version.
     contracts: dict[str, Contract]
+    debtors: dict[int, str]
     new_contracts: list[Version] = field(default_factory=list)
     new_customers: list[Customer] = field(default_factory=list)
     new_subscriptions: list[Subscription] = field(default_factory=list)
@@ -150,6 +166,7 @@ class _Importer:
             load_customers(connection, {row.cells["customer"] for row in rows}),
             _load_beginnings(connection, {row.cells["id"] for row in rows}),
             first_contracts(connection, {row.cells["id"] for row in rows}),
+            debtor_number_holders(connection, self.reader.debtor_numbers(rows)),
         )
         for row in rows:
             try:
@@ -208,6 +225,9 @@ class _Importer:
             self.report.unchanged += 1
             return
         if known is None:
+            refuse_anothers_debtor_number(customer, batch.debtors)
+            if customer.debtor_number:
+                batch.debtors[customer.debtor_number] = customer.id
             batch.customers[customer.id] = customer
             batch.new_customers.append(customer)
         batch.beginnings[request.id] = beginning

@@ -9,7 +9,7 @@ with open_table(path, required=["id", "time"], optional=["value"]) as table:
 from onerater.spreadsheets.dates import DateOrder, DateReader
 from onerater.spreadsheets.numbers import DecimalMark, NumberReader
 from onerater.spreadsheets.table import Row, Table, open_table
-from onerater.spreadsheets.writing import write_csv
+from onerater.spreadsheets.writing import csv_cell, write_csv
 
 __all__ = [
     "DateOrder",
@@ -18,6 +18,7 @@ __all__ = [
     "NumberReader",
     "Row",
     "Table",
+    "csv_cell",
     "open_table",
     "write_csv",
 ]

@@ -9,6 +9,7 @@ from typing import TextIO
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -19,6 +20,12 @@ def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[objec
     writer = csv.writer(file)
     writer.writerow(map(_cell, header))
     writer.writerows(map(_cell, row) for row in rows)
+
+
+def csv_cell(text: str | None) -> str:
+    """Returns the text as `write_csv` writes it, for a writer that joins its own lines."""
+    text = _cell(text)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def _cell(value: object) -> str:

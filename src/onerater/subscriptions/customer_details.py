@@ -15,6 +15,7 @@ from onerater.languages.names import Language, check_language
 from onerater.rating.periods import check_zone
 
 CC_MAX = 10
+DEBTOR_NUMBER_MAX = 999_999_999
 
 
 class CustomerDetails(Input):
@@ -41,6 +42,9 @@ class CustomerDetails(Input):
     buyer_reference: Text | None = None
     electronic_address: ElectronicAddress | None = None
     legal_id: Text | None = None
+    debtor_number: Annotated[int, Field(ge=1, le=DEBTOR_NUMBER_MAX)] | None = Field(
+        default=None, description="Their account in the books. Null takes the next, or keeps it."
+    )
 
     @field_validator("cc", mode="before")
     @classmethod

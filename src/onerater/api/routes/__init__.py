@@ -23,6 +23,7 @@ _FILES = [
     "exchange_rates",
     "closings",
     "reports",
+    "journal",
     "mail",
     "einvoices",
     "imports",

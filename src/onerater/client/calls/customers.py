@@ -29,6 +29,7 @@ class CustomerFields(TypedDict, total=False):
     buyer_reference: str | None
     electronic_address: str | None
     legal_id: str | None
+    debtor_number: int | None
 
 
 class CustomerCalls(Requests):

@@ -27,3 +27,4 @@ class Customer(Struct, frozen=True):
     stripe_customer_id: str | None
     cc: list[str] | None = None
     language: str | None = None
+    debtor_number: int | None = None

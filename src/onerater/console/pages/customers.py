@@ -203,4 +203,11 @@ def _details(now: CustomerDetails) -> list[Field]:
             hint="SIREN or SIRET, KvK or enterprise number.",
             width=3,
         ),
+        Field(
+            "debtor_number",
+            "Debtor number",
+            value=now.debtor_number,
+            hint="Their account in the books. By default the next free one.",
+            width=3,
+        ),
     ]

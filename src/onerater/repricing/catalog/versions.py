@@ -51,6 +51,7 @@ def apply_catalog(
         _refuse_redefinitions(book, catalog)
         _refuse_another_currency(connection, book, catalog)
         _refuse_unknown_logo(connection, catalog)
+        _refuse_unknown_products(book, catalog)
         before = dict(settings_of(book.catalog)) if book.versions else {}
         after = dict(settings_of(catalog))
         differences = _differences(before, after)
@@ -82,6 +83,7 @@ def repriced_plans(book: PriceBook, catalog: Catalog) -> list[str]:
 def preview_first_catalog(catalog: Catalog, now: datetime) -> CatalogChange:
     """Returns what a dry run of `apply_catalog` gives on empty books, without needing any."""
     _refuse_without_zone(catalog)
+    _refuse_unknown_products(PriceBook(()), catalog)
     differences = _differences({}, dict(settings_of(catalog)))
     return CatalogChange(version=0, applied=False, effective_from=now, differences=differences)
 
@@ -104,6 +106,13 @@ def _refuse_unknown_logo(connection: Connection, catalog: Catalog) -> None:
     digest = catalog.seller.logo
     if digest and not catalog.logo_to_store and not find_logo(connection, digest):
         raise InvalidInputError("seller.logo: these books have no such logo; give its image.")
+
+
+def _refuse_unknown_products(book: PriceBook, catalog: Catalog) -> None:
+    """Refuses an account for what was never sold. What has left the catalog may still earn."""
+    if catalog.books:
+        plans = {*book.plan_versions, *catalog.as_plans()}
+        catalog.books.refuse_unknown_products(plans, {*book.meters, *catalog.meters})
 
 
 def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:

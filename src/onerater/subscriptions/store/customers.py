@@ -1,16 +1,18 @@
 """The `customers` table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
+from psycopg.errors import UniqueViolation
 from psycopg.rows import kwargs_row
 
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import Parameters, fetch_all, find_value
 from onerater.core.paging import contains_pattern
-from onerater.errors import NotFoundError
+from onerater.errors import NotFoundError, RefusedError
 from onerater.subscriptions.customer_details import Customer
 
 _COLUMNS = ", ".join(Customer.model_fields)
@@ -24,6 +26,11 @@ class _Name(NamedTuple):
 class _Zone(NamedTuple):
     id: str
     timezone: str
+
+
+class _Debtor(NamedTuple):
+    number: int
+    customer: str
 
 
 def load_customer(connection: Connection, customer_id: str) -> Customer:
@@ -74,14 +81,14 @@ def lock_customer(connection: Connection, customer_id: str) -> None:
 def insert_customers(connection: Connection, customers: Sequence[Customer], now: datetime) -> int:
     """Stores those that do not exist yet, and returns how many they were."""
     rows = [{**dict(customer), "name": customer.name or customer.id} for customer in customers]
-    return connection.execute(
-        f"""
+    # Given debtor numbers go first, so that none of them is assigned to another.
+    query = f"""
         INSERT INTO customers ({_COLUMNS}, created_at)
-        SELECT {_COLUMNS}, %s FROM json_populate_recordset(NULL::customers, %s) ORDER BY id
-        ON CONFLICT DO NOTHING
-        """,
-        [now, as_json(rows)],
-    ).rowcount
+        SELECT {_COLUMNS}, %s FROM json_populate_recordset(NULL::customers, %s)
+        ORDER BY debtor_number IS NULL, id ON CONFLICT (id) DO NOTHING
+    """
+    with _refusing_a_shared_debtor_number():
+        return connection.execute(query, [now, as_json(rows)]).rowcount
 
 
 def save_customer(connection: Connection, customer: Customer) -> None:
@@ -89,7 +96,20 @@ def save_customer(connection: Connection, customer: Customer) -> None:
     assignments = ", ".join(
         f"{name} = %({name})s" for name in Customer.model_fields if name != "id"
     )
-    connection.execute(f"UPDATE customers SET {assignments} WHERE id = %(id)s", dict(customer))
+    with _refusing_a_shared_debtor_number():
+        connection.execute(f"UPDATE customers SET {assignments} WHERE id = %(id)s", dict(customer))
+
+
+def debtor_number_holders(connection: Connection, numbers: Iterable[int]) -> dict[int, str]:
+    """Returns who has each of these numbers, or had it when the books were closed."""
+    query = """
+        SELECT debtor_number AS number, id AS customer FROM customers
+        WHERE debtor_number = ANY(%(numbers)s::integer[])
+        UNION SELECT number, customer FROM earlier_debtor_numbers
+        WHERE number = ANY(%(numbers)s::integer[])
+    """
+    parameters = {"numbers": text_array(map(str, numbers))}
+    return dict(fetch_all(connection, _Debtor, query, parameters, prepare=False))
 
 
 def link_customer(connection: Connection, customer_id: str, stripe_customer: str) -> None:
@@ -98,6 +118,16 @@ def link_customer(connection: Connection, customer_id: str, stripe_customer: str
         "UPDATE customers SET stripe_customer_id = %s WHERE id = %s AND stripe_customer_id IS NULL",
         [stripe_customer, customer_id],
     )
+
+
+@contextmanager
+def _refusing_a_shared_debtor_number() -> Iterator[None]:
+    try:
+        yield
+    except UniqueViolation as error:
+        if error.diag.constraint_name != "debtor_numbers_are_unique":
+            raise
+        raise RefusedError("Someone took that debtor_number meanwhile; try again.") from None
 
 
 def _customers_where(

@@ -1,0 +1,1 @@
+"""The journal as an accountant takes it: in the chart of accounts, to read or to import."""
