@@ -11,7 +11,7 @@ from benchmarks.harness.results import Figure, Results, describe_machine, say
 from benchmarks.harness.stage import Stage, own_server, stage_on
 
 # These share one database, in this order. Any other gets a new one.
-ON_LARGE_BOOKS = ["audit", "bank_statement", "console", "other_calls"]
+ON_LARGE_BOOKS = ["audit", "bank_statement", "console", "other_calls", "closing"]
 # Each is a module here, with `run(stage)` yielding figures.
 NAMES = [
     "event_batches",

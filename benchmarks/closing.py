@@ -1,0 +1,31 @@
+"""`onerater close` with its audit, then the month's export, on 100,000 subscriptions.
+
+It closes through yesterday, so that every subscription has an invoice and running usage in it.
+"""
+
+import json
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import get_args
+
+from benchmarks.harness.books import MONTH
+from benchmarks.harness.large_books import large_books
+from benchmarks.harness.results import Figure, check
+from benchmarks.harness.stage import Stage
+from onerater.catalog.days import today
+from onerater.closing.views import Acceptable
+
+
+def run(stage: Stage) -> Iterator[Figure]:
+    group = large_books(stage).group
+    last = today(stage.engine) - timedelta(days=1)
+    accepted = [f"--accept={name}" for name in get_args(Acceptable)]
+    database_before = stage.server.cpu_seconds()
+    close = stage.start("close", f"--through={last}", *accepted, "--json")
+    check(json.loads(close.finish())["result"], "closed", "The closing")
+    accrued = stage.count("(SELECT DISTINCT subscription FROM accrual_parts) s")
+    check(accrued >= group.count, True, "Every subscription has an accrual")
+    yield Figure("subscriptions with an accrual", accrued, "")
+    yield Figure("time to close", close.seconds, "s")
+    yield Figure("CPU of close", close.cpu_seconds, "s")
+    yield Figure("CPU of PostgreSQL", stage.server.cpu_seconds() - database_before, "s")
