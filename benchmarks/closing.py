@@ -1,6 +1,7 @@
 """`onerater close` with its audit, then the month's export, on 100,000 subscriptions.
 
-It closes through yesterday, so that every subscription has an invoice and running usage in it.
+It closes the month of the last renewal, as far as that has passed, so every subscription has
+running usage to accrue.
 """
 
 import json
@@ -12,13 +13,13 @@ from benchmarks.harness.books import MONTH
 from benchmarks.harness.large_books import large_books
 from benchmarks.harness.results import Figure, check
 from benchmarks.harness.stage import Stage
-from onerater.catalog.days import today
+from onerater.catalog.days import last_of_month, today
 from onerater.closing.views import Acceptable
 
 
 def run(stage: Stage) -> Iterator[Figure]:
     group = large_books(stage).group
-    last = today(stage.engine) - timedelta(days=1)
+    last = min(last_of_month(group.period.end.date()), today(stage.engine) - timedelta(days=1))
     accepted = [f"--accept={name}" for name in get_args(Acceptable)]
     database_before = stage.server.cpu_seconds()
     close = stage.start("close", f"--through={last}", *accepted, "--json")

@@ -77,14 +77,17 @@ class Unbilled:
             yield from self._fees(day, end)
 
     def _running(self, day: date, end: datetime, *, is_last: bool) -> Iterator[Draft]:
-        running = [replace(s) for s in self._subscriptions.values() if s.usage_closed_through < end]
+        running = [s for s in self._subscriptions.values() if s.usage_closed_through < end]
         if not running:
             return
-        # Each day prices the period from its start, so only one of them may use credit up.
-        drawing = self._drawing if is_last else Drawing(foreseen={**(self._drawing.foreseen or {})})
+        drawing = self._drawing
+        if not is_last:
+            # The next day prices the same periods from their start, with the same credit.
+            running = [replace(s) for s in running]
+            drawing = Drawing(foreseen={**(drawing.foreseen or {})})
         priced, early = price_cut_short(self._connection, running, [], day, end, drawing)
         for m in priced:
-            yield self._by_days(m)._replace(day=day, first_day=day, last_day=day)
+            yield self._usage(m, day, day, day)
         for m in early:
             yield self._by_days(m)._replace(day=day, amount=-m.line_amount)
 
@@ -100,12 +103,15 @@ class Unbilled:
                     )
 
     def _by_days(self, m: Measurement) -> Draft:
-        s = self._subscriptions[m.subscription]
-        days = Days(s.timezone)
+        days = Days(self._subscriptions[m.subscription].timezone)
         first_day = days.day_of(m.period_start)
         last_day = max(first_day, days.day_of(m.period_end) - timedelta(days=1))
+        return self._usage(m, None, first_day, last_day)
+
+    def _usage(self, m: Measurement, day: date | None, first_day: date, last_day: date) -> Draft:
+        s = self._subscriptions[m.subscription]
         return Draft(
-            *(None, first_day, last_day, m.line_amount, s.currency, s.customer, s.id, "usage"),
+            *(day, first_day, last_day, m.line_amount, s.currency, s.customer, s.id, "usage"),
             *(m.line_type, None, m.plan, m.meter or None),
             *self._treatment(s, m.period_start, m.period_end),
             self._customers[s.customer].country,
