@@ -26,6 +26,7 @@ COMMON = [
     *(f"{stage} on {rater}" for stage in ("discount", "prepaid") for rater in ("us", "stripe")),
     *("shortfall on us", "billed base", "billed sso", "billed discount", "billed at a rate"),
     *("credit bought", "credit given", "credit granted each period", "line of early usage"),
+    *("closed days compared", "revenue accrued", "posted on the first open day"),
 ]
 # A run of this many fails if it lacks any of these.
 LONG_RUN = 300
@@ -44,6 +45,7 @@ EVERYTHING = [
     *("early invoice, then a move to us", "early invoice, then a move to stripe"),
     *("grant drawn before and after a move", "invoice after a grace period", "invoice approved"),
     *("payout", "payout returned", "payouts on a statement", "payout matched by hand"),
+    "books reopened",
 ]
 
 

@@ -22,6 +22,7 @@ from tests.simulation import (
 from tests.simulation.accounts import EXTRAS, observe, set_up, sign_up
 from tests.simulation.catalogs import SIDE_PLAN
 from tests.simulation.checks import check, settle
+from tests.simulation.closing_steps import Accountant
 from tests.simulation.faults import Storm
 from tests.simulation.our_steps import OTHER_PLAN
 from tests.simulation.payout_steps import Treasury
@@ -113,7 +114,7 @@ def run_history(url, seed, record):
             world.controls = controls.random_controls(random)
             world.say(str(world.controls))
         set_up(world)
-        treasury = Treasury(world, seed)
+        treasury, accountant = Treasury(world, seed), Accountant(world, seed)
         world.weather = Storm(Random(f"faults {seed}"))
         for name, rater in (
             ("acme", "stripe"),
@@ -129,9 +130,11 @@ def run_history(url, seed, record):
         for _ in range(_ROUNDS):
             _play_round(world)
             treasury.take_a_step()
+            accountant.take_a_step()
         settle(world)
         check(world)
         treasury.check()
+        accountant.compare()
 
 
 def _random_quirks(random):

@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -65,12 +67,13 @@ class Record:
 
 
 class World:
-    def __init__(self, url, sim, seed, api_version, record, currencies, has_terms):
+    def __init__(self, url, sim, seed, api_version, record, currencies, has_terms, home):
         self.sim, self.random, self.record = sim, Random(f"steps {seed}"), record
         self.weather, self.may_stall, self.has_unanswered_write = Calm(), True, False
         self.scheduler = Scheduler(url, lambda ready: self.weather.choose(ready), self._on_point)
         settings = Settings(
             database_url=url,
+            home=home,
             stripe_api_key=_key_as_the_manual_says(sim),
             stripe_api_base=sim.url,
             stripe_webhook_secrets=(sim.webhook_secret,),
@@ -312,7 +315,8 @@ def open_world(
 ):
     with ExitStack() as stack:
         sim = stack.enter_context(Simulator(start, seed, quirks=quirks, manual_webhooks=True))
-        world = World(url, sim, seed, api_version, record, currencies, has_terms)
+        home = Path(stack.enter_context(TemporaryDirectory()))
+        world = World(url, sim, seed, api_version, record, currencies, has_terms, home)
         handler, logger = logging.Handler(logging.ERROR), logging.getLogger("onerater")
         handler.emit = world.note_log
         stack.enter_context(patch.multiple(logger, handlers=[handler], propagate=False))

@@ -1,7 +1,7 @@
 """What should be settled before days are closed, and whether it stops the closing."""
 
 from collections.abc import Collection
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from onerater.catalog.days import load_days
@@ -11,9 +11,11 @@ from onerater.core.db.rows import fetch_one
 from onerater.core.engine import Engine
 from onerater.currencies.missing import view_missing_rates
 from onerater.currencies.rates import accounting_currency
+from onerater.exports.missing import find_missing_accounts
 from onerater.findings.listing import read_findings
 from onerater.findings.store.findings import FindingFilter
 from onerater.findings.wording import command, counted
+from onerater.journal.store.closings import closed_through
 from onerater.pauses.current import current_pauses
 from onerater.stripe.store import stripe_progress
 from onerater.subscriptions.store.subscriptions.due import GUARD
@@ -60,6 +62,7 @@ _ITEMS: dict[ItemName, tuple[str, State]] = {
     "invoices_due": ("Invoices that fell due are raised", "open"),
     "stripe_behind": ("We have caught up with Stripe", "open"),
     "exchange_rates": ("Exchange rates are known", "noted"),
+    "accounts": ("The chart has every account", "noted"),
 }
 
 
@@ -82,6 +85,7 @@ def read_checklist(
         "invoices_due": _invoices_due(waiting),
         "stripe_behind": _stripe(connection, waiting, end, stripe_error) if has_stripe else [],
         "exchange_rates": _missing_rates(connection, through),
+        "accounts": _missing_accounts(connection, through),
     }
     return [_item(name, found, name in accepted) for name, found in problems.items()]
 
@@ -154,3 +158,14 @@ def _missing_rates(connection: Connection, through: date) -> list[_Problem]:
     )
     missing = view_missing_rates(connection, accounting_currency(connection), through)
     return [_Problem(each.sentence, remedy) for each in missing]
+
+
+def _missing_accounts(connection: Connection, through: date) -> list[_Problem]:
+    closed = closed_through(connection)
+    first = closed + timedelta(days=1) if closed else date.min
+    remedy = (
+        "Closed days keep the chart of their closing, so apply the catalog first: "
+        f"`{command('catalog apply', 'FILE')}`."
+    )
+    missing = find_missing_accounts(connection, first, through) if first <= through else []
+    return [_Problem(sentence, remedy) for sentence in missing]

@@ -117,7 +117,7 @@ def _as_cause(item: ChecklistItem) -> str:
 def _record(
     connection: Connection, engine: Engine, request: CloseRequest, checklist: list[ChecklistItem]
 ) -> None:
-    through, version = request.through, max(load_price_book(connection).versions)
+    through, version = request.through, load_price_book(connection).version
     items = [item.model_dump() for item in checklist if item.state != "clear"]
     append_closing(
         connection,

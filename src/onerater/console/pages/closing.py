@@ -41,6 +41,7 @@ _LINKS: dict[ItemName, list[tuple[str, str]]] = {
     "invoices_due": [("Next run", "/next-run")],
     "stripe_behind": [("Catch up with Stripe", "/webhooks")],
     "exchange_rates": [("Exchange rates", "/exchange-rates")],
+    "accounts": [],
 }
 
 
