@@ -32,9 +32,10 @@ def run(stage: Stage) -> Iterator[Figure]:
     yield Figure("CPU of close", close.cpu_seconds, "s")
     yield Figure("CPU of PostgreSQL", stage.server.cpu_seconds() - database_before, "s")
     days = [f"--from={last.replace(day=1)}", f"--to={today(stage.engine)}"]
+    file = stage.server.home / "journal.export"
     for format in get_args(ExportFormat):
-        export = stage.start("journal", "export", *days, f"--format={format}")
-        check(export.wait(), 0, f"The {format} export's exit code")
+        export = stage.start("journal", "export", *days, f"--format={format}", f"--output={file}")
+        export.finish()
         seconds = close.seconds + export.seconds
         yield Figure(f"time to close and export {format}", seconds, "s", at_most=seconds_max)
         yield Figure(f"CPU of the {format} export", export.cpu_seconds, "s")

@@ -12,6 +12,7 @@ from onerater.access.users import NewUser, create_user
 from onerater.bank.importing import import_statement
 from onerater.console.rendering import address
 from tests.books import plan
+from tests.closing.shorthand import mid_month
 from tests.console import company
 from tests.console.deals import open_shop
 from tests.console.visitor import PASSWORD, serving
@@ -265,3 +266,30 @@ def test_one_customers_link_cannot_open_anothers_invoice(billed, sign_in):
 def own_link(page, books):
     """Without the public address, since the test's server has a port of its own."""
     return page.locator(".secret").text_content().removeprefix(books.engine.settings.public_url)
+
+
+def test_finance_closes_a_month_and_reopens_it(books, sign_in):
+    mid_month(books).use(1, "2026-04-03", customer="nobody")
+    page = sign_in(books)
+    click(page, "Closing")
+    shows(page, "Checklist through 30 Apr 2026")
+    page.get_by_role("main").get_by_role("link", name="Parked usage").click()
+    shows(page, "nobody")
+    page.go_back()
+    press(page, "Trial run")
+    shows(page, "What closing would accrue")
+    click(page, "Close the books")
+    press(page, "Close the books")
+    shows(page, "Tick this to go on")
+    page.get_by_label("Accept: waiting usage").check()
+    page.get_by_label("Note").fill(MARKUP)
+    press(page, "Close the books")
+    shows(page, "Closed through 30 Apr 2026")
+    shows(page, "Accepted: Nothing is accrued for 1 parked event")
+    shows(page, MARKUP)
+    click(page, "Reopen")
+    page.get_by_label("Reason").fill("A statement was missing")
+    press(page, "Preview")
+    shows(page, "1 Apr 2026 to 30 Apr 2026 will be open")
+    press(page, "Reopen")
+    shows(page, "Reopened after 31 Mar 2026")

@@ -26,6 +26,7 @@ RUN_HERE = [
     "e-invoices.md",
     "languages.md",
     "currencies.md",
+    "closing.md",
 ]
 # Four have tests of their own. The others start Docker, the simulation or the benchmarks.
 RUN_OTHERWISE = {"api.md", "backups.md", "getting-started.md", "restore.md"}

@@ -67,7 +67,12 @@ def supply_missing_rates(world):
 
 def wrong_values(world):
     """Every row has a value, and an account that is empty is worth nothing."""
-    unvalued = "SELECT entry, kind FROM valued_journal('EUR') WHERE accounting_amount IS NULL"
+    # The value of a row whose day was closed before its rate came is on the first open day.
+    unvalued = """
+        SELECT entry, kind FROM valued_journal('EUR') j WHERE accounting_amount IS NULL
+          AND NOT EXISTS (SELECT FROM journal_additions a WHERE a.date > j.date
+                          AND (a.valued_entry, a.position) = (j.entry, j.position))
+    """
     for entry, kind in world.books.sql(unvalued):
         yield f"currencies: entry {entry} ({kind}) has no value, though no rate is missing"
     for account, customer, worth in world.books.sql(

@@ -65,7 +65,9 @@ def _retry_or_take_back(world, finding):
 
 def _accept_differences(world, finding):
     if "in arrears" in finding.cause or "inside the period" in finding.cause:
-        if world.insist(call_off_move, finding.subscription, attempts=1):
+        if world.insist(
+            call_off_move, finding.subscription, logged_as="move called off", attempts=1
+        ):
             world.accounts[finding.subscription].move = None
         return
     world.insist(start_card_collection, finding.subscription, WITH_CARD, attempts=1)

@@ -20,7 +20,7 @@ from onerater.closing.views import (
     ReopenRequest,
 )
 from onerater.console import formats
-from onerater.console.fields import Field, Typed
+from onerater.console.fields import Field, Typed, heading
 from onerater.console.forms import Done, Form, Panel, form
 from onerater.console.frame import Visit, page
 from onerater.console.rendering import address
@@ -98,11 +98,7 @@ def close(visit: Visit) -> Form:
         _start(visit, typed.read(CloseRequest, through=through, accept=accepted), dry_run=False)
         return Done("")
 
-    fields = [
-        Field(item.name, f"Close anyway. {item.problem}", "checkbox", is_required=True)
-        for item in _checklist(visit, through)
-        if item.state == "open"
-    ]
+    fields = [_field(item) for item in _checklist(visit, through) if item.problem]
     fields.append(Field("reason", "Note", hint="It is kept with your name and what you accept."))
     about = (
         "The audit runs first, and revenue that is earned and unbilled is accrued. After that, "
@@ -141,6 +137,14 @@ def reopen(visit: Visit) -> Form:
     return Form(
         "Reopen the books", "Reopen", back, act, fields, preview, about, is_destructive=True
     )
+
+
+def _field(item: ChecklistItem) -> Field:
+    """Returns the box that accepts an open item, or only a mention of any other."""
+    name, problem = formats.words(item.name), item.problem or ""
+    if item.state != "open":
+        return heading(name, problem)
+    return Field(item.name, f"Accept: {name.lower()}", "checkbox", hint=problem, is_required=True)
 
 
 def _through(visit: Visit, closed: date | None) -> date:

@@ -16,6 +16,8 @@ from onerater.catalog.reader import read_catalog
 from onerater.changes.contracts.applying import apply_contract
 from onerater.changes.creation import NewSubscription, create_subscription
 from onerater.changes.terms import TermsChange, change_terms
+from onerater.closing.closing import close_books
+from onerater.closing.views import CloseRequest
 from onerater.core.db.rows import fetch_value
 from onerater.core.engine import Engine
 from onerater.findings.wording import counted
@@ -30,6 +32,7 @@ from onerater.sandbox.demo.company import ACCOUNTS, BY_ID, Account, Reading, dai
 from onerater.sandbox.demo.crash import Process, crash_in_hand_over
 from onerater.sandbox.demo.statements import Transfer, write_statement
 from onerater.sandbox.simulator import Delivery, Simulator
+from onerater.stripe_sync.reconcile import reconcile
 from onerater.stripe_sync.upkeep import run_upkeep
 from onerater.stripe_sync.webhooks import CARD_COLLECTED, receive_webhook
 from onerater.subscriptions.contract_file import read_contract
@@ -84,6 +87,7 @@ class Story:
             (self.month(1, 4), self._report_late_usage),
             (self.month(1, 9), self._read_statement),
             (self.month(1, 14), self._add_seats),
+            (self.month(1, 20), self._close_a_month),
             (self.month(2), self._renew_with_a_crash),
             (self.month(2, 9), self._read_statement),
             (self.month(2, 16), self._move_to_card),
@@ -188,6 +192,12 @@ class Story:
     def _add_seats(self) -> None:
         change_terms(self.engine, GROWING.subscription, TermsChange(seats=GROWING.seats + 10))
         self._note(f"{GROWING.name} adds 10 seats in mid month.")
+
+    def _close_a_month(self) -> None:
+        reconcile(self.engine)
+        through = today(self.engine).replace(day=1) - timedelta(days=1)
+        close_books(self.engine.acting_as("user:demo"), CloseRequest(through=through))
+        self._note(f"The audit passes, and the books are closed through {through}.")
 
     def _renew_with_a_crash(self) -> None:
         simulator = self.simulator
