@@ -293,3 +293,27 @@ def test_finance_closes_a_month_and_reopens_it(books, sign_in):
     shows(page, "1 Apr 2026 to 30 Apr 2026 will be open")
     press(page, "Reopen")
     shows(page, "Reopened after 31 Mar 2026")
+
+
+def test_the_journal_leads_from_a_balance_to_its_invoice_and_is_exported(billed, sign_in):
+    page = sign_in(billed, java_script_enabled=False)
+    click(page, "Journal")
+    page.get_by_label("From").fill("2026-04-01")
+    press(page, "Show")
+    with page.expect_download() as download:
+        click(page, "Export CSV")
+    assert download.value.suggested_filename == "journal_2026-04-01_2026-05-10.csv"
+    assert ",revenue,0.00,30.00,EUR" in download.value.path().read_text()
+    click(page, "Export DATEV")
+    shows(page, "Ask your tax adviser")
+    with page.expect_download() as download:
+        click(page, "Download")
+    assert download.value.path().read_bytes().startswith(b'"EXTF";700;21;"Buchungsstapel"')
+    page.go_back()
+    click(page, "Trial balance")
+    expect(page.get_by_role("row").filter(has_text="Receivables")).to_contain_text("230.00")
+    click(page, "Accrued revenue")
+    shows(page, "meter:envelopes")
+    expect(page.get_by_role("main")).not_to_contain_text("INV-000001")
+    click(page, "INV-000002")
+    expect(page.get_by_role("heading", name="INV-000002")).to_be_visible()

@@ -8,6 +8,7 @@ from decimal import Decimal
 from zipfile import ZipFile
 
 from onerater.catalog.pricebook import load_price_book
+from onerater.currencies.valuing import value_journal
 from onerater.exports.journal import ExportQuery, export_journal
 from onerater.journal.store.closings import Closing, append_closing
 from tests.books import plan
@@ -55,6 +56,7 @@ def dollars(books):
 def close(books, through, action="close"):
     """Locks the days under today's catalog, with none of a closing's checks or accruals."""
     with books.engine.db.transaction() as connection:
+        value_journal(connection)
         version, day = load_price_book(connection).version, through and date.fromisoformat(through)
         append_closing(connection, Closing(action, day, "test", None, books.engine.now(), version))
 

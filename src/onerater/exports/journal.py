@@ -38,6 +38,8 @@ class Export(BaseModel):
     files: int
     # Whether every entry is in it.
     is_complete: bool
+    # Whether any day is in the chart of its closing.
+    has_closed_days: bool
     warnings: list[str]
 
 
@@ -73,7 +75,7 @@ def export_journal(engine: Engine, query: ExportQuery, output: IO[bytes]) -> Exp
         draft.copy_to(output)
     of_chart = [*missing_account_warnings(spans), *draft.warnings.values()]
     if of_chart and spans[0].closing:
-        of_chart.append("Closed days keep the chart of their closing, unless you ask for today's.")
+        of_chart.append("Closed days keep their chart, unless you ask for the latest chart.")
     is_complete = draft.is_complete and not (unvalued and format.needs_rates)
     left_out = [] if is_complete else ["Entries that lack a rate or an account are left out."]
     is_one = len(draft.files) == 1
@@ -82,5 +84,6 @@ def export_journal(engine: Engine, query: ExportQuery, output: IO[bytes]) -> Exp
         media_type=format.media_type if is_one else "application/zip",
         files=len(draft.files),
         is_complete=is_complete,
+        has_closed_days=spans[0].closing is not None,
         warnings=[*left_out, *unvalued, *of_chart],
     )
