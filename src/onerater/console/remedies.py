@@ -21,7 +21,6 @@ _PAGES = {
     "close": ("Closing", "/closing", None),
     "customers update": ("Edit customer", "/customer/edit", "id"),
     "exchange-rates import": ("Upload rates", "/exchange-rates/upload", None),
-    "exchange-rates list": ("Exchange rates", "/exchange-rates", None),
     "exchange-rates set": ("Enter a rate", "/exchange-rates/enter", None),
     "explain": ("Open invoice", "/invoice", "id"),
     "invoices create": ("One-off invoice", "/customer/invoice", "id"),

@@ -8,7 +8,6 @@ from onerater.core.db.rows import fetch_all
 from onerater.currencies.rates import accounting_currency
 from onerater.exports.movements import sum_movements
 from onerater.exports.spans import Span, load_spans
-from onerater.findings.wording import command
 
 
 class _Unvalued(NamedTuple):
@@ -29,8 +28,8 @@ def missing_rate_warnings(
     parameters = {"accounting": accounting, "first": first, "last": last}
     return [
         f"Entries in {each.currency} from {each.first} to {each.last} have no amount in "
-        f"{accounting}, for want of an exchange rate. `{command('exchange-rates list')}` names the "
-        "days. The value of a closed day's entry is posted on the first open one."
+        f"{accounting}. Import or enter the exchange rates of those days. A closed day's value is "
+        "then posted on the first open day."
         for each in fetch_all(connection, _Unvalued, query, parameters, prepare=False)
     ]
 

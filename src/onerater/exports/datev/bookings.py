@@ -72,7 +72,7 @@ class Bookkeeper:
         """Returns them for an entry that has its amounts in the accounting currency."""
         head, is_document = entry[0], entry[0].kind in _DOCUMENTS
         rates: dict[object, _Taxed] = {}
-        moved = defaultdict[tuple[_Ledger, _Ledger], Decimal](Decimal)
+        moved: dict[tuple[_Ledger, _Ledger], Decimal] = defaultdict(Decimal)
         for row in entry:
             sale, debit, credit, value = row.sale, row.debit, row.credit, row.accounting_amount
             assert value is not None
