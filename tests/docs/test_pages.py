@@ -27,6 +27,7 @@ RUN_HERE = [
     "languages.md",
     "currencies.md",
     "closing.md",
+    "books.md",
 ]
 # Four have tests of their own. The others start Docker, the simulation or the benchmarks.
 RUN_OTHERWISE = {"api.md", "backups.md", "getting-started.md", "restore.md"}

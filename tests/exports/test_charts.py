@@ -1,9 +1,16 @@
 """The catalog's chart of accounts."""
 
+import re
+from typing import get_args
+
 import pytest
 
+from onerater.catalog.accounts import Account
+from onerater.catalog.books import Preset
 from onerater.errors import InvalidInputError
+from onerater.exports.presets import preset_rules
 from onerater.repricing.catalog.versions import current_catalog
+from tests.docs.pages import DOCS, blocks
 from tests.exports.shorthand import bill_april, by_account, chart
 
 RULES = """
@@ -57,3 +64,12 @@ def test_each_mistake_is_named_by_its_key(books):
         with pytest.raises(InvalidInputError) as refusal:
             chart(books, f"[books]\n{line}")
         assert message in str(refusal.value)
+
+
+def test_the_manual_has_a_chart_that_works_and_the_presets_as_they_are(books):
+    found = by_account(bill_april(books, blocks("books.md", "toml")[0]))
+    assert (found["1220"], found["8401"], found["8400"]) == (1119, -15, -50)
+    manual = (DOCS / "books.md").read_text()
+    for name in get_args(Account):
+        codes = [preset_rules(preset, name, 4)[-1].account for preset in get_args(Preset)]
+        assert re.search(rf"^\| `{name}` \|.*\| {' . '.join(codes)} \|$", manual, re.MULTILINE)

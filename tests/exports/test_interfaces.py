@@ -6,8 +6,9 @@ import pytest
 
 from onerater.console.pages import journal as journal_page
 from tests.console.visitor import Visitor
+from tests.currencies.shorthand import rate
 from tests.exports.shorthand import APRIL, SKR03, bill_april, chart, close, export
-from tests.receivables.desk import invoice
+from tests.receivables.desk import invoice, pay
 
 DAYS = ("--from", "2026-04-01", "--to", "2026-04-30")
 
@@ -81,3 +82,13 @@ def test_the_console_says_what_an_export_lacks_before_sending_it(books):
     assert "set adviser and client" in shown.text
     assert visitor.http.get(shown.link("Download")).content == export(books, "datev")[0]
     assert b";29098;55003;" in visitor.http.get(shown.link("Use the latest chart")).content
+
+
+def test_looking_at_the_journal_does_not_fix_yesterdays_rate_for_today(books, api):
+    rate(books, "2", "2026-05-19")
+    pay(books, "100.00", invoice(books, "100", customer="yank", currency="USD").number)
+    assert "USD" in api.get("/v1/journal/trial-balance").json()["warnings"][0]
+    assert "No rate" in Visitor(books.engine).join().open("/journal").text
+    rate(books, "1", "2026-05-20")
+    rows = api.get("/v1/journal/trial-balance").json()["rows"]
+    assert [row["debit"] for row in rows if row["default_account"] == "bank"] == ["100.00"]

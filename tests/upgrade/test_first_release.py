@@ -103,6 +103,9 @@ def assert_renders_as_it_did(books, number, pdf):
 
 def assert_journal_is_filled_in(books):
     """The audit has tied it to the documents and the ledger. This is about its months."""
+    books.customer("newest")
+    numbers = books.sql("SELECT debtor_number FROM customers ORDER BY id = 'newest', 1")
+    assert [number for (number,) in numbers] == list(range(10001, 10001 + len(numbers)))
     by_month = revenue(books, by="concat_ws(' ', customer, extract(month FROM date), product)")
     assert {key: amount for key, amount in by_month.items() if not key.startswith("bolt")} == {
         # 5 seats, and 5 more for half of April.

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from onerater.catalog.accounts import Account
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, stream
 from onerater.currencies.documents import WITHOUT_RATE
-from onerater.journal.accounts import Account, EntryKind
+from onerater.journal.accounts import EntryKind
 
 # The first rows of foreign entries, and of those whose money arrived in a foreign currency.
 _UNVALUED = """

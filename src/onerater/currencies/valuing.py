@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import date
 from itertools import groupby, islice
 
+from onerater.catalog.accounts import Account
 from onerater.core.db.locks import Lock, lock_until_commit
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_value
@@ -18,7 +19,6 @@ from onerater.currencies.store.journal_additions import Addition, load_additions
 from onerater.currencies.store.journal_values import EntryValue, load_values, store_values
 from onerater.currencies.unvalued import Row, Unvalued, stream_unvalued
 from onerater.currencies.worth import Worth, keep_balances, worth_at, worth_of_money
-from onerater.journal.accounts import Account
 from onerater.rating.exchange import ExchangeRate
 
 _FACTS_PER_BATCH = 5_000

@@ -8,9 +8,9 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
+from onerater.catalog.accounts import Account
 from onerater.currencies.store.foreign_balances import Balance, Holding
 from onerater.currencies.unvalued import Row, Unvalued
-from onerater.journal.accounts import Account
 from onerater.rating.exchange import ExchangeRate
 from onerater.rating.money import round_money
 

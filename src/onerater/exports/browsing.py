@@ -11,7 +11,14 @@ from onerater.core.engine import Engine
 from onerater.core.inputs import Id
 from onerater.currencies.rates import accounting_currency
 from onerater.exports.charts import Chart
-from onerater.exports.entries import Entry, Row, as_entries, rows_query, valued_snapshot
+from onerater.exports.entries import (
+    Entry,
+    Row,
+    as_entries,
+    last_settled_day,
+    rows_query,
+    valued_snapshot,
+)
 from onerater.exports.spans import load_spans
 from onerater.reports.report import Between, Day
 
@@ -64,7 +71,7 @@ _ROWS = rows_query("""
 def list_entries(engine: Engine, which: EntryFilter, limit: int) -> EntryPage:
     """Returns whole entries, of which some row fits the filter, by day and number."""
     first, last = which.days(engine)
-    with valued_snapshot(engine, last) as connection:
+    with valued_snapshot(engine, last, last_settled_day(engine, last)) as connection:
         accounting, listed = accounting_currency(connection), []
         asked: dict[str, object] = {"accounting": accounting, "first": first, "last": last}
         asked |= {"limit": limit + 1}

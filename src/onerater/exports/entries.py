@@ -9,12 +9,14 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from onerater.catalog.accounts import Account
+from onerater.catalog.days import load_days
 from onerater.catalog.seller import TaxCategory
 from onerater.core.db.planner import plan_for_a_large_sort
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import stream_ahead
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
+from onerater.currencies.store.exchange_rates import last_day_with_rates
 from onerater.currencies.valuing import value_journal
 from onerater.exports.charts import Sale
 from onerater.exports.spans import Span
@@ -84,15 +86,22 @@ def rows_query(journal: str) -> str:
 
 
 @contextmanager
-def valued_snapshot(engine: Engine, last: dt.date) -> Iterator[Connection]:
-    """Values the journal through that day, unless it is closed, and reads it as of one instant."""
+def valued_snapshot(engine: Engine, last: dt.date, rates_through: dt.date) -> Iterator[Connection]:
+    """Values the journal, unless it is closed through `last`, and reads it as of one instant."""
     with engine.db.connection() as connection:
         if last > (closed_through(connection) or dt.date.min):
-            value_journal(connection, last)
+            value_journal(connection, rates_through)
         with connection.transaction():
             read_one_snapshot(connection)
             plan_for_a_large_sort(connection)
             yield connection
+
+
+def last_settled_day(engine: Engine, last: dt.date) -> dt.date:
+    """Returns how far a mere look may value the journal: today only once its own rates are in."""
+    with engine.db.connection() as connection:
+        yesterday = load_days(connection).day_of(engine.now()) - dt.timedelta(days=1)
+        return min(last, max(yesterday, last_day_with_rates(connection, last) or yesterday))
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def export_journal(engine: Engine, query: ExportQuery, output: IO[bytes]) -> Exp
     first, last = query.days(engine)
     format = _FORMATS[query.format]
     with TemporaryDirectory() as folder:
-        with valued_snapshot(engine, last) as connection:
+        with valued_snapshot(engine, last, last) as connection:
             spans = load_spans(
                 connection, first, last, format.fallback, latest_chart=query.latest_chart
             )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from onerater.catalog.accounts import Account
 from onerater.core.engine import Engine
 from onerater.currencies.rates import accounting_currency
-from onerater.exports.entries import valued_snapshot
+from onerater.exports.entries import last_settled_day, valued_snapshot
 from onerater.exports.missing import missing_account_warnings, missing_rate_warnings
 from onerater.exports.movements import sum_movements
 from onerater.exports.spans import load_spans
@@ -46,7 +46,7 @@ class TrialBalance(BaseModel):
 
 def trial_balance(engine: Engine, between: Between) -> TrialBalance:
     first, last = between.days(engine)
-    with valued_snapshot(engine, last) as connection:
+    with valued_snapshot(engine, last, last_settled_day(engine, last)) as connection:
         currency, [span] = accounting_currency(connection), load_spans(connection, last, last)
         before = sum_movements(connection, currency, date.min, first - timedelta(days=1))
         within = sum_movements(connection, currency, first, last)

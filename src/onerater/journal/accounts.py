@@ -1,8 +1,6 @@
-"""The default names of accounts, and the kinds of entry."""
+"""The kinds of entry in the journal."""
 
 from typing import Literal
-
-from onerater.catalog.accounts import Account as Account
 
 EntryKind = Literal[
     # Their source is a document.

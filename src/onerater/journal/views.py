@@ -4,8 +4,9 @@ import datetime as dt
 
 from pydantic import BaseModel, Field
 
+from onerater.catalog.accounts import Account
 from onerater.catalog.seller import TaxCategory
-from onerater.journal.accounts import Account, EntryKind
+from onerater.journal.accounts import EntryKind
 from onerater.journal.store.journal import JournalRow
 from onerater.rating.money import format_money, format_quantity
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.catalog.accounts import Account
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_pairs
-from onerater.journal.accounts import Account
 
 
 class Holding(NamedTuple):

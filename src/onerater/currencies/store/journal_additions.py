@@ -5,10 +5,10 @@ from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.catalog.accounts import Account
 from onerater.core.db.bulk import as_json
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
-from onerater.journal.accounts import Account
 
 
 class Addition(NamedTuple):

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
+from onerater.catalog.accounts import Account
 from onerater.catalog.seller import TaxCategory
 from onerater.core.db.bulk import text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, stream
-from onerater.journal.accounts import Account, EntryKind
+from onerater.journal.accounts import EntryKind
 
 
 class JournalRow(NamedTuple):
