@@ -42,6 +42,17 @@ def fee_lines(subscription: Subscription, book: PriceBook, term: Term, span: Per
     return [line for line in lines if line]
 
 
+def whole_period_fees(
+    subscription: Subscription, book: PriceBook, term: Term, period_start: datetime
+) -> Decimal:
+    """Returns what the term's items cost for a whole period from then, before any discount."""
+    costs = (
+        fee_for(_price(subscription, book, item, period_start).price, item.quantity)
+        for item in _items(book, term)
+    )
+    return sum((round_money(cost, subscription.currency) for cost in costs), Decimal(0))
+
+
 def shares_of_periods(
     subscription: Subscription, book: PriceBook, term: Term, span: Period
 ) -> Iterator[tuple[datetime, Fraction | int]]:

@@ -2,6 +2,7 @@
 
 import sys
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,8 +11,13 @@ from onerater.cli.frame import AsJson, command, given, open_engine
 from onerater.cli.output import print_json, print_list, say
 from onerater.core.inputs import parse_input
 from onerater.reports.ageing import stream_ageing
+from onerater.reports.deferred_revenue import deferred_revenue
+from onerater.reports.eu_sales import EuSalesPeriods, eu_sales
+from onerater.reports.mrr.movement import mrr_movement
 from onerater.reports.report import AsOf, Between, StreamedReport
+from onerater.reports.revenue import revenue_report
 from onerater.reports.roll_forward import roll_forward
+from onerater.reports.statement import CustomerBetween, customer_statement, statement_pdf
 from onerater.reports.tax import tax_report
 from onerater.reports.unbilled import stream_unbilled_usage
 
@@ -23,7 +29,10 @@ _From = Annotated[
 _To = Annotated[str | None, typer.Option(metavar=_DATE, help="It counts too. Today by default.")]
 _TotalsOnly = Annotated[bool, typer.Option("--totals-only")]
 _AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
-_TEXT = {"currency", "customer", "name", "subscription", "issuer", "country", "category", "on_hold"}
+_TEXT = {
+    *("currency", "customer", "name", "subscription", "issuer", "country", "category", "on_hold"),
+    *("month", "period", "product", "account", "vat_id", "missing_rate", "date", "kind", "about"),
+}
 
 
 @command("reports ageing")
@@ -66,6 +75,71 @@ def roll_forward_(
     """Receivables from opening to closing balance."""
     between = parse_input(Between, given(first_day=first, last_day=to))
     _print_report(roll_forward(open_engine(), between).streamed(), as_csv, as_json)
+
+
+@command("reports revenue")
+def revenue(
+    first: _From = None,
+    to: Annotated[
+        str | None, typer.Option(metavar=_DATE, help="It counts too. This month's end by default.")
+    ] = None,
+    as_csv: _AsCsv = False,
+    as_json: AsJson = False,
+) -> None:
+    """Revenue by month and product, from the journal."""
+    between = parse_input(Between, given(first_day=first, last_day=to))
+    _print_report(revenue_report(open_engine(), between).streamed(), as_csv, as_json)
+
+
+@command("reports deferred-revenue")
+def deferred_revenue_(
+    first: _From = None, to: _To = None, as_csv: _AsCsv = False, as_json: AsJson = False
+) -> None:
+    """What is invoiced and not earned yet, and when it will be."""
+    between = parse_input(Between, given(first_day=first, last_day=to))
+    _print_report(deferred_revenue(open_engine(), between).streamed(), as_csv, as_json)
+
+
+@command("reports mrr")
+def mrr(
+    first: _From = None, to: _To = None, as_csv: _AsCsv = False, as_json: AsJson = False
+) -> None:
+    """Monthly recurring revenue and churn, by whole calendar months."""
+    between = parse_input(Between, given(first_day=first, last_day=to))
+    _print_report(mrr_movement(open_engine(), between).streamed(), as_csv, as_json)
+
+
+@command("reports eu-sales")
+def eu_sales_(
+    first: _From = None,
+    to: _To = None,
+    per: Annotated[str, typer.Option(metavar="month|quarter")] = "month",
+    as_csv: _AsCsv = False,
+    as_json: AsJson = False,
+) -> None:
+    """Reverse-charge sales to other member states, by VAT ID."""
+    periods = parse_input(EuSalesPeriods, given(first_day=first, last_day=to, per=per))
+    _print_report(eu_sales(open_engine(), periods), as_csv, as_json)
+
+
+@command("reports statement")
+def statement(
+    customer: str,
+    first: _From = None,
+    to: _To = None,
+    pdf: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save it in the customer's language.")
+    ] = None,
+    as_csv: _AsCsv = False,
+    as_json: AsJson = False,
+) -> None:
+    """A customer's documents and payments, with the running balance."""
+    asked = parse_input(CustomerBetween, given(customer=customer, first_day=first, last_day=to))
+    if pdf:
+        pdf.write_bytes(statement_pdf(open_engine(), asked))
+        say(str(pdf))
+    else:
+        _print_report(customer_statement(open_engine(), asked).streamed(), as_csv, as_json)
 
 
 def _print_report(report: StreamedReport[Any], as_csv: bool, as_json: bool) -> None:

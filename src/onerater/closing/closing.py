@@ -19,6 +19,7 @@ from onerater.currencies.valuing import value_journal
 from onerater.errors import RefusedError
 from onerater.findings.wording import command
 from onerater.journal.store.closings import Closing, append_closing, closed_through
+from onerater.reports.freezing import freeze_reports
 from onerater.usage.waiting import take_in_waiting_events
 
 
@@ -80,6 +81,7 @@ def accrue_and_lock(
     engine: Engine, request: CloseRequest, stripe_error: str | None
 ) -> CloseOutcome:
     """Closes in one transaction, going by the audit that has just run."""
+    freeze_reports(engine, request.through)
     through, last_entry = request.through, last_settled_entry(engine)
     with engine.db.transaction() as connection:
         closed = closed_through(connection)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
+from math import ceil
 from typing import NamedTuple
 
 from dateutil.rrule import MONTHLY, rrule
@@ -25,6 +26,20 @@ class Bar(NamedTuple):
 class Bars(NamedTuple):
     top: Decimal
     bars: list[Bar]
+
+
+class Segment(NamedTuple):
+    # Its place among the values of its bar.
+    series: int
+    value: Decimal
+    y: str
+    height: str
+
+
+class Stacks(NamedTuple):
+    # The values of the rules, from the top down, each with its y. They are evenly spaced.
+    rules: list[tuple[Decimal, str]]
+    bars: list[tuple[Bar, list[Segment]]]
 
 
 class Band(NamedTuple):
@@ -69,6 +84,29 @@ def bars(values: Sequence[Decimal], top: Decimal | None = None) -> Bars:
             )
         )
     return Bars(top, placed)
+
+
+def stacks(columns: Sequence[Sequence[Decimal]]) -> Stacks:
+    """Lays out stacked bars. Positive values rise from zero, and negative ones hang from it."""
+    zero = Decimal(0)
+    highest = max((sum((v for v in values if v > 0), zero) for values in columns), default=zero)
+    lowest = min((sum((v for v in values if v < 0), zero) for values in columns), default=zero)
+    step = round_top(max(highest, -lowest)) / 2
+    below = ceil(-lowest / step)
+    above = max(ceil(highest / step), 0 if below else 2)
+    top, span = above * step, (above + below) * step
+    placed = []
+    for bar, values in zip(bars([zero] * len(columns)).bars, columns, strict=True):
+        segments, risen, fallen = [], zero, zero
+        for series, value in enumerate(values):
+            risen += max(value, zero)
+            y = _percent((top - (risen if value > 0 else fallen)) / span)
+            fallen += min(value, zero)
+            if value:
+                segments.append(Segment(series, value, y, _percent(abs(value) / span)))
+        placed.append((bar, segments))
+    rules = [(top - n * step, _percent(n * step / span)) for n in range(above + below + 1)]
+    return Stacks(rules, placed)
 
 
 def round_top(greatest: Decimal) -> Decimal:

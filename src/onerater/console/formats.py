@@ -124,6 +124,12 @@ def words(name: str) -> str:
     return capitalised(name.replace("_", " "))
 
 
+def product(name: str) -> str:
+    """Writes a product of the journal: `plan:team` reads "Plan team"."""
+    kind, _, id = name.partition(":")
+    return f"{'Add-on' if kind == 'addon' else words(kind)} {id}".rstrip()
+
+
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -55,6 +55,7 @@ _templates.filters |= {
     "capitalised": formats.capitalised,
     "detail": formats.detail,
     "words": formats.words,
+    "product": formats.product,
     "in_forms_words": in_forms_words,
     "counted": counted,
     "decimal": Decimal,

@@ -1,24 +1,21 @@
 """The words and figures on the page. The Typst template only arranges them."""
 
-from base64 import b64encode
 from decimal import Decimal
 from io import BytesIO
 
 from segno import QRCode
 from stdnum import iban, iso11649
 
-from onerater.catalog.logo import LOGO_PIXELS
 from onerater.catalog.seller import TaxCategory
 from onerater.documents.figures import Figures
 from onerater.documents.fonts import printable
-from onerater.documents.model import Document, DocumentLine, EarlierInvoice, Party
+from onerater.documents.letterhead import letterhead
+from onerater.documents.model import Document, DocumentLine, EarlierInvoice
 from onerater.documents.payment_code import payment_code
 from onerater.documents.presentation import as_presented, service_period, settlement, tax_note
 from onerater.languages.phrases import wording_in
 
 Rows = list[tuple[str, str]]
-
-_POSTCODE_AFTER_CITY = {"AU", "CA", "GB", "IE", "IN", "NZ", "SG", "US", "ZA"}
 
 
 def title(document: Document) -> str:
@@ -39,25 +36,19 @@ class _Page:
 
     def content(self) -> dict[str, object]:
         shown, code = self._shown, payment_code(self._shown)
-        small_print = filter(None, [shown.seller.register_details, shown.footer])
         return {
-            "language": shown.language,
+            **letterhead(shown),
             "labels": self._labels(),
             "title": title(shown),
             "number": printable(shown.number),
-            "issued": shown.issue_date.timetuple()[:3],
-            "logo": shown.logo and _logo_svg(shown.logo),
             "headline": self._headline(),
             "facts": self._facts(),
             "references": self._references(),
-            "seller": self._party(shown.seller),
-            "buyer": self._party(shown.buyer),
             "lines": [self._line(line) for line in shown.lines],
             "totals": self._totals(),
             "payment": self._payment(),
             "payment_code": _svg(code) if code else None,
             "notes": self._notes(),
-            "small_print": list(map(printable, small_print)),
         }
 
     def _labels(self) -> dict[str, object]:
@@ -118,28 +109,6 @@ class _Page:
     def _named(self, earlier: EarlierInvoice) -> str:
         day = self._words.day(earlier.issue_date)
         return self._say("page.dated", number=earlier.number, day=day)
-
-    def _party(self, party: Party) -> dict[str, object]:
-        place = [party.postcode, party.city]
-        if party.country in _POSTCODE_AFTER_CITY:
-            place.reverse()
-        country = party.country and self._words.country(party.country)
-        address = [party.street, " ".join(filter(None, place)), country]
-        contact = [
-            party.vat_id and self._say("page.vat_id", id=party.vat_id),
-            party.legal_id and self._legal_id(party),
-            party.email,
-        ]
-        return {
-            "name": printable(party.name),
-            "address": [printable(row) for row in address if row],
-            "contact": [printable(row) for row in contact if row],
-        }
-
-    def _legal_id(self, party: Party) -> str:
-        if party.country == "FR":
-            return f"SIREN/SIRET {party.legal_id}"
-        return self._say("page.legal_id", id=party.legal_id)
 
     def _line(self, line: DocumentLine) -> dict[str, str]:
         shown, figures = self._shown, self._figures
@@ -224,13 +193,3 @@ def _svg(code: QRCode) -> str:
     image = BytesIO()
     code.save(image, kind="svg", light="#fff")
     return image.getvalue().decode()
-
-
-def _logo_svg(png: bytes) -> str:
-    """Wraps the logo at the left of its box, since the template's input can only be text."""
-    size = 'width="{}" height="{}"'.format(*LOGO_PIXELS)
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size}><image {size} '
-        f'preserveAspectRatio="xMinYMid" href="data:image/png;base64,{b64encode(png).decode()}"/>'
-        "</svg>"
-    )

@@ -16,6 +16,8 @@ from onerater.documents.einvoice import follows_french_rules, xml_for_pdf
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document
 from onerater.documents.page import page_content, title
+from onerater.documents.statement import Statement
+from onerater.documents.statement_page import statement_content
 from onerater.documents.typesetting import is_long, typeset
 from onerater.errors import TooLargeError
 
@@ -31,6 +33,11 @@ def render_pdf(document: Document) -> bytes:
     The bytes differ from call to call, so keep the copy that was issued.
     """
     return _renderer.submit(_render, document).result()
+
+
+def render_statement(statement: Statement) -> bytes:
+    """Renders a statement of account. Safe from any thread."""
+    return _renderer.submit(typeset, statement_content(statement)).result()
 
 
 def carries(pdf: bytes, format: EinvoiceFormat) -> bool:

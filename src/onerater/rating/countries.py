@@ -24,6 +24,11 @@ def vat_country(country: str) -> str:
     return _COUNTS_AS.get(country, country)
 
 
+def places_under_vat_of(country: str) -> list[str]:
+    """Returns the countries and prefixes of VAT ids for which `vat_country` gives `country`."""
+    return [country, *(place for place, counts_as in _COUNTS_AS.items() if counts_as == country)]
+
+
 def country_of_vat_id(vat_id: str | None) -> str | None:
     """Returns the country that issued a VAT id, if its prefix names one.
 

@@ -17,6 +17,7 @@ from onerater.core.db.rows import (
 )
 from onerater.core.engine import Engine
 from onerater.rating.money import format_money
+from onerater.reports.booked import name_on
 from onerater.reports.report import AsOf, Report, StreamedReport
 
 _ROWS_PER_FETCH = 5_000
@@ -54,11 +55,11 @@ class _Balance(NamedTuple):
 _BALANCES = """
     WITH later AS (
         SELECT invoice, customer, currency, sum(amount) AS amount FROM (
-            SELECT id AS invoice, customer, currency, total AS amount FROM invoices
-            WHERE issue_date > %(day)s AND kind = 'invoice'
+            SELECT id AS invoice, customer, currency, total AS amount FROM booked_invoices
+            WHERE booked_on > %(day)s AND kind = 'invoice'
             UNION ALL
-            SELECT invoice, customer, currency, amount FROM ledger_entries
-            WHERE effective_date > %(day)s
+            SELECT invoice, customer, currency, amount FROM booked_ledger_entries
+            WHERE booked_on > %(day)s
             UNION ALL
             SELECT NULL, customer, currency, balance FROM customer_credits WHERE balance <> 0) moves
         GROUP BY 1, 2, 3),
@@ -117,7 +118,7 @@ def _query(totals_only: bool, is_cut_short: bool) -> str:
     """
     customers = f"""
         UNION ALL
-        SELECT currency, customer, (SELECT name FROM customers WHERE id = customer), {_BUCKETS}
+        SELECT currency, customer, {name_on("balances.customer", "%(day)s")}, {_BUCKETS}
         FROM balances {largest if is_cut_short else ""} GROUP BY 1, 2
     """
     return f"""

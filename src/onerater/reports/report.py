@@ -7,10 +7,11 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Annotated, Generic, Self, TextIO, TypeVar
 
+from dateutil.relativedelta import relativedelta
 from pydantic import BaseModel, Field, model_validator
 from pydantic_core import to_json
 
-from onerater.catalog.days import today
+from onerater.catalog.days import last_of_month, today
 from onerater.core.engine import Engine
 from onerater.core.inputs import Input
 from onerater.errors import InvalidInputError
@@ -44,6 +45,21 @@ class Between(Input):
         if last < first:
             raise InvalidInputError(f"{first} is after today; give the last day as well.")
         return first, last
+
+    def with_twelve_months(self, engine: Engine) -> Self:
+        """Returns a copy that covers twelve calendar months, unless it has a first day."""
+        month = (self.last_day or today(engine)).replace(day=1)
+        first = self.first_day or month - relativedelta(months=11)
+        return self.model_copy(update={"first_day": first})
+
+
+def month_ends(first: dt.date, last: dt.date) -> list[dt.date]:
+    """Returns the last days of the months that end from one day through another."""
+    ends = []
+    while (end := last_of_month(first)) <= last:
+        ends.append(end)
+        first = end + dt.timedelta(days=1)
+    return ends
 
 
 class MoneyRow(BaseModel):

@@ -32,13 +32,13 @@ _ROLL_FORWARD = """
         sum(amount) AS closing
     FROM (
         SELECT currency, issuer,
-               CASE WHEN issue_date < %(first)s THEN 'opening' ELSE kind END AS kind,
+               CASE WHEN booked_on < %(first)s THEN 'opening' ELSE kind END AS kind,
                sum(total) AS amount
-        FROM invoices WHERE kind = 'invoice' AND issue_date <= %(last)s GROUP BY 1, 2, 3
+        FROM booked_invoices WHERE kind = 'invoice' AND booked_on <= %(last)s GROUP BY 1, 2, 3
         UNION ALL
-        SELECT currency, holder, CASE WHEN effective_date < %(first)s THEN 'opening' ELSE kind END,
+        SELECT currency, holder, CASE WHEN booked_on < %(first)s THEN 'opening' ELSE kind END,
                sum(amount)
-        FROM ledger_entries WHERE effective_date <= %(last)s GROUP BY 1, 2, 3) moves
+        FROM booked_ledger_entries WHERE booked_on <= %(last)s GROUP BY 1, 2, 3) moves
     GROUP BY currency, ROLLUP (issuer) ORDER BY currency, issuer
 """
 

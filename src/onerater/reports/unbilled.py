@@ -20,11 +20,14 @@ from onerater.core.db.rows import (
 )
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
+from onerater.journal.store.closings import closed_through
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
 from onerater.reports.accrued_fees import accrued_fees
 from onerater.reports.cut_short import price_cut_short
 from onerater.reports.report import AsOf, MoneyRow, Report, StreamedReport
+from onerater.reports.store.frozen_reports import add_frozen_report
+from onerater.reports.store.frozen_unbilled import store_unbilled, stream_unbilled
 from onerater.reports.store.priced import Priced, create_priced, largest_first, store_priced
 from onerater.reports.store.unbilled_totals import StoredTotals, find_totals, store_totals
 from onerater.subscriptions.loading import load_subscriptions
@@ -60,13 +63,16 @@ def unbilled_usage(engine: Engine, when: AsOf) -> Report[UnbilledRow]:
 
 
 def stream_unbilled_usage(engine: Engine, when: AsOf) -> StreamedReport[UnbilledRow]:
-    """Prices every subscription afresh, the largest first. A dashboard wants `unbilled_totals`."""
+    """Reports the largest first. It prices every subscription afresh, unless the day is closed.
+
+    A dashboard wants `unbilled_totals`.
+    """
     day = min(when.as_of or dt.date.max, today(engine))
     totals: list[UnbilledRow] = []
 
     def summed() -> Iterator[list[Priced]]:
         sums: dict[str, Decimal] = defaultdict(Decimal)
-        for batch in _amounts(engine, day):
+        for batch in _amounts_on(engine, day):
             for row in batch:
                 sums[row.currency] += row.amount
             if not when.totals_only:
@@ -96,6 +102,26 @@ def refresh_unbilled_totals(engine: Engine, age_max: dt.timedelta = _TOTALS_AGE_
     totals = unbilled_usage(engine, AsOf(totals_only=True)).totals
     with engine.db.connection() as connection:
         store_totals(connection, StoredTotals(now, [total.model_dump() for total in totals]))
+
+
+def freeze_unbilled(engine: Engine, day: dt.date) -> None:
+    """Keeps the day's rows, unless it has some already."""
+    with engine.db.connect_apart() as connection, connection.transaction():
+        if add_frozen_report(connection, "unbilled", day):
+            for batch in _amounts(engine, day):
+                store_unbilled(connection, day, batch)
+
+
+def _amounts_on(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
+    with engine.db.connection() as connection:
+        closed = closed_through(connection)
+    if closed is None or closed < day:
+        yield from _amounts(engine, day)
+        return
+    # A closing keeps only the ends of months and its own day. Any other is kept when first read.
+    freeze_unbilled(engine, day)
+    with engine.db.transaction() as connection:
+        yield from stream_unbilled(connection, day)
 
 
 def _largest_first(engine: Engine, batches: Iterator[list[Priced]]) -> Iterator[UnbilledRow]:

@@ -16,6 +16,7 @@ from onerater.mail.sending import send_due_mail
 from onerater.moves.cards import use_collected_cards
 from onerater.outbox.reading import forget_old_messages
 from onerater.pauses.current import current_pauses
+from onerater.reports.freezing import freeze_closed_unbilled
 from onerater.reports.unbilled import refresh_unbilled_totals
 from onerater.stripe_sync.reconcile import reconcile
 from onerater.stripe_sync.upkeep import run_upkeep
@@ -58,6 +59,7 @@ JOBS = [
     Job("value the journal", value_where_rates_are_in, every_seconds=600, minutes_max=30),
     Job("refresh findings", refresh_findings, every_seconds=60),
     Job("audit", audit_daily, every_seconds=3600),
+    Job("keep closed reports", freeze_closed_unbilled, every_seconds=60, minutes_max=30),
     Job("price unbilled usage", refresh_unbilled_totals, every_seconds=60, minutes_max=30),
     Job("preview the next run", keep_next_run_fresh, every_seconds=3600),
     Job("forget old replies", forget_old_replies, every_seconds=3600),

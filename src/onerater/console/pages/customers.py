@@ -16,6 +16,7 @@ from onerater.invoices.views import list_invoices
 from onerater.languages.names import NAMES
 from onerater.prepaid.views import list_grants
 from onerater.receivables.views import LedgerFilter, customer_balances, list_payments
+from onerater.reports.statement import CustomerBetween, customer_statement
 from onerater.repricing.agreements.deciding import list_negotiated_prices
 from onerater.subscriptions.customer_details import Customer, CustomerDetails, editable_details
 from onerater.subscriptions.customers import (
@@ -84,6 +85,9 @@ def customer(visit: Visit) -> Response:
         payments=list_payments(engine, LedgerFilter(customer=name), limit=_RECENT),
         prices=list_negotiated_prices(engine, name),
         grants=list_grants(engine, name),
+        statement=customer_statement(
+            engine, CustomerBetween(customer=name).with_twelve_months(engine)
+        ),
     )
 
 

@@ -8,15 +8,31 @@ from starlette.responses import Response
 from onerater.console.fields import Typed
 from onerater.console.figures import current_figures
 from onerater.console.frame import Visit, attachment, page
+from onerater.console.report_charts import (
+    SCHEDULE,
+    Chart,
+    deferred_charts,
+    mrr_charts,
+    revenue_charts,
+)
 from onerater.core.engine import Engine
 from onerater.reports.ageing import AgeingRow, ageing, stream_ageing
+from onerater.reports.deferred_revenue import DeferredRow, deferred_revenue
+from onerater.reports.eu_sales import EuSalesPeriods, EuSalesRow, eu_sales
+from onerater.reports.mrr.movement import MrrRow, mrr_movement
 from onerater.reports.report import AsOf, Between, Report, StreamedReport
+from onerater.reports.revenue import RevenueRow, revenue_report
 from onerater.reports.roll_forward import RollForwardRow, roll_forward
 from onerater.reports.tax import TaxRow, tax_report
 from onerater.reports.unbilled import UnbilledRow, stream_unbilled_usage
 from onerater.web.downloads import download
 
 _ROWS_SHOWN = 100
+
+
+class _Table(NamedTuple):
+    title: str
+    figures: dict[str, str]
 
 
 class _Kind(NamedTuple):
@@ -27,6 +43,16 @@ class _Kind(NamedTuple):
     # Headings by field; those of money come last.
     columns: dict[str, str]
     money: dict[str, str]
+    # A report with charts is short, and is shown whole.
+    charts: Callable[[Any], list[Chart]] | None = None
+    # Further figures of the same rows.
+    more: _Table | None = None
+    # Without dates, it shows twelve months.
+    is_monthly: bool = False
+
+    @property
+    def rows_shown(self) -> int | None:
+        return None if self.charts else _ROWS_SHOWN
 
 
 _KINDS = {
@@ -89,6 +115,71 @@ _KINDS = {
             "closing": "Closing",
         },
     ),
+    "Revenue": _Kind(
+        "What was earned, net of tax, as the journal has it.",
+        Between,
+        Report[RevenueRow],
+        lambda engine, between: revenue_report(engine, between).streamed(),
+        {"month": "Month", "product": "Product"},
+        {"amount": "Revenue", "accounting_amount": "In the accounting currency"},
+        revenue_charts,
+        is_monthly=True,
+    ),
+    "Deferred revenue": _Kind(
+        "Invoiced and not released yet: opening + added − released = closing.",
+        Between,
+        Report[DeferredRow],
+        lambda engine, between: deferred_revenue(engine, between).streamed(),
+        {"account": "Account", "product": "Product"},
+        {
+            "opening": "Opening",
+            "added": "Added",
+            "released": "Released",
+            "closing": "Closing",
+            "accounting_closing": "In the accounting currency",
+        },
+        deferred_charts,
+        _Table("When the closing balance is earned", SCHEDULE),
+    ),
+    "MRR": _Kind(
+        "Recurring fees for a month, after discounts, by whole months.",
+        Between,
+        Report[MrrRow],
+        lambda engine, between: mrr_movement(engine, between).streamed(),
+        {"month": "Month"},
+        {
+            "opening": "Opening",
+            "new": "New",
+            "expansion": "Expansion",
+            "reactivation": "Reactivation",
+            "contraction": "Contraction",
+            "churn": "Churn",
+            "closing": "Closing",
+        },
+        mrr_charts,
+        _Table(
+            "Customers and churn",
+            {
+                "opening_customers": "Customers",
+                "new_customers": "New",
+                "reactivated_customers": "Back",
+                "churned_customers": "Lost",
+                "closing_customers": "At the end",
+                "customer_churn_percent": "Customer churn",
+                "mrr_churn_percent": "MRR churn",
+                "net_mrr_churn_percent": "Net MRR churn",
+            },
+        ),
+        is_monthly=True,
+    ),
+    "EU sales": _Kind(
+        "Reverse-charge sales to other member states, in the accounting currency.",
+        EuSalesPeriods,
+        Report[EuSalesRow],
+        eu_sales,
+        {"period": "Period", "vat_id": "VAT ID", "name": "Customer", "documents": "Documents"},
+        {"invoiced": "Invoiced", "adjusted": "Adjusted", "amount": "To declare"},
+    ),
 }
 
 
@@ -104,7 +195,8 @@ class _Asked(NamedTuple):
     def first_rows(self, engine: Engine) -> Report[Any]:
         if self.kind.run is stream_ageing and isinstance(self.dates, AsOf):
             return ageing(engine, self.dates, rows_max=_ROWS_SHOWN + 1)
-        return self.kind.run(engine, self.dates).collect(_ROWS_SHOWN + 1)
+        shown = self.kind.rows_shown
+        return self.kind.run(engine, self.dates).collect(shown and shown + 1)
 
 
 @page("/reports", "reports")
@@ -114,8 +206,7 @@ def reports(visit: Visit) -> Response:
         "reports",
         views=_KINDS,
         kind=asked.kind,
-        has_span=asked.kind.dates is Between,
-        rows_shown=_ROWS_SHOWN,
+        dates=asked.kind.dates.model_fields,
         stored=current_figures(visit.engine, asked.name, asked.kind.model, asked.first_rows),
     )
 
@@ -132,4 +223,6 @@ def export(visit: Visit) -> Response:
 def _asked(visit: Visit) -> _Asked:
     kind = visit.choice("view", _KINDS)
     dates: Any = Typed(visit.options).read(kind.dates)
+    if kind.is_monthly:
+        dates = dates.with_twelve_months(visit.engine)
     return _Asked(kind, visit.option("view") or next(iter(_KINDS)), dates)

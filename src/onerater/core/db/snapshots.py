@@ -11,6 +11,11 @@ def read_one_snapshot(connection: Connection) -> None:
     connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
 
+def write_on_one_snapshot(connection: Connection) -> None:
+    """Does the same for a transaction that stores what it works out, in rows of its own."""
+    connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+
 def export_snapshot(connection: Connection) -> str:
     """Returns a name by which other connections can see what this transaction sees."""
     return fetch_value(connection, str, "SELECT pg_export_snapshot()")

@@ -216,9 +216,12 @@ def _stripes_row(
 def _buyer(connection: Connection, payload: Json, customer: str) -> str:
     """Returns the buyer's details: what Stripe's document says, over what we know."""
     buyer = buyer_snapshot(load_customer(connection, customer))
+    tax_ids = payload.get("customer_tax_ids") or ()
+    vat_ids = [each["value"] for each in tax_ids if each["type"] == "eu_vat"]
     stated = {
         "name": payload.get("customer_name"),
         "email": payload.get("customer_email"),
         "country": dig(payload, "customer_address", "country"),
+        "vat_id": next(iter(vat_ids), None),
     }
     return msgspec.json.encode(buyer | {k: v for k, v in stated.items() if v}).decode()

@@ -1,0 +1,1 @@
+"""Monthly recurring revenue, and how it moves."""
