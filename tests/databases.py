@@ -45,7 +45,7 @@ def database_maker(postgres_url):
         @contextmanager
         def create(template=TEMPLATE):
             name = f"test_{os.getpid()}_{next(_database_numbers)}"
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
             try:
                 yield _url_of(postgres_url, name)
             finally:
