@@ -11,6 +11,7 @@ from onerater.closing.history import list_closings
 from onerater.closing.reopening import reopen_books
 from onerater.closing.views import Acceptable, CloseRequest, ReopenRequest
 from onerater.exports.journal import ExportFormat, ExportQuery, export_journal
+from tests.reports.rendering import render_all
 from tests.simulation.world import BrokenPromiseError
 
 _DAY = timedelta(days=1)
@@ -18,7 +19,7 @@ _DAY = timedelta(days=1)
 
 def read_days(engine, first, last):
     """Every export and report of those days, by name."""
-    read = {}
+    read = render_all(engine, first, last)
     for format in get_args(ExportFormat):
         query = ExportQuery(first_day=first, last_day=last, format=format)
         export_journal(engine, query, file := io.BytesIO())

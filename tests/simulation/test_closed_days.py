@@ -35,5 +35,5 @@ def test_without_the_first_open_day_late_usage_changes_a_closed_month(database_u
         world.work("sweep")
         with pytest.raises(BrokenPromiseError, match="closed days changed") as caught:
             accountant.compare()
-    for name in ("beancount export", "csv export", "datev export", "xero export"):
+    for name in ("beancount export", "csv export", "datev export", "xero export", "revenue"):
         assert name in str(caught.value)
