@@ -54,6 +54,16 @@ def test_each_interface_gives_the_same_rows(billed, operator, api):
         assert len(shown.tree.xpath("//main//svg[@role = 'img'][@aria-label]")) == charts
 
 
+def test_revenue_is_summed_by_product_and_month(billed, operator):
+    page = operator.open("/reports", view="Revenue", first_day="2026-04-01", last_day="2026-05-31")
+    rows = [[cell.text_content() for cell in row] for row in page.tree.xpath("//main//tr")]
+    assert rows[:2] == [
+        ["Product", "Apr 2026", "May 2026", "Total"],
+        ["Plan team", "€100.00", "€100.00", "€200.00"],
+    ]
+    assert rows[-1] == ["Total", "€130.00", "€177.00", "€307.00"]
+
+
 def test_a_statement_is_on_the_customers_page_and_is_a_pdf(billed, operator, api, tmp_path):
     page = operator.open("/customer", id="acme")
     assert "Balance on 10 May 2026€230.00" in page.text

@@ -92,6 +92,9 @@ def stacks(columns: Sequence[Sequence[Decimal]]) -> Stacks:
     highest = max((sum((v for v in values if v > 0), zero) for values in columns), default=zero)
     lowest = min((sum((v for v in values if v < 0), zero) for values in columns), default=zero)
     step = round_top(max(highest, -lowest)) / 2
+    # A small discount would otherwise leave a third of the chart empty.
+    if 0 < -lowest < step / 2:
+        step /= 2
     below = ceil(-lowest / step)
     above = max(ceil(highest / step), 0 if below else 2)
     top, span = above * step, (above + below) * step

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from onerater.catalog.days import last_of_month
@@ -19,7 +19,7 @@ from onerater.reports.revenue import RevenueRow
 _PRODUCTS_MAX = 5
 _MOVES = ("new", "expansion", "reactivation", "contraction", "churn")
 SCHEDULE = {
-    "earned": "Earned",
+    "earned": "Already",
     "in_1_month": "In 1 month",
     "in_2_to_3_months": "2–3 months",
     "in_4_to_12_months": "4–12 months",
@@ -35,30 +35,46 @@ class Chart(NamedTuple):
     plot: Stacks
 
 
-def revenue_charts(report: Report[RevenueRow]) -> list[Chart]:
-    """Draws all currencies in the accounting currency, or each by itself if a rate is missing."""
+class Grid(NamedTuple):
+    """Revenue in one currency. Each row has an amount for each month."""
+
+    currency: str
+    months: Sequence[str]
+    # The largest first.
+    products: dict[str, list[Decimal]]
+
+    @property
+    def totals(self) -> list[Decimal]:
+        return _by_month(self.products.values())
+
+
+def revenue_grids(report: Report[RevenueRow]) -> list[Grid]:
+    """Sums all currencies in the accounting currency, or each by itself if a rate is missing."""
     if any(row.accounting_amount is None for row in report.rows):
         amounts = [(row.currency, row, row.amount) for row in report.rows]
     else:
         amounts = [
             (row.accounting_currency, row, row.accounting_amount or "0") for row in report.rows
         ]
-    charts = []
+    months, grids = _months(row.month for row in report.rows), []
     for currency, own in groupby(amounts, lambda each: each[0]):
         sums = defaultdict[str, dict[str | None, Decimal]](lambda: defaultdict(Decimal))
         for _, row, amount in own:
             sums[product(row.product or "")][row.month] += Decimal(amount)
         names = sorted(sums, key=lambda name: -abs(sum(sums[name].values(), Decimal(0))))
-        series = {name: [name] for name in names[:_PRODUCTS_MAX]}
-        if rest := names[_PRODUCTS_MAX:]:
-            series["All others"] = rest
-        months = _months(row.month for row in report.rows)
-        columns = [
-            [sum((sums[name][month] for name in parts), Decimal(0)) for parts in series.values()]
-            for month in months
-        ]
-        title = f"Revenue by month, in {currency}"
-        charts.append(Chart(title, currency, [*months.values()], [*series], stacks(columns)))
+        products = {name: [sums[name][month] for month in months] for name in names}
+        grids.append(Grid(currency, [*months.values()], products))
+    return grids
+
+
+def revenue_charts(report: Report[RevenueRow]) -> list[Chart]:
+    charts = []
+    for currency, months, products in revenue_grids(report):
+        series = dict(islice(products.items(), _PRODUCTS_MAX))
+        if rest := list(products.values())[_PRODUCTS_MAX:]:
+            series["All others"] = _by_month(rest)
+        plot = stacks(list(zip(*series.values(), strict=True)))
+        charts.append(Chart(f"Revenue by month, in {currency}", currency, months, [*series], plot))
     return charts
 
 
@@ -87,6 +103,10 @@ def mrr_charts(report: Report[MrrRow]) -> list[Chart]:
                 Chart(f"{title}, in {currency}", currency, labels, series, stacks(columns))
             )
     return charts
+
+
+def _by_month(rows: Iterable[Sequence[Decimal]]) -> list[Decimal]:
+    return [sum(month, Decimal(0)) for month in zip(*rows, strict=True)]
 
 
 def _months(months: Iterable[str | None]) -> dict[str, str]:

@@ -11,9 +11,11 @@ from onerater.console.frame import Visit, attachment, page
 from onerater.console.report_charts import (
     SCHEDULE,
     Chart,
+    Grid,
     deferred_charts,
     mrr_charts,
     revenue_charts,
+    revenue_grids,
 )
 from onerater.core.engine import Engine
 from onerater.reports.ageing import AgeingRow, ageing, stream_ageing
@@ -28,6 +30,7 @@ from onerater.reports.unbilled import UnbilledRow, stream_unbilled_usage
 from onerater.web.downloads import download
 
 _ROWS_SHOWN = 100
+_VALUED = "In the accounting currency"
 
 
 class _Table(NamedTuple):
@@ -47,12 +50,17 @@ class _Kind(NamedTuple):
     charts: Callable[[Any], list[Chart]] | None = None
     # Further figures of the same rows.
     more: _Table | None = None
+    # Shown in place of the rows, or above them if any is in a foreign currency.
+    grids: Callable[[Any], list[Grid]] | None = None
     # Without dates, it shows twelve months.
     is_monthly: bool = False
 
     @property
     def rows_shown(self) -> int | None:
         return None if self.charts else _ROWS_SHOWN
+
+    def money_shown(self, has_foreign: bool) -> dict[str, str]:
+        return {name: text for name, text in self.money.items() if has_foreign or text != _VALUED}
 
 
 _KINDS = {
@@ -121,8 +129,9 @@ _KINDS = {
         Report[RevenueRow],
         lambda engine, between: revenue_report(engine, between).streamed(),
         {"month": "Month", "product": "Product"},
-        {"amount": "Revenue", "accounting_amount": "In the accounting currency"},
+        {"amount": "Revenue", "accounting_amount": _VALUED},
         revenue_charts,
+        grids=revenue_grids,
         is_monthly=True,
     ),
     "Deferred revenue": _Kind(
@@ -136,7 +145,7 @@ _KINDS = {
             "added": "Added",
             "released": "Released",
             "closing": "Closing",
-            "accounting_closing": "In the accounting currency",
+            "accounting_closing": _VALUED,
         },
         deferred_charts,
         _Table("When the closing balance is earned", SCHEDULE),
@@ -160,7 +169,7 @@ _KINDS = {
         _Table(
             "Customers and churn",
             {
-                "opening_customers": "Customers",
+                "opening_customers": "At the start",
                 "new_customers": "New",
                 "reactivated_customers": "Back",
                 "churned_customers": "Lost",
@@ -202,12 +211,17 @@ class _Asked(NamedTuple):
 @page("/reports", "reports")
 def reports(visit: Visit) -> Response:
     asked = _asked(visit)
+    stored = current_figures(visit.engine, asked.name, asked.kind.model, asked.first_rows)
+    totals = stored.content.totals if stored.content else []
     return visit.show(
         "reports",
         views=_KINDS,
         kind=asked.kind,
         dates=asked.kind.dates.model_fields,
-        stored=current_figures(visit.engine, asked.name, asked.kind.model, asked.first_rows),
+        stored=stored,
+        has_foreign=any(
+            row.currency != getattr(row, "accounting_currency", row.currency) for row in totals
+        ),
     )
 
 
