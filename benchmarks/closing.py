@@ -27,6 +27,8 @@ def run(stage: Stage) -> Iterator[Figure]:
     check(json.loads(close.finish())["result"], "closed", "The closing")
     accrued = stage.count("(SELECT DISTINCT subscription FROM accrual_parts) s")
     check(accrued >= group.count, True, "Every subscription has an accrual")
+    kept = stage.count(f"frozen_unbilled WHERE day = '{last}'")
+    check(kept >= group.count, True, "The day's unbilled report is kept")
     yield Figure("subscriptions with an accrual", accrued, "")
     yield Figure("time to close", close.seconds, "s")
     yield Figure("CPU of close", close.cpu_seconds, "s")

@@ -54,6 +54,11 @@ def _commands(stage: Stage, books: LargeBooks) -> Iterator[Figure]:
         "reports tax",
         "reports roll-forward",
         "reports unbilled --csv",
+        "reports revenue",
+        "reports deferred-revenue",
+        "reports mrr",
+        "reports eu-sales --csv",
+        f"reports statement {books.small.id}",
     ):
         name = command.partition(" INV")[0]
         yield Figure(f"onerater {name}", _time_command(stage, *command.split(" ", 4)), "s")

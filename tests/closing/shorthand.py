@@ -1,8 +1,10 @@
 """Closing and reopening, for books whose usage periods run from the 15th."""
 
-from onerater.closing.closing import close_books
+from typing import get_args
+
+from onerater.closing.closing import accrue_and_lock, close_books
 from onerater.closing.reopening import reopen_books
-from onerater.closing.views import CloseRequest, ReopenRequest
+from onerater.closing.views import Acceptable, CloseRequest, ReopenRequest
 from tests.books import plan
 
 
@@ -20,6 +22,11 @@ def mid_month(books, *plans, **catalog):
 def close(books, through="2026-04-30", *accept, dry_run=False, **more):
     request = CloseRequest(through=through, accept=list(accept), **more)
     return close_books(books.engine, request, dry_run=dry_run)
+
+
+def close_regardless(books, through):
+    """Without the audit, and whatever the checklist says."""
+    accrue_and_lock(books.engine, CloseRequest(through=through, accept=get_args(Acceptable)), None)
 
 
 def reopen(books, first_day="2026-04-01", reason="A statement was missing"):

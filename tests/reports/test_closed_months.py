@@ -1,11 +1,11 @@
 """What comes after a closing changes no report of a closed day, and shows on the first open one."""
 
-from datetime import date
+import pytest
 
 from onerater.receivables.adjustments import WriteOff, write_off
 from onerater.receivables.payments import PaymentUndo, undo_payment
+from onerater.reports import freezing
 from onerater.reports.ageing import ageing
-from onerater.reports.freezing import freeze_reports
 from onerater.reports.report import AsOf, Between
 from onerater.reports.roll_forward import roll_forward
 from onerater.reports.statement import CustomerBetween, customer_statement
@@ -13,9 +13,10 @@ from onerater.reports.tax import tax_report
 from onerater.reports.unbilled import unbilled_usage
 from onerater.subscriptions.customers import update_customer
 from tests.books import plan
-from tests.journal.reading import close
+from tests.closing.shorthand import close_regardless, mid_month, reopen
 from tests.receivables.desk import ONE, THREE, TWO, credit_note, invoice, pay
 from tests.reports.rendering import render_all, table
+from tests.stripe.test_restore import losing_everything_since_now
 
 FIRST_OPEN_DAY = {"first_day": "2026-05-01", "last_day": "2026-05-01"}
 ROLLED = "opening invoiced credited paid written_off closing"
@@ -27,9 +28,11 @@ def april(books):
 
 def close_april(books):
     before = april(books)
-    freeze_reports(books.engine, date(2026, 4, 30)), close(books, "2026-04-30")
-    assert april(books) == before
-    return before
+    close_regardless(books, "2026-04-30")
+    closed = april(books)
+    # The closing accrues revenue.
+    assert closed | {"revenue": None} == before | {"revenue": None}
+    return closed
 
 
 def test_backdated_money_usage_and_subscriptions_and_a_new_name(books):
@@ -57,10 +60,41 @@ def test_backdated_money_usage_and_subscriptions_and_a_new_name(books):
         "payment 2026-04-20 -50.00",
         "write_off 2026-04-25 -7.00",
     ]
-    close(books, None, "reopen")
-    assert table(unbilled_usage(books.engine, AsOf(as_of="2026-04-30")).totals, "amount") == [
-        "105.00"
-    ]
+    reopen(books)
+    assert unbilled(books, "2026-04-30") == ["105.00"]
+
+
+def unbilled(books, day):
+    return table(unbilled_usage(books.engine, AsOf(as_of=day)).totals, "amount")
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_each_month_is_kept_though_nobody_has_read_it(books, monkeypatch, is_large):
+    mid_month(books).sweep("2026-06-05")
+    books.use(7, "2026-05-20"), books.use(3, "2026-06-02")
+    if is_large:
+        monkeypatch.setattr(freezing, "_SUBSCRIPTIONS_PRICED_MAX", 0)
+    close_regardless(books, "2026-05-31")
+    books.use(1000, "2026-05-21")
+    if is_large:
+        freezing.freeze_closed_unbilled(books.engine)
+    books.use(1000, "2026-04-21")
+    assert unbilled(books, "2026-04-30") + unbilled(books, "2026-05-31") == ["100.00", "147.00"]
+    reopen(books, "2026-05-01"), close_regardless(books, "2026-05-31")
+    assert unbilled(books, "2026-04-30") + unbilled(books, "2026-05-31") == ["100.00", "2147.00"]
+
+
+def test_a_restore_brings_back_the_reports_of_its_own_closings(books, create_database):
+    mid_month(books, plan(envelopes="1.00"))
+    with losing_everything_since_now(books, create_database):
+        lost = close_april(books)
+    assert close_april(books) == lost
+    with losing_everything_since_now(books, create_database):
+        reopen(books), books.use(5, "2026-04-21"), close_regardless(books, "2026-04-30")
+        assert unbilled(books, "2026-04-30") == ["105.00"]
+    books.use(5, "2026-04-21")
+    assert april(books) == lost
+    books.engine.close()
 
 
 def test_what_stripe_did_in_a_closed_month_and_we_hear_of_later(stripe_books):

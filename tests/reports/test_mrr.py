@@ -1,20 +1,17 @@
 """MRR, worked by hand. A seat of `team` is 10.00 a month."""
 
-from datetime import date
-
 import pytest
 
 from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.to_stripe import move_to_stripe
-from onerater.reports.freezing import freeze_reports
 from onerater.reports.mrr.movement import mrr_movement
 from onerater.reports.report import Between
 from onerater.repricing.agreements.deciding import PriceAgreement, negotiate_price
 from onerater.subscriptions.customers import update_customer
 from tests.books import plan
-from tests.journal.reading import close
+from tests.closing.shorthand import close_regardless, reopen
 from tests.reports.rendering import table
 from tests.stripe.test_add_ons import SSO, add_sso
 from tests.stripe.test_move_differences import coupon
@@ -158,13 +155,16 @@ def test_what_is_backdated_into_a_closed_month_moves_the_first_open_one(books):
     books.catalog(plan())
     books.subscribe(), books.subscribe("gone", "gone"), books.move_to("2026-05-10")
     cancel(books, "gone"), books.move_to("2026-06-10")
-    freeze_reports(books.engine, date(2026, 6, 5)), close(books, "2026-06-05")
+    close_regardless(books, "2026-06-05")
     books.subscribe("late", "late", start="2026-03-01", seats=3)
     books.subscribe("back", "gone", start="2026-06-10", seats=2)
     closed = ["0 20 0 0 0 0 20", "20 0 0 0 -10 0 10"]
     assert moves(books, "2026-01-01") == [*closed, "10 30 0 0 0 20 60"]
-    close(books, "2026-04-30", "reopen")
+    reopen(books, "2026-05-01")
     reopened = [closed[0], "20 30 0 0 -10 0 40", "40 0 0 0 0 20 60"]
     assert moves(books) == reopened
-    freeze_reports(books.engine, date(2026, 5, 31)), close(books, "2026-05-31")
+    close_regardless(books, "2026-05-31")
     assert moves(books) == reopened
+    # March stays closed, and it was closed before any subscription began.
+    reopen(books, "2026-04-01")
+    assert moves(books, "2026-01-01")[0] == "0 50 0 0 0 0 50"

@@ -14,6 +14,8 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_column, fetch_value, find_value
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
+from onerater.reports.past_days import PastDays
+from onerater.reports.store.frozen_unbilled import store_unbilled
 from onerater.subscriptions.store.subscriptions.reads import search_ids
 from onerater.usage.prepaid.drawing import Drawing
 
@@ -31,17 +33,22 @@ _FIRST_DAY = """
 
 
 class Accruing:
-    """Drafts in the transaction of `connection`, and prices on another, a snapshot to a batch."""
+    """Drafts in the transaction of `connection`, and prices on another, a snapshot to a batch.
 
-    def __init__(self, engine: Engine, connection: Connection, through: date) -> None:
-        self._engine, self._connection = engine, connection
+    With `keeps_report`, it stores the last day's unbilled report too, from the same pricing.
+    """
+
+    def __init__(
+        self, engine: Engine, connection: Connection, through: date, *, keeps_report: bool = False
+    ) -> None:
+        self._engine, self._connection, self._keeps_report = engine, connection, keeps_report
         self._days = _days_to_accrue(connection, through)
         self._drawing = Drawing(foreseen={})
         create_drafts(connection)
 
     def draft_all(self) -> None:
         for ids in self._batches():
-            self._draft(ids)
+            self._draft(ids, keeps_report=self._keeps_report)
 
     def draft_again_since(self, entry: int) -> None:
         """Replaces the drafts of those with later entries, which may have billed the same."""
@@ -62,13 +69,17 @@ class Accruing:
             yield ids
             after = ids[-1]
 
-    def _draft(self, ids: Sequence[str]) -> None:
-        now = self._engine.now()
+    def _draft(self, ids: Sequence[str], *, keeps_report: bool = False) -> None:
+        now, last = self._engine.now(), self._days[-1]
         with self._engine.db.transaction() as connection:
             read_one_snapshot(connection)
             use_indexes(connection)
-            drafts = Unbilled(connection, ids, now, self._drawing).drafts(self._days)
-            kept = [each for each in drafts if each.amount and each.first_day <= self._days[-1]]
+            past = PastDays(connection, ids, now, self._drawing)
+            running = [past.still_running(day, is_last=day == last) for day in self._days]
+            drafts = Unbilled(connection, past, now).drafts(running)
+            kept = [each for each in drafts if each.amount and each.first_day <= last]
+            if keeps_report:
+                store_unbilled(self._connection, last, past.unbilled(running[-1]))
         store_drafts(self._connection, kept)
 
 

@@ -20,6 +20,7 @@ from onerater.errors import RefusedError
 from onerater.findings.wording import command
 from onerater.journal.store.closings import Closing, append_closing, closed_through
 from onerater.reports.freezing import freeze_reports
+from onerater.reports.store.frozen_reports import add_frozen_report
 from onerater.usage.waiting import take_in_waiting_events
 
 
@@ -81,11 +82,14 @@ def accrue_and_lock(
     engine: Engine, request: CloseRequest, stripe_error: str | None
 ) -> CloseOutcome:
     """Closes in one transaction, going by the audit that has just run."""
-    freeze_reports(engine, request.through)
     through, last_entry = request.through, last_settled_entry(engine)
     with engine.db.transaction() as connection:
+        # Another closing would discard the reports that this one is about to count on.
+        lock_until_commit(connection, Lock.CLOSING)
         closed = closed_through(connection)
-        accruing = Accruing(engine, connection, through)
+        freeze_reports(engine, through)
+        is_new = add_frozen_report(connection, "unbilled", through)
+        accruing = Accruing(engine, connection, through, keeps_report=is_new)
         accruing.draft_all()
         # From here on, whoever would post waits.
         lock_until_commit(connection, Lock.JOURNAL)

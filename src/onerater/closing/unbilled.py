@@ -5,12 +5,11 @@ running is priced as if it had been cut short on the day.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from onerater.catalog.days import Days, seller_days
+from onerater.catalog.days import Days
 from onerater.catalog.pricebook import load_price_book
 from onerater.catalog.seller import TaxCategory
 from onerater.closing.store.accrual_drafts import Draft
@@ -19,14 +18,11 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.invoices.tax import Taxes
 from onerater.reports.accrued_fees import fee_lines_until
-from onerater.reports.cut_short import price_cut_short
-from onerater.subscriptions.loading import load_subscriptions
+from onerater.reports.past_days import CutShort, PastDays
 from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.customers import load_customers
 from onerater.taxes.rules import TaxUnknownError
 from onerater.usage.measurements import Measurement
-from onerater.usage.prepaid.drawing import Drawing
-from onerater.usage.so_far import unbilled_of_ended_periods
 
 _LAST_TAXED_BY_STRIPE = """
     SELECT s.id AS subscription, t.category, t.percent FROM subscriptions s, LATERAL (
@@ -48,14 +44,12 @@ _Treatment = tuple[TaxCategory | None, Decimal | None]
 
 
 class Unbilled:
-    """It only reads, and needs one snapshot. `drawing` carries on from the batches before."""
+    """It only reads, on the snapshot that `past` was priced on."""
 
-    def __init__(
-        self, connection: Connection, ids: Sequence[str], now: datetime, drawing: Drawing
-    ) -> None:
-        self._connection, self._now, self._drawing = connection, now, drawing
+    def __init__(self, connection: Connection, past: PastDays, now: datetime) -> None:
+        self._past, self._now = past, now
         self._book = load_price_book(connection)
-        self._subscriptions = {s.id: s for s in load_subscriptions(connection, ids)}
+        self._subscriptions = {s.id: s for s in past.subscriptions}
         names = {s.customer for s in self._subscriptions.values()}
         self._customers = load_customers(connection, names)
         self._taxes = Taxes(connection, self._book, names)
@@ -64,32 +58,16 @@ class Unbilled:
         self._stripe_taxes = {row.subscription: (row.category, row.percent) for row in rows}
         self._treatments: dict[tuple[str, datetime], _Treatment] = {}
 
-    def drafts(self, days: Sequence[date]) -> Iterator[Draft]:
-        """Yields the drafts for accruing on each of `days`, which are in order."""
-        subscriptions = list(self._subscriptions.values())
-        for m in unbilled_of_ended_periods(
-            self._connection, subscriptions, self._now, self._drawing
-        ):
+    def drafts(self, days: Sequence[CutShort]) -> Iterator[Draft]:
+        """Yields the drafts for accruing on each of `days`, given what was running on each."""
+        for m in self._past.ended:
             yield self._by_days(m)
-        for day in days:
-            end = seller_days(self._book).end_of(day)
-            yield from self._running(day, end, is_last=day == days[-1])
+        for day, end, priced, early in days:
+            for m in priced:
+                yield self._usage(m, day, day, day)
+            for m in early:
+                yield self._by_days(m)._replace(day=day, amount=-m.line_amount)
             yield from self._fees(day, end)
-
-    def _running(self, day: date, end: datetime, *, is_last: bool) -> Iterator[Draft]:
-        running = [s for s in self._subscriptions.values() if s.usage_closed_through < end]
-        if not running:
-            return
-        drawing = self._drawing
-        if not is_last:
-            # The next day prices the same periods from their start, with the same credit.
-            running = [replace(s) for s in running]
-            drawing = Drawing(foreseen={**(drawing.foreseen or {})})
-        priced, early = price_cut_short(self._connection, running, [], day, end, drawing)
-        for m in priced:
-            yield self._usage(m, day, day, day)
-        for m in early:
-            yield self._by_days(m)._replace(day=day, amount=-m.line_amount)
 
     def _fees(self, day: date, end: datetime) -> Iterator[Draft]:
         for s in self._subscriptions.values():

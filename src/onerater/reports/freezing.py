@@ -1,6 +1,6 @@
 """Keeping the reports that are worked out from things that can still change: MRR and unbilled."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from onerater.catalog.days import load_days
 from onerater.core.db.pool import Connection
@@ -10,12 +10,12 @@ from onerater.core.engine import Engine
 from onerater.journal.store.closings import closed_through
 from onerater.reports.mrr.movement import freeze_mrr
 from onerater.reports.report import month_ends
-from onerater.reports.store.frozen_mrr import discard_open_mrr, lock_frozen_mrr
+from onerater.reports.store.frozen_mrr import discard_open_mrr
 from onerater.reports.store.frozen_reports import discard_open_reports, frozen_reports
 from onerater.reports.store.frozen_unbilled import discard_open_unbilled
 from onerater.reports.unbilled import freeze_unbilled
 
-# Pricing more than these would keep a closing waiting, so the worker does it straight afterwards.
+# Pricing more for each earlier month would keep a closing waiting, so the worker does it later.
 _SUBSCRIPTIONS_PRICED_MAX = 25_000
 
 
@@ -23,17 +23,17 @@ def freeze_reports(engine: Engine, through: date) -> None:
     """Keeps them for the days that are about to be closed. It commits in steps.
 
     What it stores counts only once the closing does, so a closing that then fails does no harm.
+    The last day's unbilled report is left to the accruals, which price the same usage.
     """
     with engine.db.transaction() as connection:
         write_on_one_snapshot(connection)
-        lock_frozen_mrr(connection)
         discard_open_reports(connection)
         discard_open_mrr(connection)
         discard_open_unbilled(connection)
         freeze_mrr(connection, engine.now(), through)
         query = "SELECT EXISTS (SELECT FROM subscriptions OFFSET %s)"
         is_large = fetch_value(connection, bool, query, [_SUBSCRIPTIONS_PRICED_MAX])
-        days = [] if is_large else _days_to_keep(connection, through)
+        days = [] if is_large else _days_to_keep(connection, through - timedelta(days=1))
     for day in days:
         freeze_unbilled(engine, day)
 
@@ -48,8 +48,8 @@ def freeze_closed_unbilled(engine: Engine) -> None:
 
 
 def _days_to_keep(connection: Connection, through: date) -> list[date]:
-    """Returns that day and the ends of months before it, unless they are kept already."""
+    """Returns the ends of months through that day, unless they are kept already."""
     usage_from = find_value(connection, datetime, "SELECT min(usage_from) FROM subscriptions")
     first = load_days(connection).day_of(usage_from) if usage_from else through
     kept = {report.day for report in frozen_reports(connection, "unbilled")}
-    return sorted({*month_ends(first, through), through} - kept)
+    return sorted({*month_ends(first, through)} - kept)

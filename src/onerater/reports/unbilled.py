@@ -4,40 +4,37 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from decimal import Decimal
 from itertools import chain
 
 from pydantic import BaseModel, Field
 
 from onerater.catalog.days import load_days, today
-from onerater.core.db.bulk import text_array
 from onerater.core.db.planner import use_indexes
 from onerater.core.db.pool import Connection
-from onerater.core.db.rows import (
-    fetch_all,
-    fetch_value,
-)
+from onerater.core.db.rows import fetch_value
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
 from onerater.journal.store.closings import closed_through
 from onerater.rating.money import format_money
 from onerater.rating.raters import Rater
 from onerater.reports.accrued_fees import accrued_fees
-from onerater.reports.cut_short import price_cut_short
+from onerater.reports.past_days import PastDays
 from onerater.reports.report import AsOf, MoneyRow, Report, StreamedReport
 from onerater.reports.store.frozen_reports import add_frozen_report
 from onerater.reports.store.frozen_unbilled import store_unbilled, stream_unbilled
-from onerater.reports.store.priced import Priced, create_priced, largest_first, store_priced
+from onerater.reports.store.priced import (
+    Priced,
+    create_priced,
+    largest_first,
+    priced_rows,
+    store_priced,
+)
 from onerater.reports.store.unbilled_totals import StoredTotals, find_totals, store_totals
 from onerater.subscriptions.loading import load_subscriptions
-from onerater.subscriptions.model import Subscription
 from onerater.subscriptions.store.subscriptions.reads import search_ids
-from onerater.usage.measurements import Measurement
 from onerater.usage.prepaid.drawing import Drawing
 from onerater.usage.so_far import unbilled_measurements
-from onerater.usage.store.measurements import MEASUREMENT_COLUMNS
-from onerater.usage.store.usage_periods import periods_cut_at
 
 _BATCH_SIZE = 2_000
 _TOTALS_AGE_MAX = dt.timedelta(minutes=15)
@@ -134,11 +131,6 @@ def _largest_first(engine: Engine, batches: Iterator[list[Priced]]) -> Iterator[
                 yield UnbilledRow(**row._asdict())
 
 
-def _priced(s: Subscription, amount: Decimal) -> Priced:
-    issuer: Rater = "stripe" if s.stripe_sub_id else "onerater"
-    return Priced(s.currency, s.customer, s.id, issuer, amount, s.blocked_reason)
-
-
 def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
     now, after, drawing = engine.now(), "", Drawing(foreseen={})
     while True:
@@ -148,47 +140,23 @@ def _amounts(engine: Engine, day: dt.date) -> Iterator[list[Priced]]:
             use_indexes(connection)
             if not (ids := search_ids(connection, limit=_BATCH_SIZE, after=after)):
                 return
-            subscriptions = load_subscriptions(connection, ids)
-            measurements = unbilled_measurements(
-                connection, subscriptions, now, shortfalls_through=now, drawing=drawing
-            )
-            if (end := load_days(connection).end_of(day)) <= now:
-                measurements = [each for each in measurements if each.period_end <= end]
-                measurements += _invoiced_since(connection, subscriptions, day, end)
-                measurements += _running_at(connection, ids, day, end)
-            amounts = defaultdict(
-                Decimal, accrued_fees(connection, subscriptions, day, min(now, end))
-            )
-        for measurement in measurements:
-            amounts[measurement.subscription] += measurement.line_amount
-        yield [
-            _priced(s, amounts[s.id]) for s in subscriptions if amounts[s.id] or s.blocked_reason
-        ]
+            if load_days(connection).end_of(day) <= now:
+                past = PastDays(connection, ids, now, drawing)
+                batch = past.unbilled(past.still_running(day))
+            else:
+                batch = _so_far(connection, ids, day, now, drawing)
+        yield batch
         after = ids[-1]
 
 
-def _invoiced_since(
-    connection: Connection, subscriptions: Sequence[Subscription], day: dt.date, end: dt.datetime
-) -> list[Measurement]:
-    query = f"""
-        SELECT {MEASUREMENT_COLUMNS} FROM measurements m
-        WHERE subscription = ANY(%(ids)s::text[]) AND period_end <= %(end)s
-          AND (SELECT issue_date FROM invoices WHERE id = m.invoiced_on) > %(day)s
-          AND NOT EXISTS (SELECT FROM measurements r WHERE r.replaces = m.id)
-    """
-    parameters = {"ids": text_array(s.id for s in subscriptions), "day": day, "end": end}
-    return fetch_all(connection, Measurement, query, parameters)
-
-
-def _running_at(
-    connection: Connection, ids: list[str], day: dt.date, end: dt.datetime
-) -> list[Measurement]:
-    """Prices the periods that were running then, less what was billed early by then."""
-    subscriptions, closed = (
-        load_subscriptions(connection, ids),
-        periods_cut_at(connection, ids, end),
+def _so_far(
+    connection: Connection, ids: Sequence[str], day: dt.date, now: dt.datetime, drawing: Drawing
+) -> list[Priced]:
+    subscriptions = load_subscriptions(connection, ids)
+    measurements = unbilled_measurements(
+        connection, subscriptions, now, shortfalls_through=now, drawing=drawing
     )
-    priced, early = price_cut_short(connection, subscriptions, closed, day, end)
-    return priced + [
-        replace(m, amount=-m.amount, set_off=-m.set_off) for m in early if m.period_end <= end
-    ]
+    amounts = defaultdict(Decimal, accrued_fees(connection, subscriptions, day, now))
+    for measurement in measurements:
+        amounts[measurement.subscription] += measurement.line_amount
+    return priced_rows(subscriptions, amounts)

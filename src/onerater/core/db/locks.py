@@ -29,6 +29,7 @@ class Lock(IntEnum):
     OUTBOX_POSITIONS = 70
     # Taken by the schema's own functions: shared to post, and alone to close or reopen the books.
     JOURNAL = 80
+    CLOSING = 81
 
 
 class LockFamily(IntEnum):

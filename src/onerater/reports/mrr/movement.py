@@ -18,6 +18,7 @@ from onerater.core.db.pool import Connection
 from onerater.core.db.rows import find_value
 from onerater.core.db.snapshots import read_one_snapshot
 from onerater.core.engine import Engine
+from onerater.journal.store.closings import closed_through
 from onerater.reports.mrr.amounts import stream_amounts
 from onerater.reports.report import Between, MoneyRow, Report, month_ends
 from onerater.reports.store.frozen_mrr import Mrr, first_mrr_of, store_mrr, stream_mrr
@@ -79,13 +80,16 @@ def mrr_movement(engine: Engine, between: Between) -> Report[MrrRow]:
 
 def freeze_mrr(connection: Connection, now: datetime, through: date) -> None:
     """Keeps each month that ends by that day and is not kept yet. It needs one snapshot."""
-    months, last = _Months(connection, now), (through + _DAY).replace(day=1) - _DAY
-    ends = months.open_ends(date.min, last)
+    months = _Months(connection, now)
+    ends = months.open_ends(date.min, through)
     rows = months.work_out(ends, lambda amounts: store_mrr(connection, amounts))
-    # The last is stored even if it is empty: it says that the months before it are closed.
-    for end in {*ends, last}:
+    for end in ends:
         own = [row.model_dump() for row in rows if row.month == f"{end:%Y-%m}"]
         add_frozen_report(connection, "mrr", end, own)
+
+
+def _last_month_end(through: date) -> date:
+    return (through + _DAY).replace(day=1) - _DAY
 
 
 class _Months:
@@ -94,7 +98,9 @@ class _Months:
     def __init__(self, connection: Connection, now: datetime) -> None:
         self._connection, self._now, self._days = connection, now, load_days(connection)
         self.frozen = frozen_reports(connection, "mrr")
-        self._frozen_through = self.frozen[-1].day if self.frozen else None
+        # A month that was closed before any subscription began has no rows, and keeps none.
+        closed = closed_through(connection)
+        self._frozen_through = _last_month_end(closed) if closed else None
         if self._frozen_through:
             self._first_open = self._frozen_through + _DAY
         else:

@@ -21,11 +21,6 @@ class Mrr(NamedTuple):
 _COLUMNS = ", ".join(Mrr._fields)
 
 
-def lock_frozen_mrr(connection: Connection) -> None:
-    """Makes another closing wait until commit. It takes no snapshot, so it goes before any read."""
-    connection.execute("LOCK TABLE frozen_mrr IN SHARE ROW EXCLUSIVE MODE")
-
-
 def store_mrr(connection: Connection, rows: Iterable[Mrr]) -> None:
     copy_rows(connection, "frozen_mrr", _COLUMNS, rows)
 

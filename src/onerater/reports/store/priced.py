@@ -1,6 +1,6 @@
 """The temporary table `priced`, in which PostgreSQL sorts the unbilled report."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from onerater.core.db.bulk import copy_rows, create_temporary_table
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import stream_pages
 from onerater.rating.raters import Rater
+from onerater.subscriptions.model import Subscription
 
 
 class Priced(NamedTuple):
@@ -20,6 +21,20 @@ class Priced(NamedTuple):
 
 
 _COLUMNS = ", ".join(Priced._fields)
+
+
+def priced_rows(
+    subscriptions: Iterable[Subscription], amounts: Mapping[str, Decimal]
+) -> list[Priced]:
+    """Returns a row for each that has an amount, or usage without a price."""
+    return [
+        Priced(
+            *(s.currency, s.customer, s.id, "stripe" if s.stripe_sub_id else "onerater"),
+            *(amounts.get(s.id, Decimal(0)), s.blocked_reason),
+        )
+        for s in subscriptions
+        if amounts.get(s.id) or s.blocked_reason
+    ]
 
 
 def create_priced(connection: Connection) -> None:
