@@ -37,7 +37,7 @@ def test_a_language_has_every_phrase_and_placeholder(language):
     assert [key for key, text in texts.items() if not text or "[U+" in printable(text)] == []
 
 
-@pytest.mark.parametrize("language", set(NAMES) - {"en"})
+@pytest.mark.parametrize("language", sorted(set(NAMES) - {"en"}))
 def test_no_sentence_is_left_in_english(language):
     def words(text):
         return re.findall(r"\w{2,}", re.sub(r"{\w+}", "", text))
