@@ -14,7 +14,9 @@ from onerater.receivables.payments import NewRefund, PaymentUndo, record_refund,
 from onerater.reports.report import Between
 from onerater.reports.tax import tax_report
 from tests.books import plan
+from tests.closing.shorthand import reopen
 from tests.currencies.shorthand import rate, valued, worth
+from tests.exports.shorthand import export
 from tests.journal.reading import close
 from tests.receivables.desk import ONE, THREE, TWO, credit_note, invoice, pay
 
@@ -186,6 +188,29 @@ def test_a_value_for_a_closed_day_is_posted_on_the_first_open_one(books):
     assert tax_report(books.engine, Between()).totals[0].accounting_tax is None
     close(books, None, "reopen")
     assert tax_report(books.engine, Between()).totals[0].accounting_tax == "160.00"
+
+
+def test_reopening_brings_a_late_value_back_to_its_day(books):
+    invoice(books, "800", currency="USD")
+    books.move_to("2026-04-20")
+    paid = pay(books, "1000", ONE)
+    pay(books, "8", invoice(books, "80").number, currency="USD", settles="10")
+    close(books, "2026-04-30")
+    books.move_to("2026-05-10")
+    rate(books, "1.25", "2026-04-10")
+    rate(books, "1", "2026-04-20")
+    whole = worth(books)
+    with pytest.raises(psycopg.IntegrityError):
+        books.sql("UPDATE journal_values SET is_late = false")
+    reopen(books, "2026-04-15")
+    assert worth(books, "2026-05-01") == INVOICED | {"receivables": "800.00"}
+    close(books, "2026-04-30")
+    reopen(books, "2026-04-01")
+    assert (worth(books, last="2026-04-30"), worth(books, "2026-05-01")) == (whole, {})
+    assert export(books, "datev")[1].is_complete
+    undo_payment(books.engine, paid.id, PaymentUndo())
+    assert worth(books)["receivables"] == "890.00"
+    assert "exchange_gains" not in worth(books)
 
 
 def test_the_worker_waits_for_a_days_own_rate(books):

@@ -7,7 +7,7 @@ import pytest
 from onerater.console.pages import journal as journal_page
 from tests.console.visitor import Visitor
 from tests.currencies.shorthand import rate
-from tests.exports.shorthand import APRIL, SKR03, bill_april, chart, close, export
+from tests.exports.shorthand import APRIL, SKR03, bill_april, by_account, chart, close, export, sums
 from tests.receivables.desk import invoice, pay
 
 DAYS = ("--from", "2026-04-01", "--to", "2026-04-30")
@@ -92,3 +92,21 @@ def test_looking_at_the_journal_does_not_fix_yesterdays_rate_for_today(books, ap
     rate(books, "1", "2026-05-20")
     rows = api.get("/v1/journal/trial-balance").json()["rows"]
     assert [row["debit"] for row in rows if row["default_account"] == "bank"] == ["100.00"]
+
+
+def test_the_trial_balance_has_the_accounts_of_the_exports_after_the_chart_changes(books, api, cli):
+    def closing(**query):
+        rows = api.get("/v1/journal/trial-balance", params=query).json()["rows"]
+        return sums((row["account"], row["closing"]) for row in rows)
+
+    close(books, "2026-04-30")
+    chart(books, SKR03 + '[books.accounts]\nbank = "1220"\n')
+    pay(books, "10.00", "INV-000002")
+    assert (closing()["1200"], closing()["1220"]) == (1119, 10)
+    assert closing() == by_account(books, last_day="2026-05-20")
+    assert closing(latest_chart=True)["1220"] == 1129
+    assert "1200" not in cli("journal", "balance", "--latest-chart").out
+    visitor = Visitor(books.engine).join()
+    for latest, is_shown in (("", True), ("true", False)):
+        page = visitor.open("/journal", view="Trial balance", latest_chart=latest)
+        assert ("1200" in page.text) == is_shown

@@ -4,12 +4,14 @@ import pytest
 
 from onerater.audit.run import audit
 from tests.books import plan
+from tests.exports.shorthand import export
 from tests.journal.reading import balances, close, posted, revenue
 from tests.prepaid.shorthand import grant
 from tests.stripe.test_add_ons import SSO, add_sso
 from tests.stripe.test_move_differences import coupon
 from tests.stripe.test_tax_and_settings import tax_rate
 
+FRENCH_ID = "FR40303265045"
 UNPAID = {"collection_method": "send_invoice", "days_until_due": 90}
 
 
@@ -158,3 +160,23 @@ def test_voiding_a_purchase_takes_back_what_its_draws_had_earned(books):
         "2026-05-02 revenue prepaid_credit 45.00 prepaid",
     ]
     assert balances(books) == {"receivables": "20.00", "revenue": "-20.00"}
+
+
+def test_a_reverse_charge_needs_no_rate_and_its_credit_note_has_the_same_buyer(books):
+    customer = books.sim.create_customer(tax_exempt="reverse", address={"country": "FR"})
+    books.subscribe_in_stripe(stripe_customer=customer)
+    books.in_stripe("POST", f"/v1/customers/{customer}/tax_ids", type="eu_vat", value=FRENCH_ID)
+    books.move_to("2026-05-02")
+    renewal = books.sim.invoices()[-1]["id"]
+    books.in_stripe("POST", "/v1/credit_notes", invoice=renewal, amount=400, credit_amount=400)
+    content, _ = export(books, "datev", first_day="2026-05-01", last_day="2026-05-02")
+    lines = [line.split(";") for line in content.decode("cp1252").splitlines()]
+    assert [(each[0], each[7]) for each in lines if f'"{FRENCH_ID}"' in each] == [
+        ("10,00", "8336"),
+        ("4,00", "8336"),
+    ]
+
+
+def test_an_untaxed_sale_outside_the_eu_is_not_taxable_in_datev(books):
+    books.subscribe_in_stripe(stripe_customer=books.sim.create_customer(address={"country": "US"}))
+    assert b";10001;8338;" in export(books, "datev")[0]

@@ -5,6 +5,7 @@ from onerater.audit.run import audit
 from onerater.sandbox.simulator import Fault
 from onerater.stripe_balance.views import get_stripe_balance, list_transactions
 from onerater.stripe_sync.reconcile import reconcile
+from tests.currencies.shorthand import rate, worth
 from tests.journal.reading import close, posted
 from tests.stripe.test_account_trouble import use_key
 from tests.stripe.test_restore import losing_everything_since_now
@@ -84,6 +85,27 @@ def test_a_converted_payment_clears_its_own_currency(books):
         ("USD", "0.00", "0.00"),
     ]
     assert violations(books) == []
+
+
+@pytest.mark.parametrize(
+    ("accounting", "expected"),
+    [
+        ("EUR", {"stripe_other_receipts": "-80.00", "exchange_gains": "-10.00"}),
+        ("USD", {"stripe_other_receipts": "-100.00", "exchange_gains": "-12.50"}),
+        ("GBP", {"stripe_other_receipts": "-40.00", "exchange_gains": "-5.00"}),
+    ],
+)
+def test_what_stripes_rate_differs_by_is_an_exchange_difference(books, accounting, expected):
+    books.catalog(seller=f'accounting_currency = "{accounting}"\n')
+    rate(books, "1.25", "2026-04-01")
+    rate(books, "0.5", "2026-04-01", quote="GBP")
+    rate(books, "2.5", "2026-04-01", base="GBP")
+    books.sim.convert("usd", "0.9")
+    books.sim.charge(10000, "usd")
+    books.reconcile()
+    found = worth(books)
+    del found["stripe_balance"], found["stripe_fees"]
+    assert (found, violations(books)) == (expected, [])
 
 
 def test_money_of_no_invoice_is_kept_apart_until_its_invoice_is_recorded(books):

@@ -10,14 +10,20 @@ from onerater.cli.frame import AsJson, command, exit_with_findings, given, open_
 from onerater.cli.output import print_json, print_list, say, warn
 from onerater.core.inputs import parse_input
 from onerater.exports.journal import ExportQuery, export_journal
+from onerater.exports.spans import ChartedDays
 from onerater.exports.trial_balance import Balances, trial_balance
-from onerater.reports.report import Between
 
 _DATE = "YYYY-MM-DD"
 _From = Annotated[
     str | None, typer.Option("--from", metavar=_DATE, help="By default, the first of the month.")
 ]
 _To = Annotated[str | None, typer.Option(metavar=_DATE, help="It counts too. Today by default.")]
+_LatestChart = Annotated[
+    bool,
+    typer.Option(
+        "--latest-chart", help="Use today's accounts and debtor numbers for closed days too."
+    ),
+]
 
 
 @command("journal export")
@@ -29,12 +35,7 @@ def export(
         Path | None,
         typer.Option("--output", "-o", help="A file or a folder. By default it is printed."),
     ] = None,
-    latest_chart: Annotated[
-        bool,
-        typer.Option(
-            "--latest-chart", help="Use today's accounts and debtor numbers for closed days too."
-        ),
-    ] = False,
+    latest_chart: _LatestChart = False,
 ) -> None:
     """Export the journal for an accountant. Exits with 1 if any entry is left out."""
     asked = given(first_day=first, last_day=to, format=format, latest_chart=latest_chart)
@@ -59,9 +60,12 @@ def export(
 
 
 @command("journal balance")
-def balance(first: _From = None, to: _To = None, as_json: AsJson = False) -> None:
+def balance(
+    first: _From = None, to: _To = None, latest_chart: _LatestChart = False, as_json: AsJson = False
+) -> None:
     """Show the trial balance, in the accounting currency."""
-    found = trial_balance(open_engine(), parse_input(Between, given(first_day=first, last_day=to)))
+    asked = given(first_day=first, last_day=to, latest_chart=latest_chart)
+    found = trial_balance(open_engine(), parse_input(ChartedDays, asked))
     if as_json:
         print_json(found)
         return

@@ -10,12 +10,13 @@ from onerater.core.activity import record_activity
 from onerater.core.db.locks import Lock, lock_until_commit
 from onerater.core.engine import Engine
 from onerater.core.transactions import afterwards
+from onerater.currencies.valuing import bring_back_late_values
 from onerater.errors import RefusedError
 from onerater.journal.store.closings import Closing, append_closing, closed_through
 
 
 def reopen_books(engine: Engine, request: ReopenRequest) -> Closings:
-    """Opens that day and all later ones, and cancels their accruals. No entry moves back."""
+    """Opens that day and all later ones, and cancels their accruals. Only late values move back."""
     first_day = request.first_day
     with engine.db.transaction() as connection:
         lock_until_commit(connection, Lock.JOURNAL)
@@ -28,6 +29,7 @@ def reopen_books(engine: Engine, request: ReopenRequest) -> Closings:
             connection, Closing("reopen", through, engine.actor, request.reason, engine.now(), None)
         )
         cancel_accruals(connection, first_day)
+        bring_back_late_values(connection, first_day)
         record_activity(
             connection,
             engine,

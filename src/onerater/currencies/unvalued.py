@@ -35,7 +35,8 @@ _WITH_NEEDS = f"""
     SELECT j.entry, j.kind, j.source, j.date AS posted_on, j.customer, j.invoice, j.currency,
            CASE WHEN j.invoice IS NULL OR j.debit IN {_MONEY} OR j.credit IN {_MONEY}
                 THEN coalesce(a.day, j.belongs_to) END AS rate_day,
-           l.received, l.received_currency, coalesce(l.mirrors, a.mirrors) AS mirrors
+           l.received, l.received_currency, coalesce(l.mirrors, a.mirrors) AS mirrors,
+           x.exchanged, x.exchanged_currency
     FROM ({_UNVALUED}) j LEFT JOIN LATERAL (
         SELECT p.received_currency,
                (SELECT abs(round(sum(o.amount) * whole / p.amount, scale(whole))
@@ -54,6 +55,14 @@ _WITH_NEEDS = f"""
                        AND belongs_to = j.belongs_to - (j.kind = 'accrual_reversed')::int
                     ) AS mirrors
         FROM accruals WHERE starts_with(j.kind, 'accrual') AND id = j.source OFFSET 0) a ON true
+    LEFT JOIN LATERAL (
+        SELECT abs(CASE t.currency WHEN j.currency THEN source_amount ELSE t.amount END)
+                   AS exchanged,
+               CASE t.currency WHEN j.currency THEN source_currency ELSE t.currency END
+                   AS exchanged_currency
+        FROM stripe_transactions t WHERE 'currency_exchange' IN (j.debit, j.credit)
+          AND seq = j.source AND (j.kind = 'stripe_conversion' OR source_currency = %(accounting)s)
+        OFFSET 0) x ON true
 """
 _ENTRIES = f"""
     SELECT *, (
@@ -100,6 +109,9 @@ class Unvalued(NamedTuple):
     received_currency: str | None
     # The entry that it undoes as of the same day.
     mirrors: int | None
+    # The other side of a conversion by Stripe, on the one foreign side that takes its difference.
+    exchanged: Decimal | None
+    exchanged_currency: str | None
     rows_json: str
 
     def rows(self) -> list[Row]:

@@ -15,10 +15,26 @@ from onerater.currencies.rates import Rates, accounting_currency
 from onerater.currencies.store.exchange_rates import last_day_with_rates
 from onerater.currencies.store.foreign_balances import Balance, load_balances, save_balances
 from onerater.currencies.store.invoice_rates import load_invoice_rates
-from onerater.currencies.store.journal_additions import Addition, load_additions, store_additions
-from onerater.currencies.store.journal_values import EntryValue, load_values, store_values
+from onerater.currencies.store.journal_additions import (
+    Addition,
+    load_differences,
+    store_additions,
+    take_back_late_additions,
+)
+from onerater.currencies.store.journal_values import (
+    EntryValue,
+    end_lateness,
+    load_values,
+    store_values,
+)
 from onerater.currencies.unvalued import Row, Unvalued, stream_unvalued
-from onerater.currencies.worth import Worth, keep_balances, worth_at, worth_of_money
+from onerater.currencies.worth import (
+    Worth,
+    keep_balances,
+    worth_at,
+    worth_of_conversion,
+    worth_of_money,
+)
 from onerater.rating.exchange import ExchangeRate
 
 _FACTS_PER_BATCH = 5_000
@@ -48,6 +64,12 @@ def value_where_rates_are_in(engine: Engine) -> None:
     with engine.db.connection() as connection:
         if last := last_day_with_rates(connection, date.max):
             value_journal(connection, last)
+
+
+def bring_back_late_values(connection: Connection, first_open: date) -> None:
+    """Gives the days that were just reopened the values that came while they were closed."""
+    take_back_late_additions(connection, first_open)
+    end_lateness(connection, first_open)
 
 
 def _hold_first_open_day(connection: Connection) -> date | None:
@@ -81,9 +103,8 @@ class _Batch:
         mirrored = [entry.mirrors for entry in entries if entry.mirrors]
         self._values = {each.entry: each for each in load_values(connection, mirrored, accounting)}
         self._differences = defaultdict[int, list[Row]](list)
-        for each in load_additions(connection, mirrored, accounting):
-            if each.position > len(self._values[each.valued_entry].amounts):
-                self._differences[each.valued_entry].append(Row(*each[2:]))
+        for each in load_differences(connection, mirrored, accounting):
+            self._differences[each.valued_entry].append(Row(*each[2:]))
 
     def value(self) -> None:
         values, additions = [], []
@@ -118,6 +139,14 @@ class _Batch:
         )
         if not (rate or currency == accounting):
             return None
+        if rate and entry.exchanged is not None and entry.exchanged_currency:
+            value = entry.exchanged
+            if entry.exchanged_currency != accounting:
+                other = self._rates.find(entry.exchanged_currency, accounting, entry.rate_day)
+                if not other:
+                    return None
+                value = other.convert(value, accounting)
+            return worth_of_conversion(rate, accounting, rows, value), rate
         if not rows[0].sign("receivables"):
             return rate and (worth_at(rate, accounting, rows, {}), rate)
         if entry.invoice and entry.currency != accounting and not kept:

@@ -68,6 +68,15 @@ def worth_of_money(
     return Worth([value], _difference("receivables", row.sign("receivables") * (owed - value)))
 
 
+def worth_of_conversion(
+    rate: ExchangeRate, accounting: str, rows: list[Row], other_side: Decimal
+) -> Worth:
+    """Values one side of a conversion by Stripe, whose rate is not the day's."""
+    amounts = worth_at(rate, accounting, rows, {}).amounts
+    short = rows[0].sign("currency_exchange") * (other_side - amounts[0])
+    return Worth(amounts, _difference("currency_exchange", short))
+
+
 def keep_balances(
     entry: Unvalued, rows: list[Row], worth: Worth, balances: defaultdict[Holding, Balance]
 ) -> Worth:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator
 
 from onerater.catalog.books import Preset
 from onerater.core.engine import Engine
@@ -16,19 +16,15 @@ from onerater.exports.draft import Draft
 from onerater.exports.entries import valued_snapshot
 from onerater.exports.missing import missing_account_warnings, missing_rate_warnings
 from onerater.exports.plain_csv import write_plain_csv
-from onerater.exports.spans import load_spans
+from onerater.exports.spans import ChartedDays, load_spans
 from onerater.exports.xero import write_xero
 from onerater.rating.fields import lower_case
-from onerater.reports.report import Between
 
 ExportFormat = Literal["csv", "datev", "xero", "beancount"]
 
 
-class ExportQuery(Between):
+class ExportQuery(ChartedDays):
     format: Annotated[ExportFormat, BeforeValidator(lower_case)] = "csv"
-    latest_chart: bool = Field(
-        default=False, description="Use today's accounts and debtor numbers for closed days too."
-    )
 
 
 class Export(BaseModel):

@@ -14,6 +14,14 @@ class _Unvalued(NamedTuple):
     currency: str
     first: date
     last: date
+    is_closed: bool
+
+
+_REMEDIES = {
+    False: "Import or enter the exchange rates of those days.",
+    True: "Those days were closed without a rate, so its value goes on the first open day. "
+    "To have it here, supply the rate and reopen them.",
+}
 
 
 def missing_rate_warnings(
@@ -21,15 +29,16 @@ def missing_rate_warnings(
 ) -> list[str]:
     """Names the currencies of the entries on these days that have no value."""
     query = """
-        SELECT currency, min(date) AS first, max(date) AS last FROM valued_journal(%(accounting)s)
+        SELECT currency, min(date) AS first, max(date) AS last,
+               coalesce(date <= closed_through(), false) AS is_closed
+        FROM valued_journal(%(accounting)s)
         WHERE date BETWEEN %(first)s AND %(last)s AND currency <> %(accounting)s
-          AND accounting_amount IS NULL GROUP BY 1 ORDER BY 1
+          AND accounting_amount IS NULL GROUP BY 1, 4 ORDER BY 1, 2
     """
     parameters = {"accounting": accounting, "first": first, "last": last}
     return [
         f"Entries in {each.currency} from {each.first} to {each.last} have no amount in "
-        f"{accounting}. Import or enter the exchange rates of those days. A closed day's value is "
-        "then posted on the first open day."
+        f"{accounting}. {_REMEDIES[each.is_closed]}"
         for each in fetch_all(connection, _Unvalued, query, parameters, prepare=False)
     ]
 

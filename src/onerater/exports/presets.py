@@ -43,9 +43,8 @@ _BY_TAX: dict[Account, list[tuple[str, str, dict[str, Any]]]] = {
         ("8300", "4300", {"tax_percent": 7}),
         ("8331", "4331", {"tax_category": "standard", "place": "eu", "tax_key": "44"}),
         ("8337", "4337", {"tax_category": "reverse_charge", "place": "home"}),
-        ("8338", "4338", {"tax_category": "reverse_charge", "place": "outside_eu"}),
+        ("8338", "4338", {"tax_percent": 0, "place": "outside_eu"}),
         ("8336", "4336", {"tax_category": "reverse_charge"}),
-        ("8338", "4338", {"tax_category": "out_of_scope", "place": "outside_eu"}),
         ("8339", "4339", {"tax_category": "out_of_scope", "place": "eu"}),
     ],
     "tax": [

@@ -3,11 +3,20 @@
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from pydantic import Field
+
 from onerater.catalog.books import BookSettings, Preset
 from onerater.catalog.pricebook import PriceBook, load_price_book
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.exports.charts import Chart
+from onerater.reports.report import Between
+
+
+class ChartedDays(Between):
+    latest_chart: bool = Field(
+        default=False, description="Use today's accounts and debtor numbers for closed days too."
+    )
 
 
 class Span(NamedTuple):

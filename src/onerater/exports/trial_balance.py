@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field
 from onerater.catalog.accounts import Account
 from onerater.core.engine import Engine
 from onerater.currencies.rates import accounting_currency
+from onerater.exports.charts import Chart
 from onerater.exports.entries import last_settled_day, valued_snapshot
 from onerater.exports.missing import missing_account_warnings, missing_rate_warnings
-from onerater.exports.movements import sum_movements
-from onerater.exports.spans import load_spans
+from onerater.exports.movements import Movement, sum_movements
+from onerater.exports.spans import ChartedDays, Span, load_spans
 from onerater.rating.money import format_money
-from onerater.reports.report import Between
 
 _Sums = dict[str, Decimal]
 _ORDER = {name: position for position, name in enumerate(get_args(Account))}
@@ -31,7 +31,7 @@ class Balances(BaseModel):
 
 
 class AccountBalances(Balances):
-    account: str = Field(description="In the chart of accounts that holds on the last day.")
+    account: str = Field(description="As in the exports: a closed day has its closing's chart.")
     default_account: Account
 
 
@@ -44,23 +44,19 @@ class TrialBalance(BaseModel):
     warnings: list[str]
 
 
-def trial_balance(engine: Engine, between: Between) -> TrialBalance:
-    first, last = between.days(engine)
-    with valued_snapshot(engine, last, last_settled_day(engine, last)) as connection:
-        currency, [span] = accounting_currency(connection), load_spans(connection, last, last)
-        before = sum_movements(connection, currency, date.min, first - timedelta(days=1))
-        within = sum_movements(connection, currency, first, last)
-        warnings = missing_rate_warnings(connection, currency, first, last)
+def trial_balance(engine: Engine, query: ChartedDays) -> TrialBalance:
+    first, last = query.days(engine)
     sums = defaultdict[tuple[Account, str], _Sums](lambda: defaultdict(Decimal))
-    for movements, is_within in ((before, False), (within, True)):
-        for each in movements:
-            for name, side, sign in ((each.debit, "debit", 1), (each.credit, "credit", -1)):
-                account = sums[name, span.chart.account_for(name, each.sale)]
-                account["closing"] += sign * each.accounting_amount
-                if is_within:
-                    account[side] += each.accounting_amount
-                else:
-                    account["opening"] += sign * each.accounting_amount
+    with valued_snapshot(engine, last, last_settled_day(engine, last)) as connection:
+        currency = accounting_currency(connection)
+        spans = _joined(load_spans(connection, date.min, last, latest_chart=query.latest_chart))
+        for span in spans:
+            before = span.first, min(span.last, first - timedelta(days=1))
+            within = max(span.first, first), span.last
+            for days, is_within in ((before, False), (within, True)):
+                for each in sum_movements(connection, currency, *days):
+                    _add(sums, each, span.chart, is_within)
+        warnings = missing_rate_warnings(connection, currency, first, last)
 
     def formatted(*accounts: _Sums) -> dict[str, str]:
         return {
@@ -78,5 +74,30 @@ def trial_balance(engine: Engine, between: Between) -> TrialBalance:
             if any(sums[name, code].values())
         ],
         total=Balances(**formatted(*sums.values())),
-        warnings=[*warnings, *missing_account_warnings([span])],
+        warnings=[*warnings, *missing_account_warnings(spans[-1:])],
     )
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """Joins those of one chart. Days that were closed without any take the next one."""
+    joined = spans[-1:]
+    for span in reversed(spans[:-1]):
+        chart, later = span.chart, joined[0].chart
+        is_alike = (chart.settings, chart.home) == (later.settings, later.home)
+        if is_alike or not (chart.preset or chart.settings.accounts):
+            joined[0] = joined[0]._replace(first=span.first)
+        else:
+            joined.insert(0, span)
+    return joined
+
+
+def _add(
+    sums: dict[tuple[Account, str], _Sums], moved: Movement, chart: Chart, is_within: bool
+) -> None:
+    for name, side, sign in ((moved.debit, "debit", 1), (moved.credit, "credit", -1)):
+        account = sums[name, chart.account_for(name, moved.sale)]
+        account["closing"] += sign * moved.accounting_amount
+        if is_within:
+            account[side] += moved.accounting_amount
+        else:
+            account["opening"] += sign * moved.accounting_amount

@@ -7,8 +7,8 @@ from fastapi import Query, Response
 
 from onerater.api.frame import Acting, new_router
 from onerater.exports.journal import ExportQuery
+from onerater.exports.spans import ChartedDays
 from onerater.exports.trial_balance import TrialBalance, trial_balance
-from onerater.reports.report import Between
 from onerater.web.journal_export import download_journal
 
 router = new_router("journal")
@@ -35,5 +35,5 @@ def export_journal(engine: Acting, query: Annotated[ExportQuery, Query()]) -> Re
 
 
 @router.get("/journal/trial-balance")
-def get_trial_balance(engine: Acting, query: Annotated[Between, Query()]) -> TrialBalance:
+def get_trial_balance(engine: Acting, query: Annotated[ChartedDays, Query()]) -> TrialBalance:
     return trial_balance(engine, query)

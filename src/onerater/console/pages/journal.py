@@ -11,6 +11,7 @@ from onerater.console.figures import current_figures
 from onerater.console.frame import PAGE_SIZE, Visit, page
 from onerater.exports.browsing import EntryFilter, list_entries
 from onerater.exports.journal import ExportFormat, ExportQuery
+from onerater.exports.spans import ChartedDays
 from onerater.exports.trial_balance import TrialBalance, trial_balance
 from onerater.reports.report import Between
 from onerater.web.journal_export import download_journal
@@ -29,8 +30,8 @@ def _entries(visit: Visit) -> dict[str, object]:
 
 
 def _trial_balance(visit: Visit) -> dict[str, object]:
-    between = Typed(visit.options).read(Between)
-    name, compute = f"trial balance {between}", partial(trial_balance, between=between)
+    query = Typed(visit.options).read(ChartedDays)
+    name, compute = f"trial balance {query}", partial(trial_balance, query=query)
     return {"stored": current_figures(visit.engine, name, TrialBalance, compute)}
 
 

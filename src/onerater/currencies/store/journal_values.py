@@ -1,6 +1,7 @@
 """The journal_values table: what foreign entries are worth in the accounting currency."""
 
 from collections.abc import Iterable
+from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -55,3 +56,12 @@ def load_values(connection: Connection, entries: list[int], accounting: str) -> 
             connection, _Stored, query, [entries, accounting], prepare=False
         )
     ]
+
+
+def end_lateness(connection: Connection, first_open: date) -> None:
+    """Lets the entries of that day and later show the values that came while they were closed."""
+    connection.execute(
+        "UPDATE journal_values v SET is_late = false WHERE is_late"
+        " AND (SELECT date FROM journal j WHERE (j.entry, position) = (v.entry, 1)) >= %s",
+        [first_open],
+    )

@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 from onerater.core.db.rows import fetch_one
 from onerater.invoices.store.invoice_lines import subscriptions_on
-from onerater.invoices.store.invoices import status_of_stripe_document, void_stripe_credit_note
+from onerater.invoices.store.invoices import (
+    load_invoices,
+    status_of_stripe_document,
+    void_stripe_credit_note,
+)
 from onerater.ledger.entries import post_entries
 from onerater.ledger.store.ledger_entries import LedgerEntry
 from onerater.rating.money import from_stripe
@@ -19,7 +23,7 @@ from onerater.stripe.invoices.following import refresh_invoice
 from onerater.stripe.invoices.ledger import mirror_invoice
 from onerater.stripe.invoices.note_recording import record_credit_note
 from onerater.stripe.invoices.payments import invoice_paid_by, payer_of
-from onerater.stripe.invoices.taxes import fetch_taxes
+from onerater.stripe.invoices.taxes import EXEMPTIONS, fetch_taxes
 from onerater.stripe.payloads.fields import id_of, optional_time, reader, to_time
 from onerater.stripe.payloads.invoices import read_credit_line, read_credit_note
 from onerater.stripe.store import stripe_invoices, stripe_refunds
@@ -56,11 +60,13 @@ def apply_credit_note(session: Session, payload: Json) -> None:
         if note.payload["lines"]["has_more"]:
             all_lines = session.each("/v1/credit_notes/{id}/lines", note.id)
             note = replace(note, lines=[read_credit_line(x, note.currency) for x in all_lines])
-        taxed = fetch_taxes(session, note.lines)
+        [credited] = load_invoices(connection, [invoice.invoice])
+        is_exempt = credited.tax_category in EXEMPTIONS.values()
+        taxed = fetch_taxes(session, note.lines, credited.tax_category if is_exempt else None)
         with connection.transaction():
             if status is None:
                 record_credit_note(
-                    connection, note, taxed, invoice.invoice, invoice.subscription, session.now()
+                    connection, note, taxed, credited, invoice.subscription, session.now()
                 )
                 when = dict.fromkeys(("credit_note", "refund", "write_off"), note.created)
                 mirror_invoice(connection, session.engine, note.invoice, when)

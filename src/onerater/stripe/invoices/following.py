@@ -19,7 +19,7 @@ from onerater.stripe.invoices.drafts import adopt_draft_lines, store_draft
 from onerater.stripe.invoices.fees import follow_fees
 from onerater.stripe.invoices.ledger import mirror_invoice
 from onerater.stripe.invoices.recording import record_invoice
-from onerater.stripe.invoices.taxes import fetch_taxes
+from onerater.stripe.invoices.taxes import EXEMPTIONS, fetch_taxes
 from onerater.stripe.invoices.unknown import forget_unknown_status, note_unknown
 from onerater.stripe.payloads.fields import to_seconds
 from onerater.stripe.payloads.invoices import BILLING_REASONS, STAGES, StripeInvoice, read_invoice
@@ -190,7 +190,9 @@ def _record(session: Session, invoice: StripeInvoice, link: Link | None, is_clos
     seen = {line.measurement for line in invoice.lines}
     freeable = find_freeable(session, invoice.id, invoice.customer, seen) if is_closing else []
     name = link.subscription if link else None
-    taxed = fetch_taxes(session, invoice.lines, invoice.payload.get("default_tax_rates") or ())
+    exemption = EXEMPTIONS.get(invoice.payload.get("customer_tax_exempt"))
+    shown = invoice.payload.get("default_tax_rates") or ()
+    taxed = fetch_taxes(session, invoice.lines, exemption, shown)
     with connection.transaction():
         owner = lock_row(connection, name)
         customer = owner.customer if owner else customer_known_as(connection, invoice.customer)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all
 from onerater.invoices.store.invoice_lines import StoredLine
-from onerater.invoices.store.invoices import load_invoices
+from onerater.invoices.store.invoices import Invoice
 from onerater.invoices.store.line_corrections import StoredCorrection, store_corrections
 from onerater.journal.store.journal import post_stripe_document
 from onerater.stripe.invoices.line_rows import store_taxed_lines, usage_row
@@ -57,21 +57,20 @@ def record_credit_note(
     connection: Connection,
     note: StripeCreditNote,
     taxed: Sequence[Taxed],
-    invoice_id: int,
+    invoice: Invoice,
     subscription: str | None,
     now: datetime,
 ) -> None:
-    """Stores the credit note on our copy `invoice_id`, and closes any hand-over that made it."""
+    """Stores the credit note on our copy `invoice`, and closes any hand-over that made it."""
     measurement = note.tag.measurement if note.tag else note.rest_of
     known = lock_measurements(connection, [measurement]).get(measurement) if measurement else None
-    [invoice] = load_invoices(connection, [invoice_id])
     lines = note.lines
     note_id = insert_document(
-        connection, note.payload, invoice.customer, subscription, note.created, taxed, invoice_id
+        connection, note.payload, invoice.customer, subscription, note.created, taxed, invoice
     )
     credited = {
         row.stripe_line_id: row
-        for row in fetch_all(connection, _Credited, _CREDITED_LINES, [note.invoice, invoice_id])
+        for row in fetch_all(connection, _Credited, _CREDITED_LINES, [note.invoice, invoice.id])
     }
     if measurement and len(lines) == 1 and (corrected := credited.get(lines[0].credits_line)):
         row = _correction_row(connection, note, note_id, known, corrected)

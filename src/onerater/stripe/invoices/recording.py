@@ -14,7 +14,7 @@ from onerater.core.db.pool import Connection
 from onerater.invoices.line_types import LineKind, LineType
 from onerater.invoices.store.invoice_lines import StoredLine
 from onerater.invoices.store.invoice_taxes import store_taxes
-from onerater.invoices.store.invoices import StripeDocument, store_stripe_document
+from onerater.invoices.store.invoices import Invoice, StripeDocument, store_stripe_document
 from onerater.invoices.store.line_corrections import store_corrections
 from onerater.invoices.store.prepaid_invoices import link_stripe_invoice
 from onerater.journal.store.journal import post_stripe_document
@@ -140,7 +140,7 @@ def insert_document(
     subscription: str | None,
     issued_at: datetime,
     taxed: Sequence[Taxed],
-    credits: int | None = None,
+    credits: Invoice | None = None,
 ) -> int:
     """Inserts our copy, and returns its id. An invoice starts as wholly due."""
     sign = -1 if credits else 1
@@ -152,9 +152,12 @@ def insert_document(
         number=payload.get("number") or payload["id"],
         kind="credit_note" if credits else "invoice",
         customer=customer,
-        buyer=_buyer(connection, payload, customer),
+        # Stripe's credit note does not say who the buyer is.
+        buyer=msgspec.json.encode(
+            credits.buyer if credits else _buyer(connection, payload, customer)
+        ).decode(),
         subscription=subscription,
-        credits=credits,
+        credits=credits.id if credits else None,
         issued_at=issued_at,
         issue_date=days.day_of(issued_at),
         due_date=days.day_of(due_at) if due_at else None,
@@ -213,7 +216,7 @@ def _stripes_row(
     )
 
 
-def _buyer(connection: Connection, payload: Json, customer: str) -> str:
+def _buyer(connection: Connection, payload: Json, customer: str) -> Json:
     """Returns the buyer's details: what Stripe's document says, over what we know."""
     buyer = buyer_snapshot(load_customer(connection, customer))
     tax_ids = payload.get("customer_tax_ids") or ()
@@ -224,4 +227,4 @@ def _buyer(connection: Connection, payload: Json, customer: str) -> str:
         "country": dig(payload, "customer_address", "country"),
         "vat_id": next(iter(vat_ids), None),
     }
-    return msgspec.json.encode(buyer | {k: v for k, v in stated.items() if v}).decode()
+    return buyer | {k: v for k, v in stated.items() if v}

@@ -21,6 +21,8 @@ _UNTAXED: dict[str, TaxCategory] = {
     **dict.fromkeys(("not_collecting", "not_subject_to_tax", "not_supported"), "out_of_scope"),
     "zero_rated": "standard",
 }
+# What an invoice says of its customer. It needs no rate on the lines.
+EXEMPTIONS: dict[str | None, TaxCategory] = {"reverse": "reverse_charge", "exempt": "exempt"}
 
 
 class Rate(NamedTuple):
@@ -47,13 +49,18 @@ class Taxed(NamedTuple):
 
 
 def fetch_taxes(
-    session: Session, lines: Sequence[StripeLine | CreditLine], shown: Sequence[Json | str] = ()
+    session: Session,
+    lines: Sequence[StripeLine | CreditLine],
+    exemption: TaxCategory | None,
+    shown: Sequence[Json | str] = (),
 ) -> list[Taxed]:
     """Returns each line's taxes, asking Stripe for any rate that is neither known nor `shown`.
 
     The lines of a rate that cannot be read keep their tax, with no rate.
     """
     ids = {tax.rate for line in lines for tax in line.taxes if tax.rate}
+    if exemption and not any(tax.amount for line in lines for tax in line.taxes):
+        return [Taxed(line.net, [(Rate(exemption, _ZERO), _ZERO)]) for line in lines]
     if not any(line.taxes for line in lines):
         return [Taxed(line.net, [(Rate(), _ZERO)]) for line in lines]
     percents = stripe_tax_rates.percents(session.connection, ids)

@@ -61,7 +61,7 @@ CREATE TABLE journal_values (
     entry               bigint    NOT NULL,
     accounting_currency text COLLATE "C" NOT NULL,
     amounts             numeric[] NOT NULL,
-    -- The entry's day was closed by then, so the amounts are posted in journal_additions.
+    -- The entry's day has been closed since before then, so the amounts are posted in journal_additions.
     is_late             boolean   NOT NULL,
     -- The rate, which is null where the money itself arrived in the accounting currency.
     day                 date,
@@ -71,7 +71,14 @@ CREATE TABLE journal_values (
     source              text,
     PRIMARY KEY (entry, accounting_currency)
 );
-CREATE TRIGGER journal_values_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON journal_values
+CREATE TRIGGER journal_values_are_final
+    BEFORE UPDATE OF entry, accounting_currency, amounts, day, base, quote, rate, source OR DELETE OR TRUNCATE
+    ON journal_values EXECUTE FUNCTION refuse_change('the journal is final; post a correction');
+
+CREATE FUNCTION is_on_a_closed_day(number bigint) RETURNS boolean LANGUAGE sql STABLE
+    RETURN (SELECT date <= closed_through() FROM journal WHERE (entry, position) = (number, 1));
+CREATE TRIGGER journal_values_stay_late_while_closed BEFORE UPDATE ON journal_values FOR EACH ROW
+    WHEN (NEW.is_late OR is_on_a_closed_day(OLD.entry))
     EXECUTE FUNCTION refuse_change('the journal is final; post a correction');
 
 -- Rows that move value in the accounting currency alone: exchange differences and late values.
@@ -102,7 +109,7 @@ CREATE TABLE foreign_balances (
 );
 
 -- The journal's columns and each row's worth. That is null while its rate is missing, and stays so
--- if its day is closed meanwhile.
+-- for as long as its day is closed.
 CREATE FUNCTION valued_journal(accounting text) RETURNS TABLE (
     entry bigint, "position" integer, kind text, source bigint, belongs_to date, date date, customer text,
     invoice bigint, currency text, debit text, credit text, amount numeric, product text, tax_category text,
