@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from onerater.changes.cancellation import Cancellation, cancel_subscription
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.core.engine import Engine
 from onerater.core.settings import Settings
@@ -175,3 +178,27 @@ def test_invoices_that_are_entered_after_a_restore_post_the_same(books, create_d
         lost.engine.close()
     assert len(enter_invoices(books.engine, IssuedFile(json.dumps(issued).encode())).entered) == 4
     assert posted(books) == journal
+
+
+@pytest.mark.parametrize("is_credited_first", [True, False])
+def test_a_credit_leaves_nothing_deferred_for_days_that_a_cancellation_gave_back(
+    books, is_credited_first
+):
+    books.catalog(plan(seat_price="3650.00", interval="year"))
+    books.subscribe()
+    books.sweep()
+    books.move_to("2026-06-16")
+    steps = [
+        lambda: credit_note(books, ONE, amount="365.00"),
+        lambda: cancel_subscription(
+            books.engine, "acme-team", Cancellation(when="now", credit_unused=True)
+        ),
+    ]
+    for step in steps if is_credited_first else reversed(steps):
+        step()
+    # 9.00 a day, and the credit for the 289 unused days at once.
+    earned = {"2026-04": "270.00", "2026-05": "279.00", "2026-06": "-154.00"}
+    assert revenue(books) == earned
+    assert balances(books, "2026-06-30") == {"receivables": "395.00", "revenue": "-395.00"}
+    reissue_invoice(books.engine, ONE, Reissue())
+    assert revenue(books) == earned

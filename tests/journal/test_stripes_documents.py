@@ -144,7 +144,8 @@ def test_a_balance_granted_by_hand_pays_an_invoice_without_money(books):
         "balance_adjustments": "25.00",
         "receivables": "-15.00",
         "revenue": "-20.00",
-        "stripe_clearing": "10.00",
+        "stripe_balance": "9.60",
+        "stripe_fees": "0.40",
     }
 
 

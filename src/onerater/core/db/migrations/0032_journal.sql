@@ -277,6 +277,31 @@ BEGIN ATOMIC
     FROM shared s, credited c WHERE s.is_unassigned;
 END;
 
+-- A cancellation gives back all the fee of the unused days, so a credit on that fee has nothing to come
+-- off in them. Whichever of the two is issued later takes the credit's share of those days at once.
+CREATE FUNCTION charges_for_unused_days(document invoices, zone text)
+    RETURNS TABLE (amount numeric, product text, tax_category text, tax_percent numeric, first_day date, last_day date)
+    LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT side.amount, own.product, own.tax_category, own.tax_percent, side.first_day, side.last_day
+    FROM invoice_lines l, LATERAL (
+        SELECT * FROM invoice_lines WHERE (adjusts_invoice, adjusts_position) = (l.adjusts_invoice, l.adjusts_position)
+          AND invoice < l.invoice OFFSET 0) earlier,
+    LATERAL (VALUES (l.type, l.amount, l.period_start, l.period_end, earlier.type, earlier.period_start, earlier.period_end),
+                    (earlier.type, earlier.amount, earlier.period_start, earlier.period_end, l.type, l.period_start, l.period_end))
+        AS pair (type, amount, starts, ends, other_type, unused_from, unused_until),
+    LATERAL (SELECT (starts AT TIME ZONE zone)::date, (ends AT TIME ZONE zone)::date - 1,
+                    (unused_from AT TIME ZONE zone)::date, (unused_until AT TIME ZONE zone)::date - 1)
+        AS days (first_day, last_day, first_unused, last_unused),
+    LATERAL (SELECT earned_before(last_unused + 1, pair.amount, days.first_day, days.last_day)
+                    - earned_before(first_unused, pair.amount, days.first_day, days.last_day)) AS unused (share),
+    LATERAL (VALUES (-share, first_unused, last_unused), (share, NULL, NULL)) AS side (amount, first_day, last_day),
+    LATERAL (SELECT * FROM charges_of_lines(document, zone) WHERE line = l.position OFFSET 0) own
+    WHERE l.invoice = document.id AND l.adjusts_invoice IS NOT NULL
+      AND pair.type IN ('credit', 'reissued') AND other_type = 'unused_time' AND first_unused <= last_unused
+      AND unused_from >= (SELECT ends_at FROM subscriptions WHERE id = document.subscription);
+END;
+
 -- Posts invoices and credit notes, once their lines and taxes are stored.
 CREATE FUNCTION post_documents(ids bigint[]) RETURNS void LANGUAGE plpgsql SET search_path = onerater
     SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
@@ -290,6 +315,8 @@ BEGIN
         LATERAL (
             SELECT account, amount, product, tax_category, tax_percent, first_day, last_day
             FROM charges_of_lines(i, about.zone)
+            UNION ALL
+            SELECT 'revenue', * FROM charges_for_unused_days(i, about.zone)
             UNION ALL
             SELECT 'tax', tax, NULL, category, percent, NULL, NULL FROM invoice_taxes WHERE invoice = i.id) c
         WHERE i.id = ANY (ids) AND i.issuer = 'onerater' AND i.series IS NOT NULL AND c.amount <> 0), 'revenue');
