@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import psycopg
 import pytest
 from facturx import get_facturx_xml_from_pdf
+from pypdf import PdfReader
 
 from onerater.audit.derived_findings import refresh_findings
 from onerater.client import ApiError, Client
@@ -179,6 +180,18 @@ def test_a_foreign_e_invoice_waits_for_its_exchange_rate(books):
     ]
 
 
+def test_a_pdf_made_before_its_rate_gets_an_e_invoice_with_the_converted_vat(books):
+    sell(books, "peppol", plan(currency="USD"))
+    bill(books, "peppol")
+    as_mailed = invoice_pdf(books.engine, FIRST)
+    with pytest.raises(RefusedError, match="no exchange rate"):
+        invoice_einvoice(books.engine, FIRST, "factur-x")
+    rate(books, "1.25", "2026-04-01")
+    _, xml = get_facturx_xml_from_pdf(invoice_einvoice(books.engine, FIRST, "factur-x").content)
+    assert b'currencyID="EUR">1.60<' in xml
+    assert invoice_pdf(books.engine, FIRST) == as_mailed
+
+
 @pytest.fixture
 def postbox():
     with open_postbox() as postbox:
@@ -195,6 +208,15 @@ def attachments(postbox):
     return [[a.get_filename() for a in each.iter_attachments()] for each in postbox.messages]
 
 
+def test_a_french_invoice_names_both_sirens_and_its_mail_calls_it_a_copy(on, postbox):
+    sell(on, "factur-x-fr", plan())
+    bill(on, "factur-x-fr")
+    send_due_mail(on.engine)
+    assert "only a copy" in postbox.messages[0].get_body().get_content()
+    page = PdfReader(BytesIO(invoice_pdf(on.engine, FIRST))).pages[0].extract_text()
+    assert "SIREN 732829320" in page and "SIREN 303265045" in page
+
+
 def test_mail_waits_for_an_xrechnung_and_carries_it_once(on, postbox):
     sell(on, "xrechnung", plan(interval="year"), phone=None)
     bill(on, "xrechnung")
@@ -205,6 +227,7 @@ def test_mail_waits_for_an_xrechnung_and_carries_it_once(on, postbox):
         on.move_to(time)
         send_due_mail(on.engine)
     assert attachments(postbox) == [["INV-000001.pdf", "INV-000001.xml"], ["INV-000001.pdf"]]
+    assert "only a copy" not in postbox.messages[0].get_body().get_content()
     pdf, xml = (each.get_content() for each in postbox.messages[0].iter_attachments())
     assert xml == invoice_einvoice(on.engine, FIRST).content
     assert not get_facturx_xml_from_pdf(pdf)[1]

@@ -3,6 +3,7 @@
 from base64 import b64encode
 
 from onerater.catalog.logo import LOGO_PIXELS
+from onerater.documents.einvoice_parties import registration
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document, Party
 from onerater.documents.statement import Statement
@@ -33,7 +34,7 @@ def _party(words: Wording, party: Party) -> dict[str, object]:
     address = [party.street, " ".join(filter(None, place)), country]
     contact = [
         party.vat_id and words.say("page.vat_id", id=party.vat_id),
-        party.legal_id and _legal_id(words, party),
+        _legal_id(words, party),
         party.email,
     ]
     return {
@@ -43,10 +44,14 @@ def _party(words: Wording, party: Party) -> dict[str, object]:
     }
 
 
-def _legal_id(words: Wording, party: Party) -> str:
-    if party.country == "FR":
+def _legal_id(words: Wording, party: Party) -> str | None:
+    if party.country != "FR":
+        return party.legal_id and words.say("page.legal_id", id=party.legal_id)
+    if party.legal_id:
         return f"SIREN/SIRET {party.legal_id}"
-    return words.say("page.legal_id", id=party.legal_id)
+    # A French invoice names both parties' SIREN, which the XML reads from their VAT ids too.
+    siren = registration(party)
+    return siren and f"SIREN {siren.value}"
 
 
 def _logo_svg(png: bytes) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 
 from facturx import generate_from_file, get_facturx_xml_from_pdf
 
-from onerater.catalog.identifiers import EinvoiceFormat
 from onerater.documents.einvoice import follows_french_rules, xml_for_pdf
 from onerater.documents.fonts import printable
 from onerater.documents.model import Document
@@ -40,10 +39,12 @@ def render_statement(statement: Statement) -> bytes:
     return _renderer.submit(typeset, statement_content(statement)).result()
 
 
-def carries(pdf: bytes, format: EinvoiceFormat) -> bool:
-    """Tells whether a PDF of ours, from whichever release, is an e-invoice of this format."""
+def carries(pdf: bytes, document: Document) -> bool:
+    """Tells whether a PDF of ours, from whichever release, is the document's e-invoice."""
     _, xml = get_facturx_xml_from_pdf(pdf, check_xsd=False, check_schematron=False)
-    return bool(xml) and (format == "factur-x" or follows_french_rules(xml))
+    if not xml or (document.tax and document.accounting_tax and b"TaxCurrencyCode>" not in xml):
+        return False
+    return document.einvoice_format == "factur-x" or follows_french_rules(xml)
 
 
 def _render(document: Document) -> bytes:

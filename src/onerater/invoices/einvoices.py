@@ -98,6 +98,11 @@ def einvoice_to_mail(connection: Connection, engine: Engine, invoice: Invoice) -
         return None
 
 
+def goes_by_a_network(connection: Connection, invoice: Invoice) -> bool:
+    """Tells whether its buyer gets it from an access point, so that a mail brings only a copy."""
+    return parties_today(connection, invoice).einvoice_format in ("peppol", "factur-x-fr")
+
+
 def parties_today(
     connection: Connection, invoice: Invoice, format: EinvoiceFormat | None = None
 ) -> Parties:
@@ -163,9 +168,8 @@ def _status(
 
 
 def _awaits_a_rate(document: Document, books_currency: str) -> bool:
-    """A national e-invoice is kept for good, so it is not written without its converted VAT."""
-    format = document.einvoice_format
-    states_vat = format == "factur-x-fr" or (bool(document.tax) and format != "factur-x")
+    """An e-invoice is kept for good, so it is not written without its converted VAT."""
+    states_vat = document.einvoice_format == "factur-x-fr" or bool(document.tax)
     return states_vat and document.currency != books_currency and not document.accounting_tax
 
 
@@ -179,6 +183,6 @@ def _write(
         return invoice_xml(document)
     from onerater.documents import render  # The typesetter is slow to load.
 
-    if render.carries(stored_pdf(connection, engine, invoice), document.einvoice_format):
+    if render.carries(stored_pdf(connection, engine, invoice), document):
         return None
     return render.render_pdf(document)

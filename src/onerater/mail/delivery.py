@@ -12,7 +12,7 @@ from onerater.core.db.rows import fetch_pairs
 from onerater.core.engine import Engine
 from onerater.errors import UnavailableError
 from onerater.invoices.document import seller_at_issue
-from onerater.invoices.einvoices import NoEinvoiceError, einvoice_to_mail
+from onerater.invoices.einvoices import NoEinvoiceError, einvoice_to_mail, goes_by_a_network
 from onerater.invoices.pdfs import stored_pdf
 from onerater.invoices.store.invoices import INVOICE, Invoice
 from onerater.invoices.store.mails import claim_mail, lock_mail, put_back, record_outcome
@@ -103,7 +103,15 @@ def _prepare(
         # The account to pay into is the one on the attached invoice.
         seller, pdf = seller_at_issue(connection, invoice), stored_pdf(connection, engine, invoice)
         message = compose(
-            engine.settings, seller, invoice, pdf, to=to, cc=cc, is_reminder=is_reminder, now=now
+            engine.settings,
+            seller,
+            invoice,
+            pdf,
+            to=to,
+            cc=cc,
+            is_reminder=is_reminder,
+            is_copy=goes_by_a_network(connection, invoice),
+            now=now,
         )
         # With a reminder, the buyer's system would take it for a second invoice.
         if not is_reminder and (xml := einvoice_to_mail(connection, engine, invoice)):

@@ -26,6 +26,7 @@ def compose(
     to: str,
     cc: Sequence[str],
     is_reminder: bool,
+    is_copy: bool,
     now: datetime,
 ) -> EmailMessage:
     """Writes the mail of a document as it stands today. Addresses have passed `wire_address`."""
@@ -48,6 +49,7 @@ def compose(
     paragraphs = [
         words.say("mail.greeting", name=_one_line(invoice.buyer["name"])),
         *_news(words, invoice, seller, is_reminder),
+        *([words.say("mail.only_a_copy")] if is_copy and not is_reminder else []),
         "\n".join(filter(None, [words.say("mail.regards"), seller.name, seller.email])),
         *filter(None, [seller.register_details, seller.footer]),
     ]
