@@ -102,6 +102,11 @@ def test_a_seller_needs_only_a_name_a_country_and_a_rate():
     assert (seller.iban, seller.tax_percent, seller.payment_terms_days) == (None, 0, 14)
 
 
+def test_an_iban_may_be_of_a_bank_that_we_do_not_know():
+    catalog = CATALOG.replace("DE89370400440532013000", "BE68 5390 0754 7034")
+    assert read_catalog(catalog.encode()).seller.iban == "BE68539007547034"
+
+
 def test_other_encodings_are_refused_with_the_fix():
     with pytest.raises(InvalidInputError, match="save it as UTF-8"):
         read_catalog(CATALOG.encode("utf-16"))

@@ -100,7 +100,8 @@ def _fits_the_footer(text: str) -> str:
     return text.strip()
 
 
-_Iban = Annotated[str, _identifier(stdnum.iban.validate)]
+# The check by country refuses a Belgian bank that is newer than the library's list.
+_Iban = Annotated[str, _identifier(lambda text: stdnum.iban.validate(text, check_country=False))]
 _Bic = Annotated[str, _identifier(stdnum.bic.validate)]
 _FooterText = Annotated[Label, AfterValidator(_fits_the_footer)]
 _Percent = Annotated[Number, Field(le=100)]

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from onerater.console.formats import capitalised
-from onerater.core.inputs import Model
+from onerater.core.inputs import PLAIN_NUMBER, Model
 from onerater.errors import InvalidInputError
 
 Kind = Literal[
@@ -16,10 +16,9 @@ Kind = Literal[
     "select", "radio", "checkbox", "file", "hidden", "heading",
 ]  # fmt: skip
 
-_NUMBER = "Write a plain number with a point for decimals, as in 1234.50."
 _WORDING = {
     "missing": "Fill this in.",
-    "decimal_parsing": _NUMBER,
+    "decimal_parsing": PLAIN_NUMBER,
     "int_parsing": "Write a whole number.",
     "int_type": "Write a whole number.",
     "string_pattern_mismatch": "This is not in the form that is needed.",

@@ -25,15 +25,22 @@ class Input(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
+PLAIN_NUMBER = "Write a plain number with a point for decimals, as in 1234.50."
+
+
 def parse_input(model: type[Model], fields: Mapping[str, object]) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
         faults = (
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+            f"{'.'.join(map(str, fault['loc']))}: {_in_words(fault['type'], fault['msg'])}"
             for fault in error.errors()
         )
         raise InvalidInputError("; ".join(fault.removeprefix(": ") for fault in faults)) from None
+
+
+def _in_words(fault: str, message: str) -> str:
+    return PLAIN_NUMBER if fault == "decimal_parsing" else message.removeprefix("Value error, ")
 
 
 def checked_by(check: Callable[[str], object]) -> BeforeValidator:
