@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from onerater.currencies.ecb import FILE_BYTES_MAX, read_ecb_rates
+from onerater.currencies.recording import import_rates
 from onerater.errors import InvalidInputError, TooLargeError
 from tests.currencies.shorthand import ecb_xml, zipped
 
@@ -57,3 +58,14 @@ def test_a_bad_file_is_refused_with_its_cause(content, said):
 def test_the_limit_holds_for_what_an_archive_unpacks_to():
     with pytest.raises(TooLargeError, match="over 15 MB"):
         read_ecb_rates(zipped({"a.csv": b" " * (FILE_BYTES_MAX + 1)}), TODAY)
+
+
+def test_a_file_whose_decimal_points_a_spreadsheet_has_moved_is_refused(books):
+    import_rates(books.engine, b"Date,USD,PLN\n2026-03-28,1.089,4.2675\n")
+    for rows, said in {
+        "Date;GBP;PLN\n29.03.2026;0.8421;42.675": "42.675 PLN on 2026-03-29, after 1 EUR = 4.2675",
+        "Date;DKK\n29.03.2026;7.46\n30.03.2026;74.612": "74.612 DKK on 2026-03-30, after",
+        "Date;USD\n30.04.2020;10876": "USD on 2020-04-30. A spreadsheet",
+    }.items():
+        with pytest.raises(InvalidInputError, match=said):
+            import_rates(books.engine, rows.encode())

@@ -87,6 +87,28 @@ def test_a_transfer_in_another_currency_is_only_suggested_and_can_come_back(book
     assert (entries(books)[0].state, state(books)) == ("returned", ("open", "1000.00"))
 
 
+def test_a_part_in_another_currency_is_suggested_for_its_invoice_and_not_as_credit(books):
+    invoice(books, "1000", currency="USD")
+    receive(books, transfer("760.00", ONE, "Acme Limited"))
+    assert suggest(books.engine, 1) == []
+    rate(books, "1.25", "2026-05-08")
+    [guess] = suggest(books.engine, 1)
+    match_entry(books.engine, 1, guess.match)
+    assert state(books) == ("open", "50.00")
+    undo_entry(books.engine, 1)
+    paid = match_entry(books.engine, 1, guess.with_bank_fees).payment
+    assert (state(books)[0], get_payment(books.engine, paid).bank_fees) == ("paid", "50.00")
+
+
+def test_what_money_settles_cannot_be_far_from_its_worth(books):
+    invoice(books, "1000", currency="USD")
+    rate(books, "1.25", "2026-05-08")
+    with pytest.raises(RefusedError, match=r"80\.00 EUR is worth 100\.00 USD"):
+        pay(books, "80", ONE, currency="EUR", settles="1000", date="2026-05-09")
+    pay(books, "700", ONE, currency="EUR", settles="1000", date="2026-05-09")
+    assert state(books) == ("paid", "0.00")
+
+
 @pytest.mark.parametrize("typed", ["795.00", "796.00"])
 def test_money_recorded_by_hand_in_another_currency_is_not_counted_twice(books, typed):
     invoice(books, "1000", currency="USD")

@@ -13,13 +13,14 @@ import onerater
 from onerater.catalog.seller import TaxCategory
 from onerater.documents.fonts import printable
 from onerater.errors import InvalidInputError
+from onerater.documents.statement import StatementKind
 from onerater.languages.names import NAMES, Language, check_language
 from onerater.languages.phrases import Phrase, from_stored, to_stored, wording_in
 
 ENGLISH = wording_in("en").texts
 # Other modules have dotted names that are no phrases, such as Stripe's events.
 WORDS = re.compile(r"\.languages\.|\.qualify\(")
-KEY = re.compile(r"""["']((?:line|tax|vat|page|payment|mail)\.[a-z_]+)["']""")
+KEY = re.compile(r"""["']((?:line|tax|vat|page|payment|mail|statement)\.[a-z_]+)["']""")
 
 
 def placeholders(texts):
@@ -53,6 +54,8 @@ def test_the_code_uses_the_phrases_that_there_are():
     # Keys that the code puts together, and those of the reasons that the books keep.
     used |= {f"vat.{each}" for each in get_args(TaxCategory)} | {"dates.short", "dates.long"}
     used |= {f"tax.{each}" for each in get_args(TaxCategory) if each != "standard"}
+    kinds = set(get_args(StatementKind)) - {"invoice", "credit_note", "credit_applied"}
+    used |= {f"statement.{each}" for each in kinds}
     assert used | {"tax.reverse_charge_in_eu", "tax.outside_the_eu"} == set(ENGLISH)
 
 

@@ -18,6 +18,11 @@ from tests.simulation.world import BrokenPromiseError
 _RATES = {"usd": "0.93", "jpy": "0.61"}
 
 
+def _bank_fee(payout, what, cents):
+    """The bank keeps 1% of about one payout in four."""
+    return cents // 100 if what == "paid" and cents > 0 and payout[-1] in "0123" else 0
+
+
 class Treasury:
     """It draws its own random numbers, so it takes no other step's turn."""
 
@@ -102,6 +107,7 @@ class Treasury:
         self._book()
         bookings = {}
         for (payout, what), (day, cents, currency) in self.booked.items():
+            cents -= _bank_fee(payout, what, cents)
             booking = desk.transfer(
                 *(money(abs(cents), currency), "STRIPE", "Stripe Payments Europe", str(day)),
                 direction="CRDT" if cents > 0 else "DBIT",
@@ -113,10 +119,24 @@ class Treasury:
             statements = (statement(*each, account=f"P{code}") for code, each in bookings.items())
             assert self.world.insist(import_statement, camt(*statements))
             self.world.did("payouts on a statement", f"{self.world.result.matched} matched")
+            self._match_those_less_a_fee()
+
+    def _match_those_less_a_fee(self):
+        waiting = "SELECT bank_reference, id FROM bank_entries WHERE state = 'unmatched'"
+        entries = dict(self.world.books.sql(waiting))
+        for (payout, what), (_, cents, _) in self.booked.items():
+            if _bank_fee(payout, what, cents) and (entry := entries.get(f"{payout[-12:]} {what}")):
+                self.world.reconcile_fully()
+                self._match(entry, payout)
+                self.world.did("payout matched less a fee", f"entry {entry}")
+
+    def _match(self, entry, payout):
+        match = Match(payout=payout, bank_fees=True)
+        self.world.insist(match_entry, entry, match, logged_as="entry matched")
 
     def _undo_and_match(self):
         matched = "SELECT id, payout FROM bank_entries WHERE payout IS NOT NULL ORDER BY id"
         for entry, payout in self.world.books.sql(matched)[-1:]:
             assert self.world.insist(undo_entry, entry, logged_as="entry undone")
-            self.world.insist(match_entry, entry, Match(payout=payout), logged_as="entry matched")
+            self._match(entry, payout)
             self.world.did("payout matched by hand", f"entry {entry}")

@@ -8,8 +8,11 @@ from onerater.bank.matching import Ignore, Match, ignore_entries, match_entry, u
 from onerater.bank.suggestions import suggest
 from onerater.errors import RefusedError
 from onerater.previews.confirming import preview
+from onerater.stripe_balance.views import get_stripe_balance
 from tests.bank.readers.files import camt, statement
 from tests.console.visitor import Visitor
+from tests.currencies.shorthand import rate, worth
+from tests.exports.shorthand import by_account, sums
 from tests.receivables.desk import ONE, entries, invoice, receive, state, transfer
 from tests.stripe_balance.shorthand import from_stripe, money, payouts, violations, wait
 
@@ -73,6 +76,74 @@ def test_only_its_amount_about_its_day_matches_and_only_once(books, payout):
         match_entry(books.engine, 2, Match(payout=payout))
     with pytest.raises(RefusedError, match="Entry 4 shows"):
         match_entry(books.engine, 3, Match(payout=payout))
+
+
+def test_a_payout_less_the_banks_fee_is_suggested_and_books_the_fee(books, payout, cli):
+    books.reconcile()
+    receive(books, from_stripe("93.25"), from_stripe("99.00"), from_stripe("40.00"))
+    assert f"bank match 1 --payout {payout} --bank-fees" in cli("bank", "suggestions").out
+    assert suggest(books.engine, 2) == suggest(books.engine, 3) == []
+    with pytest.raises(RefusedError, match=r"match it with 5\.00 EUR of bank fees"):
+        match_entry(books.engine, 1, Match(payout=payout))
+    for entry in (2, 3):
+        with pytest.raises(RefusedError, match="No bank's fee explains that"):
+            match_entry(books.engine, entry, Match(payout=payout, bank_fees=True))
+    match_entry(books.engine, 1, suggest(books.engine, 1)[0].match)
+    assert money(books) == {"bank": "93.25", "bank_fees": "5.00", "stripe_fees": "1.75"}
+    assert (payouts(books), violations(books)) == ([("paid", 1)], [])
+    assert receive(books, from_stripe(day="2026-04-08")).matched == 0
+    undo_entry(books.engine, 1)
+    assert money(books) == {"money_in_transit": "98.25", "stripe_fees": "1.75"}
+
+
+def test_a_return_of_what_was_credited_gives_the_fee_back(books, payout):
+    books.sim.fail_payout(payout)
+    books.reconcile()
+    receive(books, from_stripe("93.25"))
+    receive(books, from_stripe("93.25", day="2026-04-09", **RETURNED))
+    for entry in (1, 2):
+        match_entry(books.engine, entry, suggest(books.engine, entry)[0].match)
+    assert money(books) == {"stripe_balance": "98.25", "stripe_fees": "1.75"}
+    assert violations(books) == []
+
+
+@pytest.mark.parametrize(
+    ("sent", "arrived", "booked"),
+    [
+        (
+            "usd",
+            "77.00 EUR",
+            {"stripe_other_receipts": "-80.00", "stripe_fees": "1.40"}
+            | {"bank": "77.00", "exchange_losses": "1.60"},
+        ),
+        (
+            "eur",
+            "125.00 USD",
+            {"stripe_other_receipts": "-100.00", "stripe_fees": "1.75"}
+            | {"bank": "100.00", "exchange_gains": "-1.75"},
+        ),
+    ],
+)
+def test_a_payout_that_the_bank_converts_books_the_difference(books, sent, arrived, booked):
+    books.sim.charge(10000, currency=sent)
+    wait(books, 4)
+    payout = books.sim.pay_out(currency=sent)
+    wait(books, 5)
+    books.reconcile()
+    rate(books, "1.25", "2026-04-01", through="2026-04-30")
+    amount, currency = arrived.split()
+    receive(books, *(from_stripe(n).replace('"EUR"', f'"{currency}"') for n in (amount, "7.70")))
+    waiting = worth(books)
+    assert suggest(books.engine, 2) == []
+    with pytest.raises(RefusedError, match="over 25% off"):
+        match_entry(books.engine, 2, Match(payout=payout))
+    match_entry(books.engine, 1, suggest(books.engine, 1)[0].match)
+    assert (worth(books), payouts(books), violations(books)) == (booked, [("paid", 1)], [])
+    assert by_account(books) == sums(booked.items())
+    assert {each.in_transit for each in get_stripe_balance(books.engine).currencies} == {"0.00"}
+    rate(books, "1.20", "2026-04-07")
+    undo_entry(books.engine, 1)
+    assert (worth(books), violations(books)) == (waiting, [])
 
 
 def test_a_bank_that_names_only_the_trace_id_or_has_no_payer_is_enough(books, payout):

@@ -84,6 +84,9 @@ def test_a_converted_payment_clears_its_own_currency(books):
         ("EUR", "95.44", "0.00"),
         ("USD", "0.00", "0.00"),
     ]
+    rate(books, "1.00", "2026-04-01")
+    valued = worth(books)
+    assert (valued["exchange_losses"], "currency_exchange" in valued) == ("10.00", False)
     assert violations(books) == []
 
 

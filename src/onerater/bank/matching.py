@@ -43,7 +43,9 @@ class Match(Settling):
     )
 
     payout: Id | None = Field(
-        default=None, description="Stripe's payout that this entry shows, or whose return it is."
+        default=None,
+        description="Stripe's payout that this entry shows, or whose return it is. It may be in "
+        "another currency or, with `bank_fees`, have been more.",
     )
 
     is_separate: bool = Field(
@@ -54,7 +56,7 @@ class Match(Settling):
     def _is_one_way(self) -> Self:
         if sum(map(bool, (self.payment, self.payout, self.invoices or self.customer))) != 1:
             raise ValueError("name either invoices and a customer, or a payment, or a payout")
-        if (self.payment or self.payout) and (self.settles or self.bank_fees):
+        if (self.payment and self.bank_fees) or ((self.payment or self.payout) and self.settles):
             raise ValueError("a linked payment or payout stays as it was recorded")
         return self
 
@@ -70,7 +72,7 @@ def match_entry(engine: Engine, entry_id: int, match: Match) -> EntryView:
         if not entry.amount:
             raise RefusedError(f"Entry {entry.id} moves no money; ignore it.")
         if match.payout:
-            outcome = link_payout(connection, entry, match.payout)
+            outcome = link_payout(connection, entry, match.payout, with_fees=match.bank_fees)
         elif match.payment:
             outcome = _link(connection, engine, entry, load_payment(connection, match.payment))
         else:

@@ -22,6 +22,7 @@ from onerater.bank.evidence import (
 from onerater.bank.matching import Match
 from onerater.bank.mentions import Candidate, Mention, Strength
 from onerater.bank.payers import Clue, Likeness, find_payers
+from onerater.bank.payout_guesses import FEES_SHARE_MAX, payout_clues
 from onerater.core.db.bulk import as_json, text_array
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, fetch_column
@@ -44,8 +45,6 @@ _INVOICES_PER_CUSTOMER_MAX = 24
 _COMBINED_MAX = 3
 # A shortfall of up to this share looks like a bank's fee or a cash discount.
 _NEAR_SHARE = Decimal("0.03")
-# Fees on a small transfer from abroad can come to this much of it.
-_FEES_SHARE_MAX = Decimal("0.25")
 _MENTIONS = {
     Strength.CERTAIN: (70, "the text names {}"),
     Strength.DOUBTFUL: (35, "the text seems to name {}"),
@@ -103,7 +102,7 @@ def suggest_for_each(engine: Engine, entry_ids: Sequence[int]) -> dict[int, list
                 found += _in_other_currencies(entry, mentioned, clues, known, rates)
             else:
                 found += _for_money_out(connection, entry, mentioned, clues)
-            payouts = [_payout(fit) for fit in fits if fit.entry == entry.id]
+            payouts = list(_payouts(entry, fits, rates))
             found = payouts if is_from_stripe(entry) else payouts + found
             found.sort(key=lambda suggestion: -suggestion.score)
             likely = [suggestion for suggestion in found if suggestion.score >= _SCORE_MIN]
@@ -214,12 +213,12 @@ def _for_money_in(
             shares = [Share(invoice=each.number) for each in group]
             match = Match(invoices=shares, customer=customer, is_separate=bool(by_hand))
             suggestion = _suggestion("invoices", clues, customer, match, group)
-            short = sum(each.unpaid for each in group) - entry.amount
-            if 0 < short <= group[-1].due and short <= group[-1].unpaid * _FEES_SHARE_MAX:
-                suggestion.with_bank_fees = match.model_copy(update={"bank_fees": True})
+            suggestion.with_bank_fees = _with_bank_fees(match, group, entry.amount)
             yield suggestion
     for customer in sorted(customers):
-        if not owed[customer] and not recorded_by_hand(entry, [], [customer], known.by_hand):
+        # Credit in this currency would never pay what is open in another.
+        owes = any(each.unpaid for each in known.open_by_customer.get(customer, []))
+        if not owes and not recorded_by_hand(entry, [], [customer], known.by_hand):
             clues = [_mention_clue(m) for m in mentions if m.invoice.customer == customer][:1]
             clues += [*payers.get(customer, []), Clue(-10, f"{customer} has nothing open to pay")]
             yield _suggestion("credit", clues, customer, Match(customer=customer))
@@ -232,7 +231,7 @@ def _in_other_currencies(
     known: _Known,
     rates: Rates,
 ) -> Iterator[Suggestion]:
-    """Suggests invoices in another currency that the entry is worth at its day's rate."""
+    """Suggests invoices in another currency that it names, or is worth at its day's rate."""
     mentioned = {mention.invoice.id: mention for mention in mentions}
     named = [mention.invoice for mention in mentions if mention.strength > Strength.FAINT]
     owed = [invoice for name in sorted(payers) for invoice in known.open_by_customer.get(name, [])]
@@ -250,18 +249,31 @@ def _in_other_currencies(
             rates.find(entry.currency, currency, entry.date),
             sum((i.unpaid for i in group), ZERO),
         )
-        if not (rate and is_within_spread(worth := rate.convert(entry.amount, currency), unpaid)):
+        if not (rate and (worth := rate.convert(entry.amount, currency))):
+            continue
+        is_near = is_within_spread(worth, unpaid)
+        if not (is_near or group == named):
             continue
         if not recorded_by_hand(entry, group, [customer], known.by_hand):
             clues = [_mention_clue(mentioned[each.id]) for each in group if each.id in mentioned]
             clues += [*payers.get(customer, []), *_other_payer(customer, payers)]
-            clues.append(Clue(12, f"at {rate} it is worth {money_text(worth, currency)}"))
+            clues.append(Clue(12 * is_near, f"at {rate} it is worth {money_text(worth, currency)}"))
             match = Match(
                 invoices=[Share(invoice=each.number) for each in group],
                 customer=customer,
-                settles=unpaid,
+                settles=unpaid if is_near else worth,
             )
-            yield _suggestion("invoices", clues, customer, match, group)
+            suggestion = _suggestion("invoices", clues, customer, match, group)
+            if not is_near:
+                suggestion.with_bank_fees = _with_bank_fees(match, group, worth)
+            yield suggestion
+
+
+def _with_bank_fees(match: Match, group: list[Candidate], amount: Decimal) -> Match | None:
+    short = sum(each.unpaid for each in group) - amount
+    if 0 < short <= group[-1].due and short <= group[-1].unpaid * FEES_SHARE_MAX:
+        return match.model_copy(update={"bank_fees": True})
+    return None
 
 
 def _for_money_out(
@@ -283,11 +295,11 @@ def _for_money_out(
         yield _suggestion("refund", clues, customer, Match(customer=customer))
 
 
-def _payout(fit: Fit) -> Suggestion:
-    what = "failed, and has this amount" if fit.status == "failed" else "has this amount"
-    clues = [Clue(35, f"payout {fit.payout} for {fit.arrival_date} {what}")]
-    clues += [Clue(40, "the entry names Stripe")] if fit.names_stripe else []
-    return _suggestion("payout", clues, None, Match(payout=fit.payout))
+def _payouts(entry: BankEntry, fits: list[Fit], rates: Rates) -> Iterator[Suggestion]:
+    for fit in fits:
+        if fit.entry == entry.id and (clues := payout_clues(entry, fit, rates)):
+            is_cut = fit.currency == entry.currency and fit.amount != entry.amount
+            yield _suggestion("payout", clues, None, Match(payout=fit.payout, bank_fees=is_cut))
 
 
 def _payable(entry: BankEntry, invoices: list[Candidate]) -> list[Candidate]:

@@ -217,7 +217,7 @@ def undo(entry: int, as_json: AsJson = False) -> None:
 
 @command("bank ignore")
 def ignore(entries: list[int], reason: str | None = None, as_json: AsJson = False) -> None:
-    """Set aside entries that are no customer's payment: payouts, fees, repeats."""
+    """Set aside entries that are no customer's payment: fees, our own bills, repeats."""
     request = parse_input(matching.Ignore, given(entries=entries, reason=reason))
     print_list(matching.ignore_entries(open_engine(), request), _ENTRY_FIELDS, as_json)
 
@@ -298,6 +298,8 @@ def _accepting(entry: int, suggestion: Suggestion) -> str:
         words += ["--customer", match.customer]
     if match.is_separate:
         words.append("--separate")
+    if match.bank_fees:
+        words.append("--bank-fees")
     return f"onerater bank match {entry} {shlex.join(words)}"
 
 

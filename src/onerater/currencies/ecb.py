@@ -52,7 +52,9 @@ def _unzipped(data: bytes) -> bytes:
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 names = [name for name in archive.namelist() if _is_rates_file(name)]
-                if len(names) != 1 or "[Content_Types].xml" in archive.namelist():
+                if "[Content_Types].xml" in archive.namelist():
+                    raise InvalidInputError(f"This is a workbook, not the ECB's file. {_WHICH}")
+                if len(names) != 1:
                     raise InvalidInputError(f"The archive must have one CSV or XML file. {_WHICH}")
                 with archive.open(names[0]) as file:
                     data = file.read(FILE_BYTES_MAX + 1)

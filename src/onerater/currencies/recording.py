@@ -18,6 +18,7 @@ from onerater.core.inputs import Input
 from onerater.currencies.documents import fix_waiting_rates
 from onerater.currencies.ecb import read_ecb_rates
 from onerater.currencies.missing import MissingRateView, view_missing_rates
+from onerater.currencies.plausible import refuse_moved_points
 from onerater.currencies.rates import Rates, accounting_currency
 from onerater.currencies.store.exchange_rates import append_rates, rates_between
 from onerater.errors import InvalidInputError, RefusedError
@@ -73,6 +74,7 @@ def import_rates(engine: Engine, data: bytes) -> RatesRecorded:
         today = load_days(connection).day_of(engine.now())
     rates = read_ecb_rates(data, today)
     with engine.db.transaction() as connection:
+        refuse_moved_points(connection, rates)
         return _record(connection, engine, "exchange rates imported", rates)
 
 

@@ -35,7 +35,7 @@ _WITH_NEEDS = f"""
     SELECT j.entry, j.kind, j.source, j.date AS posted_on, j.customer, j.invoice, j.currency,
            CASE WHEN j.invoice IS NULL OR j.debit IN {_MONEY} OR j.credit IN {_MONEY}
                 THEN coalesce(a.day, j.belongs_to) END AS rate_day,
-           l.received, l.received_currency, coalesce(l.mirrors, a.mirrors) AS mirrors,
+           l.received, l.received_currency, coalesce(l.mirrors, a.mirrors, m.mirrors) AS mirrors,
            x.exchanged, x.exchanged_currency
     FROM ({_UNVALUED}) j LEFT JOIN LATERAL (
         SELECT p.received_currency,
@@ -56,13 +56,23 @@ _WITH_NEEDS = f"""
                     ) AS mirrors
         FROM accruals WHERE starts_with(j.kind, 'accrual') AND id = j.source OFFSET 0) a ON true
     LEFT JOIN LATERAL (
-        SELECT abs(CASE t.currency WHEN j.currency THEN source_amount ELSE t.amount END)
+        SELECT abs(CASE c.currency WHEN j.currency THEN source_amount ELSE c.amount END)
                    AS exchanged,
-               CASE t.currency WHEN j.currency THEN source_currency ELSE t.currency END
+               CASE c.currency WHEN j.currency THEN source_currency ELSE c.currency END
                    AS exchanged_currency
-        FROM stripe_transactions t WHERE 'currency_exchange' IN (j.debit, j.credit)
-          AND seq = j.source AND (j.kind = 'stripe_conversion' OR source_currency = %(accounting)s)
-        OFFSET 0) x ON true
+        FROM (SELECT amount, currency, source_amount, source_currency FROM stripe_transactions
+              WHERE starts_with(j.kind, 'stripe_') AND seq = j.source
+              UNION ALL
+              SELECT m.amount, m.currency, p.amount, p.currency
+              FROM stripe_payout_matches m JOIN stripe_payouts p ON p.id = m.payout
+              WHERE starts_with(j.kind, 'payout_') AND m.id = j.source) c
+        WHERE 'currency_exchange' IN (j.debit, j.credit)
+          AND source_currency IN (j.currency, %(accounting)s) OFFSET 0) x ON true
+    LEFT JOIN LATERAL (
+        SELECT (SELECT entry FROM journal
+                WHERE position = 1 AND source = undoes AND kind = j.kind) AS mirrors
+        FROM stripe_payout_matches
+        WHERE starts_with(j.kind, 'payout_') AND id = j.source OFFSET 0) m ON true
 """
 _ENTRIES = f"""
     SELECT *, (
@@ -109,7 +119,7 @@ class Unvalued(NamedTuple):
     received_currency: str | None
     # The entry that it undoes as of the same day.
     mirrors: int | None
-    # The other side of a conversion by Stripe, on the one foreign side that takes its difference.
+    # The other side of a conversion, on the one foreign side that takes its difference.
     exchanged: Decimal | None
     exchanged_currency: str | None
     rows_json: str

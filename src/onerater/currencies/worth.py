@@ -71,7 +71,7 @@ def worth_of_money(
 def worth_of_conversion(
     rate: ExchangeRate, accounting: str, rows: list[Row], other_side: Decimal
 ) -> Worth:
-    """Values one side of a conversion by Stripe, whose rate is not the day's."""
+    """Values one side of a conversion by Stripe or the bank, whose rate is not the day's."""
     amounts = worth_at(rate, accounting, rows, {}).amounts
     short = rows[0].sign("currency_exchange") * (other_side - amounts[0])
     return Worth(amounts, _difference("currency_exchange", short))

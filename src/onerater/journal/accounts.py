@@ -22,8 +22,9 @@ EntryKind = Literal[
     "stripe_transaction",
     "stripe_conversion",
     "stripe_claim",
-    # Its source is a row of stripe_payout_matches.
+    # Their source is a row of stripe_payout_matches.
     "payout_match",
+    "payout_conversion",
     # Their source is an accrual.
     "accrual",
     "accrual_reversed",

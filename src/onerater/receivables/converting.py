@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from onerater.core.db.pool import Connection
+from onerater.currencies.plausible import refuse_unless_worth
 from onerater.currencies.rates import Rates
 from onerater.errors import InvalidInputError, RefusedError
 from onerater.invoices.store.invoices import find_invoice, replacement_of
@@ -25,6 +26,9 @@ def in_invoices_currency(connection: Connection, payment: Payment, request: Sett
             raise InvalidInputError("Give what it settles only for invoices in another currency.")
         return payment
     assert currency
+    if request.settles:
+        arrived = (payment.amount, payment.currency)
+        refuse_unless_worth(connection, arrived, (request.settles, currency), payment.date)
     settles = request.settles or _worth(connection, payment, currency, request)
     return payment._replace(
         amount=in_currency(settles, currency),

@@ -35,8 +35,8 @@ _MISSING = """
     WITH covered AS (
         SELECT a.currency, a.first_day, (SELECT date FROM bank_entries WHERE account = a.account
                                          ORDER BY date DESC LIMIT 1) AS last_day
-        FROM (SELECT account, currency, min(date) AS first_day FROM bank_entries
-              WHERE payout IS NOT NULL GROUP BY 1, 2) a)
+        FROM (SELECT e.account, p.currency, min(e.date) AS first_day
+              FROM bank_entries e JOIN stripe_payouts p ON p.id = e.payout GROUP BY 1, 2) a)
     SELECT id, amount, currency, arrival_date, failure FROM stripe_payouts p
     WHERE status = 'paid' AND NOT EXISTS (SELECT FROM bank_entries WHERE payout = p.id)
       AND EXISTS (SELECT FROM covered c WHERE c.currency = p.currency

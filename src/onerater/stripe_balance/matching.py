@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from onerater.core.db.pool import Connection
 from onerater.core.db.rows import fetch_all, find_value
+from onerater.currencies.plausible import refuse_unless_worth
 from onerater.errors import RefusedError
 from onerater.receivables.settling import money_text
 from onerater.receivables.store.bank_entries import BankEntry, Outcome, State, save_outcomes
-from onerater.stripe_balance.store.stripe_payouts import load_payout
+from onerater.stripe_balance.store.stripe_payouts import Payout, load_payout
 
-NO_PAYOUT = "It is from Stripe, and fits no payout that is known yet."
+NO_PAYOUT = "It is from Stripe, and no payout of this amount is known yet."
 # With this note an entry is not matched automatically again.
 UNDONE = "It was matched to a payout, and that was undone."
 
@@ -28,22 +29,24 @@ _IGNORED_AS_A_PAYOUT = re.compile(r"(stripe|payout|stripe payout)s?\.?", re.IGNO
 _FITS = f"""
     SELECT e.id AS entry, e.state, e.note, e.counterparty, e.is_reversal, e.date AS day,
            concat_ws(' ', e.text, e.end_to_end_id, e.bank_reference) AS text,
-           p.id AS payout, p.status, p.arrival_date, p.trace_id, side.is_return,
-           EXISTS (SELECT FROM bank_entries WHERE payout = p.id) AS has_other_side
+           p.id AS payout, side.amount, p.currency, p.status, p.arrival_date, p.trace_id,
+           side.is_return, EXISTS (SELECT FROM bank_entries WHERE payout = p.id) AS has_other_side
     FROM stripe_payouts p,
     LATERAL (VALUES (false, p.amount, {_DAYS_LATE_MAX}), (true, -p.amount, {_DAYS_TO_RETURN_MAX}))
         AS side (is_return, amount, days),
-    LATERAL (SELECT * FROM bank_entries WHERE amount = side.amount
+    LATERAL (SELECT * FROM bank_entries WHERE {{which}}
                  AND date BETWEEN (p.created_at AT TIME ZONE 'UTC')::date - 1
                               AND p.arrival_date + side.days OFFSET 0) e
     WHERE p.status <> 'canceled' AND (p.status = 'failed' OR NOT side.is_return)
-      AND NOT EXISTS (SELECT FROM bank_entries WHERE payout = p.id AND amount = side.amount)
-      AND e.currency = p.currency AND e.state NOT IN ('matched', 'returned')
+      AND NOT EXISTS (SELECT FROM bank_entries WHERE payout = p.id AND amount * side.amount > 0)
+      AND e.state NOT IN ('matched', 'returned')
 """
+_EXACT = _FITS.format(which="amount = side.amount AND currency = p.currency")
+_OF_ANY_AMOUNT = _FITS.format(which="id = ANY(%s::bigint[]) AND amount * side.amount > 0")
 
 
 class Fit(NamedTuple):
-    """An entry with the amount and about the day of a payout, or of its return."""
+    """An entry of about the day of a payout, or of its return."""
 
     entry: int
     state: State
@@ -53,6 +56,9 @@ class Fit(NamedTuple):
     day: date
     text: str
     payout: str
+    # What the entry would show if the bank had neither converted it nor taken a fee.
+    amount: Decimal
+    currency: str
     status: str
     arrival_date: date
     trace_id: str | None
@@ -95,11 +101,9 @@ def hold_for_payouts(connection: Connection, entries: Iterable[BankEntry]) -> li
     return others
 
 
-def find_fits(connection: Connection, entries: Sequence[int] | None = None) -> list[Fit]:
-    """Returns the fits of these entries, or of all, the likeliest first."""
-    query = f"{_FITS} AND (%(ids)s::bigint[] IS NULL OR e.id = ANY(%(ids)s))"
-    ids = None if entries is None else list(entries)
-    fits = fetch_all(connection, Fit, query, {"ids": ids}, prepare=False)
+def find_fits(connection: Connection, entries: Sequence[int]) -> list[Fit]:
+    """Returns the payouts about the days of these entries, of any amount, the likeliest first."""
+    fits = fetch_all(connection, Fit, _OF_ANY_AMOUNT, [list(entries)], prepare=False)
     return sorted(fits, key=lambda fit: fit.rank)
 
 
@@ -108,7 +112,8 @@ def certain_fits(connection: Connection, *, with_ignored: bool = False) -> list[
 
     `with_ignored` takes in those that a person ignored as payouts before we knew of any.
     """
-    fits = [fit for fit in find_fits(connection) if _is_certain(fit, with_ignored)]
+    exact = fetch_all(connection, Fit, _EXACT, prepare=False)
+    fits = sorted((fit for fit in exact if _is_certain(fit, with_ignored)), key=lambda f: f.rank)
     sides = {(fit.payout, fit.is_return) for fit in fits}
     chosen: dict[tuple[str, bool], Fit] = {}
     entries: set[int] = set()
@@ -132,20 +137,55 @@ def match_payouts(connection: Connection, *, with_ignored: bool = False) -> None
     save_outcomes(connection, [_matched(fit.entry, fit.payout, fit.is_return) for fit in fits])
 
 
-def link_payout(connection: Connection, entry: BankEntry, payout_id: str) -> Outcome:
+def link_payout(
+    connection: Connection, entry: BankEntry, payout_id: str, *, with_fees: bool
+) -> Outcome:
     """Returns the outcome of a person's match, unless the entry cannot be that payout."""
     payout = load_payout(connection, payout_id)
-    is_return = entry.amount != payout.amount
-    if (abs(entry.amount), entry.currency) != (abs(payout.amount), payout.currency):
-        raise RefusedError(
-            f"Payout {payout.id} is {money_text(payout.amount, payout.currency)} and the entry "
-            f"{money_text(entry.amount, entry.currency)}. Ignore the entry, and book it by hand."
-        )
+    is_return = entry.amount * payout.amount < 0
     if payout.status == "canceled" or (is_return and payout.status != "failed"):
         raise RefusedError(f"Payout {payout.id} is {payout.status}, so it moved no such money.")
+    difference = _difference(connection, entry, payout, with_fees)
     if other := _entry_of_payout(connection, payout.id, entry.amount):
         raise RefusedError(f"Entry {other} shows payout {payout.id} already; undo that first.")
-    return _matched(entry.id, payout.id, is_return)
+    outcome = _matched(entry.id, payout.id, is_return)
+    return outcome._replace(note=f"{outcome.note} {difference}".strip())
+
+
+def _difference(connection: Connection, entry: BankEntry, payout: Payout, with_fees: bool) -> str:
+    """Says what the bank did to the payout, and refuses what it cannot have done."""
+    amount = payout.amount.copy_sign(entry.amount)
+    if entry.currency != payout.currency:
+        if with_fees:
+            raise RefusedError(
+                "What a bank keeps of a payout that it converts is part of the exchange "
+                "difference. Match it without bank fees."
+            )
+        refuse_unless_worth(
+            connection, (entry.amount, entry.currency), (amount, payout.currency), entry.date
+        )
+        return f"The bank converted its {money_text(abs(amount), payout.currency)}."
+    if not (fee := amount - entry.amount):
+        return ""
+    fees = money_text(fee, payout.currency)
+    can_be_fees = is_fee(entry.amount, amount, is_return=amount != payout.amount)
+    if not (with_fees and can_be_fees):
+        raise RefusedError(
+            f"Payout {payout.id} is {money_text(payout.amount, payout.currency)} and the entry "
+            f"{money_text(entry.amount, entry.currency)}. "
+            + (
+                f"If the bank kept the difference, match it with {fees} of bank fees."
+                if can_be_fees
+                else "No bank's fee explains that; look for another payout."
+            )
+        )
+    return f"Bank fees: {fees}."
+
+
+def is_fee(booked: Decimal, sent: Decimal, *, is_return: bool) -> bool:
+    """Says whether a fee can explain the difference. With a return the bank may give it back."""
+    fee = sent - booked
+    return (fee > 0 or is_return) and abs(fee) <= min(abs(booked), abs(sent))
 
 
 def _is_certain(fit: Fit, with_ignored: bool) -> bool:
@@ -165,5 +205,5 @@ def _matched(entry: int, payout: str, is_return: bool) -> Outcome:
 
 
 def _entry_of_payout(connection: Connection, payout: str, amount: Decimal) -> int | None:
-    query = "SELECT id FROM bank_entries WHERE payout = %s AND amount = %s"
+    query = "SELECT id FROM bank_entries WHERE payout = %s AND amount * %s > 0"
     return find_value(connection, int, query, [payout, amount])

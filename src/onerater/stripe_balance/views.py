@@ -31,15 +31,16 @@ _TOTALS = f"""
         SELECT currency, 0, 0, 0, -sum(amount), 0, 0 FROM ledger_entries
         WHERE holder = 'stripe' AND kind IN ('payment', 'refund') GROUP BY 1
         UNION ALL
-        SELECT currency, 0, 0, -sum(amount), 0, 0, 0 FROM bank_entries
-        WHERE payout IS NOT NULL GROUP BY 1
+        SELECT p.currency, 0, 0, -sum(sign(e.amount) * abs(p.amount)), 0, 0, 0
+        FROM bank_entries e JOIN stripe_payouts p ON p.id = e.payout GROUP BY 1
     ) AS parts (currency, balance, fees, in_transit, clearing, other, suspense)
     GROUP BY 1 ORDER BY 1
 """
 _PAYOUTS = """
     SELECT id, created_at, arrival_date, amount, currency, status, failure, reverses, trace_id,
-           (SELECT id FROM bank_entries WHERE payout = p.id AND amount = p.amount) AS entry,
-           (SELECT id FROM bank_entries WHERE payout = p.id AND amount = -p.amount) AS return_entry
+           (SELECT id FROM bank_entries WHERE payout = p.id AND amount * p.amount > 0) AS entry,
+           (SELECT id FROM bank_entries WHERE payout = p.id AND amount * p.amount < 0)
+               AS return_entry
     FROM stripe_payouts p
     WHERE %(after)s::text IS NULL
        OR (created_at, id) < (SELECT created_at, id FROM stripe_payouts WHERE id = %(after)s)

@@ -17,7 +17,8 @@ _ACCOUNTS = Check(
                                  ELSE 'stripe_clearing' END END, source_currency, -source_amount)
         ) AS side (account, currency, amount)
         UNION ALL
-        SELECT 'money_in_transit', currency, -amount FROM bank_entries WHERE payout IS NOT NULL
+        SELECT 'money_in_transit', p.currency, -sign(e.amount) * abs(p.amount)
+        FROM bank_entries e JOIN stripe_payouts p ON p.id = e.payout
         UNION ALL
         SELECT 'stripe_clearing', currency, -amount FROM ledger_entries
         WHERE holder = 'stripe' AND kind IN ('payment', 'refund')),

@@ -78,14 +78,17 @@ def split(visit: Visit) -> Form:
         return _matched(match_entry(visit.engine, entry.id, match))
 
     if entry.amount.startswith("-"):
-        about = "Money going out can be a refund of a customer's credit."
-        fields = [Field("customer", "Customer id", is_required=True)]
+        about = "Money going out can be a refund of a customer's credit, or a debit by Stripe."
+        fields = [Field("customer", "Customer id")]
     else:
         best = [
             invoice for each in suggest(visit.engine, entry.id)[:1] for invoice in each.invoices
         ]
         about, fields = "", share_fields(visit, [invoice.number for invoice in best])
         fields += SETTLING_FIELDS
+    if visit.engine.settings.stripe_api_key:
+        hint = "Only if it is Stripe's payout, which the bank may have converted or cut by a fee."
+        fields.append(Field("payout", "Payout id", hint=hint))
     hint = "Only if a like payment was recorded by hand, and this is not it."
     fields.append(Field("is_separate", "It is a separate payment", "checkbox", hint=hint))
     above = Panel("entry", entry)

@@ -68,6 +68,7 @@ KIND_TEXTS = {
     "stripe_conversion": "Stripe Umrechnung",
     "stripe_claim": "Stripe Zuordnung",
     "payout_match": "Stripe Auszahlung",
+    "payout_conversion": "Umrechnung Stripe Auszahlung",
     "accrual": "Nicht abgerechnet",
     "accrual_reversed": "Auflösung nicht abgerechnet",
     "accrual_cancelled": "Storno nicht abgerechnet",

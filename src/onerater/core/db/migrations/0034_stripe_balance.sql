@@ -125,29 +125,45 @@ CREATE TRIGGER bank_entries_of_payouts_stay BEFORE DELETE ON bank_entries FOR EA
 
 -- Each match, and each undoing with the opposite amount. The entry may be taken back since.
 CREATE TABLE stripe_payout_matches (
-    id     bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    payout text COLLATE "C" NOT NULL REFERENCES stripe_payouts,
-    entry  bigint  NOT NULL,
-    amount numeric NOT NULL
+    id       bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    payout   text COLLATE "C" NOT NULL REFERENCES stripe_payouts,
+    entry    bigint  NOT NULL,
+    -- As the bank booked it, which may be less its fee or in another currency.
+    amount   numeric NOT NULL,
+    currency text    NOT NULL,
+    undoes   bigint  REFERENCES stripe_payout_matches
 );
 CREATE TRIGGER stripe_payout_matches_are_final BEFORE UPDATE OR DELETE OR TRUNCATE ON stripe_payout_matches
     EXECUTE FUNCTION refuse_change('a match is final; undo it');
 
+-- The whole payout leaves money_in_transit. What the entry lacks of it is the bank's fee, unless the bank converted it.
 CREATE FUNCTION post_payout_match() RETURNS trigger LANGUAGE plpgsql SET search_path = onerater AS $$
 DECLARE
     drafts journal_draft[];
 BEGIN
-    IF EXISTS (SELECT FROM stripe_payouts WHERE id = NEW.payout
-               AND (abs(amount), currency) <> (abs(NEW.amount), NEW.currency)) THEN
+    IF EXISTS (SELECT FROM stripe_payouts WHERE id = NEW.payout AND currency = NEW.currency
+               AND abs(abs(amount) - abs(NEW.amount)) > least(abs(amount), abs(NEW.amount))) THEN
         RAISE integrity_constraint_violation USING
-            MESSAGE = 'a bank entry must have the amount and currency of its payout';
+            MESSAGE = 'a bank entry must have the amount of its payout, but for a fee that is smaller than both';
     END IF;
     WITH matches AS (
-        INSERT INTO stripe_payout_matches (payout, entry, amount)
-        SELECT payout, NEW.id, amount FROM (VALUES (OLD.payout, -OLD.amount), (NEW.payout, NEW.amount)) AS m (payout, amount)
-        WHERE payout IS NOT NULL RETURNING id, amount)
-    SELECT array_agg(('payout_match', id, NEW.date, NULL, NULL, NEW.currency, 'bank', 'money_in_transit', amount,
-                      NULL, NULL, NULL, NULL, NULL, NULL)::journal_draft) INTO drafts FROM matches;
+        INSERT INTO stripe_payout_matches (payout, entry, amount, currency, undoes)
+        SELECT payout, NEW.id, amount, NEW.currency, undoes FROM (VALUES
+            (OLD.payout, -OLD.amount,
+             (SELECT max(id) FROM stripe_payout_matches WHERE OLD.payout IS NOT NULL AND entry = OLD.id)),
+            (NEW.payout, NEW.amount, NULL)) AS m (payout, amount, undoes)
+        WHERE payout IS NOT NULL RETURNING *)
+    SELECT array_agg((d.kind, m.id, NEW.date, NULL, NULL, d.currency, d.debit, d.credit, d.amount,
+                      NULL, NULL, NULL, NULL, NULL, NULL)::journal_draft ORDER BY m.id, d.debit) INTO drafts
+    FROM matches m JOIN stripe_payouts p ON p.id = m.payout,
+    LATERAL (SELECT sign(m.amount) * abs(p.amount) AS whole, m.currency <> p.currency AS is_converted) a,
+    LATERAL (VALUES
+        ('payout_match', m.currency, 'bank', 'money_in_transit', m.amount, NOT is_converted),
+        ('payout_match', m.currency, 'bank_fees', 'money_in_transit', whole - m.amount, NOT is_converted),
+        ('payout_match', m.currency, 'bank', 'currency_exchange', m.amount, is_converted),
+        ('payout_conversion', p.currency, 'currency_exchange', 'money_in_transit', whole, is_converted)
+    ) AS d (kind, currency, debit, credit, amount, applies)
+    WHERE applies;
     PERFORM post_to_journal(drafts);
     RETURN NULL;
 END $$;
