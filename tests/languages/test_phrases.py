@@ -12,8 +12,8 @@ import pytest
 import onerater
 from onerater.catalog.seller import TaxCategory
 from onerater.documents.fonts import printable
-from onerater.errors import InvalidInputError
 from onerater.documents.statement import StatementKind
+from onerater.errors import InvalidInputError
 from onerater.languages.names import NAMES, Language, check_language
 from onerater.languages.phrases import Phrase, from_stored, to_stored, wording_in
 
