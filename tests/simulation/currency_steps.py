@@ -36,8 +36,9 @@ def pay_from_abroad(world, account):
         own, note = account.owes.currency, f"from abroad {next(world.serials)}"
         cents = cents_of(due, own) * 9 // 10 + 1
         currency = world.random.choice([code for code in ("EUR", *_PER_EURO) if code != own])
+        worth = Decimal(account.money(cents)) * _PER_EURO.get(currency, 1) / _PER_EURO.get(own, 1)
         request = NewPayment(
-            amount=money(cents + 13, currency),
+            amount=money(int(worth * cents_of(Decimal(1), currency)) + 1, currency),
             currency=currency,
             settles=account.money(cents),
             invoices=[number],
