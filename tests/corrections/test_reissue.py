@@ -91,6 +91,20 @@ def test_late_usage_follows_the_tax_that_a_reissue_mended(books):
     assert_sound(books)
 
 
+def test_so_does_late_usage_of_a_meter_that_the_reissued_invoice_did_not_bill(books):
+    books.catalog(plan(seat_price=None, envelopes="0.01", calls="10.00"), tax="19")
+    books.subscribe()
+    books.use(10000, "2026-04-03")
+    books.sweep("2026-05-01")
+    books.move_to("2026-05-02")
+    set_customer(books, tax_percent=7)
+    reissue(books, ONE)
+    books.use(1, "2026-04-20", meter="calls")
+    books.sweep("2026-06-01")
+    assert books.totals()[-1] == "10.70"
+    assert_sound(books)
+
+
 def test_reissued_seats_are_given_back_at_their_new_tax(books):
     books.catalog(plan(seat_price="30.00"), tax="19")
     books.subscribe()

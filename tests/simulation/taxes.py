@@ -51,7 +51,7 @@ def _wrong_rates(world, lines):
     for line in lines:
         by_rate[_taxed_together(world, line.key)][line.row.tax_percent] += line.cents
         if line.row.type == "reissued" and line.key.end:
-            reissued_at[line.key] = line.row.tax_percent
+            reissued_at[_period_of(line.key)] = line.row.tax_percent
         # What gives back on balance takes the tax of what it corrects.
         net = nets[line.invoice, _taxed_together(world, line.key)]
         gives_back = net <= 0 and _has_pools(world, line.key)
@@ -59,7 +59,7 @@ def _wrong_rates(world, lines):
             owes = world.model.subscriptions[line.key.subscription]
             rate = world.model.tax_rate(owes, line.row.period_end, line.row.issued_at)
             # A reissue has settled the tax of its period's usage.
-            if line.row.tax_percent != (rate := reissued_at.get(line.key, rate)):
+            if line.row.tax_percent != (rate := reissued_at.get(_period_of(line.key), rate)):
                 yield f"tax: {line.invoice} has {line.row.tax_percent}% on {line.key}, not {rate}%"
     billed_by_stripe = {
         _taxed_together(world, line.key) for line in billed_lines(world) if line.issuer == "stripe"
@@ -67,6 +67,10 @@ def _wrong_rates(world, lines):
     for key, left in by_rate.items():
         if min(left.values()) < 0 and key not in billed_by_stripe:
             yield f"tax: more of {key} was given back at a rate than was billed at it: {left}"
+
+
+def _period_of(key):
+    return key.subscription, key.start, key.end
 
 
 def _has_pools(world, key):

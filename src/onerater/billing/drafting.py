@@ -8,6 +8,7 @@ from datetime import datetime
 from onerater.billing.billed_fees import BilledFees, load_billed_fees
 from onerater.billing.fee_periods import FeeBiller
 from onerater.billing.former_addresses import FormerAddresses
+from onerater.billing.reissued_taxes import follow_reissues
 from onerater.catalog.pricebook import PriceBook
 from onerater.core.db.pool import Connection
 from onerater.invoices.correcting import Corrector
@@ -96,7 +97,8 @@ def draft_bills(
     drafts: list[Draft] = []
     customers = load_customers(connection, {bill.subscription.customer for bill in bills})
     taxes = Taxes(connection, book, customers)
-    corrector = Corrector(issued, (line for bill in bills for line in bill.lines))
+    lines = [line for bill in bills for line in bill.lines]
+    corrector = Corrector(issued, lines)
     addresses = FormerAddresses(connection, taxes, (x for bill in bills for x in bill.late_usage()))
     for bill in bills:
         s, customer = bill.subscription, customers[bill.subscription.customer]
@@ -107,6 +109,9 @@ def draft_bills(
                 by_period[period] = tax_of(line, taxes, customer, s.timezone, issued_at)
             line.tax = by_period[period]
             addresses.follow(line, customer, s.timezone, issued_at)
+    follow_reissues(connection, lines)
+    for bill in bills:
+        s, customer = bill.subscription, customers[bill.subscription.customer]
         fees = fees_read_by_stages([bill]) if s.phases else []
         drafts += corrector.documents(customer, s, bill.boundary, bill.lines)
         # Unused time was limited by a credit note, after the stages had read it.

@@ -90,7 +90,6 @@ class Corrector:
                 continue
             earlier, is_pool = self._charged[thing], _is_pool(thing)
             if not is_inferred:
-                _follow_a_reissue(own, earlier)
                 if isinstance(thing, FeePeriod):
                     pools.limit_to_what_is_left(own, earlier)
                 else:
@@ -192,14 +191,6 @@ def _limit_unused_time(lines: list[Line], earlier: list[Charged]) -> None:
         if line.type == "unused_time" and line.adjusts:
             line.amount = max(line.amount, 0 - left)
         left += line.amount
-
-
-def _follow_a_reissue(lines: list[Line], earlier: list[Charged]) -> None:
-    """Gives late usage the tax of a reissue, if one has mended the period's tax."""
-    mended = next((x.tax for x in earlier if x.row and x.row.type == "reissued"), None)
-    for line in lines if mended else ():
-        if line.kind == "usage":
-            line.tax = mended
 
 
 def _in_order_of_taking(fresh: list[Charged], earlier: list[Charged]) -> list[Charged]:
