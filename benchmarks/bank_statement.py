@@ -23,7 +23,7 @@ _INVOICES = """
 """
 _STATEMENT = (
     '<Document xmlns="urn:iso:std:iso:20022:tech:xsd:camt.053.001.08"><BkToCstmrStmt><Stmt>'
-    "<Id>1</Id><Acct><Id><IBAN>DE89370400440532013000</IBAN></Id></Acct>{}"
+    "<Id>1</Id><Acct><Id><IBAN>DE02120300000000202051</IBAN></Id></Acct>{}"
     "</Stmt></BkToCstmrStmt></Document>"
 )
 _ENTRY = (

@@ -28,7 +28,7 @@ city = "Berlin"
 postcode = "10115"
 country = "DE"
 vat_id = "DE136695976"
-iban = "DE89370400440532013000"
+iban = "DE02120300000000202051"
 tax_percent = "19"
 
 [meters]

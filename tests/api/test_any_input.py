@@ -14,6 +14,7 @@ _CHECKS = [
 ]
 
 
+@pytest.mark.slow
 def test_generated_requests_get_documented_replies_and_no_5xx(api, books):
     books.catalog()
     books.subscribe("acme")

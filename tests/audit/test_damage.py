@@ -23,7 +23,8 @@ STRIPE_BILLS_MAY = """
     INSERT INTO invoice_lines (invoice, position, kind, rater, subscription, description, quantity,
         amount, period_start, period_end)
     VALUES (99, 1, 'subscription', 'stripe', 'acme-team', 'Seats', 10, 80, '2026-05-01',
-        '2026-06-01')
+        '2026-06-01');
+    SELECT post_stripe_document(99)
 """
 
 # Each is: the kind that must be found, its amount, and the damage.

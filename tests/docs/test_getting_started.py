@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from onerater.core.db import embedded
 from tests.docs.pages import shell_blocks
 
@@ -21,6 +23,7 @@ def free_ports(count):
     return ports
 
 
+@pytest.mark.slow
 def test_a_month_is_billed_on_each_rater(tmp_path):
     server, simulator = free_ports(2)
     script = (

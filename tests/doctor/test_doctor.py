@@ -83,7 +83,7 @@ def test_a_seller_without_address_or_account_fails_once_we_invoice(books):
     assert doctor(books.engine)["seller"].startswith("note")
     books.subscribe()
     assert (
-        "failure Our invoices would lack the seller's street, city, postcode, iban, vat_id"
+        "failure Our invoices would lack the seller's street, city, postcode, vat_id, iban"
         in doctor(books.engine)["seller"]
     )
 

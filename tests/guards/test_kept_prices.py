@@ -12,7 +12,7 @@ from onerater.repricing.current_prices import Repricing, bring_onto_current_pric
 from tests.books import plan
 from tests.console.visitor import Visitor, serving
 from tests.guards.shorthand import catalog_text, command, dry_run, violations
-from tests.stripe.test_move_differences import by_transfer
+from tests.stripe.test_move_differences import by_transfer, run_to
 
 
 def priced(times, **usage):
@@ -154,15 +154,17 @@ def test_by_the_client(acme, api_key):
         assert {each.plan for each in kept if each.ends_at} == {"addon:sso"}
 
 
-def test_a_move_to_stripe_does_not_silently_end_a_kept_price(stripe_books):
+def test_a_move_to_stripe_carries_a_kept_price(stripe_books):
     books = stripe_books
     books.catalog()
     by_transfer(books)
     books.move_to("2026-04-10")
     books.sim.create_price(2000, id="price_dearer")
     keep(books, plan(seat_price="20.00", envelopes="0.01").replace("price_team", "price_dearer"))
-    with pytest.raises(RefusedError, match="list_price"):
-        move_to_stripe(books.engine, "acme-team")
+    move = move_to_stripe(books.engine, "acme-team")
+    assert (move.before.total, move.after.total) == ("100.00", "100.00")
+    run_to(books, "2026-05-02")
+    assert books.totals()[-1] == "100.00"
 
 
 def test_the_audit_expects_no_credit_that_only_a_later_catalog_grants(books):

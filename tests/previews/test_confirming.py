@@ -9,6 +9,7 @@ from onerater.changes.charges import SubscriptionCharge, add_charge
 from onerater.changes.creation import NewSubscription
 from onerater.changes.holds import hold_subscription
 from onerater.changes.terms import TermsChange, change_terms
+from onerater.core.db.locks import Lock
 from onerater.errors import ChangedError, RefusedError
 from onerater.previews.confirming import confirm, preview
 from onerater.subscriptions.customers import update_customer
@@ -86,10 +87,11 @@ def test_others_ingest_reroute_and_bill_while_a_preview_is_open(books):
     def slow_cancellation(engine):
         outcome = cancelling(when="2026-04-10", credit_unused=True)(engine)
         locks = books.sql(
-            "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"
+            "SELECT objid, mode FROM pg_locks WHERE locktype = 'advisory'"
             " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
         )
-        assert locks == []
+        # Only a closing waits for this one.
+        assert locks == [(Lock.JOURNAL, "ShareLock")]
         assert books.use(1, "2026-04-02").accepted == 1
         books.subscribe("globex-team", "globex")
         assert books.sweep(unattended=True).invoices == 1

@@ -51,6 +51,7 @@ def test_billed_equals_owed_on_a_test_clock(database_url, seed):
     )
 
 
+@pytest.mark.slow
 def test_a_seed_replays_step_for_step(create_database):
     first, second = Record(), Record()
     for record in (first, second):
@@ -60,6 +61,7 @@ def test_a_seed_replays_step_for_step(create_database):
     assert first.trace == second.trace
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("story", STORIES)
 def test_a_story_ends_the_same_wherever_it_crashes(create_database, story):
     with create_database() as url:

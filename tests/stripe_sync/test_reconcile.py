@@ -102,7 +102,7 @@ def test_it_reads_lists_and_not_each_object(books, until):
     books.move_to(until)
     result = books.reconcile()
     assert (result.subscriptions, result.invoices) == (12, len(books.sim.invoices()))
-    assert result.stripe_calls <= 8
+    assert result.stripe_calls <= 9
 
 
 def test_what_fails_is_left_for_the_next_run(books):

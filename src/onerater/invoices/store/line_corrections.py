@@ -26,7 +26,8 @@ CORRECTION = ", ".join(StoredCorrection._fields)
 
 
 def store_corrections(connection: Connection, corrections: Iterable[StoredCorrection]) -> None:
-    copy_rows(connection, "line_corrections", CORRECTION, corrections)
+    types = "int8 int4 int8 int4 numeric numeric bool"
+    copy_rows(connection, "line_corrections", CORRECTION, corrections, types)
 
 
 def corrections_made_by(connection: Connection, invoice_id: int) -> list[StoredCorrection]:
