@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from onerater.core.engine import Engine
 from onerater.core.settings import Settings
 from tests.books import Books
 from tests.databases import database_maker, migrated_server
+from tests.reused_database import ReusedDatabase
 
 pytest_plugins = ["tests.clocks", "tests.frames", "tests.row_types", "tests.stripe_books"]
 
@@ -40,9 +42,15 @@ def create_database(postgres_url):
         yield create
 
 
+@pytest.fixture(scope="module")
+def reused_database(create_database):
+    with closing(ReusedDatabase(create_database)) as database:
+        yield database
+
+
 @pytest.fixture
-def database_url(create_database):
-    with create_database() as url:
+def database_url(reused_database):
+    with reused_database.lend() as url:
         yield url
 
 
@@ -52,10 +60,9 @@ def clock():
 
 
 @pytest.fixture
-def engine(database_url, clock, tmp_path):
-    engine = Engine.open(Settings(database_url=database_url, home=tmp_path / "home"), clock)
-    yield engine
-    engine.close()
+def engine(reused_database, database_url, clock, tmp_path):
+    settings = Settings(database_url=database_url, home=tmp_path / "home")
+    return Engine.on(reused_database.pool(settings), settings, clock)
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ def migrated_server(home):
     try:
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("ALTER SYSTEM SET fsync = off")
+            connection.execute("ALTER SYSTEM SET autovacuum = off")
             connection.execute("ALTER SYSTEM SET full_page_writes = off")
             # Dropping a database walks the whole cache, and every test drops one.
             connection.execute("ALTER SYSTEM SET shared_buffers = '256MB'")

@@ -1,6 +1,7 @@
 """Schemathesis, briefly, on every route. Paths name things that exist, to get past the 404s."""
 
 import hypothesis
+import pytest
 import schemathesis
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks

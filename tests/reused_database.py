@@ -1,0 +1,100 @@
+"""One database and pool for the tests of a file, emptied between them.
+
+A new database and cold connections cost more than most tests do. A test that changes the schema,
+gathers statistics or leaves many rows is followed by a new one all the same.
+"""
+
+from contextlib import ExitStack, contextmanager
+
+import psycopg
+
+from onerater.core.db.connect import open_database
+from onerater.core.db.pool import SESSION
+
+_TABLE_BYTES_MAX = 200_000
+_CATALOGS = "pg_proc pg_trigger pg_constraint pg_index pg_rewrite pg_namespace pg_statistic"
+# Any change to a row of these gives it another xmin.
+_SCHEMA = " UNION ALL ".join(
+    f"SELECT count(*), sum(xmin::text::bigint) FROM {rows}"
+    for rows in [*_CATALOGS.split(), "pg_class", "pg_attribute", "pg_db_role_setting"]
+    + ["pg_database WHERE datname = current_database()"]
+)
+_TABLES = """
+    SELECT oid::regclass::text, pg_relation_size(oid) FROM pg_class
+    WHERE relkind = 'r' AND relnamespace = 'onerater'::regnamespace AND pg_relation_size(oid) > 0
+"""
+_SEQUENCES = """
+    SELECT setval(seqrelid, seqstart, false) FROM pg_sequence
+    WHERE pg_sequence_last_value(seqrelid) IS NOT NULL
+"""
+_END_OTHERS = """
+    SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid <> ALL(%s::int[])
+"""
+_FORGET_SESSION = f"""
+    RESET ALL; DISCARD TEMP; DISCARD SEQUENCES; UNLISTEN *; SELECT pg_advisory_unlock_all(); {SESSION}
+"""
+
+
+class ReusedDatabase:
+    def __init__(self, create_database):
+        self._create, self._opened = create_database, ExitStack()
+        self.url = self._pool = None
+
+    @contextmanager
+    def lend(self):
+        """Yields the URL of a database that has only what the migrations put there."""
+        if self.url is None:
+            self._open()
+        is_empty = False
+        try:
+            yield self.url
+            is_empty = self._empty()
+        finally:
+            if not is_empty:
+                self.close()
+
+    def pool(self, settings):
+        if self._pool is None:
+            self._pool = open_database(settings)
+            self._opened.callback(self._pool.close)
+        return self._pool
+
+    def close(self):
+        self.url = self._pool = None
+        self._opened.close()
+
+    def _open(self):
+        self.url = self._opened.enter_context(self._create())
+        self._own = psycopg.connect(self.url, autocommit=True)
+        self._opened.callback(self._own.close)
+        self._own.execute("SET session_replication_role = replica")
+        self._schema = self._own.execute(_SCHEMA).fetchall()
+        self._first_rows = {}
+        for table, _ in self._own.execute(_TABLES).fetchall():
+            with self._own.cursor().copy(f"COPY {table} TO STDOUT") as copy:
+                self._first_rows[table] = b"".join(copy)
+
+    def _empty(self):
+        """Returns whether the next test can have it."""
+        own = self._own
+        try:
+            idle = []
+            if self._pool:
+                if self._pool._lent or self._pool._pool.closed:
+                    return False
+                idle = list(self._pool._pool._pool)
+            for connection in idle:
+                connection.execute(_FORGET_SESSION)
+            own.execute(_END_OTHERS, [[connection.info.backend_pid for connection in idle]])
+            sizes = dict(own.execute(_TABLES).fetchall())
+            is_changed = own.execute(_SCHEMA).fetchall() != self._schema
+        except psycopg.OperationalError:
+            return False
+        if is_changed or max(sizes.values()) > _TABLE_BYTES_MAX:
+            return False
+        own.execute("".join(f"DELETE FROM {table};" for table in sizes) + _SEQUENCES)
+        for table, rows in self._first_rows.items():
+            with own.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                copy.write(rows)
+        return True
