@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 import psycopg
 
 from onerater.core.db.connect import open_database
-from onerater.core.db.pool import SESSION
+from onerater.core.db.pool import SESSION, has_hung_up
 
-_TABLE_BYTES_MAX = 200_000
+_BYTES_MAX = 200_000
 _CATALOGS = "pg_proc pg_trigger pg_constraint pg_index pg_rewrite pg_namespace pg_statistic"
 # Any change to a row of these gives it another xmin.
 _SCHEMA = " UNION ALL ".join(
@@ -20,13 +20,12 @@ _SCHEMA = " UNION ALL ".join(
     + ["pg_database WHERE datname = current_database()"]
 )
 _TABLES = """
-    SELECT oid::regclass::text, pg_relation_size(oid) FROM pg_class
+    SELECT 'onerater.' || relname, pg_relation_size(oid) FROM pg_class
     WHERE relkind = 'r' AND relnamespace = 'onerater'::regnamespace AND pg_relation_size(oid) > 0
 """
-_SEQUENCES = """
-    SELECT setval(seqrelid, seqstart, false) FROM pg_sequence
-    WHERE pg_sequence_last_value(seqrelid) IS NOT NULL
-"""
+_USED = "FROM pg_sequence WHERE pg_sequence_last_value(seqrelid) IS NOT NULL"
+_SEQUENCES = f"SELECT seqrelid, pg_sequence_last_value(seqrelid) {_USED}"
+_RESTART_SEQUENCES = f"SELECT setval(seqrelid, seqstart, false) {_USED}"
 _END_OTHERS = """
     SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
     WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid <> ALL(%s::int[])
@@ -66,35 +65,35 @@ class ReusedDatabase:
 
     def _open(self):
         self.url = self._opened.enter_context(self._create())
-        self._own = psycopg.connect(self.url, autocommit=True)
-        self._opened.callback(self._own.close)
-        self._own.execute("SET session_replication_role = replica")
-        self._schema = self._own.execute(_SCHEMA).fetchall()
-        self._first_rows = {}
-        for table, _ in self._own.execute(_TABLES).fetchall():
-            with self._own.cursor().copy(f"COPY {table} TO STDOUT") as copy:
-                self._first_rows[table] = b"".join(copy)
+        with psycopg.connect(self.url) as own:
+            self._schema = own.execute(_SCHEMA).fetchall()
+            self._sequences = dict(own.execute(_SEQUENCES).fetchall())
+            self._first_rows = {}
+            for table, _ in own.execute(_TABLES).fetchall():
+                with own.cursor().copy(f"COPY {table} TO STDOUT") as copy:
+                    self._first_rows[table] = b"".join(copy)
 
     def _empty(self):
         """Returns whether the next test can have it."""
-        own = self._own
-        try:
-            idle = []
-            if self._pool:
-                if self._pool._lent or self._pool._pool.closed:
-                    return False
-                idle = list(self._pool._pool._pool)
-            for connection in idle:
-                connection.execute(_FORGET_SESSION)
-            own.execute(_END_OTHERS, [[connection.info.backend_pid for connection in idle]])
-            sizes = dict(own.execute(_TABLES).fetchall())
-            is_changed = own.execute(_SCHEMA).fetchall() != self._schema
-        except psycopg.OperationalError:
+        if self._pool is None or self._pool._lent or self._pool._pool.closed:
             return False
-        if is_changed or max(sizes.values()) > _TABLE_BYTES_MAX:
+        idle = list(self._pool._pool._pool)
+        if not idle or any(map(has_hung_up, idle)):
             return False
-        own.execute("".join(f"DELETE FROM {table};" for table in sizes) + _SEQUENCES)
-        for table, rows in self._first_rows.items():
-            with own.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-                copy.write(rows)
+        own, *_ = idle
+        for connection in idle:
+            connection.execute(_FORGET_SESSION)
+        own.execute(_END_OTHERS, [[connection.info.backend_pid for connection in idle]])
+        sizes = dict(own.execute(_TABLES).fetchall())
+        if own.execute(_SCHEMA).fetchall() != self._schema or max(sizes.values()) > _BYTES_MAX:
+            return False
+        with own.transaction():
+            # Triggers refuse to delete what is final.
+            own.execute("SET LOCAL session_replication_role = replica")
+            own.execute("".join(f"DELETE FROM {table};" for table in sizes) + _RESTART_SEQUENCES)
+            for sequence, value in self._sequences.items():
+                own.execute("SELECT setval(%s::oid, %s)", [sequence, value])
+            for table, rows in self._first_rows.items():
+                with own.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                    copy.write(rows)
         return True

@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_benchmarks_run_and_report_each_target_as_met_or_missed(tmp_path):
     results = tmp_path / "results.json"

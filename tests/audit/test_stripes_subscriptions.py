@@ -148,7 +148,7 @@ def test_a_negative_total_that_went_to_stripes_balance_closes(books):
 
 def test_an_overlap_reported_on_arrival_fails_the_audit_once(books):
     two_months(books)
-    damage(books, STRIPE_BILLS_MAY, "SELECT post_stripe_document(99)")
+    damage(books, STRIPE_BILLS_MAY)
     with books.engine.db.transaction() as connection:
         review(connection, books.engine.now(), ["acme-team"])
     assert [v.kind for v in audit(books.engine).violations] == ["stripe_seats_overlap"]

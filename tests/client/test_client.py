@@ -12,6 +12,8 @@ from onerater.client import ApiError, Client, EventsNotRecordedError
 from tests.corrections.shorthand import correct, metered
 from tests.frames import eventually
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

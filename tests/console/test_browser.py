@@ -17,6 +17,8 @@ from tests.console import company
 from tests.console.deals import open_shop
 from tests.console.visitor import PASSWORD, serving
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "\"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
 
 

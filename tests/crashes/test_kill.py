@@ -20,6 +20,8 @@ from tests.books import Books
 from tests.databases import kill_postgres
 from tests.frames import eventually
 
+pytestmark = pytest.mark.slow
+
 # More than one of the sweep's batches. Each subscription has two invoices due.
 SUBSCRIPTIONS = 520
 SENDERS, BATCHES, BATCH_SIZE = 4, 120, 25
@@ -134,7 +136,6 @@ def test_an_event_of_7_killed_in_mid_write_and_resent_twice_totals_7(
     assert_billed_once(books, 1, 7)
 
 
-@pytest.mark.slow
 def test_a_server_killed_under_load_loses_no_acknowledged_event(books, serve, api_key):
     open_books(books, BATCH_SIZE)
     doomed, successor, load = serve("--no-worker"), serve("--no-worker"), Load(api_key)
@@ -171,7 +172,6 @@ def durable_books(tmp_path, clock):
         embedded.stop(home)
 
 
-@pytest.mark.slow
 def test_postgres_killed_under_load_and_a_sweep_loses_nothing(durable_books, serve, spawn):
     books, settings = durable_books, durable_books.engine.settings
     assert books.sql("SHOW fsync") == books.sql("SHOW synchronous_commit") == [("on",)]

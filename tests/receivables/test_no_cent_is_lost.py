@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from decimal import Decimal
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -28,6 +29,8 @@ from onerater.reports.report import AsOf, Between
 from onerater.reports.roll_forward import roll_forward
 from tests.books import Books, at
 from tests.receivables import desk
+
+pytestmark = pytest.mark.slow
 
 AMOUNTS = st.sampled_from(["0.01", "3.33", "10.03", "11.94", "50"]).map(Decimal)
 CUSTOMERS = st.sampled_from(["acme", "bolt"])

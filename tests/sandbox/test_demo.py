@@ -19,6 +19,8 @@ import pytest
 from onerater.sandbox.demo.story import Story
 from tests.frames import bearer, eventually, run_command
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tripwire():
@@ -92,7 +94,6 @@ def test_the_demo_bills_once_on_both_raters_and_leaves_only_its_pdf(tmp_path, tr
     assert set(tmp_path.rglob("*")) == {pdf.parent, pdf}
 
 
-@pytest.mark.slow
 def test_the_demo_fails_if_stripe_has_a_line_that_we_do_not(tmp_path, monkeypatch):
     play = Story.play
 
@@ -111,7 +112,6 @@ def test_the_demo_fails_if_stripe_has_a_line_that_we_do_not(tmp_path, monkeypatc
     assert "passed" not in ran.out
 
 
-@pytest.mark.slow
 def test_the_served_demo_is_alive_today_and_is_gone_once_stopped(tmp_path, tripwire):
     with running("demo", "--serve", "--port", "0", folder=tmp_path, port=tripwire) as process:
         said = read_until(process, "Ctrl-C")

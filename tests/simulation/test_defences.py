@@ -26,6 +26,8 @@ from tests.simulation import stories, stripe_steps
 from tests.simulation.faults import CRASH, PAUSE, STALL, Once
 from tests.simulation.world import BrokenPromiseError, Record
 
+pytestmark = pytest.mark.slow
+
 
 class Saboteur:
     def __init__(self, url, monkeypatch):

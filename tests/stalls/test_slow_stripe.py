@@ -12,6 +12,8 @@ import pytest
 from onerater.api.routes.webhooks import AT_ONCE_MAX
 from onerater.errors import UnavailableError
 
+pytestmark = pytest.mark.slow
+
 SECRET = "whsec_dummy"
 
 

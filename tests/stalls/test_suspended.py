@@ -17,6 +17,8 @@ from onerater.usage import watermark
 from onerater.usage.watermark import read_watermark
 from tests.frames import eventually
 
+pytestmark = pytest.mark.slow
+
 _WAITING = (
     "SELECT pid FROM pg_stat_activity"
     " WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE %s"
@@ -51,7 +53,6 @@ def usage_file(books, tmp_path):
     return str(path)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("table", ["events", "parked_events"])
 def test_a_suspended_import_delays_only_its_own_events(
     books, serve, spawn, api_key, usage_file, table
@@ -77,7 +78,6 @@ def test_a_suspended_import_delays_only_its_own_events(
     assert [line.quantity for line in books.lines("usage")] == [str(100 + sent)]
 
 
-@pytest.mark.slow
 def test_a_sender_of_the_same_event_is_not_kept_waiting(books, serve, spawn, api_key, usage_file):
     with serve("--no-worker").client(api_key) as client:
         with suspending_at(books, "parked_events") as suspend:
@@ -87,7 +87,6 @@ def test_a_sender_of_the_same_event_is_not_kept_waiting(books, serve, spawn, api
         assert time.monotonic() - began_at < 5
 
 
-@pytest.mark.slow
 def test_a_suspended_sweep_leaves_its_subscriptions_to_another(books, spawn):
     books.move_to(datetime.now(UTC))
     books.catalog()
@@ -102,7 +101,6 @@ def test_a_suspended_sweep_leaves_its_subscriptions_to_another(books, spawn):
     assert audit(books.engine).passed
 
 
-@pytest.mark.slow
 def test_a_suspended_worker_loses_its_turn_at_a_job(books, spawn):
     books.sql("INSERT INTO event_inbox (event) VALUES (%s)", [json.dumps(event("e1"))])
     with suspending_at(books, "event_inbox") as suspend:

@@ -16,6 +16,8 @@ from tests.books import Books, at, plan
 from tests.frames import eventually, run_command
 from tests.stripe.bare_stripe import SECRET, BareStripe, signed
 
+pytestmark = pytest.mark.slow
+
 either_shape = pytest.mark.parametrize("stripe", [False, True], ids=["new", "old"], indirect=True)
 
 

@@ -8,6 +8,7 @@ from io import BytesIO
 from urllib.parse import urlsplit
 
 import psycopg
+import pytest
 from pypdf import PdfReader
 
 from onerater.access.sessions import sign_in
@@ -18,6 +19,8 @@ from tests.languages.test_documents import document
 from tests.upgrade.company import PASSWORD, april, june, may
 from tests.upgrade.current import upgraded
 from tests.upgrade.released import running_release
+
+pytestmark = pytest.mark.slow
 
 
 def stored_rows(url):

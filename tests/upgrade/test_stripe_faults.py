@@ -9,6 +9,8 @@ from tests.books import SELLER, at, plan
 from tests.upgrade.current import upgraded
 from tests.upgrade.released import running_release
 
+pytestmark = pytest.mark.slow
+
 CATALOG = (
     SELLER.format(tax="0")
     + '[meters]\nenvelopes = { aggregation = "sum" }\nfaxes = { aggregation = "sum" }\n'
@@ -81,7 +83,6 @@ def write_faults(company):
     assert company.get("/subscriptions/invented")["status"] == "frozen"
 
 
-@pytest.mark.slow
 def test_faults_in_books_of_the_first_release_are_mended_or_named(tree, new_company):
     company, settings = new_company()
     with running_release(tree, company.sim, **settings) as company.product:

@@ -170,7 +170,7 @@ def test_an_event_in_flight_during_a_sweep_is_not_passed_over(acme):
 
 
 def test_a_sender_who_keeps_repeating_events_wastes_only_one_write(acme):
-    with acme.engine.db.connection() as connection:
+    with acme.engine.db.connect_apart() as connection:
         for number in range(20):
             batch = [{**EVENT, "id": f"a{number}"}, EVENT]
             record_batches_on(connection, [batch], acme.engine.now())

@@ -16,6 +16,8 @@ from onerater.core.db.pool import PooledDatabase
 from onerater.core.settings import Settings
 from tests.frames import eventually, run_command
 
+pytestmark = pytest.mark.slow
+
 _WAITING = (
     "SELECT pid FROM pg_stat_activity"
     " WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE %s"
@@ -26,7 +28,6 @@ def event(id):
     return {"id": id, "customer": "acme", "meter": "calls", "time": "2026-01-01"}
 
 
-@pytest.mark.slow
 def test_servers_and_workers_share_a_database_and_bill_once(books, serve, spawn):
     now = datetime.now(UTC)
     books.catalog()
@@ -55,7 +56,6 @@ def test_a_worker_stops_whichever_of_its_threads_gets_sigterm(books, spawn):
     assert worker.wait(60) == 0
 
 
-@pytest.mark.slow
 def test_a_worker_killed_in_mid_job_leaves_no_lock(books, engine, spawn):
     books.sql("INSERT INTO event_inbox (event) VALUES (%s)", [json.dumps(event("e1"))])
     with engine.db.transaction() as connection:
@@ -84,7 +84,6 @@ def test_sigterm_lets_a_running_request_finish(books, engine, serve, api_key):
     assert books.sql("SELECT 1 FROM job_runs") == []
 
 
-@pytest.mark.slow
 def test_an_event_whose_server_is_killed_in_mid_write_counts_once(books, engine, serve, api_key):
     books.catalog()
     books.subscribe()
@@ -102,7 +101,6 @@ def test_an_event_whose_server_is_killed_in_mid_write_counts_once(books, engine,
     assert [line.quantity for line in books.lines("usage")] == ["7"]
 
 
-@pytest.mark.slow
 def test_serve_outlives_its_database(serve, tmp_path):
     settings = Settings(home=tmp_path / "home")
     try:
@@ -125,7 +123,6 @@ def test_serve_outlives_its_database(serve, tmp_path):
         embedded.stop(settings.home)
 
 
-@pytest.mark.slow
 def test_serve_restarts_its_embedded_database(serve, tmp_path):
     settings = Settings(home=tmp_path / "home")
     server = serve("--no-worker", ONERATER_DATABASE_URL="")
