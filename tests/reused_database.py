@@ -12,12 +12,14 @@ from onerater.core.db.connect import open_database
 from onerater.core.db.pool import SESSION, has_hung_up
 
 _BYTES_MAX = 200_000
-_CATALOGS = "pg_proc pg_trigger pg_constraint pg_index pg_rewrite pg_namespace pg_statistic"
-# Any change to a row of these gives it another xmin.
+_DEFINITIONS = [
+    *["pg_class", "pg_attribute", "pg_index", "pg_constraint", "pg_trigger", "pg_proc"],
+    *["pg_rewrite", "pg_namespace", "pg_statistic", "pg_db_role_setting"],
+    "pg_database WHERE datname = current_database()",
+]
+# Any change to one of those rows gives it another xmin.
 _SCHEMA = " UNION ALL ".join(
-    f"SELECT count(*), sum(xmin::text::bigint) FROM {rows}"
-    for rows in [*_CATALOGS.split(), "pg_class", "pg_attribute", "pg_db_role_setting"]
-    + ["pg_database WHERE datname = current_database()"]
+    f"SELECT count(*), sum(xmin::text::bigint) FROM {rows}" for rows in _DEFINITIONS
 )
 _TABLES = """
     SELECT 'onerater.' || relname, pg_relation_size(oid) FROM pg_class
@@ -31,7 +33,8 @@ _END_OTHERS = """
     WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid <> ALL(%s::int[])
 """
 _FORGET_SESSION = f"""
-    RESET ALL; DISCARD TEMP; DISCARD SEQUENCES; UNLISTEN *; SELECT pg_advisory_unlock_all(); {SESSION}
+    RESET ALL; DISCARD TEMP; DISCARD SEQUENCES; UNLISTEN *; SELECT pg_advisory_unlock_all();
+    {SESSION}
 """
 
 
