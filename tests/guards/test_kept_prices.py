@@ -6,6 +6,7 @@ from onerater.catalog.reader import read_catalog
 from onerater.changes.terms import TermsChange, change_terms
 from onerater.client import Client
 from onerater.errors import InvalidInputError, RefusedError
+from onerater.moves.from_stripe import move_from_stripe
 from onerater.moves.to_stripe import move_to_stripe
 from onerater.repricing.catalog.changing import change_catalog
 from onerater.repricing.current_prices import Repricing, bring_onto_current_prices
@@ -165,6 +166,19 @@ def test_a_move_to_stripe_carries_a_kept_price(stripe_books):
     assert (move.before.total, move.after.total) == ("100.00", "100.00")
     run_to(books, "2026-05-02")
     assert books.totals()[-1] == "100.00"
+
+
+def test_one_that_stripe_has_ended_for_a_move_to_us_keeps_its_prices(stripe_books):
+    books = stripe_books
+    books.catalog()
+    books.subscribe_in_stripe(seats=10)
+    move_from_stripe(books.engine, "acme-team")
+    books.use(500, "2026-04-01")
+    books.move_to("2026-05-01T00:00:01Z")
+    assert books.sql("SELECT status FROM subscriptions") == [("canceled",)]
+    keep(books, plan(seat_price="20.00", envelopes="0.01"))
+    run_to(books, "2026-06-02")
+    assert books.amounts("subscription")[-2:] == ["100.00", "100.00"]
 
 
 def test_the_audit_expects_no_credit_that_only_a_later_catalog_grants(books):

@@ -9,6 +9,7 @@ from onerater.core.db.rows import fetch_all, fetch_column
 from onerater.subscriptions.model import KeptPrices
 
 # Prices that are kept already stay; where an end is set for them, these follow it.
+# One that moves to us reads as canceled from its end in Stripe until we have taken it over.
 _KEEP = """
     INSERT INTO kept_prices (subscription, plan, catalog_version, starts_at)
     SELECT had.subscription, had.plan, %(version)s, greatest(%(now)s, max(k.ends_at))
@@ -18,7 +19,8 @@ _KEEP = """
                    lead(starts_at) OVER (PARTITION BY subscription ORDER BY starts_at, id) AS until
             FROM terms) t
         WHERE until IS NULL OR until > %(now)s) had
-    JOIN subscriptions s ON s.id = had.subscription AND s.status <> 'canceled'
+    JOIN subscriptions s ON s.id = had.subscription AND (s.status <> 'canceled' OR s.id IN (
+        SELECT subscription FROM rater_moves WHERE state IN ('ready', 'sent')))
     LEFT JOIN kept_prices k ON (k.subscription, k.plan) = (had.subscription, had.plan)
     WHERE had.plan = ANY(%(plans)s::text[])
     GROUP BY 1, 2 HAVING count(k.id) = count(k.ends_at)
