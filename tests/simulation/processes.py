@@ -215,6 +215,12 @@ class Scheduler(Database):
             if not has_hung_up(connection):
                 self._idle.append(connection)
 
+    def connect_apart(self):
+        """A crash closes it like the others."""
+        connection = self._open()
+        getattr(getcurrent(), "connections", []).append(connection)
+        return connection
+
     def _open(self):
         # Connections here die young, and would spend their lives planning.
         options = "-c plan_cache_mode=force_generic_plan"

@@ -11,6 +11,7 @@ from onerater.stripe.handover.reoffer import reoffer_usage
 from onerater.stripe_sync.reconcile import reconcile
 from tests.simulation.accounts import apply_plans, observe
 from tests.simulation.billed import listed
+from tests.simulation.controls import approve
 from tests.simulation.our_steps import TO_STRIPE, WITH_CARD, call_off
 
 
@@ -70,6 +71,8 @@ def _accept_differences(world, finding):
         ):
             world.accounts[finding.subscription].move = None
         return
+    if "needs approval" in finding.cause:
+        approve(world, world.accounts[finding.subscription])
     world.insist(start_card_collection, finding.subscription, WITH_CARD, attempts=1)
 
 
