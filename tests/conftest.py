@@ -24,6 +24,11 @@ for variable in [name for name in os.environ if name.startswith("ONERATER_")]:
     del os.environ[variable]
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold the time, as an archive's do, and all workers must collect the same names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def postgres_url(tmp_path_factory):
     """One server for this process. Crash tests start their own."""
